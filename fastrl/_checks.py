@@ -1,0 +1,185 @@
+"""Turn what callers pass into clean numbers and arrays, or say exactly what is wrong with it."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .kernels.jit import Array
+from .kernels.outcomes import LEAST_PROBABILITY, SUM_TOLERANCE
+
+Seed: TypeAlias = (
+    int | Sequence[int] | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator
+) | None
+
+UNLIMITED = 2**63 - 1
+MAX_PAIRS = 2**30  # states times actions: 8 GiB for one table of values
+
+
+def entry(name: str, position: Sequence[Any], value: Any) -> str:
+    """Such as 'rewards[3] is nan', the opening of most messages."""
+    subscript = f"[{', '.join(map(str, position))}]" if len(position) else ""
+    return f"{name}{subscript} is {value!s}"
+
+
+def require(
+    name: str, values: Array, good: Any, expected: str, error: type[Exception] = ValueError
+) -> None:
+    """Raise for the first entry of `values` that is not `good`."""
+    if not np.all(good):
+        position = np.unravel_index(np.argmin(good), np.shape(good))
+        raise error(f"{entry(name, position, values[position])}; expected {expected}")
+
+
+def number(name: str, value: Any) -> float:
+    if getattr(value, "ndim", None) == 0:  # NumPy scalars, and arrays or tensors of no dimension
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} is {value!r}; expected a number")
+    return float(value)
+
+
+def fraction(name: str, value: Any) -> float:
+    result = value if type(value) is float else number(name, value)
+    if not 0 <= result <= 1:
+        raise ValueError(f"{name} is {value}; expected a number from 0 to 1")
+    return result
+
+
+def positive(name: str, value: Any) -> float:
+    result = number(name, value)
+    if not 0 < result < math.inf:
+        raise ValueError(f"{name} is {value}; expected a finite number above 0")
+    return result
+
+
+def count(name: str, value: Any, least: int = 0) -> int:
+    """A whole number, which may be written as a float such as 1e6."""
+    result = number(name, value)
+    if not (result.is_integer() and least <= result <= UNLIMITED):
+        raise ValueError(f"{name} is {value}; expected a whole number from {least} to 2**63 - 1")
+    return int(value)
+
+
+def limit(name: str, value: Any, least: int = 0) -> int:
+    """A count, or UNLIMITED for None."""
+    return UNLIMITED if value is None else count(name, value, least)
+
+
+def table_size(n_states: int, n_actions: int) -> None:
+    if not 0 < n_states * n_actions <= MAX_PAIRS:
+        raise ValueError(
+            f"{n_states:,} states and {n_actions:,} actions make {n_states * n_actions:,} pairs; "
+            f"expected 1 to {MAX_PAIRS:,}"
+        )
+
+
+def numeric(name: str, values: Any) -> Array:
+    """An array of booleans, integers or floats, without a copy where it already is one."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        values = np.where(values.mask, np.nan, values.data)
+    elif getattr(values, "requires_grad", False):
+        values = values.detach()
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name} cannot be read as an array: {error}") from error
+    if array.dtype.kind in "biuf":
+        return array
+    for position, value in np.ndenumerate(array):
+        if value is not None and not isinstance(value, numbers.Real | np.bool_):
+            shown = repr(value.item() if isinstance(value, np.generic) else value)
+            raise TypeError(f"{entry(name, position, shown)}; expected a number")
+    return array.astype(np.float64)  # None becomes NaN
+
+
+def floats(name: str, values: ArrayLike) -> Array:
+    """A float32 or float64 array."""
+    array = numeric(name, values)
+    return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
+
+
+def shaped(name: str, values: Array, *shapes: tuple[int, ...]) -> Array:
+    if values.shape not in shapes:
+        expected = " or ".join(map(str, shapes))
+        raise ValueError(f"{name} has shape {values.shape}; expected {expected}")
+    return values
+
+
+def column(name: str, values: ArrayLike) -> Array:
+    """One value per row, from a sequence, an (n, 1) array or a lone value."""
+    array = numeric(name, values)
+    if array.ndim > 1 and array.shape[1:] != (1,):
+        raise ValueError(f"{name} has shape {array.shape}; expected one value per row, as (n,)")
+    return array.reshape(-1)
+
+
+def same_length(**columns: Array | None) -> None:
+    (first, n_rows), *others = [(k, len(v)) for k, v in columns.items() if v is not None]
+    for name, length in others:
+        if length != n_rows:
+            raise ValueError(f"{name} has {length} rows but {first} has {n_rows}")
+
+
+def flags(name: str, values: ArrayLike) -> Array:
+    """A boolean array, from booleans or from zeros and ones."""
+    array = numeric(name, values)
+    if array.dtype == bool:
+        return array
+    result = array != 0
+    require(name, array, result == array, "True, False, 0 or 1")
+    return result
+
+
+def finite(name: str, values: Array, ignored: Any = False) -> Array:
+    require(name, values, np.isfinite(values) | ignored, "a finite number")
+    return values
+
+
+def indices(name: str, values: ArrayLike, size: int, ignored: Any = False, first: int = 0) -> Array:
+    """Whole numbers from `first` on, as int64 offsets below `size`; 0 where `ignored`."""
+    array = numeric(name, values)
+    if array.dtype == bool:
+        raise TypeError(f"{name} holds booleans; expected integer indices")
+    if array.dtype.kind == "f":
+        require(name, array, (np.floor(array) == array) | ignored, "a whole number")
+    inside = (array >= first) & (array < first + size)
+    expected = f"an index from {first} to {first + size - 1}"
+    require(name, array, inside | ignored, expected, IndexError)
+    return np.where(ignored, 0, np.where(inside, array, 0).astype(np.int64) - first)
+
+
+def distributions(name: str, rows: Array, ignored: Any = False) -> Array:
+    """Check that the last axis holds probabilities, and return them normalised in float64."""
+    unread = np.expand_dims(ignored, -1)
+    require(name, rows, (rows >= LEAST_PROBABILITY) | unread, "a probability")
+    weights = np.where(unread, 1.0, np.maximum(rows, 0, dtype=np.float64))
+    totals = weights.sum(axis=-1)
+    require(f"the sum of {name}", totals, (abs(totals - 1) <= SUM_TOLERANCE) | ignored, "1")
+    return weights / np.expand_dims(totals, -1)
+
+
+def policy(values: Any, shape: tuple[int, ...], valid: Array | None, ignored: Any = False) -> Array:
+    """Actions as (S,) int64, or probabilities as (S, A) float64. `ignored` marks states."""
+    array = shaped("policy", numeric("policy", values), shape[:1], shape)
+    if array.ndim == 1:
+        result = indices("policy", array, shape[1], ignored)
+        if valid is not None:
+            require(
+                "policy", array, valid[np.arange(len(array)), result] | ignored, "a valid action"
+            )
+    else:
+        result = distributions("policy", array, ignored)
+        if valid is not None:
+            good = valid | (result == 0) | np.expand_dims(ignored, -1)
+            require("policy", array, good, "0 for an action that is not valid")
+    return result
+
+
+def read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,143 @@
+"""Read a Gymnasium task's `P` table, if the table shows all that the task does."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import wrappers
+
+from . import _checks as check
+from ._spaces import Numbering
+
+_PASSIVE_WRAPPERS = (
+    wrappers.TimeLimit,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    wrappers.RecordEpisodeStatistics,
+    wrappers.RecordVideo,
+    wrappers.RenderCollection,
+    wrappers.HumanRendering,
+)
+_PROBE_STEPS, _PROBE_RESETS = 5000, 500
+
+
+class NoExactTableError(ValueError):
+    """The task has no `P` table, or does something that its table does not show."""
+
+
+def make(env: Any) -> Any:
+    """One Gymnasium env, from its id or as it is."""
+    if isinstance(env, str):
+        try:
+            return gym.make(env.strip())
+        except gym.error.Error as error:
+            raise ValueError(f"env is {env!r}, which Gymnasium cannot make: {error}") from error
+    if not isinstance(env, gym.Env):
+        raise TypeError(
+            f"env is {env!r}; expected an MDP, a Gymnasium id or a single gymnasium.Env"
+        )
+    return env
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """The wrappers from the outside in, and last the task itself."""
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
+    yield env
+
+
+def time_limit(env: Any) -> int | None:
+    limits = (x._max_episode_steps for x in layers(env) if isinstance(x, wrappers.TimeLimit))
+    return min(limits, default=None)
+
+
+def read(env: Any, start: Any) -> dict[str, Any]:
+    """The arguments of `MDP.from_outcomes` for an env."""
+    *wrapping, task = layers(env)
+    name = type(task).__name__
+    if not hasattr(task, "P"):
+        raise NoExactTableError(f"{name} has no P table")
+    for wrapper in wrapping:
+        if type(wrapper) not in _PASSIVE_WRAPPERS:
+            raise NoExactTableError(
+                f"the wrapper {type(wrapper).__name__} may change what {name} does, which its P "
+                "table would not show; pass env.unwrapped for the task without it"
+            )
+    if getattr(task, "fickle_passenger", False):
+        raise NoExactTableError("fickle_passenger changes Taxi's steps but not its P table")
+    if not all(
+        isinstance(x, gym.spaces.Discrete) for x in (env.observation_space, env.action_space)
+    ):
+        raise NoExactTableError(f"{name} has a P table, but not two Discrete spaces to index it")
+    states = Numbering("observation", task.observation_space)
+    actions = Numbering("action", task.action_space)
+    rows = _rows(task, states, actions)
+    declared = getattr(task, "initial_state_distrib", None)
+
+    if not _is_stock(task):
+        starts = _probe(task, states, actions, rows)
+        if declared is None and start is None:
+            if len(starts) > 1:
+                raise NoExactTableError(f"{name} has no initial_state_distrib; pass start=")
+            start = min(starts)
+        elif start is None and not np.asarray(declared)[list(starts)].all():
+            raise NoExactTableError(f"{name} starts outside its initial_state_distrib; pass start=")
+    names = "state", "action", "probability", "next_state", "reward", "terminated"
+    return {
+        **dict(zip(names, zip(*rows, strict=True), strict=True)),
+        "n_states": states.size,
+        "n_actions": actions.size,
+        "start": declared if start is None else start,
+        "time_limit": time_limit(env),
+    }
+
+
+def _rows(task: Any, states: Numbering, actions: Numbering) -> list[tuple[Any, ...]]:
+    check.table_size(states.size, actions.size)
+    pairs = [(a, actions.element(a)) for a in range(actions.size)]
+    try:
+        return [
+            (s, a, probability, states.index(landing), reward, terminated)
+            for s in range(states.size)
+            for a, action in pairs
+            for probability, landing, reward, terminated in task.P[states.element(s)][action]
+        ]
+    except (TypeError, ValueError, LookupError) as error:
+        raise NoExactTableError(
+            f"{type(task).__name__}.P[state][action] is not always a list of "
+            f"(probability, next state, reward, terminated): {error!r}"
+        ) from error
+
+
+def _is_stock(task: Any) -> bool:
+    """Whether Gymnasium's own `step` and `reset`, which draw from the table, drive the task."""
+    stock = [kind for kind in type(task).__mro__ if kind.__module__.startswith("gymnasium.envs.")]
+    for method in ("step", "reset") if stock else ():
+        if getattr(getattr(task, method), "__func__", None) is not getattr(stock[0], method):
+            raise NoExactTableError(
+                f"{type(task).__name__} replaces {stock[0].__name__}.{method}, "
+                "so the P table that it inherits may not show what it does"
+            )
+    return bool(stock)
+
+
+def _probe(task: Any, states: Numbering, actions: Numbering, rows: list[Any]) -> set[int]:
+    """Check a random walk in a copy of an unknown task against its table. Return the starts."""
+    trial = copy.deepcopy(task)
+    trial.render_mode = None
+    possible = {(s, a, *outcome) for s, a, probability, *outcome in rows if probability > 0}
+    starts = {states.index(trial.reset(seed=seed)[0]) for seed in range(_PROBE_RESETS)}
+    state = states.index(trial.reset()[0])
+    for action in np.random.default_rng(0).integers(actions.size, size=_PROBE_STEPS).tolist():
+        landing, reward, terminated, truncated, _ = trial.step(actions.element(action))
+        if truncated or (state, action, states.index(landing), reward, terminated) not in possible:
+            raise NoExactTableError(
+                f"{type(task).__name__}.step gave {landing, reward, terminated, truncated} for "
+                f"state {states.element(state)} and action {actions.element(action)}, which its P "
+                "table does not list"
+            )
+        state = states.index(trial.reset()[0] if terminated else landing)
+    return starts

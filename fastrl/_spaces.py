@@ -1,0 +1,116 @@
+"""Number the elements of a finite Gymnasium space, so that they can index a table."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from . import _checks as check
+from .kernels.jit import Array
+
+
+class Numbering:
+    """Elements are numbered in row-major order of their parts, each part from its lowest value."""
+
+    def __init__(self, name: str, space: Any) -> None:
+        self.space = space
+        self._name = name
+        self._digits = list(_digits(name, space))
+        if sum(math.log2(size) for _, size in self._digits) > math.log2(check.MAX_PAIRS):
+            raise ValueError(f"the {name} space {space} has too many elements for a table")
+        self.size = math.prod(size for _, size in self._digits)
+        self._first = self._digits[0][0] if isinstance(space, spaces.Discrete) else None
+
+    def index(self, element: Any) -> int:
+        if self._first is not None and type(element) is int:
+            index = element - self._first
+            if 0 <= index < self.size:
+                return index
+        try:
+            index = 0
+            for value, (low, size) in zip(_flatten(self.space, element), self._digits, strict=True):
+                if not (low <= value < low + size and value == int(value)):
+                    break
+                index = index * size + int(value) - low
+            else:
+                return index
+        except (TypeError, ValueError, LookupError):
+            pass
+        raise ValueError(f"the {self._name} {element!r} is not in the space {self.space}")
+
+    def indices(self, name: str, elements: Any) -> Array:
+        """The index of one element, or those of a sequence."""
+        if self._first is not None:
+            return check.indices(name, elements, self.size, first=self._first)
+        if _is_single(self.space, elements):
+            return np.array(self.index(elements))
+        return np.array([self.index(element) for element in elements], np.int64)
+
+    def element(self, index: int) -> Any:
+        if self._first is not None:
+            return index + self._first
+        values = []
+        for low, size in reversed(self._digits):
+            index, digit = divmod(index, size)
+            values.append(low + digit)
+        return _assemble(self.space, reversed(values))
+
+
+def _digits(name: str, space: Any) -> Iterator[tuple[int, int]]:
+    """The lowest value and the number of values of each integer in an element."""
+    match space:
+        case spaces.Tuple() | spaces.Dict():
+            for part in space.values() if isinstance(space, Mapping) else space:
+                yield from _digits(name, part)
+        case spaces.Discrete():
+            yield int(space.start), int(space.n)
+        case spaces.MultiDiscrete():
+            yield from zip(space.start.ravel().tolist(), space.nvec.ravel().tolist(), strict=True)
+        case spaces.MultiBinary():
+            yield from [(0, 2)] * math.prod(space.shape)
+        case spaces.Box() if np.dtype(space.dtype).kind in "biu" and space.is_bounded():
+            bounds = zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)
+            yield from ((int(low), high - low + 1) for low, high in bounds)
+        case _:
+            raise TypeError(
+                f"the {name} space {space} is not finite, so no table fits it; "
+                f"discretise it, as gymnasium.wrappers.Discretize{name.title()} does"
+            )
+
+
+def _flatten(space: Any, element: Any) -> list[Any]:
+    kind = type(space)
+    if kind is spaces.Discrete:
+        return [element]
+    if issubclass(kind, spaces.Tuple):
+        parts = zip(space.spaces, element, strict=True)
+        return [value for part in parts for value in _flatten(*part)]
+    if issubclass(kind, spaces.Dict):
+        return [value for key, part in space.items() for value in _flatten(part, element[key])]
+    return np.ravel(element).tolist()
+
+
+def _assemble(space: Any, values: Iterator[int]) -> Any:
+    match space:
+        case spaces.Discrete():
+            return next(values)
+        case spaces.Tuple():
+            return tuple(_assemble(part, values) for part in space.spaces)
+        case spaces.Dict():
+            return {key: _assemble(part, values) for key, part in space.items()}
+        case _:
+            return np.fromiter(values, space.dtype, math.prod(space.shape)).reshape(space.shape)
+
+
+def _is_single(space: Any, elements: Any) -> bool:
+    match space:
+        case spaces.Tuple():
+            if not hasattr(elements, "__len__"):
+                return True
+            return len(elements) > 0 and _is_single(space[0], next(iter(elements)))
+        case spaces.Dict():
+            return isinstance(elements, Mapping)
+        case _:
+            return np.ndim(elements) <= len(space.shape)

@@ -1,0 +1,251 @@
+"""One-step updates on the caller's own table.
+
+Each call changes the table in place, exactly as applying the transitions one after another would.
+If it raises, the table is as it was.
+"""
+
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _checks as check
+from .kernels.batch import NO_FAULT, apply_transitions
+from .kernels.jit import Array
+
+# The dtypes that the kernel reads as they are. Each costs a compilation; others cost a copy.
+_INDICES = frozenset(map(np.dtype, (np.int32, np.int64)))
+_FLOATS = frozenset(map(np.dtype, (np.float32, np.float64)))
+_FLAGS = frozenset([np.dtype(bool)])
+
+
+def td_update(
+    v: Array,
+    states: ArrayLike,
+    rewards: ArrayLike,
+    next_states: ArrayLike,
+    terminated: ArrayLike,
+    *,
+    alpha: float,
+    gamma: float | ArrayLike,
+) -> None:
+    """TD(0): v[s] += α·(r + γ·v[s′] − v[s]), row after row.
+
+    `v` is a writable float32 or float64 array (S,). The other arrays have one entry per
+    transition, and so may `gamma`. Where `terminated`, the target is r and s′ is ignored.
+    """
+    table = _table("v", v, "(S,)", 1)[:, None]
+    _apply(table, states, None, rewards, next_states, None, terminated, alpha, gamma)
+
+
+def q_learning_update(
+    q: Array,
+    states: ArrayLike,
+    actions: ArrayLike,
+    rewards: ArrayLike,
+    next_states: ArrayLike,
+    terminated: ArrayLike,
+    *,
+    alpha: float,
+    gamma: float | ArrayLike,
+    valid: ArrayLike | None = None,
+) -> None:
+    """Q-learning: q[s, a] += α·(r + γ·max q[s′] − q[s, a]), row after row.
+
+    `q` is a writable float32 or float64 array (S, A), and `valid` an optional mask of that shape.
+    The other arrays have one entry per transition, and so may `gamma`. Where `terminated`, the
+    target is r and s′ is ignored.
+    """
+    table, taken = _table("q", q, "(S, A)", 2), _given("actions", actions)
+    _apply(table, states, taken, rewards, next_states, None, terminated, alpha, gamma, valid)
+
+
+def sarsa_update(
+    q: Array,
+    states: ArrayLike,
+    actions: ArrayLike,
+    rewards: ArrayLike,
+    next_states: ArrayLike,
+    next_actions: ArrayLike,
+    terminated: ArrayLike,
+    *,
+    alpha: float,
+    gamma: float | ArrayLike,
+) -> None:
+    """SARSA: q[s, a] += α·(r + γ·q[s′, a′] − q[s, a]), row after row.
+
+    `q` is a writable float32 or float64 array (S, A). The other arrays have one entry per
+    transition, and so may `gamma`. Where `terminated`, the target is r, and s′ and a′ are ignored.
+    """
+    table, taken = _table("q", q, "(S, A)", 2), _given("actions", actions)
+    taken_next = _given("next_actions", next_actions)
+    _apply(table, states, taken, rewards, next_states, taken_next, terminated, alpha, gamma)
+
+
+def expected_sarsa_update(
+    q: Array,
+    states: ArrayLike,
+    actions: ArrayLike,
+    rewards: ArrayLike,
+    next_states: ArrayLike,
+    terminated: ArrayLike,
+    *,
+    alpha: float,
+    gamma: float | ArrayLike,
+    epsilon: float | None = None,
+    policy: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
+) -> None:
+    """Expected SARSA: q[s, a] += α·(r + γ·Σ π(a′ | s′)·q[s′, a′] − q[s, a]), row after row.
+
+    π is either `epsilon`-greedy on `q` as it changes, or a fixed `policy`: actions (S,) or
+    probabilities (S, A). The other arguments are those of `q_learning_update`.
+    """
+    if (epsilon is None) == (policy is None):
+        raise TypeError("expected_sarsa_update takes exactly one of epsilon= and policy=")
+    table, taken = _table("q", q, "(S, A)", 2), _given("actions", actions)
+    if epsilon is not None:
+        epsilon = check.fraction("epsilon", epsilon)
+    rows = states, taken, rewards, next_states, None, terminated
+    _apply(table, *rows, alpha, gamma, valid, epsilon, policy)
+
+
+def _given(name: str, values: Any) -> Any:
+    if values is None:  # to the kernel, None would pick another rule
+        raise TypeError(f"{name} is None; expected one action per row")
+    return values
+
+
+def _table(name: str, table: Any, layout: str, ndim: int) -> Array:
+    if type(table) is not np.ndarray:
+        if isinstance(table, np.ndarray):
+            table = np.asarray(table)
+        elif hasattr(table, "__dlpack__") and not getattr(table, "requires_grad", False):
+            table = np.from_dlpack(table)  # a CPU tensor's own memory
+        else:
+            raise TypeError(
+                f"{name} is a {type(table).__name__}; expected a NumPy array, or a CPU tensor "
+                "without gradients, to update in place"
+            )
+    if table.dtype not in _FLOATS:
+        raise TypeError(f"{name} has dtype {table.dtype}; expected float32 or float64")
+    if table.ndim != ndim:
+        raise ValueError(f"{name} has shape {table.shape}; expected {layout}")
+    if not table.flags.writeable:
+        raise ValueError(f"{name} is read-only; expected an array to update in place")
+    return table
+
+
+def _column(name: str, values: Any, native: frozenset[Any]) -> Array:
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype in native:
+        return values
+    array = check.column(name, values)
+    if array.dtype in native:
+        return array
+    if native is _FLAGS:
+        return check.flags(name, array)
+    if native is _FLOATS:
+        return array.astype(np.float64)
+    if array.dtype == bool:
+        raise TypeError(f"{name} holds booleans; expected integer indices")
+    with np.errstate(invalid="ignore"):
+        whole = array.astype(np.int64)
+    if array.dtype.kind == "f":
+        whole[whole != array] = -1  # the kernel refuses it, unless termination makes it moot
+    return whole
+
+
+def _apply(
+    q: Array,
+    states: Any,
+    actions: Any,
+    rewards: Any,
+    next_states: Any,
+    next_actions: Any,
+    terminated: Any,
+    alpha: Any,
+    gamma: Any,
+    valid: Any = None,
+    epsilon: float | None = None,
+    policy: Any = None,
+) -> None:
+    alpha, gammas = check.fraction("alpha", alpha), None
+    if type(gamma) is float or np.ndim(gamma) == 0:
+        gamma = check.fraction("gamma", gamma)
+    else:
+        gamma, gammas = 0.0, _column("gamma", gamma, _FLOATS)
+    s = _column("states", states, _INDICES)
+    a = None if actions is None else _column("actions", actions, _INDICES)
+    r = _column("rewards", rewards, _FLOATS)
+    s2 = _column("next_states", next_states, _INDICES)
+    a2 = None if next_actions is None else _column("next_actions", next_actions, _INDICES)
+    ends = _column("terminated", terminated, _FLAGS)
+    for other in a, r, s2, a2, ends, gammas:
+        if other is not None and len(other) != len(s):
+            check.same_length(
+                states=s,
+                actions=a,
+                rewards=r,
+                next_states=s2,
+                next_actions=a2,
+                terminated=ends,
+                gamma=gammas,
+            )
+    if valid is not None:
+        valid = check.shaped("valid", check.flags("valid", valid), q.shape)
+    if policy is not None:
+        policy = check.policy(policy, q.shape, valid, False if valid is None else ~valid.any(1))
+        if policy.ndim == 1:  # the expectation over one action is SARSA's target
+            a2, policy = policy.take(s2, mode="clip"), None
+
+    undo = np.empty(len(s), q.dtype)
+    row = apply_transitions(
+        q, s, a, r, s2, a2, ends, alpha, gamma, gammas, policy, epsilon, valid, undo
+    )
+    if row != NO_FAULT:
+        _check_indices(q, row, ends, states, actions, next_states, next_actions)
+        if gammas is not None:
+            check.fraction(f"gamma[{row}]", gammas[row])
+        check.finite("rewards", r[: row + 1])
+        action, next_action = (None if x is None else x[row] for x in (a, a2))
+        _blame_table(q, row, s[row], action, None if ends[row] else s2[row], next_action, valid)
+
+
+def _check_indices(
+    q: Array, row: int, ends: Array, states: Any, actions: Any, next_states: Any, next_actions: Any
+) -> None:
+    """Check the rows up to the faulty one as the caller wrote them."""
+    ignored = ends[: row + 1]
+    for name, values, size, unread in [
+        ("states", states, q.shape[0], False),
+        ("actions", actions, q.shape[1], False),
+        ("next_states", next_states, q.shape[0], ignored),
+        ("next_actions", next_actions, q.shape[1], ignored),
+    ]:
+        if values is not None:
+            check.indices(name, check.column(name, values)[: row + 1], size, unread)
+
+
+def _blame_table(
+    q: Array,
+    row: int,
+    state: int,
+    action: int | None,
+    next_state: int | None,
+    next_action: int | None,
+    valid: Array | None,
+) -> NoReturn:
+    """Explain a faulty row whose own entries are in order."""
+    if valid is not None and not valid[state, action]:
+        raise ValueError(f"actions[{row}] is {action}, which is not valid in state {state}")
+    read = [(state, action or 0)]
+    if next_state is not None:
+        allowed = range(q.shape[1]) if valid is None else np.flatnonzero(valid[next_state]).tolist()
+        if not allowed:
+            raise ValueError(f"next_states[{row}] is {next_state}, which has no valid action")
+        read += [(next_state, b) for b in (allowed if next_action is None else [next_action])]
+    for position in read:
+        if not np.isfinite(q[position]):
+            name, shown = ("v", position[:1]) if action is None else ("q", position)
+            raise ValueError(f"{check.entry(name, shown, q[position])}, and row {row} reads it")
+    raise FloatingPointError(f"the values diverge: the update of row {row} overflows {q.dtype}")

@@ -1,0 +1,1 @@
+"""Hot loops. They take plain arrays, allocate nothing and import nothing from `fastrl`."""

@@ -1,0 +1,54 @@
+"""The decorators that every kernel uses, and the types of their arguments."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from .cache import disk_cache
+
+Array: TypeAlias = NDArray[Any]
+Record: TypeAlias = Any  # one element of a structured array; compiled code uses attributes
+Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
+
+# An unsigned index spares Numba's test for negative ones. Mind that unsigned + signed is signed.
+unsigned = cast(Callable[[Any], int], np.uint64)
+signed = cast(Callable[[Any], int], np.int64)
+double = cast(Callable[[Any], float], np.float64)  # float() would leave a float32 as it is
+ZERO, ONE = unsigned(0), unsigned(1)
+
+# Without the runtime (_nrt) nothing counts references inside a loop, and nothing can allocate.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile an entry point on first use, cache it on disk, and run it without the GIL."""
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher._cache = disk_cache(function)
+    return dispatcher
+
+
+def inline(function: Function) -> Function:
+    """Compile a helper into each of its callers."""
+    return numba.extending.register_jitable(forceinline=True, **_OPTIONS)(function)
+
+
+def outline(function: Function) -> Function:
+    """Compile a helper for a rare path on its own, so that it crowds no hot loop's registers."""
+    return numba.extending.register_jitable(forceinline=False, **_OPTIONS)(function)
+
+
+def by_class(implementations: dict[type, Callable[..., Result]]) -> Callable[..., Result]:
+    """One inlined function that picks its body by the NamedTuple class of its first argument."""
+
+    def function(*args: Any) -> Result:
+        return implementations[type(args[0])](*args)
+
+    def choose(*types: Any) -> Callable[..., Result]:
+        return implementations[types[0].instance_class]
+
+    numba.extending.overload(function, {"forceinline": True, **_OPTIONS}, strict=False)(choose)
+    return function

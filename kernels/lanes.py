@@ -1,0 +1,141 @@
+"""Eight floats at a time, for reductions over one row of a table.
+
+LLVM vectorises neither a floating-point maximum nor a loop of a few rounds. One masked load
+serves any row of up to eight actions, so no kernel is compiled per action count.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import models, register_model
+
+from .intrinsics import I32, I64, call_llvm, intrinsic
+
+LANES = 8
+_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+_OFFSETS = ir.VectorType(I64, LANES)(list(range(LANES)))
+
+
+class _LanesType(types.Type):  # type: ignore[misc]
+    pass
+
+
+class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _DOUBLES)
+
+
+register_model(_LanesType)(_LanesModel)
+_lanes = _LanesType("lanes")
+
+
+def _repeat(builder: Any, value: Any) -> Any:
+    vector = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, I32(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(I32, LANES)(None))
+
+
+def _bits(builder: Any, flags: Any) -> Any:
+    return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), I64)
+
+
+@intrinsic
+def load(_: Any, table: Any, row: Any, column: Any, fill: Any) -> Any:
+    """table[row, column:column + 8] as float64, with `fill` in the lanes past the row's end."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(table)(context, builder, args[0])
+        first = cgutils.get_item_pointer(
+            context, builder, table, array, args[1:3], boundscheck=context.enable_boundscheck
+        )
+        remaining = builder.sub(builder.extract_value(array.shape, 1), args[2])
+        inside = builder.icmp_signed("<", _OFFSETS, _repeat(builder, remaining))
+        padding = _repeat(builder, context.cast(builder, args[3], types.float64, table.dtype))
+        suffix = f"v{LANES}f{table.dtype.bitwidth}"
+        if table.layout == "C":
+            name, source = f"llvm.masked.load.{suffix}.p0", first
+        else:
+            name = f"llvm.masked.gather.{suffix}.v{LANES}p0"
+            steps = builder.mul(_OFFSETS, _repeat(builder, builder.extract_value(array.strides, 1)))
+            addresses = builder.add(_repeat(builder, builder.ptrtoint(first, I64)), steps)
+            source = builder.inttoptr(addresses, ir.VectorType(first.type, LANES))
+        loaded = call_llvm(builder, name, padding.type, source, I32(1), inside, padding)
+        return builder.fpext(loaded, _DOUBLES)
+
+    return _lanes(table, types.intp, types.intp, types.float64), generate
+
+
+@intrinsic
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    """The greater of each pair of lanes, or NaN if either is."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first, second = args
+        keep = builder.or_(
+            builder.fcmp_ordered(">", first, second), builder.fcmp_unordered("uno", first, first)
+        )
+        return builder.select(keep, first, second)
+
+    return _lanes(_lanes, _lanes), generate
+
+
+@intrinsic
+def add(_: Any, a: Any, b: Any) -> Any:
+    return _lanes(_lanes, _lanes), lambda context, builder, signature, args: builder.fadd(*args)
+
+
+@intrinsic
+def greatest(_: Any, values: Any) -> Any:
+    """The greatest lane, if none is NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name = f"llvm.vector.reduce.fmax.v{LANES}f64"
+        return call_llvm(builder, name, ir.DoubleType(), args[0], fastmath=("nnan", "nsz"))
+
+    return types.float64(_lanes), generate
+
+
+@intrinsic
+def any_nan(_: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        nans = _bits(builder, builder.fcmp_unordered("uno", args[0], args[0]))
+        return cgutils.is_not_null(builder, nans)
+
+    return types.boolean(_lanes), generate
+
+
+@intrinsic
+def total(_: Any, values: Any) -> Any:
+    """The sum of the lanes, by halves, so that every processor rounds alike."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector, width = args[0], LANES // 2
+        while width:
+            picks = [ir.VectorType(I32, width)(list(range(k, k + width))) for k in (0, width)]
+            vector = builder.fadd(*(builder.shuffle_vector(vector, vector, p) for p in picks))
+            width //= 2
+        return builder.extract_element(vector, I32(0))
+
+    return types.float64(_lanes), generate
+
+
+@intrinsic
+def replace(_: Any, values: Any, lane: Any, value: Any) -> Any:
+    """The same lanes but for one; a `lane` outside 0 to 7 changes nothing."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chosen = builder.icmp_signed("==", _OFFSETS, _repeat(builder, args[1]))
+        return builder.select(chosen, _repeat(builder, args[2]), args[0])
+
+    return _lanes(_lanes, types.intp, types.float64), generate
+
+
+@intrinsic
+def at_least(_: Any, values: Any, floor: Any) -> Any:
+    """A bit for each lane that is `floor` or more."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _bits(builder, builder.fcmp_ordered(">=", args[0], _repeat(builder, args[1])))
+
+    return types.uint64(_lanes, types.float64), generate

@@ -1,0 +1,67 @@
+"""The compiled loop: a learner in a simulated model."""
+
+import numpy as np
+
+from .intrinsics import copy_back, local_copy, unlikely
+from .jit import Array, Record, inline, kernel, signed, unsigned
+from .learner import Learner, act, end_episode, observe
+from .rng import RNG
+from .simulator import Simulator, draw_outcome, draw_start
+
+EPISODE = np.dtype(
+    [("state", "u8"), ("length", "i8"), ("total", "f8"), ("next_start", "u8"), ("rng", RNG)],
+    align=True,
+)
+
+
+@inline
+def _begin(simulator: Simulator, episode: Record) -> None:
+    # Starts are drawn one episode early, so that an episode's first step need not wait for one.
+    episode.state, episode.length, episode.total = episode.next_start, 0, 0.0
+    episode.next_start = draw_start(simulator, episode.rng)
+
+
+@kernel
+def run(
+    learner: Learner,
+    simulator: Simulator,
+    current: Array,
+    time_limit: int,
+    max_steps: int,
+    returns: Array,
+    lengths: Array,
+) -> tuple[int, int, int]:
+    """Step until `max_steps` are taken or `returns` and `lengths` are full.
+
+    `current` is a (1,) EPISODE, of length −1 before the first. Return the steps taken, the
+    episodes finished, and how many of those the time limit ended.
+    """
+    control, episode = local_copy(learner.control[0]), local_copy(current[0])
+    n_states, n_actions = unsigned(len(learner.table.q)), unsigned(learner.table.q.shape[1])
+    if episode.length < 0:
+        episode.next_start = draw_start(simulator, episode.rng)
+        _begin(simulator, episode)
+    steps = finished = truncated = 0
+    while steps < max_steps and finished < len(returns) and not control.diverged:
+        allowed = left = min(max_steps - steps, time_limit - episode.length)
+        while True:
+            state = episode.state
+            action = act(learner, control, state)
+            episode.state, reward = draw_outcome(simulator, state * n_actions + action, episode.rng)
+            episode.total += reward
+            terminated = episode.state >= n_states
+            observe(learner, control, state, action, reward, episode.state, terminated)
+            left -= 1
+            if unlikely(terminated or left == 0):
+                break
+        steps += allowed - left
+        episode.length += allowed - left
+        if terminated or episode.length == time_limit:
+            end_episode(learner, control)
+            returns[finished], lengths[finished] = episode.total, episode.length
+            finished += 1
+            truncated += signed(not terminated)
+            _begin(simulator, episode)
+    copy_back(learner.control[0], control)
+    copy_back(current[0], episode)
+    return steps, finished, truncated

@@ -1,0 +1,134 @@
+"""A learner's table of action values, which keeps each state's best value and action at hand.
+
+A step then waits for one load to know its action, whatever the number of actions. A row is
+searched again only when an update may have changed which actions lead it.
+"""
+
+import math
+import sys
+from typing import NamedTuple
+
+import numpy as np
+
+from . import lanes
+from .intrinsics import unlikely
+from .jit import ZERO, Array, inline, kernel, outline, signed, unsigned
+from .lanes import LANES
+
+# No action but the leader is worth more than `runner_up`, which equals `best` in a tie.
+TOP = np.dtype([("best", "f8"), ("runner_up", "f8")])
+
+_LEAST_VALID = -sys.float_info.max
+_WIDE_TIE = -(1 << LANES)
+
+# For each set of eight actions, as a byte: their number, their positions, and their `leader`.
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
+_COUNT = _BITS.sum(axis=1, dtype=np.uint8)
+_POSITIONS = np.argsort(_BITS == 0, axis=1, kind="stable").astype(np.uint8)
+_LEADER = np.where(_COUNT == 1, _POSITIONS[:, 0], -np.arange(256)).astype(np.int32)
+
+
+class Table(NamedTuple):
+    q: Array  # (S, A) float64, −inf where an action is not valid
+    top: Array  # (S,) TOP
+    # (S,) int32: the best action. In a tie, minus the byte of tied actions, or _WIDE_TIE if the
+    # row is too wide for a byte.
+    leader: Array
+
+
+@inline
+def _at_least(q: Array, state: int, column: int, floor: float) -> int:
+    return lanes.at_least(lanes.load(q, state, column, -math.inf), floor)
+
+
+@inline
+def _scale(fraction: int, count: int) -> int:
+    """An integer below `count`, from 32 random bits."""
+    return fraction * unsigned(count) >> unsigned(32)
+
+
+@outline
+def _draw_at_least(q: Array, state: int, floor: float, fraction: int) -> int:
+    """Draw evenly from the actions worth `floor` or more."""
+    count = ZERO
+    for column in range(0, q.shape[1], LANES):
+        count += _COUNT[_at_least(q, state, column, floor)]
+    skip = _scale(fraction, count)
+    for column in range(0, q.shape[1], LANES):
+        flags = _at_least(q, state, column, floor)
+        if skip < _COUNT[flags]:
+            return unsigned(column) + _POSITIONS[flags, skip]
+        skip -= _COUNT[flags]
+    return ZERO
+
+
+@inline
+def _rank_lanes(values: object) -> tuple[float, float, int]:
+    """The best value, the runner-up, and the byte of the lanes that have the best."""
+    best = lanes.greatest(values)
+    flags = lanes.at_least(values, best)
+    return best, lanes.greatest(lanes.replace(values, _POSITIONS[flags, 0], -math.inf)), flags
+
+
+@outline
+def _rank(q: Array, state: int) -> tuple[float, float, int]:
+    """A row's `best`, `runner_up` and `leader`."""
+    best, runner_up, flags = _rank_lanes(lanes.load(q, state, 0, -math.inf))
+    if q.shape[1] <= LANES:
+        return best, runner_up, _LEADER[flags]
+    leader = signed(_POSITIONS[flags, 0])
+    for column in range(LANES, q.shape[1], LANES):
+        first, second, flags = _rank_lanes(lanes.load(q, state, column, -math.inf))
+        leader = column + _POSITIONS[flags, 0] if first > best else leader
+        best, runner_up = max(best, first), max(runner_up, second, min(best, first))
+    return best, runner_up, leader if best > runner_up else _WIDE_TIE
+
+
+@kernel
+def rank_states(table: Table) -> None:
+    """Bring `top` and `leader` up to date with `q`."""
+    for state in range(ZERO, unsigned(len(table.q))):
+        top = table.top[state]
+        top.best, top.runner_up, table.leader[state] = _rank(table.q, state)
+
+
+@inline
+def set_value(table: Table, state: int, action: int, value: float) -> None:
+    """q[state, action] = value, for a valid action and a finite value."""
+    q, top = table.q, table.top[state]
+    previous = q[state, action]
+    if not unlikely(signed(action) != table.leader[state] or value <= top.runner_up):
+        q[state, action] = top.best = value
+    elif max(value, previous) < top.best:
+        q[state, action], top.runner_up = value, max(top.runner_up, value)
+    elif value != previous:
+        if unlikely(q.shape[1] > LANES):
+            q[state, action] = value
+            top.best, top.runner_up, leader = _rank(q, state)
+        else:
+            # Loading the row before the store spares the wait for that store to reach the cache.
+            row = lanes.replace(lanes.load(q, state, 0, -math.inf), action, value)
+            q[state, action] = value
+            top.best, top.runner_up, flags = _rank_lanes(row)
+            leader = _LEADER[flags]
+        table.leader[state] = leader
+
+
+@inline
+def choose_action(table: Table, state: int, masked: bool, threshold: int, bits: int) -> int:
+    """An ε-greedy action from 64 random bits, with ties broken evenly. `threshold` is ε·2³².
+
+    `masked` says whether any action in the table is not valid.
+    """
+    fraction = bits >> unsigned(32)
+    if unlikely(unsigned(np.uint32(bits)) < threshold):
+        if unlikely(masked):
+            return _draw_at_least(table.q, state, _LEAST_VALID, fraction)
+        return _scale(fraction, table.q.shape[1])
+    leader = signed(table.leader[state])
+    if not unlikely(leader < 0):
+        return unsigned(leader)
+    if unlikely(leader == _WIDE_TIE):
+        return _draw_at_least(table.q, state, table.top[state].best, fraction)
+    flags = unsigned(-leader)
+    return unsigned(_POSITIONS[flags, _scale(fraction, _COUNT[flags])])
