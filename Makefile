@@ -17,10 +17,10 @@ lint: $(VENV)/.group-lint
 	$(BIN)/mypy
 
 bench: $(VENV)/.group-bench
-	$(BIN)/pytest bench --benchmark-quiet $(ARGS)
+	$(BIN)/pytest bench $(ARGS)
 
 bench-quick: $(VENV)/.group-bench
-	$(BIN)/pytest bench --benchmark-quiet --quick $(ARGS)
+	$(BIN)/pytest bench --quick $(ARGS)
 
 $(VENV)/.package: pyproject.toml setup.py
 	$(PYTHON) -m venv $(VENV)

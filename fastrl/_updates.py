@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _checks as check
-from .kernels.batch import NO_FAULT, apply_transitions
+from .kernels.batch import CACHED_BYTES, NO_FAULT, apply_transitions
 from .kernels.jit import Array
 
 # The dtypes that the kernel reads as they are. Each costs a compilation; others cost a copy.
 _INDICES = frozenset(map(np.dtype, (np.int32, np.int64)))
 _FLOATS = frozenset(map(np.dtype, (np.float32, np.float64)))
 _FLAGS = frozenset([np.dtype(bool)])
+_LONG_BATCH = 2**15  # rows that repay a copy of a small table
 
 
 def td_update(
@@ -198,10 +199,10 @@ def _apply(
         if policy.ndim == 1:  # the expectation over one action is SARSA's target
             a2, policy = policy.take(s2, mode="clip"), None
 
-    undo = np.empty(len(s), q.dtype)
-    row = apply_transitions(
-        q, s, a, r, s2, a2, ends, alpha, gamma, gammas, policy, epsilon, valid, undo
-    )
+    batch = s, a, r, s2, a2, ends, alpha, gamma, gammas, policy, epsilon, valid
+    if len(s) >= max(4 * q.size, _LONG_BATCH) and q.nbytes <= CACHED_BYTES and _try(q, batch):
+        return
+    row = apply_transitions(q, *batch, np.empty(len(s), q.dtype))
     if row != NO_FAULT:
         _check_indices(q, row, ends, states, actions, next_states, next_actions)
         if gammas is not None:
@@ -209,6 +210,17 @@ def _apply(
         check.finite("rewards", r[: row + 1])
         action, next_action = (None if x is None else x[row] for x in (a, a2))
         _blame_table(q, row, s[row], action, None if ends[row] else s2[row], next_action, valid)
+
+
+def _try(q: Array, batch: tuple[Any, ...]) -> bool:
+    """Apply a batch with no undo log. A value that is not finite stays so, and shows at the end."""
+    trial = q.copy()
+    if apply_transitions(trial, *batch, None) != NO_FAULT:
+        return False
+    if not (np.isfinite(trial).all() or (np.isfinite(trial) | (trial == q)).all()):
+        return False
+    q[...] = trial
+    return True
 
 
 def _check_indices(

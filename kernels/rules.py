@@ -26,6 +26,9 @@ def greedy_value(q: Array, state: int, valid: Array | None) -> float:
             value = select(valid[state, action], double(q[state, action]), -math.inf)
             best = value if math.isnan(value) else max(best, value)
         return best
+    if q.shape[1] == 2:  # too few for lanes to pay
+        first, second = double(q[state, 0]), double(q[state, 1])
+        return math.nan if unlikely(math.isnan(first + second)) else max(first, second)
     running = lanes.load(q, state, 0, -math.inf)
     column = LANES
     while column < q.shape[1]:
