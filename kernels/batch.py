@@ -83,10 +83,10 @@ def apply_transitions(
     while row < n_rows:
         if undo is not None and row < prefetch_until:
             ahead = row + _LOOK_AHEAD
-            prefetch(q, states[ahead], _action(actions, ahead))
-            prefetch(q, next_states[ahead], _action(next_actions, ahead))
+            prefetch(q, (states[ahead], _action(actions, ahead)))
+            prefetch(q, (next_states[ahead], _action(next_actions, ahead)))
             if actions is not None and next_actions is None:
-                prefetch(q, next_states[ahead], n_actions - ONE)  # a row can span two lines
+                prefetch(q, (next_states[ahead], n_actions - ONE))  # a row can span two lines
 
         state, action = unsigned(signed(states[row])), _action(actions, row)
         if unlikely(state >= n_states) or (actions is not None and unlikely(action >= n_actions)):

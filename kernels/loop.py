@@ -6,7 +6,7 @@ from .intrinsics import copy_back, local_copy, unlikely
 from .jit import Array, Record, inline, kernel, signed, unsigned
 from .learner import Learner, act, end_episode, observe
 from .rng import RNG
-from .simulator import Simulator, draw_outcome, draw_start
+from .simulator import Simulator, draw_outcome, draw_start, prefetch_outcomes
 
 EPISODE = np.dtype(
     [("state", "u8"), ("length", "i8"), ("total", "f8"), ("next_start", "u8"), ("rng", RNG)],
@@ -41,27 +41,25 @@ def run(
     if episode.length < 0:
         episode.next_start = draw_start(simulator, episode.rng)
         _begin(simulator, episode)
-    steps = finished = truncated = 0
-    while steps < max_steps and finished < len(returns) and not control.diverged:
-        allowed = left = min(max_steps - steps, time_limit - episode.length)
-        while True:
-            state = episode.state
-            action = act(learner, control, state)
-            episode.state, reward = draw_outcome(simulator, state * n_actions + action, episode.rng)
-            episode.total += reward
-            terminated = episode.state >= n_states
-            observe(learner, control, state, action, reward, episode.state, terminated)
-            left -= 1
-            if unlikely(terminated or left == 0):
-                break
-        steps += allowed - left
-        episode.length += allowed - left
-        if terminated or episode.length == time_limit:
+    first_step, last_step = control.steps, control.steps + max_steps
+    finished = truncated = 0
+    while control.steps < last_step:
+        state = episode.state
+        prefetch_outcomes(simulator, state * n_actions)
+        action = act(learner, control, state)
+        episode.state, reward = draw_outcome(simulator, state * n_actions + action, episode.rng)
+        episode.total += reward
+        episode.length += 1
+        terminated = episode.state >= n_states
+        observe(learner, control, state, action, reward, episode.state, terminated)
+        if unlikely(terminated or episode.length == time_limit):
             end_episode(learner, control)
-            returns[finished], lengths[finished] = episode.total, episode.length
+            returns[unsigned(finished)], lengths[unsigned(finished)] = episode.total, episode.length
             finished += 1
             truncated += signed(not terminated)
             _begin(simulator, episode)
+            if finished == len(returns):
+                break
     copy_back(learner.control[0], control)
     copy_back(current[0], episode)
-    return steps, finished, truncated
+    return control.steps - first_step, finished, truncated

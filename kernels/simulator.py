@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .intrinsics import multiply_high, select
+from .intrinsics import multiply_high, prefetch, select
 from .jit import ONE, ZERO, Array, Record, by_class, inline, kernel, unsigned
 from .rng import random_bits
 
@@ -64,6 +64,14 @@ def _sample(model: Stochastic, row: int, rng: Record) -> tuple[int, float]:
 
 # (simulator, s·A + a, rng) -> (successor, reward)
 draw_outcome = by_class({Deterministic: _look_up, Stochastic: _sample})
+
+# (simulator, s·A): start loading a state's rows while its action is still being chosen.
+prefetch_outcomes = by_class(
+    {
+        Deterministic: lambda model, row: prefetch(model.successor, (row,)),
+        Stochastic: lambda model, row: prefetch(model.first, (row,)),
+    }
+)
 
 
 @kernel

@@ -1,0 +1,145 @@
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+import torch
+
+import fastrl
+
+# The forest of pymdptoolbox: wait or cut, in three ages.
+P = np.array([[[0.1, 0.9, 0], [1, 0, 0]], [[0.1, 0, 0.9], [1, 0, 0]], [[0.1, 0, 0.9], [1, 0, 0]]])
+R = np.array([[0.0, 0], [0, 1], [4, 2]])
+FOREST = [26.244, 29.484, 33.484]
+FLAT, BY_TRANSITION = P.reshape(6, 3), np.repeat(R[..., None], 3, axis=2)
+
+
+def values(mdp):
+    return fastrl.value_iteration(mdp, gamma=0.9, tol=1e-9).v
+
+
+def changed(array, index, value):
+    array = array.copy()
+    array[index] = value
+    return array
+
+
+@pytest.mark.parametrize(
+    ("transitions", "rewards"),
+    [
+        (P, R),
+        (P.tolist(), R.astype(int).tolist()),
+        (P.astype(np.float32), pd.DataFrame(R)),
+        (np.asfortranarray(P), BY_TRANSITION),
+        (torch.tensor(P), torch.tensor(R)),
+        (sp.csr_matrix(FLAT), sp.csr_matrix(R)),
+        (sp.coo_array(FLAT), BY_TRANSITION.reshape(6, 3)),
+        (sp.csc_array(FLAT), sp.lil_array(BY_TRANSITION.reshape(6, 3))),
+        (sp.dok_array(FLAT), R),
+        (changed(P, (0, 0, 2), 1 - 0.9 - 0.1), R),
+    ],
+)
+def test_every_layout_is_the_same_model(transitions, rewards):
+    np.testing.assert_allclose(values(fastrl.MDP(transitions, rewards)), FOREST, rtol=1e-6)
+
+
+def test_outcomes_in_any_order():
+    s, a, s2 = (x[::-1] for x in np.nonzero(P))
+    mdp = fastrl.MDP.from_outcomes(
+        state=s, action=a, probability=P[s, a, s2], reward=R[s, a], next_state=s2
+    )
+    np.testing.assert_allclose(values(mdp), FOREST)
+
+
+def test_outcomes_leave_unlisted_actions_invalid_and_unlisted_states_terminal():
+    rows = {"state": [0, 1], "action": [0, 1], "probability": [1, 1], "reward": [1, 10]}
+    mdp = fastrl.MDP.from_outcomes(**rows, next_state=[1, 2], terminated=[0, 1])
+    assert mdp.valid[:2].tolist() == [[True, False], [False, True]]
+    assert mdp.terminal.tolist() == [False, False, True]
+    np.testing.assert_allclose(values(mdp), [10, 10, 0])
+    with pytest.raises(ValueError, match=r"next_state\[1\] is 2; expected a state with outcomes"):
+        fastrl.MDP.from_outcomes(**rows, next_state=[1, 2])
+
+
+def test_a_state_reward_is_paid_on_leaving():
+    mdp = fastrl.MDP([[[0, 1]], [[0, 1]]], [3, 100], terminal=[False, True])
+    assert values(mdp).tolist() == [3, 0]
+
+
+def test_rows_of_terminal_states_and_invalid_actions_are_not_read():
+    transitions, rewards = changed(P, 2, 0), changed(R, 2, np.nan)
+    transitions[1, 0], rewards[1, 0] = np.nan, -np.inf
+    mdp = fastrl.MDP(transitions, rewards, terminal=[0, 0, 1], valid=[[1, 1], [0, 1], [0, 0]])
+    np.testing.assert_allclose(values(mdp), [0.81 / 0.181, 1 + 0.9 * 0.81 / 0.181, 0])
+
+
+def test_start():
+    assert fastrl.MDP(P, R, terminal=[0, 1, 0]).start.tolist() == [0.5, 0, 0.5]
+    assert fastrl.MDP(P, R, start=np.int8(1)).start.tolist() == [0, 1, 0]
+    assert fastrl.MDP(P, R, start=[0.25, 0, 0.75]).start.tolist() == [0.25, 0, 0.75]
+
+
+def test_a_model_never_changes():
+    sparse, rewards, valid = sp.csr_array(FLAT), R.copy(), np.ones((3, 2), bool)
+    mdp = fastrl.MDP(sparse, rewards, valid=valid)
+    sparse.data[:], sparse.indices[:], rewards[:], valid[:] = 0, 99, 0, False
+    np.testing.assert_allclose(values(mdp), FOREST)
+    assert mdp.valid.all()
+    with pytest.raises(ValueError, match="read-only"):
+        mdp.start[0] = 1
+
+
+def test_a_large_sparse_model_stays_sparse():
+    mdp = fastrl.MDP(sp.eye_array(1_000_000), np.ones(1_000_000))
+    assert repr(mdp) == "MDP(1,000,000 states, 1 actions, 1,000,000 outcomes)"
+    np.testing.assert_allclose(values(mdp), 10)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ([0.4, 0.5, 0], "P sums to 0.9 at state 2, action 1"),
+        ([0, 0, 0], "P sums to 0 at state 2, action 1"),
+        ([0, np.inf, 0], "P sums to inf at state 2, action 1"),
+        ([0, 1.5, -0.5], "P is -0.5 at state 2, action 1, next state 2"),
+        ([0, np.nan, 1], "P is nan at state 2, action 1, next state 1"),
+    ],
+)
+def test_a_row_that_is_no_distribution(sparse, row, message):
+    bad = changed(P, (2, 1), row)
+    with pytest.raises(ValueError, match=message):
+        fastrl.MDP(sp.csr_array(bad.reshape(6, 3)) if sparse else bad, R)
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"P": P.transpose(1, 0, 2)}, ValueError, r"P has shape \(2, 3, 3\)"),
+        ({"P": FLAT}, ValueError, r"P has shape \(6, 3\)"),
+        ({"P": sp.csr_array(FLAT[:5])}, ValueError, r"P has shape \(5, 3\)"),
+        ({"P": np.zeros((0, 2, 0))}, ValueError, "0 states"),
+        ({"P": sp.coo_array((2**31, 2**31))}, ValueError, "expected 1 to 1,073,741,824"),
+        ({"P": sp.csr_array(([1.0] * 6, [3] * 6, range(7)), (6, 3))}, ValueError, "well-formed"),
+        ({"R": R.T}, ValueError, r"R has shape \(2, 3\); expected \(3,\) or \(3, 2\) or"),
+        ({"R": changed(R, (2, 1), np.inf)}, ValueError, r"R\[2, 1\] is inf"),
+        ({"R": [0, np.nan, 0]}, ValueError, r"R\[1\] is nan"),
+        ({"R": changed(BY_TRANSITION, (1, 0, 2), np.nan)}, ValueError, r"R\[1, 0, 2\] is nan"),
+        (
+            {"P": sp.csr_array(FLAT), "R": sp.csr_array(changed(FLAT, (4, 2), np.inf))},
+            ValueError,
+            r"R\[4, 2\] is inf",
+        ),
+        ({"terminal": [2]}, ValueError, r"terminal has shape \(1,\); expected \(3,\)"),
+        ({"terminal": [1, 1, 1]}, ValueError, "every state is terminal"),
+        ({"valid": [[1, 1], [0, 0], [1, 1]]}, ValueError, r"valid\[1\] allows no action"),
+        ({"start": 3}, IndexError, "start is 3"),
+        ({"start": -1}, IndexError, "start is -1"),
+        ({"start": [0.5, 0.4, 0]}, ValueError, "the sum of start is 0.9"),
+        ({"start": 2, "terminal": [0, 0, 1]}, ValueError, "start is 2; expected a state that"),
+        ({"start": [0, 0.5, 0.5], "terminal": [0, 0, 1]}, ValueError, r"start\[2\] is 0.5"),
+        ({"time_limit": 0}, ValueError, "time_limit is 0"),
+    ],
+)
+def test_bad_models(change, error, message):
+    with pytest.raises(error, match=message):
+        fastrl.MDP(**{"P": P, "R": R} | change)
