@@ -4,6 +4,7 @@ Each call changes the table in place, exactly as applying the transitions one af
 If it raises, the table is as it was.
 """
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -199,10 +200,14 @@ def _apply(
         if policy.ndim == 1:  # the expectation over one action is SARSA's target
             a2, policy = policy.take(s2, mode="clip"), None
 
-    batch = s, a, r, s2, a2, ends, alpha, gamma, gammas, policy, epsilon, valid
-    if len(s) >= max(4 * q.size, _LONG_BATCH) and q.nbytes <= CACHED_BYTES and _try(q, batch):
+
+    def apply(table: Array, undo: Array | None) -> int:
+        rule = alpha, gamma, gammas, policy, epsilon, valid
+        return apply_transitions(table, s, a, r, s2, a2, ends, *rule, undo)
+
+    if len(s) >= max(4 * q.size, _LONG_BATCH) and q.nbytes <= CACHED_BYTES and _try(q, apply):
         return
-    row = apply_transitions(q, *batch, np.empty(len(s), q.dtype))
+    row = apply(q, np.empty(len(s), q.dtype))
     if row != NO_FAULT:
         _check_indices(q, row, ends, states, actions, next_states, next_actions)
         if gammas is not None:
@@ -212,10 +217,10 @@ def _apply(
         _blame_table(q, row, s[row], action, None if ends[row] else s2[row], next_action, valid)
 
 
-def _try(q: Array, batch: tuple[Any, ...]) -> bool:
+def _try(q: Array, apply: Callable[[Array, Array | None], int]) -> bool:
     """Apply a batch with no undo log. A value that is not finite stays so, and shows at the end."""
     trial = q.copy()
-    if apply_transitions(trial, *batch, None) != NO_FAULT:
+    if apply(trial, None) != NO_FAULT:
         return False
     if not (np.isfinite(trial).all() or (np.isfinite(trial) | (trial == q)).all()):
         return False

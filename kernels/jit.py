@@ -12,7 +12,6 @@ from .cache import disk_cache
 Array: TypeAlias = NDArray[Any]
 Record: TypeAlias = Any  # one element of a structured array; compiled code uses attributes
 Function = TypeVar("Function", bound=Callable[..., Any])
-Result = TypeVar("Result")
 
 # An unsigned index spares Numba's test for negative ones. Mind that unsigned + signed is signed.
 unsigned = cast(Callable[[Any], int], np.uint64)
@@ -41,13 +40,13 @@ def outline(function: Function) -> Function:
     return numba.extending.register_jitable(forceinline=False, **_OPTIONS)(function)
 
 
-def by_class(implementations: dict[type, Callable[..., Result]]) -> Callable[..., Result]:
+def by_class(implementations: dict[type, Any]) -> Callable[..., Any]:
     """One inlined function that picks its body by the NamedTuple class of its first argument."""
 
-    def function(*args: Any) -> Result:
+    def function(*args: Any) -> Any:
         return implementations[type(args[0])](*args)
 
-    def choose(*types: Any) -> Callable[..., Result]:
+    def choose(*types: Any) -> Callable[..., Any]:
         return implementations[types[0].instance_class]
 
     numba.extending.overload(function, {"forceinline": True, **_OPTIONS}, strict=False)(choose)
