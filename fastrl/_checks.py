@@ -2,6 +2,8 @@
 
 import math
 import numbers
+import reprlib
+import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -9,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .kernels.jit import Array
-from .kernels.outcomes import LEAST_PROBABILITY, SUM_TOLERANCE
+from .kernels.model import LEAST_PROBABILITY, SUM_TOLERANCE
 
 Seed: TypeAlias = (
     int | Sequence[int] | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator
@@ -38,7 +40,7 @@ def number(name: str, value: Any) -> float:
     if getattr(value, "ndim", None) == 0:  # NumPy scalars, and arrays or tensors of no dimension
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} is {value!r}; expected a number")
+        raise TypeError(f"{name} is {reprlib.repr(value)}; expected a number")
     return float(value)
 
 
@@ -59,7 +61,7 @@ def positive(name: str, value: Any) -> float:
 def count(name: str, value: Any, least: int = 0) -> int:
     """A whole number, which may be written as a float such as 1e6."""
     result = number(name, value)
-    if not (result.is_integer() and least <= result <= UNLIMITED):
+    if not (result.is_integer() and least <= int(value) <= UNLIMITED):
         raise ValueError(f"{name} is {value}; expected a whole number from {least} to 2**63 - 1")
     return int(value)
 
@@ -79,6 +81,8 @@ def table_size(n_states: int, n_actions: int) -> None:
 
 def numeric(name: str, values: Any) -> Array:
     """An array of booleans, integers or floats, without a copy where it already is one."""
+    if values is None or isinstance(values, dict):
+        raise TypeError(f"{name} is {'None' if values is None else 'a dict'}; expected an array")
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         values = np.where(values.mask, np.nan, values.data)
     elif getattr(values, "requires_grad", False):
@@ -89,11 +93,15 @@ def numeric(name: str, values: Any) -> Array:
         raise type(error)(f"{name} cannot be read as an array: {error}") from error
     if array.dtype.kind in "biuf":
         return array
+    # As objects, because one string among numbers would turn them all into strings.
+    array = np.array(values, object)
+    missing = None, getattr(sys.modules.get("pandas"), "NA", None)
     for position, value in np.ndenumerate(array):
-        if value is not None and not isinstance(value, numbers.Real | np.bool_):
-            shown = repr(value.item() if isinstance(value, np.generic) else value)
-            raise TypeError(f"{entry(name, position, shown)}; expected a number")
-    return array.astype(np.float64)  # None becomes NaN
+        if any(value is blank for blank in missing):
+            array[position] = math.nan
+        elif not isinstance(value, numbers.Real | np.bool_):
+            raise TypeError(f"{entry(name, position, reprlib.repr(value))}; expected a number")
+    return array.astype(np.float64)
 
 
 def floats(name: str, values: ArrayLike) -> Array:
@@ -134,22 +142,37 @@ def flags(name: str, values: ArrayLike) -> Array:
     return result
 
 
+def mask(name: str, values: Any, shape: tuple[int, ...], default: bool) -> Array:
+    """Flags of a given shape, in an array of their own."""
+    if values is None:
+        return np.full(shape, default)
+    return flags(name, shaped(name, numeric(name, values), shape)).copy()
+
+
 def finite(name: str, values: Array, ignored: Any = False) -> Array:
-    require(name, values, np.isfinite(values) | ignored, "a finite number")
+    good = np.isfinite(values)
+    if not good.all():
+        require(name, values, good | ignored, "a finite number")
     return values
 
 
 def indices(name: str, values: ArrayLike, size: int, ignored: Any = False, first: int = 0) -> Array:
-    """Whole numbers from `first` on, as int64 offsets below `size`; 0 where `ignored`."""
+    """Whole numbers from `first` on, as int64 offsets below `size`, also where `ignored`."""
     array = numeric(name, values)
     if array.dtype == bool:
         raise TypeError(f"{name} holds booleans; expected integer indices")
+    if (
+        array.dtype.kind != "f"
+        and array.size
+        and first <= array.min() <= array.max() < first + size
+    ):
+        return array.astype(np.int64) - first if first else array.astype(np.int64, copy=False)
     if array.dtype.kind == "f":
         require(name, array, (np.floor(array) == array) | ignored, "a whole number")
     inside = (array >= first) & (array < first + size)
     expected = f"an index from {first} to {first + size - 1}"
     require(name, array, inside | ignored, expected, IndexError)
-    return np.where(ignored, 0, np.where(inside, array, 0).astype(np.int64) - first)
+    return np.where(inside, np.where(inside, array, 0).astype(np.int64) - first, 0)
 
 
 def distributions(name: str, rows: Array, ignored: Any = False) -> Array:
@@ -163,7 +186,12 @@ def distributions(name: str, rows: Array, ignored: Any = False) -> Array:
 
 
 def policy(values: Any, shape: tuple[int, ...], valid: Array | None, ignored: Any = False) -> Array:
-    """Actions as (S,) int64, or probabilities as (S, A) float64. `ignored` marks states."""
+    """Actions as (S,) int64, or probabilities as (S, A) float64. `ignored` marks states.
+
+    A callable is asked for each state's action or probabilities.
+    """
+    if callable(values):
+        values = [values(state) for state in range(shape[0])]
     array = shaped("policy", numeric("policy", values), shape[:1], shape)
     if array.ndim == 1:
         result = indices("policy", array, shape[1], ignored)

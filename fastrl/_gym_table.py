@@ -1,7 +1,5 @@
 """Read a Gymnasium task's `P` table, if the table shows all that the task does."""
 
-import copy
-from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -9,6 +7,7 @@ import numpy as np
 from gymnasium import wrappers
 
 from . import _checks as check
+from ._borrowing import Seal, layers, restored
 from ._spaces import Numbering
 
 _PASSIVE_WRAPPERS = (
@@ -36,17 +35,10 @@ def make(env: Any) -> Any:
             raise ValueError(f"env is {env!r}, which Gymnasium cannot make: {error}") from error
     if not isinstance(env, gym.Env):
         raise TypeError(
-            f"env is {env!r}; expected an MDP, a Gymnasium id or a single gymnasium.Env"
+            f"env is {env!r}; expected a Gymnasium id, a single gymnasium.Env "
+            "or, for a learner, an MDP"
         )
     return env
-
-
-def layers(env: Any) -> Iterator[Any]:
-    """The wrappers from the outside in, and last the task itself."""
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
-    yield env
 
 
 def time_limit(env: Any) -> int | None:
@@ -77,8 +69,11 @@ def read(env: Any, start: Any) -> dict[str, Any]:
     rows = _rows(task, states, actions)
     declared = getattr(task, "initial_state_distrib", None)
 
-    if not _is_stock(task):
-        starts = _probe(task, states, actions, rows)
+    if stock := stock_class(task):
+        _require_stock_methods(task, stock)
+    else:
+        with restored(task):
+            starts = _probe(task, states, actions, rows)
         if declared is None and start is None:
             if len(starts) > 1:
                 raise NoExactTableError(f"{name} has no initial_state_distrib; pass start=")
@@ -112,32 +107,35 @@ def _rows(task: Any, states: Numbering, actions: Numbering) -> list[tuple[Any, .
         ) from error
 
 
-def _is_stock(task: Any) -> bool:
-    """Whether Gymnasium's own `step` and `reset`, which draw from the table, drive the task."""
-    stock = [kind for kind in type(task).__mro__ if kind.__module__.startswith("gymnasium.envs.")]
-    for method in ("step", "reset") if stock else ():
-        if getattr(getattr(task, method), "__func__", None) is not getattr(stock[0], method):
+def stock_class(task: Any) -> type | None:
+    """The class among Gymnasium's own tasks that a task is or extends."""
+    return next((k for k in type(task).__mro__ if k.__module__.startswith("gymnasium.envs.")), None)
+
+
+def _require_stock_methods(task: Any, stock: type) -> None:
+    for name in ("step", "reset"):
+        own = vars(task).get(name)
+        patched = own is not None and not isinstance(getattr(own, "__self__", None), Seal)
+        if patched or getattr(type(task), name) is not getattr(stock, name):
             raise NoExactTableError(
-                f"{type(task).__name__} replaces {stock[0].__name__}.{method}, "
+                f"{type(task).__name__} replaces {stock.__name__}.{name}, "
                 "so the P table that it inherits may not show what it does"
             )
-    return bool(stock)
 
 
 def _probe(task: Any, states: Numbering, actions: Numbering, rows: list[Any]) -> set[int]:
-    """Check a random walk in a copy of an unknown task against its table. Return the starts."""
-    trial = copy.deepcopy(task)
-    trial.render_mode = None
+    """Check a random walk in an unknown task against its table. Return the starts."""
+    task.render_mode = None
     possible = {(s, a, *outcome) for s, a, probability, *outcome in rows if probability > 0}
-    starts = {states.index(trial.reset(seed=seed)[0]) for seed in range(_PROBE_RESETS)}
-    state = states.index(trial.reset()[0])
+    starts = {states.index(task.reset(seed=seed)[0]) for seed in range(_PROBE_RESETS)}
+    state = states.index(task.reset()[0])
     for action in np.random.default_rng(0).integers(actions.size, size=_PROBE_STEPS).tolist():
-        landing, reward, terminated, truncated, _ = trial.step(actions.element(action))
+        landing, reward, terminated, truncated, _ = task.step(actions.element(action))
         if truncated or (state, action, states.index(landing), reward, terminated) not in possible:
             raise NoExactTableError(
                 f"{type(task).__name__}.step gave {landing, reward, terminated, truncated} for "
                 f"state {states.element(state)} and action {actions.element(action)}, which its P "
                 "table does not list"
             )
-        state = states.index(trial.reset()[0] if terminated else landing)
+        state = states.index(task.reset()[0] if terminated else landing)
     return starts

@@ -1,5 +1,6 @@
 """Tabular control."""
 
+import copy
 import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
@@ -40,7 +41,10 @@ class _Control:
         """
         self._runner = runner = runner_for(env)
         q = np.zeros(runner.shape) if runner.valid is None else np.where(runner.valid, 0.0, -np.inf)
-        self._state = _new_learner(q, self._on_policy)
+        table = Table(q, np.empty(len(q), TOP), np.empty(len(q), np.int32))
+        rank_states(table)
+        pending = np.zeros(1, PENDING) if self._on_policy else None
+        self._state = Learner(np.zeros(1, CONTROL), table, pending, None)
         self._state.control["masked"] = runner.valid is not None
         self._rates: dict[str, Schedule] = {}
         self.alpha, self.gamma, self.epsilon = alpha, gamma, epsilon
@@ -100,14 +104,12 @@ class _Control:
     ) -> Array:
         """The undiscounted returns of `greedy_policy()`, (episodes,). Learning is not affected.
 
-        It runs on `env`, or else on a copy of the agent's own. An episode is cut at `max_steps`,
+        It runs on `env`, or else on the agent's own. An episode is cut at `max_steps`,
         with a warning; the default is the env's time limit, or else 10,000 or the number of
         states, whichever is more. Calls without a `seed` all meet the same random numbers.
         """
         episodes = check.count("episodes", episodes, least=1)
         runner = self._runner.fork() if env is None else runner_for(env)
-        if runner.shares_env(self._runner):
-            runner = runner.fork()
         if runner.shape != self._runner.shape:
             raise ValueError(
                 f"env has {runner.shape} states and actions; the agent has {self._runner.shape}"
@@ -118,10 +120,13 @@ class _Control:
         policy = check.policy(self.greedy_policy(), runner.shape, runner.valid, runner.terminal)
         runner.begin(self._evaluation_seed if seed is None else _seeds(seed, 1)[0], max_steps)
 
-        # A learner that neither explores nor learns, on a table whose best actions are the policy.
-        follower = _new_learner(1.0 * (policy[:, None] == np.arange(runner.shape[1])), False)
-        log = EpisodeLog(episodes)
-        drive(runner, lambda: follower, check.UNLIMITED, episodes, log, progress)
+        # A learner that neither explores nor learns, and whose leaders no update can unseat.
+        top = np.zeros(len(policy), TOP)
+        top["runner_up"] = -np.inf
+        table = Table(self._state.table.q, top, policy.astype(np.int32))
+        follower, log = Learner(np.zeros(1, CONTROL), table, None, None), EpisodeLog(episodes)
+        with self._runner.sparing(runner):
+            drive(runner, lambda: follower, check.UNLIMITED, episodes, log, progress)
         if runner.cuts:
             message = f"{runner.cuts} of {episodes} episodes were cut at max_steps={max_steps}"
             warnings.warn(f"{message}; the greedy policy may never end", RuntimeWarning, 2)
@@ -151,7 +156,7 @@ class _Control:
         table, valid = self._state.table, self._runner.valid
         given = check.shaped("q", check.numeric("q", values), table.q.shape, ())
         check.finite("q", given, ~valid if valid is not None and given.ndim else False)
-        np.copyto(table.q, given, where=True if valid is None else valid)
+        np.add(given, 0.0, out=table.q, where=True if valid is None else valid)  # no −0.0
         rank_states(table)
         self._snapshot = None
 
@@ -209,6 +214,10 @@ class _Control:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_learning": False, "_snapshot": None}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._state = copy.deepcopy(self._state)  # joblib hands large arrays over read-only
+
     def __repr__(self) -> str:
         return (
             f"{type(self).__name__}({self.n_states:,} states, {self.n_actions:,} actions, "
@@ -230,12 +239,6 @@ class Sarsa(_Control):
     """
 
     _on_policy = True
-
-
-def _new_learner(q: Array, on_policy: bool) -> Learner:
-    table = Table(q, np.empty(len(q), TOP), np.empty(len(q), np.int32))
-    rank_states(table)
-    return Learner(np.zeros(1, CONTROL), table, np.zeros(1, PENDING) if on_policy else None, None)
 
 
 def _seeds(seed: check.Seed, count: int) -> list[int]:

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _checks as check
-from . import _rows
-from .kernels import simulator
+from . import _matrices, _outcomes, _rows
 from .kernels.jit import Array
+from .kernels.simulator import Simulator
 
 
 class MDP:
-    """A model to plan on and to learn in. It keeps its own copy of the arrays and never changes.
+    """A model to plan on and to learn in. It never changes.
 
     Args:
         P: Transition probabilities: dense (S, A, S), or SciPy sparse (S·A, S) with row s·A + a.
@@ -22,6 +22,8 @@ class MDP:
         start: A state or an (S,) distribution. None is uniform over the non-terminal states.
         valid: (S, A) flags for the allowed actions.
         time_limit: Truncates simulated episodes; planning ignores it.
+        copy: With False the model shares the arrays where it can, which saves their memory and
+            most of the time to build it. They must then stay unchanged for as long as it is used.
 
     What `P` and `R` say of terminal states and of actions that are not valid is not read.
     """
@@ -35,8 +37,48 @@ class MDP:
         start: ArrayLike | None = None,
         valid: ArrayLike | None = None,
         time_limit: int | None = None,
+        copy: bool = True,
     ) -> None:
-        self._build(_rows.from_matrix(P, R, terminal, valid), start, time_limit)
+        self._build(_matrices.from_transitions(P, R, terminal, valid), start, time_limit, copy)
+
+    @classmethod
+    def from_action_matrices(
+        cls,
+        matrices: Any,
+        R: Any,
+        *,
+        terminal: ArrayLike | None = None,
+        start: ArrayLike | None = None,
+        valid: ArrayLike | None = None,
+        time_limit: int | None = None,
+        copy: bool = True,
+    ) -> Self:
+        """A model from one (S, S) matrix per action, dense or sparse.
+
+        `R` is (S,), (S, A), or one (S, S) matrix per action. The rest is as for `MDP`.
+        """
+        rows = _matrices.from_action_matrices(matrices, R, terminal, valid)
+        return cls._from_rows(rows, start, time_limit, copy)
+
+    @classmethod
+    def from_pairs(
+        cls,
+        states: ArrayLike,
+        actions: ArrayLike,
+        P: Any,
+        R: ArrayLike,
+        *,
+        terminal: ArrayLike | None = None,
+        start: ArrayLike | None = None,
+        time_limit: int | None = None,
+        copy: bool = True,
+    ) -> Self:
+        """A model from a list of its L valid pairs, in any order, for uneven action sets.
+
+        `P` is (L, S), dense or sparse, and `R` is (L,). The rest is as for `MDP`.
+        """
+        rows = _matrices.from_pairs(states, actions, P, R, terminal)
+        return cls._from_rows(rows, start, time_limit, copy)
 
     @classmethod
     def from_outcomes(
@@ -59,9 +101,43 @@ class MDP:
         An action without rows is not valid. A state without rows is terminal, provided that only
         `terminated` outcomes lead to it or `terminal` says so.
         """
-        columns = state, action, probability, reward, next_state, terminated
-        rows = _rows.from_columns(*columns, n_states, n_actions, terminal)
-        return cls._from_rows(rows, start, time_limit)
+        columns = {
+            "state": state,
+            "action": action,
+            "reward": reward,
+            "next_state": next_state,
+            "terminated": terminated,
+        }
+        rows = _outcomes.from_outcomes(columns, probability, n_states, n_actions, terminal)
+        return cls._from_rows(rows, start, time_limit, copy=False)
+
+    @classmethod
+    def estimate(
+        cls,
+        states: ArrayLike,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        next_states: ArrayLike,
+        terminated: ArrayLike,
+        *,
+        n_states: int | None = None,
+        n_actions: int | None = None,
+        start: ArrayLike | None = None,
+        time_limit: int | None = None,
+    ) -> Self:
+        """The maximum-likelihood model of a log: each outcome's frequency and mean reward.
+
+        A pair that the log never takes is not valid, and a state that it never leaves is terminal.
+        """
+        columns = {
+            "states": states,
+            "actions": actions,
+            "rewards": rewards,
+            "next_states": next_states,
+            "terminated": terminated,
+        }
+        rows = _outcomes.estimate(columns, n_states, n_actions)
+        return cls._from_rows(rows, start, time_limit, copy=False)
 
     @classmethod
     def from_gymnasium(cls, env: Any, *, start: ArrayLike | None = None) -> Self:
@@ -74,16 +150,16 @@ class MDP:
         return cls.from_outcomes(**_gym_table.read(_gym_table.make(env), start))
 
     @classmethod
-    def _from_rows(cls, rows: _rows.Rows, start: ArrayLike | None, time_limit: int | None) -> Self:
+    def _from_rows(cls, rows: _rows.Rows, start: Any, time_limit: int | None, copy: bool) -> Self:
         mdp = cls.__new__(cls)
-        mdp._build(rows, start, time_limit)
+        mdp._build(rows, start, time_limit, copy)
         return mdp
 
-    def _build(self, rows: _rows.Rows, start: ArrayLike | None, time_limit: int | None) -> None:
+    def _build(self, rows: _rows.Rows, start: Any, time_limit: int | None, copy: bool) -> None:
         self._time_limit = None if time_limit is None else check.count("time_limit", time_limit, 1)
         self._start = _start_distribution(start, rows.terminal)
-        self._valid = rows.valid
-        self._outcomes, self._outcome_rewards, self._reward_cancellation = _rows.pack(rows)
+        self._terminal, self._valid = rows.terminal, rows.valid
+        self._dynamics, self._live, self._outcome_rewards = _rows.pack(rows, copy)
 
     @property
     def n_states(self) -> int:
@@ -100,7 +176,7 @@ class MDP:
 
     @property
     def terminal(self) -> Array:
-        return check.read_only(self._outcomes.terminal)
+        return check.read_only(self._terminal)
 
     @property
     def valid(self) -> Array:
@@ -111,36 +187,38 @@ class MDP:
         return self._time_limit
 
     def __repr__(self) -> str:
-        outcomes = len(self._outcomes.successor)
+        outcomes = self._dynamics.n_outcomes
         return f"MDP({self.n_states:,} states, {self.n_actions:,} actions, {outcomes:,} outcomes)"
 
-    @cached_property
-    def _terminates(self) -> bool:
-        return bool(self._outcomes.successor.max() >= self.n_states)
+    def _by_pair(self, by_row: Array, fill: Any) -> Array:
+        """Values for the rows as an (S, A) table, with `fill` for the pairs that have no row."""
+        if self._live is None:
+            return by_row.reshape(self._valid.shape)
+        table = np.full(self._valid.shape, fill, by_row.dtype)
+        table[self._live] = by_row
+        return table
+
+    def _by_row(self, table: Array) -> Array:
+        return table.reshape(-1) if self._live is None else table[self._live]
+
+    def _actions(self, policy: Array) -> Array:
+        """The actions of a row number for each state; a terminal state's is its first valid one."""
+        if self._live is None:
+            return (policy - self._dynamics.model.rows[:-1]).astype(np.int64)
+        actions = self._row_actions.take(policy, mode="clip").astype(np.int64)
+        actions[..., self._terminal] = self._valid[self._terminal].argmax(axis=1)
+        return actions
 
     @cached_property
-    def _longest_row(self) -> int:
-        return int(np.diff(self._outcomes.first).max())
+    def _row_actions(self) -> Array:
+        actions = np.arange(self.n_actions, dtype=np.min_scalar_type(self.n_actions))
+        return self._by_row(np.broadcast_to(actions, self._valid.shape))
 
     @cached_property
-    def _simulator(self) -> simulator.Simulator:
-        model, starts = self._outcomes, np.flatnonzero(self._start)
-        start = _slots(np.array([0, len(starts)]), starts, self._start[starts], 0.0)
-        if self._longest_row == 1:  # a row without outcomes gets a neighbour's, which nobody reads
-            successor = model.successor.take(model.first[:-1], mode="clip")
-            return simulator.Deterministic(start, successor, model.reward.ravel())
-        rewards = self._outcome_rewards
-        if rewards is None:
-            rewards = np.repeat(model.reward, np.diff(model.first))
-        slots = _slots(model.first, model.successor, model.probability, rewards)
-        return simulator.Stochastic(start, slots, model.first)
+    def _simulator(self) -> Simulator:
+        from . import _simulation
 
-
-def _slots(first: Array, successor: Array, probability: Array, reward: Any) -> Array:
-    slots = np.empty(len(successor), simulator.SLOT)
-    slots["successor"], slots["reward"] = successor, reward
-    simulator.fill_thresholds(first, probability, slots, np.empty(np.diff(first).max()))
-    return slots
+        return _simulation.build(self)
 
 
 def _start_distribution(start: ArrayLike | None, terminal: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from . import _checks as check
 from ._history import EpisodeLog
 from ._mdp import MDP
-from ._terminal import Progress, deferred_interrupt
+from ._terminal import Progress, deferred_interrupt, insistent_interrupt
 from .kernels import loop
 from .kernels.jit import Array
 from .kernels.learner import Learner
@@ -38,9 +38,10 @@ class Runner(Protocol):
         """Take up to `steps` steps and `episodes` episodes, but return soon. Return the steps."""
 
     def fork(self) -> "Runner":
-        """A runner of the same task that leaves this one's episode alone. Call `begin` next."""
+        """A runner of the same task with an episode of its own. Call `begin` next."""
 
-    def shares_env(self, other: "Runner") -> bool: ...
+    def sparing(self, other: "Runner") -> AbstractContextManager[None]:
+        """A block in which `other` can run without disturbing this one's episode."""
 
     def indices(self, name: str, states: Any) -> Array:
         """The table rows of states as the environment gives them."""
@@ -53,26 +54,23 @@ def runner_for(env: Any) -> Runner:
     from ._stepped import Stepped
 
     made = _gym_table.make(env)
-    if isinstance(env, str):
-        try:
-            mdp = MDP.from_gymnasium(made)
-        except _gym_table.NoExactTableError:
-            pass
-        else:
-            return Compiled(mdp, first_state=int(made.observation_space.start))
+    # Only Gymnasium's own tasks are known to do exactly what their tables say.
+    if isinstance(env, str) and _gym_table.stock_class(made.unwrapped):
+        with suppress(_gym_table.NoExactTableError):
+            return Compiled(MDP.from_gymnasium(made))
     return Stepped(made)
 
 
 class Compiled:
     """A model, simulated inside the compiled loop."""
 
-    def __init__(self, mdp: MDP, first_state: int = 0) -> None:
-        self._mdp, self._first_state = mdp, first_state
+    def __init__(self, mdp: MDP) -> None:
+        self._mdp = mdp
         self.shape = mdp.n_states, mdp.n_actions
         self.valid = None if mdp.valid.all() else mdp.valid
         self.terminal = mdp.terminal
         self.time_limit = mdp.time_limit
-        self.endless = mdp.time_limit is None and not mdp._terminates
+        self.endless = mdp.time_limit is None and not mdp._dynamics.terminates
         # 3 ms in the cache, and 0.1 s if each step misses it or searches a very wide row.
         self._slice = max(1, 2**19 // (1 + mdp.n_actions // 64))
 
@@ -95,13 +93,13 @@ class Compiled:
         return taken
 
     def fork(self) -> Runner:
-        return Compiled(self._mdp, self._first_state)
+        return Compiled(self._mdp)
 
-    def shares_env(self, other: Runner) -> bool:
-        return False
+    def sparing(self, other: Runner) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def indices(self, name: str, states: Any) -> Array:
-        return check.indices(name, states, self.shape[0], first=self._first_state)
+        return check.indices(name, states, self.shape[0])
 
 
 def drive(
@@ -120,8 +118,9 @@ def drive(
     by_steps = steps != check.UNLIMITED
     bar = Progress(progress, steps if by_steps else episodes, "step" if by_steps else "episode")
     taken, due = 0, time.monotonic() + _REPORT_SECONDS
-    runner.compile(learner())  # while Ctrl-C still acts at once
     with closing(bar):
+        with insistent_interrupt():
+            runner.compile(learner())
         done = not (steps and episodes)
         while not done:
             state = learner()

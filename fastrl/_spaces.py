@@ -44,6 +44,7 @@ class Numbering:
         """The index of one element, or those of a sequence."""
         if self._first is not None:
             return check.indices(name, elements, self.size, first=self._first)
+        elements = np.asarray(elements) if hasattr(elements, "__array__") else elements
         if _is_single(self.space, elements):
             return np.array(self.index(elements))
         return np.array([self.index(element) for element in elements], np.int64)
@@ -76,7 +77,7 @@ def _digits(name: str, space: Any) -> Iterator[tuple[int, int]]:
         case _:
             raise TypeError(
                 f"the {name} space {space} is not finite, so no table fits it; "
-                f"discretise it, as gymnasium.wrappers.Discretize{name.title()} does"
+                f"bound it and discretise it, as gymnasium.wrappers.Discretize{name.title()} does"
             )
 
 

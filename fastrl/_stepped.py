@@ -1,14 +1,15 @@
 """Run a learner in a Gymnasium env object, one `step` call at a time."""
 
-import copy
 import math
 import time
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from . import _checks as check
 from . import _gym_table
+from ._borrowing import Seal, lift_seal, restored
 from ._history import EpisodeLog
 from ._runners import Runner
 from ._spaces import Numbering
@@ -16,7 +17,6 @@ from .kernels.jit import Array
 from .kernels.learner import DIVERGED, NO_ACTION, Learner, respond
 
 _SLICE_SECONDS = 0.05
-_SMALL = 256  # entries of an attribute that is worth watching
 
 
 class Stepped:
@@ -36,19 +36,21 @@ class Stepped:
         self._seed: int | None = seed
         self._max_length, self.cuts = max_length, 0
         self._state, self._length, self._total = 0, 0, 0.0
-        self._left_as: list[Any] | None = None
+        self._seal: Seal | None = None
 
     def compile(self, learner: Learner) -> None:
         respond(learner, 0, NO_ACTION, 0.0, 0, False, False, False)
 
     def run(self, learner: Learner, steps: int, episodes: int, log: EpisodeLog) -> int:
-        if self._length and self._left_as != _fingerprint(self._env):
+        task = self._env.unwrapped
+        seal, self._seal = self._seal, None
+        if self._length and (seal is None or lift_seal(task) is not seal):
             # The last step failed, or someone has used the env since: its episode is not ours.
             respond(learner, 0, NO_ACTION, 0.0, 0, False, True, False)
             self._length = 0
-        self._left_as = None
         taken = self._step(learner, steps, log.count + episodes, log)
-        self._left_as = _fingerprint(self._env) if self._length else None
+        if self._length:
+            self._seal = Seal(task)
         return taken
 
     def _step(self, learner: Learner, steps: int, last_episode: int, log: EpisodeLog) -> int:
@@ -83,42 +85,24 @@ class Stepped:
         return taken
 
     def fork(self) -> Runner:
-        try:
-            return Stepped(copy.deepcopy(self._env))
-        except Exception as error:
-            raise TypeError(
-                "evaluate runs on a copy of the env, to leave learning's episode alone, and this "
-                f"env cannot be copied ({error}); pass another one as env="
-            ) from error
+        return Stepped(self._env)
 
-    def shares_env(self, other: Runner) -> bool:
-        return isinstance(other, Stepped) and other._env.unwrapped is self._env.unwrapped
+    def sparing(self, other: Runner) -> AbstractContextManager[None]:
+        shared = isinstance(other, Stepped) and other._env.unwrapped is self._env.unwrapped
+        return restored(self._env) if shared else nullcontext()
 
     def indices(self, name: str, states: Any) -> Array:
         return self._states.indices(name, states)
 
 
 def _reward(reward: Any, state: int, action: int) -> float:
-    value = float(reward)
+    try:
+        value = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    except (TypeError, ValueError):
+        value = math.nan
     if not math.isfinite(value):
         raise ValueError(
-            f"env gave the reward {value} in state {state}, action {action}; expected a finite one"
+            f"env gave the reward {reward} in state {state}, action {action}; "
+            "expected a finite number"
         )
     return value
-
-
-def _fingerprint(env: Any) -> list[Any]:
-    """The small attributes of an env and its wrappers, where a `step` or `reset` leaves a mark."""
-    marks: list[Any] = []
-    for layer in _gym_table.layers(env):
-        for value in getattr(layer, "__dict__", {}).values():
-            if isinstance(value, np.random.Generator):
-                value = value.bit_generator.state
-            elif isinstance(value, np.ndarray) and value.size <= _SMALL and value.dtype != object:
-                value = value.tobytes()
-            elif isinstance(value, tuple | list) and len(value) <= _SMALL:
-                value = [part for part in value if np.isscalar(part)]
-            elif not np.isscalar(value):
-                continue
-            marks.append(repr(value))
-    return marks

@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
 from typing import Any
 
@@ -23,6 +23,7 @@ class Progress:
         self._due = time.monotonic() + wait if show else None
         self._total, self._unit = total, unit
         self._bar: Any = None
+        self.update(0)
 
     def update(self, done: int, note: Callable[[], str] = str) -> None:
         if self._due is None or time.monotonic() < self._due:
@@ -30,7 +31,8 @@ class Progress:
         if self._bar is None:
             from tqdm import tqdm  # 70 ms that a short run never pays
 
-            self._bar = tqdm(total=self._total, initial=done, unit=self._unit, unit_scale=True)
+            large = (self._total or 0) >= 10_000
+            self._bar = tqdm(total=self._total, initial=done, unit=self._unit, unit_scale=large)
         self._bar.set_postfix_str(note(), refresh=False)
         self._bar.update(done - self._bar.n)
 
@@ -39,9 +41,18 @@ class Progress:
             self._bar.close()
 
 
-@contextmanager
-def deferred_interrupt() -> Iterator[None]:
+def deferred_interrupt() -> AbstractContextManager[None]:
     """Hold a Ctrl-C back until the block ends; not a second one, in case the block hangs."""
+    return _interrupt_at_end(also_at_once=False)
+
+
+def insistent_interrupt() -> AbstractContextManager[None]:
+    """Repeat a Ctrl-C that the block swallowed, as LLVM's callbacks do while Numba compiles."""
+    return _interrupt_at_end(also_at_once=True)
+
+
+@contextmanager
+def _interrupt_at_end(also_at_once: bool) -> Iterator[None]:
     handler = signal.getsignal(signal.SIGINT)
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
         yield
@@ -49,14 +60,16 @@ def deferred_interrupt() -> Iterator[None]:
     held: list[FrameType | None] = []
 
     def hold(number: int, frame: FrameType | None) -> None:
-        if held:
-            handler(number, held.pop())
-        else:
-            held.append(frame)
+        held.append(frame)
+        if also_at_once or len(held) > 1:
+            handler(number, frame)
 
     signal.signal(signal.SIGINT, hold)
     try:
         yield
+    except KeyboardInterrupt:
+        held.clear()
+        raise
     finally:
         signal.signal(signal.SIGINT, handler)
         if held:

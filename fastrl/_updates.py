@@ -1,7 +1,7 @@
 """One-step updates on the caller's own table.
 
 Each call changes the table in place, exactly as applying the transitions one after another would.
-If it raises, the table is as it was.
+If it raises an error, the table is as it was.
 """
 
 from collections.abc import Callable
@@ -122,8 +122,8 @@ def _table(name: str, table: Any, layout: str, ndim: int) -> Array:
     if type(table) is not np.ndarray:
         if isinstance(table, np.ndarray):
             table = np.asarray(table)
-        elif hasattr(table, "__dlpack__") and not getattr(table, "requires_grad", False):
-            table = np.from_dlpack(table)  # a CPU tensor's own memory
+        elif str(getattr(table, "dtype", "")).startswith("torch.") and not table.requires_grad:
+            table = table.numpy()  # its own memory; torch names a device or dtype that cannot be
         else:
             raise TypeError(
                 f"{name} is a {type(table).__name__}; expected a NumPy array, or a CPU tensor "
@@ -200,7 +200,6 @@ def _apply(
         if policy.ndim == 1:  # the expectation over one action is SARSA's target
             a2, policy = policy.take(s2, mode="clip"), None
 
-
     def apply(table: Array, undo: Array | None) -> int:
         rule = alpha, gamma, gammas, policy, epsilon, valid
         return apply_transitions(table, s, a, r, s2, a2, ends, *rule, undo)
@@ -261,7 +260,7 @@ def _blame_table(
         if not allowed:
             raise ValueError(f"next_states[{row}] is {next_state}, which has no valid action")
         read += [(next_state, b) for b in (allowed if next_action is None else [next_action])]
-    for position in read:
+    for position in sorted(read, key=lambda at: q[at] == -np.inf):  # −inf may be only a mask
         if not np.isfinite(q[position]):
             name, shown = ("v", position[:1]) if action is None else ("q", position)
             raise ValueError(f"{check.entry(name, shown, q[position])}, and row {row} reads it")

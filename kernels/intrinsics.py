@@ -90,3 +90,14 @@ def copy_back(_: Any, record: Any, copy: Any) -> Any:
         cgutils.raw_memcpy(builder, args[0], args[1], I64(record.size), 1)
 
     return types.void(record, record), generate
+
+
+@intrinsic
+def add_product(_: Any, total: Any, a: Any, b: Any) -> Any:
+    """total + a·b, in a sum that may be taken in any order, and so in vectors."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        flags = "reassoc", "contract"
+        return builder.fadd(args[0], builder.fmul(args[1], args[2], flags=flags), flags=flags)
+
+    return types.float64(types.float64, types.float64, types.float64), generate

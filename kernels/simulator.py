@@ -1,6 +1,6 @@
 """Outcomes drawn from a model, at constant cost per step by Walker's alias method.
 
-A successor of S or more says that the episode terminates.
+The successor S says that the episode terminates.
 """
 
 from typing import NamedTuple

@@ -2,6 +2,7 @@
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium import spaces, wrappers
 from gymnasium.envs.toy_text import FrozenLakeEnv
@@ -110,7 +111,7 @@ class Corridor(gym.Env):
         return self.state, reward - self.toll, terminated, False, {}
 
 
-def test_a_third_party_table_is_checked_on_a_copy():
+def test_a_third_party_table_is_checked_without_a_trace():
     env = Corridor()
     mdp = fastrl.MDP.from_gymnasium(env)
     assert mdp.start.tolist() == [1, 0, 0]
@@ -179,6 +180,12 @@ def test_every_finite_space(space):
     observations = [space.sample() for _ in range(2)]
     assert agent.values(observations).shape == (2, agent.n_actions)
     np.testing.assert_array_equal(agent.values(observations)[1], agent.values(observations[1]))
+
+
+def test_observations_in_a_data_frame():
+    agent = fastrl.QLearning(Echo(spaces.Tuple([spaces.Discrete(2)] * 2)))
+    agent.q = np.eye(4)
+    assert agent.values(pd.DataFrame([(1, 1), (1, 0), (0, 0)])).argmax(axis=1).tolist() == [3, 2, 0]
 
 
 def test_blackjack():

@@ -1,11 +1,13 @@
 import copy
 import pickle
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.toy_text import CliffWalkingEnv
 
 import fastrl
 
@@ -203,13 +205,68 @@ def test_evaluating_on_another_env(make):
 
 def test_evaluating_on_the_training_env_leaves_it_alone():
     env = Recorder(gym.make("Taxi-v4"))
-    agent = fastrl.QLearning(env)
+    agent, counted = fastrl.QLearning(env, seed=0), gym.wrappers.RecordEpisodeStatistics(env)
     agent.learn(steps=5)
-    agent.evaluate(episodes=1, env=gym.Wrapper(env))
-    assert len(env.rows) == 5
+    agent.evaluate(episodes=2, env=counted)
+    assert (len(env.rows), len(counted.return_queue)) == (5, 2)
+    agent.learn(episodes=1)
+    assert agent.steps == 200
+
+
+def test_after_evaluating_on_an_env_that_cannot_be_copied_a_new_episode_begins():
+    env = gym.make("Taxi-v4")
     env.lock = threading.Lock()
-    with pytest.raises(TypeError, match="pass another one as env="):
-        agent.evaluate()
+    agent = fastrl.QLearning(env, seed=0)
+    agent.learn(steps=5)
+    assert len(agent.evaluate(episodes=1)) == 1
+    agent.learn(episodes=1)
+    assert agent.steps == 205
+
+
+def test_evaluation_meets_the_same_env_as_learning():
+    """A deep copy would keep reading the original through the closure, and forget `bonus`."""
+
+    class Cliff(gym.utils.EzPickle, CliffWalkingEnv):
+        def __init__(self):
+            CliffWalkingEnv.__init__(self)
+            gym.utils.EzPickle.__init__(self)
+            self.bonus = 0
+
+    task = Cliff()
+    task.bonus = 100
+    env = gym.wrappers.TransformReward(task, lambda reward: reward + task.bonus * (task.s == 47))
+    agent = fastrl.QLearning(env, alpha=0.5, seed=0)
+    agent.learn(steps=30_000)
+    assert agent.evaluate(episodes=1) == [87]
+
+
+def test_rendering_or_changing_an_env_does_not_end_its_episode():
+    env = gym.make("Taxi-v4", render_mode="ansi")
+    agent = fastrl.QLearning(env, seed=0)
+    agent.learn(steps=50)
+    env.render()
+    env.unwrapped.level = 2
+    assert fastrl.MDP.from_gymnasium(env).n_states == 500
+    agent.learn(episodes=1)
+    assert agent.steps == 200
+
+
+def test_two_agents_that_share_an_env_do_not_share_an_episode():
+    env = gym.make("Taxi-v4")
+    first, second = (fastrl.QLearning(env, seed=0) for _ in range(2))
+    for agent in first, second:
+        agent.learn(steps=50)
+    first.learn(episodes=1)
+    assert first.steps == 250
+
+
+def test_an_agent_unpickled_from_read_only_memory_can_learn():
+    agent, buffers = fastrl.QLearning(bandit(), alpha=1, gamma=0), []
+    agent._state.table.q.flags.writeable = False  # as joblib hands over large arrays
+    data = pickle.dumps(agent, protocol=5, buffer_callback=buffers.append)
+    agent = pickle.loads(data, buffers=buffers)
+    agent.learn(steps=sys.maxsize, callback=lambda agent: False)
+    assert agent.q.item() == 1
 
 
 @learners

@@ -131,7 +131,7 @@ def test_a_row_that_is_no_distribution(sparse, row, message):
         ),
         ({"terminal": [2]}, ValueError, r"terminal has shape \(1,\); expected \(3,\)"),
         ({"terminal": [1, 1, 1]}, ValueError, "every state is terminal"),
-        ({"valid": [[1, 1], [0, 0], [1, 1]]}, ValueError, r"valid\[1\] allows no action"),
+        ({"valid": [[1, 1], [0, 0], [1, 1]]}, ValueError, "state 1 has no valid action"),
         ({"start": 3}, IndexError, "start is 3"),
         ({"start": -1}, IndexError, "start is -1"),
         ({"start": [0.5, 0.4, 0]}, ValueError, "the sum of start is 0.9"),

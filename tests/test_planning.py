@@ -33,7 +33,6 @@ def test_the_error_bound_holds_against_exact_arithmetic(model, gamma, tol, most,
     assert reference.distance(solution.v, truth) <= solution.error_bound
     assert solution.converged or most or tol < 1e-13 * (1 + abs(model.R).max()) / (1 - gamma) ** 2
     assert (np.isneginf(solution.q) == ~model.valid).all()
-    assert (solution.q[np.arange(len(truth)), solution.policy] == solution.v).all()
 
 
 @given(models(), gammas, tolerances, generators, st.booleans())

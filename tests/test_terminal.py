@@ -3,11 +3,13 @@ import signal
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import gymnasium as gym
 import pytest
 
 import fastrl
+from fastrl._terminal import insistent_interrupt
 
 
 @pytest.fixture(autouse=True)
@@ -47,6 +49,11 @@ def test_a_second_ctrl_c_breaks_out_of_a_step_that_hangs():
     assert agent.steps == 0
     agent.learn(steps=5)
     assert agent.steps == 5
+
+
+def test_a_ctrl_c_that_compilation_swallows_is_repeated():
+    with pytest.raises(KeyboardInterrupt), insistent_interrupt(), suppress(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)
 
 
 @pytest.mark.parametrize(

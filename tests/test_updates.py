@@ -62,7 +62,7 @@ def test_rates_may_be_numpy_or_torch_scalars():
     assert updated(alpha=np.float32(0.5), gamma=torch.tensor(0.5)) == EXPECTED
 
 
-@pytest.mark.parametrize("nowhere", [-1, 99, np.nan, None])
+@pytest.mark.parametrize("nowhere", [-1, 99, np.nan, None, pd.NA])
 def test_the_state_after_termination_is_ignored(nowhere):
     assert updated(next_states=[1, 0, nowhere]) == EXPECTED
 
@@ -106,7 +106,10 @@ def test_only_termination_stops_the_bootstrap(terminated, target):
         ({"rewards": [1, 2, np.nan]}, ValueError, r"rewards\[2\] is nan"),
         ({"rewards": [1, 2, -np.inf], "alpha": 0}, ValueError, r"rewards\[2\] is -inf"),
         ({"rewards": np.ma.array([1, 2, 3], mask=[0, 1, 0])}, ValueError, r"rewards\[1\] is nan"),
-        ({"rewards": [1, 2, 3j]}, TypeError, r"rewards\[0\] is \(1\+0j\)"),
+        ({"rewards": [1, 2, 3j]}, TypeError, r"rewards\[2\] is 3j"),
+        ({"rewards": [1, 2, "x"]}, TypeError, r"rewards\[2\] is 'x'"),
+        ({"terminated": None}, TypeError, "terminated is None"),
+        ({"alpha": [0.1] * 10**5}, TypeError, r"^alpha is \[0.1, .{,99}$"),
         ({"rewards": [1, 2]}, ValueError, "rewards has 2 rows but states has 3"),
         ({"terminated": [0, 0, 2]}, ValueError, r"terminated\[2\] is 2"),
         ({"terminated": [0, 0, 0.99]}, ValueError, r"terminated\[2\] is 0.99"),

@@ -1,0 +1,1 @@
+"""Solvers that prove their error, and the Bellman equations that they solve."""

@@ -1,0 +1,151 @@
+"""The Markov chain of the current policy, and ways to move values towards that policy's own."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from .. import _threads
+from .._dynamics import OUTCOMES_PER_THREAD, outcomes_of, stretches
+from ..kernels import banded, krylov, sweeps
+from ..kernels.jit import Array
+from ..kernels.model import Model, follow
+from .iteration import Iteration
+
+_BAND_WORK = 40  # multiplications per outcome, up to which elimination beats iterating
+_KRYLOV_STEPS = 1000
+_SLICE = 10_000_000  # outcomes per kernel call, so that Ctrl-C acts within a moment
+
+
+class Chain:
+    def __init__(self, run: Iteration) -> None:
+        dynamics, model = run.dynamics, run.dynamics.model
+        n_states, width = dynamics.n_states, dynamics.longest_row
+        self.size = max(1, dynamics.n_outcomes * n_states // len(model.reward))
+        has_choices = len(model.reward) > n_states
+        copied = has_choices and model.successor is not None and width * n_states <= 2 * self.size
+        self._run, self._width = run, width if copied else 0
+        self.model = Model(
+            np.arange(n_states + 1, dtype=np.uint32),
+            np.zeros(n_states, model.start.dtype),
+            np.zeros(n_states, model.start.dtype),
+            np.zeros(n_states),
+            np.empty(width * n_states) if copied else model.probability,
+            np.empty(width * n_states, np.uint32) if copied else model.successor,
+        )
+        self._followed = np.full(n_states, len(model.reward), np.uint32)
+        self._stretches = stretches(self.model.rows, self.size)
+        self._switches = n_states  # since the Krylov solver ordered the states
+
+    def follow(self, switches: int) -> None:
+        """Catch up with the policy, in which that many states have switched."""
+        arguments = self._run.policy, self.model, self._followed, self._width
+        _threads.run(follow, self._stretches, self._run.dynamics.model, *arguments)
+        self._switches += switches
+
+    def sweep(self, count: int) -> float:
+        """Sweep the values `count` times. Return half the range of the last changes."""
+        run = self._run
+        # Threads must meet after each sweep; a lone one need not return to Python.
+        batch = 1 if self.size >= 2 * OUTCOMES_PER_THREAD else max(1, _SLICE // self.size)
+        for done in range(0, count, batch):
+            arguments = self.model, run.values, run.gamma, run.improved, min(batch, count - done)
+            ranges = _threads.run(sweeps.chain_sweeps, self._stretches, *arguments)
+            if arguments[-1] % 2:
+                run.advance()
+        low, high = min(ranges)[0], max(high for _, high in ranges)
+        return (max(high, 0) - min(low, 0) if run.dynamics.terminates else high - low) / 2
+
+    def band(self) -> int | None:
+        """How far ahead states lead, if the chain is narrow enough to solve by elimination."""
+        back, ahead = banded.bandwidth(self.model)
+        work = (back + len(self._followed)) * (ahead + 4)
+        return ahead if work <= _BAND_WORK * self.size else None
+
+    def solve(self, reduction: float, goal: float) -> None:
+        """Solve for the policy's values, until the residual is `goal` or shrunk by `reduction`."""
+        run = self._run
+        self.sweep(1)
+        run.advance()  # back, which leaves the sweep's result in `improved`
+        residual = (run.improved - run.values)[:-1]
+        largest = abs(residual).max()
+        if largest == 0:
+            return
+        residual /= largest
+        if (ahead := self.band()) is not None:
+            n = len(residual)
+            scratch = np.empty((n, ahead)), np.empty(n), np.zeros(n + ahead)
+            banded.solve_banded(self.model, run.gamma, residual, *scratch)
+            correction: Array | None = residual
+        else:
+            if self._switches * 50 > len(residual):
+                self._krylov.order(self.model)
+                self._switches = 0
+            reduction = min(max(reduction, goal / largest), 0.1)
+            correction = self._krylov.solve(self.model, run.gamma, residual, reduction)
+        if correction is None:
+            correction = _solve_sparse(self.model, run.gamma, residual)
+        if math.isfinite(float(abs(correction).max()) * float(largest)):
+            run.values[:-1] += correction * largest
+        else:  # a policy that all but never ends: sweeps will find a better one
+            run.advance()
+
+    @cached_property
+    def _krylov(self) -> "_Krylov":
+        return _Krylov(len(self._followed))
+
+
+class _Krylov:
+    def __init__(self, n_states: int) -> None:
+        self._order, self._rank = np.empty(n_states, np.uint32), np.empty(n_states + 1, np.uint32)
+        self._inverse, self._excess = np.empty((2, n_states))
+        self._work = np.empty((6, n_states))
+        # The usual shadow, the first residual, breaks down where that is confined to a front.
+        self._shadow = np.random.default_rng(0).random(n_states)
+        self._entries = _entries(0)
+
+    def order(self, chain: Model) -> None:
+        krylov.flow_order(chain, self._order, self._rank, np.empty(len(self._rank), np.int32))
+
+    def solve(self, chain: Model, gamma: float, given: Array, reduction: float) -> Array | None:
+        """(I − γP)⁻¹·given, or None if the iteration fails."""
+        size = int((chain.stop - chain.start).sum())
+        if size > len(self._entries.weight):
+            self._entries = _entries(size + size // 8)
+        x, residual, direction, scratch = self._work[:4]
+        factors = self._entries, self._inverse, self._excess, scratch
+        low, high = krylov.factorise(chain, gamma, self._order, self._rank, *factors)
+        lower = krylov.Entries(*(part[:low] for part in self._entries))
+        upper = krylov.Entries(*(part[high:] for part in self._entries))
+
+        np.multiply(given.take(self._order), self._inverse, out=residual)
+        krylov.substitute(lower, residual)
+        x[:], direction[:] = 0.0, residual
+        system = lower, upper, self._excess, self._shadow, self._work
+        goal, steps = krylov.bicgstab(*system, 0.0, 0) * reduction**2, max(1, _SLICE // size // 2)
+        for _ in range(0, _KRYLOV_STEPS, steps):
+            square = krylov.bicgstab(*system, goal, min(steps, _KRYLOV_STEPS))
+            if not square > goal:
+                break
+        if not square <= goal:
+            return None
+        krylov.substitute(upper, x)
+        return x.take(self._rank[:-1])
+
+
+def _entries(size: int) -> krylov.Entries:
+    return krylov.Entries(np.empty(size, np.uint32), np.empty(size, np.uint32), np.empty(size))
+
+
+def _solve_sparse(chain: Model, gamma: float, given: Array) -> Array:
+    """The last resort: a chain that defeats iteration is nearly a line, and so factorises well."""
+    from scipy.sparse import csr_array, eye_array
+    from scipy.sparse.linalg import splu
+
+    (positions, first), n = outcomes_of(chain), len(given)
+    successor = positions % n if chain.successor is None else chain.successor[positions]
+    P = csr_array((chain.probability[positions], successor, first), (n, n + 1))[:, :n]
+    try:
+        return splu((eye_array(n) - gamma * P).tocsc()).solve(given)
+    except RuntimeError:  # singular in float64
+        return np.full(n, np.nan)

@@ -1,0 +1,183 @@
+"""Solving for γ = 1, where an error is bounded by the expected number of steps that it recurs."""
+
+import math
+import sys
+from dataclasses import replace
+
+import numpy as np
+
+from .._checks import UNLIMITED
+from .._dynamics import EPS, Dynamics, select_rows
+from ..kernels.jit import Array
+from . import graph
+from .collapse import Collapse
+from .discounted import Answer, Method
+from .iteration import Budget, Headway, Iteration, Sweep, advantages, row_values
+from .methods import Automatic, ValueIteration
+
+
+class NoFiniteValueError(ValueError):
+    """At γ = 1 the total reward from `state` has no finite value."""
+
+    def __init__(self, state: int, reason: str) -> None:
+        super().__init__(state, reason)
+        self.state = state
+
+    def __str__(self) -> str:
+        return f"at gamma=1, state {self.state} has no finite value: {self.args[1]}"
+
+
+def solve(
+    dynamics: Dynamics, tol: float, start: Array | None, method: Method | None, budget: Budget
+) -> Answer:
+    """The optimum, or with a `method`, that method's iterates until they are near the optimum."""
+    collapse = Collapse(dynamics)
+    merged = replace(collapse.dynamics, terminates=True)
+    policy = merged.model.rows[:-1].copy()
+    for state in np.flatnonzero(~graph.head_for(merged.model, _ends(merged), policy)):
+        raise NoFiniteValueError(int(state), "from it no episode ends, and the rewards never stop")
+
+    if method is None:
+        answer = _optimum(merged, policy, tol, budget)
+    else:
+        answer = _optimum(merged, policy, tol / 4, Budget(UNLIMITED, progress=False))
+        run = Iteration(merged, 1.0, None if start is None else collapse.merge(start))
+        answer = _approach(method(run), policy, answer, tol, budget)
+    policy = _leave_on_ties(merged, answer, collapse.stays)
+    values, basis = collapse.expand(answer.values), collapse.expand(answer.basis)
+    return answer._replace(values=values, basis=basis, policy=collapse.expand_policy(policy))
+
+
+def _ends(dynamics: Dynamics) -> Array:
+    return np.append(~dynamics.live, True)
+
+
+def _optimum(dynamics: Dynamics, policy: Array, tol: float, budget: Budget) -> Answer:
+    run = _converge(dynamics, policy, 0.0, budget)
+    answer = _certify(run, 0.0, budget)
+    if answer.bound <= tol:
+        return answer
+    # As for γ < 1, what error rounding hides is the value of a model with small numbers.
+    rewards, slack = advantages(dynamics, run.values, 1.0)
+    try:
+        rest = _converge(dynamics.with_rewards(rewards), run.policy, 0.0, budget)
+    except NoFiniteValueError:
+        return answer
+    error, values = _certify(rest, slack, budget), run.values + rest.values
+    bound = error.bound + EPS * abs(values).max()
+    return (
+        error._replace(values=values, basis=values, bound=bound) if bound < answer.bound else answer
+    )
+
+
+def _converge(dynamics: Dynamics, policy: Array, goal: float, budget: Budget) -> Iteration:
+    """Policy iteration from a policy that ends, until no value changes by more than `goal`."""
+    run, headway = Iteration(dynamics, 1.0), Headway()
+    method, run.policy[:] = Automatic(run), policy
+    method.step(Sweep(0.0, 0.0, 0.0, dynamics.n_states), goal)
+    while True:
+        before = run.policy.copy()
+        sweep = run.sweep()
+        budget.spend(sweep.spread)
+        repaired = sweep.switches > 0 and _keep_ending(run, before, sweep.noise)
+        headway.note(sweep.spread, run.values, sweep.noise)
+        if 2 * sweep.spread <= max(goal, 2 * sweep.noise) and not repaired:
+            return run
+        if headway.idle > method.patience():
+            if not method.try_harder():
+                return run
+            headway = Headway()
+        method.step(sweep, goal)
+
+
+def _endless(dynamics: Dynamics, policy: Array) -> Array:
+    """The states from which a policy never ends."""
+    chain = select_rows(dynamics.model, policy[dynamics.live])
+    return graph.distances(chain, _ends(dynamics))[:-1] < 0
+
+
+def _keep_ending(run: Iteration, before: Array, noise: float) -> bool:
+    """Take back the switches that keep a policy from ending, and say whether there were any.
+
+    If the new policy's cycle gains, it is no artefact of rough values, and the model has none.
+    """
+    endless = _endless(run.dynamics, run.policy)
+    if not endless.any():
+        return False
+    model, states = run.dynamics.model, np.flatnonzero(endless)
+    if (model.reward[run.policy[states]] > 0).any():
+        classes = graph.closed_classes(select_rows(model, run.policy[states]))[states]
+        states, classes = states[classes >= 0], classes[classes >= 0]
+        reward, change = model.reward[run.policy[states]], (run.improved - run.values)[states]
+
+        def anywhere(flags: Array) -> Array:
+            return np.isin(classes, classes[flags])
+
+        # A cycle's gain is a mean of its rewards, and also a mean of its values' changes.
+        rises = ~anywhere(change < -2 * noise) & anywhere(reward > 1e9 * noise)
+        rises &= anywhere(change > 4 * noise)
+        for state in states[(rises | ~anywhere(reward < 0)) & (reward > 0)]:
+            raise NoFiniteValueError(int(state), "it lies on a cycle that gains reward for ever")
+    run.policy[endless] = before[endless]
+    return True
+
+
+def _certify(run: Iteration, slack: Array | float, budget: Budget) -> Answer:
+    """Bound the error of converged values, for rewards that may be too high by `slack`.
+
+    Solve the model whose rewards are the advantages plus a small bonus. Call the result w. If it is
+    within half the bonus of a fixed point, then backups strictly lower values + w, so no policy
+    earns more; and the policy's own backups raise values − w, so it earns at least that.
+    """
+    upper, width = advantages(run.dynamics, run.values, 1.0)
+    taken = run.policy[run.dynamics.live]
+    worst = max(upper.max(), (width + slack - upper)[taken].max(), width[taken].max())
+    bonus = max(8 * worst, math.sqrt(sys.float_info.min))
+    answer = Answer(run.values, run.values, run.policy, math.inf)
+    try:
+        steps = _converge(run.dynamics.with_rewards(upper + bonus), run.policy, bonus / 4, budget)
+    except NoFiniteValueError as error:
+        cycle = f"a cycle through state {error.state} has rewards that cancel, to within rounding"
+        return answer._replace(obstacle=cycle)
+    sweep = steps.sweep()
+    proven = sweep.high + sweep.noise <= bonus / 2
+    bound = float(steps.values.max()) if proven else math.inf
+    return answer._replace(bound=bound, obstacle="float64 cannot prove less for episodes this long")
+
+
+def _approach(
+    method: ValueIteration, ending: Array, optimum: Answer, tol: float, budget: Budget
+) -> Answer:
+    """A residual says nothing at γ = 1, so a named method is judged against the known optimum."""
+    run, headway = method.run, Headway()
+    while True:
+        sweep = run.sweep()
+        distance = abs(run.improved - optimum.values).max() * (1 + EPS)
+        last = budget.spend(distance)
+        headway.note(distance, run.values, sweep.noise)
+        near = distance <= max(tol - optimum.bound, tol / 4)
+        finished = near or sweep.spread == 0 or headway.idle > method.patience()
+        if method.solves or (last and not near):
+            ending = np.where(_endless(run.dynamics, run.policy), ending, run.policy)
+            run.policy[:] = ending
+        if finished or last:
+            obstacle = optimum.obstacle if finished else f"max_iterations is {budget.limit}"
+            policy = optimum.policy if finished else ending
+            return Answer(run.improved, run.values, policy, distance + optimum.bound, obstacle)
+        method.step(sweep, 0.0)
+
+
+def _leave_on_ties(dynamics: Dynamics, answer: Answer, stays: Array) -> Array:
+    """Where staying for ever is no better than a way out, take the way out."""
+    live, first = dynamics.live, dynamics.model.rows
+    staying = live & stays.take(answer.policy, mode="clip") & (np.diff(first) > 1)
+    if not staying.any():
+        return answer.policy
+    q = np.where(stays, -np.inf, row_values(dynamics, answer.basis, 1.0))
+    owner = np.repeat(np.arange(dynamics.n_states), np.diff(first))
+    error = answer.bound if math.isfinite(answer.bound) else 0.0
+    ties = np.flatnonzero(staying[owner] & (q >= -error))
+    ties = ties[np.argsort(q[ties])]
+    policy = answer.policy.copy()
+    policy[owner[ties]] = ties  # the best of a state's is written last
+    return np.where(_endless(dynamics, policy), answer.policy, policy)

@@ -1,0 +1,72 @@
+"""Paths, goals and cycles in a model."""
+
+import numpy as np
+
+from .._dynamics import select_rows
+from ..kernels import graph
+from ..kernels.jit import Array
+from ..kernels.model import Model
+
+
+def incoming(model: Model) -> graph.Incoming:
+    size = int((model.stop - model.start).sum())
+    first, owner = np.zeros(len(model.rows) + 1, np.int64), np.empty(len(model.reward), np.uint32)
+    result = graph.Incoming(first, np.empty(size, np.uint32), owner)
+    graph.transpose(model, result)
+    return result
+
+
+def moves(model: Model) -> Array:
+    """For each state, and last for termination, how many of its rows can leave it."""
+    counts = np.zeros(len(model.rows), np.int32)
+    graph.count_moves(model, counts[:-1])
+    return counts
+
+
+def distances(model: Model, goals: Array) -> Array:
+    """The fewest steps in which each state can reach one of the (S + 1,) `goals`, or −1."""
+    distance = np.where(goals, np.int32(0), np.int32(graph.UNREACHED))
+    graph.spread_back(incoming(model), distance, np.empty_like(distance))
+    return distance
+
+
+def head_for(model: Model, goals: Array, policy: Array) -> Array:
+    """Point `policy` at the goals from each state that can reach one. Return which states can."""
+    distance = distances(model, goals)
+    graph.approach(model, distance, policy)
+    return distance[:-1] >= 0
+
+
+def _components(edges: graph.Incoming) -> Array:
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import connected_components
+
+    n, sources = len(edges.first) - 1, edges.owner[edges.sources[: edges.first[-1]]]
+    matrix = csr_array((np.ones(len(sources)), sources.astype(np.int64), edges.first), (n, n))
+    matrix.sum_duplicates()
+    return connected_components(matrix, connection="strong")[1]
+
+
+def closed_classes(model: Model) -> Array:
+    """For each state a label of its strongly connected set if no row leaves that set, else −1."""
+    edges = incoming(model)
+    component = _components(edges)
+    source = component[edges.owner[edges.sources[: edges.first[-1]]]]
+    is_left = np.zeros(len(component), bool)
+    is_left[source[source != np.repeat(component, np.diff(edges.first))]] = True
+    return np.where(is_left[component], -1, component)[:-1]
+
+
+def end_components(model: Model, rows: Array) -> tuple[Array, Array]:
+    """The largest sets of states in which some of `rows` can keep the process for ever.
+
+    Return those rows, and a label for each state that only the members of one set share.
+    """
+    while True:
+        part = select_rows(model, rows)
+        edges, kept = incoming(part), np.ones(len(rows), bool)
+        component = _components(edges)
+        graph.drop_exits(edges, component, kept, moves(part), np.empty(len(component), np.uint32))
+        if kept.all():
+            return rows, component[:-1]
+        rows = rows[kept]

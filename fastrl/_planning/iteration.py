@@ -1,0 +1,132 @@
+"""The state that every solver shares: values, their greedy policy, and the sweep between them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _threads
+from .._dynamics import Dynamics
+from .._terminal import Progress
+from ..kernels import sweeps
+from ..kernels.jit import Array
+
+_SKIP_FROM = 16  # outcomes per row, from which skipping rows repays its mispredicted branches
+
+
+class Sweep(NamedTuple):
+    """How a greedy sweep changed the values. Termination counts as a state that changed by 0."""
+
+    low: float
+    high: float
+    noise: float  # the most that rounding can have added to any value
+    switches: int  # states whose action changed
+
+    @property
+    def spread(self) -> float:
+        return (self.high - self.low) / 2
+
+
+class Iteration:
+    def __init__(
+        self, dynamics: Dynamics, gamma: float, values: Array | None = None, skips: bool = True
+    ) -> None:
+        model = dynamics.model
+        self.dynamics, self.gamma = dynamics, gamma
+        self.values = np.zeros(dynamics.n_states + 1) if values is None else values
+        self.improved = np.zeros(dynamics.n_states + 1)
+        self.policy = model.rows[:-1].copy()  # a row number for each state
+        self.keeps_ties = False  # whether a switch must gain more than rounding can
+        self._at_zero, self._noise = values is None, 0.0
+        self._stretches = dynamics.stretches()
+        # A row's backup cannot have risen by more than γ times the greatest rise of any value.
+        self._ceiling, self._rise = None, 0.0
+        n_rows = len(model.reward)
+        if skips and n_rows > 2 * dynamics.n_states and dynamics.n_outcomes >= _SKIP_FROM * n_rows:
+            self._ceiling, self._swept = model.reward.copy(), np.zeros_like(self.values)
+
+    def sweep(self) -> Sweep:
+        """Back `values` up into `improved`, and make `policy` greedy."""
+        dynamics, model, ceiling = self.dynamics, self.dynamics.model, self._ceiling
+        if self._at_zero and not self.values.any():  # the rewards alone decide
+            model = model._replace(stop=model.start)
+        elif ceiling is not None:
+            self._raise_ceiling()
+        self._at_zero = False
+        margin = self._noise if self.keeps_ties else -1.0
+        arguments = self.values, self.gamma, self.improved, self.policy, margin, ceiling, self._rise
+        (low, high, scale, switches), *others = _threads.run(
+            sweeps.greedy_sweep, self._stretches, model, *arguments
+        )
+        for other in others:
+            low, high, scale = min(low, other[0]), max(high, other[1]), max(scale, other[2])
+            switches += other[3]
+        if not math.isfinite(scale + high - low):
+            raise FloatingPointError("the values overflow float64; scale the rewards down")
+        if dynamics.terminates:
+            low, high = min(low, 0.0), max(high, 0.0)
+        self._noise = dynamics.unit * scale + dynamics.reward_error
+        return Sweep(low, high, self._noise, switches)
+
+    def _raise_ceiling(self) -> None:
+        change = self.values - self._swept
+        self._swept[:] = self.values
+        highest = change.max() if self.dynamics.terminates else change[:-1].max()
+        scale = abs(self.values).max() + abs(highest) + abs(self._rise)
+        self._rise += self.gamma * highest + 4 * self.dynamics.unit * scale
+
+    def advance(self) -> None:
+        """Make `improved` the current values."""
+        self.values, self.improved = self.improved, self.values
+
+
+class Budget:
+    """Counts a solver's iterations, over all its stages, and shows them."""
+
+    def __init__(self, limit: int, progress: bool | None) -> None:
+        self.limit, self.used = limit, 0
+        self._bar = Progress(progress, None, "sweep")
+
+    def spend(self, error: float) -> bool:
+        """Count one iteration, and say whether it was the last."""
+        self.used += 1
+        self._bar.update(self.used, lambda: f"error {error:.1e}")
+        return self.used >= self.limit
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+class Headway:
+    """Tells slow progress from none, which is how the limits of float64 show."""
+
+    def __init__(self) -> None:
+        self.idle = 0  # iterations since the error was least or the values were highest
+        self._least, self._highest = math.inf, -math.inf
+
+    def note(self, error: float, values: Array, noise: float) -> None:
+        if error < self._least:
+            self._least, self.idle = error, 0
+        elif (mean := values.mean()) > self._highest + noise:
+            self._highest, self.idle = mean, 0
+        else:
+            self.idle += 1
+
+
+def row_values(dynamics: Dynamics, values: Array, gamma: float) -> Array:
+    q = np.empty(len(dynamics.model.reward))
+    _threads.run(sweeps.row_values, dynamics.stretches(), dynamics.model, values, gamma, q)
+    return q
+
+
+def advantages(dynamics: Dynamics, values: Array, gamma: float) -> tuple[Array, Array]:
+    """For each row, an upper bound on its backup minus its state's value, and that bound's slack.
+
+    With these as rewards, a model's optimal values are what `values` lack of its own.
+    """
+    upper, width = np.empty((2, len(dynamics.model.reward)))
+    arguments = dynamics.model, values, gamma, dynamics.unit, upper, width
+    _threads.run(sweeps.advantages, dynamics.stretches(), *arguments)
+    upper += dynamics.reward_error
+    width += 2 * dynamics.reward_error
+    return upper, width

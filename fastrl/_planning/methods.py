@@ -1,0 +1,133 @@
+"""What each solver does between two greedy sweeps."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from ..kernels import sweeps
+from . import graph
+from .chain import Chain
+from .iteration import Iteration, Sweep
+
+
+class ValueIteration:
+    """The base of all methods: the swept values become the current ones."""
+
+    solves = False  # whether it solves for a policy's values, which at γ = 1 must exist
+
+    def __init__(self, run: Iteration) -> None:
+        self.run = run
+        run.keeps_ties = self.solves
+
+    def step(self, sweep: Sweep, goal: float) -> None:
+        """Move the values on. `goal` is the spread of changes at which the solver will stop."""
+        self.run.advance()
+
+    def patience(self) -> float:
+        """How many iterations without headway prove that there will be none."""
+        return self.run.dynamics.n_states if self.run.gamma == 1 else 1 / (1 - self.run.gamma)
+
+    def try_harder(self) -> bool:
+        """Change to a surer way, if there is one."""
+        return False
+
+    @cached_property
+    def chain(self) -> Chain:
+        return Chain(self.run)
+
+
+class ModifiedPolicyIteration(ValueIteration):
+    def __init__(self, run: Iteration, sweeps: int) -> None:
+        super().__init__(run)
+        self._sweeps = sweeps
+
+    def step(self, sweep: Sweep, goal: float) -> None:
+        self.run.advance()
+        if self._sweeps:
+            self.chain.follow(sweep.switches)
+            self.chain.sweep(self._sweeps)
+
+
+class PolicyIteration(ValueIteration):
+    solves = True
+    _reduction = 1e-12
+
+    def step(self, sweep: Sweep, goal: float) -> None:
+        self.chain.follow(sweep.switches)
+        self.chain.solve(self._reduction, max(goal, sweep.noise) / 8)
+
+    def patience(self) -> float:
+        return 8
+
+
+class Automatic(PolicyIteration):
+    """Sweeps the policy's chain while that converges fast, and else solves for its values.
+
+    Each policy is evaluated only roughly, since the next will differ. When solving, in-place
+    sweeps follow, which carry an improvement across many states at once.
+    """
+
+    _reduction = 0.02
+    _SLOW, _SLOW_FOR_A_BAND = 0.955, 0.75  # ratios of one sweep's spread to the last one's
+
+    def __init__(self, run: Iteration) -> None:
+        super().__init__(run)
+        self._solving = run.keeps_ties = run.gamma == 1
+        self._first = True
+
+    def step(self, sweep: Sweep, goal: float) -> None:
+        run, n_states = self.run, self.run.dynamics.n_states
+        switches = n_states if self._first else sweep.switches
+        self._first, goal = False, max(goal, sweep.noise)
+        self.chain.follow(switches)
+        # The fewer states switch, the further it pays to evaluate.
+        reduction = min(self._reduction, max(10 * switches / n_states, 1e-3) * (switches > 0))
+        if not self._solving:
+            run.advance()
+            if self._sweep(sweep.spread, max(goal / 2, sweep.spread * reduction)):
+                return
+            self._solving = run.keeps_ties = True
+            self._head_for_goals()
+        self.chain.solve(max(reduction, 1e-6 * self._reduction), goal / 8)
+        if switches * 1000 > n_states and len(run.dynamics.model.reward) > n_states:
+            for backwards in (True, False):
+                sweeps.in_place_sweep(run.dynamics.model, run.values, run.gamma, backwards)
+
+    def _sweep(self, spread: float, goal: float) -> bool:
+        """Sweep the chain until its spread is down to `goal`, or give up as too slow."""
+        count, swept = 2, 0
+        while spread > goal:
+            previous, spread = spread, self.chain.sweep(count)
+            ratio, swept = (spread / previous) ** (1 / count), swept + count
+            if spread <= goal:
+                break
+            if swept > 8 and (
+                ratio > self._SLOW or (ratio > self._SLOW_FOR_A_BAND and self._narrow)
+            ):
+                return False
+            needed = math.log(goal / spread) / math.log(min(ratio, self._SLOW))
+            count = min(math.ceil(needed), 2 * swept + 4)
+        return True
+
+    @cached_property
+    def _narrow(self) -> bool:
+        return self.chain.band() is not None
+
+    def _head_for_goals(self) -> None:
+        """Start from the shortest ways to where episodes end, if there are such places.
+
+        From a policy that loiters, the news of a goal would spread only a few states per round.
+        """
+        run, model = self.run, self.run.dynamics.model
+        goals = graph.moves(model) == 0
+        if len(model.reward) > len(goals) and (run.dynamics.terminates or np.any(goals[:-1])):
+            graph.head_for(model, goals, run.policy)
+            self.chain.follow(run.dynamics.n_states)
+
+    def patience(self) -> float:
+        return super().patience() if self._solving else ValueIteration.patience(self)
+
+    def try_harder(self) -> bool:
+        rough, self._reduction = self._reduction > PolicyIteration._reduction, 1e-12
+        return rough

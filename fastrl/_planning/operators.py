@@ -1,0 +1,114 @@
+"""The Bellman equations, one application at a time, and greedy improvement."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _checks as check
+from .._dynamics import Dynamics
+from .._mdp import MDP
+from ..kernels.jit import Array
+from .iteration import Iteration, row_values
+
+
+def q_from_v(mdp: MDP, v: ArrayLike, *, gamma: float) -> Array:
+    """q[s, a] = r(s, a) + γ·Σ p(s′ | s, a)·v[s′], from (S,) to (S, A); −inf where not valid."""
+    return action_values(model(mdp), padded(mdp, "v", v), check.fraction("gamma", gamma))
+
+
+def v_from_q(q: ArrayLike, policy: Any = None, *, valid: ArrayLike | None = None) -> Array:
+    """v[s] = Σ π(a | s)·q[s, a], or without a policy max_a q[s, a], from (S, A) to (S,).
+
+    An action worth −inf is not valid. A state with no valid action is terminal, and worth 0.
+    """
+    table, allowed = _masked("q", q, valid)
+    return _state_values(table, allowed, policy, ~np.any(allowed, axis=1))
+
+
+def bellman_backup(mdp: MDP, values: ArrayLike, *, gamma: float, policy: Any = None) -> Array:
+    """One sweep of state values (S,) or action values (S, A), under a policy or else the best.
+
+    For v it is `v_from_q(q_from_v(v))`, and for q it is `q_from_v(v_from_q(q))`.
+    """
+    gamma, shape = check.fraction("gamma", gamma), model(mdp).valid.shape
+    given = check.shaped("values", check.floats("values", values), shape[:1], shape)
+    if given.ndim == 2:
+        allowed = mdp.valid & ~mdp.terminal[:, None]
+        table = np.where(allowed, check.finite("values", given, ~allowed), -np.inf)
+        return q_from_v(mdp, _state_values(table, allowed, policy, mdp.terminal), gamma=gamma)
+    v = padded(mdp, "values", given)
+    if policy is None:
+        run = Iteration(mdp._dynamics, gamma, v, skips=False)
+        run.sweep()
+        return run.improved[:-1]
+    dynamics, weights = rows_taken(mdp, check.policy(policy, shape, mdp.valid, mdp.terminal))
+    result, live = np.zeros(shape[0]), dynamics.live
+    backups = weights * row_values(dynamics, v, gamma)
+    result[live] = np.add.reduceat(backups, dynamics.model.rows[:-1][live])
+    return result
+
+
+def greedy_policy(q: ArrayLike, *, valid: ArrayLike | None = None) -> Array:
+    """The (S,) best valid action of each row of q; in a tie, the first."""
+    return _masked("q", q, valid)[0].argmax(axis=1)
+
+
+def epsilon_greedy_policy(q: ArrayLike, *, epsilon: float, valid: ArrayLike | None = None) -> Array:
+    """(S, A) probabilities: ε is shared among the valid actions, and the rest among the best."""
+    epsilon = check.fraction("epsilon", epsilon)
+    table, allowed = _masked("q", q, valid)
+    allowed |= ~allowed.any(axis=1, keepdims=True)
+    best = table == table.max(axis=1, keepdims=True)
+    greedy, uniform = (x / np.count_nonzero(x, axis=1, keepdims=True) for x in (best, allowed))
+    return (1 - epsilon) * greedy + epsilon * uniform
+
+
+def model(mdp: Any) -> MDP:
+    if not isinstance(mdp, MDP):
+        raise TypeError(f"mdp is {mdp!r}; expected a fastrl.MDP, such as MDP.from_gymnasium gives")
+    return mdp
+
+
+def padded(mdp: MDP, name: str, v: ArrayLike) -> Array:
+    """State values as kernels take them, with 0 for terminal states and for termination."""
+    given = check.shaped(name, check.floats(name, v), (mdp.n_states,))
+    values = np.zeros(mdp.n_states + 1)
+    values[:-1] = check.finite(name, given, mdp.terminal)
+    values[:-1][mdp.terminal] = 0.0
+    return values
+
+
+def action_values(mdp: MDP, values: Array, gamma: float) -> Array:
+    q = mdp._by_pair(row_values(mdp._dynamics, values, gamma), -np.inf)
+    q[mdp.terminal] = np.where(mdp.valid[mdp.terminal], 0.0, -np.inf)
+    return q
+
+
+def rows_taken(mdp: MDP, policy: Array) -> tuple[Dynamics, Array]:
+    """The model with only the rows that a checked policy can take, and their probabilities."""
+    table = policy if policy.ndim == 2 else policy[:, None] == np.arange(mdp.n_actions)
+    weights = mdp._by_row(table)
+    taken = np.flatnonzero(weights)
+    return mdp._dynamics.with_rows(taken), weights[taken]
+
+
+def _masked(name: str, q: ArrayLike, valid: ArrayLike | None) -> tuple[Array, Array]:
+    """Action values with −inf for the actions that are not valid, and the mask of the others."""
+    table = check.floats(name, q)
+    if table.ndim != 2 or not table.shape[1]:
+        raise ValueError(f"{name} has shape {table.shape}; expected (S, A)")
+    if valid is not None:
+        table = np.where(check.mask("valid", valid, table.shape, True), table, -np.inf)
+    check.require(name, table, table < np.inf, "a finite number, or -inf where not valid")
+    return table, table > -np.inf
+
+
+def _state_values(q: Array, allowed: Array, policy: Any, terminal: Array) -> Array:
+    if policy is None:
+        values = q[np.arange(len(q)), q.argmax(axis=1)]  # faster than max() along short rows
+    elif (weights := check.policy(policy, q.shape, allowed, terminal)).ndim == 1:
+        values = q[np.arange(len(q)), weights]
+    else:
+        values = np.einsum("sa,sa->s", weights, np.where(allowed, q, 0.0))
+    return np.where(terminal, 0.0, values)

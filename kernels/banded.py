@@ -1,0 +1,62 @@
+"""Exact values of a chain whose states lead only to states with nearby numbers, as in a queue."""
+
+from .jit import ONE, ZERO, Array, kernel, signed, unsigned
+from .model import Model, span, successor_of
+
+
+@kernel
+def bandwidth(chain: Model) -> tuple[int, int]:
+    """How far back the states lead, in total, and the furthest that any leads ahead."""
+    n_states, back, ahead = unsigned(len(chain.reward)), 0, 0
+    for state in range(ZERO, n_states):
+        lowest = highest = state
+        for outcome in span(chain, state):
+            successor = successor_of(chain, state, outcome)
+            if successor < n_states and chain.probability[outcome] > 0:
+                lowest, highest = min(lowest, successor), max(highest, successor)
+        back, ahead = back + signed(state - lowest), max(ahead, signed(highest - state))
+    return back, ahead
+
+
+@kernel
+def solve_banded(
+    chain: Model, gamma: float, x: Array, upper: Array, leak: Array, row: Array
+) -> None:
+    """x ← (I − γP)⁻¹·x by Gaussian elimination, which needs no pivoting on such a matrix.
+
+    Each pivot is a sum of what leaves its state, never a difference, so it loses no digits however
+    near γ is to 1 (Grassmann, Taksar and Heyman, 1985). `upper` is (S, ahead) and `leak` (S,) of
+    scratch; `row` is S + ahead zeros.
+    """
+    n_states, ahead = unsigned(len(x)), unsigned(upper.shape[1])
+    for state in range(ZERO, n_states):
+        lost = 1 - gamma if chain.stop[state] > chain.start[state] else 1.0
+        lowest, value = state, x[state]
+        for outcome in span(chain, state):
+            successor, weight = (
+                successor_of(chain, state, outcome),
+                gamma * chain.probability[outcome],
+            )
+            if successor == n_states:
+                lost += weight
+            elif weight > 0:
+                row[successor] += weight
+                lowest = min(lowest, successor)
+        for earlier in range(lowest, state):
+            weight, row[earlier] = row[earlier], 0.0
+            if weight != 0:
+                lost, value = lost + weight * leak[earlier], value + weight * x[earlier]
+                for k in range(ZERO, ahead):
+                    row[earlier + ONE + k] += weight * upper[earlier, k]
+        pivot, row[state] = lost, 0.0
+        for k in range(ZERO, ahead):
+            pivot += row[state + ONE + k]
+        scale = 1 / pivot
+        leak[state], x[state] = lost * scale, value * scale
+        for k in range(ZERO, ahead):
+            upper[state, k], row[state + ONE + k] = row[state + ONE + k] * scale, 0.0
+    for state in range(len(x) - 1, -1, -1):
+        value = x[state]
+        for k in range(ZERO, min(ahead, n_states - unsigned(state) - ONE)):
+            value += upper[state, k] * x[unsigned(state) + ONE + k]
+        x[state] = value
