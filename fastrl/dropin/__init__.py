@@ -1,0 +1,1 @@
+"""Other libraries' interfaces over fastrl, for programs that change only an import."""

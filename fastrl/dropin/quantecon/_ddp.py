@@ -1,0 +1,321 @@
+"""`DiscreteDP` and `backward_induction`, with QuantEcon's names and arguments."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import ArrayLike
+
+import fastrl
+
+from ... import _checks as check
+from ...kernels.jit import Array
+from .. import _solving
+from . import _forms
+from ._result import DPSolveResult, PendingChain, markov_chain
+
+
+class DiscreteDP:
+    """A dynamic program with n states, and m actions or L state-action pairs.
+
+    Args:
+        R: Rewards, (n, m) or (L,). An action that pays −inf is not feasible.
+        Q: Transition probabilities, (n, m, n), or (L, n) and dense or sparse.
+        beta: The discount, from 0 to 1. At 1 only finite horizons can be solved.
+        s_indices, a_indices: The state and the action of each pair, in any order.
+
+    `R`, `Q` and `beta` may be changed or replaced at any time: each call reads them anew.
+    """
+
+    s_indices: Any  # None in product form
+    a_indices: Any
+
+    def __init__(
+        self,
+        R: ArrayLike,
+        Q: Any,
+        beta: float,
+        s_indices: ArrayLike | None = None,
+        a_indices: ArrayLike | None = None,
+    ) -> None:
+        if check.fraction("beta", beta) == 1:
+            warnings.warn("with beta=1 only finite horizons can be solved", stacklevel=2)
+        self.R, self.Q = _forms.arrays(R, Q)
+        self.beta, self.epsilon = beta, 1e-3
+        self.max_iter: int = _solving.DefaultCap(250)
+        self.num_states: int = self.Q.shape[-1]
+        self._sa_pair, self._sparse, self._shape = self.Q.ndim == 2, sp.issparse(Q), self.Q.shape
+        if self._sa_pair:
+            self.num_sa_pairs = len(self.R)
+            self._index_pairs(s_indices, a_indices)
+        else:
+            self.num_sa_pairs = _forms.feasible(self.R).sum()
+            self.s_indices = self.a_indices = None
+        if not _forms.feasible(self.R).all():
+            _forms.require_feasible(_forms.feasible(self.s_wise_max(self.R)))
+
+    def _index_pairs(self, s_indices: Any, a_indices: Any) -> None:
+        states = _forms.pair_indices("s_indices", s_indices, len(self.R), self.num_states)
+        actions = _forms.pair_indices("a_indices", a_indices, len(self.R), 2**31)
+        if (order := _forms.sorting_order(states, actions)) is not None:
+            states, actions = states[order], actions[order]
+            self.R, self.Q = self.R[order], self.Q[order]
+        counts = np.bincount(states, minlength=self.num_states)
+        _forms.require_feasible(counts > 0)
+        self.s_indices, self.a_indices = states, actions
+        self.a_indptr = np.concatenate([[0], counts.cumsum()])
+
+    def solve(
+        self,
+        method: str = "policy_iteration",
+        v_init: ArrayLike | None = None,
+        epsilon: float | None = None,
+        max_iter: int | None = None,
+        k: int = 20,
+    ) -> DPSolveResult:
+        """Call a method by its name, or by "vi", "pi", "mpi" or "lp"."""
+        match method:
+            case "value_iteration" | "vi":
+                return self.value_iteration(v_init, epsilon, max_iter)
+            case "policy_iteration" | "pi":
+                return self.policy_iteration(v_init, max_iter)
+            case "modified_policy_iteration" | "mpi":
+                return self.modified_policy_iteration(v_init, epsilon, max_iter, k)
+            case "linear_programming" | "lp":
+                return self.linprog_simplex(v_init, max_iter)
+        raise ValueError(
+            f"method is {method!r}; expected value_iteration, policy_iteration, "
+            "modified_policy_iteration or linear_programming, or vi, pi, mpi or lp"
+        )
+
+    def value_iteration(
+        self,
+        v_init: ArrayLike | None = None,
+        epsilon: float | None = None,
+        max_iter: int | None = None,
+    ) -> DPSolveResult:
+        """Values within `epsilon` / 2 of the optimum, and a policy within `epsilon`."""
+        beta, mdp, start = self._discount(), self._model(), self._start(v_init)
+        epsilon, (max_iter, cap) = self._epsilon(epsilon), self._limits(max_iter)
+        if cap is not None and start is None:
+            start = self.s_wise_max(self.R)
+        found = _solving.optimise(fastrl.value_iteration, mdp, beta, epsilon, cap, start)
+        if found.iterations == cap:
+            found = found._replace(policy=_solving.greedy_backup(mdp, beta, found.v)[1])
+        return self._result(found, method="value iteration", epsilon=epsilon, max_iter=max_iter)
+
+    def modified_policy_iteration(
+        self,
+        v_init: ArrayLike | None = None,
+        epsilon: float | None = None,
+        max_iter: int | None = None,
+        k: int = 20,
+    ) -> DPSolveResult:
+        """As `value_iteration`, with `k` sweeps under the greedy policy after each iteration."""
+        beta, mdp, start = self._discount(), self._model(), self._start(v_init)
+        epsilon, (max_iter, cap) = self._epsilon(epsilon), self._limits(max_iter)
+        if cap is not None and start is None:  # from below, the values only rise
+            rewards = np.asarray(self.R)
+            start = np.full(self.num_states, rewards[rewards > -np.inf].min() / (1 - beta))
+        method = partial(fastrl.modified_policy_iteration, sweeps=check.count("k", k))
+        found = _solving.optimise(method, mdp, beta, epsilon, cap, start)
+        name = "modified policy iteration"
+        return self._result(found, method=name, epsilon=epsilon, max_iter=max_iter, k=k)
+
+    def policy_iteration(
+        self, v_init: ArrayLike | None = None, max_iter: int | None = None
+    ) -> DPSolveResult:
+        """The optimal values and policy, as exact as float64 can prove."""
+        return self._solve_exactly("policy iteration", v_init, *self._limits(max_iter))
+
+    def linprog_simplex(
+        self, v_init: ArrayLike | None = None, max_iter: int | None = None
+    ) -> DPSolveResult:
+        """The linear program's solution, by policy iteration: simplex with many pivots at once."""
+        limit, cap = self._limits(max_iter)
+        if max_iter is None:
+            limit *= self.num_states
+        return self._solve_exactly("linear programming", v_init, limit, cap and limit)
+
+    def _solve_exactly(
+        self, name: str, v_init: ArrayLike | None, max_iter: int, cap: int | None
+    ) -> DPSolveResult:
+        beta, mdp, start = self._discount(), self._model(), self._start(v_init)
+        if cap is None:
+            found = _solving.optimise(fastrl.policy_iteration, mdp, beta, None, None, start)
+        else:
+            start = self.s_wise_max(self.R) if start is None else start
+            first = _solving.greedy_backup(mdp, beta, start)[1]
+            found = _solving.improve_policy(mdp, beta, first, cap)
+            found = found._replace(policy=_solving.greedy_backup(mdp, beta, found.v)[1])
+        return self._result(found, method=name, max_iter=max_iter)
+
+    def bellman_operator(
+        self, v: ArrayLike, Tv: Array | None = None, sigma: Array | None = None
+    ) -> Array:
+        """The backup of `v`. It is written to `Tv`, and the greedy policy to `sigma`, if given."""
+        beta = check.fraction("beta", self.beta)
+        values, policy = _solving.greedy_backup(self._model(), beta, self._values("v", v))
+        if sigma is not None:
+            sigma[:] = self._labels(policy)
+        return _written(values, Tv)
+
+    def compute_greedy(self, v: ArrayLike, sigma: Array | None = None) -> Array:
+        """The policy that is greedy on `v`, written to `sigma` if given."""
+        sigma = np.empty(self.num_states, int) if sigma is None else sigma
+        self.bellman_operator(v, sigma=sigma)
+        return sigma
+
+    def evaluate_policy(self, sigma: ArrayLike) -> Array:
+        """The values of a policy, as exact as float64 can prove."""
+        beta, only_action = self._discount(), np.zeros(self.num_states, int)
+        return _solving.policy_values(self._chain(sigma), beta, only_action)
+
+    def T_sigma(self, sigma: ArrayLike) -> Callable[[ArrayLike], Array]:
+        """The function that backs values up under a policy."""
+        chain = self._chain(sigma)
+        return lambda v: fastrl.bellman_backup(chain, self._values("v", v), gamma=self.beta)
+
+    def RQ_sigma(self, sigma: ArrayLike) -> tuple[Array, Any]:
+        """The (n,) rewards and (n, n) transition probabilities under a policy."""
+        R, Q = self._arrays()
+        width = int(self.a_indices.max()) + 1 if self._sa_pair else R.shape[1]
+        given = check.shaped("sigma", check.numeric("sigma", sigma), (self.num_states,))
+        states, actions = np.arange(self.num_states), check.indices("sigma", given, width)
+        if not self._sa_pair:
+            return R[states, actions], Q[states, actions]
+        listed = _forms.pair_keys(self.s_indices, self.a_indices, width)
+        wanted = _forms.pair_keys(states, actions, width)
+        pairs = listed[:-1].searchsorted(wanted)
+        check.require("sigma", given, listed[pairs] == wanted, "one of that state's actions")
+        return R[pairs], Q[pairs]
+
+    def controlled_mc(self, sigma: ArrayLike) -> Any:
+        """The `quantecon.MarkovChain` of a policy."""
+        return markov_chain(self.RQ_sigma(sigma)[1])
+
+    def operator_iteration(
+        self,
+        T: Callable[..., Array],
+        v: Array,
+        max_iter: int,
+        tol: float | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> int:
+        """Set `v` to `T(v, *args, **kwargs)` until it moves less than `tol`. Return the count."""
+        count, settled = 0, False
+        while count < max_iter and not settled:
+            image = T(v, *args, **kwargs)
+            settled = tol is not None and np.max(np.abs(image - v)) < tol
+            v[:], count = image, count + 1
+        return count
+
+    def s_wise_max(
+        self, vals: ArrayLike, out: Array | None = None, out_argmax: Array | None = None
+    ) -> Array:
+        """Each state's greatest of `vals`, shaped as `R`. `out_argmax` gets its first action."""
+        given = check.shaped("vals", check.numeric("vals", vals), self._shape[:-1])
+        flat = given.reshape(-1)
+        first = self.a_indptr[:-1] if self._sa_pair else np.arange(0, flat.size, given.shape[1])
+        best = np.maximum.reduceat(flat, first)
+        if out_argmax is not None:
+            winners = np.flatnonzero(~(flat < best.repeat(np.diff(first, append=flat.size))))
+            out_argmax[:] = self._labels(winners[winners.searchsorted(first)] - first)
+        return _written(best.astype(np.float64, copy=False), out)
+
+    def to_sa_pair_form(self, sparse: bool = True) -> "DiscreteDP":
+        """The same program as a list of its feasible pairs; itself, if it is one."""
+        if self._sa_pair:
+            return self
+        R, Q = self._arrays()
+        feasible = np.nonzero(_forms.feasible(R))
+        rows = sp.csr_matrix(Q[feasible]) if sparse else Q[feasible]
+        return DiscreteDP(R[feasible], rows, self.beta, *feasible)
+
+    def to_product_form(self) -> "DiscreteDP":
+        """The same program with (n, m) rewards and dense transitions; itself, if it has those."""
+        if not self._sa_pair:
+            return self
+        R, Q = self._arrays()
+        shape, pairs = (self.num_states, self.a_indices.max() + 1), (self.s_indices, self.a_indices)
+        rewards, transitions = np.full(shape, -np.inf), np.zeros((*shape, self.num_states))
+        rewards[pairs], transitions[pairs] = R, Q.toarray() if sp.issparse(Q) else Q
+        return DiscreteDP(rewards, transitions, self.beta)
+
+    def _arrays(self) -> tuple[Array, Any]:
+        R, Q = _forms.arrays(self.R, self.Q)
+        return R, check.shaped("Q", Q, self._shape)
+
+    def _model(self) -> fastrl.MDP:
+        """Never kept, since nothing tells when the caller writes to the arrays that it shares."""
+        return _forms.model(*self._arrays(), self.a_indptr if self._sa_pair else None)
+
+    def _chain(self, sigma: ArrayLike) -> fastrl.MDP:
+        R, Q = self.RQ_sigma(sigma)
+        check.require("sigma", np.asarray(sigma), _forms.feasible(R), "a feasible action")
+        return _forms.model(R, Q, None)
+
+    def _labels(self, policy: Array) -> Array:
+        """The caller's actions for those of `_model`."""
+        if not self._sa_pair:
+            return policy
+        return self.a_indices[self.a_indptr[:-1] + policy].astype(int, copy=False)
+
+    def _discount(self) -> float:
+        if (beta := check.fraction("beta", self.beta)) == 1:
+            raise NotImplementedError(
+                "beta is 1; use backward_induction, or fastrl.solve for a model whose episodes end"
+            )
+        return beta
+
+    def _values(self, name: str, v: ArrayLike) -> Array:
+        return check.finite(name, check.shaped(name, check.floats(name, v), (self.num_states,)))
+
+    def _start(self, v: ArrayLike | None, name: str = "v_init") -> Array | None:
+        if v is None:
+            return None
+        return self._values(name, np.full(self.num_states, v) if np.ndim(v) == 0 else v)
+
+    def _epsilon(self, given: float | None) -> float:
+        epsilon = self.epsilon if given is None else given
+        return epsilon if epsilon == 0 else check.positive("epsilon", epsilon)
+
+    def _limits(self, given: int | None) -> tuple[int, int | None]:
+        """The `max_iter` to report, and the cap to keep to."""
+        max_iter = self.max_iter if given is None else given
+        cap = _solving.chosen_cap(max_iter)
+        return int(max_iter), cap
+
+    def _result(self, found: _solving.Outcome, **settings: Any) -> DPSolveResult:
+        # The rows are copied now, because Q may have changed by the time that `mc` is read.
+        Q = self._arrays()[1]
+        if self._sa_pair:
+            rows = Q[self.a_indptr[:-1] + found.policy]
+        else:
+            rows = Q[np.arange(self.num_states), found.policy]
+        sigma, chain = self._labels(found.policy), PendingChain(rows)
+        return DPSolveResult(
+            v=found.v, sigma=sigma, num_iter=found.iterations, mc=chain, **settings
+        )
+
+
+def backward_induction(
+    ddp: DiscreteDP, T: int, v_term: ArrayLike | None = None
+) -> tuple[Array, Array]:
+    """The (T + 1, n) values and (T, n) policies of T periods, which end in `v_term` or zeros."""
+    if not isinstance(ddp, DiscreteDP):  # such as the original's, from quantecon's own generators
+        ddp = DiscreteDP(ddp.R, ddp.Q, ddp.beta, ddp.s_indices, ddp.a_indices)
+    beta, final = check.fraction("beta", ddp.beta), ddp._start(v_term, "v_term")
+    found = fastrl.backward_induction(ddp._model(), check.count("T", T), gamma=beta, v_final=final)
+    return np.ascontiguousarray(found.v), ddp._labels(found.policy)
+
+
+def _written(values: Array, out: Array | None) -> Array:
+    if out is None:
+        return values
+    out[:] = values
+    return out

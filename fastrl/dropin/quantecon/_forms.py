@@ -1,0 +1,84 @@
+"""Read a `DiscreteDP`'s arrays, in product form or as state-action pairs."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+import fastrl
+
+from ... import _checks as check
+from ...kernels.jit import Array
+
+
+def arrays(R: Any, Q: Any) -> tuple[Array, Any]:
+    """R and Q as arrays or CSR, without a copy, once their shapes are known to fit."""
+    R, Q = check.numeric("R", R), Q.tocsr() if sp.issparse(Q) else check.numeric("Q", Q)
+    fits = Q.ndim == 2 or (Q.ndim == 3 and Q.shape[0] == Q.shape[2])
+    if not (fits and R.shape == Q.shape[:-1] and R.size):
+        raise ValueError(
+            f"R has shape {R.shape} and Q has shape {Q.shape}; "
+            "expected (n, m) and (n, m, n), or (L,) and (L, n) for L state-action pairs"
+        )
+    return R, Q
+
+
+def pair_indices(name: str, given: Any, n_pairs: int, size: int) -> Array:
+    if given is None:
+        raise ValueError(f"{name} is None; it is needed when Q has one row per state-action pair")
+    indices = check.shaped(name, check.numeric(name, given), (n_pairs,))
+    try:
+        checked = check.indices(name, indices, size)
+    except IndexError as error:
+        raise ValueError(*error.args) from None
+    return indices if indices.dtype.kind == "i" else checked
+
+
+def sorting_order(states: Array, actions: Array) -> Array | None:
+    """What sorts the pairs by state and then by action, or None if they are sorted."""
+    keys = pair_keys(states, actions, int(actions.max()) + 1)
+    if (keys[1:] > keys[:-1]).all():
+        return None
+    order = keys.argsort()
+    for k in order[1:][np.diff(keys[order]) == 0]:
+        raise ValueError(f"state {states[k]} and action {actions[k]} are a duplicate pair")
+    return order
+
+
+def pair_keys(states: Array, actions: Array, width: int) -> Array:
+    keys = np.multiply(states, width, dtype=np.int64)
+    keys += actions
+    return keys
+
+
+def feasible(rewards: Array) -> Array:
+    """NaN counts as feasible, so that the model refuses it."""
+    return rewards != -np.inf
+
+
+def require_feasible(has_action: Array) -> None:
+    if not has_action.all():
+        raise ValueError(f"state {has_action.argmin()} has no action with a finite reward")
+
+
+def model(R: Array, Q: Any, first_pairs: Array | None) -> fastrl.MDP:
+    """A model that shares Q. Of pairs, its action k is the state's k-th pair.
+
+    Programs often label an action by the state it leads to, and a table that wide would not fit.
+    """
+    n_states = Q.shape[-1]
+    counts = None if first_pairs is None else np.diff(first_pairs)
+    try:
+        if counts is None or (counts == counts[0]).all():
+            R = R.reshape(n_states, -1)
+            Q = Q if sp.issparse(Q) else Q.reshape(*R.shape, n_states)
+            return fastrl.MDP(Q, R, valid=feasible(R), copy=False)
+        states = np.repeat(np.arange(n_states), counts)
+        ranks = np.arange(len(R)) - (counts.cumsum() - counts)[states]
+        if not (kept := feasible(R)).all():
+            states, ranks, Q, R = states[kept], ranks[kept], Q[kept], R[kept]
+        return fastrl.MDP.from_pairs(states, ranks, Q, R, copy=False)
+    except ValueError as error:
+        counted = "" if counts is None else ", and a state's pairs are its actions 0, 1, 2 and on"
+        error.add_note(f"Here P means Q{counted}.")
+        raise
