@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench bench-quick
+.PHONY: demo test test-long lint bench bench-quick
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
@@ -10,6 +10,9 @@ demo: $(VENV)/.package
 test: $(VENV)/.group-test
 	$(BIN)/pytest
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest tests/kernels
+
+test-long: $(VENV)/.group-test
+	$(BIN)/pytest -m long
 
 lint: $(VENV)/.group-lint
 	$(BIN)/ruff check .

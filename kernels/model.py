@@ -2,12 +2,16 @@
 
 from typing import Any, NamedTuple
 
-from .intrinsics import add_product
+from .intrinsics import add_product, prefetch
 from .jit import ONE, ZERO, Array, inline, kernel, signed, unsigned
 
 # Both admit float32's rounding, in a sum and in a remainder such as 1 − 0.9 − 0.1.
 SUM_TOLERANCE = 1e-5
 LEAST_PROBABILITY = -(2.0**-23)
+
+# Amid random reads of the values, the processor's own prefetcher feeds a sweep at half the speed.
+_LOOK_AHEAD = unsigned(512)
+_TWO, _EIGHT = unsigned(2), unsigned(8)
 
 
 class Model(NamedTuple):
@@ -49,20 +53,35 @@ def successor_of(model: Model, row: int, outcome: int) -> int:
 
 
 @inline
-def _dot(
+def _pair(probability: Array, successor: Array, at: int, values: Array) -> float:
+    first = probability[at] * values[successor[at]]
+    return first + probability[at + ONE] * values[successor[at + ONE]]
+
+
+@inline
+def expectation(
     probability: Array, successor: Array | None, start: int, stop: int, values: Array
 ) -> float:
+    """Σ p(s′)·values[s′] over the outcomes start:stop."""
     total = 0.0
     if successor is None:
         for state in range(ZERO, stop - start):
             total = add_product(total, probability[start + state], values[state])
-    else:
-        while start + ONE < stop:
-            pair = probability[start] * values[successor[start]]
-            total += pair + probability[start + ONE] * values[successor[start + ONE]]
-            start += unsigned(2)
-        if start < stop:
-            total += probability[start] * values[successor[start]]
+        return total
+    while True:
+        prefetch(probability, (start + _LOOK_AHEAD,))
+        prefetch(successor, (start + _LOOK_AHEAD,))
+        if start + _EIGHT > stop:
+            break
+        for _ in range(2):
+            pair = _pair(probability, successor, start, values)
+            total += pair + _pair(probability, successor, start + _TWO, values)
+            start += _TWO + _TWO
+    while start + ONE < stop:
+        total += _pair(probability, successor, start, values)
+        start += _TWO
+    if start < stop:
+        total += probability[start] * values[successor[start]]
     return total
 
 
@@ -70,7 +89,9 @@ def _dot(
 def backup(model: Model, row: int, values: Array, gamma: float) -> float:
     """r + γ·Σ p(s′)·values[s′] for one row."""
     start, stop = unsigned(model.start[row]), unsigned(model.stop[row])
-    return model.reward[row] + gamma * _dot(model.probability, model.successor, start, stop, values)
+    return model.reward[row] + gamma * expectation(
+        model.probability, model.successor, start, stop, values
+    )
 
 
 @kernel
@@ -130,8 +151,8 @@ def follow(
 ) -> None:
     """Give each state of `chain` the row that `policy` picks, unless `followed` says it has it.
 
-    With a `width`, outcomes are copied to slots that wide, which sweeps then read as one stream.
-    Without, `chain` shares them with `model`.
+    With a `width`, outcomes are copied to slots that wide, padded with zeros, which sweeps
+    then read as one regular stream. Without, `chain` shares them with `model`.
     """
     for state in range(unsigned(begin), unsigned(end)):
         row = unsigned(policy[state])
@@ -147,3 +168,5 @@ def follow(
             _copy_successor(model.successor, chain.successor, outcome, position)
             position += ONE
         chain.stop[state] = position
+        for padding in range(position, (state + ONE) * unsigned(width)):
+            chain.probability[padding] = 0.0

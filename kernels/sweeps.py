@@ -3,8 +3,8 @@
 import math
 
 from .intrinsics import select
-from .jit import ONE, Array, kernel, unsigned
-from .model import Model, backup, rows_of, span, successor_of
+from .jit import ONE, Array, inline, kernel, unsigned
+from .model import Model, backup, expectation, rows_of, span, successor_of
 
 
 @kernel
@@ -62,21 +62,47 @@ def greedy_sweep(
     return low, high, scale, switches
 
 
+@inline
+def _sweep_chain(
+    begin: int, end: int, chain: Model, width: int, values: Array, gamma: float, swept: Array
+) -> None:
+    for state in range(unsigned(begin), unsigned(end)):
+        start, stop = state * unsigned(width), (state + ONE) * unsigned(width)
+        if width == 0:
+            start, stop = unsigned(chain.start[state]), unsigned(chain.stop[state])
+        expected = expectation(chain.probability, chain.successor, start, stop, values)
+        swept[state] = chain.reward[state] + gamma * expected
+
+
 @kernel
 def chain_sweeps(
-    begin: int, end: int, chain: Model, values: Array, gamma: float, spare: Array, count: int
+    begin: int,
+    end: int,
+    chain: Model,
+    width: int,
+    values: Array,
+    gamma: float,
+    spare: Array,
+    count: int,
 ) -> tuple[float, float]:
-    """`count` sweeps of a model with one row per state, from `values` to `spare` and back.
+    """`count` sweeps of a chain that `follow` made, from `values` to `spare` and back.
 
     Return the least and the greatest change in the last.
     """
-    low = high = 0.0
     for _ in range(count):
-        low, high = math.inf, -math.inf
-        for state in range(unsigned(begin), unsigned(end)):
-            value = spare[state] = backup(chain, state, values, gamma)
-            low, high = min(low, value - values[state]), max(high, value - values[state])
+        # Constant widths double the speed of the narrowest rows.
+        if width == 1:
+            _sweep_chain(begin, end, chain, 1, values, gamma, spare)
+        elif width == 2:
+            _sweep_chain(begin, end, chain, 2, values, gamma, spare)
+        elif width == 3:
+            _sweep_chain(begin, end, chain, 3, values, gamma, spare)
+        else:
+            _sweep_chain(begin, end, chain, width, values, gamma, spare)
         values, spare = spare, values
+    low, high = math.inf, -math.inf
+    for state in range(unsigned(begin), unsigned(end)):
+        low, high = min(low, values[state] - spare[state]), max(high, values[state] - spare[state])
     return low, high
 
 

@@ -38,10 +38,10 @@ def random_mask(rng, shape):
 
 
 @st.composite
-def models(draw, n_actions=(1, 2, 3), deterministic=None):
+def models(draw, n_actions=(1, 2, 3), deterministic=None, most_states=6):
     """With ties, self-loops, masks, terminal states, float32 rows and each kind of reward."""
     rng = draw(generators)
-    shape = S, _ = draw(st.integers(1, 6)), draw(st.sampled_from(n_actions))
+    shape = S, _ = draw(st.integers(1, most_states)), draw(st.sampled_from(n_actions))
     P = np.eye(S)[rng.integers(S, size=shape)]
     if not (draw(st.booleans()) if deterministic is None else deterministic):
         P += rng.random(P.shape) * (rng.random(P.shape) < 0.5)

@@ -1,5 +1,6 @@
 """Slow, plain implementations that read like the textbook and share no code with fastrl."""
 
+import itertools
 from fractions import Fraction
 
 import numpy as np
@@ -113,6 +114,27 @@ def optimal_values(P, R, valid, gamma):
             return v
         v = improved
         actions = np.where(valid, R + Fraction(gamma) * P.dot(v), -np.inf).argmax(axis=1)
+
+
+def total_rewards(P, R, actions):
+    """A deterministic policy's exact totals at γ = 1: ±inf, or NaN if a cycle's rewards cancel."""
+    n = len(P)
+    P, R = P[np.arange(n), actions], R[np.arange(n), actions]
+    reaches = np.linalg.matrix_power(np.eye(n) + (P > 0), n) > 0
+    leaks = P.sum(axis=1) < 1
+    recurrent = ~(reaches & ~reaches.T).any(axis=1) & ~(reaches & leaks).any(axis=1)
+    limit = np.zeros(n)
+    for s in np.flatnonzero(recurrent):
+        if R[reaches[s]].any():
+            until_return = P * reaches[s][:, None] * (np.arange(n) != s)
+            lap = solve_linear(exact(np.eye(n)) - until_return, R)[s]
+            limit[s] = np.nan if lap == 0 else np.inf if lap > 0 else -np.inf
+    values = solve_linear(exact(np.eye(n)) - P * ~recurrent[:, None], R * ~recurrent)
+    return [sum(limit[reaches[s]].tolist()) or values[s] for s in range(n)]
+
+
+def deterministic_policies(valid):
+    return map(list, itertools.product(*map(np.flatnonzero, valid)))
 
 
 def distance(values, truth):

@@ -12,14 +12,6 @@ import fastrl
 from fastrl._terminal import insistent_interrupt
 
 
-@pytest.fixture(autouse=True)
-def ctrl_c_raises():
-    """A job that a shell started in the background inherits an ignored SIGINT."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous)
-
-
 @pytest.mark.parametrize("make", [str, gym.make], ids=["compiled", "stepped"])
 def test_after_ctrl_c_an_agent_carries_on_as_if_never_stopped(make):
     stopped, whole = (fastrl.Sarsa(make("FrozenLake-v1"), seed=0) for _ in range(2))

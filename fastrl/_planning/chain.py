@@ -22,16 +22,16 @@ class Chain:
         dynamics, model = run.dynamics, run.dynamics.model
         n_states, width = dynamics.n_states, dynamics.longest_row
         self.size = max(1, dynamics.n_outcomes * n_states // len(model.reward))
-        has_choices = len(model.reward) > n_states
-        copied = has_choices and model.successor is not None and width * n_states <= 2 * self.size
+        has_choices, padded = len(model.reward) > n_states, width * n_states
+        copied = has_choices and model.successor is not None and padded < min(2 * self.size, 2**32)
         self._run, self._width = run, width if copied else 0
         self.model = Model(
             np.arange(n_states + 1, dtype=np.uint32),
             np.zeros(n_states, model.start.dtype),
             np.zeros(n_states, model.start.dtype),
             np.zeros(n_states),
-            np.empty(width * n_states) if copied else model.probability,
-            np.empty(width * n_states, np.uint32) if copied else model.successor,
+            np.zeros(padded) if copied else model.probability,
+            np.zeros(padded, np.uint32) if copied else model.successor,
         )
         self._followed = np.full(n_states, len(model.reward), np.uint32)
         self._stretches = stretches(self.model.rows, self.size)
@@ -49,8 +49,10 @@ class Chain:
         # Threads must meet after each sweep; a lone one need not return to Python.
         batch = 1 if self.size >= 2 * OUTCOMES_PER_THREAD else max(1, _SLICE // self.size)
         for done in range(0, count, batch):
-            arguments = self.model, run.values, run.gamma, run.improved, min(batch, count - done)
-            ranges = _threads.run(sweeps.chain_sweeps, self._stretches, *arguments)
+            arguments = run.values, run.gamma, run.improved, min(batch, count - done)
+            ranges = _threads.run(
+                sweeps.chain_sweeps, self._stretches, self.model, self._width, *arguments
+            )
             if arguments[-1] % 2:
                 run.advance()
         low, high = min(ranges)[0], max(high for _, high in ranges)

@@ -69,28 +69,31 @@ class Automatic(PolicyIteration):
     """
 
     _reduction = 0.02
+    _FEW_CHOICES = 12
     _SLOW, _SLOW_FOR_A_BAND = 0.955, 0.75  # ratios of one sweep's spread to the last one's
 
     def __init__(self, run: Iteration) -> None:
         super().__init__(run)
         self._solving = run.keeps_ties = run.gamma == 1
-        self._first = True
+        self._round = 0
 
     def step(self, sweep: Sweep, goal: float) -> None:
         run, n_states = self.run, self.run.dynamics.n_states
-        switches = n_states if self._first else sweep.switches
-        self._first, goal = False, max(goal, sweep.noise)
+        switches, self._round = sweep.switches if self._round else n_states, self._round + 1
+        goal, choices = max(goal, sweep.noise), len(run.dynamics.model.reward) / n_states
         self.chain.follow(switches)
-        # The fewer states switch, the further it pays to evaluate.
-        reduction = min(self._reduction, max(10 * switches / n_states, 1e-3) * (switches > 0))
+        # It pays to evaluate further when few states switch, and when a greedy sweep costs more.
+        reduction = max(10 * switches / n_states, 1e-3) if switches else 1e-8
+        reduction = min(reduction, 1e-4 if choices > self._FEW_CHOICES else 0.1)
         if not self._solving:
             run.advance()
             if self._sweep(sweep.spread, max(goal / 2, sweep.spread * reduction)):
                 return
             self._solving = run.keeps_ties = True
             self._head_for_goals()
-        self.chain.solve(max(reduction, 1e-6 * self._reduction), goal / 8)
-        if switches * 1000 > n_states and len(run.dynamics.model.reward) > n_states:
+        self.chain.solve(min(reduction, self._reduction), goal / 8)
+        cheap = choices <= self._FEW_CHOICES or self._round > choices / 4 + 8
+        if switches * 1000 > n_states and choices > 1 and cheap:
             for backwards in (True, False):
                 sweeps.in_place_sweep(run.dynamics.model, run.values, run.gamma, backwards)
 

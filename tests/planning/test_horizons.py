@@ -1,0 +1,78 @@
+"""A finite horizon, and the average reward over an endless one."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import fastrl
+from bench import models as structures
+
+from .. import reference
+from ..models import generators, models
+from .helpers import deterministic, from_problem, solved
+
+
+@given(models(), st.integers(0, 6), st.sampled_from([0.0, 0.9, 1.0]), st.none() | generators)
+def test_backward_induction(model, horizon, gamma, rng):
+    (P, R), (S, A) = model.exact(), model.valid.shape
+    final = None if rng is None else rng.normal(size=S)
+    solution = fastrl.backward_induction(model.mdp(), horizon, gamma=gamma, v_final=final)
+    assert (solution.policy.shape, solution.q.shape) == ((horizon, S), (horizon, S, A))
+    v = reference.exact(np.zeros(S) if final is None else final * ~model.terminal)
+    assert (solution.v[-1] == v).all()
+    for t in reversed(range(horizon)):
+        q = np.where(model.valid, R + Fraction(gamma) * P.dot(v), -np.inf)
+        v = q.max(axis=1)
+        assert reference.distance(solution.v[t], v) <= solution.error_bound
+        assert (v - q[np.arange(S), solution.policy[t]]).max() <= 2 * solution.error_bound
+        np.testing.assert_allclose(
+            solution.q[t], q.astype(float), atol=1e-12 * (1 + abs(model.R).max())
+        )
+    assert solution.error_bound <= 1e-12 * (9 + abs(model.R).max())
+
+
+def test_frozen_lake_within_its_time_limit():
+    """Gymnasium's registry gives 0.74 as the optimum."""
+    lake = fastrl.MDP.from_gymnasium("FrozenLake-v1")
+    assert fastrl.backward_induction(lake, lake.time_limit, gamma=1).v[0, 0].round(2) == 0.74
+
+
+def test_a_horizon_that_cannot_fit_is_refused():
+    with pytest.raises(ValueError, match="horizon is 1,000,000,000,000"):
+        fastrl.backward_induction(deterministic([[0]], [1]), 10**12, gamma=1)
+
+
+@settings(max_examples=200)
+@given(models(most_states=4), st.sampled_from([1e-2, 1e-8]), st.none() | st.integers(1, 3))
+def test_the_gain_is_the_limit_of_discounted_values(model, tol, most):
+    model = model._replace(R=model.R / (abs(model.R).max() or 1))
+    solution = solved(fastrl.relative_value_iteration, model.mdp(), tol=tol, max_iterations=most)
+    gamma = 1 - Fraction(1, 10**40)
+    gains = reference.optimal_values(*model.exact(), model.valid, gamma) * (1 - gamma)
+    assert abs(gains - Fraction(solution.gain)).max() <= solution.error_bound + 1e-30
+    assert solution.converged or most or np.ptp(gains) > 1e-30
+    np.testing.assert_allclose(solution.q.max(axis=1), solution.v, atol=solution.error_bound + 1e-9)
+
+
+def test_a_periodic_chain():
+    solution = fastrl.relative_value_iteration(deterministic([[1], [2], [0]], [3, 0, 0]), tol=1e-9)
+    assert solution.gain == pytest.approx(1, abs=1e-9)
+    np.testing.assert_allclose(solution.v, [0, -2, -1], atol=1e-8)
+
+
+def test_a_queue():
+    problem = structures.queue(200, 1 - 1e-8)
+    mdp = from_problem(problem)
+    nearly = fastrl.solve(mdp, gamma=problem.gamma, tol=1).v[0] * (1 - problem.gamma)
+    assert fastrl.relative_value_iteration(mdp).gain == pytest.approx(nearly, abs=1e-4)
+
+
+def test_gains_that_differ_between_states_are_named():
+    with pytest.warns(
+        fastrl.ConvergenceWarning, match="3 or more at state 1 and 1 or less at state 0"
+    ):
+        solution = fastrl.relative_value_iteration(deterministic([[0], [1]], [1, 3]))
+    assert (solution.gain, solution.error_bound) == pytest.approx((2, 1))
