@@ -36,6 +36,9 @@ def pack(rows: Rows, copy: bool) -> tuple[Dynamics, Array | None, Array | None]:
 
     position = np.uint32 if len(rows.probability) < 2**32 else np.uint64
     start, stop = by_row(rows.start, position), by_row(rows.stop, position)
+    if copy and np.array_equal(start[1:], stop[:-1]):  # one array serves as both
+        first = np.append(start, stop[-1:])
+        start, stop = first[:-1], first[1:]
     outcome_rewards = rows.reward if rows.reward.ndim == 1 else None
     reward = by_row(rows.reward, np.float64) if outcome_rewards is None else np.empty(len(start))
     counts = np.full(n_states, n_actions) if live is None else np.count_nonzero(live, axis=1)

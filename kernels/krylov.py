@@ -29,7 +29,7 @@ class Entries(NamedTuple):
 def flow_order(chain: Model, order: Array, rank: Array, depth: Array) -> None:
     """Order the states by their distance, along likeliest moves, from termination or a cycle.
 
-    `order` is (S,), `rank` its (S + 1,) inverse, and `depth` (S + 1,) signed scratch.
+    `order` is (S,), `rank` its (S + 1,) inverse, and `depth` signed scratch as long or longer.
     """
     n_states = len(order)
     likeliest = rank
@@ -103,6 +103,13 @@ def factorise(
         for k in range(high, first_high):
             entries.weight[k] *= scale
     return signed(low), signed(high)
+
+
+@kernel
+def permute(source: Array, positions: Array, target: Array) -> None:
+    """target[i] = source[positions[i]], without the 64-bit copy of `positions` that NumPy makes."""
+    for i in range(ZERO, unsigned(len(target))):
+        target[i] = source[positions[i]]
 
 
 @kernel

@@ -143,3 +143,68 @@ def test_a_row_that_is_no_distribution(sparse, row, message):
 def test_bad_models(change, error, message):
     with pytest.raises(error, match=message):
         fastrl.MDP(**{"P": P, "R": R} | change)
+
+
+BY_ACTION = P.swapaxes(0, 1)
+
+
+@pytest.mark.parametrize(
+    ("matrices", "rewards"),
+    [
+        (BY_ACTION, R),
+        (BY_ACTION.tolist(), BY_TRANSITION.swapaxes(0, 1)),
+        ([sp.csr_matrix(BY_ACTION[0]), BY_ACTION[1]], R),
+        ([sp.coo_array(x) for x in BY_ACTION], [sp.csr_array(BY_TRANSITION[:, a]) for a in (0, 1)]),
+        (BY_ACTION, [sp.csr_array(BY_TRANSITION[:, a]) for a in (0, 1)]),
+    ],
+)
+def test_one_matrix_per_action(matrices, rewards):
+    np.testing.assert_allclose(values(fastrl.MDP.from_action_matrices(matrices, rewards)), FOREST)
+
+
+def test_a_square_layout_is_never_guessed():
+    rng = np.random.default_rng(0)
+    square, rewards = rng.dirichlet(np.ones(3), (3, 3)), rng.random((3, 3))
+    by_action = values(fastrl.MDP.from_action_matrices(square, rewards))
+    np.testing.assert_allclose(by_action, values(fastrl.MDP(square.swapaxes(0, 1), rewards)))
+    assert abs(by_action - values(fastrl.MDP(square, rewards))).max() > 0.01
+
+
+@pytest.mark.parametrize(
+    ("matrices", "message"),
+    [
+        (P, r"matrices\[0\] has shape \(2, 3\)"),
+        (FLAT, "one .* matrix per action"),
+        (changed(BY_ACTION, (1, 2, 0), 0.9), "P sums to 0.9 at state 2, action 1"),
+    ],
+)
+def test_bad_action_matrices(matrices, message):
+    with pytest.raises(ValueError, match=message):
+        fastrl.MDP.from_action_matrices(matrices, R)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+def test_listed_pairs(layout):
+    rows = np.array([5, 2, 0, 3])
+    mdp = fastrl.MDP.from_pairs(rows // 2, rows % 2, layout(FLAT[rows]), R.ravel()[rows])
+    assert mdp.valid.tolist() == [[True, False], [True, True], [False, True]]
+    np.testing.assert_allclose(values(mdp), values(fastrl.MDP(P, R, valid=mdp.valid)))
+    with pytest.raises(ValueError, match="state 1 and action 0 are listed more than once"):
+        fastrl.MDP.from_pairs([0, 1, 2, 1], [0, 0, 0, 0], layout(FLAT[:4]), np.zeros(4))
+
+
+def test_an_estimate_has_the_logs_frequencies_and_mean_rewards():
+    log = [(0, 0, 1, 1, 0), (0, 0, 3, 1, 0), (0, 0, 8, -1, 1), (0, 0, 0, 2, 0), (1, 1, 10, 0, 1)]
+    mdp = fastrl.MDP.estimate(*zip(*log, strict=True))
+    assert mdp.valid.tolist() == [[True, False], [False, True], [False, False]]
+    assert mdp.terminal.tolist() == [False, False, True]
+    np.testing.assert_allclose(values(mdp), [12 / 4 + 0.9 * 10 / 2, 10, 0])
+
+
+@pytest.mark.parametrize("scale", [1, 1 + 1e-6])
+@pytest.mark.parametrize("layout", [P.copy, lambda: sp.csr_array(FLAT)])
+def test_a_model_that_shares_its_arrays_never_writes_to_them(layout, scale):
+    given = layout() * scale
+    before = given.copy()
+    np.testing.assert_allclose(values(fastrl.MDP(given, R, copy=False)), FOREST)
+    assert (given != before).sum() == 0

@@ -18,12 +18,13 @@ _SLICE = 10_000_000  # outcomes per kernel call, so that Ctrl-C acts within a mo
 
 
 class Chain:
-    def __init__(self, run: Iteration) -> None:
+    def __init__(self, run: Iteration, packs: bool) -> None:
+        """`packs` allows a copy of the policy's rows, which only repeated sweeps repay."""
         dynamics, model = run.dynamics, run.dynamics.model
         n_states, width = dynamics.n_states, dynamics.longest_row
         self.size = max(1, dynamics.n_outcomes * n_states // len(model.reward))
-        has_choices, padded = len(model.reward) > n_states, width * n_states
-        copied = has_choices and model.successor is not None and padded < min(2 * self.size, 2**32)
+        packs, padded = packs and len(model.reward) > n_states, width * n_states
+        copied = packs and model.successor is not None and padded < min(2 * self.size, 2**32)
         self._run, self._width = run, width if copied else 0
         self.model = Model(
             np.arange(n_states + 1, dtype=np.uint32),
@@ -69,28 +70,28 @@ class Chain:
         run = self._run
         self.sweep(1)
         run.advance()  # back, which leaves the sweep's result in `improved`
-        residual = (run.improved - run.values)[:-1]
-        largest = abs(residual).max()
+        run.improved -= run.values
+        change = run.improved[:-1]  # the residual, and then the correction
+        largest = _magnitude(change)
         if largest == 0:
             return
-        residual /= largest
+        change /= largest
         if (ahead := self.band()) is not None:
-            n = len(residual)
+            n = len(change)
             scratch = np.empty((n, ahead)), np.empty(n), np.zeros(n + ahead)
-            banded.solve_banded(self.model, run.gamma, residual, *scratch)
-            correction: Array | None = residual
+            banded.solve_banded(self.model, run.gamma, change, *scratch)
         else:
-            if self._switches * 50 > len(residual):
+            if self._switches * 50 > len(change):
                 self._krylov.order(self.model)
                 self._switches = 0
             reduction = min(max(reduction, goal / largest), 0.1)
-            correction = self._krylov.solve(self.model, run.gamma, residual, reduction)
-        if correction is None:
-            correction = _solve_sparse(self.model, run.gamma, residual)
-        if math.isfinite(float(abs(correction).max()) * float(largest)):
-            run.values[:-1] += correction * largest
+            if not self._krylov.solve(self.model, run.gamma, change, reduction):
+                change[:] = _solve_sparse(self.model, run.gamma, change)
+        if math.isfinite(_magnitude(change) * largest):
+            change *= largest
+            run.values[:-1] += change
         else:  # a policy that all but never ends: sweeps will find a better one
-            run.advance()
+            self.sweep(1)
 
     @cached_property
     def _krylov(self) -> "_Krylov":
@@ -100,27 +101,28 @@ class Chain:
 class _Krylov:
     def __init__(self, n_states: int) -> None:
         self._order, self._rank = np.empty(n_states, np.uint32), np.empty(n_states + 1, np.uint32)
-        self._inverse, self._excess = np.empty((2, n_states))
-        self._work = np.empty((6, n_states))
+        self._excess, self._work = np.empty(n_states), np.empty((6, n_states))
         # The usual shadow, the first residual, breaks down where that is confined to a front.
-        self._shadow = np.random.default_rng(0).random(n_states)
+        self._shadow = np.random.default_rng(0).random(n_states, np.float32)
         self._entries = _entries(0)
 
     def order(self, chain: Model) -> None:
-        krylov.flow_order(chain, self._order, self._rank, np.empty(len(self._rank), np.int32))
+        krylov.flow_order(chain, self._order, self._rank, self._work.reshape(-1).view(np.int32))
 
-    def solve(self, chain: Model, gamma: float, given: Array, reduction: float) -> Array | None:
-        """(I − γP)⁻¹·given, or None if the iteration fails."""
-        size = int((chain.stop - chain.start).sum())
+    def solve(self, chain: Model, gamma: float, given: Array, reduction: float) -> bool:
+        """given ← (I − γP)⁻¹·given. If the iteration fails, return False and change nothing."""
+        size = int(chain.stop.sum() - chain.start.sum())
         if size > len(self._entries.weight):
-            self._entries = _entries(size + size // 8)
-        x, residual, direction, scratch = self._work[:4]
-        factors = self._entries, self._inverse, self._excess, scratch
+            self._entries = _entries(0)  # so that the old and the new never coexist
+            self._entries = _entries(size + size // 32)
+        x, residual, direction, scratch, inverse = self._work[:5]
+        factors = self._entries, inverse, self._excess, scratch
         low, high = krylov.factorise(chain, gamma, self._order, self._rank, *factors)
         lower = krylov.Entries(*(part[:low] for part in self._entries))
         upper = krylov.Entries(*(part[high:] for part in self._entries))
 
-        np.multiply(given.take(self._order), self._inverse, out=residual)
+        krylov.permute(given, self._order, residual)
+        residual *= inverse
         krylov.substitute(lower, residual)
         x[:], direction[:] = 0.0, residual
         system = lower, upper, self._excess, self._shadow, self._work
@@ -130,9 +132,14 @@ class _Krylov:
             if not square > goal:
                 break
         if not square <= goal:
-            return None
+            return False
         krylov.substitute(upper, x)
-        return x.take(self._rank[:-1])
+        krylov.permute(x, self._rank, given)
+        return True
+
+
+def _magnitude(values: Array) -> float:
+    return float(np.maximum(values.max(), -values.min()))
 
 
 def _entries(size: int) -> krylov.Entries:

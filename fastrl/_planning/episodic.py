@@ -9,11 +9,13 @@ import numpy as np
 from .._checks import UNLIMITED
 from .._dynamics import EPS, Dynamics, select_rows
 from ..kernels.jit import Array
-from . import graph
+from . import discounted, graph
 from .collapse import Collapse
 from .discounted import Answer, Method
 from .iteration import Budget, Headway, Iteration, Sweep, advantages, row_values
 from .methods import Automatic, ValueIteration
+
+_NEARLY_ONE = 1 - 1e-8
 
 
 class NoFiniteValueError(ValueError):
@@ -38,21 +40,32 @@ def solve(
         raise NoFiniteValueError(int(state), "from it no episode ends, and the rewards never stop")
 
     if method is None:
-        answer = _optimum(merged, policy, tol, budget)
+        answer = _leave_on_ties(merged, _optimum(merged, policy, tol, budget), collapse.stays)
     else:
-        answer = _optimum(merged, policy, tol / 4, Budget(UNLIMITED, progress=False))
+        optimum = _optimum(merged, policy, tol / 4, Budget(UNLIMITED, progress=False))
+        optimum = _leave_on_ties(merged, optimum, collapse.stays)
         run = Iteration(merged, 1.0, None if start is None else collapse.merge(start))
-        answer = _approach(method(run), policy, answer, tol, budget)
-    policy = _leave_on_ties(merged, answer, collapse.stays)
+        answer = _approach(method(run), policy, optimum, tol, budget)
     values, basis = collapse.expand(answer.values), collapse.expand(answer.basis)
-    return answer._replace(values=values, basis=basis, policy=collapse.expand_policy(policy))
+    return answer._replace(values=values, basis=basis, policy=collapse.expand_policy(answer.policy))
 
 
 def _ends(dynamics: Dynamics) -> Array:
     return np.append(~dynamics.live, True)
 
 
-def _optimum(dynamics: Dynamics, policy: Array, tol: float, budget: Budget) -> Answer:
+def _optimum(dynamics: Dynamics, ending: Array, tol: float, budget: Budget) -> Answer:
+    answer = _improve(dynamics, ending, tol, budget)
+    rough = 1e-3 * abs(dynamics.model.reward).max()
+    if answer.bound <= max(tol, rough):
+        return answer
+    # If the first policy takes aeons to end, rounding hides every improvement. A discount does not.
+    policy = discounted.solve(dynamics, _NEARLY_ONE, rough, None, Automatic, budget).policy
+    second = _improve(dynamics, np.where(_endless(dynamics, policy), ending, policy), tol, budget)
+    return second if second.bound < answer.bound else answer
+
+
+def _improve(dynamics: Dynamics, policy: Array, tol: float, budget: Budget) -> Answer:
     run = _converge(dynamics, policy, 0.0, budget)
     answer = _certify(run, 0.0, budget)
     if answer.bound <= tol:
@@ -131,8 +144,8 @@ def _certify(run: Iteration, slack: Array | float, budget: Budget) -> Answer:
     """
     upper, width = advantages(run.dynamics, run.values, 1.0)
     taken = run.policy[run.dynamics.live]
-    worst = max(upper.max(), (width + slack - upper)[taken].max(), width[taken].max())
-    bonus = max(8 * worst, math.sqrt(sys.float_info.min))
+    needed = 2.1 * (width + slack - 2 * upper)[taken].max()
+    bonus = max(needed, 2 * upper.max(), width[taken].max(), math.sqrt(sys.float_info.min))
     answer = Answer(run.values, run.values, run.policy, math.inf)
     try:
         steps = _converge(run.dynamics.with_rewards(upper + bonus), run.policy, bonus / 4, budget)
@@ -167,12 +180,12 @@ def _approach(
         method.step(sweep, 0.0)
 
 
-def _leave_on_ties(dynamics: Dynamics, answer: Answer, stays: Array) -> Array:
+def _leave_on_ties(dynamics: Dynamics, answer: Answer, stays: Array) -> Answer:
     """Where staying for ever is no better than a way out, take the way out."""
     live, first = dynamics.live, dynamics.model.rows
     staying = live & stays.take(answer.policy, mode="clip") & (np.diff(first) > 1)
     if not staying.any():
-        return answer.policy
+        return answer
     q = np.where(stays, -np.inf, row_values(dynamics, answer.basis, 1.0))
     owner = np.repeat(np.arange(dynamics.n_states), np.diff(first))
     error = answer.bound if math.isfinite(answer.bound) else 0.0
@@ -180,4 +193,4 @@ def _leave_on_ties(dynamics: Dynamics, answer: Answer, stays: Array) -> Array:
     ties = ties[np.argsort(q[ties])]
     policy = answer.policy.copy()
     policy[owner[ties]] = ties  # the best of a state's is written last
-    return np.where(_endless(dynamics, policy), answer.policy, policy)
+    return answer._replace(policy=np.where(_endless(dynamics, policy), answer.policy, policy))

@@ -42,8 +42,9 @@ def _components(edges: graph.Incoming) -> Array:
     from scipy.sparse.csgraph import connected_components
 
     n, sources = len(edges.first) - 1, edges.owner[edges.sources[: edges.first[-1]]]
-    matrix = csr_array((np.ones(len(sources)), sources.astype(np.int64), edges.first), (n, n))
-    matrix.sum_duplicates()
+    parts = np.ones(len(sources)), sources.astype(np.int64), edges.first.copy()
+    matrix = csr_array(parts, (n, n))
+    matrix.sum_duplicates()  # in place
     return connected_components(matrix, connection="strong")[1]
 
 

@@ -34,7 +34,7 @@ class ValueIteration:
 
     @cached_property
     def chain(self) -> Chain:
-        return Chain(self.run)
+        return Chain(self.run, packs=not self.solves)
 
 
 class ModifiedPolicyIteration(ValueIteration):
@@ -74,7 +74,7 @@ class Automatic(PolicyIteration):
 
     def __init__(self, run: Iteration) -> None:
         super().__init__(run)
-        self._solving = run.keeps_ties = run.gamma == 1
+        self.solves = run.keeps_ties = run.gamma == 1
         self._round = 0
 
     def step(self, sweep: Sweep, goal: float) -> None:
@@ -85,12 +85,14 @@ class Automatic(PolicyIteration):
         # It pays to evaluate further when few states switch, and when a greedy sweep costs more.
         reduction = max(10 * switches / n_states, 1e-3) if switches else 1e-8
         reduction = min(reduction, 1e-4 if choices > self._FEW_CHOICES else 0.1)
-        if not self._solving:
+        if not self.solves:
             run.advance()
             if self._sweep(sweep.spread, max(goal / 2, sweep.spread * reduction)):
                 return
-            self._solving = run.keeps_ties = True
+            self.solves = run.keeps_ties = True
+            del self.chain  # for one without the packed copy
             self._head_for_goals()
+            self.chain.follow(n_states)
         self.chain.solve(min(reduction, self._reduction), goal / 8)
         cheap = choices <= self._FEW_CHOICES or self._round > choices / 4 + 8
         if switches * 1000 > n_states and choices > 1 and cheap:
@@ -126,10 +128,9 @@ class Automatic(PolicyIteration):
         goals = graph.moves(model) == 0
         if len(model.reward) > len(goals) and (run.dynamics.terminates or np.any(goals[:-1])):
             graph.head_for(model, goals, run.policy)
-            self.chain.follow(run.dynamics.n_states)
 
     def patience(self) -> float:
-        return super().patience() if self._solving else ValueIteration.patience(self)
+        return super().patience() if self.solves else ValueIteration.patience(self)
 
     def try_harder(self) -> bool:
         rough, self._reduction = self._reduction > PolicyIteration._reduction, 1e-12

@@ -19,12 +19,13 @@ gammas = st.sampled_from([0.0, 0.5, 0.9, 0.99, 0.999])
 tolerances = st.sampled_from([1e-1, 1e-6, 1e-10, 1e-20])
 
 
-def check_against_exact_arithmetic(model, solution, gamma):
+def check_against_exact_arithmetic(model, solution, gamma, v0=None):
     P, R = model.exact()
     truth = reference.optimal_values(P, R, model.valid, gamma)
     assert reference.distance(solution.v, truth) <= solution.error_bound
     assert (np.isneginf(solution.q) == ~model.valid).all()
-    states, rounding = np.arange(len(P)), 1e-13 * abs(solution.v).max() + 1e-13 * abs(model.R).max()
+    states = np.arange(len(P))
+    rounding = 1e-13 * sum(abs(x).max() for x in (solution.v, model.R, v0) if x is not None)
     np.testing.assert_allclose(solution.q[states, solution.policy], solution.v, atol=rounding)
     np.testing.assert_allclose(solution.q.max(axis=1), solution.v, atol=rounding)
 
@@ -43,7 +44,7 @@ def test_solve_proves_its_error(model, gamma, tol):
 def test_each_method_proves_its_error_also_when_stopped(solver, model, gamma, tol, most, rng):
     v0 = None if rng is None else rng.normal(size=len(model.P)) * 100
     solution = solved(solver, model.mdp(), gamma=gamma, tol=tol, v0=v0, max_iterations=most)
-    check_against_exact_arithmetic(model, solution, gamma)
+    check_against_exact_arithmetic(model, solution, gamma, v0)
     assert solution.iterations <= (most or np.inf)
     assert solution.converged or most or tol < 1e-12 * (1 + abs(model.R).max()) / (1 - gamma)
 
@@ -67,7 +68,7 @@ def test_a_policys_values(model, gamma, tol, rng, single):
 
 def shuffled(problem):
     """The same model with its states numbered at random, which hides any band."""
-    (S, A), order = problem.R.shape, np.random.default_rng(0).permutation(len(problem.R))
+    A, order = problem.R.shape[1], np.random.default_rng(0).permutation(len(problem.R))
     rows = (order[:, None] * A + np.arange(A)).ravel()
     return structures.Problem(problem.P[rows][:, order], problem.R[order], problem.gamma)
 

@@ -134,18 +134,19 @@ def test_a_long_random_walk():
     assert abs(solution.v + np.arange(n) * np.arange(n)[::-1]).max() <= solution.error_bound
 
 
-def test_a_short_way_that_all_but_never_succeeds_is_no_obstacle():
+@pytest.mark.parametrize("n", [20, 400, 3000])
+def test_a_short_way_that_all_but_never_succeeds_is_no_obstacle(n):
     """Leaping gains two states or falls back to the start; walking gains one for sure."""
-    n, s = 401, np.arange(400)
+    s = np.arange(n)
     mdp = fastrl.MDP.from_outcomes(
         state=np.tile(s, 3),
-        action=np.repeat([0, 0, 1], 400),
-        probability=np.repeat([0.01, 0.99, 1], 400),
-        reward=-np.ones(1200),
-        next_state=np.concatenate([np.minimum(s + 2, 400), 0 * s, s + 1]),
-        terminal=np.arange(n) == 400,
+        action=np.repeat([0, 0, 1], n),
+        probability=np.repeat([0.01, 0.99, 1], n),
+        reward=-np.ones(3 * n),
+        next_state=np.concatenate([np.minimum(s + 2, n), 0 * s, s + 1]),
+        terminal=np.arange(n + 1) == n,
     )
-    np.testing.assert_allclose(fastrl.solve(mdp, gamma=1).v, np.arange(n) - 400, atol=1e-6)
+    np.testing.assert_allclose(fastrl.solve(mdp, gamma=1).v, np.arange(n + 1) - n, atol=1e-6)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

@@ -106,7 +106,6 @@ def test_memory(n_states, mixing, copy):
     finally:
         tracemalloc.stop()
     own = P.data.nbytes + P.indices.nbytes + P.indptr.nbytes + R.nbytes
-    print(n_states, mixing, copy, peak / own)
     assert peak <= (2 if copy else 1) * own
     backup = (R + 0.99 * (P @ solution.v).reshape(R.shape)).max(axis=1)
     assert abs(backup - solution.v).max() <= 2e-6
