@@ -13,6 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+# A run shorter than this is repeated untimed first: it would else pay for the caches that the
+# contender before it emptied, and for the threads that one left spinning.
+_BRIEF_SECONDS = 0.03
+
 
 @dataclass
 class Contender:
@@ -22,7 +26,19 @@ class Contender:
     answer: Callable[[], Any] | None = None  # what must agree, if not the result of `run`
     seconds: list[float] = field(default_factory=list)  # per unit of work, for each round
 
+    def prepare(self) -> None:
+        """Call `run.setup`, if there is one, for work that is not timed."""
+        getattr(self.run, "setup", lambda: None)()
+
+    def result(self) -> Any:
+        self.prepare()
+        return (self.answer or self.run)()
+
     def time_once(self) -> None:
+        if self.seconds and self.seconds[-1] * (self.work or 1) < _BRIEF_SECONDS:
+            self.prepare()
+            self.run()
+        self.prepare()
         began = time.perf_counter()
         self.run()
         self.seconds.append((time.perf_counter() - began) / (self.work or 1))
@@ -70,9 +86,9 @@ def race(
 ) -> list[Row]:
     """Check that all contenders agree, then time them: fastrl through pytest-benchmark."""
     rivals = [peer for target in targets for peer in target.rivals if peer.run is not None]
-    expected = np.array((ours.answer or ours.run)())
+    expected = np.array(ours.result())
     for peer in rivals:
-        actual = (peer.answer or peer.run)()
+        actual = peer.result()
         np.testing.assert_allclose(actual, expected, **tolerance, err_msg=f"{peer.name} disagrees")
     for contender in [ours, *rivals]:
         if contender.answer is not None:

@@ -86,3 +86,20 @@ def tandem_queues(n, gamma):
     successor = np.stack([np.stack([a, b], 1) for a in (arrive, here) for b in (move, leave)], 1)
     R = np.array([3.0, 3, 0, 0]) - 0.02 * (first + 2 * second)[:, None]
     return from_successors(successor, [0.33, 0.67], R, gamma)
+
+
+def as_pairs(problem):
+    """The arguments of QuantEcon's DiscreteDP."""
+    P, R, gamma = problem
+    if not sp.issparse(P):
+        return R, P, gamma
+    pairs = np.flatnonzero(np.isfinite(R))
+    return R.ravel()[pairs], sp.csr_matrix(P[pairs]), gamma, *np.divmod(pairs, R.shape[1])
+
+
+def as_action_matrices(problem):
+    """The transitions as pymdptoolbox takes them."""
+    P, n_actions = problem.P, problem.R.shape[1]
+    if not sp.issparse(P):
+        return np.ascontiguousarray(P.swapaxes(0, 1))
+    return [sp.csr_matrix(P[action::n_actions]) for action in range(n_actions)]
