@@ -1,5 +1,6 @@
 """Value-based reinforcement learning at compiled speed."""
 
+from . import envs
 from ._history import History
 from ._learners import QLearning, Sarsa
 from ._mdp import MDP
@@ -39,6 +40,7 @@ __all__ = [
     "Solution",
     "backward_induction",
     "bellman_backup",
+    "envs",
     "epsilon_greedy_policy",
     "evaluate_policy",
     "expected_sarsa_update",

@@ -8,7 +8,9 @@ from gymnasium import wrappers
 
 from . import _checks as check
 from ._borrowing import Seal, layers, restored
+from ._mdp import MDP, _start_distribution
 from ._spaces import Numbering
+from .envs._gym_env import ModelEnv, altered
 
 _PASSIVE_WRAPPERS = (
     wrappers.TimeLimit,
@@ -46,18 +48,26 @@ def time_limit(env: Any) -> int | None:
     return min(limits, default=None)
 
 
+def model_behind(env: Any, start: Any) -> MDP | None:
+    """The model of an env that `MDP.to_gymnasium` made; None for any other."""
+    if not isinstance(env.unwrapped, ModelEnv):
+        return None
+    require_unaltered(env, ModelEnv)
+    mdp = env.unwrapped.mdp
+    limit = min(filter(None, [mdp.time_limit, time_limit(env)]), default=None)
+    if limit != mdp.time_limit:
+        mdp = altered(mdp, _time_limit=limit)
+    return mdp if start is None else altered(mdp, _start=_start_distribution(start, mdp.terminal))
+
+
 def read(env: Any, start: Any) -> dict[str, Any]:
     """The arguments of `MDP.from_outcomes` for an env."""
-    *wrapping, task = layers(env)
+    task = env.unwrapped
     name = type(task).__name__
     if not hasattr(task, "P"):
         raise NoExactTableError(f"{name} has no P table")
-    for wrapper in wrapping:
-        if type(wrapper) not in _PASSIVE_WRAPPERS:
-            raise NoExactTableError(
-                f"the wrapper {type(wrapper).__name__} may change what {name} does, which its P "
-                "table would not show; pass env.unwrapped for the task without it"
-            )
+    stock = stock_class(task)
+    require_unaltered(env, stock)
     if getattr(task, "fickle_passenger", False):
         raise NoExactTableError("fickle_passenger changes Taxi's steps but not its P table")
     if not all(
@@ -69,9 +79,7 @@ def read(env: Any, start: Any) -> dict[str, Any]:
     rows = _rows(task, states, actions)
     declared = getattr(task, "initial_state_distrib", None)
 
-    if stock := stock_class(task):
-        _require_stock_methods(task, stock)
-    else:
+    if stock is None:
         with restored(task):
             starts = _probe(task, states, actions, rows)
         if declared is None and start is None:
@@ -112,7 +120,17 @@ def stock_class(task: Any) -> type | None:
     return next((k for k in type(task).__mro__ if k.__module__.startswith("gymnasium.envs.")), None)
 
 
-def _require_stock_methods(task: Any, stock: type) -> None:
+def require_unaltered(env: Any, stock: type | None) -> None:
+    """Refuse wrappers that may change the task, and a task that steps unlike its `stock` class."""
+    *wrapping, task = layers(env)
+    for wrapper in wrapping:
+        if type(wrapper) not in _PASSIVE_WRAPPERS:
+            raise NoExactTableError(
+                f"the wrapper {type(wrapper).__name__} may change what {type(task).__name__} does, "
+                "which its P table would not show; pass env.unwrapped for the task without it"
+            )
+    if stock is None:
+        return
     for name in ("step", "reset"):
         own = vars(task).get(name)
         patched = own is not None and not isinstance(getattr(own, "__self__", None), Seal)

@@ -1,7 +1,7 @@
 """Finite Markov decision processes."""
 
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +10,9 @@ from . import _checks as check
 from . import _matrices, _outcomes, _rows
 from .kernels.jit import Array
 from .kernels.simulator import Simulator
+
+if TYPE_CHECKING:
+    from .envs._gym_env import ModelEnv
 
 
 class MDP:
@@ -143,11 +146,25 @@ class MDP:
     def from_gymnasium(cls, env: Any, *, start: ArrayLike | None = None) -> Self:
         """The model in the `P` table of a Gymnasium env or id, with its starts and time limit.
 
-        Raises ValueError if a wrapper, option or subclass does what the table cannot show.
+        An env from `to_gymnasium` gives its model back. Raises ValueError if a wrapper, option or
+        subclass does what the table cannot show.
         """
         from . import _gym_table
 
-        return cls.from_outcomes(**_gym_table.read(_gym_table.make(env), start))
+        env = _gym_table.make(env)
+        model: Any = _gym_table.model_behind(env, start)
+        return model or cls.from_outcomes(**_gym_table.read(env, start))
+
+    def to_gymnasium(self, *, render_mode: str | None = None) -> "ModelEnv":
+        """A Gymnasium env that simulates this model, which is its attribute `mdp`.
+
+        `info["action_mask"]` marks the valid actions. Any other acts as the valid one nearest to it
+        in number. An outcome that terminates without a next state shows the state that it left.
+        `render_mode` may be "ansi".
+        """
+        from .envs._gym_env import ModelEnv, tables_of
+
+        return ModelEnv(tables_of(self), render_mode)
 
     @classmethod
     def _from_rows(cls, rows: _rows.Rows, start: Any, time_limit: int | None, copy: bool) -> Self:

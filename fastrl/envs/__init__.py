@@ -1,0 +1,30 @@
+"""Textbook problems and mazes. Each is an `MDP`: plan on it, learn in it, or hand it to Gymnasium.
+
+Examples are numbered as in Sutton and Barto, Reinforcement Learning, second edition.
+"""
+
+from ._blackjack import Blackjack, Hand, blackjack
+from ._car_rental import CarRental, car_rental
+from ._chains import BoyanChain, boyan_chain, gambler, maximization_bias, random_walk
+from ._grid import Grid
+from ._gridworlds import corner_gridworld, jump_gridworld, windy_gridworld
+from ._maze import cliff_walking, maze
+
+__all__ = [
+    "Blackjack",
+    "BoyanChain",
+    "CarRental",
+    "Grid",
+    "Hand",
+    "blackjack",
+    "boyan_chain",
+    "car_rental",
+    "cliff_walking",
+    "corner_gridworld",
+    "gambler",
+    "jump_gridworld",
+    "maximization_bias",
+    "maze",
+    "random_walk",
+    "windy_gridworld",
+]

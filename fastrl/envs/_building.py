@@ -1,0 +1,73 @@
+"""What the problems share: checks of their parameters, and the way from arrays to a model."""
+
+import reprlib
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _checks as check
+from .._mdp import MDP
+from .._rows import Rows
+from ..kernels.jit import Array
+
+Problem = TypeVar("Problem", bound=MDP)
+
+
+def amount(name: str, value: Any) -> float:
+    """A finite number."""
+    return float(check.finite(name, np.array(check.number(name, value))))
+
+
+def switch(name: str, value: Any) -> bool:
+    return bool(check.shaped(name, check.flags(name, value), ()))
+
+
+def index(name: str, value: Any, size: int, first: int = 0) -> int:
+    """One of `size` whole numbers from `first` on, as its offset from that."""
+    return int(check.shaped(name, check.indices(name, value, size, first=first), ()))
+
+
+def parts(name: str, value: Any, *names: str) -> tuple[Any, ...]:
+    """The items of a tuple that should have one for each of `names`."""
+    items = tuple(value) if np.iterable(value) else ()
+    if len(items) != len(names):
+        raise ValueError(f"{name} is {reprlib.repr(value)}; expected ({', '.join(names)})")
+    return items
+
+
+def require_room(n_outcomes: int, **sizes: Any) -> None:
+    """Refuse `sizes` that make too large a model, before anything is allocated."""
+    if n_outcomes > check.MAX_PAIRS:
+        given = " and ".join(f"{name} is {value}" for name, value in sizes.items())
+        raise ValueError(
+            f"{given}, which makes {n_outcomes:,} outcomes; expected at most {check.MAX_PAIRS:,}"
+        )
+
+
+def tabulate(
+    kind: type[Problem],
+    successor: Array,
+    probability: ArrayLike,
+    reward: ArrayLike,
+    *,
+    terminal: Array,
+    start: Any,
+    time_limit: int | None,
+    valid: ArrayLike = True,
+) -> Problem:
+    """A model with K outcomes for each pair, from arrays that broadcast to (S, A, K).
+
+    The successor S ends the episode. Unlike `MDP.from_outcomes`, this neither sorts nor checks.
+    """
+    outcomes = np.broadcast_arrays(successor, probability, reward)
+    successor, probability, reward = (
+        np.array(values, dtype, order="C").ravel()
+        for values, dtype in zip(outcomes, (np.uint32, np.float64, np.float64), strict=True)
+    )
+    n_states, n_actions, width = outcomes[0].shape
+    first = np.arange(0, successor.size, width, dtype=np.uint32).reshape(n_states, n_actions)
+    # Terminal states allow every action, which spares most problems the cost of a mask.
+    valid = np.broadcast_to(valid, first.shape) | terminal[:, None]
+    rows = Rows(first, first + width, probability, successor, reward, terminal, valid, False)
+    return kind._from_rows(rows, start, time_limit, copy=False)

@@ -1,0 +1,102 @@
+"""Read the drawing of a maze, and name what is wrong with it by line and column."""
+
+import re
+import reprlib
+from collections import Counter
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..kernels.jit import Array
+from ._grid import FLOOR, GOAL, START, TRAP, WALL
+
+_MEANINGS = {FLOOR: "floor", WALL: "wall", START: "start", GOAL: "goal", TRAP: "trap"}
+_SYMBOLS = ", ".join(f"{symbol!r} ({meaning})" for symbol, meaning in _MEANINGS.items())
+
+
+class _Row(NamedTuple):
+    line: int
+    indent: int
+    text: str
+
+    def place(self, offset: int) -> str:
+        return f"line {self.line}, column {self.indent + offset + 1}"
+
+
+class Drawing:
+    """`cells` is a rectangle of the standard symbols, with a start and a goal among them."""
+
+    def __init__(self, drawing: Any, legend: Any) -> None:
+        symbols = _symbols(legend)
+        self._rows = _rows(drawing)
+        _require_known(self._rows, symbols)
+        _require_rectangle(self._rows)
+        standard = str.maketrans(symbols)
+        lines = np.array([row.text.translate(standard) for row in self._rows])
+        self.cells = lines.view("U1").reshape(len(lines), -1)
+        for symbol in (START, GOAL):
+            if symbol not in self.cells:
+                raise ValueError(f"drawing has no {_MEANINGS[symbol]}; mark one with {symbol!r}")
+
+    def place(self, marked: Array) -> str:
+        """Where the first of some cells was typed."""
+        row, column = np.argwhere(marked)[0].tolist()
+        return self._rows[row].place(column)
+
+
+def _symbols(legend: Any) -> dict[str, str]:
+    """Each character that may be typed, and the standard symbol that it stands for."""
+    legend = {} if legend is None else legend
+    if not isinstance(legend, Mapping):
+        raise TypeError(f"legend is {legend!r}; expected a dict such as {{'H': {TRAP!r}}}")
+    for character, symbol in legend.items():
+        if not (isinstance(character, str) and len(character) == 1):
+            raise ValueError(f"legend has the key {character!r}; expected one character")
+        if not (isinstance(symbol, str) and symbol in _MEANINGS):
+            raise ValueError(f"legend[{character!r}] is {symbol!r}; expected one of {_SYMBOLS}")
+    return {symbol: symbol for symbol in _MEANINGS} | dict(legend)
+
+
+def _rows(drawing: Any) -> list[_Row]:
+    if isinstance(drawing, PathLike):
+        drawing = Path(drawing).read_text(encoding="utf-8")
+    lines = drawing.splitlines() if isinstance(drawing, str) else drawing
+    lines = list(lines) if np.iterable(lines) else [lines]
+    if not all(isinstance(line, str) for line in lines):
+        raise TypeError(
+            f"drawing is {reprlib.repr(drawing)}; expected text, a list of its lines or a Path"
+        )
+    lines = [line.removeprefix("\N{BYTE ORDER MARK}") for line in lines]
+    rows = [
+        _Row(number, len(line) - len(line.lstrip()), line.strip())
+        for number, line in enumerate(lines, 1)
+        if line.strip()
+    ]
+    if not rows:
+        raise ValueError(f"drawing is empty; expected rows of {_SYMBOLS}")
+    return rows
+
+
+def _require_known(rows: list[_Row], symbols: dict[str, str]) -> None:
+    unknown = re.compile(f"[^{re.escape(''.join(symbols))}]")
+    for row in rows:
+        if found := unknown.search(row.text):
+            raise ValueError(
+                f"drawing has {found[0]!r} at {row.place(found.start())}; "
+                f"expected {_SYMBOLS} or a key of legend="
+            )
+
+
+def _require_rectangle(rows: list[_Row]) -> None:
+    # The commonest width, so that the odd row gets the blame even if it is the first.
+    ((width, _),) = Counter(len(row.text) for row in rows).most_common(1)
+    model = next(row for row in rows if len(row.text) == width)
+    for row in rows:
+        if len(row.text) != width:
+            raise ValueError(
+                f"drawing is ragged at {row.place(min(width, len(row.text)))}: "
+                f"this row is {len(row.text)} wide, but the one on line {model.line} is {width}"
+            )
