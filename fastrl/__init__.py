@@ -1,6 +1,8 @@
 """Value-based reinforcement learning at compiled speed."""
 
-from . import envs
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from ._history import History
 from ._learners import QLearning, Sarsa
 from ._mdp import MDP
@@ -25,6 +27,16 @@ from ._planning.solvers import (
 from ._schedules import ByVisits, Exponential, Linear
 from ._threads import get_num_threads, set_num_threads
 from ._updates import expected_sarsa_update, q_learning_update, sarsa_update, td_update
+
+if TYPE_CHECKING:
+    from . import envs
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "envs":  # on first use, which saves every import 10 ms
+            return import_module(".envs", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
     "MDP",
