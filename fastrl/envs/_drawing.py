@@ -4,6 +4,7 @@ import re
 import reprlib
 from collections import Counter
 from collections.abc import Mapping
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,6 +34,8 @@ class Drawing:
         symbols = _symbols(legend)
         self._rows = _rows(drawing)
         _require_known(self._rows, symbols)
+        if " " in symbols:
+            _require_aligned(self._rows)
         _require_rectangle(self._rows)
         standard = str.maketrans(symbols)
         lines = np.array([row.text.translate(standard) for row in self._rows])
@@ -87,6 +90,15 @@ def _require_known(rows: list[_Row], symbols: dict[str, str]) -> None:
             raise ValueError(
                 f"drawing has {found[0]!r} at {row.place(found.start())}; "
                 f"expected {_SYMBOLS} or a key of legend="
+            )
+
+
+def _require_aligned(rows: list[_Row]) -> None:
+    for above, row in pairwise(rows):
+        if (row.line, row.indent) != (above.line + 1, above.indent):
+            raise ValueError(
+                f"drawing is ambiguous at {row.place(0)}: legend makes a space a cell, so the rows "
+                "must be equally indented, with no blank line between them"
             )
 
 
