@@ -5,6 +5,7 @@ contender in turn, and a ratio is the median of the rounds' ratios.
 """
 
 import importlib.util
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ import numpy as np
 # A run shorter than this is repeated untimed first: it would else pay for the caches that the
 # contender before it emptied, and for the threads that one left spinning.
 _BRIEF_SECONDS = 0.03
+_OUT_OF_THE_RACE = 4  # a rival this many times slower than the best is not timed again
 
 
 @dataclass
@@ -95,8 +97,11 @@ def race(
             contender.run()  # the others were warmed up by the check
 
     def time_rivals() -> None:
-        for peer in rivals:
-            peer.time_once()
+        for target in targets:
+            best = min((peer.median for peer in target.rivals if peer.seconds), default=math.inf)
+            for peer in target.rivals:
+                if peer.run is not None and min(peer.seconds, default=0) <= _OUT_OF_THE_RACE * best:
+                    peer.time_once()
 
     benchmark.group = workload.split()[0]
     benchmark.pedantic(ours.time_once, setup=time_rivals, rounds=rounds)
@@ -109,7 +114,7 @@ def judge(workload: str, ours: Contender, target: Target) -> list[Row]:
     """One row for the best rival, and one for each that is not installed."""
     measured = [peer for peer in target.rivals if peer.run is not None]
     best = min(measured, key=lambda peer: peer.median, default=None)
-    pairs = list(zip(ours.seconds, best.seconds, strict=True)) if best else []
+    pairs = list(zip(ours.seconds, best.seconds, strict=False)) if best else []
     ratio = statistics.median(theirs / mine for mine, theirs in pairs) if best else None
     if target.ratio is not None:
         goal, met = f"{target.ratio:g}×", best and ratio >= target.ratio

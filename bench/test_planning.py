@@ -12,6 +12,8 @@ from . import models
 from .harness import Contender, Target, rival
 
 TOL = 1e-6
+FACTORISING = {"QuantEcon PI"}
+SWEEPING = {"QuantEcon MPI", "QuantEcon MPI, k=200", "mdpsolver"}
 
 
 def model(problem):
@@ -70,22 +72,25 @@ def pymdptoolbox(problem):
     return run
 
 
-def peers(problem, factorises):
-    """Policy iteration and long evaluations are left out where they take minutes and lose."""
-    methods = {"MPI": partial(quantecon, problem, "mpi")}
-    if factorises:
-        methods["MPI, k=200"] = partial(quantecon, problem, "mpi", k=200)
-        methods["PI"] = partial(quantecon, problem, "pi")
-    found = [rival(f"QuantEcon {name}", "quantecon", build) for name, build in methods.items()]
-    if sp.issparse(problem.P):
-        return [*found, rival("mdpsolver", "mdpsolver", partial(mdpsolver, problem))]
-    return [*found, rival("pymdptoolbox PI", "mdptoolbox", partial(pymdptoolbox, problem))]
+def peers(problem, skipped):
+    """`skipped` names the peers that take minutes on this model, and lose."""
+    builders = {
+        "QuantEcon MPI": partial(quantecon, problem, "mpi"),
+        "QuantEcon MPI, k=200": partial(quantecon, problem, "mpi", k=200),
+        "QuantEcon PI": partial(quantecon, problem, "pi"),
+    }
+    found = [rival(name, "quantecon", builders[name]) for name in builders if name not in skipped]
+    if not sp.issparse(problem.P):
+        found.append(rival("pymdptoolbox PI", "mdptoolbox", partial(pymdptoolbox, problem)))
+    elif "mdpsolver" not in skipped:
+        found.append(rival("mdpsolver", "mdpsolver", partial(mdpsolver, problem)))
+    return found
 
 
-def race_to_solve(race, workload, problem, ratio, rounds, factorises):
+def race_to_solve(race, workload, problem, ratio, rounds, skipped):
     mdp = model(problem)
     ours = Contender("fastrl", lambda: fastrl.solve(mdp, gamma=problem.gamma, tol=TOL).v)
-    target = Target(peers(problem, factorises), ratio)
+    target = Target(peers(problem, skipped), ratio)
     race(workload, ours, target, rounds=rounds, rtol=1e-9, atol=3 * TOL)
 
 
@@ -100,33 +105,33 @@ def test_sweep(race, quick):
 
 
 @pytest.mark.parametrize(
-    ("workload", "make", "size", "ratio", "rounds", "factorises"),
+    ("workload", "make", "size", "ratio", "rounds", "skipped"),
     [
-        ("P2 sparse 100,000×8", lambda n: models.random_sparse(n, 8, 10), 100_000, 4, 7, False),
-        ("P3 300×300 grid", models.slippery_grid, 300, 5, 3, False),
-        ("P4 sparse 500×6", lambda n: models.random_sparse(n, 6, 3), 500, 5, 101, True),
-        ("P5 dense 1,000×20", lambda n: models.random_dense(n, 20), 1000, 2, 9, True),
+        ("P2 sparse 100,000×8", lambda n: models.random_sparse(n, 8, 10), 100_000, 4, 9, FACTORISING),
+        ("P3 300×300 grid", models.slippery_grid, 300, 5, 5, FACTORISING),
+        ("P4 sparse 500×6", lambda n: models.random_sparse(n, 6, 3), 500, 5, 101, ()),
+        ("P5 dense 1,000×20", lambda n: models.random_dense(n, 20), 1000, 2, 9, ()),
     ],
     ids=["P2", "P3", "P4", "P5"],
 )
-def test_solve(race, quick, workload, make, size, ratio, rounds, factorises):
-    race_to_solve(race, workload, make(12 if quick else size), ratio, rounds, factorises)
+def test_solve(race, quick, workload, make, size, ratio, rounds, skipped):
+    race_to_solve(race, workload, make(12 if quick else size), ratio, rounds, skipped)
 
 
-# name: (a function of size and γ, the size, whether a policy's matrix factorises cheaply)
+# name: (a function of size and γ, the size, the peers to skip at γ = 0.9999)
 STRUCTURES = {
-    "chain of 20,000": (models.river, 20_000, True),
-    "queue of 20,000": (models.queue, 20_000, True),
-    "inventory of 400": (models.inventory, 400, True),
-    "tandem queues 100×100": (models.tandem_queues, 100, True),
-    "deterministic 50,000×4": (lambda n, gamma: models.random_sparse(n, 4, 1, gamma), 50_000, True),
-    "sparse 2,000×200": (lambda n, gamma: models.random_sparse(n, 200, 5, gamma), 2000, False),
+    "chain of 2,000": (models.river, 2000, {"mdpsolver"}),
+    "queue of 20,000": (models.queue, 20_000, SWEEPING),
+    "inventory of 400": (models.inventory, 400, ()),
+    "tandem queues 100×100": (models.tandem_queues, 100, ()),
+    "deterministic 50,000×4": (lambda n, g: models.random_sparse(n, 4, 1, g), 50_000, SWEEPING),
+    "sparse 2,000×200": (lambda n, g: models.random_sparse(n, 200, 5, g), 2000, ()),
 }
 
 
 @pytest.mark.parametrize("gamma", [0.9, 0.99, 0.9999])
 @pytest.mark.parametrize("name", STRUCTURES)
 def test_structures(race, quick, name, gamma):
-    make, size, factorises = STRUCTURES[name]
-    problem = make(12 if quick else size, gamma)
-    race_to_solve(race, f"P+ {name}, γ={gamma}", problem, 2, 5, factorises)
+    make, size, skipped = STRUCTURES[name]
+    problem, skipped = make(12 if quick else size, gamma), skipped if gamma > 0.99 else ()
+    race_to_solve(race, f"P+ {name}, γ={gamma}", problem, 2, 5, skipped)

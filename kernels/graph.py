@@ -71,8 +71,8 @@ def approach(model: Model, distance: Array, policy: Array) -> None:
 
 
 @kernel
-def count_moves(model: Model, moves: Array) -> None:
-    """How many of each state's rows can leave it."""
+def count_moves(model: Model, moves: Array, most: int) -> None:
+    """How many of each state's rows can leave it, counted up to `most`."""
     for state in range(ZERO, unsigned(len(moves))):
         moves[state] = 0
         for row in rows_of(model, state):
@@ -80,6 +80,8 @@ def count_moves(model: Model, moves: Array) -> None:
                 if successor_of(model, row, outcome) != state and model.probability[outcome] > 0:
                     moves[state] += 1
                     break
+            if moves[state] == most:
+                break
 
 
 @kernel

@@ -13,6 +13,7 @@ from ..kernels.model import Model, follow
 from .iteration import Iteration
 
 _BAND_WORK = 40  # multiplications per outcome, up to which elimination beats iterating
+_CACHED_BAND, _CACHED_BAND_WORK = 2**17, 200  # a band that stays in the cache is that much cheaper
 _KRYLOV_STEPS = 1000
 _SLICE = 10_000_000  # outcomes per kernel call, so that Ctrl-C acts within a moment
 
@@ -63,7 +64,8 @@ class Chain:
         """How far ahead states lead, if the chain is narrow enough to solve by elimination."""
         back, ahead = banded.bandwidth(self.model)
         work = (back + len(self._followed)) * (ahead + 4)
-        return ahead if work <= _BAND_WORK * self.size else None
+        cached = len(self._followed) * ahead <= _CACHED_BAND
+        return ahead if work <= (_CACHED_BAND_WORK if cached else _BAND_WORK) * self.size else None
 
     def solve(self, reduction: float, goal: float) -> None:
         """Solve for the policy's values, until the residual is `goal` or shrunk by `reduction`."""

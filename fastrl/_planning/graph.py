@@ -16,10 +16,10 @@ def incoming(model: Model) -> graph.Incoming:
     return result
 
 
-def moves(model: Model) -> Array:
+def moves(model: Model, most: int = 2**31 - 1) -> Array:
     """For each state, and last for termination, how many of its rows can leave it."""
     counts = np.zeros(len(model.rows), np.int32)
-    graph.count_moves(model, counts[:-1])
+    graph.count_moves(model, counts[:-1], most)
     return counts
 
 

@@ -75,19 +75,20 @@ class Automatic(PolicyIteration):
     def __init__(self, run: Iteration) -> None:
         super().__init__(run)
         self.solves = run.keeps_ties = run.gamma == 1
-        self._round = 0
+        self._round, self._ratio = 0, 0.0
 
     def step(self, sweep: Sweep, goal: float) -> None:
         run, n_states = self.run, self.run.dynamics.n_states
         switches, self._round = sweep.switches if self._round else n_states, self._round + 1
-        goal, choices = max(goal, sweep.noise), len(run.dynamics.model.reward) / n_states
+        enough, goal = max(1.5 * goal, sweep.noise / 2), max(goal, sweep.noise)
+        choices = len(run.dynamics.model.reward) / n_states
         self.chain.follow(switches)
         # It pays to evaluate further when few states switch, and when a greedy sweep costs more.
         reduction = max(10 * switches / n_states, 1e-3) if switches else 1e-8
         reduction = min(reduction, 1e-4 if choices > self._FEW_CHOICES else 0.1)
         if not self.solves:
             run.advance()
-            if self._sweep(sweep.spread, max(goal / 2, sweep.spread * reduction)):
+            if self._sweep(sweep.spread, max(enough, sweep.spread * reduction)):
                 return
             self.solves = run.keeps_ties = True
             del self.chain  # for one without the packed copy
@@ -101,19 +102,20 @@ class Automatic(PolicyIteration):
 
     def _sweep(self, spread: float, goal: float) -> bool:
         """Sweep the chain until its spread is down to `goal`, or give up as too slow."""
-        count, swept = 2, 0
+        swept = 0
         while spread > goal:
+            count = 2
+            if self._ratio:  # the last one measured, perhaps under the previous policy
+                needed = math.log(goal / spread) / math.log(min(self._ratio, self._SLOW))
+                count = min(math.ceil(needed), 2 * swept + 6)
             previous, spread = spread, self.chain.sweep(count)
-            ratio, swept = (spread / previous) ** (1 / count), swept + count
-            if spread <= goal:
-                break
-            if swept > 8 and (
-                ratio > self._SLOW or (ratio > self._SLOW_FOR_A_BAND and self._narrow)
-            ):
+            self._ratio, swept = (spread / previous) ** (1 / count), swept + count
+            if spread > goal and swept > 8 and self._too_slow():
                 return False
-            needed = math.log(goal / spread) / math.log(min(ratio, self._SLOW))
-            count = min(math.ceil(needed), 2 * swept + 4)
         return True
+
+    def _too_slow(self) -> bool:
+        return self._ratio > self._SLOW or (self._ratio > self._SLOW_FOR_A_BAND and self._narrow)
 
     @cached_property
     def _narrow(self) -> bool:
@@ -125,7 +127,7 @@ class Automatic(PolicyIteration):
         From a policy that loiters, the news of a goal would spread only a few states per round.
         """
         run, model = self.run, self.run.dynamics.model
-        goals = graph.moves(model) == 0
+        goals = graph.moves(model, most=1) == 0
         if len(model.reward) > len(goals) and (run.dynamics.terminates or np.any(goals[:-1])):
             graph.head_for(model, goals, run.policy)
 
