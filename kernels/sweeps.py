@@ -2,7 +2,7 @@
 
 import math
 
-from .intrinsics import select
+from .intrinsics import add_product, select
 from .jit import ONE, Array, inline, kernel, unsigned
 from .model import Model, backup, expectation, rows_of, span, successor_of
 
@@ -149,8 +149,8 @@ def advantages(
             total = magnitude = 0.0
             for outcome in span(model, row):
                 difference = values[successor_of(model, row, outcome)] - values[state]
-                total += model.probability[outcome] * difference
-                magnitude += model.probability[outcome] * abs(difference)
+                total = add_product(total, model.probability[outcome], difference)
+                magnitude = add_product(magnitude, model.probability[outcome], abs(difference))
             error = unit * (abs(model.reward[row]) + magnitude + abs(decay))
             upper[row] = model.reward[row] + gamma * total - decay + error
             width[row] = 2 * error
