@@ -1,7 +1,13 @@
 """Exact values of a chain whose states lead only to states with nearby numbers, as in a queue."""
 
-from .jit import ONE, ZERO, Array, kernel, signed, unsigned
+from .jit import ONE, ZERO, Array, inline, kernel, signed, unsigned
 from .model import Model, span, successor_of
+
+
+@inline
+def _ends(chain: Model, state: int) -> bool:
+    """A terminal state is worth 0 wherever it is numbered, so a jump to it widens no band."""
+    return state == unsigned(len(chain.reward)) or chain.stop[state] == chain.start[state]
 
 
 @kernel
@@ -12,7 +18,8 @@ def bandwidth(chain: Model) -> tuple[int, int]:
         lowest = highest = state
         for outcome in span(chain, state):
             successor = successor_of(chain, state, outcome)
-            if successor < n_states and chain.probability[outcome] > 0:
+            wider = not lowest <= successor <= highest
+            if wider and chain.probability[outcome] > 0 and not _ends(chain, successor):
                 lowest, highest = min(lowest, successor), max(highest, successor)
         back, ahead = back + signed(state - lowest), max(ahead, signed(highest - state))
     return back, ahead
@@ -37,7 +44,7 @@ def solve_banded(
                 successor_of(chain, state, outcome),
                 gamma * chain.probability[outcome],
             )
-            if successor == n_states:
+            if _ends(chain, successor):
                 lost += weight
             elif weight > 0:
                 row[successor] += weight
