@@ -1,7 +1,7 @@
 """Read a model that is held as matrices of transition probabilities."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, ValuesView
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from .kernels.jit import Array
 def from_transitions(P: Any, R: Any, terminal: Any, valid: Any) -> Rows:
     if type(P) is dict:
         raise TypeError("P is a dict; for a Gymnasium table, use MDP.from_gymnasium(env)")
+    if isinstance(P, list | tuple) and any(map(_is_sparse, P[:1])):
+        raise TypeError("P holds sparse matrices; for one per action, use MDP.from_action_matrices")
     P = P if _is_sparse(P) else check.floats("P", P)
     if _is_sparse(P) and P.ndim == 2 and P.shape[1] and P.shape[0] % P.shape[1] == 0:
         shape = P.shape[1], P.shape[0] // P.shape[1]
@@ -30,6 +32,7 @@ def from_transitions(P: Any, R: Any, terminal: Any, valid: Any) -> Rows:
 
 
 def from_action_matrices(matrices: Any, R: Any, terminal: Any, valid: Any) -> Rows:
+    matrices, R = (list(x) if isinstance(x, Iterator | ValuesView) else x for x in (matrices, R))
     P = _stack("matrices", matrices)
     shape = n_states, n_actions = P.shape[-1], int(np.prod(P.shape[:-1])) // max(P.shape[-1], 1)
     terminal, valid = _masks(shape, terminal, valid)
@@ -48,7 +51,7 @@ def from_pairs(states: Any, actions: Any, P: Any, R: Any, terminal: Any) -> Rows
         raise ValueError(f"P has shape {P.shape}; expected one row per pair, as (L, S)")
     states = check.indices("states", check.column("states", states), P.shape[1])
     actions = check.indices("actions", check.column("actions", actions), check.MAX_PAIRS)
-    R = check.finite("R", check.floats("R", check.column("R", R)))
+    R = check.floats("R", check.column("R", R))
     check.same_length(states=states, actions=actions, R=R, P=np.empty((P.shape[0], 0)))
     shape = P.shape[1], int(actions.max(initial=-1)) + 1
     check.table_size(*shape)
@@ -66,7 +69,8 @@ def from_pairs(states: Any, actions: Any, P: Any, R: Any, terminal: Any) -> Rows
     if np.count_nonzero(listed) < len(pairs):
         k = np.argmax(np.bincount(pairs)[pairs] > 1)
         raise ValueError(f"state {states[k]} and action {actions[k]} are listed more than once")
-    return _rows(P, arrange, arrange(R), *_masks(shape, terminal, listed))
+    terminal, valid = _masks(shape, terminal, listed)
+    return _rows(P, arrange, arrange(check.finite("R", R, terminal[states])), terminal, valid)
 
 
 def _is_sparse(matrix: Any) -> bool:
