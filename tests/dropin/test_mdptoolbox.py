@@ -351,3 +351,9 @@ def test_bad_arguments_raise_the_originals_errors(call, kind, message):
         call(original)
     with pytest.raises(kind, match=message):
         call(mdptoolbox)
+
+
+def test_a_square_nested_list_of_rewards_is_not_guessed_at():
+    P, R = example.small()
+    with pytest.raises(error.InvalidError, match="states or actions"):
+        mdp.PolicyIteration(P, R.tolist(), 0.9)

@@ -32,6 +32,11 @@ def rewards(R: Any, n_states: int, n_actions: int) -> Any:
     if isinstance(given, list):
         shapes, vectors = {part.shape for part in given}, {(n_states, 1), (1, n_states)}
         if len(given) == n_actions and shapes <= {(n_states,), *vectors}:
+            if n_states == n_actions > 1 and isinstance(R[0], list | tuple):
+                raise InvalidError(
+                    f"R is a nested list with S = A = {n_states}, whose rows could be states or "
+                    "actions; expected an (S, A) array, or a list of one array per action"
+                )
             return np.stack([_dense(part).reshape(-1) for part in given]).T
         if len(given) == n_actions and shapes == {(n_states, n_states)}:
             return given
