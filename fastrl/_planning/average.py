@@ -2,15 +2,19 @@
 
 import numpy as np
 
+from .._checks import UNLIMITED
 from .._dynamics import Dynamics, select_rows
 from ..kernels.jit import Array
-from . import graph
+from . import discounted, graph
 from .discounted import Answer
-from .iteration import Budget, Iteration, Sweep
+from .iteration import Budget, Iteration, Sweep, advantages
+from .methods import Automatic
 
 # A periodic chain never settles unless each sweep keeps part of the old values.
 _KEPT = 0.25
 _SLOW = 0.9
+_PLAIN_SWEEPS = 1024  # after which each iteration leaps
+_LONGEST_LEAP = 1e15
 
 
 def solve(
@@ -18,23 +22,44 @@ def solve(
 ) -> tuple[Answer, float]:
     """Relative values, and the gain, which lies between any sweep's least and greatest change."""
     run, previous, damped = Iteration(dynamics, 1.0, start), np.inf, False
+    horizon = float(_PLAIN_SWEEPS)
+    if not dynamics.terminates:
+        run.values[:-1] -= run.values[0]
     while True:
         sweep = run.sweep()
         bound = sweep.spread + sweep.noise
         obstacle = f"max_iterations is {budget.limit}" if budget.spend(bound) else ""
-        if sweep.spread <= sweep.noise:
+        leaps = budget.used >= _PLAIN_SWEEPS
+        if leaps and sweep.spread > previous / 4:
+            horizon *= 8
+        if sweep.spread <= sweep.noise or horizon > _LONGEST_LEAP:
             obstacle = "float64 cannot prove less for values of this size"
-        elif budget.used >= 64 and budget.used.bit_count() == 1:
+        elif leaps or (budget.used >= 64 and budget.used.bit_count() == 1):
             obstacle = obstacle or _unequal_gains(run, sweep)
         if bound <= tol or obstacle:
             answer = Answer(run.values, run.values, run.policy, bound, obstacle)
             return answer, (sweep.low + sweep.high) / 2
         damped, previous = damped or sweep.spread > _SLOW * previous, sweep.spread
-        if damped:
+        if leaps:
+            run.improved[:] = run.values + _leap(run, sweep, horizon)
+        elif damped:
             run.improved += _KEPT * (run.values - run.improved)
         if not dynamics.terminates:
             run.improved[:-1] -= run.improved[0]
         run.advance()
+
+
+def _leap(run: Iteration, sweep: Sweep, horizon: float) -> Array:
+    """What about `horizon` more sweeps would add to the values, for a model that mixes slowly.
+
+    That is the discounted value of the advantages, apart from a constant.
+    """
+    rewards = advantages(run.dynamics, run.values, 1.0)[0]
+    if not run.dynamics.terminates:
+        rewards -= (sweep.low + sweep.high) / 2
+    rest, tol = run.dynamics.with_rewards(rewards), sweep.spread * horizon / 100
+    budget = Budget(UNLIMITED, progress=False)
+    return discounted.solve(rest, 1 - 1 / horizon, tol, None, Automatic, budget).values
 
 
 def _unequal_gains(run: Iteration, sweep: Sweep) -> str:
@@ -44,20 +69,44 @@ def _unequal_gains(run: Iteration, sweep: Sweep) -> str:
     leaves gains at most its greatest. Termination is such a set, with a gain of 0.
     """
     model, change = run.dynamics.model, (run.improved - run.values)[:-1]
-    followed = select_rows(model, run.policy[run.dynamics.live])
-    ended = [(0.0, "termination")] if run.dynamics.terminates else []
-    least, rich = max(_best_set(graph.closed_classes(followed), change) + ended)
-    negated, poor = max(_best_set(graph.closed_classes(model), -change) + ended)
+
+    def best(sets: list[tuple[float, int]]) -> tuple[float, str]:
+        ended = [(0.0, "termination")] if run.dynamics.terminates else []
+        return max([(value, f"state {state}") for value, state in sets] + ended)
+
+    least, rich = best(_richest_set(run))
+    negated, poor = best(_best_set(graph.closed_classes(model), -change))
     if least + negated <= 2 * sweep.noise:
         return ""
     high, low = f"{least:.6g} or more at {rich}", f"{0 - negated:.6g} or less at {poor}"
     return f"no one gain fits, since it is {high} and {low}"
 
 
-def _best_set(classes: Array, values: Array) -> list[tuple[float, str]]:
+def gaining_state(dynamics: Dynamics) -> int | None:
+    """A state on a cycle that provably gains, if a thousand sweeps or so can find one."""
+    rows = graph.end_components(dynamics.model, np.arange(len(dynamics.model.reward)))[0]
+    if not (dynamics.model.reward[rows] > 0).any():
+        return None
+    run = Iteration(dynamics.with_rows(rows), 1.0)
+    for count in range(1, _PLAIN_SWEEPS + 1):
+        sweep = run.sweep()
+        for least, state in _richest_set(run) if count.bit_count() == 1 else ():
+            if least > 2 * sweep.noise:
+                return state
+        run.values += (1 - _KEPT) * (run.improved - run.values)
+    return None
+
+
+def _richest_set(run: Iteration) -> list[tuple[float, int]]:
+    """`_best_set` of the last sweep's changes, among the sets that the policy never leaves."""
+    followed = select_rows(run.dynamics.model, run.policy[run.dynamics.live])
+    return _best_set(graph.closed_classes(followed), (run.improved - run.values)[:-1])
+
+
+def _best_set(classes: Array, values: Array) -> list[tuple[float, int]]:
     """The greatest of the sets' least values, and a state of that set."""
     states = np.flatnonzero(classes >= 0)
     least = np.full(len(classes) + 1, np.inf)
     np.minimum.at(least, classes[states], values[states])
     best = states[np.argsort(-least[classes[states]], kind="stable")[:1]]
-    return [(least[classes[state]], f"state {state}") for state in best]
+    return [(least[classes[state]], int(state)) for state in best]

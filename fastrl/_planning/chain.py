@@ -15,6 +15,7 @@ from .iteration import Iteration
 _BAND_WORK = 40  # multiplications per outcome, up to which elimination beats iterating
 _CACHED_BAND, _CACHED_BAND_WORK = 2**17, 200  # a band that stays in the cache is that much cheaper
 _KRYLOV_STEPS = 1000
+_WORTH_KEEPING = 1e-3  # a residual shrunk this far is progress, which the next round carries on
 _SLICE = 10_000_000  # outcomes per kernel call, so that Ctrl-C acts within a moment
 
 
@@ -128,12 +129,13 @@ class _Krylov:
         krylov.substitute(lower, residual)
         x[:], direction[:] = 0.0, residual
         system = lower, upper, self._excess, self._shadow, self._work
-        goal, steps = krylov.bicgstab(*system, 0.0, 0) * reduction**2, max(1, _SLICE // size // 2)
+        first = krylov.bicgstab(*system, 0.0, 0)
+        goal, steps = first * reduction**2, max(1, _SLICE // size // 2)
         for _ in range(0, _KRYLOV_STEPS, steps):
             square = krylov.bicgstab(*system, goal, min(steps, _KRYLOV_STEPS))
             if not square > goal:
                 break
-        if not square <= goal:
+        if not square <= max(goal, first * _WORTH_KEEPING**2):
             return False
         krylov.substitute(upper, x)
         krylov.permute(x, self._rank, given)

@@ -9,13 +9,14 @@ import numpy as np
 from .._checks import UNLIMITED
 from .._dynamics import EPS, Dynamics, select_rows
 from ..kernels.jit import Array
-from . import discounted, graph
+from . import average, discounted, graph
 from .collapse import Collapse
 from .discounted import Answer, Method
 from .iteration import Budget, Headway, Iteration, Sweep, advantages, row_values
 from .methods import Automatic, ValueIteration
 
 _NEARLY_ONE = 1 - 1e-8
+_GAINS = "it lies on a cycle that gains reward for ever"
 
 
 class NoFiniteValueError(ValueError):
@@ -59,6 +60,9 @@ def _optimum(dynamics: Dynamics, ending: Array, tol: float, budget: Budget) -> A
     rough = 1e-3 * abs(dynamics.model.reward).max()
     if answer.bound <= max(tol, rough):
         return answer
+    # Rounding in large values can hide a cycle's gain, but the cycles alone have small numbers.
+    if answer.bound == math.inf and (state := average.gaining_state(dynamics)) is not None:
+        raise NoFiniteValueError(state, _GAINS)
     # If the first policy takes aeons to end, rounding hides every improvement. A discount does not.
     policy = discounted.solve(dynamics, _NEARLY_ONE, rough, None, Automatic, budget).policy
     second = _improve(dynamics, np.where(_endless(dynamics, policy), ending, policy), tol, budget)
@@ -93,7 +97,8 @@ def _converge(dynamics: Dynamics, policy: Array, goal: float, budget: Budget) ->
         sweep = run.sweep()
         budget.spend(sweep.spread)
         repaired = sweep.switches > 0 and _keep_ending(run, before, sweep.noise)
-        headway.note(sweep.spread, run.values, sweep.noise)
+        # Values that a cycle pumps up can rise for ever, which is no headway.
+        headway.note(sweep.spread, run.values, math.inf if repaired else sweep.noise)
         if 2 * sweep.spread <= max(goal, 2 * sweep.noise) and not repaired:
             return run
         if headway.idle > method.patience():
@@ -130,7 +135,7 @@ def _keep_ending(run: Iteration, before: Array, noise: float) -> bool:
         rises = ~anywhere(change < -2 * noise) & anywhere(reward > 1e9 * noise)
         rises &= anywhere(change > 4 * noise)
         for state in states[(rises | ~anywhere(reward < 0)) & (reward > 0)]:
-            raise NoFiniteValueError(int(state), "it lies on a cycle that gains reward for ever")
+            raise NoFiniteValueError(int(state), _GAINS)
     run.policy[endless] = before[endless]
     return True
 
@@ -144,11 +149,14 @@ def _certify(run: Iteration, slack: Array | float, budget: Budget) -> Answer:
     """
     upper, width = advantages(run.dynamics, run.values, 1.0)
     taken = run.policy[run.dynamics.live]
-    needed = 2.1 * (width + slack - 2 * upper)[taken].max()
-    bonus = max(needed, 2 * upper.max(), width[taken].max(), math.sqrt(sys.float_info.min))
+    needed = np.maximum(2.1 * (width + slack - 2 * upper)[taken], width[taken])
+    bonus = max(needed.mean(), 2 * upper.max(), math.sqrt(sys.float_info.min))
+    # Only the rows that need more get more, or one steep step would be charged to every step.
+    rewards = upper + bonus
+    rewards[taken] = upper[taken] + np.maximum(needed, bonus)
     answer = Answer(run.values, run.values, run.policy, math.inf)
     try:
-        steps = _converge(run.dynamics.with_rewards(upper + bonus), run.policy, bonus / 4, budget)
+        steps = _converge(run.dynamics.with_rewards(rewards), run.policy, bonus / 4, budget)
     except NoFiniteValueError as error:
         cycle = f"a cycle through state {error.state} has rewards that cancel, to within rounding"
         return answer._replace(obstacle=cycle)
@@ -162,7 +170,7 @@ def _approach(
     method: ValueIteration, ending: Array, optimum: Answer, tol: float, budget: Budget
 ) -> Answer:
     """A residual says nothing at γ = 1, so a named method is judged against the known optimum."""
-    run, headway = method.run, Headway()
+    run, headway, restarts = method.run, Headway(), [optimum.policy, ending] * method.solves
     while True:
         sweep = run.sweep()
         distance = abs(run.improved - optimum.values).max() * (1 + EPS)
@@ -170,6 +178,10 @@ def _approach(
         headway.note(distance, run.values, sweep.noise)
         near = distance <= max(tol - optimum.bound, tol / 4)
         finished = near or sweep.spread == 0 or headway.idle > method.patience()
+        if finished and restarts and not near:
+            # Rounding hides how to improve a policy that takes aeons to end. Start afresh.
+            run.policy[:], run.values[:], headway, finished = restarts.pop(), 0.0, Headway(), False
+            sweep = Sweep(0.0, 0.0, 0.0, run.dynamics.n_states)
         if method.solves or (last and not near):
             ending = np.where(_endless(run.dynamics, run.policy), ending, run.policy)
             run.policy[:] = ending

@@ -70,6 +70,7 @@ class Automatic(PolicyIteration):
 
     _reduction = 0.02
     _FEW_CHOICES = 12
+    _CREEPING = 32  # rounds, after which a few switches each mean a front that has far to go
     _SLOW, _SLOW_FOR_A_BAND = 0.955, 0.75  # ratios of one sweep's spread to the last one's
 
     def __init__(self, run: Iteration) -> None:
@@ -99,6 +100,9 @@ class Automatic(PolicyIteration):
         if switches * 1000 > n_states and choices > 1 and cheap:
             for backwards in (True, False):
                 sweeps.in_place_sweep(run.dynamics.model, run.values, run.gamma, backwards)
+        creeping = self._round >= self._CREEPING and 0 < switches * self._CREEPING < n_states
+        if creeping and self._round.bit_count() == 1 and run.gamma < 1:
+            self._try_the_best_state(goal / 8)
 
     def _sweep(self, spread: float, goal: float) -> bool:
         """Sweep the chain until its spread is down to `goal`, or give up as too slow."""
@@ -130,6 +134,18 @@ class Automatic(PolicyIteration):
         goals = graph.moves(model, most=1) == 0
         if len(model.reward) > len(goals) and (run.dynamics.terminates or np.any(goals[:-1])):
             graph.head_for(model, goals, run.policy)
+
+    def _try_the_best_state(self, goal: float) -> None:
+        """Raise the values to those of the shortest ways to the best state, where those are more.
+
+        That state is a goal in all but name, whose news would spread by one state per round.
+        """
+        run, kept = self.run, self.run.values.copy()
+        goals = np.arange(len(kept)) == kept[:-1].argmax()
+        graph.head_for(run.dynamics.model, goals, run.policy)
+        self.chain.follow(run.dynamics.n_states)
+        self.chain.solve(1e-8, goal)
+        np.maximum(run.values, kept, out=run.values)
 
     def patience(self) -> float:
         return super().patience() if self.solves else ValueIteration.patience(self)
