@@ -107,7 +107,14 @@ def test_sweep(race, quick):
 @pytest.mark.parametrize(
     ("workload", "make", "size", "ratio", "rounds", "skipped"),
     [
-        ("P2 sparse 100,000×8", lambda n: models.random_sparse(n, 8, 10), 100_000, 4, 9, FACTORISING),
+        (
+            "P2 sparse 100,000×8",
+            lambda n: models.random_sparse(n, 8, 10),
+            100_000,
+            4,
+            9,
+            FACTORISING,
+        ),
         ("P3 300×300 grid", models.slippery_grid, 300, 5, 5, FACTORISING),
         ("P4 sparse 500×6", lambda n: models.random_sparse(n, 6, 3), 500, 5, 101, ()),
         ("P5 dense 1,000×20", lambda n: models.random_dense(n, 20), 1000, 2, 9, ()),

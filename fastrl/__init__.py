@@ -3,8 +3,30 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ._history import History
-from ._learners import QLearning, Sarsa
+from ._episode_updates import (
+    double_q_learning_update,
+    expected_sarsa_lambda_update,
+    monte_carlo_q_update,
+    monte_carlo_update,
+    n_step_expected_sarsa_update,
+    n_step_q_learning_update,
+    n_step_sarsa_update,
+    n_step_td_update,
+    q_lambda_update,
+    sarsa_lambda_update,
+    td_lambda_update,
+)
+from ._learning.history import History
+from ._learning.learners import (
+    DoubleQLearning,
+    ExpectedSarsa,
+    MCPrediction,
+    MonteCarlo,
+    QLearning,
+    Sarsa,
+    TDPrediction,
+)
+from ._learning.schedules import ByVisits, Exponential, Linear
 from ._mdp import MDP
 from ._planning.episodic import NoFiniteValueError
 from ._planning.operators import (
@@ -24,7 +46,7 @@ from ._planning.solvers import (
     solve,
     value_iteration,
 )
-from ._schedules import ByVisits, Exponential, Linear
+from ._returns import discounted_returns, lambda_returns, n_step_returns, update_traces
 from ._threads import get_num_threads, set_num_threads
 from ._updates import expected_sarsa_update, q_learning_update, sarsa_update, td_update
 
@@ -43,30 +65,50 @@ __all__ = [
     "AverageRewardSolution",
     "ByVisits",
     "ConvergenceWarning",
+    "DoubleQLearning",
+    "ExpectedSarsa",
     "Exponential",
     "History",
     "Linear",
+    "MCPrediction",
+    "MonteCarlo",
     "NoFiniteValueError",
     "QLearning",
     "Sarsa",
     "Solution",
+    "TDPrediction",
     "backward_induction",
     "bellman_backup",
+    "discounted_returns",
+    "double_q_learning_update",
     "envs",
     "epsilon_greedy_policy",
     "evaluate_policy",
+    "expected_sarsa_lambda_update",
     "expected_sarsa_update",
     "get_num_threads",
     "greedy_policy",
+    "lambda_returns",
     "modified_policy_iteration",
+    "monte_carlo_q_update",
+    "monte_carlo_update",
+    "n_step_expected_sarsa_update",
+    "n_step_q_learning_update",
+    "n_step_returns",
+    "n_step_sarsa_update",
+    "n_step_td_update",
     "policy_iteration",
     "q_from_v",
+    "q_lambda_update",
     "q_learning_update",
     "relative_value_iteration",
+    "sarsa_lambda_update",
     "sarsa_update",
     "set_num_threads",
     "solve",
+    "td_lambda_update",
     "td_update",
+    "update_traces",
     "v_from_q",
     "value_iteration",
 ]

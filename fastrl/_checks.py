@@ -17,6 +17,8 @@ Seed: TypeAlias = (
     int | Sequence[int] | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator
 ) | None
 
+FLOATS = frozenset(map(np.dtype, (np.float32, np.float64)))
+_SECOND_ASKS = 256
 UNLIMITED = 2**63 - 1
 MAX_PAIRS = 2**30  # states times actions: 8 GiB for one table of values
 
@@ -71,6 +73,29 @@ def limit(name: str, value: Any, least: int = 0) -> int:
     return UNLIMITED if value is None else count(name, value, least)
 
 
+def switch(name: str, value: Any) -> bool:
+    if not (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)):
+        raise TypeError(f"{name} is {reprlib.repr(value)}; expected True or False")
+    return bool(value)
+
+
+def choice(name: str, value: Any, options: Sequence[str]) -> str:
+    """One of some words, in any case."""
+    word = value.strip().lower() if isinstance(value, str) else ""
+    if word not in options:
+        expected = " or ".join(map(repr, options))
+        raise ValueError(f"{name} is {reprlib.repr(value)}; expected {expected}")
+    return word
+
+
+def seeds(seed: Seed, count: int) -> list[int]:
+    try:
+        rng = np.random.default_rng(seed)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"seed is {seed!r}: {error}") from error
+    return rng.integers(2**63, size=count).tolist()
+
+
 def table_size(n_states: int, n_actions: int) -> None:
     if not 0 < n_states * n_actions <= MAX_PAIRS:
         raise ValueError(
@@ -108,6 +133,27 @@ def floats(name: str, values: ArrayLike) -> Array:
     """A float32 or float64 array."""
     array = numeric(name, values)
     return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
+
+
+def table(name: str, array: Any, layout: str, ndim: int) -> Array:
+    """An array to update in place, which is never a copy."""
+    if type(array) is not np.ndarray:
+        if isinstance(array, np.ndarray):
+            array = np.asarray(array)
+        elif str(getattr(array, "dtype", "")).startswith("torch.") and not array.requires_grad:
+            array = array.numpy()  # its own memory; torch names a device or dtype that cannot be
+        else:
+            raise TypeError(
+                f"{name} is a {type(array).__name__}; expected a NumPy array, or a CPU tensor "
+                "without gradients, to update in place"
+            )
+    if array.dtype not in FLOATS:
+        raise TypeError(f"{name} has dtype {array.dtype}; expected float32 or float64")
+    if array.ndim != ndim:
+        raise ValueError(f"{name} has shape {array.shape}; expected {layout}")
+    if not array.flags.writeable:
+        raise ValueError(f"{name} is read-only; expected an array to update in place")
+    return array
 
 
 def shaped(name: str, values: Array, *shapes: tuple[int, ...]) -> Array:
@@ -185,26 +231,46 @@ def distributions(name: str, rows: Array, ignored: Any = False) -> Array:
     return weights / np.expand_dims(totals, -1)
 
 
-def policy(values: Any, shape: tuple[int, ...], valid: Array | None, ignored: Any = False) -> Array:
+def policy(
+    values: Any,
+    shape: tuple[int, ...],
+    valid: Array | None,
+    ignored: Any = False,
+    name: str = "policy",
+) -> Array:
     """Actions as (S,) int64, or probabilities as (S, A) float64. `ignored` marks states.
 
-    A callable is asked for each state's action or probabilities.
+    A callable is asked for each other state's action or probabilities.
     """
     if callable(values):
-        values = [values(state) for state in range(shape[0])]
-    array = shaped("policy", numeric("policy", values), shape[:1], shape)
+        values = _tabulated(name, values, np.broadcast_to(ignored, shape[:1]))
+    array = shaped(name, numeric(name, values), shape[:1], shape)
     if array.ndim == 1:
-        result = indices("policy", array, shape[1], ignored)
+        result = indices(name, array, shape[1], ignored)
         if valid is not None:
-            require(
-                "policy", array, valid[np.arange(len(array)), result] | ignored, "a valid action"
-            )
+            require(name, array, valid[np.arange(len(array)), result] | ignored, "a valid action")
     else:
-        result = distributions("policy", array, ignored)
+        result = distributions(name, array, ignored)
         if valid is not None:
             good = valid | (result == 0) | np.expand_dims(ignored, -1)
-            require("policy", array, good, "0 for an action that is not valid")
+            require(name, array, good, "0 for an action that is not valid")
     return result
+
+
+def _tabulated(name: str, function: Any, ignored: Array) -> Array:
+    """A function that draws its action would be frozen at one draw, so some are asked again."""
+    states = np.flatnonzero(~ignored)
+    answers = numeric(name, [function(state) for state in states.tolist()])
+    if answers.ndim == 1 and len(states):
+        for k in np.linspace(0, len(states), _SECOND_ASKS, endpoint=False).astype(int):
+            if (again := function(int(states[k]))) != answers[k] == answers[k]:
+                raise ValueError(
+                    f"{name} gave the actions {answers[k]} and {again} in state {states[k]}; "
+                    "to choose at random here, return the probabilities of the actions"
+                )
+    table = np.zeros((len(ignored), *answers.shape[1:]), answers.dtype)
+    table[states] = answers
+    return table
 
 
 def read_only(array: Array) -> Array:

@@ -60,6 +60,16 @@ def model_behind(env: Any, start: Any) -> MDP | None:
     return mdp if start is None else altered(mdp, _start=_start_distribution(start, mdp.terminal))
 
 
+def model_seen_through(env: Any) -> MDP | None:
+    """The model behind an env, if no wrapper can have changed its states or actions."""
+    task = env.unwrapped
+    recoding = gym.ObservationWrapper, gym.ActionWrapper
+    if not isinstance(task, ModelEnv) or any(isinstance(x, recoding) for x in layers(env)):
+        return None
+    same = env.observation_space == task.observation_space and env.action_space == task.action_space
+    return task.mdp if same else None
+
+
 def read(env: Any, start: Any) -> dict[str, Any]:
     """The arguments of `MDP.from_outcomes` for an env."""
     task = env.unwrapped

@@ -11,9 +11,7 @@ from .kernels.jit import Array
 
 
 def build(mdp: MDP) -> simulator.Simulator:
-    model, starts = mdp._dynamics.model, np.flatnonzero(mdp.start)
-    start = _slots(np.array([0, len(starts)]), starts, mdp.start[starts], 0.0)
-
+    model, start = mdp._dynamics.model, start_slots(mdp.start)
     positions, first = outcomes_of(model)
     row = np.repeat(np.arange(len(model.reward), dtype=np.uint32), np.diff(first))
     possible = model.probability[positions] > 0
@@ -26,11 +24,16 @@ def build(mdp: MDP) -> simulator.Simulator:
         tables = (mdp._by_pair(x, 0).ravel() for x in (successor.astype(np.uint32), reward))
         return simulator.Deterministic(start, *tables)
     first = np.append(0, mdp._by_pair(np.bincount(row), 0).cumsum())
-    slots = _slots(first, successor, model.probability[positions], reward)
+    slots = alias_slots(first, successor, model.probability[positions], reward)
     return simulator.Stochastic(start, slots, first)
 
 
-def _slots(first: Array, successor: Array, probability: Array, reward: Any) -> Array:
+def start_slots(distribution: Array) -> Array:
+    states = np.flatnonzero(distribution)
+    return alias_slots(np.array([0, len(states)]), states, distribution[states], 0.0)
+
+
+def alias_slots(first: Array, successor: Array, probability: Array, reward: Any) -> Array:
     slots = np.empty(len(successor), simulator.SLOT)
     slots["successor"], slots["reward"] = successor, reward
     simulator.fill_thresholds(first, probability, slots, np.empty(np.diff(first).max()))

@@ -16,7 +16,6 @@ from .kernels.jit import Array
 
 # The dtypes that the kernel reads as they are. Each costs a compilation; others cost a copy.
 _INDICES = frozenset(map(np.dtype, (np.int32, np.int64)))
-_FLOATS = frozenset(map(np.dtype, (np.float32, np.float64)))
 _FLAGS = frozenset([np.dtype(bool)])
 _LONG_BATCH = 2**15  # rows that repay a copy of a small table
 
@@ -36,7 +35,7 @@ def td_update(
     `v` is a writable float32 or float64 array (S,). The other arrays have one entry per
     transition, and so may `gamma`. Where `terminated`, the target is r and s′ is ignored.
     """
-    table = _table("v", v, "(S,)", 1)[:, None]
+    table = check.table("v", v, "(S,)", 1)[:, None]
     _apply(table, states, None, rewards, next_states, None, terminated, alpha, gamma)
 
 
@@ -58,7 +57,7 @@ def q_learning_update(
     The other arrays have one entry per transition, and so may `gamma`. Where `terminated`, the
     target is r and s′ is ignored.
     """
-    table, taken = _table("q", q, "(S, A)", 2), _given("actions", actions)
+    table, taken = check.table("q", q, "(S, A)", 2), _given("actions", actions)
     _apply(table, states, taken, rewards, next_states, None, terminated, alpha, gamma, valid)
 
 
@@ -79,7 +78,7 @@ def sarsa_update(
     `q` is a writable float32 or float64 array (S, A). The other arrays have one entry per
     transition, and so may `gamma`. Where `terminated`, the target is r, and s′ and a′ are ignored.
     """
-    table, taken = _table("q", q, "(S, A)", 2), _given("actions", actions)
+    table, taken = check.table("q", q, "(S, A)", 2), _given("actions", actions)
     taken_next = _given("next_actions", next_actions)
     _apply(table, states, taken, rewards, next_states, taken_next, terminated, alpha, gamma)
 
@@ -105,7 +104,7 @@ def expected_sarsa_update(
     """
     if (epsilon is None) == (policy is None):
         raise TypeError("expected_sarsa_update takes exactly one of epsilon= and policy=")
-    table, taken = _table("q", q, "(S, A)", 2), _given("actions", actions)
+    table, taken = check.table("q", q, "(S, A)", 2), _given("actions", actions)
     if epsilon is not None:
         epsilon = check.fraction("epsilon", epsilon)
     rows = states, taken, rewards, next_states, None, terminated
@@ -118,26 +117,6 @@ def _given(name: str, values: Any) -> Any:
     return values
 
 
-def _table(name: str, table: Any, layout: str, ndim: int) -> Array:
-    if type(table) is not np.ndarray:
-        if isinstance(table, np.ndarray):
-            table = np.asarray(table)
-        elif str(getattr(table, "dtype", "")).startswith("torch.") and not table.requires_grad:
-            table = table.numpy()  # its own memory; torch names a device or dtype that cannot be
-        else:
-            raise TypeError(
-                f"{name} is a {type(table).__name__}; expected a NumPy array, or a CPU tensor "
-                "without gradients, to update in place"
-            )
-    if table.dtype not in _FLOATS:
-        raise TypeError(f"{name} has dtype {table.dtype}; expected float32 or float64")
-    if table.ndim != ndim:
-        raise ValueError(f"{name} has shape {table.shape}; expected {layout}")
-    if not table.flags.writeable:
-        raise ValueError(f"{name} is read-only; expected an array to update in place")
-    return table
-
-
 def _column(name: str, values: Any, native: frozenset[Any]) -> Array:
     if type(values) is np.ndarray and values.ndim == 1 and values.dtype in native:
         return values
@@ -146,7 +125,7 @@ def _column(name: str, values: Any, native: frozenset[Any]) -> Array:
         return array
     if native is _FLAGS:
         return check.flags(name, array)
-    if native is _FLOATS:
+    if native is check.FLOATS:
         return array.astype(np.float64)
     if array.dtype == bool:
         raise TypeError(f"{name} holds booleans; expected integer indices")
@@ -175,10 +154,10 @@ def _apply(
     if type(gamma) is float or np.ndim(gamma) == 0:
         gamma = check.fraction("gamma", gamma)
     else:
-        gamma, gammas = 0.0, _column("gamma", gamma, _FLOATS)
+        gamma, gammas = 0.0, _column("gamma", gamma, check.FLOATS)
     s = _column("states", states, _INDICES)
     a = None if actions is None else _column("actions", actions, _INDICES)
-    r = _column("rewards", rewards, _FLOATS)
+    r = _column("rewards", rewards, check.FLOATS)
     s2 = _column("next_states", next_states, _INDICES)
     a2 = None if next_actions is None else _column("next_actions", next_actions, _INDICES)
     ends = _column("terminated", terminated, _FLAGS)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .cache import disk_cache
+from .fragments import FragmentCompiler
 
 Array: TypeAlias = NDArray[Any]
 Record: TypeAlias = Any  # one element of a structured array; compiled code uses attributes
@@ -21,6 +22,7 @@ ZERO, ONE = unsigned(0), unsigned(1)
 
 # Without the runtime (_nrt) nothing counts references inside a loop, and nothing can allocate.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_HELPER = {"pipeline_class": FragmentCompiler, **_OPTIONS}
 
 
 def kernel(function: Function) -> Function:
@@ -32,22 +34,28 @@ def kernel(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """Compile a helper into each of its callers."""
-    return numba.extending.register_jitable(forceinline=True, **_OPTIONS)(function)
+    return numba.extending.register_jitable(forceinline=True, **_HELPER)(function)
 
 
 def outline(function: Function) -> Function:
     """Compile a helper for a rare path on its own, so that it crowds no hot loop's registers."""
-    return numba.extending.register_jitable(forceinline=False, **_OPTIONS)(function)
+    return numba.extending.register_jitable(forceinline=False, **_HELPER)(function)
 
 
 def by_class(implementations: dict[type, Any]) -> Callable[..., Any]:
-    """One inlined function that picks its body by the NamedTuple class of its first argument."""
+    """One inlined function that picks its body by the class of its first argument.
+
+    That is a NamedTuple's or np.ndarray, and `object` stands for any other.
+    """
+
+    def body(kind: type) -> Callable[..., Any]:
+        return implementations.get(kind) or implementations[object]
 
     def function(*args: Any) -> Any:
-        return implementations[type(args[0])](*args)
+        return body(type(args[0]))(*args)
 
     def choose(*types: Any) -> Callable[..., Any]:
-        return implementations[types[0].instance_class]
+        return body(getattr(types[0], "instance_class", np.ndarray))
 
-    numba.extending.overload(function, {"forceinline": True, **_OPTIONS}, strict=False)(choose)
+    numba.extending.overload(function, {"forceinline": True, **_HELPER}, strict=False)(choose)
     return function

@@ -86,6 +86,14 @@ def add(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def multiply(_: Any, values: Any, factor: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fmul(args[0], _repeat(builder, args[1]))
+
+    return _lanes(_lanes, types.float64), generate
+
+
+@intrinsic
 def greatest(_: Any, values: Any) -> Any:
     """The greatest lane, if none is NaN."""
 

@@ -1,33 +1,23 @@
 """What a learner does at each step, whoever drives the environment."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
+from .control import SAMPLED
+from .credit import Credit, current, learn, settle
 from .intrinsics import unlikely
-from .jit import Array, Record, inline, kernel, signed, unsigned
-from .rng import RNG, random_bits
-from .rules import td_step
-from .schedules import SCHEDULE, scheduled_value
-from .table import Table, choose_action, set_value
+from .jit import ZERO, Array, Record, inline, kernel, signed, unsigned
+from .policy import Policies, draw_action
+from .rng import random_bits
+from .schedules import scheduled_value
+from .table import Table, choose_action, move_value
+from .targets import Transition
 
 NO_ACTION, DIVERGED = -1, -2
+_ALWAYS = unsigned(2**32)
 
-CONTROL = np.dtype(
-    [
-        ("steps", "i8"),
-        ("gamma", "f8"),
-        ("alpha", SCHEDULE),
-        ("epsilon", SCHEDULE),
-        ("rng", RNG),
-        ("masked", "?"),  # whether any action is not valid
-        ("diverged", "?"),  # an update was dropped because it overflowed
-    ],
-    align=True,
-)
-
-# SARSA's last transition, which waits for the action that follows it.
+# The last transition, which waits for the action that follows it.
 PENDING = np.dtype(
     [
         ("state", "u8"),
@@ -44,24 +34,19 @@ PENDING = np.dtype(
 class Learner(NamedTuple):
     """A learner's whole state.
 
-    Numba compiles the code behind a None away; as run-time switches these two cost a third of the
-    speed. Helpers take control[0] as an argument, because a loop holds it as a local copy.
+    Plain Q-learning and SARSA have None wherever they can, since Numba compiles the code behind a
+    None away. All other methods share one compilation per kind of credit, and switch on `control`.
+    Helpers take control[0] as an argument, because a loop holds it as a local copy.
     """
 
     control: Array  # (1,) CONTROL
     table: Table
-    pending: Array | None  # (1,) PENDING for SARSA; None for Q-learning
-    # None while α and ε are constant. Else (S, A + 1) counts with each state's total last, which
-    # has no rows unless a schedule goes by visits.
+    pending: Array | None  # (1,) PENDING; None for plain Q-learning
+    # None while a plain method's α and ε are constant. Else (S, A + 1) counts with each state's
+    # total last, which has no rows unless a schedule goes by visits.
     visits: Array | None
-
-
-@inline
-def _epsilon(control: Record, visits: Array | None, state: int) -> float:
-    if visits is None:
-        return control.epsilon.end
-    visit = visits[state, -1] + 1 if len(visits) else 0
-    return scheduled_value(control.epsilon, control.steps, visit)
+    policies: Policies | None  # None for a plain method
+    credit: Credit
 
 
 @inline
@@ -72,64 +57,80 @@ def _count_step(control: Record, visits: Array | None, state: int, action: int) 
     if visits is None:
         return control.alpha.end
     if len(visits):
-        visits[state, -1] += 1
-        visit = visits[state, action] = visits[state, action] + 1
+        visit = visits[state, -1] = visits[state, -1] + 1
+        if visits.shape[1] > 1:  # state values have only the total
+            visit = visits[state, action] = visits[state, action] + 1
     return scheduled_value(control.alpha, step, visit)
 
 
 @inline
+def _act(learner: Learner, policies: Policies | None, control: Record, state: int) -> int:
+    if policies is not None and unlikely(control.exploring):
+        control.exploring = False
+        return choose_action(learner.table, state, True, _ALWAYS, random_bits(control.rng))
+    table = current(learner.credit, learner.table, control)
+    return draw_action(table, policies, learner.visits, control, state)
+
+
+@inline
 def act(learner: Learner, control: Record, state: int) -> int:
-    """Draw an action from the ε-greedy policy."""
-    threshold = unsigned(signed(_epsilon(control, learner.visits, state) * 2.0**32))
-    return choose_action(learner.table, state, control.masked, threshold, random_bits(control.rng))
+    """Draw an action from the behaviour policy."""
+    return _act(learner, learner.policies, control, state)
 
 
 @inline
-def _update(
-    table: Table,
+def learn_from(
+    learner: Learner,
+    policies: Policies | None,
     control: Record,
-    state: int,
-    action: int,
-    reward: float,
-    next_value: float,
-    alpha: float,
+    seen: Transition,
+    next_action: int,
+    goes_on: bool,
 ) -> None:
-    value = td_step(table.q[state, action], reward, next_value, alpha, control.gamma)
-    if unlikely(not math.isfinite(value)):
-        control.diverged = True
+    """Learn from a transition, and if `goes_on`, from the action that follows it."""
+    table = learner.table
+    if policies is not None:
+        learn(learner.credit, table, policies, learner.visits, control, seen, next_action, goes_on)
+        return
+    if goes_on:
+        value = table.q[seen.next_state, next_action]
     else:
-        set_value(table, state, action, value)
+        value = 0.0 if unlikely(seen.terminated) else table.top[seen.next_state].best
+    target = seen.reward, value, seen.alpha, control.gamma
+    move_value(table, control, True, seen.state, seen.action, *target)
 
 
 @inline
-def _complete(table: Table, control: Record, last: Record, next_action: int) -> None:
+def _complete(
+    learner: Learner, control: Record, last: Record, next_action: int, goes_on: bool
+) -> None:
     last.waiting = False
-    next_value = table.q[last.next_state, next_action]
-    _update(table, control, last.state, last.action, last.reward, next_value, last.alpha)
+    seen = Transition(last.state, last.action, last.reward, last.next_state, False, last.alpha)
+    learn_from(learner, learner.policies, control, seen, next_action, goes_on)
 
 
 @inline
-def _learn(
-    table: Table,
-    control: Record,
+def _observe(
+    learner: Learner,
     pending: Array | None,
+    policies: Policies | None,
+    control: Record,
     state: int,
     action: int,
     reward: float,
     next_state: int,
     terminated: bool,
-    alpha: float,
 ) -> None:
-    if pending is not None:
+    if pending is not None and pending[0].waiting:
+        _complete(learner, control, pending[0], action, True)
+    alpha = _count_step(control, learner.visits, state, action)
+    if pending is not None and (policies is None or control.waits) and not unlikely(terminated):
         last = pending[0]
-        if last.waiting:
-            _complete(table, control, last, action)
-        if not unlikely(terminated):
-            last.state, last.action, last.reward = state, action, reward
-            last.next_state, last.alpha, last.waiting = next_state, alpha, True
-            return
-    next_value = 0.0 if unlikely(terminated) else table.top[next_state].best
-    _update(table, control, state, action, reward, next_value, alpha)
+        last.state, last.action, last.reward = state, action, reward
+        last.next_state, last.alpha, last.waiting = next_state, alpha, True
+    else:
+        seen = Transition(state, action, reward, next_state, terminated, alpha)
+        learn_from(learner, policies, control, seen, ZERO, False)
 
 
 @inline
@@ -143,21 +144,27 @@ def observe(
     terminated: bool,
 ) -> None:
     """Learn from one transition. If it ends an episode, `end_episode` must follow."""
-    alpha = _count_step(control, learner.visits, state, action)
-    table, pending = learner.table, learner.pending
-    _learn(table, control, pending, state, action, reward, next_state, terminated, alpha)
+    transition = state, action, reward, next_state, terminated
+    _observe(learner, learner.pending, learner.policies, control, *transition)
 
 
 @inline
-def _flush(learner: Learner, control: Record, pending: Array | None) -> None:
+def _end(
+    learner: Learner, pending: Array | None, policies: Policies | None, control: Record
+) -> None:
     if pending is not None and pending[0].waiting:
-        _complete(learner.table, control, pending[0], act(learner, control, pending[0].next_state))
+        sampled = policies is None or control.target == SAMPLED
+        next_action = act(learner, control, pending[0].next_state) if sampled else ZERO
+        _complete(learner, control, pending[0], next_action, sampled)
+    if policies is not None:
+        settle(learner.credit, learner.table, control)
+        control.exploring = control.explores_first
 
 
 @inline
 def end_episode(learner: Learner, control: Record) -> None:
     """After a truncation, SARSA bootstraps from an action that it draws but never takes."""
-    _flush(learner, control, learner.pending)
+    _end(learner, learner.pending, learner.policies, control)
 
 
 @kernel

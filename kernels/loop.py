@@ -5,8 +5,9 @@ import numpy as np
 from .intrinsics import copy_back, local_copy, unlikely
 from .jit import Array, Record, inline, kernel, signed, unsigned
 from .learner import Learner, act, end_episode, observe
+from .policy import Policies
 from .rng import RNG
-from .simulator import Simulator, draw_outcome, draw_start, prefetch_outcomes
+from .simulator import Simulator, draw_outcome, draw_start, observed, prefetch_outcomes
 
 EPISODE = np.dtype(
     [("state", "u8"), ("length", "i8"), ("total", "f8"), ("next_start", "u8"), ("rng", RNG)],
@@ -19,6 +20,13 @@ def _begin(simulator: Simulator, episode: Record) -> None:
     # Starts are drawn one episode early, so that an episode's first step need not wait for one.
     episode.state, episode.length, episode.total = episode.next_start, 0, 0.0
     episode.next_start = draw_start(simulator, episode.rng)
+
+
+@inline
+def _n_actions(q: Array, policies: Policies | None) -> int:
+    if policies is None:
+        return unsigned(q.shape[1])
+    return unsigned(policies.valid.shape[1])  # state values have one column
 
 
 @kernel
@@ -37,21 +45,25 @@ def run(
     episodes finished, and how many of those the time limit ended.
     """
     control, episode = local_copy(learner.control[0]), local_copy(current[0])
-    n_states, n_actions = unsigned(len(learner.table.q)), unsigned(learner.table.q.shape[1])
+    n_states, n_actions = (
+        unsigned(len(learner.table.q)),
+        _n_actions(learner.table.q, learner.policies),
+    )
     if episode.length < 0:
         episode.next_start = draw_start(simulator, episode.rng)
         _begin(simulator, episode)
     first_step, last_step = control.steps, control.steps + max_steps
     finished = truncated = 0
     while control.steps < last_step:
-        state = episode.state
-        prefetch_outcomes(simulator, state * n_actions)
+        state, first_row = observed(simulator, episode.state), episode.state * n_actions
+        prefetch_outcomes(simulator, first_row)
         action = act(learner, control, state)
-        episode.state, reward = draw_outcome(simulator, state * n_actions + action, episode.rng)
+        episode.state, reward = draw_outcome(simulator, first_row + action, episode.rng)
         episode.total += reward
         episode.length += 1
-        terminated = episode.state >= n_states
-        observe(learner, control, state, action, reward, episode.state, terminated)
+        next_state = observed(simulator, episode.state)
+        terminated = next_state >= n_states
+        observe(learner, control, state, action, reward, next_state, terminated)
         if unlikely(terminated or episode.length == time_limit):
             end_episode(learner, control)
             returns[unsigned(finished)], lengths[unsigned(finished)] = episode.total, episode.length

@@ -1,4 +1,4 @@
-"""The one-step update, and the values of a next state that its variants bootstrap from."""
+"""The one-step update, the λ-return, and the values of a next state to bootstrap from."""
 
 import math
 
@@ -6,6 +6,7 @@ from . import lanes
 from .intrinsics import select, unlikely
 from .jit import ZERO, Array, double, inline, unsigned
 from .lanes import LANES
+from .values import Values, entry, row_lanes
 
 
 @inline
@@ -18,56 +19,69 @@ def td_step(estimate: float, reward: float, next_value: float, alpha: float, gam
 
 
 @inline
-def greedy_value(q: Array, state: int, valid: Array | None) -> float:
+def lambda_return(
+    reward: float, gamma: float, next_value: float, later: float, lam: float
+) -> float:
+    """A step's λ-return, from the `later` one of the next step: eq. 12.18."""
+    return reward + gamma * (1 - lam) * next_value + gamma * lam * later
+
+
+@inline
+def greedy_value(q: Values, state: int, valid: Array | None) -> float:
     """max_a q[state, a] over the valid actions; NaN if one of them is."""
     if valid is not None:
         best = -math.inf
         for action in range(ZERO, unsigned(q.shape[1])):
-            value = select(valid[state, action], double(q[state, action]), -math.inf)
+            value = select(valid[state, action], double(entry(q, state, action)), -math.inf)
             best = value if math.isnan(value) else max(best, value)
         return best
     if q.shape[1] == 2:  # too few for lanes to pay
-        first, second = double(q[state, 0]), double(q[state, 1])
+        first, second = double(entry(q, state, 0)), double(entry(q, state, 1))
         return math.nan if unlikely(math.isnan(first + second)) else max(first, second)
-    running = lanes.load(q, state, 0, -math.inf)
+    running = row_lanes(q, state, 0, -math.inf)
     column = LANES
     while column < q.shape[1]:
-        running = lanes.maximum(running, lanes.load(q, state, column, -math.inf))
+        running = lanes.maximum(running, row_lanes(q, state, column, -math.inf))
         column += LANES
     return math.nan if unlikely(lanes.any_nan(running)) else lanes.greatest(running)
 
 
 @inline
-def uniform_value(q: Array, state: int, valid: Array | None) -> float:
+def uniform_value(q: Values, state: int, valid: Array | None) -> float:
     """The mean of q[state, a] over the valid actions."""
     if valid is not None:
         total, count = 0.0, 0
         for action in range(ZERO, unsigned(q.shape[1])):
-            total += select(valid[state, action], double(q[state, action]), 0.0)
+            total += select(valid[state, action], double(entry(q, state, action)), 0.0)
             count += valid[state, action]
         return total / count
-    running = lanes.load(q, state, 0, 0.0)
+    running = row_lanes(q, state, 0, 0.0)
     column = LANES
     while column < q.shape[1]:
-        running = lanes.add(running, lanes.load(q, state, column, 0.0))
+        running = lanes.add(running, row_lanes(q, state, column, 0.0))
         column += LANES
-    return lanes.total(running) / q.shape[1]
+    return lanes.total(running) * (1 / q.shape[1])
 
 
 @inline
-def epsilon_greedy_value(q: Array, state: int, epsilon: float, valid: Array | None) -> float:
+def epsilon_mixture(greedy: float, uniform: float, epsilon: float) -> float:
+    return (1 - epsilon) * greedy + epsilon * uniform
+
+
+@inline
+def epsilon_greedy_value(q: Values, state: int, epsilon: float, valid: Array | None) -> float:
     """The expectation of q[state, a] under the ε-greedy policy, however it breaks ties."""
     greedy = greedy_value(q, state, valid)
     if epsilon == 0:
         return greedy
-    return (1 - epsilon) * greedy + epsilon * uniform_value(q, state, valid)
+    return epsilon_mixture(greedy, uniform_value(q, state, valid), epsilon)
 
 
 @inline
-def policy_value(q: Array, state: int, policy: Array) -> float:
+def policy_value(q: Values, state: int, policy: Array) -> float:
     """Σ_a policy[state, a]·q[state, a]. An action that is never taken may be worth −inf."""
     total = 0.0
     for action in range(ZERO, unsigned(q.shape[1])):
         weight = double(policy[state, action])
-        total += select(weight > 0, weight * q[state, action], 0.0)
+        total += select(weight > 0, weight * entry(q, state, action), 0.0)
     return total

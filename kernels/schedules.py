@@ -16,6 +16,12 @@ SCHEDULE = np.dtype(
 
 
 @inline
+def by_visits(schedule: Record, share: float) -> float:
+    """The value on a visit that makes up this share of all so far."""
+    return share**schedule.rate if unlikely(schedule.rate != 1) else share
+
+
+@inline
 def scheduled_value(schedule: Record, step: int, visits: int) -> float:
     """The value after `step` steps, on the `visits`-th visit."""
     if step >= schedule.until:
@@ -24,4 +30,4 @@ def scheduled_value(schedule: Record, step: int, visits: int) -> float:
         return schedule.start + schedule.rate * step
     if schedule.kind == EXPONENTIAL:
         return schedule.start * math.exp(schedule.rate * step)
-    return float(visits) ** -schedule.rate if unlikely(schedule.rate != 1) else 1 / visits
+    return by_visits(schedule, 1 / visits)

@@ -36,7 +36,16 @@ class Stochastic(NamedTuple):
     first: Array
 
 
-Simulator = Deterministic | Stochastic
+class Aliased(NamedTuple):
+    """A stochastic model whose states a learner cannot all tell apart."""
+
+    start: Array
+    slots: Array
+    first: Array
+    observation: Array  # uint32: the table row of each state, and last the number of rows
+
+
+Simulator = Deterministic | Stochastic | Aliased
 
 
 @inline
@@ -63,13 +72,21 @@ def _sample(model: Stochastic, row: int, rng: Record) -> tuple[int, float]:
 
 
 # (simulator, s·A + a, rng) -> (successor, reward)
-draw_outcome = by_class({Deterministic: _look_up, Stochastic: _sample})
+draw_outcome = by_class({Deterministic: _look_up, object: _sample})
+
+# (simulator, state) -> the state as a learner sees it
+observed = by_class(
+    {
+        Aliased: lambda model, state: unsigned(model.observation[state]),
+        object: lambda model, state: state,
+    }
+)
 
 # (simulator, s·A): start loading a state's rows while its action is still being chosen.
 prefetch_outcomes = by_class(
     {
         Deterministic: lambda model, row: prefetch(model.successor, (row,)),
-        Stochastic: lambda model, row: prefetch(model.first, (row,)),
+        object: lambda model, row: prefetch(model.first, (row,)),
     }
 )
 

@@ -6,19 +6,21 @@ searched again only when an update may have changed which actions lead it.
 
 import math
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import lanes
 from .intrinsics import unlikely
-from .jit import ZERO, Array, inline, kernel, outline, signed, unsigned
+from .jit import ONE, ZERO, Array, Record, by_class, inline, kernel, outline, signed, unsigned
 from .lanes import LANES
+from .rules import greedy_value, td_step
+from .values import Lagging, Values, row_lanes
 
 # No action but the leader is worth more than `runner_up`, which equals `best` in a tie.
 TOP = np.dtype([("best", "f8"), ("runner_up", "f8")])
 
-_LEAST_VALID = -sys.float_info.max
+LEAST_VALID = -sys.float_info.max
 _WIDE_TIE = -(1 << LANES)
 
 # For each set of eight actions, as a byte: their number, their positions, and their `leader`.
@@ -29,7 +31,7 @@ _LEADER = np.where(_COUNT == 1, _POSITIONS[:, 0], -np.arange(256)).astype(np.int
 
 
 class Table(NamedTuple):
-    q: Array  # (S, A) float64, −inf where an action is not valid
+    q: Any  # (S, A) float64, −inf where an action is not valid; to read only, also `Lagging`
     top: Array  # (S,) TOP
     # (S,) int32: the best action. In a tie, minus the byte of tied actions, or _WIDE_TIE if the
     # row is too wide for a byte.
@@ -37,23 +39,29 @@ class Table(NamedTuple):
 
 
 @inline
-def _at_least(q: Array, state: int, column: int, floor: float) -> int:
-    return lanes.at_least(lanes.load(q, state, column, -math.inf), floor)
+def _at_least(q: Values, state: int, column: int, floor: float) -> int:
+    return lanes.at_least(row_lanes(q, state, column, -math.inf), floor)
 
 
 @inline
-def _scale(fraction: int, count: int) -> int:
+def scale_bits(fraction: int, count: int) -> int:
     """An integer below `count`, from 32 random bits."""
     return fraction * unsigned(count) >> unsigned(32)
 
 
-@outline
-def _draw_at_least(q: Array, state: int, floor: float, fraction: int) -> int:
-    """Draw evenly from the actions worth `floor` or more."""
-    count = ZERO
-    for column in range(0, q.shape[1], LANES):
+@inline
+def count_at_least(q: Values, state: int, floor: float) -> int:
+    count, column = unsigned(_COUNT[_at_least(q, state, 0, floor)]), LANES
+    while column < q.shape[1]:
         count += _COUNT[_at_least(q, state, column, floor)]
-    skip = _scale(fraction, count)
+        column += LANES
+    return count
+
+
+@outline
+def _draw_at_least(q: Values, state: int, floor: float, fraction: int) -> int:
+    """Draw evenly from the actions worth `floor` or more."""
+    skip = scale_bits(fraction, count_at_least(q, state, floor))
     for column in range(0, q.shape[1], LANES):
         flags = _at_least(q, state, column, floor)
         if skip < _COUNT[flags]:
@@ -71,14 +79,14 @@ def _rank_lanes(values: object) -> tuple[float, float, int]:
 
 
 @outline
-def _rank(q: Array, state: int) -> tuple[float, float, int]:
+def _rank(q: Values, state: int) -> tuple[float, float, int]:
     """A row's `best`, `runner_up` and `leader`."""
-    best, runner_up, flags = _rank_lanes(lanes.load(q, state, 0, -math.inf))
+    best, runner_up, flags = _rank_lanes(row_lanes(q, state, 0, -math.inf))
     if q.shape[1] <= LANES:
         return best, runner_up, _LEADER[flags]
     leader = signed(_POSITIONS[flags, 0])
     for column in range(LANES, q.shape[1], LANES):
-        first, second, flags = _rank_lanes(lanes.load(q, state, column, -math.inf))
+        first, second, flags = _rank_lanes(row_lanes(q, state, column, -math.inf))
         leader = column + _POSITIONS[flags, 0] if first > best else leader
         best, runner_up = max(best, first), max(runner_up, second, min(best, first))
     return best, runner_up, leader if best > runner_up else _WIDE_TIE
@@ -107,11 +115,66 @@ def set_value(table: Table, state: int, action: int, value: float) -> None:
             top.best, top.runner_up, leader = _rank(q, state)
         else:
             # Loading the row before the store spares the wait for that store to reach the cache.
-            row = lanes.replace(lanes.load(q, state, 0, -math.inf), action, value)
+            row = lanes.replace(row_lanes(q, state, 0, -math.inf), action, value)
             q[state, action] = value
             top.best, top.runner_up, flags = _rank_lanes(row)
             leader = _LEADER[flags]
         table.leader[state] = leader
+
+
+@inline
+def store_value(table: Table, ranked: bool, state: int, action: int, value: float) -> None:
+    if ranked:
+        set_value(table, state, action, value)
+    else:
+        table.q[state, action] = value
+
+
+@inline
+def move_value(
+    table: Table,
+    control: Record,
+    ranked: bool,
+    state: int,
+    action: int,
+    reward: float,
+    next_value: float,
+    alpha: float,
+    gamma: float,
+) -> None:
+    """Apply `td_step` to an entry, unless that overflows."""
+    value = td_step(table.q[state, action], reward, next_value, alpha, gamma)
+    if unlikely(not math.isfinite(value)):
+        control.diverged = True
+    else:
+        store_value(table, ranked, state, action, value)
+
+
+@outline
+def _find_leader(q: Lagging, state: int) -> tuple[float, int]:
+    best = greedy_value(q, state, None)
+    if count_at_least(q, state, best) > 1:
+        return best, _WIDE_TIE
+    return best, signed(_draw_at_least(q, state, best, ZERO))
+
+
+def _check_leader(q: Lagging, table: Table, control: Record, state: int) -> None:
+    if control.led == state:
+        return
+    if unlikely(q.shape[1] > LANES):
+        best, table.leader[state] = _find_leader(q, state)
+    else:
+        row = row_lanes(q, state, 0, -math.inf)
+        best = lanes.greatest(row)
+        flags, leader = lanes.at_least(row, best), signed(table.leader[state])
+        # The old leader is mostly right, so the processor goes on with it while this is checked.
+        if unlikely((leader < 0) | (flags != ONE << unsigned(leader & 7))):
+            table.leader[state] = _LEADER[flags]
+    table.top[state].best, control.led = best, state
+
+
+# (table.q, table, control, state): a table that lags finds a state's best and leader on demand.
+update_leader = by_class({Lagging: _check_leader, object: lambda q, table, control, state: None})
 
 
 @inline
@@ -123,12 +186,12 @@ def choose_action(table: Table, state: int, masked: bool, threshold: int, bits: 
     fraction = bits >> unsigned(32)
     if unlikely(unsigned(np.uint32(bits)) < threshold):
         if unlikely(masked):
-            return _draw_at_least(table.q, state, _LEAST_VALID, fraction)
-        return _scale(fraction, table.q.shape[1])
+            return _draw_at_least(table.q, state, LEAST_VALID, fraction)
+        return scale_bits(fraction, table.q.shape[1])
     leader = signed(table.leader[state])
     if not unlikely(leader < 0):
         return unsigned(leader)
     if unlikely(leader == _WIDE_TIE):
         return _draw_at_least(table.q, state, table.top[state].best, fraction)
     flags = unsigned(-leader)
-    return unsigned(_POSITIONS[flags, _scale(fraction, _COUNT[flags])])
+    return unsigned(_POSITIONS[flags, scale_bits(fraction, _COUNT[flags])])

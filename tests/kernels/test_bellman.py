@@ -110,7 +110,7 @@ def test_advantages_enclose_the_exact_ones(model, rng):
 def test_each_way_to_evaluate_a_chain(way, model, rng):
     (P, R), mdp = dense(model), model.mdp()
     run = Iteration(mdp._dynamics, 0.9)
-    chain = Chain(run)
+    chain = Chain(run, packs=rng.random() < 0.5)
     chain.band = {"elimination": lambda: len(P), "krylov": lambda: None}.get(way)
     for _ in range(2):  # the second policy overwrites the first
         run.values[:] = random_values(model, rng) * abs(model.R).max()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .kernels.jit import Array
+from ..kernels.jit import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from . import _checks as check
-from .kernels.schedules import BY_VISITS, EXPONENTIAL, LINEAR
+from .. import _checks as check
+from ..kernels.schedules import BY_VISITS, EXPONENTIAL, LINEAR
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Tabular learners: their methods, their policies, and the loops that run them."""

@@ -1,0 +1,177 @@
+"""Compose a learner's compiled state from a target and a way to spread credit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _checks as check
+from ..kernels.control import CONTROL, EXPECTED, GREEDY, NO_STATE, SAMPLED, STATE
+from ..kernels.credit import Credit, OneStep
+from ..kernels.double import Double
+from ..kernels.episode import EPISODE_STEP, Episode
+from ..kernels.jit import Array
+from ..kernels.learner import PENDING, Learner
+from ..kernels.policy import Policies
+from ..kernels.table import TOP, Table, rank_states
+from ..kernels.traces import Traces
+from ..kernels.window import WINDOW_STEP, Window
+
+TRACES = "accumulating", "replacing", "dutch"
+VIEWS = "backward", "forward"
+IMPORTANCE = "weighted", "ordinary"
+
+
+@dataclass(frozen=True)
+class Method:
+    """A learner's fixed choices, which are checked already."""
+
+    target: int  # of `kernels.control`
+    credit: type[Credit] = OneStep
+    n_steps: int = 1
+    lam: float = 0.0
+    trace: str = "accumulating"
+    monte_carlo: bool = False
+    first_visit: bool = False
+    importance: str = "weighted"
+    exploring_starts: bool = False
+
+
+def temporal_difference(target: int, n_steps: Any, lam: Any, trace: Any, view: Any) -> Method:
+    n_steps, lam = check.count("n_steps", n_steps, least=1), check.fraction("lam", lam)
+    trace, view = check.choice("trace", trace, TRACES), check.choice("view", view, VIEWS)
+    if n_steps > 1 and (lam > 0 or view == "forward" or trace != TRACES[0]):
+        raise ValueError(f"n_steps is {n_steps}, which does not combine with lam, trace or view")
+    if view == "forward" and trace != TRACES[0]:
+        raise ValueError(f"trace is {trace!r}, but the forward view has no traces")
+    credit: type[Credit] = Window if n_steps > 1 else Traces if lam > 0 else OneStep
+    return Method(target, Episode if view == "forward" else credit, n_steps, lam, trace)
+
+
+def monte_carlo(target: int, first_visit: Any, importance: Any, exploring: Any = False) -> Method:
+    return Method(
+        target,
+        Episode,
+        lam=1.0,
+        monte_carlo=True,
+        first_visit=check.switch("first_visit", first_visit),
+        importance=check.choice("importance", importance, IMPORTANCE),
+        exploring_starts=check.switch("exploring_starts", exploring),
+    )
+
+
+def new_control() -> Array:
+    control = np.zeros(1, CONTROL)
+    control["scale"], control["held"], control["led"] = 1.0, np.nan, NO_STATE
+    return control
+
+
+def new_table(q: Array) -> Table:
+    """A table that is not ranked yet."""
+    return Table(q, np.empty(len(q), TOP), np.empty(len(q), np.int32))
+
+
+def new_learner(method: Method, q: Array, masked: bool, room: int) -> Learner:
+    """A learner of `q` that holds up to `room` steps of an episode. Pass it to `configured`."""
+    control = new_control()
+    settings = control[0]
+    settings["masked"], settings["lam"] = masked, method.lam
+    settings["dutch"], settings["replacing"] = method.trace == "dutch", method.trace == "replacing"
+    settings["first_visit"] = method.first_visit
+    settings["explores_first"] = settings["exploring"] = (
+        method.exploring_starts and method.target != STATE
+    )
+    return Learner(control, new_table(q), None, None, None, _credit(method, q, room))
+
+
+def _credit(method: Method, q: Array, room: int) -> Credit:
+    """Buffers cost memory only as far as they are used."""
+    if method.credit is Window:
+        return Window(np.empty(min(method.n_steps, room), WINDOW_STEP))
+    if method.credit is Traces:
+        return Traces(np.zeros(q.shape), np.empty(min(q.size, room) + 1, np.uint32))
+    if method.credit is Episode:
+        return Episode(np.empty(room, EPISODE_STEP), np.zeros(q.shape), np.zeros(q.shape, bool))
+    if method.credit is Double:
+        pair = new_table(q.repeat(2, axis=0))
+        rank_states(pair)
+        return Double(pair)
+    return OneStep()
+
+
+def weighs(method: Method, off_policy: bool) -> bool:
+    """Whether it needs importance ratios. Tree backup and Watkins's cut do without."""
+    if method.monte_carlo or method.target == STATE:
+        return off_policy
+    return off_policy and method.target == SAMPLED and method.credit is not OneStep
+
+
+def configured(
+    learner: Learner, method: Method, policies: Policies, off_policy: bool, acts: bool = True
+) -> Learner:
+    """The learner with these policies. Off-policy without a target table means a greedy target."""
+    target, settings, q = method.target, learner.control[0], learner.table.q
+    if off_policy and target == SAMPLED:
+        target = EXPECTED if len(policies.target) else GREEDY
+    corrects = not method.monte_carlo and (off_policy or target == GREEDY)
+    if target != STATE:
+        corrects |= method.credit is Traces and target != SAMPLED
+        corrects &= method.credit not in (OneStep, Double)
+    compares = target == GREEDY or (target == EXPECTED and not len(policies.target))
+    ranked = (compares and method.credit is not Double) or (acts and not len(policies.choices))
+    settings["target"], settings["off_policy"], settings["corrects"] = target, off_policy, corrects
+    settings["weighs"] = weighs(method, off_policy)
+    settings["weighted"] = method.monte_carlo and off_policy and method.importance == "weighted"
+    settings["waits"] = target != STATE and (target == SAMPLED or corrects or method.monte_carlo)
+    if ranked and not settings["ranked"]:
+        rank_states(learner.table)
+    settings["ranked"], settings["led"] = ranked, NO_STATE
+
+    pending = np.zeros(1, PENDING) if learner.pending is None else learner.pending
+    simple = method.credit is OneStep and method.target == target and target in (SAMPLED, GREEDY)
+    if simple and acts and not len(policies.choices):
+        return learner._replace(pending=pending if target == SAMPLED else None, policies=None)
+    visits = no_visits(q) if learner.visits is None else learner.visits
+    return learner._replace(pending=pending, visits=visits, policies=policies)
+
+
+def no_visits(q: Array) -> Array:
+    return np.zeros((0, q.shape[1] + 1), np.int64)
+
+
+def current_values(learner: Learner, rows: Any = slice(None)) -> Array:
+    """A copy of some rows of the table, with what traces still owe them."""
+    values = np.array(learner.table.q[rows])
+    if isinstance(learner.credit, Traces) and learner.control["count"][0]:
+        values += learner.credit.traces[rows] * learner.control["total"][0]
+    return values
+
+
+def assign_values(learner: Learner, values: Array) -> None:
+    """Set the table. Traces stay, whereas averages start afresh."""
+    learner.table.q[...] = values
+    rank_states(learner.table)
+    match learner.credit:
+        case Traces():
+            learner.control[["total", "held", "led"]] = 0.0, np.nan, NO_STATE
+        case Episode(weights=weights):
+            weights[...] = 0
+        case Double(pair):
+            pair.q[::2] = pair.q[1::2] = values
+            rank_states(pair)
+
+
+def with_buffer(learner: Learner, size: int) -> Learner:
+    """The learner with its buffer of steps or traces cut or grown, for pickles to stay small."""
+    credit: Any = learner.credit
+    if not (name := buffer_name(credit)):
+        return learner
+    old, used = getattr(credit, name), int(learner.control["count"][0])
+    used = len(old) if learner.control["filled"][0] else used
+    new = np.empty(max(size, used), old.dtype)
+    new[:used] = old[:used]
+    return learner._replace(credit=credit._replace(**{name: new}))
+
+
+def buffer_name(credit: Credit) -> str | None:
+    return next((name for name in ("steps", "traced") if hasattr(credit, name)), None)

@@ -1,0 +1,46 @@
+"""The scalars of a learner: its settings, and where its episode stands."""
+
+import numpy as np
+
+from .rng import RNG
+from .schedules import SCHEDULE
+
+# What a target takes for the value of the next state: its one value; that of the action taken
+# next; that of a fresh draw; their mean under a policy; or their maximum.
+STATE, SAMPLED, RESAMPLED, EXPECTED, GREEDY = range(5)
+
+NO_STATE = 2**64 - 1
+
+CONTROL = np.dtype(
+    [
+        ("steps", "i8"),
+        ("gamma", "f8"),
+        ("alpha", SCHEDULE),
+        ("epsilon", SCHEDULE),
+        ("rng", RNG),
+        ("masked", "?"),  # whether any action is not valid
+        ("diverged", "?"),  # an update was dropped because it overflowed
+        # The method
+        ("target", "i1"),
+        ("waits", "?"),  # an update needs the action that follows its transition
+        ("off_policy", "?"),
+        ("weighs", "?"),  # by importance ratios
+        ("corrects", "?"),  # later steps correct this one's target rather than replace it
+        ("ranked", "?"),  # the table's leaders are needed, and kept up to date
+        ("explores_first", "?"),
+        ("first_visit", "?"),
+        ("weighted", "?"),  # ratios weigh the returns rather than scale them
+        ("dutch", "?"),
+        ("replacing", "?"),
+        ("lam", "f8"),
+        # The episode
+        ("exploring", "?"),  # the next action is an exploring start
+        ("filled", "?"),  # the window has n steps
+        ("count", "u8"),  # the steps or traces that the credit holds
+        ("led", "u8"),  # with traces, the one state whose leader is up to date
+        ("total", "f8"),  # these three belong to a window or to traces, which explain them
+        ("scale", "f8"),
+        ("held", "f8"),
+    ],
+    align=True,
+)

@@ -1,0 +1,67 @@
+"""A learner's pass over episodes that were recorded end to end."""
+
+from .control import SAMPLED
+from .credit import settle
+from .intrinsics import copy_back, local_copy, prefetch, unlikely
+from .jit import ONE, ZERO, Array, inline, kernel, unsigned
+from .learner import Learner, learn_from
+from .targets import Transition
+
+_LOOK_AHEAD = unsigned(32)
+_GOLDEN = unsigned(0x9E3779B97F4A7C15)
+
+
+@inline
+def _action(actions: Array, row: int) -> int:
+    return unsigned(actions[row]) if len(actions) else ZERO
+
+
+@kernel
+def learn_rows(
+    learner: Learner,
+    states: Array,
+    actions: Array,
+    rewards: Array,
+    next_states: Array,
+    next_actions: Array,
+    terminated: Array,
+    ended: Array,
+) -> None:
+    """Where an episode has not `ended`, the next row holds the next action; the last row ends one.
+
+    `next_actions` is read only where a sampled target is truncated. Unread columns may be empty.
+    """
+    control, q = local_copy(learner.control[0]), learner.table.q
+    n_rows = unsigned(len(states))
+    for row in range(ZERO, n_rows):
+        prefetch(q, (states[min(row + _LOOK_AHEAD, n_rows - ONE)], 0))
+        state, next_state = unsigned(states[row]), unsigned(next_states[row])
+        action, alpha = _action(actions, row), control.alpha.end
+        seen = Transition(state, action, rewards[row], next_state, terminated[row], alpha)
+        goes_on, last = control.waits, unlikely(ended[row])
+        if last:
+            goes_on, next_action = control.target == SAMPLED, _action(next_actions, row)
+        else:
+            next_action = _action(actions, row + ONE)
+        learn_from(learner, learner.policies, control, seen, next_action, goes_on)
+        if last:
+            settle(learner.credit, learner.table, control)
+    copy_back(learner.control[0], control)
+
+
+@kernel
+def renumber(states: Array, numbers: Array, distinct: Array, slots: Array) -> int:
+    """Give each state its place in `distinct`, and return how many that holds.
+
+    `slots` is the hash table: zeros at first, a power of two of them, more than there are states.
+    """
+    mask, count = unsigned(len(slots) - 1), 0
+    for row in range(len(states)):
+        slot = unsigned(states[row]) * _GOLDEN >> unsigned(32) & mask
+        while slots[slot] and distinct[slots[slot] - 1] != states[row]:
+            slot = (slot + ONE) & mask
+        if not slots[slot]:
+            distinct[count], count = states[row], count + 1
+            slots[slot] = count
+        numbers[row] = slots[slot] - 1
+    return count

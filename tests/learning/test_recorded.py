@@ -1,0 +1,158 @@
+"""Input and errors of the batched multi-step updates and of the array functions."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import fastrl
+
+ROWS = {
+    "states": [0, 1, 2, 0],
+    "actions": [1, 0, 1, 0],
+    "rewards": [1, 2, 3, 4],
+    "next_states": [1, 2, -1, 1],
+    "next_actions": [0, 1, -1, 0],
+    "terminated": [0, 0, 1, 0],
+}
+RULE = {"alpha": 0.5, "gamma": 0.5, "lam": 0.5}
+
+
+def updated(q, **changes):
+    fastrl.sarsa_lambda_update(q, **ROWS | RULE | changes)
+    return np.asarray(q)[:3]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [pd.Series, torch.tensor, np.float32, np.int8, lambda x: np.repeat(x, 2)[::2], np.vstack],
+)
+@pytest.mark.parametrize(
+    "table",
+    [
+        lambda: np.zeros((3, 2), np.float32, "F"),
+        lambda: np.zeros((99, 4))[:, ::2],
+        lambda: torch.zeros(3, 2),
+    ],
+)
+def test_any_form_gives_the_same_result(form, table):
+    q = updated(table(), **{name: form(column) for name, column in ROWS.items()})
+    assert q.tolist() == [[2.34375, 0.84375], [1.375, 0], [0, 1.5]]
+
+
+def test_what_is_not_valid_or_not_visited_is_neither_read_nor_written():
+    q = np.array([[0, 0], [0, np.nan], [-np.inf, 0], [np.nan, np.inf]])
+    updated(q, valid=[[1, 1], [1, 0], [1, 1], [1, 1]])
+    expected = [[2.34375, 0.84375], [1.375, np.nan], [-np.inf, 1.5], [np.nan, np.inf]]
+    np.testing.assert_array_equal(q, expected)
+
+
+def test_a_short_episode_costs_no_copy_of_a_large_table():
+    q = np.zeros((1_000_000, 2))
+    updated(q)
+    tracemalloc.start()
+    updated(q)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100_000
+
+
+HALF = np.full((3, 2), 0.5)
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"next_states": [1, 0, 0, 1]}, ValueError, r"next_states\[1\] is 0 but states\[2\] is 2"),
+        ({"next_actions": [1, 1, 0, 0]}, ValueError, r"next_actions\[0\] is 1 but actions\[1\]"),
+        ({"next_actions": None}, ValueError, r"terminated\[3\] is False; expected next_actions"),
+        ({"next_states": [1, 2, 0, 3]}, IndexError, r"next_states\[3\] is 3"),
+        ({"actions": None}, TypeError, "actions is None"),
+        ({"rewards": [1, 2, 3, np.nan]}, ValueError, r"rewards\[3\] is nan"),
+        ({"rewards": [1, 2, 3, 1e39]}, FloatingPointError, "overflows float32"),
+        ({"rewards": [1e308] * 4}, FloatingPointError, "diverge"),
+        ({"truncated": [0, 0]}, ValueError, "truncated has 2 rows"),
+        ({"alpha": None}, TypeError, "alpha is None"),
+        ({"lam": -1}, ValueError, "lam is -1"),
+        ({"valid": [[0, 1], [1, 1], [1, 1]]}, ValueError, r"actions\[3\] is 0; expected one that"),
+        ({"target_policy": HALF}, TypeError, "needs policy="),
+        ({"policy": HALF}, TypeError, "policy is read only with"),
+        ({"policy": [1, 0, 1], "target_policy": [1, 0, 1]}, ValueError, r"actions\[3\] is 0"),
+    ],
+)
+def test_bad_input_is_named_and_changes_nothing(change, error, message):
+    q = np.ones((3, 2), np.float32)
+    with pytest.raises(error, match=message):
+        updated(q, **change)
+    assert (q == 1).all()
+
+
+def test_bad_tables():
+    with pytest.raises(ValueError, match=r"q\[2, 0\] is nan"):
+        updated(np.array([[0, 0], [0, 0], [np.nan, 0]]))
+    v, rows = np.zeros(2), ([0], [1], [1], [True])
+    with pytest.raises(TypeError, match="exactly one of alpha"):
+        fastrl.monte_carlo_update(v, *rows, gamma=1)
+    with pytest.raises(ValueError, match="counts shares memory with v"):
+        fastrl.monte_carlo_update(v, *rows, gamma=1, counts=v)
+    with pytest.raises(TypeError, match="counts has dtype int64"):
+        fastrl.monte_carlo_update(v, *rows, gamma=1, counts=np.zeros(2, np.int64))
+    with pytest.raises(ValueError, match=r"counts\[0\] is -1"):
+        fastrl.monte_carlo_update(v, *rows, gamma=1, counts=-np.ones(2))
+
+
+def test_a_truncation_stops_an_n_step_return_and_bootstraps():
+    given = [1, 1, 100], [0, 8, 0], [0, 0, 1], [0, 1, 0]
+    assert fastrl.n_step_returns(*given, gamma=0.5, n_steps=3).tolist() == [1.5 + 0.25 * 8, 5, 100]
+
+
+@pytest.mark.parametrize(("trace", "first"), [("accumulating", 1.611648), ("replacing", 0.72)])
+def test_the_traces_of_four_visits(trace, first):
+    at_once, one_by_one = np.zeros((2, 2))
+    fastrl.update_traces(at_once, [0, 0, 0, 1], gamma=0.8, lam=0.9, trace=trace)
+    for state in 0, 0, 0, 1:
+        fastrl.update_traces(one_by_one, state, gamma=0.8, lam=0.9, trace=trace)
+    np.testing.assert_allclose([at_once, one_by_one], [[first, 1]] * 2)
+
+
+@pytest.mark.parametrize("visits", [[(0, 1), (2, 0)], ([0, 2], [1, 0]), np.array([[0, 1], [2, 0]])])
+def test_visits_to_pairs(visits):
+    traces = np.zeros((3, 2), np.float32)
+    fastrl.update_traces(traces, visits, gamma=1, lam=0.5)
+    fastrl.update_traces(traces, (1, 1), gamma=1, lam=0.5)
+    assert traces.tolist() == [[0, 0.25], [0, 1], [0.5, 0]]
+
+
+@pytest.mark.parametrize(
+    ("visits", "error", "message"),
+    [
+        (((0, 1), (1, 0)), ValueError, "reads two ways"),
+        ([(0, 1), (1, 2)], IndexError, r"visits\[1, 1\] is 2"),
+        ([0, 1, 2], ValueError, "expected pairs"),
+    ],
+)
+def test_bad_visits_change_nothing(visits, error, message):
+    traces = np.ones((3, 2))
+    with pytest.raises(error, match=message):
+        fastrl.update_traces(traces, visits, gamma=0.5, lam=0.5)
+    assert (traces == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"next_values": [0, 0, 0]}, ValueError, r"next_values has shape \(3,\)"),
+        ({"next_values": [np.inf, 0]}, ValueError, r"next_values\[0\] is inf"),
+        ({"gamma": [0.5, 2]}, ValueError, r"gamma\[1\] is 2"),
+        ({"terminated": [0, 2]}, ValueError, r"terminated\[1\] is 2"),
+        ({"rewards": [1e308] * 2}, FloatingPointError, "overflow"),
+    ],
+)
+def test_bad_returns(change, error, message):
+    given = {"rewards": [1, 1], "next_values": [0, 0], "terminated": [0, 1], "gamma": 1} | change
+    with pytest.raises(error, match=message):
+        fastrl.lambda_returns(**given, lam=1)
+    with pytest.raises(error, match=message):
+        fastrl.n_step_returns(**given, n_steps=2)
