@@ -131,7 +131,9 @@ def judge(workload: str, ours: Contender, target: Target) -> list[Row]:
         if peer.run is None
     ]
     if best or not target.rivals:
-        peer, shown = (f"{best.name}, {best}", f"{ratio:,.1f}×") if best else ("", "")
+        peer, shown = (
+            (f"{best.name}, {best}", f"{ratio:,.{1 if ratio >= 1 else 2}f}×") if best else ("", "")
+        )
         verdict = "" if met is None else "met" if met else "missed"
         rows.insert(0, Row(workload, str(ours), peer, shown, goal, verdict))
     return rows

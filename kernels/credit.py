@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from .double import Double, learn_double
 from .episode import Episode, finish, record
+from .intrinsics import prefetch
 from .jit import Array, Record, by_class, inline
 from .policy import Policies
 from .table import Table, move_value
@@ -38,6 +39,15 @@ current = by_class({Traces: lagging, object: _as_it_is})
 
 # (credit, table, control): make the updates that an episode's end leaves due
 settle = by_class({Window: drain, Traces: clear, Episode: finish, object: _holds_nothing})
+
+# (credit, state, column): start loading the credit's own entry
+anticipate = by_class(
+    {
+        Traces: lambda credit, state, column: prefetch(credit.traces, (state, column)),
+        Double: lambda credit, state, column: prefetch(credit.pair.q, (2 * state, column)),
+        object: lambda credit, state, column: None,
+    }
+)
 
 _spread = by_class({OneStep: _update, Window: slide, Traces: trace, Episode: record})
 

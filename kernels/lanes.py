@@ -94,6 +94,17 @@ def multiply(_: Any, values: Any, factor: Any) -> Any:
 
 
 @intrinsic
+def weigh(_: Any, weights: Any, values: Any) -> Any:
+    """The products, with 0 wherever the weight is, even if the value is not finite."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zeros = _DOUBLES(None)
+        return builder.select(builder.fcmp_ordered(">", args[0], zeros), builder.fmul(*args), zeros)
+
+    return _lanes(_lanes, _lanes), generate
+
+
+@intrinsic
 def greatest(_: Any, values: Any) -> Any:
     """The greatest lane, if none is NaN."""
 

@@ -26,7 +26,7 @@ def _begin(simulator: Simulator, episode: Record) -> None:
 def _n_actions(q: Array, policies: Policies | None) -> int:
     if policies is None:
         return unsigned(q.shape[1])
-    return unsigned(policies.valid.shape[1])  # state values have one column
+    return unsigned(policies.target.shape[1])  # state values have one column
 
 
 @kernel

@@ -1,7 +1,8 @@
 """A learner's pass over episodes that were recorded end to end."""
 
+from .batch import CACHED_BYTES
 from .control import SAMPLED
-from .credit import settle
+from .credit import anticipate, settle
 from .intrinsics import copy_back, local_copy, prefetch, unlikely
 from .jit import ONE, ZERO, Array, inline, kernel, unsigned
 from .learner import Learner, learn_from
@@ -33,8 +34,14 @@ def learn_rows(
     """
     control, q = local_copy(learner.control[0]), learner.table.q
     n_rows = unsigned(len(states))
+    exceeds_cache = 2 * q.size * q.itemsize > CACHED_BYTES and n_rows > _LOOK_AHEAD
+    prefetch_until = n_rows - _LOOK_AHEAD if exceeds_cache else ZERO
     for row in range(ZERO, n_rows):
-        prefetch(q, (states[min(row + _LOOK_AHEAD, n_rows - ONE)], 0))
+        if row < prefetch_until:
+            ahead = row + _LOOK_AHEAD
+            column = ZERO if q.shape[1] == 1 else _action(actions, ahead)
+            prefetch(q, (states[ahead], column))
+            anticipate(learner.credit, states[ahead], column)
         state, next_state = unsigned(states[row]), unsigned(next_states[row])
         action, alpha = _action(actions, row), control.alpha.end
         seen = Transition(state, action, rewards[row], next_state, terminated[row], alpha)

@@ -12,10 +12,10 @@ import numpy as np
 
 from . import lanes
 from .intrinsics import unlikely
-from .jit import ONE, ZERO, Array, Record, by_class, inline, kernel, outline, signed, unsigned
+from .jit import ZERO, Array, Record, by_class, inline, kernel, outline, signed, unsigned
 from .lanes import LANES
-from .rules import greedy_value, td_step
-from .values import Lagging, Values, row_lanes
+from .rules import td_step
+from .values import Lagging, Values, entry, row_lanes
 
 # No action but the leader is worth more than `runner_up`, which equals `best` in a tie.
 TOP = np.dtype([("best", "f8"), ("runner_up", "f8")])
@@ -52,7 +52,7 @@ def scale_bits(fraction: int, count: int) -> int:
 @inline
 def count_at_least(q: Values, state: int, floor: float) -> int:
     count, column = unsigned(_COUNT[_at_least(q, state, 0, floor)]), LANES
-    while column < q.shape[1]:
+    while unlikely(column < q.shape[1]):
         count += _COUNT[_at_least(q, state, column, floor)]
         column += LANES
     return count
@@ -150,26 +150,14 @@ def move_value(
         store_value(table, ranked, state, action, value)
 
 
-@outline
-def _find_leader(q: Lagging, state: int) -> tuple[float, int]:
-    best = greedy_value(q, state, None)
-    if count_at_least(q, state, best) > 1:
-        return best, _WIDE_TIE
-    return best, signed(_draw_at_least(q, state, best, ZERO))
-
-
 def _check_leader(q: Lagging, table: Table, control: Record, state: int) -> None:
     if control.led == state:
         return
-    if unlikely(q.shape[1] > LANES):
-        best, table.leader[state] = _find_leader(q, state)
-    else:
-        row = row_lanes(q, state, 0, -math.inf)
-        best = lanes.greatest(row)
-        flags, leader = lanes.at_least(row, best), signed(table.leader[state])
-        # The old leader is mostly right, so the processor goes on with it while this is checked.
-        if unlikely((leader < 0) | (flags != ONE << unsigned(leader & 7))):
-            table.leader[state] = _LEADER[flags]
+    # The old leader is mostly right, so the processor goes on with it while this is checked.
+    leader = signed(table.leader[state])
+    best = entry(q, state, unsigned(max(leader, 0)))
+    if unlikely(leader < 0 or count_at_least(q, state, best) != 1):
+        best, _, table.leader[state] = _rank(q, state)
     table.top[state].best, control.led = best, state
 
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from .control import GREEDY, RESAMPLED, STATE
 from .intrinsics import unlikely
-from .jit import ZERO, Array, Record, inline, outline
+from .jit import ZERO, Array, Record, inline
 from .policy import Policies, draw_action, epsilon_in, importance, is_greedy
 from .rules import epsilon_mixture, policy_value, uniform_value
 from .table import Table, update_leader
-from .values import Values, entry
+from .values import entry
 
 
 class Transition(NamedTuple):
@@ -35,11 +35,6 @@ class Step(NamedTuple):
     alpha: float
 
 
-@outline
-def _masked_mean(q: Values, state: int, valid: Array) -> float:
-    return uniform_value(q, state, valid)
-
-
 @inline
 def _state_value(
     table: Table, policies: Policies, visits: Array, control: Record, state: int
@@ -53,8 +48,8 @@ def _state_value(
     best = table.top[state].best
     if control.target == GREEDY:
         return best
-    if unlikely(control.masked):
-        mean = _masked_mean(table.q, state, policies.valid)
+    if len(policies.uniform):
+        mean = policy_value(table.q, state, policies.uniform)
     else:
         mean = uniform_value(table.q, state, None)
     return epsilon_mixture(best, mean, epsilon_in(control, visits, state))

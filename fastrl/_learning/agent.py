@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks as check
-from ..kernels.control import GREEDY, RESAMPLED, STATE
+from ..kernels.control import EXPECTED, GREEDY, RESAMPLED, STATE
 from ..kernels.credit import OneStep
 from ..kernels.episode import Episode
 from ..kernels.jit import Array
@@ -270,7 +270,8 @@ class Agent:
         if weighs and behaviour is not None and target is not None:
             policies.require_coverage(behaviour, target, runner.terminal)
 
-        tables = policies.tables(self.n_actions, behaviour, target, runner.valid)
+        valid = runner.valid if method.target == EXPECTED else None
+        tables = policies.tables(self.n_actions, behaviour, target, valid)
         self._state = methods.configured(self._state, method, tables, off_policy)
         runner.asker = Asker(policy, tables, runner.valid) if live else None
         self._policy, self._target_policy = policy, target_policy

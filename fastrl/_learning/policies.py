@@ -45,13 +45,13 @@ def tables(
     valid: Array | None = None,
     draws: bool = True,
 ) -> Policies:
-    """From probabilities. `draws` says whether actions will be drawn from `behaviour`."""
+    """From probabilities. `valid` matters to an ε-greedy target, and `draws` to an actor."""
     nothing = 0, n_actions
     return Policies(
         choices(behaviour) if draws and behaviour is not None else np.empty(nothing, CHOICE),
         np.empty(nothing) if behaviour is None else behaviour,
         np.empty(nothing) if target is None else target,
-        np.empty(nothing, bool) if valid is None else valid.copy(),
+        np.empty(nothing) if valid is None or target is not None else uniform(valid.shape, valid),
     )
 
 

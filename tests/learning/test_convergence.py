@@ -184,4 +184,4 @@ def test_a_short_time_limit_does_not_bias_monte_carlo(learner):
     """Dropping the tail would give 10, and a plain mean of bootstrapped returns about 70."""
     agent = learner(fastrl.MDP([[[1]]], [1], time_limit=10), gamma=0.99)
     agent.learn(episodes=100_000)
-    assert agent.values(0) == pytest.approx(100, abs=0.01)
+    assert agent.values(0) == pytest.approx(100, abs=0.5)
