@@ -1,34 +1,51 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+ASAN := build/asan
 
-.PHONY: demo test test-long lint bench bench-quick
+.PHONY: demo test test-long test-asan lint bench bench-quick
 
-demo: $(VENV)/.package
+demo: $(VENV)/.extension
 	$(BIN)/python examples/demo.py
 
-test: $(VENV)/.group-test
+test: $(VENV)/.group-test $(VENV)/.extension
 	$(BIN)/pytest
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest tests/kernels
 
-test-long: $(VENV)/.group-test
+test-long: $(VENV)/.group-test $(VENV)/.extension
 	$(BIN)/pytest -m long
+
+# The replay tests on a copy of the package whose extension is built with AddressSanitizer (GCC).
+test-asan: $(VENV)/.group-test
+	rm -rf $(ASAN)
+	mkdir -p $(ASAN)/source
+	cp -R fastrl kernels README.md pyproject.toml setup.py $(ASAN)/source
+	CFLAGS="-fsanitize=address -fno-omit-frame-pointer -fwrapv" \
+		$(BIN)/python -m pip install --quiet --no-deps --target $(ASAN)/site $(ASAN)/source
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
+		$(BIN)/pytest --capture=sys -o "pythonpath=$(ASAN)/site ." tests/replay
 
 lint: $(VENV)/.group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/.group-bench
+bench: $(VENV)/.group-bench $(VENV)/.extension
 	$(BIN)/pytest bench $(ARGS)
 
-bench-quick: $(VENV)/.group-bench
+bench-quick: $(VENV)/.group-bench $(VENV)/.extension
 	$(BIN)/pytest bench --quick $(ARGS)
 
 $(VENV)/.package: pyproject.toml setup.py
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	$(BIN)/python -m pip install --quiet --editable .
+	touch $@ $(VENV)/.extension
+
+$(VENV)/.extension: $(wildcard kernels/*.pyx kernels/*/*.pxi) | $(VENV)/.package
+	test $@ -nt $(firstword $(shell ls -t $^)) || \
+		$(BIN)/python -m pip install --quiet --no-deps --editable .
 	touch $@
 
 $(VENV)/.group-%: $(VENV)/.package

@@ -1,0 +1,45 @@
+"""What a replay buffer returns."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Batch(NamedTuple):
+    """Transitions along the first axis, as NumPy arrays or, after `to_torch`, as tensors.
+
+    The target of a value is `rewards + discounts * value(next_obs)`.
+    """
+
+    obs: Any  # an array, or a dict of arrays
+    actions: Any
+    rewards: Any  # float32; with n_steps, the discounted sum over the window
+    next_obs: Any
+    terminated: Any  # bool
+    discounts: Any  # float32: 0 at termination, else gamma ** steps; None without gamma
+    indices: Any  # int64: how many transitions were added before this one
+    weights: Any = None  # float32 importance weights, from a prioritized buffer
+
+    def to_torch(self, device: Any = None) -> "Batch":
+        """The batch as tensors. On the CPU they share its memory."""
+        try:
+            import torch
+        except ModuleNotFoundError as error:
+            raise ModuleNotFoundError(
+                "to_torch needs torch: install fastrl with its `torch` extra", name="torch"
+            ) from error
+
+        def convert(value: Any) -> Any:
+            if isinstance(value, np.ndarray):
+                value = torch.from_numpy(value)
+            return value if device is None else value.to(device)
+
+        return Batch._make(map_arrays(convert, column) for column in self)
+
+
+def map_arrays(function: Callable[[Any], Any], column: Any) -> Any:
+    """Apply a function to a column of a batch, which is an array, a dict of arrays or None."""
+    if isinstance(column, dict):
+        return {key: function(part) for key, part in column.items()}
+    return None if column is None else function(column)

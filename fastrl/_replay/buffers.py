@@ -1,0 +1,243 @@
+"""Uniform and prioritized replay."""
+
+import copy
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from .. import _checks as check
+from ..kernels.jit import Array
+from ..kernels.ring import RESET_STEPS, REUSED_ARRAY
+from .batch import Batch
+from .fields import Field, as_numbers
+from .layout import Layout, obs_fields
+from .storage import Settings, Storage
+
+Shape: TypeAlias = int | Sequence[int]
+Observation: TypeAlias = ArrayLike | Mapping[Any, ArrayLike]
+
+_MOST_PRIORITY = float(np.finfo(np.float32).max)  # no sum of these overflows a float64
+_NOTICES = {
+    REUSED_ARRAY: "obs and next_obs are the same array, which changes between calls: the env "
+    "seems to overwrite its observation, so obs is lost. Copy it before calling env.step",
+    RESET_STEPS: "every episode so far opens with a step from the last one's final observation, "
+    "which looks like a vector env's autoreset and is no transition. Pass skip_reset_steps=True, "
+    "or build the buffer with for_env",
+}
+
+
+class ReplayBuffer:
+    """Holds the last `capacity` transitions, over all envs, and draws them uniformly.
+
+    `obs_shape` and `obs_dtype` may be dicts. With `n_steps`, which needs `gamma`, a transition
+    spans up to that many steps of its episode. With `frame_stack`, an observation is a stack of
+    that many frames along its first axis, and each frame is stored once. `skip_reset_steps` drops
+    the step in which a Gymnasium vector env resets after an episode's end.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        obs_shape: Shape | Mapping[Any, Shape],
+        obs_dtype: DTypeLike | Mapping[Any, DTypeLike] = "float32",
+        *,
+        action_shape: Shape = (),
+        action_dtype: DTypeLike = "int64",
+        n_envs: int = 1,
+        n_steps: int = 1,
+        gamma: float | None = None,
+        frame_stack: int = 1,
+        skip_reset_steps: bool = False,
+        seed: check.Seed = None,
+    ) -> None:
+        action = Field.checked("action", action_shape, action_dtype)
+        layout = Layout(capacity, obs_fields(obs_shape, obs_dtype), action, n_envs, frame_stack)
+        n_steps = check.count("n_steps", n_steps, least=1)
+        if gamma is None and n_steps > 1:
+            raise ValueError(f"n_steps is {n_steps}, which needs gamma")
+        gamma = None if gamma is None else check.fraction("gamma", gamma)
+        skip = bool(check.mask("skip_reset_steps", skip_reset_steps, (), False))
+        settings = Settings(n_steps, gamma, skip, self._priority_exponent)
+        self._storage = Storage(layout, settings, seed)
+        self._noticed: set[int] = set()
+
+    _priority_exponent: float | None = None
+
+    @classmethod
+    def for_env(cls, env: Any, capacity: int, **options: Any) -> Self:
+        """A buffer for a Gymnasium env, vector env or id. `options` go to the constructor."""
+        from .spaces import arguments_for
+
+        return cls(capacity, **arguments_for(env) | options)
+
+    @property
+    def capacity(self) -> int:
+        return self._storage.layout.capacity
+
+    @property
+    def n_envs(self) -> int:
+        return self._storage.layout.n_envs
+
+    @property
+    def n_steps(self) -> int:
+        return self._storage.settings.n_steps
+
+    @property
+    def gamma(self) -> float | None:
+        return self._storage.settings.gamma
+
+    @property
+    def frame_stack(self) -> int:
+        return self._storage.layout.frame_stack
+
+    @property
+    def indices(self) -> range:
+        """The indices of the transitions that are held, oldest first."""
+        return range(*self._storage.ring.span())
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the buffer has reserved."""
+        return self._storage.n_bytes()
+
+    def __len__(self) -> int:
+        oldest, count = self._storage.ring.span()
+        return count - oldest
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} with {len(self):,} of {self.capacity:,} transitions>"
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)
+
+    def add(
+        self,
+        obs: Observation,
+        action: ArrayLike,
+        reward: ArrayLike,
+        next_obs: Observation | None,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+    ) -> None:
+        """Copy in one step, with a leading axis of `n_envs` if there are several.
+
+        `next_obs` may be None at termination.
+        """
+        if next_obs is None and check.flags("terminated", terminated).all():
+            next_obs = obs
+        if notice := self._storage.ring.write(obs, action, reward, next_obs, terminated, truncated):
+            self._warn(notice)
+
+    def extend(
+        self,
+        obs: Observation,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        next_obs: Observation,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+    ) -> None:
+        """Copy in many steps, time first, as `add` would one after another."""
+        rewards = as_numbers("rewards", rewards)
+        if not rewards.ndim:
+            raise ValueError("rewards has shape (); expected a time axis. For one step, call add")
+        columns = obs, actions, rewards, next_obs, terminated, truncated
+        if notice := self._storage.ring.write(*columns, len(rewards)):
+            self._warn(notice)
+
+    def end_episode(self) -> None:
+        """Close every env's open episode, as a truncation of its last step would."""
+        self._storage.ring.end_episodes()
+
+    def clear(self) -> None:
+        """Drop all transitions. Indices go on counting."""
+        self._storage.ring.clear()
+
+    def sample(self, batch_size: Shape, *, out: Batch | None = None) -> Batch:
+        """Draw transitions independently, into new arrays or into those of `out`.
+
+        A `batch_size` of (k, n) gives what k calls with n would, stacked.
+        """
+        return self._sample(batch_size, out, 0.0)
+
+    def take(self, indices: ArrayLike, *, out: Batch | None = None) -> Batch:
+        """The transitions that have these indices, without weights."""
+        chosen = _as_indices(indices)
+        batch = self._storage.ring.take(chosen, _checked_out(out))
+        if batch is None:
+            held = self.indices
+            check.indices("indices", chosen, len(held), first=held.start)
+            raise IndexError("indices changed while they were being read")
+        return batch
+
+    def _sample(self, batch_size: Any, out: Batch | None, beta: float) -> Batch:
+        if type(batch_size) is int and 0 < batch_size < check.UNLIMITED:
+            shape: tuple[int, ...] = (batch_size,)
+        else:
+            lengths = batch_size if isinstance(batch_size, tuple | list) else [batch_size]
+            shape = tuple(check.count("batch_size", length, least=1) for length in lengths)
+        batch = self._storage.ring.sample(shape, None if out is None else _checked_out(out), beta)
+        if batch is None:
+            reason = "every priority is 0" if len(self) else "the buffer is empty"
+            raise ValueError(f"there is nothing to sample: {reason}")
+        return batch
+
+    def _warn(self, notice: int) -> None:
+        if notice not in self._noticed:
+            self._noticed.add(notice)
+            warnings.warn(_NOTICES[notice], RuntimeWarning, stacklevel=3)
+
+
+class PrioritizedReplayBuffer(ReplayBuffer):
+    """Draws each transition in proportion to `priority ** priority_exponent` (Schaul et al. 2016).
+
+    A new transition has the highest priority so far, and at least 1. The other arguments are those
+    of `ReplayBuffer`.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        obs_shape: Shape | Mapping[Any, Shape],
+        obs_dtype: DTypeLike | Mapping[Any, DTypeLike] = "float32",
+        *,
+        priority_exponent: float = 0.6,
+        **options: Any,
+    ) -> None:
+        self._priority_exponent = check.fraction("priority_exponent", priority_exponent)
+        super().__init__(capacity, obs_shape, obs_dtype, **options)
+
+    def sample(self, batch_size: Shape, *, beta: float = 0.4, out: Batch | None = None) -> Batch:
+        """Draw transitions independently, each with the weight (P_least / P) ** beta.
+
+        P is its probability, and P_least the smallest one above 0 in the buffer.
+        """
+        return self._sample(batch_size, out, check.fraction("beta", beta))
+
+    def update_priorities(self, indices: ArrayLike, priorities: ArrayLike) -> None:
+        """Set one priority per index. Those of transitions that are gone are ignored."""
+        chosen, given = _as_indices(indices), as_numbers("priorities", priorities)
+        if given.shape != chosen.shape and given.squeeze().shape != chosen.squeeze().shape:
+            check.shaped("priorities", given, chosen.shape)
+        if not self._storage.ring.update_priorities(chosen, given.astype(np.float64, order="C")):
+            check.indices("indices", chosen, self.indices.stop)
+            good = (given >= 0) & (given <= np.float64(_MOST_PRIORITY))
+            check.require("priorities", given, good, "a number from 0 to 3.4e38")
+            raise IndexError("indices changed while they were being read")
+
+
+def _as_indices(indices: Any) -> Array:
+    """An int64 array that no other thread can change."""
+    array = as_numbers("indices", indices)
+    if array.dtype.kind != "i":
+        array = check.indices("indices", array, check.UNLIMITED)
+    return np.array(array, np.int64, order="C")
+
+
+def _checked_out(out: Any) -> Batch | None:
+    if out is not None and not (isinstance(out, Batch) and len(out) == len(Batch._fields)):
+        raise TypeError(f"out is a {type(out).__name__}; expected a fastrl.Batch")
+    return out

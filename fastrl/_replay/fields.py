@@ -1,0 +1,114 @@
+"""Convert what callers pass for one array of a transition, or say what is wrong with it."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .. import _checks as check
+from ..kernels.jit import Array
+
+_MOST_AXES = 30
+
+
+@dataclass(frozen=True)
+class Field:
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    key: Hashable = None  # within a dict observation
+    finite: bool = False
+
+    @classmethod
+    def checked(cls, name: str, shape: Any, dtype: Any, key: Hashable = None) -> "Field":
+        """From the constructor's arguments `{name}_shape` and `{name}_dtype`."""
+        label = _label(f"{name}_shape", key)
+        lengths = shape if np.iterable(shape) and not isinstance(shape, str) else [shape]
+        shape = tuple(check.count(f"{label}[{i}]", n, least=1) for i, n in enumerate(lengths))
+        if len(shape) > _MOST_AXES:
+            raise ValueError(f"{label} has {len(shape)} axes; expected at most {_MOST_AXES}")
+        return cls(shape, _dtype(_label(f"{name}_dtype", key), dtype), key)
+
+    @property
+    def n_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @cached_property
+    def limits(self) -> tuple[int, int]:
+        """The range of a boolean or integer dtype."""
+        return (
+            (0, 1) if self.dtype == bool else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
+        )
+
+    def convert(self, name: str, value: Any, steps: int | None, n_envs: int) -> Array:
+        """A contiguous array of the field's dtype, for one step or for `steps` of them."""
+        name = _label(name, self.key)
+        is_complex = self.dtype.kind == "c" and np.iscomplexobj(value)
+        array = np.asarray(value) if is_complex else as_numbers(name, value)
+        time = () if steps is None else (steps,)
+        shape = (*time, *self.shape) if n_envs == 1 else (*time, n_envs, *self.shape)
+        if array.shape != shape:
+            items = [(), (1,)] if self.shape in ((), (1,)) else [self.shape]
+            envs = [(), (1,)] if n_envs == 1 else [(n_envs,)]
+            allowed = [time + env + item for env in envs for item in items]
+            if array.shape not in allowed and not array.size == steps == 0:
+                check.shaped(name, array, shape)
+        return np.require(self._cast(name, array), requirements="CA").reshape(shape)
+
+    def _cast(self, name: str, array: Array) -> Array:
+        """Floats may be rounded; nothing else may change."""
+        if self.finite:
+            check.finite(name, array)
+        if np.can_cast(array.dtype, self.dtype):
+            return array.astype(self.dtype, copy=False)
+        if self.dtype == bool:
+            return np.asarray(check.flags(name, array))
+        with np.errstate(all="ignore"):
+            result = array.astype(self.dtype)
+        if self.dtype.kind in "iu":
+            good, expected = result == array, "a whole number from {} to {}".format(*self.limits)
+        elif np.isfinite(result).all():
+            return result
+        else:
+            good, expected = np.isfinite(result) | ~np.isfinite(array), "a number that fits"
+        check.require(name, array, good, f"{expected}, as the buffer stores {self.dtype}")
+        return result
+
+    def output(self, name: str, value: Any, batch_shape: Sequence[int]) -> Array:
+        """The memory of an array or a CPU tensor that a batch is to be written into."""
+        name = _label(name, self.key)
+        if not (isinstance(value, np.ndarray) or hasattr(value, "data_ptr")):
+            raise TypeError(f"{name} is a {type(value).__name__}; expected an array or a tensor")
+        array = np.asarray(value) if self.dtype.kind == "c" else check.numeric(name, value)
+        check.shaped(name, array, (*batch_shape, *self.shape))
+        if array.dtype != self.dtype:
+            raise TypeError(f"{name} has dtype {array.dtype}; expected {self.dtype}")
+        if not array.flags.carray:
+            raise ValueError(f"{name} is read-only or strided; expected a writable C-order array")
+        return array
+
+
+def as_numbers(name: str, value: Any) -> Array:
+    try:
+        return check.numeric(name, value)
+    except OverflowError as error:
+        raise ValueError(f"{name} cannot be read as an array: {error}") from error
+
+
+def _label(name: str, key: Hashable) -> str:
+    return name if key is None else f"{name}[{key!r}]"
+
+
+def _dtype(name: str, value: Any) -> np.dtype[Any]:
+    fault = f"{name} is {value!r}; expected a numeric dtype, such as 'float32' or 'uint8'"
+    if type(value).__module__ == "torch":
+        value = str(value).removeprefix("torch.")
+    try:
+        dtype = np.dtype(value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(fault) from error
+    if value is None or dtype.kind not in "biufc":
+        raise TypeError(fault)
+    return dtype.newbyteorder("=")

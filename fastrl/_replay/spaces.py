@@ -1,0 +1,53 @@
+"""The arguments of a buffer that fits a Gymnasium env."""
+
+from typing import Any
+
+import gymnasium
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.wrappers import FrameStackObservation
+
+
+def arguments_for(env: Any) -> dict[str, Any]:
+    if isinstance(env, str):
+        with gymnasium.make(env) as made:
+            return arguments_for(made)
+    if isinstance(env, VectorEnv):
+        mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        return _for_spaces(env.single_observation_space, env.single_action_space) | {
+            "n_envs": env.num_envs,
+            "skip_reset_steps": mode is AutoresetMode.NEXT_STEP,
+        }
+    if not isinstance(env, gymnasium.Env):
+        raise TypeError(f"env is {env!r}; expected a Gymnasium env, vector env or id")
+    return _for_spaces(env.observation_space, env.action_space) | _for_wrappers(env)
+
+
+def _for_spaces(obs: Any, action: Any) -> dict[str, Any]:
+    keyed = isinstance(obs, spaces.Dict)
+    for name, space in [("action", action), *(("observation", s) for s in _parts(obs))]:
+        if space.shape is None:
+            raise TypeError(
+                f"the {name} space {space} is not an array; "
+                "flatten it, as gymnasium.wrappers.FlattenObservation does"
+            )
+    return {
+        "obs_shape": {key: part.shape for key, part in obs.items()} if keyed else obs.shape,
+        "obs_dtype": {key: part.dtype for key, part in obs.items()} if keyed else obs.dtype,
+        "action_shape": action.shape,
+        "action_dtype": action.dtype,
+    }
+
+
+def _parts(space: Any) -> list[Any]:
+    return list(space.values()) if isinstance(space, spaces.Dict) else [space]
+
+
+def _for_wrappers(env: Any) -> dict[str, Any]:
+    """A frame stack counts if no later wrapper changes the observation space."""
+    space = env.observation_space
+    while isinstance(env, gymnasium.Wrapper) and env.observation_space is space:
+        if isinstance(env, FrameStackObservation):
+            return {"frame_stack": env.stack_size}
+        env = env.env
+    return {}

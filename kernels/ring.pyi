@@ -1,0 +1,52 @@
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from .jit import Array
+
+Batch = TypeVar("Batch")
+
+IS_TERMINATED: int
+IS_TRUNCATED: int
+LINK_SHIFT: int
+RESET_STEPS: int
+REUSED_ARRAY: int
+
+class Ring(Generic[Batch]):
+    blocks: list[Array]
+    def __init__(
+        self,
+        layout: Any,
+        batch_class: type[Batch],
+        generator: np.random.BitGenerator,
+        records: Array,
+        latest: Array,
+        blocks: list[Array],
+        count: int,
+        oldest: int,
+        n_steps: int,
+        gamma: float | None,
+        skip_resets: bool,
+    ) -> None: ...
+    def prioritize(self, exponent: float, masses: Array, highest: float) -> None: ...
+    def span(self) -> tuple[int, int]: ...
+    def masses(self) -> tuple[Array, float]: ...
+    def clear(self) -> None: ...
+    def end_episodes(self) -> None: ...
+    def write(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        steps: int = ...,
+    ) -> int: ...
+    def sample(
+        self, shape: tuple[int, ...], out: Batch | None, beta: float = ...
+    ) -> Batch | None: ...
+    def take(self, indices: Array, out: Batch | None) -> Batch | None: ...
+    def take_slots(self, slots: Array, n_steps: int) -> Batch | None: ...
+    def step_rewards(self, slots: Array) -> Array: ...
+    def update_priorities(self, indices: Array, priorities: Array) -> bool: ...

@@ -1,0 +1,298 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
+"""The replay ring. It trusts its layout and its arrays, and nothing that a call passes in."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.dict cimport PyDict_CheckExact
+from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
+from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_Check
+from cpython.pycapsule cimport PyCapsule_GetPointer
+from cpython.pystate cimport PyThreadState
+from cpython.pythread cimport (
+    WAIT_LOCK,
+    PyThread_acquire_lock,
+    PyThread_allocate_lock,
+    PyThread_free_lock,
+    PyThread_release_lock,
+    PyThread_type_lock,
+)
+from libc.float cimport FLT_MAX
+from libc.math cimport INFINITY, fabs, fabsf, pow
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint16_t, uint32_t
+from libc.stdlib cimport calloc, free, realloc
+from libc.string cimport memcmp, memcpy, memset
+from numpy.random cimport bitgen_t
+
+import threading
+
+import numpy as np
+
+cdef extern from "Python.h":
+    PyThreadState* PyEval_SaveThread()
+    void PyEval_RestoreThread(PyThreadState* thread)
+
+cnp.import_array()
+
+include "ring_parts/copying.pxi"
+include "ring_parts/gate.pxi"
+include "ring_parts/fields.pxi"
+include "ring_parts/columns.pxi"
+include "ring_parts/frames.pxi"
+include "ring_parts/store.pxi"
+include "ring_parts/priorities.pxi"
+
+cpdef enum:  # what a write has noticed about the caller's loop
+    REUSED_ARRAY = 1
+    RESET_STEPS = 2
+
+cdef enum:
+    EVIDENCE = 8  # episodes in a row that open with what looks like an autoreset
+
+cdef enum Choice:
+    UNIFORM, PROPORTIONAL, BY_INDEX, BY_SLOT
+
+cdef object new_tuple = tuple.__new__
+
+
+@cython.final
+cdef class Ring:
+    cdef object layout, batch_class, generator, growing, last_aliased
+    cdef tuple fields
+    cdef readonly list blocks
+    cdef Columns idle  # None while a call is using it
+    cdef Gate gate
+    cdef Store store
+    cdef PriorityTree tree  # None unless prioritized
+    cdef bitgen_t* rng
+    cdef Py_ssize_t row_bytes, n_reuses
+    cdef int64_t n_steps
+    cdef double gamma
+    cdef bint discounted
+
+    def __cinit__(
+        self, layout, batch_class, generator, records, latest, blocks, count, oldest,
+        n_steps, gamma, skip_resets,
+    ):
+        self.layout, self.batch_class, self.generator = layout, batch_class, generator
+        self.rng = <bitgen_t*>PyCapsule_GetPointer(generator.capsule, "BitGenerator")
+        self.fields = tuple([Field(spec, layout.n_envs) for spec in layout.columns])
+        self.row_bytes = sum([spec.n_bytes for spec in layout.columns])
+        self.n_steps, self.discounted, self.gamma = n_steps, gamma is not None, gamma or 0
+        self.gate, self.growing, self.blocks = Gate(), threading.Lock(), []
+        self.store = Store(layout, records, latest, count)
+        self.store.oldest, self.store.skip_resets = oldest, skip_resets
+        for block in blocks:
+            self.attach(block)
+        if self.store.pooled:
+            self.store.count_references()
+
+    def prioritize(self, double exponent, masses, double highest):
+        cdef PriorityTree tree = PriorityTree(self.store, exponent)
+        tree.masses[: len(masses)], tree.highest = masses, highest
+        tree.refresh(0, len(masses))
+        self.tree = tree
+
+    def span(self):
+        """The oldest index that is held, and the next one to be given out."""
+        cdef PyThreadState* thread = self.gate.enter(0)
+        cdef int64_t oldest = self.store.oldest, count = self.store.count
+        self.gate.leave(thread)
+        return oldest, count
+
+    def masses(self):
+        """The mass of each slot, as a view, and that of a new transition."""
+        cdef PyThreadState* thread = self.gate.enter(0)
+        self.tree.catch_up()
+        self.gate.leave(thread)
+        return self.tree.masses, self.tree.highest
+
+    def clear(self):
+        cdef PyThreadState* thread = self.gate.enter(0)
+        self.drop_all()
+        self.gate.leave(thread)
+
+    cdef void drop_all(self) noexcept nogil:
+        self.store.oldest = self.store.count
+        if self.tree is not None:
+            self.tree.fill(0, min(self.store.count, self.store.capacity), 0)
+            self.tree.highest = 1
+
+    def end_episodes(self):
+        cdef PyThreadState* thread = self.gate.enter(0)
+        self.store.end_episodes()
+        self.gate.leave(thread)
+
+    cdef inline Columns borrow_columns(self):
+        cdef Columns columns = self.idle
+        self.idle = None
+        return Columns(self.layout, self.fields) if columns is None else columns
+
+    cdef inline void return_columns(self, Columns columns) noexcept:
+        columns.let_go()
+        self.idle = columns
+
+    cdef int attach(self, cnp.ndarray block) except -1:
+        cdef char* start = <char*>cnp.PyArray_DATA(block)
+        cdef Py_ssize_t n_frames = len(block)
+        self.blocks.append(block)
+        cdef PyThreadState* thread = self.gate.enter(0)
+        cdef bint attached = self.store.pool.attach(start, n_frames)
+        self.gate.leave(thread)
+        if not attached:
+            self.blocks.pop()
+            raise MemoryError
+        return 0
+
+    def write(self, obs, action, reward, next_obs, terminated, truncated, Py_ssize_t steps=ONE_STEP):
+        """Append one step, or `steps` of them. Returns a notice, or 0."""
+        cdef Columns columns = self.borrow_columns()
+        cdef Store store = self.store
+        cdef bint single = steps == ONE_STEP
+        columns.read_obs(OBS, "obs", obs, steps)
+        columns.read(ACTION, "action" if single else "actions", action, steps)
+        columns.read(REWARD, "reward" if single else "rewards", reward, steps)
+        columns.read_obs(OBS + store.n_parts, "next_obs", next_obs, steps)
+        columns.read(TERMINATED, "terminated", terminated, steps)
+        columns.read(TRUNCATED, "truncated", truncated, steps)
+
+        cdef Py_ssize_t step = 0, end = 1 if single else steps
+        cdef int64_t n_breaks = store.n_breaks
+        cdef PyThreadState* thread
+        while True:
+            thread = self.gate.enter(<double>end * store.n_envs * self.row_bytes)
+            step = store.write(columns.data, step, end)
+            self.gate.leave(thread)
+            if step >= end:
+                break
+            with self.growing:
+                self.attach(self.layout.more_frames(store.pool.n_frames))
+
+        aliased = columns.aliased() if single and store.n_breaks > n_breaks else None
+        self.n_reuses = self.n_reuses + 1 if same_memory(aliased, self.last_aliased) else 0
+        self.last_aliased = aliased
+        self.return_columns(columns)
+        if self.n_reuses > 1:
+            return <int>REUSED_ARRAY
+        if store.n_envs > 1 and store.n_reset_steps == store.n_starts >= EVIDENCE:
+            return <int>RESET_STEPS
+        return 0
+
+    def sample(self, tuple shape, out, double beta=0):
+        """A batch, or None if nothing can be drawn."""
+        cdef Choice choice = UNIFORM if self.tree is None else PROPORTIONAL
+        return self.read(choice, shape, NULL, out, self.n_steps, beta)
+
+    def take(self, cnp.ndarray indices, out):
+        """The batch of some int64 indices, or None if one of them is not held."""
+        return self.read(BY_INDEX, (<object>indices).shape, wholes(indices), out, self.n_steps, 0)
+
+    def take_slots(self, cnp.ndarray slots, int64_t n_steps):
+        return self.read(BY_SLOT, (<object>slots).shape, wholes(slots), None, n_steps, 0)
+
+    def step_rewards(self, cnp.ndarray slots):
+        """The rewards in each slot's n-step window, one by one, padded with zeros."""
+        cdef const int64_t* chosen = wholes(slots)
+        cdef Py_ssize_t n = cnp.PyArray_SIZE(slots)
+        cdef cnp.ndarray result = np.zeros((n, self.n_steps), np.float32)
+        cdef float* rewards = <float*>cnp.PyArray_DATA(result)
+        cdef PyThreadState* thread = self.gate.enter(0)
+        self.store.read_step_rewards(rewards, chosen, n, self.n_steps)
+        self.gate.leave(thread)
+        return result
+
+    cdef object read(
+        self, Choice choice, tuple shape, const int64_t* given, out, int64_t n_steps, double beta
+    ):
+        cdef Shape batch
+        if len(shape) > 32:
+            raise ValueError(f"the batch has {len(shape)} axes; expected at most 32")
+        batch.ndim, batch.size = len(shape), 1
+        cdef Py_ssize_t axis
+        for axis in range(batch.ndim):
+            batch.dims[axis] = shape[axis]
+        cdef bint fresh = out is None
+        cdef tuple to = (None,) * 8 if fresh else <tuple>out
+        cdef Columns columns = self.borrow_columns()
+        columns.data[DISCOUNT] = NULL
+        arrays = (
+            columns.target_obs(OBS, "out.obs", to[0], &batch, fresh),
+            columns.target(ACTION, "out.actions", to[1], &batch, fresh),
+            columns.target(REWARD, "out.rewards", to[2], &batch, fresh),
+            columns.target_obs(OBS + self.store.n_parts, "out.next_obs", to[3], &batch, fresh),
+            columns.target(TERMINATED, "out.terminated", to[4], &batch, fresh),
+            columns.target(DISCOUNT, "out.discounts", to[5], &batch, fresh)
+            if self.discounted else None,
+            columns.target(INDEX, "out.indices", to[6], &batch, fresh),
+            columns.target(WEIGHT, "out.weights", to[7], &batch, fresh)
+            if choice == PROPORTIONAL else None,
+        )
+        for axis in range(batch.ndim):  # arrays of this shape exist, so it cannot overflow
+            batch.size *= batch.dims[axis]
+        cdef PyThreadState* thread = self.gate.enter(<double>batch.size * self.row_bytes)
+        cdef bint filled = self.fill(choice, columns.data, batch.size, given, n_steps, beta)
+        self.gate.leave(thread)
+        self.return_columns(columns)
+        if not filled:
+            return None
+        return new_tuple(self.batch_class, arrays) if fresh else out
+
+    cdef bint fill(
+        self, Choice choice, char** data, Py_ssize_t size, const int64_t* given,
+        int64_t n_steps, double beta,
+    ) noexcept nogil:
+        cdef int64_t slots[CHUNK]
+        cdef int64_t oldest = self.store.oldest, held = self.store.count - oldest
+        cdef Py_ssize_t i, n, row = 0, oldest_slot = self.store.slot_of(oldest)
+        if choice == PROPORTIONAL:
+            self.tree.catch_up()
+            if not self.tree.total() > 0:
+                return False
+        elif choice == UNIFORM and not held:
+            return False
+        elif choice == BY_INDEX and not all_within(given, size, oldest, oldest + held):
+            return False
+        while row < size:
+            n = min(size - row, CHUNK)
+            if choice == UNIFORM:
+                for i in range(n):
+                    slots[i] = self.store.wrap(
+                        oldest_slot + <int64_t>(self.rng.next_double(self.rng.state) * held)
+                    )
+            elif choice == PROPORTIONAL:
+                self.tree.draw(slots, n, self.rng)
+                self.tree.weigh(<float*>data[WEIGHT] + row, slots, n, beta)
+            else:
+                # Checked in a copy, since the caller's array may overlap `out`.
+                memcpy(slots, given + row, n * sizeof(int64_t))
+                if choice == BY_INDEX:
+                    for i in range(n):
+                        slots[i] = self.store.slot_of(slots[i])
+                if not all_within(slots, n, 0, self.store.capacity):
+                    return False
+            self.store.read(data, row, slots, n, n_steps, self.gamma)
+            row += n
+        return True
+
+    def update_priorities(self, cnp.ndarray indices, cnp.ndarray priorities):
+        """Int64 indices and float64 priorities. False, and nothing set, if an entry is bad."""
+        cdef const int64_t* chosen = wholes(indices)
+        cdef const double* values = <double*>data_of(priorities, cnp.NPY_DOUBLE)
+        cdef Py_ssize_t n = cnp.PyArray_SIZE(indices)
+        if n != cnp.PyArray_SIZE(priorities):
+            return False
+        cdef PyThreadState* thread = self.gate.enter(<double>n * LINE)
+        cdef bint good = self.tree.update(chosen, values, n)
+        self.gate.leave(thread)
+        return good
+
+
+cdef void* data_of(cnp.ndarray array, int type_num) except NULL:
+    if not (
+        cnp.PyArray_ISCARRAY_RO(array) and cnp.PyArray_EquivTypenums(cnp.PyArray_TYPE(array), type_num)
+    ):
+        raise TypeError("expected an aligned, contiguous array of the kernel's dtype")
+    return cnp.PyArray_DATA(array)
+
+
+cdef inline const int64_t* wholes(cnp.ndarray array) except NULL:
+    return <int64_t*>data_of(array, cnp.NPY_INT64)

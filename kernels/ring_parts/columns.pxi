@@ -1,0 +1,105 @@
+# The addresses of all arrays of one call, in the order that `Store` expects.
+
+cdef enum:
+    ACTION, REWARD, TERMINATED, TRUNCATED, DISCOUNT, INDEX, WEIGHT
+    OBS  # one column for each part of an observation, then as many for the next observation
+
+
+@cython.final
+cdef class Columns:
+    """It serves one call at a time, and keeps that call's arrays alive."""
+
+    cdef object layout
+    cdef tuple fields
+    cdef list held, scratch
+    cdef char** data
+    cdef Py_ssize_t n_parts
+    cdef bint keyed
+
+    def __cinit__(self, layout, tuple fields):
+        self.layout, self.fields, self.held = layout, fields, [None] * len(fields)
+        self.n_parts, self.keyed = len(layout.obs), layout.keyed
+        self.scratch = [
+            np.empty(layout.n_envs * (<Field>field).n_bytes, np.uint8) for field in fields
+        ]
+        self.data = <char**>calloc(len(fields), sizeof(char*))
+        if not self.data:
+            raise MemoryError
+
+    def __dealloc__(self):
+        free(self.data)
+
+    cdef inline void let_go(self) noexcept:
+        cdef Py_ssize_t column
+        for column in range(len(self.held)):
+            self.held[column] = None
+
+    cdef inline dict parts(self, name, value):
+        """An observation that has exactly the buffer's keys."""
+        cdef Py_ssize_t part
+        if PyDict_CheckExact(value) and len(<dict>value) == self.n_parts:
+            for part in range(self.n_parts):
+                if (<Field>self.fields[OBS + part]).key not in <dict>value:
+                    break
+            else:
+                return <dict>value
+        return self.layout.split(name, value)
+
+    cdef int read(self, Py_ssize_t column, name, value, Py_ssize_t steps) except -1:
+        cdef Field field = <Field>self.fields[column]
+        cdef char* scratch = <char*>cnp.PyArray_DATA(<cnp.ndarray>self.scratch[column])
+        cdef char* data = field.find(value, steps, scratch)
+        if not data:
+            value = field.spec.convert(
+                name, value, None if steps == ONE_STEP else steps, field.n_envs
+            )
+            data = field.find(value, steps, scratch)
+            if not data:
+                raise RuntimeError(f"{name} changed while it was being read")
+        self.held[column], self.data[column] = value, data
+        return 0
+
+    cdef inline int read_obs(self, Py_ssize_t first, name, value, Py_ssize_t steps) except -1:
+        cdef Py_ssize_t column
+        if not self.keyed:
+            return self.read(first, name, value, steps)
+        cdef dict parts = self.parts(name, value)
+        for column in range(first, first + self.n_parts):
+            self.read(column, name, parts[(<Field>self.fields[column]).key], steps)
+        return 0
+
+    cdef object aliased(self):
+        """A part of the observation that lies in the same memory as that of the next one."""
+        cdef Py_ssize_t column
+        for column in range(OBS, OBS + self.n_parts):
+            if same_memory(self.held[column], self.held[column + self.n_parts]):
+                return self.held[column]
+        return None
+
+    cdef object target(self, Py_ssize_t column, name, out, Shape* batch, bint fresh):
+        """Where a column of a batch goes: into a new array, or else into `out`."""
+        cdef Field field = <Field>self.fields[column]
+        if fresh:
+            out = field.new_batch(batch)
+        elif not field.can_hold_batch(out, batch):
+            out = field.spec.output(name, out, [batch.dims[axis] for axis in range(batch.ndim)])
+            if not field.can_hold_batch(out, batch):
+                raise RuntimeError(f"{name} changed while it was being checked")
+        self.held[column], self.data[column] = out, <char*>cnp.PyArray_DATA(out)
+        return out
+
+    cdef object target_obs(self, Py_ssize_t first, name, out, Shape* batch, bint fresh):
+        cdef Py_ssize_t column
+        if not self.keyed:
+            return self.target(first, name, out, batch, fresh)
+        cdef dict given = {} if fresh else self.parts(name, out), result = {}
+        for column in range(first, first + self.n_parts):
+            key = (<Field>self.fields[column]).key
+            result[key] = self.target(column, name, given.get(key), batch, fresh)
+        return result
+
+
+cdef inline bint same_memory(a, b) noexcept:
+    if cnp.PyArray_Check(a) and cnp.PyArray_Check(b):
+        return cnp.PyArray_DATA(<cnp.ndarray>a) == cnp.PyArray_DATA(<cnp.ndarray>b)
+    return False

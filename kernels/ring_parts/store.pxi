@@ -1,0 +1,285 @@
+# The records of a ring. Transition number `index` lies in slot `index % capacity`.
+
+cpdef enum:  # the bits of a record's marks
+    IS_TERMINATED = 1
+    IS_TRUNCATED = 2
+    LINK_SHIFT = 2  # above these: how many slots on the episode continues, or 0
+
+cdef enum:
+    IS_LAST = IS_TERMINATED | IS_TRUNCATED
+    NOTHING = -1  # in place of a slot
+
+cdef struct Header:  # the observation, the next one and the action follow it
+    float reward
+    uint32_t marks
+
+cdef struct Part:  # one key of an observation, within one frame
+    Py_ssize_t offset, size
+
+
+cdef inline bint all_within(
+    const int64_t* values, Py_ssize_t n, int64_t begin, int64_t end
+) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef bint within = True
+    for i in range(n):
+        within &= (values[i] >= begin) & (values[i] < end)
+    return within
+
+
+@cython.final
+cdef class Store:
+    """With a pool, a record holds the numbers of its frames; without, the observations."""
+
+    cdef cnp.ndarray records, latest_array
+    cdef FramePool pool
+    cdef char* start
+    cdef int64_t* latest  # for each env, the slot of its last transition
+    cdef Part* parts
+    cdef uint32_t* frames  # those of the record that is being written
+    cdef Py_ssize_t capacity, n_envs, n_parts, depth, stride, action_bytes
+    cdef Py_ssize_t obs_at, next_obs_at, action_at
+    cdef int64_t count, oldest  # the indices from `oldest` up to `count` can be sampled
+    cdef Py_ssize_t head  # count % capacity
+    cdef bint pooled, skip_resets
+    cdef int64_t n_breaks  # rows that did not continue an open episode
+    cdef int64_t n_starts, n_reset_steps  # rows after an episode's end, and those like a reset
+
+    def __cinit__(self, layout, cnp.ndarray records, cnp.ndarray latest, int64_t count):
+        self.records, self.start = records, <char*>cnp.PyArray_DATA(records)
+        self.latest_array, self.latest = latest, <int64_t*>cnp.PyArray_DATA(latest)
+        self.capacity, self.stride = len(records), records.dtype.itemsize
+        self.count, self.head = count, count % self.capacity
+        self.n_envs, self.n_parts, self.depth = layout.n_envs, len(layout.obs), layout.frame_stack
+        self.pooled, self.action_bytes = layout.pooled, layout.action.n_bytes
+        self.obs_at, self.next_obs_at, self.action_at = [
+            records.dtype.fields[name][1] for name in ("obs", "next_obs", "action")
+        ]
+        self.parts = <Part*>calloc(self.n_parts, sizeof(Part))
+        self.frames = <uint32_t*>calloc(2 * self.depth, sizeof(uint32_t))
+        if not (self.parts and self.frames):
+            raise MemoryError
+        self.pool = FramePool()
+        for part, spec in enumerate(layout.obs):
+            self.parts[part] = Part(self.pool.frame_bytes, spec.n_bytes // self.depth)
+            self.pool.frame_bytes += self.parts[part].size
+
+    def __dealloc__(self):
+        free(self.parts)
+        free(self.frames)
+
+    cdef inline char* record(self, Py_ssize_t slot) noexcept nogil:
+        return self.start + slot * self.stride
+
+    cdef inline Py_ssize_t wrap(self, Py_ssize_t slot) noexcept nogil:
+        return slot - self.capacity if slot >= self.capacity else slot
+
+    cdef inline Py_ssize_t slot_of(self, int64_t index) noexcept nogil:
+        return self.wrap(self.head + self.capacity - (self.count - index))
+
+    cdef inline int64_t index_of(self, Py_ssize_t slot) noexcept nogil:
+        return self.count - self.capacity + self.wrap(slot + self.capacity - self.head)
+
+    cdef void count_references(self) noexcept nogil:
+        cdef Py_ssize_t slot, j
+        for slot in range(min(self.count, self.capacity)):
+            for j in range(2 * self.depth):
+                self.pool.retain((<uint32_t*>(self.record(slot) + self.obs_at))[j])
+        self.pool.find_spare()
+
+    # Writing. `obs` points at the columns of an observation's parts, and `at` counts their frames.
+
+    cdef inline bint equals(self, const char* frame, char** obs, Py_ssize_t at) noexcept nogil:
+        cdef Py_ssize_t p
+        for p in range(self.n_parts):
+            if memcmp(
+                frame + self.parts[p].offset, obs[p] + at * self.parts[p].size, self.parts[p].size
+            ):
+                return False
+        return True
+
+    cdef inline void put(self, char* frame, char** obs, Py_ssize_t at) noexcept nogil:
+        cdef Py_ssize_t p
+        for p in range(self.n_parts):
+            copy(frame + self.parts[p].offset, obs[p] + at * self.parts[p].size, self.parts[p].size)
+
+    cdef inline bint follows(self, char* previous, char** obs, Py_ssize_t row) noexcept nogil:
+        """Whether a row starts from the observation that an earlier record led to."""
+        cdef uint32_t* frames = <uint32_t*>(previous + self.next_obs_at)
+        cdef Py_ssize_t j
+        if not self.pooled:
+            return self.equals(previous + self.next_obs_at, obs, row)
+        for j in range(self.depth):
+            if not self.equals(self.pool.address(frames[j]), obs, row * self.depth + j):
+                return False
+        return True
+
+    cdef void put_frames(
+        self, char* record, char* previous, char** obs, Py_ssize_t row
+    ) noexcept nogil:
+        """Share each frame whose bytes are already where a sliding or padded stack has them."""
+        cdef uint32_t* frames = self.frames
+        cdef Py_ssize_t j, at, depth = self.depth
+        cdef char** source
+        cdef bint slides
+        for j in range(2 * depth):
+            source, at = obs + self.n_parts * (j >= depth), row * depth + j % depth
+            slides = depth <= j < 2 * depth - 1
+            if j < depth and previous:
+                frames[j] = (<uint32_t*>(previous + self.next_obs_at))[j]
+            elif slides and self.equals(self.pool.address(frames[j - depth + 1]), source, at):
+                frames[j] = frames[j - depth + 1]
+            elif j and self.equals(self.pool.address(frames[j - 1]), source, at):
+                frames[j] = frames[j - 1]
+            else:
+                frames[j] = self.pool.take()
+                self.put(self.pool.address(frames[j]), source, at)
+            self.pool.retain(frames[j])
+        if self.count >= self.capacity:
+            for j in range(2 * depth):
+                self.pool.release((<uint32_t*>(record + self.obs_at))[j])
+        memcpy(record + self.obs_at, frames, 2 * depth * sizeof(uint32_t))
+
+    cdef inline void write_row(self, char** data, Py_ssize_t row, Py_ssize_t env) noexcept nogil:
+        cdef Header header = Header(
+            (<float*>data[REWARD])[row],
+            IS_TERMINATED * (data[TERMINATED][row] != 0) | IS_TRUNCATED * (data[TRUNCATED][row] != 0),
+        )
+        cdef char* record = self.record(self.head)
+        cdef char* previous = NULL
+        cdef Py_ssize_t slot = self.latest[env]
+        cdef bint follows = False
+        if slot != NOTHING:
+            previous = self.record(slot)
+            follows = self.follows(previous, data + OBS, row)
+            if (<Header*>previous).marks & IS_LAST:
+                if follows and self.skip_resets:
+                    self.latest[env] = NOTHING
+                    return
+                self.n_starts += 1
+                self.n_reset_steps += follows and header.reward == 0 and not header.marks
+            elif follows:
+                (<Header*>previous).marks |= self.wrap(self.head + self.capacity - slot) << LINK_SHIFT
+            else:
+                self.n_breaks += 1
+        if self.pooled:
+            self.put_frames(record, previous if follows else NULL, data + OBS, row)
+        else:
+            self.put(record + self.obs_at, data + OBS, row)
+            self.put(record + self.next_obs_at, data + OBS + self.n_parts, row)
+        copy(record + self.action_at, data[ACTION] + row * self.action_bytes, self.action_bytes)
+        (<Header*>record)[0] = header
+        self.latest[env], self.head = self.head, self.wrap(self.head + 1)
+        self.count += 1
+        self.oldest = max(self.oldest, self.count - self.capacity)
+
+    cdef Py_ssize_t write(self, char** data, Py_ssize_t step, Py_ssize_t end) noexcept nogil:
+        """Append whole steps for as long as the pool has room. Returns the first one left out."""
+        cdef Py_ssize_t env
+        while step < end:
+            if self.pooled and self.pool.n_spare < 2 * self.depth * self.n_envs:
+                break
+            for env in range(self.n_envs):
+                self.write_row(data, step * self.n_envs + env, env)
+            step += 1
+        return step
+
+    cdef void end_episodes(self) noexcept nogil:
+        cdef Py_ssize_t env
+        for env in range(self.n_envs):
+            self.latest[env] = NOTHING
+
+    # Reading
+
+    cdef inline char* successor(self, char* record) noexcept nogil:
+        """The record of the episode's next step, or NULL."""
+        cdef Py_ssize_t link = (<Header*>record).marks >> LINK_SHIFT
+        if not link:
+            return NULL
+        record += link * self.stride
+        return record - self.capacity * self.stride if record >= self.record(self.capacity) else record
+
+    cdef void read_step_rewards(
+        self, float* rewards, const int64_t* slots, Py_ssize_t n, int64_t n_steps
+    ) noexcept nogil:
+        cdef Py_ssize_t i, step
+        cdef char* record
+        for i in range(n):
+            record, step = self.record(<size_t>slots[i] % <size_t>self.capacity), 0
+            while record and step < n_steps:
+                rewards[i * n_steps + step] = (<Header*>record).reward
+                record, step = self.successor(record), step + 1
+
+    cdef void read(
+        self, char** data, Py_ssize_t row, int64_t* slots, Py_ssize_t n, int64_t n_steps, double gamma
+    ) noexcept nogil:
+        """Fill up to CHUNK rows of a batch, from `row` on. Each pass prefetches for the next."""
+        cdef char* first[CHUNK]
+        cdef char* last[CHUNK]
+        cdef double returns[CHUNK]
+        cdef double discounts[CHUNK]
+        cdef char* following
+        cdef Py_ssize_t i, p, size
+        cdef bint terminated, advanced = True
+        for i in range(n):
+            first[i] = last[i] = self.record(slots[i])
+            prefetch_span(first[i], min(self.stride, 32 * LINE))
+        for i in range(n):
+            (<int64_t*>data[INDEX])[row + i] = self.index_of(slots[i])
+            returns[i], discounts[i] = (<Header*>first[i]).reward, gamma
+
+        cdef char* ahead[CHUNK]
+        while n_steps > 1 and advanced:
+            n_steps, advanced = n_steps - 1, False
+            for i in range(n):
+                ahead[i] = self.successor(last[i])
+                if ahead[i]:
+                    prefetch(ahead[i])
+                    if n_steps == 1:
+                        prefetch_span(ahead[i] + self.next_obs_at, self.action_at - self.next_obs_at)
+            for i in range(n):
+                if ahead[i]:
+                    last[i], advanced = ahead[i], True
+                    returns[i] += discounts[i] * (<Header*>last[i]).reward
+                    discounts[i] *= gamma
+
+        for i in range(n):
+            terminated = (<Header*>last[i]).marks & IS_TERMINATED
+            (<float*>data[REWARD])[row + i] = <float>returns[i]
+            data[TERMINATED][row + i] = terminated
+            if data[DISCOUNT]:
+                (<float*>data[DISCOUNT])[row + i] = <float>(discounts[i] * (1 - terminated))
+        gather(data[ACTION] + row * self.action_bytes, first, n, self.action_at, self.action_bytes)
+        if self.pooled:
+            self.read_frames(data + OBS, row, first, last, n)
+            return
+        for p in range(self.n_parts):
+            size = self.parts[p].size
+            gather(data[OBS + p] + row * size, first, n, self.obs_at + self.parts[p].offset, size)
+            gather(
+                data[OBS + self.n_parts + p] + row * size,
+                last, n, self.next_obs_at + self.parts[p].offset, size,
+            )
+
+    cdef inline void get(self, char** obs, Py_ssize_t at, const char* frame) noexcept nogil:
+        cdef Py_ssize_t p
+        for p in range(self.n_parts):
+            copy(obs[p] + at * self.parts[p].size, frame + self.parts[p].offset, self.parts[p].size)
+
+    cdef void read_frames(
+        self, char** obs, Py_ssize_t row, char** first, char** last, Py_ssize_t n
+    ) noexcept nogil:
+        cdef Py_ssize_t i, j, at, lead = min(self.pool.frame_bytes, 4 * LINE)
+        cdef uint32_t* before
+        cdef uint32_t* after
+        for i in range(n):
+            before, after = <uint32_t*>(first[i] + self.obs_at), <uint32_t*>(last[i] + self.next_obs_at)
+            for j in range(self.depth):
+                prefetch_span(self.pool.address(before[j]), lead)
+                prefetch_span(self.pool.address(after[j]), lead)
+        for i in range(n):
+            before, after = <uint32_t*>(first[i] + self.obs_at), <uint32_t*>(last[i] + self.next_obs_at)
+            for j in range(self.depth):
+                at = (row + i) * self.depth + j
+                self.get(obs, at, self.pool.address(before[j]))
+                self.get(obs + self.n_parts, at, self.pool.address(after[j]))
