@@ -1,0 +1,173 @@
+"""Stable-Baselines3's replay buffers on fastrl's ring, for `replay_buffer_class=`.
+
+They draw from NumPy's global generator just as the originals do, so a seeded run stays the same.
+"""
+
+from typing import Any
+
+import numpy as np
+
+try:
+    import torch
+    from stable_baselines3.common import buffers
+    from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "fastrl.dropin.sb3 needs Stable-Baselines3: install fastrl with its `sb3` extra",
+        name=error.name,
+    ) from error
+
+from .. import _checks as check
+from .._replay import buffers as replay
+from .._replay.batch import Batch, map_arrays
+from ..kernels.jit import Array
+from ..kernels.ring import IS_TERMINATED, IS_TRUNCATED
+
+__all__ = ["DictReplayBuffer", "ReplayBuffer"]
+
+
+class ReplayBuffer(buffers.ReplayBuffer):
+    """Takes the original's arguments, and `n_steps`, `gamma` and `frame_stack` as fastrl does."""
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: Any,
+        action_space: Any,
+        device: torch.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+        *,
+        n_steps: int = 1,
+        gamma: float | None = None,
+        frame_stack: int = 1,
+    ) -> None:
+        n_envs = check.count("n_envs", n_envs, least=1)
+        n_rows = max(check.count("buffer_size", buffer_size) // n_envs, 1)
+        buffers.BaseBuffer.__init__(self, n_rows, observation_space, action_space, device, n_envs)
+        self.optimize_memory_usage = optimize_memory_usage
+        self.handle_timeout_termination = handle_timeout_termination
+        self.n_steps, self.gamma, self.frame_stack = n_steps, gamma, frame_stack
+        self._no_timeouts = np.zeros(n_envs, bool)
+        self.reset()
+
+    def reset(self) -> None:
+        space: Any = self.observation_space
+        keyed = isinstance(self.obs_shape, dict)
+        self._storage = replay.ReplayBuffer(
+            self.buffer_size * self.n_envs,
+            self.obs_shape,
+            {key: part.dtype for key, part in space.items()} if keyed else space.dtype,
+            action_shape=self.action_dim,
+            action_dtype=np.dtype(self._maybe_cast_dtype(self.action_space.dtype)),
+            n_envs=self.n_envs,
+            n_steps=self.n_steps,
+            gamma=self.gamma,
+            frame_stack=self.frame_stack,
+        )._storage
+        super().reset()
+
+    def add(
+        self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[Any]
+    ) -> None:
+        truncated = self._no_timeouts
+        if self.handle_timeout_termination:
+            timeouts = [info.get("TimeLimit.truncated", False) for info in infos]
+            if any(timeouts):
+                truncated = check.flags("TimeLimit.truncated", timeouts)
+                done = check.flags("done", done).reshape(truncated.shape) & ~truncated
+        action = action.reshape(self.n_envs, self.action_dim)
+        self._storage.ring.write(obs, action, reward, next_obs, done, truncated)
+        self.pos += 1
+        if self.pos == self.buffer_size:
+            self.pos, self.full = 0, True
+
+    def sample(self, batch_size: int, env: Any = None) -> Any:
+        if not (n_rows := self.size()):
+            raise ValueError("there is nothing to sample: the buffer is empty")
+        return self._get_samples(np.random.randint(0, n_rows, batch_size), env)  # noqa: NPY002
+
+    def _get_samples(self, batch_inds: Array, env: Any = None) -> Any:
+        slots = np.ascontiguousarray(batch_inds, np.int64)
+        if self.n_envs > 1:
+            envs = np.random.randint(0, self.n_envs, len(slots))  # noqa: NPY002
+            slots = slots * self.n_envs + envs
+        obs, actions, rewards, next_obs, terminated, discounts, _, _ = self._at(slots, self.n_steps)
+        if env is not None:
+            obs, next_obs = env.normalize_obs(obs), env.normalize_obs(next_obs)
+            rewards = self._normalized_returns(slots, rewards, env)
+        samples = DictReplayBufferSamples if isinstance(obs, dict) else ReplayBufferSamples
+        convert = torch.from_numpy if self.device.type == "cpu" else self._to_device
+        return samples(
+            map_arrays(convert, obs),
+            convert(actions),
+            map_arrays(convert, next_obs),
+            convert(terminated.astype(np.float32)[:, None]),
+            convert(rewards[:, None]),
+            convert(discounts[:, None]) if self.n_steps > 1 else None,
+        )
+
+    def _to_device(self, array: Array) -> torch.Tensor:
+        return self.to_torch(array, copy=False)
+
+    def _normalized_returns(self, slots: Array, returns: Array, env: Any) -> Array:
+        """VecNormalize clips each reward, so it must see them before they are summed."""
+        if self.gamma is None or self.n_steps == 1:
+            return self._normalize_reward(returns, env)
+        rewards = self._normalize_reward(self._storage.ring.step_rewards(slots), env)
+        return (rewards @ self.gamma ** np.arange(self.n_steps)).astype(np.float32)
+
+    def _at(self, slots: Array, n_steps: int) -> Batch:
+        batch = self._storage.ring.take_slots(slots, n_steps)
+        if batch is None:
+            check.indices("batch_inds", slots // self.n_envs, self.buffer_size)
+            raise IndexError("batch_inds changed while they were being read")
+        return batch
+
+    def _whole(self, column: str) -> Any:
+        """A read-only copy in the original's layout: (buffer_size, n_envs, ...)."""
+        slots = np.arange(self.buffer_size * self.n_envs).reshape(-1, self.n_envs)
+        values = getattr(self._at(slots, 1), column)
+
+        def blank_unwritten(array: Array) -> Array:
+            array[self.size() :] = 0
+            return check.read_only(array)
+
+        return map_arrays(blank_unwritten, values)
+
+    def _marked(self, bits: int) -> Array:
+        marks = self._storage.records["marks"].reshape(-1, self.n_envs)
+        return (marks & bits != 0).astype(np.float32)
+
+    @property
+    def observations(self) -> Any:  # type: ignore[override]
+        return self._whole("obs")
+
+    @property
+    def next_observations(self) -> Any:  # type: ignore[override]
+        return self._whole("next_obs")
+
+    @property
+    def actions(self) -> Array:  # type: ignore[override]
+        layout = self._storage.layout
+        actions = self._storage.records["action"].copy().view(layout.action.dtype)
+        return check.read_only(actions.reshape(-1, self.n_envs, self.action_dim))
+
+    @property
+    def rewards(self) -> Array:  # type: ignore[override]
+        return check.read_only(self._storage.records["reward"].reshape(-1, self.n_envs).copy())
+
+    @property
+    def timeouts(self) -> Array:  # type: ignore[override]
+        return check.read_only(self._marked(IS_TRUNCATED))
+
+    @property
+    def dones(self) -> Array:  # type: ignore[override]
+        dones = self._marked(IS_TERMINATED | IS_TRUNCATED)
+        # Under this option `learn` writes here to announce a reset, which the ring sees by itself.
+        return dones if self.optimize_memory_usage else check.read_only(dones)
+
+
+class DictReplayBuffer(ReplayBuffer, buffers.DictReplayBuffer):  # type: ignore[misc]
+    """The same buffer, under the name and base class that dict observations have in the original."""
