@@ -5,14 +5,14 @@ ASAN := build/asan
 
 .PHONY: demo test test-long test-asan lint bench bench-quick
 
-demo: $(VENV)/.extension
+demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
 
-test: $(VENV)/.group-test $(VENV)/.extension
+test: $(VENV)/.group-test
 	$(BIN)/pytest
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest tests/kernels
 
-test-long: $(VENV)/.group-test $(VENV)/.extension
+test-long: $(VENV)/.group-test
 	$(BIN)/pytest -m long
 
 # The replay tests on a copy of the package whose extension is built with AddressSanitizer (GCC).
@@ -31,23 +31,18 @@ lint: $(VENV)/.group-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/.group-bench $(VENV)/.extension
+bench: $(VENV)/.group-bench
 	$(BIN)/pytest bench $(ARGS)
 
-bench-quick: $(VENV)/.group-bench $(VENV)/.extension
+bench-quick: $(VENV)/.group-bench
 	$(BIN)/pytest bench --quick $(ARGS)
 
-$(VENV)/.package: pyproject.toml setup.py
+$(VENV)/.package: pyproject.toml setup.py $(wildcard kernels/*.pyx kernels/*/*.pxi)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	$(BIN)/python -m pip install --quiet --editable .
-	touch $@ $(VENV)/.extension
-
-$(VENV)/.extension: $(wildcard kernels/*.pyx kernels/*/*.pxi) | $(VENV)/.package
-	test $@ -nt $(firstword $(shell ls -t $^)) || \
-		$(BIN)/python -m pip install --quiet --no-deps --editable .
 	touch $@
 
-$(VENV)/.group-%: $(VENV)/.package
+$(VENV)/.group-%: pyproject.toml | $(VENV)/.package
 	$(BIN)/python -m pip install --quiet --group $*
 	touch $@

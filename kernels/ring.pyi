@@ -9,7 +9,11 @@ Batch = TypeVar("Batch")
 IS_TERMINATED: int
 IS_TRUNCATED: int
 LINK_SHIFT: int
-RESET_STEPS: int
+UNDECLARED: int
+NEXT_STEP: int
+SAME_STEP: int
+DISABLED: int
+MISSED_AUTORESET: int
 REUSED_ARRAY: int
 
 class Ring(Generic[Batch]):
@@ -26,7 +30,7 @@ class Ring(Generic[Batch]):
         oldest: int,
         n_steps: int,
         gamma: float | None,
-        skip_resets: bool,
+        autoreset: int,
     ) -> None: ...
     def prioritize(self, exponent: float, masses: Array, highest: float) -> None: ...
     def span(self) -> tuple[int, int]: ...
@@ -49,4 +53,4 @@ class Ring(Generic[Batch]):
     def take(self, indices: Array, out: Batch | None) -> Batch | None: ...
     def take_slots(self, slots: Array, n_steps: int) -> Batch | None: ...
     def step_rewards(self, slots: Array) -> Array: ...
-    def update_priorities(self, indices: Array, priorities: Array) -> bool: ...
+    def update_priorities(self, indices: Any, priorities: Any) -> bool: ...

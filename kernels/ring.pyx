@@ -43,7 +43,7 @@ include "ring_parts/priorities.pxi"
 
 cpdef enum:  # what a write has noticed about the caller's loop
     REUSED_ARRAY = 1
-    RESET_STEPS = 2
+    MISSED_AUTORESET = 2
 
 cdef enum:
     EVIDENCE = 8  # episodes in a row that open with what looks like an autoreset
@@ -71,7 +71,7 @@ cdef class Ring:
 
     def __cinit__(
         self, layout, batch_class, generator, records, latest, blocks, count, oldest,
-        n_steps, gamma, skip_resets,
+        n_steps, gamma, autoreset,
     ):
         self.layout, self.batch_class, self.generator = layout, batch_class, generator
         self.rng = <bitgen_t*>PyCapsule_GetPointer(generator.capsule, "BitGenerator")
@@ -80,7 +80,7 @@ cdef class Ring:
         self.n_steps, self.discounted, self.gamma = n_steps, gamma is not None, gamma or 0
         self.gate, self.growing, self.blocks = Gate(), threading.Lock(), []
         self.store = Store(layout, records, latest, count)
-        self.store.oldest, self.store.skip_resets = oldest, skip_resets
+        self.store.oldest, self.store.autoreset = oldest, autoreset
         for block in blocks:
             self.attach(block)
         if self.store.pooled:
@@ -143,7 +143,9 @@ cdef class Ring:
             raise MemoryError
         return 0
 
-    def write(self, obs, action, reward, next_obs, terminated, truncated, Py_ssize_t steps=ONE_STEP):
+    def write(
+        self, obs, action, reward, next_obs, terminated, truncated, Py_ssize_t steps=ONE_STEP
+    ):
         """Append one step, or `steps` of them. Returns a notice, or 0."""
         cdef Columns columns = self.borrow_columns()
         cdef Store store = self.store
@@ -173,9 +175,7 @@ cdef class Ring:
         self.return_columns(columns)
         if self.n_reuses > 1:
             return <int>REUSED_ARRAY
-        if store.n_envs > 1 and store.n_reset_steps == store.n_starts >= EVIDENCE:
-            return <int>RESET_STEPS
-        return 0
+        return <int>MISSED_AUTORESET if store.n_suspects == store.n_starts >= EVIDENCE else 0
 
     def sample(self, tuple shape, out, double beta=0):
         """A batch, or None if nothing can be drawn."""
@@ -187,6 +187,7 @@ cdef class Ring:
         return self.read(BY_INDEX, (<object>indices).shape, wholes(indices), out, self.n_steps, 0)
 
     def take_slots(self, cnp.ndarray slots, int64_t n_steps):
+        """The batch of some int64 slots, written or not, or None if one is out of range."""
         return self.read(BY_SLOT, (<object>slots).shape, wholes(slots), None, n_steps, 0)
 
     def step_rewards(self, cnp.ndarray slots):
@@ -273,26 +274,25 @@ cdef class Ring:
             row += n
         return True
 
-    def update_priorities(self, cnp.ndarray indices, cnp.ndarray priorities):
-        """Int64 indices and float64 priorities. False, and nothing set, if an entry is bad."""
-        cdef const int64_t* chosen = wholes(indices)
-        cdef const double* values = <double*>data_of(priorities, cnp.NPY_DOUBLE)
-        cdef Py_ssize_t n = cnp.PyArray_SIZE(indices)
-        if n != cnp.PyArray_SIZE(priorities):
+    def update_priorities(self, indices, priorities):
+        """False, with nothing set, unless they are good int64 and float arrays of one shape."""
+        cdef bint single = is_plain(priorities, cnp.NPY_FLOAT)
+        if not (
+            is_plain(indices, cnp.NPY_INT64)
+            and (single or is_plain(priorities, cnp.NPY_DOUBLE))
+            and cnp.PyArray_SAMESHAPE(<cnp.ndarray>indices, <cnp.ndarray>priorities)
+        ):
             return False
+        cdef const int64_t* chosen = wholes(indices)
+        cdef Floats values = Floats(cnp.PyArray_DATA(<cnp.ndarray>priorities), single)
+        cdef Py_ssize_t n = cnp.PyArray_SIZE(<cnp.ndarray>indices)
         cdef PyThreadState* thread = self.gate.enter(<double>n * LINE)
         cdef bint good = self.tree.update(chosen, values, n)
         self.gate.leave(thread)
         return good
 
 
-cdef void* data_of(cnp.ndarray array, int type_num) except NULL:
-    if not (
-        cnp.PyArray_ISCARRAY_RO(array) and cnp.PyArray_EquivTypenums(cnp.PyArray_TYPE(array), type_num)
-    ):
-        raise TypeError("expected an aligned, contiguous array of the kernel's dtype")
-    return cnp.PyArray_DATA(array)
-
-
 cdef inline const int64_t* wholes(cnp.ndarray array) except NULL:
-    return <int64_t*>data_of(array, cnp.NPY_INT64)
+    if not is_plain(array, cnp.NPY_INT64):
+        raise TypeError("expected a contiguous int64 array")
+    return <int64_t*>cnp.PyArray_DATA(array)

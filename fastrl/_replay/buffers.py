@@ -3,14 +3,15 @@
 import copy
 import warnings
 from collections.abc import Mapping, Sequence
+from enum import Enum
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .. import _checks as check
+from ..kernels import ring
 from ..kernels.jit import Array
-from ..kernels.ring import RESET_STEPS, REUSED_ARRAY
 from .batch import Batch
 from .fields import Field, as_numbers
 from .layout import Layout, obs_fields
@@ -19,13 +20,21 @@ from .storage import Settings, Storage
 Shape: TypeAlias = int | Sequence[int]
 Observation: TypeAlias = ArrayLike | Mapping[Any, ArrayLike]
 
-_MOST_PRIORITY = float(np.finfo(np.float32).max)  # no sum of these overflows a float64
-_NOTICES = {
-    REUSED_ARRAY: "obs and next_obs are the same array, which changes between calls: the env "
-    "seems to overwrite its observation, so obs is lost. Copy it before calling env.step",
-    RESET_STEPS: "every episode so far opens with a step from the last one's final observation, "
-    "which looks like a vector env's autoreset and is no transition. Pass skip_reset_steps=True, "
-    "or build the buffer with for_env",
+_AUTORESET_MODES = {
+    None: ring.UNDECLARED,
+    "NextStep": ring.NEXT_STEP,
+    "SameStep": ring.SAME_STEP,
+    "Disabled": ring.DISABLED,
+}
+_REUSED_ARRAY = (
+    "obs and next_obs are the same array, which changes between calls: the env seems to overwrite "
+    "its observation, so obs is lost. Copy it before calling env.step"
+)
+_MISSED_AUTORESET = {
+    ring.UNDECLARED: "every episode so far opens with a step from the last one's final "
+    "observation, as if a vector env's resets were stored as transitions. Pass its autoreset_mode",
+    ring.SAME_STEP: "every truncated episode so far ends in the next one's first observation. In "
+    "SameStep mode, next_obs must be info['final_obs'] where an episode ends",
 }
 
 
@@ -34,9 +43,11 @@ class ReplayBuffer:
 
     `obs_shape` and `obs_dtype` may be dicts. With `n_steps`, which needs `gamma`, a transition
     spans up to that many steps of its episode. With `frame_stack`, an observation is a stack of
-    that many frames along its first axis, and each frame is stored once. `skip_reset_steps` drops
-    the step in which a Gymnasium vector env resets after an episode's end.
+    that many frames along its first axis, and each frame is stored once. `autoreset_mode` is that
+    of a Gymnasium vector env: with "NextStep", the steps that only reset an env are dropped.
     """
+
+    _priority_exponent: float | None = None
 
     def __init__(
         self,
@@ -50,7 +61,7 @@ class ReplayBuffer:
         n_steps: int = 1,
         gamma: float | None = None,
         frame_stack: int = 1,
-        skip_reset_steps: bool = False,
+        autoreset_mode: str | Enum | None = None,
         seed: check.Seed = None,
     ) -> None:
         action = Field.checked("action", action_shape, action_dtype)
@@ -59,12 +70,12 @@ class ReplayBuffer:
         if gamma is None and n_steps > 1:
             raise ValueError(f"n_steps is {n_steps}, which needs gamma")
         gamma = None if gamma is None else check.fraction("gamma", gamma)
-        skip = bool(check.mask("skip_reset_steps", skip_reset_steps, (), False))
-        settings = Settings(n_steps, gamma, skip, self._priority_exponent)
+        mode = getattr(autoreset_mode, "value", autoreset_mode)
+        if not (isinstance(mode, str | None) and mode in _AUTORESET_MODES):
+            raise ValueError(f"autoreset_mode is {mode!r}; expected one of {[*_AUTORESET_MODES]}")
+        settings = Settings(n_steps, gamma, _AUTORESET_MODES[mode], self._priority_exponent)
         self._storage = Storage(layout, settings, seed)
         self._noticed: set[int] = set()
-
-    _priority_exponent: float | None = None
 
     @classmethod
     def for_env(cls, env: Any, capacity: int, **options: Any) -> Self:
@@ -188,7 +199,9 @@ class ReplayBuffer:
     def _warn(self, notice: int) -> None:
         if notice not in self._noticed:
             self._noticed.add(notice)
-            warnings.warn(_NOTICES[notice], RuntimeWarning, stacklevel=3)
+            reused, mode = notice == ring.REUSED_ARRAY, self._storage.settings.autoreset
+            message = _REUSED_ARRAY if reused else _MISSED_AUTORESET[mode]
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 class PrioritizedReplayBuffer(ReplayBuffer):
@@ -219,22 +232,25 @@ class PrioritizedReplayBuffer(ReplayBuffer):
 
     def update_priorities(self, indices: ArrayLike, priorities: ArrayLike) -> None:
         """Set one priority per index. Those of transitions that are gone are ignored."""
+        update = self._storage.ring.update_priorities
+        if update(indices, priorities):
+            return
         chosen, given = _as_indices(indices), as_numbers("priorities", priorities)
-        if given.shape != chosen.shape and given.squeeze().shape != chosen.squeeze().shape:
+        if given.squeeze().shape != chosen.squeeze().shape:
             check.shaped("priorities", given, chosen.shape)
-        if not self._storage.ring.update_priorities(chosen, given.astype(np.float64, order="C")):
+        values = given.astype(np.float64, order="C")
+        if not update(chosen, values.reshape(chosen.shape)):
             check.indices("indices", chosen, self.indices.stop)
-            good = (given >= 0) & (given <= np.float64(_MOST_PRIORITY))
+            good = (values >= 0) & (values <= np.finfo(np.float32).max)
             check.require("priorities", given, good, "a number from 0 to 3.4e38")
             raise IndexError("indices changed while they were being read")
 
 
 def _as_indices(indices: Any) -> Array:
-    """An int64 array that no other thread can change."""
     array = as_numbers("indices", indices)
     if array.dtype.kind != "i":
         array = check.indices("indices", array, check.UNLIMITED)
-    return np.array(array, np.int64, order="C")
+    return np.require(array, np.int64, ["C", "A"])
 
 
 def _checked_out(out: Any) -> Batch | None:

@@ -42,20 +42,22 @@ class Field:
             (0, 1) if self.dtype == bool else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
         )
 
-    def convert(self, name: str, value: Any, steps: int | None, n_envs: int) -> Array:
-        """A contiguous array of the field's dtype, for one step or for `steps` of them."""
+    def as_array(self, name: str, value: Any) -> Array:
+        if self.dtype.kind == "c" and np.iscomplexobj(value):
+            return np.asarray(value, order="C")
+        return np.asarray(as_numbers(_label(name, self.key), value), order="C")
+
+    def convert(self, name: str, array: Array, time: tuple[int, ...], n_envs: int) -> Array:
+        """An array of the field's dtype and shape, with or without a `time` axis."""
         name = _label(name, self.key)
-        is_complex = self.dtype.kind == "c" and np.iscomplexobj(value)
-        array = np.asarray(value) if is_complex else as_numbers(name, value)
-        time = () if steps is None else (steps,)
         shape = (*time, *self.shape) if n_envs == 1 else (*time, n_envs, *self.shape)
         if array.shape != shape:
             items = [(), (1,)] if self.shape in ((), (1,)) else [self.shape]
             envs = [(), (1,)] if n_envs == 1 else [(n_envs,)]
             allowed = [time + env + item for env in envs for item in items]
-            if array.shape not in allowed and not array.size == steps == 0:
+            if array.shape not in allowed and (array.size or time != (0,)):
                 check.shaped(name, array, shape)
-        return np.require(self._cast(name, array), requirements="CA").reshape(shape)
+        return np.require(self._cast(name, array), requirements=["C", "A"]).reshape(shape)
 
     def _cast(self, name: str, array: Array) -> Array:
         """Floats may be rounded; nothing else may change."""

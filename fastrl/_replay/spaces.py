@@ -4,7 +4,7 @@ from typing import Any
 
 import gymnasium
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import FrameStackObservation
 
 
@@ -13,11 +13,15 @@ def arguments_for(env: Any) -> dict[str, Any]:
         with gymnasium.make(env) as made:
             return arguments_for(made)
     if isinstance(env, VectorEnv):
-        mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        return _for_spaces(env.single_observation_space, env.single_action_space) | {
-            "n_envs": env.num_envs,
-            "skip_reset_steps": mode is AutoresetMode.NEXT_STEP,
-        }
+        space = env.single_observation_space
+        arguments = _for_spaces(space, env.single_action_space)
+        if (
+            isinstance(inner := env.unwrapped, SyncVectorEnv)
+            and space == inner.single_observation_space
+        ):
+            arguments |= _for_wrappers(inner.envs[0])
+        mode = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        return arguments | {"n_envs": env.num_envs, "autoreset_mode": mode}
     if not isinstance(env, gymnasium.Env):
         raise TypeError(f"env is {env!r}; expected a Gymnasium env, vector env or id")
     return _for_spaces(env.observation_space, env.action_space) | _for_wrappers(env)

@@ -17,7 +17,7 @@ _TREE_BYTES = 11  # per transition: its float64 mass, and its share of the sums 
 class Settings(NamedTuple):
     n_steps: int
     gamma: float | None
-    skip_reset_steps: bool
+    autoreset: int
     priority_exponent: float | None  # None for uniform sampling
 
 
@@ -49,7 +49,7 @@ class Storage:
         self._generator.state = self._generator.state | {"state": {"state": state.generator}}
         self.records[: len(state.records)] = state.records
         self._latest = np.array(state.latest, np.int64)
-        blocks = [np.require(block, np.uint8, "CW") for block in state.frames if len(block)]
+        blocks = [np.require(block, np.uint8, ["C", "W"]) for block in state.frames if len(block)]
         if (n_frames := sum(map(len, blocks))) < layout.first_frames:
             blocks.append(layout.new_frames(n_frames, layout.first_frames - n_frames))
         arrays = self.records, self._latest, blocks

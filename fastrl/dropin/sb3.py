@@ -169,5 +169,5 @@ class ReplayBuffer(buffers.ReplayBuffer):
         return dones if self.optimize_memory_usage else check.read_only(dones)
 
 
-class DictReplayBuffer(ReplayBuffer, buffers.DictReplayBuffer):  # type: ignore[misc]
-    """The same buffer, under the name and base class that dict observations have in the original."""
+class DictReplayBuffer(ReplayBuffer, buffers.DictReplayBuffer):  # type: ignore[override]
+    """The same buffer, with the name and base class that the original has for dicts."""

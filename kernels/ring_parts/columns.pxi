@@ -50,12 +50,14 @@ cdef class Columns:
         cdef char* scratch = <char*>cnp.PyArray_DATA(<cnp.ndarray>self.scratch[column])
         cdef char* data = field.find(value, steps, scratch)
         if not data:
-            value = field.spec.convert(
-                name, value, None if steps == ONE_STEP else steps, field.n_envs
-            )
+            value = field.spec.as_array(name, value)
             data = field.find(value, steps, scratch)
-            if not data:
-                raise RuntimeError(f"{name} changed while it was being read")
+        if not data:
+            time = () if steps == ONE_STEP else (steps,)
+            value = field.spec.convert(name, value, time, field.n_envs)
+            data = field.find(value, steps, scratch)
+        if not data:
+            raise RuntimeError(f"{name} changed while it was being read")
         self.held[column], self.data[column] = value, data
         return 0
 

@@ -1,9 +1,10 @@
 # Moving bytes to and from scattered rows.
 
+# Prefetches go to the second-level cache, which can wait for several times as many lines at once.
 cdef extern from *:
     """
     #if defined(__GNUC__)
-    #define fastrl_prefetch(address) __builtin_prefetch(address)
+    #define fastrl_prefetch(address) __builtin_prefetch(address, 0, 2)
     #else
     #define fastrl_prefetch(address) ((void)(address))
     #endif
@@ -13,6 +14,7 @@ cdef extern from *:
 cdef enum:
     LINE = 64  # bytes in a cache line
     CHUNK = 256  # rows whose cache misses overlap
+    IN_FLIGHT = 4096  # bytes by which the prefetches of a long copy run ahead
     SHORT = 256  # bytes up to which a call to memcpy costs more than the copy
 
 
@@ -44,6 +46,20 @@ cdef inline void copy(char* to, const char* source, Py_ssize_t size) noexcept no
         to[0] = source[0]
         to[size >> 1] = source[size >> 1]
         to[size - 1] = source[size - 1]
+
+
+cdef inline void copy_and_prefetch(
+    char* to, const char* source, Py_ssize_t size, const char* upcoming
+) noexcept nogil:
+    """Prefetch one line for each that is copied: a long burst of prefetches would be dropped."""
+    cdef Py_ssize_t at = 0
+    while at + LINE < size:
+        prefetch(upcoming + at)
+        memcpy(to + at, source + at, LINE)
+        at += LINE
+    prefetch(upcoming + at)
+    prefetch(upcoming + size - 1)
+    copy(to + at, source + at, size - at)
 
 
 cdef void gather(

@@ -12,7 +12,25 @@ cdef struct Shape:  # the leading axes of a batch
 
 
 cdef object FLOAT32 = np.float32
-cdef frozenset NUMPY_INTEGERS = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"])
+cdef set NUMPY_INTEGERS = {np.dtype(code).type for code in np.typecodes["AllInteger"]}
+
+
+cdef inline bint is_contiguous(value) noexcept:
+    """An ndarray in C order, aligned and in the machine's byte order."""
+    return cnp.PyArray_CheckExact(value) and cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>value)
+
+
+cdef inline bint has_type(array, int type_num) noexcept:
+    cdef int kind = cnp.PyArray_TYPE(<cnp.ndarray>array)
+    return kind == type_num or (  # `long` and `long long` are two types of one size
+        cnp.PyTypeNum_ISINTEGER(kind)
+        and cnp.PyTypeNum_ISINTEGER(type_num)
+        and cnp.PyArray_EquivTypenums(kind, type_num)
+    )
+
+
+cdef inline bint is_plain(value, int type_num) noexcept:
+    return is_contiguous(value) and has_type(value, type_num)
 
 
 cdef inline bint all_finite(const float* values, Py_ssize_t n) noexcept:
@@ -141,17 +159,13 @@ cdef class Field:
                 return NULL
             if not self.put_scalar(scratch, value):
                 return NULL
-        elif not (cnp.PyArray_ISCARRAY_RO(value) and self.has_shape(<cnp.ndarray>value, steps)):
+        elif not (is_contiguous(value) and self.has_shape(<cnp.ndarray>value, steps)):
             return NULL
-        elif self.is_dtype_of(<cnp.ndarray>value):
+        elif has_type(value, self.type_num):
             data, n = <char*>cnp.PyArray_DATA(value), n * (1 if steps == ONE_STEP else steps)
         elif not (steps == ONE_STEP and self.put_array(scratch, <cnp.ndarray>value)):
             return NULL
         return NULL if self.finite and not all_finite(<float*>data, n) else data
-
-    cdef inline bint is_dtype_of(self, cnp.ndarray array) noexcept:
-        cdef int kind = cnp.PyArray_TYPE(array)
-        return kind == self.type_num or cnp.PyArray_EquivTypenums(kind, self.type_num)
 
     cdef cnp.ndarray new_batch(self, Shape* batch):
         cdef cnp.npy_intp dims[64]
@@ -160,12 +174,11 @@ cdef class Field:
         return cnp.PyArray_SimpleNew(batch.ndim + self.ndim, dims, self.type_num)
 
     cdef bint can_hold_batch(self, value, Shape* batch) noexcept:
-        if not (cnp.PyArray_CheckExact(value) and cnp.PyArray_ISCARRAY(value)):
+        if not (is_plain(value, self.type_num) and cnp.PyArray_ISWRITEABLE(value)):
             return False
         cdef cnp.npy_intp* dims = cnp.PyArray_DIMS(value)
         return (
-            self.is_dtype_of(<cnp.ndarray>value)
-            and cnp.PyArray_NDIM(value) == batch.ndim + self.ndim
+            cnp.PyArray_NDIM(value) == batch.ndim + self.ndim
             and not memcmp(dims, batch.dims, batch.ndim * sizeof(cnp.npy_intp))
             and self.has_item_shape(dims + batch.ndim, self.ndim)
         )

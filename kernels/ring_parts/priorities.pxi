@@ -6,6 +6,19 @@ cdef enum:
     MOST_LEVELS = 24
 
 
+cdef struct Floats:
+    const void* data
+    bint single  # float32, not float64
+
+
+cdef inline double float_at(Floats values, Py_ssize_t i) noexcept nogil:
+    return (<float*>values.data)[i] if values.single else (<double*>values.data)[i]
+
+
+cdef inline bint is_priority(double value) noexcept nogil:
+    return (value >= 0) & (value <= FLT_MAX)  # so that no sum overflows
+
+
 @cython.final
 cdef class PriorityTree:
     """Level 0 holds each slot's mass: its priority to the power of the exponent."""
@@ -107,20 +120,20 @@ cdef class PriorityTree:
         for i in range(n):
             weights[i] = <float>pow(self.least[self.top][0] / self.sums[0][slots[i]], beta)
 
-    cdef bint update(self, const int64_t* indices, const double* priorities, Py_ssize_t n) noexcept nogil:
+    cdef bint update(self, const int64_t* indices, Floats priorities, Py_ssize_t n) noexcept nogil:
         """False, with nothing set, if an entry is bad."""
         cdef Py_ssize_t i, done = 0
         cdef bint good = all_within(indices, n, 0, self.store.count)
         for i in range(n):
-            good &= (priorities[i] >= 0) & (priorities[i] <= FLT_MAX)
+            good &= is_priority(float_at(priorities, i))
         self.catch_up()
         while good and done < n:
-            self.update_chunk(indices + done, priorities + done, min(n - done, CHUNK))
+            self.update_chunk(indices, priorities, done, min(done + CHUNK, n))
             done += CHUNK
         return good
 
     cdef void update_chunk(
-        self, const int64_t* indices, const double* priorities, Py_ssize_t n
+        self, const int64_t* indices, Floats priorities, Py_ssize_t begin, Py_ssize_t end
     ) noexcept nogil:
         """Set priorities, and ignore those of transitions that are gone."""
         cdef Py_ssize_t nodes[CHUNK]
@@ -128,13 +141,15 @@ cdef class PriorityTree:
         cdef Py_ssize_t i, kept = 0
         cdef int64_t index
         cdef int level
-        for i in range(n):
-            index = indices[i]
-            if self.store.oldest <= index < self.store.count:
+        cdef double priority
+        for i in range(begin, end):
+            index, priority = indices[i], float_at(priorities, i)
+            # Looked at again, since another thread may write to the caller's array.
+            if self.store.oldest <= index < self.store.count and is_priority(priority):
                 nodes[kept] = self.store.slot_of(index)
                 prefetch(self.sums[0] + nodes[kept])
                 prefetch(self.least[1] + nodes[kept] // FAN)
-                masses[kept] = pow(priorities[i], self.exponent)
+                masses[kept] = pow(priority, self.exponent)
                 kept += 1
         for i in range(kept):
             self.sums[0][nodes[i]] = masses[i]

@@ -5,13 +5,22 @@ cpdef enum:  # the bits of a record's marks
     IS_TRUNCATED = 2
     LINK_SHIFT = 2  # above these: how many slots on the episode continues, or 0
 
+cpdef enum:  # a vector env's autoreset mode
+    UNDECLARED, NEXT_STEP, SAME_STEP, DISABLED
+
 cdef enum:
-    IS_LAST = IS_TERMINATED | IS_TRUNCATED
     NOTHING = -1  # in place of a slot
 
 cdef struct Header:  # the observation, the next one and the action follow it
     float reward
     uint32_t marks
+
+cdef struct Windows:  # a chunk of sampled transitions, each of one step or more
+    char* first[CHUNK]
+    char* last[CHUNK]
+    double returns[CHUNK]
+    double discounts[CHUNK]
+    Py_ssize_t n
 
 cdef struct Part:  # one key of an observation, within one frame
     Py_ssize_t offset, size
@@ -41,9 +50,10 @@ cdef class Store:
     cdef Py_ssize_t obs_at, next_obs_at, action_at
     cdef int64_t count, oldest  # the indices from `oldest` up to `count` can be sampled
     cdef Py_ssize_t head  # count % capacity
-    cdef bint pooled, skip_resets
+    cdef bint pooled
+    cdef int autoreset
     cdef int64_t n_breaks  # rows that did not continue an open episode
-    cdef int64_t n_starts, n_reset_steps  # rows after an episode's end, and those like a reset
+    cdef int64_t n_starts, n_suspects  # episodes begun, and those with signs of a missed autoreset
 
     def __cinit__(self, layout, cnp.ndarray records, cnp.ndarray latest, int64_t count):
         self.records, self.start = records, <char*>cnp.PyArray_DATA(records)
@@ -140,26 +150,37 @@ cdef class Store:
                 self.pool.release((<uint32_t*>(record + self.obs_at))[j])
         memcpy(record + self.obs_at, frames, 2 * depth * sizeof(uint32_t))
 
+    cdef inline void note_start(self, uint32_t ending, Header first, bint follows) noexcept nogil:
+        """An episode seldom begins where the last one ended, unless an autoreset was stored."""
+        if self.autoreset == UNDECLARED and self.n_envs > 1:
+            self.n_starts += 1
+            self.n_suspects += follows and first.reward == 0 and not first.marks
+        elif self.autoreset == SAME_STEP and ending == IS_TRUNCATED:
+            self.n_starts += 1
+            self.n_suspects += follows
+
     cdef inline void write_row(self, char** data, Py_ssize_t row, Py_ssize_t env) noexcept nogil:
+        cdef bint terminated = data[TERMINATED][row] != 0, truncated = data[TRUNCATED][row] != 0
         cdef Header header = Header(
-            (<float*>data[REWARD])[row],
-            IS_TERMINATED * (data[TERMINATED][row] != 0) | IS_TRUNCATED * (data[TRUNCATED][row] != 0),
+            (<float*>data[REWARD])[row], IS_TERMINATED * terminated | IS_TRUNCATED * truncated
         )
         cdef char* record = self.record(self.head)
         cdef char* previous = NULL
-        cdef Py_ssize_t slot = self.latest[env]
+        cdef Py_ssize_t link, slot = self.latest[env]
+        cdef uint32_t ending
         cdef bint follows = False
         if slot != NOTHING:
             previous = self.record(slot)
             follows = self.follows(previous, data + OBS, row)
-            if (<Header*>previous).marks & IS_LAST:
-                if follows and self.skip_resets:
-                    self.latest[env] = NOTHING
-                    return
-                self.n_starts += 1
-                self.n_reset_steps += follows and header.reward == 0 and not header.marks
+            ending = (<Header*>previous).marks & (IS_TERMINATED | IS_TRUNCATED)
+            if ending and follows and self.autoreset == NEXT_STEP:
+                self.latest[env] = NOTHING  # this step only resets the env
+                return
+            if ending:
+                self.note_start(ending, header, follows)
             elif follows:
-                (<Header*>previous).marks |= self.wrap(self.head + self.capacity - slot) << LINK_SHIFT
+                link = self.wrap(self.head + self.capacity - slot)
+                (<Header*>previous).marks = link << LINK_SHIFT
             else:
                 self.n_breaks += 1
         if self.pooled:
@@ -197,7 +218,9 @@ cdef class Store:
         if not link:
             return NULL
         record += link * self.stride
-        return record - self.capacity * self.stride if record >= self.record(self.capacity) else record
+        if record >= self.record(self.capacity):
+            record -= self.capacity * self.stride
+        return record
 
     cdef void read_step_rewards(
         self, float* rewards, const int64_t* slots, Py_ssize_t n, int64_t n_steps
@@ -211,75 +234,84 @@ cdef class Store:
                 record, step = self.successor(record), step + 1
 
     cdef void read(
-        self, char** data, Py_ssize_t row, int64_t* slots, Py_ssize_t n, int64_t n_steps, double gamma
+        self, char** data, Py_ssize_t row, int64_t* slots, Py_ssize_t n,
+        int64_t n_steps, double gamma,
     ) noexcept nogil:
         """Fill up to CHUNK rows of a batch, from `row` on. Each pass prefetches for the next."""
-        cdef char* first[CHUNK]
-        cdef char* last[CHUNK]
-        cdef double returns[CHUNK]
-        cdef double discounts[CHUNK]
-        cdef char* following
-        cdef Py_ssize_t i, p, size
-        cdef bint terminated, advanced = True
+        cdef Windows windows
+        cdef Py_ssize_t i, size = self.action_bytes
+        cdef bint terminated
+        windows.n = n
         for i in range(n):
-            first[i] = last[i] = self.record(slots[i])
-            prefetch_span(first[i], min(self.stride, 32 * LINE))
+            windows.first[i] = windows.last[i] = self.record(slots[i])
+            prefetch_span(windows.first[i], min(self.stride, IN_FLIGHT))
         for i in range(n):
             (<int64_t*>data[INDEX])[row + i] = self.index_of(slots[i])
-            returns[i], discounts[i] = (<Header*>first[i]).reward, gamma
-
-        cdef char* ahead[CHUNK]
-        while n_steps > 1 and advanced:
-            n_steps, advanced = n_steps - 1, False
-            for i in range(n):
-                ahead[i] = self.successor(last[i])
-                if ahead[i]:
-                    prefetch(ahead[i])
-                    if n_steps == 1:
-                        prefetch_span(ahead[i] + self.next_obs_at, self.action_at - self.next_obs_at)
-            for i in range(n):
-                if ahead[i]:
-                    last[i], advanced = ahead[i], True
-                    returns[i] += discounts[i] * (<Header*>last[i]).reward
-                    discounts[i] *= gamma
-
+            windows.returns[i], windows.discounts[i] = (<Header*>windows.first[i]).reward, gamma
+        while n_steps > 1 and self.lengthen(&windows, gamma, n_steps == 2):
+            n_steps -= 1
         for i in range(n):
-            terminated = (<Header*>last[i]).marks & IS_TERMINATED
-            (<float*>data[REWARD])[row + i] = <float>returns[i]
+            terminated = (<Header*>windows.last[i]).marks & IS_TERMINATED
+            (<float*>data[REWARD])[row + i] = <float>windows.returns[i]
             data[TERMINATED][row + i] = terminated
             if data[DISCOUNT]:
-                (<float*>data[DISCOUNT])[row + i] = <float>(discounts[i] * (1 - terminated))
-        gather(data[ACTION] + row * self.action_bytes, first, n, self.action_at, self.action_bytes)
+                (<float*>data[DISCOUNT])[row + i] = <float>(windows.discounts[i] * (1 - terminated))
+        gather(data[ACTION] + row * size, windows.first, n, self.action_at, size)
         if self.pooled:
-            self.read_frames(data + OBS, row, first, last, n)
-            return
+            self.read_stacks(data + OBS, row, &windows)
+        else:
+            self.read_parts(data + OBS, row, windows.first, n, self.obs_at)
+            self.read_parts(data + OBS + self.n_parts, row, windows.last, n, self.next_obs_at)
+
+    cdef bint lengthen(self, Windows* windows, double gamma, bint final) noexcept nogil:
+        """Add a step to each window whose episode goes on. False if none does."""
+        cdef char* ahead[CHUNK]
+        cdef Py_ssize_t i
+        cdef bint lengthened = False
+        for i in range(windows.n):
+            ahead[i] = self.successor(windows.last[i])
+            if ahead[i]:
+                prefetch(ahead[i])
+                if final:
+                    prefetch_span(ahead[i] + self.next_obs_at, self.action_at - self.next_obs_at)
+        for i in range(windows.n):
+            if ahead[i]:
+                windows.last[i], lengthened = ahead[i], True
+                windows.returns[i] += windows.discounts[i] * (<Header*>ahead[i]).reward
+                windows.discounts[i] *= gamma
+        return lengthened
+
+    cdef inline void read_parts(
+        self, char** obs, Py_ssize_t row, char** records, Py_ssize_t n, Py_ssize_t offset
+    ) noexcept nogil:
+        cdef Py_ssize_t p, size
         for p in range(self.n_parts):
             size = self.parts[p].size
-            gather(data[OBS + p] + row * size, first, n, self.obs_at + self.parts[p].offset, size)
-            gather(
-                data[OBS + self.n_parts + p] + row * size,
-                last, n, self.next_obs_at + self.parts[p].offset, size,
-            )
+            gather(obs[p] + row * size, records, n, offset + self.parts[p].offset, size)
 
-    cdef inline void get(self, char** obs, Py_ssize_t at, const char* frame) noexcept nogil:
-        cdef Py_ssize_t p
-        for p in range(self.n_parts):
-            copy(obs[p] + at * self.parts[p].size, frame + self.parts[p].offset, self.parts[p].size)
+    cdef void read_stacks(self, char** obs, Py_ssize_t row, Windows* windows) noexcept nogil:
+        """Both stacks of a row advance together, while the frames that they share are in cache."""
+        cdef Py_ssize_t lead = 1 + IN_FLIGHT // ((self.pool.frame_bytes + LINE) * self.depth)
+        cdef Py_ssize_t i, j, later, before = self.obs_at, after = self.next_obs_at
+        cdef char** first = windows.first
+        cdef char** last = windows.last
+        cdef char** next_obs = obs + self.n_parts
+        for i in range(windows.n):
+            later = min(i + lead, windows.n - 1)
+            for j in range(self.depth):
+                self.read_frame(obs, row + i, j, first[i] + before, first[later] + before)
+                self.read_frame(next_obs, row + i, j, last[i] + after, last[later] + after)
 
-    cdef void read_frames(
-        self, char** obs, Py_ssize_t row, char** first, char** last, Py_ssize_t n
+    cdef inline void read_frame(
+        self, char** obs, Py_ssize_t row, Py_ssize_t j, char* stack, char* upcoming_stack
     ) noexcept nogil:
-        cdef Py_ssize_t i, j, at, lead = min(self.pool.frame_bytes, 4 * LINE)
-        cdef uint32_t* before
-        cdef uint32_t* after
-        for i in range(n):
-            before, after = <uint32_t*>(first[i] + self.obs_at), <uint32_t*>(last[i] + self.next_obs_at)
-            for j in range(self.depth):
-                prefetch_span(self.pool.address(before[j]), lead)
-                prefetch_span(self.pool.address(after[j]), lead)
-        for i in range(n):
-            before, after = <uint32_t*>(first[i] + self.obs_at), <uint32_t*>(last[i] + self.next_obs_at)
-            for j in range(self.depth):
-                at = (row + i) * self.depth + j
-                self.get(obs, at, self.pool.address(before[j]))
-                self.get(obs + self.n_parts, at, self.pool.address(after[j]))
+        cdef char* frame = self.pool.address((<uint32_t*>stack)[j])
+        cdef char* upcoming = self.pool.address((<uint32_t*>upcoming_stack)[j])
+        cdef Py_ssize_t p
+        cdef Part part
+        for p in range(self.n_parts):
+            part = self.parts[p]
+            copy_and_prefetch(
+                obs[p] + (row * self.depth + j) * part.size,
+                frame + part.offset, part.size, upcoming + part.offset,
+            )
