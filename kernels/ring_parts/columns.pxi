@@ -32,7 +32,8 @@ cdef class Columns:
     cdef inline void let_go(self) noexcept:
         cdef Py_ssize_t column
         for column in range(len(self.held)):
-            self.held[column] = None
+            if PyList_GET_ITEM(self.held, column) != <PyObject*>None:
+                self.held[column] = None
 
     cdef inline dict parts(self, name, value):
         """An observation that has exactly the buffer's keys."""
@@ -58,7 +59,9 @@ cdef class Columns:
             data = field.find(value, steps, scratch)
         if not data:
             raise RuntimeError(f"{name} changed while it was being read")
-        self.held[column], self.data[column] = value, data
+        self.data[column] = data
+        if cnp.PyArray_CheckExact(value):
+            self.held[column] = value
         return 0
 
     cdef inline int read_obs(self, Py_ssize_t first, name, value, Py_ssize_t steps) except -1:
@@ -102,6 +105,7 @@ cdef class Columns:
 
 
 cdef inline bint same_memory(a, b) noexcept:
-    if cnp.PyArray_Check(a) and cnp.PyArray_Check(b):
+    """Of two arrays, either of which may be None."""
+    if a is not None and b is not None:
         return cnp.PyArray_DATA(<cnp.ndarray>a) == cnp.PyArray_DATA(<cnp.ndarray>b)
     return False

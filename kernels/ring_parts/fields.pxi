@@ -11,7 +11,7 @@ cdef struct Shape:  # the leading axes of a batch
     Py_ssize_t size
 
 
-cdef object FLOAT32 = np.float32
+cdef object FLOAT32 = np.float32, FLOAT64 = np.float64
 cdef set NUMPY_INTEGERS = {np.dtype(code).type for code in np.typecodes["AllInteger"]}
 
 
@@ -116,12 +116,14 @@ cdef class Field:
     cdef inline bint put_scalar(self, char* to, value) except -1:
         cdef int overflow = 0
         cdef int64_t whole
-        if PyFloat_Check(value):
+        if value is True or value is False:
+            return self.put_whole(to, value is True)
+        if type(value) is float or type(value) is FLOAT64:
             return self.put_real(to, PyFloat_AS_DOUBLE(value))
         if type(value) is self.scalar_type:
             cnp.PyArray_ScalarAsCtype(value, to)
             return True
-        if PyLong_Check(value) or type(value) in NUMPY_INTEGERS:
+        if type(value) is int or type(value) in NUMPY_INTEGERS:
             whole = PyLong_AsLongLongAndOverflow(value, &overflow)
             return not overflow and self.put_whole(to, whole)
         return type(value) is FLOAT32 and self.put_real(to, value)
