@@ -46,6 +46,8 @@ from ._planning.solvers import (
     solve,
     value_iteration,
 )
+from ._replay.batch import Batch
+from ._replay.buffers import PrioritizedReplayBuffer, ReplayBuffer
 from ._returns import discounted_returns, lambda_returns, n_step_returns, update_traces
 from ._threads import get_num_threads, set_num_threads
 from ._updates import expected_sarsa_update, q_learning_update, sarsa_update, td_update
@@ -63,6 +65,7 @@ else:
 __all__ = [
     "MDP",
     "AverageRewardSolution",
+    "Batch",
     "ByVisits",
     "ConvergenceWarning",
     "DoubleQLearning",
@@ -73,7 +76,9 @@ __all__ = [
     "MCPrediction",
     "MonteCarlo",
     "NoFiniteValueError",
+    "PrioritizedReplayBuffer",
     "QLearning",
+    "ReplayBuffer",
     "Sarsa",
     "Solution",
     "TDPrediction",

@@ -1,0 +1,219 @@
+"""Windows and stacks at the boundaries where replay buffers are known to leak."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.vector import AutoresetMode
+from gymnasium.wrappers import FrameStackObservation, TimeAwareObservation
+
+from fastrl import PrioritizedReplayBuffer, ReplayBuffer
+
+from .helpers import assert_same, counted, everything
+
+
+def three_step(*steps):
+    buffer = ReplayBuffer(10, (), n_steps=3, gamma=0.5)
+    for obs, reward, next_obs, terminated, truncated in steps:
+        buffer.add(obs, 0, reward, next_obs, terminated, truncated)
+    return buffer
+
+
+def windows(buffer):
+    batch = everything(buffer)
+    return np.column_stack([batch.rewards, batch.discounts, batch.next_obs]).tolist()
+
+
+def test_a_window_stops_at_truncation_and_bootstraps_from_the_final_observation():
+    buffer = three_step((0, 1, 1, 0, 0), (1, 1, 2, 0, 1), (2, 100, 3, 0, 0))
+    assert windows(buffer) == [[1.5, 0.25, 2], [1, 0.5, 2], [100, 0.5, 3]]
+    assert not everything(buffer).terminated.any()
+
+
+def test_a_window_stops_at_termination_and_does_not_bootstrap():
+    buffer = three_step((0, 1, 1, 0, 0), (1, 1, 2, 1, 0), (2, 100, 3, 0, 0))
+    assert windows(buffer) == [[1.5, 0, 2], [1, 0, 2], [100, 0.5, 3]]
+    assert everything(buffer).terminated.tolist() == [True, True, False]
+
+
+def test_a_window_stops_at_a_reset_that_no_flag_announced():
+    buffer = three_step((0, 1, 1, 0, 0), (1, 1, 2, 0, 0), (0, 100, 1, 0, 0))
+    assert windows(buffer) == [[1.5, 0.25, 2], [1, 0.5, 2], [100, 0.5, 1]]
+
+
+def test_end_episode_marks_a_reset_to_the_same_observation():
+    buffer = three_step((0, 1, 1, 0, 0))
+    buffer.end_episode()
+    buffer.add(1, 0, 100, 2, False, False)
+    assert windows(buffer) == [[1, 0.5, 1], [100, 0.5, 2]]
+
+
+def test_a_window_stops_at_the_write_position_even_if_the_oldest_row_would_fit():
+    buffer = ReplayBuffer(3, (), n_steps=3, gamma=0.5)
+    for reward in 1, 2, 4, 8:
+        buffer.add(0, 0, reward, 0, False, False)
+    assert windows(buffer) == [[6, 0.125, 0], [8, 0.25, 0], [8, 0.5, 0]]
+
+
+def test_envs_with_equal_observations_keep_their_windows_apart():
+    buffer = ReplayBuffer(10, (), n_envs=2, n_steps=2, gamma=0.5)
+    for _ in range(2):
+        buffer.add([0, 0], [0, 0], [1, 100], [0, 0], [0, 0], [0, 0])
+    assert everything(buffer).rewards.tolist() == [1.5, 150, 1, 100]
+
+
+@pytest.mark.parametrize(("terminated", "target"), [(False, 10), (True, 1)])
+def test_a_time_limit_is_not_termination(terminated, target):
+    buffer = ReplayBuffer(1, (), gamma=0.9)
+    buffer.add(0, 0, 1, 1, terminated, True)
+    batch = buffer.sample(1)
+    assert batch.rewards + batch.discounts * 10 == pytest.approx(target)
+
+
+def test_without_gamma_there_are_no_discounts():
+    assert counted(4, 4).sample(2).discounts is None
+
+
+def play(env, buffer, n_steps):
+    """Feed the buffer from a plain Gymnasium loop, and return copies of its steps."""
+    (obs, _), steps = env.reset(seed=0), []
+    env.action_space.seed(0)
+    for _ in range(n_steps):
+        action = env.action_space.sample()
+        next_obs, reward, terminated, truncated, _ = env.step(action)
+        steps.append((obs, action, reward, next_obs, terminated, truncated))
+        buffer.add(*steps[-1])
+        single = not isinstance(env, gym.vector.VectorEnv)
+        obs = env.reset()[0] if single and (terminated or truncated) else next_obs
+    return steps
+
+
+@pytest.mark.parametrize("padding", ["zero", "reset", np.full(4, 0.1, np.float32)])
+@pytest.mark.parametrize("limit", [1, 3, 15])
+def test_gymnasium_stacks_come_back_byte_for_byte(padding, limit):
+    env = gym.make("CartPole-v1", max_episode_steps=limit)
+    env = gym.wrappers.RecordEpisodeStatistics(FrameStackObservation(env, 4, padding_type=padding))
+    buffer = ReplayBuffer.for_env(env, 100)
+    steps = play(env, buffer, 250)[-100:]
+    batch = everything(buffer)
+    assert buffer.frame_stack == 4
+    assert_same(batch.obs, np.array([step[0] for step in steps]))
+    assert_same(batch.next_obs, np.array([step[3] for step in steps]))
+
+
+@pytest.mark.parametrize("zero_padded", [False, True])
+def test_an_atari_transition_takes_under_7500_bytes(zero_padded):
+    buffer, rng = ReplayBuffer(2000, (4, 84, 84), "uint8", frame_stack=4), np.random.default_rng(0)
+    ends = np.arange(100) == 99
+    for _ in range(45):
+        frames = rng.integers(256, size=(104, 84, 84), dtype=np.uint8)
+        frames[:3] = 0 if zero_padded else frames[3]
+        stacks = frames[np.arange(101)[:, None] + np.arange(4)]
+        buffer.extend(stacks[:-1], 0 * ends, 0 * ends, stacks[1:], 0 * ends, ends)
+    assert len(buffer) == 2000
+    assert buffer.nbytes < 7500 * 2000
+    assert_same(buffer.take(buffer.indices[-100:]).next_obs, stacks[1:])
+
+
+def test_large_observations_are_stored_once_without_a_stack():
+    assert counted(1000, 3000, width=1000).nbytes < 1.1 * 1000 * 4000
+
+
+def cartpoles(n_envs, mode=AutoresetMode.NEXT_STEP):
+    options = {"autoreset_mode": mode}
+    return gym.make_vec("CartPole-v1", n_envs, "sync", options, max_episode_steps=15)
+
+
+@pytest.mark.parametrize("n_envs", [1, 3])
+def test_the_step_in_which_a_vector_env_resets_is_not_a_transition(n_envs):
+    envs = cartpoles(n_envs)
+    buffer = PrioritizedReplayBuffer.for_env(envs, 1000, priority_exponent=1)
+    obs, _, rewards, next_obs, *_ = map(np.concatenate, zip(*play(envs, buffer, 200), strict=True))
+    real = rewards == 1  # CartPole pays 1 for every step
+    assert not real.all()
+    assert_same(everything(buffer).obs, obs[real])
+    assert_same(everything(buffer).next_obs, next_obs[real])
+
+
+def test_a_manual_reset_of_a_vector_env_loses_no_transition():
+    envs = cartpoles(1)
+    buffer, n_real = ReplayBuffer.for_env(envs, 1000), 0
+    for n_steps in range(1, 20):  # one of these runs stops just as an episode ends
+        n_real += sum(step[2][0] for step in play(envs, buffer, n_steps))
+    assert len(buffer) == n_real
+
+
+def test_same_step_mode_warns_unless_final_observations_are_passed():
+    envs = cartpoles(2, AutoresetMode.SAME_STEP)
+    buffer, (obs, _) = ReplayBuffer.for_env(envs, 1000), envs.reset(seed=0)
+    for actions in np.arange(400).reshape(200, 2) // 2 % 2:
+        following, rewards, terminated, truncated, info = envs.step(actions)
+        next_obs = following.copy()
+        for env in np.flatnonzero(terminated | truncated):
+            next_obs[env] = info["final_obs"][env]
+        buffer.add(obs, actions, rewards, next_obs, terminated, truncated)
+        obs = following
+    assert len(buffer) == 400
+    with pytest.warns(RuntimeWarning, match="final_obs"):
+        play(envs, ReplayBuffer.for_env(envs, 1000), 200)
+
+
+def test_for_env_finds_the_stacks_of_a_vector_env():
+    envs = gym.make_vec("CartPole-v1", 2, "sync", wrappers=[lambda e: FrameStackObservation(e, 3)])
+    assert ReplayBuffer.for_env(envs, 10).frame_stack == 3
+
+
+def test_reset_steps_that_were_not_declared_get_one_warning():
+    with pytest.warns(RuntimeWarning, match="Pass its autoreset_mode") as caught:
+        play(cartpoles(3), ReplayBuffer(1000, 4, n_envs=3), 200)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_observations_are_copied_out_of_an_array_that_the_env_reuses():
+    buffer, shared = ReplayBuffer(10, 1, n_steps=2, gamma=1), np.zeros(1, np.float32)
+    for _ in range(4):
+        obs = shared.copy()
+        shared += 1
+        buffer.add(obs, 0, 1, shared, False, False)
+    assert everything(buffer).next_obs.ravel().tolist() == [2, 3, 4, 4]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_observation_that_the_env_overwrote_gets_a_warning(dtype):
+    buffer, shared = ReplayBuffer(10, 1), np.zeros(1, dtype)
+
+    def loop(change):
+        for _ in range(5):
+            shared[0] += change
+            buffer.add(shared, 0, 1, shared[:], False, False)
+
+    loop(change=0)
+    with pytest.warns(RuntimeWarning, match="overwrite its observation"):
+        loop(change=1)
+
+
+@pytest.mark.parametrize("name", ["Taxi-v4", "Pendulum-v1"])
+def test_for_env_takes_shapes_and_dtypes_from_the_spaces(name):
+    env, buffer = gym.make(name), ReplayBuffer.for_env(name, 10)
+    obs, actions, *_ = zip(*play(env, buffer, 10), strict=True)
+    assert_same(everything(buffer)[:2], (np.array(obs), np.array(actions)))
+
+
+def test_for_env_with_stacked_dict_observations():
+    env = FrameStackObservation(TimeAwareObservation(gym.make("CartPole-v1"), flatten=False), 3)
+    buffer = ReplayBuffer.for_env(env, 50)
+    steps = play(env, buffer, 50)
+    expected = {key: np.array([step[3][key] for step in steps]) for key in env.observation_space}
+    assert buffer.frame_stack == 3
+    assert_same(everything(buffer).next_obs, expected)
+
+
+def test_a_stack_that_a_later_wrapper_reshapes_is_stored_whole():
+    env = gym.wrappers.FlattenObservation(FrameStackObservation(gym.make("CartPole-v1"), 3))
+    assert ReplayBuffer.for_env(env, 5).frame_stack == 1
+
+
+def test_for_env_refuses_what_is_no_array():
+    with pytest.raises(TypeError, match="FlattenObservation"):
+        ReplayBuffer.for_env("Blackjack-v1", 10)
+    with pytest.raises(TypeError, match="env is 10"):
+        ReplayBuffer.for_env(10, "CartPole-v1")
