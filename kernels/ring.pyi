@@ -18,6 +18,7 @@ REUSED_ARRAY: int
 
 class Ring(Generic[Batch]):
     blocks: list[Array]
+    fault: int
     def __init__(
         self,
         layout: Any,

@@ -44,12 +44,12 @@ include "ring_parts/frames.pxi"
 include "ring_parts/store.pxi"
 include "ring_parts/priorities.pxi"
 
-cpdef enum:  # what a write has noticed about the caller's loop
+cpdef enum:  # faults of the caller's loop, which take several steps to show
     REUSED_ARRAY = 1
     MISSED_AUTORESET = 2
 
 cdef enum:
-    EVIDENCE = 8  # episodes in a row that open with what looks like an autoreset
+    EVIDENCE = 32  # episodes, all that there have been, that open as if an autoreset was missed
 
 cdef enum Choice:
     UNIFORM, PROPORTIONAL, BY_INDEX, BY_SLOT
@@ -59,9 +59,10 @@ cdef object new_tuple = tuple.__new__
 
 @cython.final
 cdef class Ring:
-    cdef object layout, batch_class, generator, growing, last_aliased
+    cdef object layout, batch_class, generator, growing, last_aliased, last_bytes
     cdef tuple fields
     cdef readonly list blocks
+    cdef readonly int fault  # until `clear`, it stops writing and sampling
     cdef Columns idle  # None while a call is using it
     cdef Gate gate
     cdef Store store
@@ -113,9 +114,11 @@ cdef class Ring:
         cdef PyThreadState* thread = self.gate.enter(0)
         self.drop_all()
         self.gate.leave(thread)
+        self.fault = self.n_reuses = 0
 
     cdef void drop_all(self) noexcept nogil:
         self.store.oldest = self.store.count
+        self.store.n_starts = self.store.n_suspects = 0
         if self.tree is not None:
             self.tree.fill(0, min(self.store.count, self.store.capacity), 0)
             self.tree.highest = 1
@@ -149,7 +152,9 @@ cdef class Ring:
     def write(
         self, obs, action, reward, next_obs, terminated, truncated, Py_ssize_t steps=ONE_STEP
     ):
-        """Append one step, or `steps` of them. Returns a notice, or 0."""
+        """Append one step, or `steps` of them. If an earlier call showed a fault, return that."""
+        if self.fault:
+            return self.fault
         cdef Columns columns = self.borrow_columns()
         cdef Store store = self.store
         cdef bint single = steps == ONE_STEP
@@ -162,26 +167,40 @@ cdef class Ring:
 
         cdef Py_ssize_t step = 0, end = 1 if single else steps
         cdef int64_t n_breaks = store.n_breaks
+        cdef bint vector = store.n_envs > 1 or columns.n_axes(TERMINATED) > (not single)
         cdef PyThreadState* thread
         while True:
             thread = self.gate.enter(<double>end * store.n_envs * self.row_bytes)
-            step = store.write(columns.data, step, end)
+            step = store.write(columns.data, step, end, vector)
             self.gate.leave(thread)
             if step >= end:
                 break
             with self.growing:
                 self.attach(self.layout.more_frames(store.pool.n_frames))
 
-        aliased = columns.aliased() if single and store.n_breaks > n_breaks else None
-        self.n_reuses = self.n_reuses + 1 if same_memory(aliased, self.last_aliased) else 0
-        self.last_aliased = aliased
+        self.watch(columns.aliased() if single and store.n_breaks > n_breaks else None)
         self.return_columns(columns)
+        return 0
+
+    cdef inline int watch(self, aliased) except -1:
+        """`aliased` is an array that was in both observations of a step which broke an episode."""
+        if aliased is None:
+            self.n_reuses = 0
+        else:
+            contents = aliased.tobytes()
+            reused = same_memory(aliased, self.last_aliased) and contents != self.last_bytes
+            self.n_reuses, self.last_bytes = self.n_reuses + 1 if reused else 0, contents
+        self.last_aliased = aliased
         if self.n_reuses > 1:
-            return <int>REUSED_ARRAY
-        return <int>MISSED_AUTORESET if store.n_suspects == store.n_starts >= EVIDENCE else 0
+            self.fault = REUSED_ARRAY
+        elif self.store.n_suspects == self.store.n_starts >= EVIDENCE:
+            self.fault = MISSED_AUTORESET
+        return 0
 
     def sample(self, tuple shape, out, double beta=0):
         """A batch, or None if nothing can be drawn."""
+        if self.fault:
+            return None
         cdef Choice choice = UNIFORM if self.tree is None else PROPORTIONAL
         return self.read(choice, shape, NULL, out, self.n_steps, beta)
 

@@ -1,7 +1,6 @@
 """Uniform and prioritized replay."""
 
 import copy
-import warnings
 from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import Any, Self, TypeAlias
@@ -25,16 +24,6 @@ _AUTORESET_MODES = {
     "NextStep": ring.NEXT_STEP,
     "SameStep": ring.SAME_STEP,
     "Disabled": ring.DISABLED,
-}
-_REUSED_ARRAY = (
-    "obs and next_obs are the same array, which changes between calls: the env seems to overwrite "
-    "its observation, so obs is lost. Copy it before calling env.step"
-)
-_MISSED_AUTORESET = {
-    ring.UNDECLARED: "every episode so far opens with a step from the last one's final "
-    "observation, as if a vector env's resets were stored as transitions. Pass its autoreset_mode",
-    ring.SAME_STEP: "every truncated episode so far ends in the next one's first observation. In "
-    "SameStep mode, next_obs must be info['final_obs'] where an episode ends",
 }
 
 
@@ -75,7 +64,6 @@ class ReplayBuffer:
             raise ValueError(f"autoreset_mode is {mode!r}; expected one of {[*_AUTORESET_MODES]}")
         settings = Settings(n_steps, gamma, _AUTORESET_MODES[mode], self._priority_exponent)
         self._storage = Storage(layout, settings, seed)
-        self._noticed: set[int] = set()
 
     @classmethod
     def for_env(cls, env: Any, capacity: int, **options: Any) -> Self:
@@ -137,10 +125,10 @@ class ReplayBuffer:
 
         `next_obs` may be None at termination.
         """
-        if next_obs is None and check.flags("terminated", terminated).all():
+        if next_obs is None and self._needs_no_next_obs(terminated):
             next_obs = obs
-        if notice := self._storage.ring.write(obs, action, reward, next_obs, terminated, truncated):
-            self._warn(notice)
+        if self._storage.ring.write(obs, action, reward, next_obs, terminated, truncated):
+            raise self._storage.loop_error()
 
     def extend(
         self,
@@ -156,8 +144,8 @@ class ReplayBuffer:
         if not rewards.ndim:
             raise ValueError("rewards has shape (); expected a time axis. For one step, call add")
         columns = obs, actions, rewards, next_obs, terminated, truncated
-        if notice := self._storage.ring.write(*columns, len(rewards)):
-            self._warn(notice)
+        if self._storage.ring.write(*columns, len(rewards)):
+            raise self._storage.loop_error()
 
     def end_episode(self) -> None:
         """Close every env's open episode, as a truncation of its last step would."""
@@ -192,16 +180,19 @@ class ReplayBuffer:
             shape = tuple(check.count("batch_size", length, least=1) for length in lengths)
         batch = self._storage.ring.sample(shape, None if out is None else _checked_out(out), beta)
         if batch is None:
+            if self._storage.ring.fault:
+                raise self._storage.loop_error()
             reason = "every priority is 0" if len(self) else "the buffer is empty"
             raise ValueError(f"there is nothing to sample: {reason}")
         return batch
 
-    def _warn(self, notice: int) -> None:
-        if notice not in self._noticed:
-            self._noticed.add(notice)
-            reused, mode = notice == ring.REUSED_ARRAY, self._storage.settings.autoreset
-            message = _REUSED_ARRAY if reused else _MISSED_AUTORESET[mode]
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+    def _needs_no_next_obs(self, terminated: ArrayLike) -> bool:
+        if self._storage.settings.autoreset == ring.NEXT_STEP:
+            raise TypeError(
+                "next_obs is None; expected the final observation, "
+                "by which the reset step is known in NextStep mode"
+            )
+        return bool(check.flags("terminated", as_numbers("terminated", terminated)).all())
 
 
 class PrioritizedReplayBuffer(ReplayBuffer):

@@ -65,6 +65,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
             n_steps=self.n_steps,
             gamma=self.gamma,
             frame_stack=self.frame_stack,
+            autoreset_mode="Disabled",
         )._storage
         super().reset()
 
@@ -78,7 +79,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
                 truncated = check.flags("TimeLimit.truncated", timeouts)
                 done = check.flags("done", done).reshape(truncated.shape) & ~truncated
         action = action.reshape(self.n_envs, self.action_dim)
-        self._storage.ring.write(obs, action, reward, next_obs, done, truncated)
+        if self._storage.ring.write(obs, action, reward, next_obs, done, truncated):
+            raise self._storage.loop_error()
         self.pos += 1
         if self.pos == self.buffer_size:
             self.pos, self.full = 0, True

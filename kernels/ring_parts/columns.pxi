@@ -73,6 +73,10 @@ cdef class Columns:
             self.read(column, name, parts[(<Field>self.fields[column]).key], steps)
         return 0
 
+    cdef inline int n_axes(self, Py_ssize_t column) noexcept:
+        cdef PyObject* array = PyList_GET_ITEM(self.held, column)
+        return 0 if array == <PyObject*>None else cnp.PyArray_NDIM(<cnp.ndarray>array)
+
     cdef object aliased(self):
         """A part of the observation that lies in the same memory as that of the next one."""
         cdef Py_ssize_t column

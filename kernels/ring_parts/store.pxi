@@ -90,6 +90,9 @@ cdef class Store:
     cdef inline int64_t index_of(self, Py_ssize_t slot) noexcept nogil:
         return self.count - self.capacity + self.wrap(slot + self.capacity - self.head)
 
+    cdef inline uint32_t ending(self, Py_ssize_t slot) noexcept nogil:
+        return (<Header*>self.record(slot)).marks & (IS_TERMINATED | IS_TRUNCATED)
+
     cdef void count_references(self) noexcept nogil:
         cdef Py_ssize_t slot, j
         for slot in range(min(self.count, self.capacity)):
@@ -150,16 +153,29 @@ cdef class Store:
                 self.pool.release((<uint32_t*>(record + self.obs_at))[j])
         memcpy(record + self.obs_at, frames, 2 * depth * sizeof(uint32_t))
 
-    cdef inline void note_start(self, uint32_t ending, Header first, bint follows) noexcept nogil:
+    cdef inline bint moves(self, char** obs, Py_ssize_t row) noexcept nogil:
+        """Whether a row's next observation differs from its observation."""
+        cdef Py_ssize_t p, size
+        for p in range(self.n_parts):
+            size = self.parts[p].size * self.depth
+            if memcmp(obs[p] + row * size, obs[self.n_parts + p] + row * size, size):
+                return True
+        return False
+
+    cdef inline void note_start(
+        self, uint32_t ending, Header first, bint follows, bint vector
+    ) noexcept nogil:
         """An episode seldom begins where the last one ended, unless an autoreset was stored."""
-        if self.autoreset == UNDECLARED and self.n_envs > 1:
+        if self.autoreset == UNDECLARED and vector:
             self.n_starts += 1
             self.n_suspects += follows and first.reward == 0 and not first.marks
         elif self.autoreset == SAME_STEP and ending == IS_TRUNCATED:
             self.n_starts += 1
             self.n_suspects += follows
 
-    cdef inline void write_row(self, char** data, Py_ssize_t row, Py_ssize_t env) noexcept nogil:
+    cdef inline void write_row(
+        self, char** data, Py_ssize_t row, Py_ssize_t env, bint vector
+    ) noexcept nogil:
         cdef bint terminated = data[TERMINATED][row] != 0, truncated = data[TRUNCATED][row] != 0
         cdef Header header = Header(
             (<float*>data[REWARD])[row], IS_TERMINATED * terminated | IS_TRUNCATED * truncated
@@ -172,12 +188,13 @@ cdef class Store:
         if slot != NOTHING:
             previous = self.record(slot)
             follows = self.follows(previous, data + OBS, row)
-            ending = (<Header*>previous).marks & (IS_TERMINATED | IS_TRUNCATED)
-            if ending and follows and self.autoreset == NEXT_STEP:
+            ending = self.ending(slot)
+            if ending and follows and not header.marks and self.autoreset == NEXT_STEP:
                 self.latest[env] = NOTHING  # this step only resets the env
                 return
             if ending:
-                self.note_start(ending, header, follows)
+                if not follows or self.moves(data + OBS, row):  # an env at rest shows nothing
+                    self.note_start(ending, header, follows, vector)
             elif follows:
                 link = self.wrap(self.head + self.capacity - slot)
                 (<Header*>previous).marks = link << LINK_SHIFT
@@ -194,21 +211,25 @@ cdef class Store:
         self.count += 1
         self.oldest = max(self.oldest, self.count - self.capacity)
 
-    cdef Py_ssize_t write(self, char** data, Py_ssize_t step, Py_ssize_t end) noexcept nogil:
+    cdef Py_ssize_t write(
+        self, char** data, Py_ssize_t step, Py_ssize_t end, bint vector
+    ) noexcept nogil:
         """Append whole steps for as long as the pool has room. Returns the first one left out."""
         cdef Py_ssize_t env
         while step < end:
             if self.pooled and self.pool.n_spare < 2 * self.depth * self.n_envs:
                 break
             for env in range(self.n_envs):
-                self.write_row(data, step * self.n_envs + env, env)
+                self.write_row(data, step * self.n_envs + env, env, vector)
             step += 1
         return step
 
     cdef void end_episodes(self) noexcept nogil:
+        """One that has ended stays in view, since its env's reset step may be still to come."""
         cdef Py_ssize_t env
         for env in range(self.n_envs):
-            self.latest[env] = NOTHING
+            if self.latest[env] != NOTHING and not self.ending(self.latest[env]):
+                self.latest[env] = NOTHING
 
     # Reading
 

@@ -142,7 +142,7 @@ def test_a_manual_reset_of_a_vector_env_loses_no_transition():
     assert len(buffer) == n_real
 
 
-def test_same_step_mode_warns_unless_final_observations_are_passed():
+def test_same_step_mode_needs_the_final_observations():
     envs = cartpoles(2, AutoresetMode.SAME_STEP)
     buffer, (obs, _) = ReplayBuffer.for_env(envs, 1000), envs.reset(seed=0)
     for actions in np.arange(400).reshape(200, 2) // 2 % 2:
@@ -153,8 +153,35 @@ def test_same_step_mode_warns_unless_final_observations_are_passed():
         buffer.add(obs, actions, rewards, next_obs, terminated, truncated)
         obs = following
     assert len(buffer) == 400
-    with pytest.warns(RuntimeWarning, match="final_obs"):
-        play(envs, ReplayBuffer.for_env(envs, 1000), 200)
+    with pytest.raises(ValueError, match="final_obs"):
+        play(envs, ReplayBuffer.for_env(envs, 1000), 600)
+
+
+@pytest.mark.parametrize("mode", [None, "SameStep"])
+def test_envs_that_rest_in_their_first_state_are_not_mistaken_for_a_missed_reset(mode):
+    buffer, zeros = ReplayBuffer(1000, (), n_envs=2, autoreset_mode=mode), np.zeros((300, 2))
+    buffer.extend(zeros, zeros, zeros, zeros, zeros, zeros + np.arange(300)[:, None] % 2)
+    assert len(buffer.sample(5).obs) == 5
+
+
+def test_end_episode_does_not_let_a_reset_step_in():
+    buffer = ReplayBuffer(10, (), autoreset_mode="NextStep")
+    buffer.add(0, 0, 1, 1, True, False)
+    buffer.end_episode()
+    buffer.add(1, 0, 0, 0, False, False)
+    assert len(buffer) == 1
+
+
+def test_a_step_that_ends_an_episode_is_no_reset_step():
+    buffer = ReplayBuffer(10, (), autoreset_mode="NextStep")
+    buffer.add(0, 0, 0, 0, False, True)
+    buffer.add(0, 0, 1, 1, True, False)
+    assert len(buffer) == 2
+
+
+def test_next_step_mode_needs_the_observation_at_termination():
+    with pytest.raises(TypeError, match="next_obs is None; expected the final observation"):
+        ReplayBuffer(10, (), autoreset_mode="NextStep").add(0, 0, 1, None, True, False)
 
 
 def test_for_env_finds_the_stacks_of_a_vector_env():
@@ -162,10 +189,33 @@ def test_for_env_finds_the_stacks_of_a_vector_env():
     assert ReplayBuffer.for_env(envs, 10).frame_stack == 3
 
 
-def test_reset_steps_that_were_not_declared_get_one_warning():
-    with pytest.warns(RuntimeWarning, match="Pass its autoreset_mode") as caught:
-        play(cartpoles(3), ReplayBuffer(1000, 4, n_envs=3), 200)
-    assert [warning.filename for warning in caught] == [__file__]
+@pytest.mark.parametrize("n_envs", [1, 3])
+def test_reset_steps_that_were_not_declared_stop_the_buffer_until_it_is_cleared(n_envs):
+    envs, buffer = cartpoles(n_envs), ReplayBuffer(1000, 4, n_envs=n_envs)
+    with pytest.raises(ValueError, match="autoreset_mode is None"):
+        play(envs, buffer, 600)
+    held = buffer.indices
+    for call in lambda: play(envs, buffer, 1), lambda: buffer.sample(1):
+        with pytest.raises(ValueError, match="until it is cleared"):
+            call()
+    assert buffer.indices == held
+    buffer.clear()
+    play(envs, buffer, 5)
+    assert buffer.sample(1).indices >= held.stop
+
+
+def test_a_log_with_undeclared_reset_steps_cannot_be_sampled():
+    steps = play(cartpoles(3), ReplayBuffer.for_env(cartpoles(3), 10), 300)
+    buffer = ReplayBuffer(1000, 4, n_envs=3)
+    buffer.extend(*zip(*steps, strict=True))
+    with pytest.raises(ValueError, match="autoreset_mode is None"):
+        buffer.sample(1)
+
+
+def test_a_lone_env_may_carry_on_where_its_episode_ended():
+    buffer, steps = ReplayBuffer(1000, ()), np.arange(200)
+    buffer.extend(steps, steps, 0 * steps, steps + 1, 0 * steps, steps % 2)
+    assert len(buffer.sample(5).obs) == 5
 
 
 def test_observations_are_copied_out_of_an_array_that_the_env_reuses():
@@ -178,7 +228,7 @@ def test_observations_are_copied_out_of_an_array_that_the_env_reuses():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_an_observation_that_the_env_overwrote_gets_a_warning(dtype):
+def test_an_observation_that_the_env_overwrote_stops_the_buffer(dtype):
     buffer, shared = ReplayBuffer(10, 1), np.zeros(1, dtype)
 
     def loop(change):
@@ -187,8 +237,15 @@ def test_an_observation_that_the_env_overwrote_gets_a_warning(dtype):
             buffer.add(shared, 0, 1, shared[:], False, False)
 
     loop(change=0)
-    with pytest.warns(RuntimeWarning, match="overwrite its observation"):
+    with pytest.raises(ValueError, match="overwrites its observation"):
         loop(change=1)
+
+
+def test_a_constant_goal_may_be_one_array_in_shuffled_transitions():
+    buffer, goal = ReplayBuffer(10, {"x": (), "goal": 2}), np.ones(2, np.float32)
+    for x in range(0, 20, 2):
+        buffer.add({"x": x, "goal": goal}, 0, 0, {"x": x + 1, "goal": goal}, False, False)
+    assert len(buffer) == 10
 
 
 @pytest.mark.parametrize("name", ["Taxi-v4", "Pendulum-v1"])

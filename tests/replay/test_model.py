@@ -49,7 +49,7 @@ class ListBuffer:
         if last and np.array_equal(last.next_obs, row.obs):
             if not (last.terminated or last.truncated):
                 last.successor = row
-            elif self.skip:
+            elif self.skip and not (row.terminated or row.truncated):
                 return
         row.priority = self.highest
         self.latest[env] = row
@@ -157,7 +157,8 @@ class Replay(RuleBasedStateMachine):
     def interrupt(self, change):
         if change == "end_episode":
             self.buffer.end_episode()
-            self.model.latest.clear()
+            latest = self.model.latest.items()
+            self.model.latest = {env: r for env, r in latest if r.terminated or r.truncated}
         elif change == "clear":
             self.buffer.clear()
             self.model.cleared, self.model.highest = len(self.model.rows), 1.0
