@@ -257,7 +257,11 @@ cdef class Ring:
         self.return_columns(columns)
         if not filled:
             return None
-        return new_tuple(self.batch_class, arrays) if fresh else out
+        if fresh:
+            return new_tuple(self.batch_class, arrays)
+        if arrays[5] is None and to[5] is not None:  # left from another batch
+            out = out._replace(discounts=None)
+        return out._replace(weights=None) if arrays[7] is None and to[7] is not None else out
 
     cdef bint fill(
         self, Choice choice, char** data, Py_ssize_t size, const int64_t* given,

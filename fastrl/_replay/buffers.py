@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from enum import Enum
+from operator import itemgetter
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -11,8 +12,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from .. import _checks as check
 from ..kernels import ring
 from ..kernels.jit import Array
-from .batch import Batch
-from .fields import Field, as_numbers
+from .batch import Batch, map_arrays
+from .fields import Field, as_numbers, holds_objects
 from .layout import Layout, obs_fields
 from .storage import Settings, Storage
 
@@ -135,7 +136,7 @@ class ReplayBuffer:
         obs: Observation,
         actions: ArrayLike,
         rewards: ArrayLike,
-        next_obs: Observation,
+        next_obs: Observation | Sequence[Observation | None],
         terminated: ArrayLike,
         truncated: ArrayLike,
     ) -> None:
@@ -143,6 +144,8 @@ class ReplayBuffer:
         rewards = as_numbers("rewards", rewards)
         if not rewards.ndim:
             raise ValueError("rewards has shape (); expected a time axis. For one step, call add")
+        if holds_objects(next_obs):
+            next_obs = self._without_none(obs, next_obs, terminated)
         columns = obs, actions, rewards, next_obs, terminated, truncated
         if self._storage.ring.write(*columns, len(rewards)):
             raise self._storage.loop_error()
@@ -167,7 +170,8 @@ class ReplayBuffer:
         chosen = _as_indices(indices)
         batch = self._storage.ring.take(chosen, _checked_out(out))
         if batch is None:
-            held = self.indices
+            if not (held := self.indices):
+                raise IndexError("indices name transitions, but the buffer is empty")
             check.indices("indices", chosen, len(held), first=held.start)
             raise IndexError("indices changed while they were being read")
         return batch
@@ -185,6 +189,22 @@ class ReplayBuffer:
             reason = "every priority is 0" if len(self) else "the buffer is empty"
             raise ValueError(f"there is nothing to sample: {reason}")
         return batch
+
+    def _without_none(self, obs: Any, next_obs: Any, terminated: Any) -> list[Any]:
+        """The rows of `next_obs`, with the observation itself where `add` would take None."""
+        rows: Any = list(next_obs)
+        layout = self._storage.layout
+        if missing := [step for step, row in enumerate(rows) if row is None]:
+            starts = layout.split("obs", obs) if layout.keyed else obs
+            starts = map_arrays(lambda part: np.atleast_1d(as_numbers("obs", part)), starts)
+            ends = np.atleast_1d(as_numbers("terminated", terminated))
+            map_arrays(lambda part: check.same_length(next_obs=rows, obs=part), starts)
+            check.same_length(next_obs=rows, terminated=ends)
+            for step in missing:
+                if not self._needs_no_next_obs(ends[step]):
+                    raise TypeError(f"next_obs[{step}] is None; expected that only at termination")
+                rows[step] = map_arrays(itemgetter(step), starts)
+        return rows
 
     def _needs_no_next_obs(self, terminated: ArrayLike) -> bool:
         if self._storage.settings.autoreset == ring.NEXT_STEP:

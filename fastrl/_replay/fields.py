@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ from .. import _checks as check
 from ..kernels.jit import Array
 
 _MOST_AXES = 30
+_EXACT = 2**53  # from here on, float64 skips whole numbers
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,10 @@ class Field:
     def as_array(self, name: str, value: Any) -> Array:
         if self.dtype.kind == "c" and np.iscomplexobj(value):
             return np.asarray(value, order="C")
-        return np.asarray(as_numbers(_label(name, self.key), value), order="C")
+        array = np.asarray(as_numbers(_label(name, self.key), value), order="C")
+        if self.dtype.kind in "iu" and array.dtype == float and holds_objects(value):
+            return _unrounded(value, array, self.dtype)
+        return array
 
     def convert(self, name: str, array: Array, time: tuple[int, ...], n_envs: int) -> Array:
         """An array of the field's dtype and shape, with or without a `time` axis."""
@@ -63,7 +68,9 @@ class Field:
         """Floats may be rounded; nothing else may change."""
         if self.finite:
             check.finite(name, array)
-        if np.can_cast(array.dtype, self.dtype):
+        # NumPy calls int64 to float64 safe. A reward is a quantity, and may be rounded anyway.
+        to_float = array.dtype.kind in "iu" and self.dtype.kind in "fc" and not self.finite
+        if np.can_cast(array.dtype, self.dtype) and not (to_float and array.itemsize == 8):
             return array.astype(self.dtype, copy=False)
         if self.dtype == bool:
             return np.asarray(check.flags(name, array))
@@ -71,6 +78,8 @@ class Field:
             result = array.astype(self.dtype)
         if self.dtype.kind in "iu":
             good, expected = result == array, "a whole number from {} to {}".format(*self.limits)
+        elif to_float:
+            good, expected = _same_whole_numbers(array, result.real), "a number that fits exactly"
         elif np.isfinite(result).all():
             return result
         else:
@@ -94,9 +103,45 @@ class Field:
 
 def as_numbers(name: str, value: Any) -> Array:
     try:
+        try:
+            return check.numeric(name, value)
+        except (TypeError, RuntimeError):
+            value = _unwrapped(value)
         return check.numeric(name, value)
     except OverflowError as error:
         raise ValueError(f"{name} cannot be read as an array: {error}") from error
+
+
+def holds_objects(value: Any) -> bool:
+    """Whether it is a sequence of Python objects, such as a list or a pandas column of arrays."""
+    if isinstance(value, Sequence):
+        return not isinstance(value, str | bytes | memoryview)
+    return getattr(getattr(value, "dtype", None), "kind", "") == "O" and np.ndim(value) > 0
+
+
+def _unwrapped(value: Any) -> Any:
+    """The same numbers, in lists and tensors that NumPy can read."""
+    if holds_objects(value):
+        return [_unwrapped(item) for item in value]
+    if hasattr(value, "requires_grad"):
+        return value.detach().float() if str(value.dtype) == "torch.bfloat16" else value.detach()
+    return value
+
+
+def _unrounded(value: Any, array: Array, dtype: np.dtype[Any]) -> Array:
+    """Large integers, such as hashes or bitboards, which NumPy has read into floats."""
+    if np.any(abs(array) >= _EXACT):
+        with suppress(OverflowError, TypeError, ValueError):
+            given = np.array(_unwrapped(value), object)
+            if np.all((whole := given.astype(dtype, order="C")) == given):
+                return whole
+    return array
+
+
+def _same_whole_numbers(whole: Array, rounded: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        inside = np.isfinite(rounded) & (rounded < np.float64(np.iinfo(whole.dtype).max + 1))
+        return inside & (rounded.astype(whole.dtype) == whole)
 
 
 def _label(name: str, key: Hashable) -> str:

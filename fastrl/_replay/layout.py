@@ -9,7 +9,7 @@ import numpy as np
 from .. import _checks as check
 from ..kernels.jit import Array
 from . import memory
-from .fields import Field
+from .fields import Field, holds_objects
 
 _LARGE_OBS = 1024  # bytes from which an observation is pooled even if it is no stack
 _MOST_ENVS = 2**24
@@ -68,7 +68,7 @@ class Layout:
     def split(self, name: str, value: Any) -> dict[Hashable, Any]:
         """A dict observation by key, also from a list with one dict per step or env."""
         keys = [field.key for field in self.obs]
-        if isinstance(value, list | tuple):
+        if holds_objects(value):
             rows = [self.split(f"{name}[{i}]", row) for i, row in enumerate(value)]
             return {key: [row[key] for row in rows] for key in keys}
         if not isinstance(value, Mapping):

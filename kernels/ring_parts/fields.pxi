@@ -87,8 +87,8 @@ cdef class Field:
         return ndim > 0 and dims[0] == self.n_envs and self.has_item_shape(dims + 1, ndim - 1)
 
     cdef inline bint put_whole(self, char* to, int64_t value) noexcept:
-        if not self.whole:
-            return self.put_real(to, <double>value)
+        if not self.whole:  # every whole number up to 2**24 is a float32
+            return -(1 << 24) <= value <= 1 << 24 and self.put_real(to, <double>value)
         if self.itemsize == 8:
             (<int64_t*>to)[0] = value
         elif self.itemsize == 4:

@@ -40,6 +40,11 @@ FORMS = {
     "Fortran": lambda array: np.array(array, order="F"),
     "read-only and unaligned": unaligned,
     "big-endian": lambda array: np.array(array, array.dtype.newbyteorder(">")),
+    "bfloat16": lambda array: torch.tensor(array).bfloat16(),
+    "rows with gradients": lambda array: list(
+        torch.tensor(np.atleast_1d(array * 1.0)).requires_grad_()
+    ),
+    "column of rows": lambda array: pd.Series(list(np.atleast_1d(array))),
     "masked": np.ma.masked_array,
     "objects": lambda array: np.array(array, object),
     **{dtype: lambda array, dtype=dtype: array.astype(dtype) for dtype in DTYPES[1:]},
@@ -75,6 +80,33 @@ def test_pandas_columns_and_axes_of_length_one():
     assert (buffer.take(4).actions, buffer.take(4).rewards) == (7, 0.5)
 
 
+@pytest.mark.parametrize("container", [list, lambda rows: pd.Series(rows, dtype=object)])
+@pytest.mark.parametrize("keyed", [False, True])
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_a_log_may_have_none_for_the_observation_after_termination(container, keyed, shape):
+    a, b = ({"x": np.full(shape, x)} if keyed else np.full(shape, x) for x in (1, 2))
+    steps = [(a, 0, 1, b, False, False), (b, 1, 1, None, True, False)]
+    added, extended = (ReplayBuffer(5, {"x": shape} if keyed else shape) for _ in "ab")
+    for step in steps:
+        added.add(*step)
+    extended.extend(*map(container, zip(*steps, strict=True)))
+    with pytest.raises(TypeError, match=r"next_obs\[0\] is None"):
+        extended.extend([a], [0], [0], container([None]), [False], [True])
+    with pytest.raises(ValueError, match="obs has 1 rows but next_obs has 2"):
+        extended.extend([a], [0], [0], container([a, None]), [False], [True])
+    assert_same(everything(extended), everything(added))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "obs"), [("u8", [2**63 + 1, 1]), ("i8", np.array([2**53 + 1, -1], object))]
+)
+def test_large_integers_do_not_pass_through_floats(dtype, obs):
+    buffer = ReplayBuffer(1, 2, dtype)
+    buffer.add(obs, 0, 2**24 + 1, obs, False, False)
+    assert buffer.take(0).obs.tolist() == list(obs)
+    assert buffer.take(0).rewards == 2**24
+
+
 @pytest.mark.parametrize("dtype", [*DTYPES, "c8", "c16", "g", ">f4"])
 def test_every_dtype_and_size_comes_back_unchanged(dtype):
     rng = np.random.default_rng(0)
@@ -88,7 +120,7 @@ def test_every_dtype_and_size_comes_back_unchanged(dtype):
         np.testing.assert_array_equal(got, (obs[1:], actions[1:], next_obs[1:]))
 
 
-EDGES = [sign * 2**bits + k for sign in (1, -1) for bits in (7, 8, 16, 31, 32) for k in (-1, 0)]
+EDGES = [sign * 2**bits + k for sign in (1, -1) for bits in (7, 8, 16, 25, 31, 32) for k in (-1, 0)]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -118,6 +150,8 @@ def test_a_value_is_stored_if_it_fits_and_refused_otherwise(dtype):
             exact = np.ravel(form).tolist()[0]
             if dtype[0] == "f":
                 fits = not float(np.finfo(dtype).max) < abs(exact) < np.inf
+                if fits and isinstance(exact, int):
+                    fits = float(np.array(exact, dtype)) == exact
             else:
                 low, high = (0, 1) if dtype == "?" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
                 fits = low <= exact <= high and exact == int(exact)

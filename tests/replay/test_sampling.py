@@ -193,8 +193,15 @@ def test_out_is_filled_in_place(kind, tensors):
     assert buffer.sample((2, 300), out=out) is out
     assert_same(arrays, twin.sample((2, 300)))
     indices = 8 - arrays.indices
-    buffer.take(indices, out=out)
+    assert buffer.take(indices, out=out).weights is None
     assert_same(arrays[:7], twin.take(indices)[:7])
+
+
+def test_columns_of_out_that_were_not_filled_are_not_returned():
+    out = counted(9, 9, PrioritizedReplayBuffer, gamma=0.5).sample(4)
+    batch = counted(9, 9).sample(4, out=out)
+    assert batch.obs is out.obs
+    assert (batch.discounts, batch.weights) == (None, None)
 
 
 @pytest.mark.parametrize(
