@@ -25,6 +25,8 @@ from ..kernels.ring import IS_TERMINATED, IS_TRUNCATED
 
 __all__ = ["DictReplayBuffer", "ReplayBuffer"]
 
+_CHUNK_BYTES = 2**20  # of observations, read at a time for a copy of all of them
+
 
 class ReplayBuffer(buffers.ReplayBuffer):
     """Takes the original's arguments, and `n_steps`, `gamma` and `frame_stack` as fastrl does."""
@@ -68,10 +70,18 @@ class ReplayBuffer(buffers.ReplayBuffer):
             autoreset_mode="Disabled",
         )._storage
         super().reset()
+        self._ring_pos = 0
 
     def add(
         self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[Any]
     ) -> None:
+        if self.pos != self._ring_pos:
+            if self.pos or self.full:
+                raise ValueError(
+                    f"pos was set to {self.pos}; expected {self._ring_pos}, "
+                    "or 0 with full=False to empty the buffer"
+                )
+            self.reset()
         truncated = self._no_timeouts
         if self.handle_timeout_termination:
             timeouts = [info.get("TimeLimit.truncated", False) for info in infos]
@@ -84,6 +94,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self.pos += 1
         if self.pos == self.buffer_size:
             self.pos, self.full = 0, True
+        self._ring_pos = self.pos
 
     def sample(self, batch_size: int, env: Any = None) -> Any:
         if not (n_rows := self.size()):
@@ -129,14 +140,19 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     def _whole(self, column: str) -> Any:
         """A read-only copy in the original's layout: (buffer_size, n_envs, ...)."""
-        slots = np.arange(self.buffer_size * self.n_envs).reshape(-1, self.n_envs)
-        values = getattr(self._at(slots, 1), column)
-
-        def blank_unwritten(array: Array) -> Array:
-            array[self.size() :] = 0
-            return check.read_only(array)
-
-        return map_arrays(blank_unwritten, values)
+        slots = np.arange(self.size() * self.n_envs).reshape(-1, self.n_envs)
+        layout = self._storage.layout
+        # Zeros take no memory until they are written, which matters while the buffer is filling.
+        whole = {
+            field.key: np.zeros((self.buffer_size, self.n_envs, *field.shape), field.dtype)
+            for field in layout.obs
+        }
+        n_rows = 1 + _CHUNK_BYTES // (layout.frame_bytes * layout.frame_stack * self.n_envs)
+        for row in range(0, len(slots), n_rows):
+            chunk = getattr(self._at(slots[row : row + n_rows], 1), column)
+            for key, part in (chunk if layout.keyed else {None: chunk}).items():
+                whole[key][row : row + len(part)] = part
+        return map_arrays(check.read_only, whole if layout.keyed else whole[None])
 
     def _marked(self, bits: int) -> Array:
         marks = self._storage.records["marks"].reshape(-1, self.n_envs)

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+import tracemalloc
 
 import gymnasium as gym
 import numpy as np
@@ -74,6 +75,31 @@ def test_samples_and_attributes_are_those_of_the_original(
         buffer.reset()
     feed(pair, 2, n_envs)
     assert_same_samples(ours, theirs)
+
+
+def test_setting_pos_empties_the_buffer_or_is_refused():
+    arguments = 20, spaces.Box(-1, 1, (3,)), spaces.Discrete(3), "cpu"
+    ours, theirs = pair = [module.ReplayBuffer(*arguments) for module in (sb3, buffers)]
+    feed(pair, 27, 1)
+    for buffer in pair:
+        buffer.pos, buffer.full = 0, False
+    feed(pair, 3, 1)
+    assert_same_samples(ours, theirs)
+    ours.pos = 1
+    with pytest.raises(ValueError, match="pos was set to 1; expected 3"):
+        feed([ours], 1, 1)
+
+
+def test_reading_the_observations_makes_one_copy_of_them():
+    arguments = 400, spaces.Box(0, 255, (50_000,), np.uint8), spaces.Discrete(3), "cpu", 2
+    ours, theirs = pair = [module.ReplayBuffer(*arguments) for module in (sb3, buffers)]
+    feed(pair, 30, 2)
+    tracemalloc.start()
+    observations = ours.observations
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.3 * observations.nbytes
+    assert np.array_equal(observations, theirs.observations)
 
 
 def with_time(env):
