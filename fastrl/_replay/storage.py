@@ -69,6 +69,7 @@ class Storage:
         )
         if settings.priority_exponent is not None:
             self.ring.prioritize(settings.priority_exponent, state.masses, state.highest_mass)
+        memory.keep_batches_on_heap()
 
     def n_bytes(self) -> int:
         return self._n_bytes(sum(map(len, self.ring.blocks)))

@@ -1,4 +1,7 @@
+import os
+import platform
 import re
+import subprocess
 import sys
 
 import numpy as np
@@ -169,6 +172,22 @@ def test_a_batch_shares_memory_with_its_tensors_and_with_nothing_else(kind):
     for array, tensor in zip(batch, batch.to_torch(), strict=True):
         assert tensor is None if array is None else tensor.data_ptr() == array.ctypes.data
     assert batch.to_torch("meta").obs.is_meta
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators differ")
+@pytest.mark.skipif("libasan" in os.environ.get("LD_PRELOAD", ""), reason="it replaces malloc")
+def test_wide_batches_cause_no_page_faults_in_a_new_process():
+    script = """
+import resource, numpy as np, fastrl
+buffer, obs = fastrl.ReplayBuffer(10, 376), np.zeros(376)
+buffer.add(obs, 0, 0, obs, False, False)
+for n_batches in 10, 100:
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(n_batches):
+        buffer.sample(1024)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", script])) < 1000
 
 
 def test_to_torch_names_the_extra(monkeypatch):
