@@ -8,10 +8,9 @@ import numpy as np
 from .control import GREEDY
 from .intrinsics import unlikely
 from .jit import ONE, ZERO, Array, Record, inline, signed, unsigned
-from .policy import is_greedy
 from .rules import lambda_return
 from .schedules import BY_VISITS, by_visits, scheduled_value
-from .table import Table, move_value
+from .table import Table, choose_action, move_value
 from .targets import Step
 
 EPISODE_STEP = np.dtype(
@@ -78,7 +77,8 @@ def finish(episode: Episode, table: Table, control: Record) -> None:
     """Update the recorded steps, oldest first.
 
     Only for a greedy target it is newest first, since each update decides whether its action was
-    the target's (Sutton and Barto, section 5.7).
+    the target's (Sutton and Barto, section 5.7). That is the first of tied actions: if each of
+    them counted as certain, the ratios would grow by their number at every step.
     """
     steps, count = episode.steps, control.count
     if count == ZERO:
@@ -95,7 +95,8 @@ def finish(episode: Episode, table: Table, control: Record) -> None:
         step.base, step.factor, step.ratio = later, guessed, ratio
         if chasing:
             _average(episode, table, control, step, alpha)
-            ratio *= is_greedy(table, unsigned(step.state), unsigned(step.column))
+            first_best = choose_action(table, unsigned(step.state), False, ZERO, ZERO)
+            ratio *= unsigned(step.column) == first_best
     if not chasing:
         for k in range(ZERO, count):
             _average(episode, table, control, steps[k], alpha)

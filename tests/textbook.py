@@ -172,7 +172,7 @@ def monte_carlo(q, rows, rule, first_visit, weighted):
                     count = counts[places[t]]
                     q[places[t]] = (count * q[places[t]] + weight * target) / (count + weight)
                     counts[places[t]] += weight * max(1 - guessed, (1 + count / weight) ** -0.5)
-            followed &= not greedy or q[places[t]] >= q[episode[t].s].max() - 1e-11
+            followed &= not greedy or episode[t].a == q[episode[t].s].argmax()
     return q
 
 

@@ -185,3 +185,13 @@ def test_a_short_time_limit_does_not_bias_monte_carlo(learner):
     agent = learner(fastrl.MDP([[[1]]], [1], time_limit=10), gamma=0.99)
     agent.learn(episodes=100_000)
     assert agent.values(0) == pytest.approx(100, abs=0.5)
+
+
+@pytest.mark.parametrize("time_limit", [100, 1000])
+def test_ties_do_not_inflate_the_ratios_of_a_greedy_target(time_limit):
+    """Episodes without reward leave all actions tied. Their ratios were 4 ** steps."""
+    room = envs.maze(["S.......", *["........"] * 6, ".......G"], time_limit=time_limit)
+    for seed in range(3):
+        agent = fastrl.MonteCarlo(room, target_policy="greedy", seed=seed)
+        agent.learn(steps=2_000_000)
+        assert agent.evaluate(episodes=1) == 1
