@@ -290,9 +290,17 @@ class Agent:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         learner, room = state["_state"]
-        # joblib hands large arrays over read-only.
-        learner, self._runner.asker = copy.deepcopy((learner, self._runner.asker))
+        learner = copy.deepcopy(learner)  # joblib hands large arrays over read-only
+        if self._runner.asker:
+            tables = learner.policies
+            if self._target_policy is None and len(tables.target):  # one array, if stored as two
+                learner = learner._replace(policies=tables._replace(target=tables.behaviour))
+            self._runner.asker = Asker(self._policy, learner.policies, self._runner.valid)
         self._state = methods.with_buffer(learner, room)
+
+    def __copy__(self) -> Self:
+        """Two agents cannot share one episode, so every copy is deep."""
+        return copy.deepcopy(self)
 
     def __repr__(self) -> str:
         settings = {"alpha": self.alpha, "gamma": self.gamma} | self._rates

@@ -1,5 +1,7 @@
 """Policies, masks, evaluation and bad arguments."""
 
+import copy
+import io
 import pickle
 
 import gymnasium as gym
@@ -72,6 +74,56 @@ def test_a_function_learns_what_its_table_does(learner):
     for agent in by_table, by_function:
         agent.learn(steps=100)
     np.testing.assert_allclose(by_function.q, by_table.q)
+
+
+class Softmax:
+    def __init__(self, agent):
+        self.agent, self.calls = agent, 0
+
+    def __call__(self, state):
+        self.calls += 1
+        weights = np.exp(self.agent.values(state))
+        return weights / weights.sum()
+
+
+def with_each_array_stored_anew(agent):
+    """As by a serialiser that keeps arrays outside the pickle."""
+    arrays = []
+
+    class Writer(pickle.Pickler):
+        def persistent_id(self, value):
+            if type(value) is not np.ndarray:
+                return None
+            arrays.append(value.copy())
+            return len(arrays)
+
+    class Reader(pickle.Unpickler):
+        def persistent_load(self, number):
+            return arrays[number - 1]
+
+    Writer(file := io.BytesIO()).dump(agent)
+    return Reader(io.BytesIO(file.getvalue())).load()
+
+
+@pytest.mark.parametrize(
+    "copied",
+    [
+        copy.copy,
+        copy.deepcopy,
+        lambda agent: pickle.loads(pickle.dumps(agent)),
+        with_each_array_stored_anew,
+    ],
+)
+def test_a_copy_asks_its_own_function_which_may_read_the_agent(copied):
+    agent = fastrl.ExpectedSarsa(world(5).to_gymnasium(), seed=0)
+    agent.policy = Softmax(agent)
+    agent.learn(steps=7)
+    other = copied(agent)
+    for learner in other, agent:
+        learner.learn(steps=100)
+    assert other.policy.agent is other
+    assert other.policy.calls == agent.policy.calls
+    assert other.q.tobytes() == agent.q.tobytes()
 
 
 def test_a_policy_is_copied():
