@@ -86,6 +86,7 @@ class Agent:
         if steps is None and self._runner.endless:
             raise ValueError("this model has no termination and no time_limit; pass steps=")
         steps, episodes = check.limit("steps", steps), check.limit("episodes", episodes)
+        self._require_exploration()
         if self._learning:
             raise RuntimeError("this agent is learning already, in a callback or another thread")
 
@@ -102,6 +103,17 @@ class Agent:
             self._learning = False
             log.trim()
         return self.history
+
+    def _require_exploration(self) -> None:
+        """A greedy behaviour never takes some actions of the target, which biases the ratios."""
+        settings = self._state.control[0]
+        epsilon = settings["epsilon"]
+        greedy = self._policy is None and epsilon["end"] == 0 and self.steps >= epsilon["until"]
+        by_table = settings["weighs"] and settings["target"] == EXPECTED
+        if greedy and by_table:
+            raise ValueError(
+                "epsilon is 0; importance sampling for a target_policy needs more, or a policy="
+            )
 
     def evaluate(
         self,

@@ -160,6 +160,26 @@ def test_exploring_starts_reach_every_valid_pair_and_leave_evaluation_alone():
     assert agent.epsilon == 0
 
 
+@pytest.mark.parametrize(
+    ("learner", "options"),
+    [
+        (fastrl.MonteCarlo, {"exploring_starts": True}),
+        (fastrl.MonteCarlo, {"epsilon": 0}),
+        (fastrl.Sarsa, {"epsilon": 0, "n_steps": 2}),
+    ],
+)
+def test_importance_sampling_refuses_a_greedy_behaviour(learner, options):
+    agent = learner(world(5), target_policy=TARGET, **options)
+    with pytest.raises(ValueError, match="epsilon is 0"):
+        agent.learn(steps=10)
+    for epsilon in fastrl.ByVisits(), fastrl.Linear(1, 0, 20):
+        agent.epsilon = epsilon
+        agent.learn(steps=10)
+    with pytest.raises(ValueError, match="epsilon is 0"):
+        agent.learn(steps=10)
+    assert agent.steps == 20
+
+
 def test_state_values():
     walk = envs.corner_gridworld()
     agent = fastrl.TDPrediction(walk, gamma=1, alpha=0.001, lam=0.5, seed=0)
