@@ -26,6 +26,10 @@ from .schedules import ByVisits, Schedule
 # The steps or traces of one episode that a learner holds. Past that, learning acts as if the
 # episode had been truncated, so that one without end cannot fill the memory.
 LONGEST_EPISODE = 2**22
+_STALLED = (
+    "this episode may never end, and the method learns only at its end or after "
+    f"{LONGEST_EPISODE:,} steps; give the env a time limit"
+)
 
 
 class Agent:
@@ -90,7 +94,14 @@ class Agent:
         if self._learning:
             raise RuntimeError("this agent is learning already, in a callback or another thread")
 
+        runner = self._runner
+        may_stall = self._method.credit is Episode
+
         def report() -> bool:
+            nonlocal may_stall
+            if may_stall and (runner.endless or runner.length > LONGEST_EPISODE):
+                may_stall = False
+                warnings.warn(_STALLED, RuntimeWarning, 4)
             verdict = None if callback is None else callback(self)
             return not isinstance(verdict, bool | np.bool_) or bool(verdict)
 
@@ -98,7 +109,7 @@ class Agent:
         self._log = log = EpisodeLog(min(steps // 8, episodes, 2**22))
         try:
             self._learning = True
-            drive(self._runner, lambda: self._state, steps, episodes, log, progress, report)
+            drive(runner, lambda: self._state, steps, episodes, log, progress, report)
         finally:
             self._learning = False
             log.trim()

@@ -47,6 +47,11 @@ class Runner(ABC):
         self.valid = None if allowed.all() else allowed
         self.terminal = terminal
 
+    @property
+    @abstractmethod
+    def length(self) -> int:
+        """The steps of the episode under way."""
+
     @abstractmethod
     def begin(self, seed: int, max_length: int = check.UNLIMITED) -> None:
         """Seed the environment. The next step is an episode's first."""
@@ -136,6 +141,10 @@ class Compiled(Runner):
         self.endless = mdp.time_limit is None and not mdp._dynamics.terminates
         # 3 ms in the cache, and 0.1 s if each step misses it or searches a very wide row.
         self._slice = max(1, 2**19 // (1 + mdp.n_actions // 64))
+
+    @property
+    def length(self) -> int:
+        return max(0, int(self._episode["length"][0]))
 
     def begin(self, seed: int, max_length: int = check.UNLIMITED) -> None:
         self._episode = np.zeros(1, loop.EPISODE)

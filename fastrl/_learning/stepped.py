@@ -41,6 +41,10 @@ class Stepped(Runner):
             self.terminal = terminal | ~self.valid.any(axis=1)
         self._dead_ends = frozenset(np.flatnonzero(self.terminal).tolist())
 
+    @property
+    def length(self) -> int:
+        return self._length
+
     def begin(self, seed: int, max_length: int = check.UNLIMITED) -> None:
         self._seed: int | None = seed
         self._rng = np.random.default_rng(seed + 1)

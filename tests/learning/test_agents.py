@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from contextlib import nullcontext
 
 import gymnasium as gym
 import numpy as np
@@ -183,8 +184,20 @@ def test_no_credit_crosses_a_reset_that_no_flag_announced(options):
 def test_an_episode_without_end_is_learnt_from_in_bounded_memory(monkeypatch, options):
     monkeypatch.setattr(agents, "LONGEST_EPISODE", 50)
     agent = fastrl.TDPrediction(fastrl.MDP([[[1]]], [1]), gamma=0.99, **options)
-    agent.learn(steps=20_000)
+    waits = "view" in options
+    with pytest.warns(RuntimeWarning, match="time limit") if waits else nullcontext():
+        agent.learn(steps=20_000)
     assert agent.v.item() == pytest.approx(100)
+
+
+@pytest.mark.parametrize("make", [lambda mdp: mdp, fastrl.MDP.to_gymnasium])
+def test_monte_carlo_warns_once_of_a_policy_that_loops(monkeypatch, make):
+    monkeypatch.setattr(agents, "LONGEST_EPISODE", 50)
+    agent = fastrl.MonteCarlo(make(fastrl.envs.cliff_walking()), policy=[0] * 48)
+    agent.learn(steps=50)
+    with pytest.warns(RuntimeWarning, match="time limit") as caught:
+        agent.learn(steps=50)
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 def test_traces_are_cut_when_there_are_too_many(monkeypatch):
