@@ -83,6 +83,8 @@ def learn(
         allowed = _allowed(parts, n_values, used, None if valid is None else valid[used], by_state)
     if allowed is not None:
         _require_allowed(allowed, rows, numbered)
+        if target is not None:
+            _require_unweighted("target_policy" if off_policy else "policy", target, used, allowed)
         copies[:n_values] = (np.where(allowed, values, -np.inf) for values in copies[:n_values])
 
     learner = methods.new_learner(method, copies[0], allowed is not None, len(rows.states) + 1)
@@ -258,3 +260,9 @@ def _require_allowed(allowed: Array, rows: Rows, numbered: Rows) -> None:
     if len(rows.next_actions):
         good = allowed[numbered.next_states, rows.next_actions] | rows.terminated
         check.require("next_actions", rows.next_actions, good, "one that is valid in its state")
+
+
+def _require_unweighted(name: str, target: Array, used: Array, allowed: Array) -> None:
+    for row, action in np.argwhere((target[used] > 0) & ~allowed):
+        fault = check.entry(name, (used[row], action), target[used[row], action])
+        raise ValueError(f"{fault}; expected 0 for an action that is worth -inf")

@@ -103,6 +103,13 @@ def test_bad_tables():
         fastrl.monte_carlo_update(v, *rows, gamma=1, counts=-np.ones(2))
 
 
+@pytest.mark.parametrize("name", ["policy", "target_policy"])
+def test_a_policy_must_not_take_an_action_worth_minus_infinity(name):
+    q, rule = np.array([[0, 0], [0, 0], [0, -np.inf]]), RULE | {name: HALF}
+    with pytest.raises(ValueError, match=rf"^{name}\[2, 1\] is 0.5; expected 0"):
+        fastrl.expected_sarsa_lambda_update(q, [0], [0], [1], [2], [False], **rule)
+
+
 def test_a_truncation_stops_an_n_step_return_and_bootstraps():
     given = [1, 1, 100], [0, 8, 0], [0, 0, 1], [0, 1, 0]
     assert fastrl.n_step_returns(*given, gamma=0.5, n_steps=3).tolist() == [1.5 + 0.25 * 8, 5, 100]
