@@ -13,6 +13,9 @@ from .schedules import BY_VISITS, by_visits, scheduled_value
 from .table import Table, choose_action, move_value
 from .targets import Step
 
+# Each update can make its own action greedy, so a weight may grow at every step of an episode.
+_HEAVIEST = 1e200
+
 EPISODE_STEP = np.dtype(
     [
         ("state", "u4"),
@@ -97,6 +100,7 @@ def finish(episode: Episode, table: Table, control: Record) -> None:
             _average(episode, table, control, step, alpha)
             first_best = choose_action(table, unsigned(step.state), False, ZERO, ZERO)
             ratio *= unsigned(step.column) == first_best
+            ratio = min(ratio, _HEAVIEST) if control.weighted else ratio
     if not chasing:
         for k in range(ZERO, count):
             _average(episode, table, control, steps[k], alpha)

@@ -195,3 +195,11 @@ def test_ties_do_not_inflate_the_ratios_of_a_greedy_target(time_limit):
         agent = fastrl.MonteCarlo(room, target_policy="greedy", seed=seed)
         agent.learn(steps=2_000_000)
         assert agent.evaluate(episodes=1) == 1
+
+
+def test_the_weights_of_a_greedy_target_stay_finite_in_a_long_corridor():
+    P = np.eye(700, k=1)[:, None].repeat(4, axis=1)
+    corridor = fastrl.MDP(P, np.ones(700), terminal=np.arange(700) == 699, start=0)
+    agent = fastrl.MonteCarlo(corridor, gamma=1, target_policy="greedy", seed=0)
+    agent.learn(episodes=3)
+    assert agent.q[0].max() == pytest.approx(699)
