@@ -243,7 +243,7 @@ def policy(
     A callable is asked for each other state's action or probabilities.
     """
     if callable(values):
-        values = _tabulated(name, values, np.broadcast_to(ignored, shape[:1]))
+        values = _tabulated(name, values, np.broadcast_to(ignored, shape[:1]), shape[1])
     array = shaped(name, numeric(name, values), shape[:1], shape)
     if array.ndim == 1:
         result = indices(name, array, shape[1], ignored)
@@ -257,10 +257,17 @@ def policy(
     return result
 
 
-def _tabulated(name: str, function: Any, ignored: Array) -> Array:
+def _tabulated(name: str, function: Any, ignored: Array, n_actions: int) -> Array:
     """A function that draws its action would be frozen at one draw, so some are asked again."""
     states = np.flatnonzero(~ignored)
-    answers = numeric(name, [function(state) for state in states.tolist()])
+    given = [function(state) for state in states.tolist()]
+    try:
+        answers = numeric(name, given)
+    except ValueError:  # actions in some states, and probabilities in others
+        pairs = zip(states, given, strict=True)
+        answers = np.array([_chances(f"{name}({s})", answer, n_actions) for s, answer in pairs])
+    if answers.dtype == bool:  # such as total < 20, which an env takes for an action
+        answers = answers.astype(np.int64)
     if answers.ndim == 1 and len(states):
         for k in np.linspace(0, len(states), _SECOND_ASKS, endpoint=False).astype(int):
             if (again := function(int(states[k]))) != answers[k] == answers[k]:
@@ -271,6 +278,11 @@ def _tabulated(name: str, function: Any, ignored: Array) -> Array:
     table = np.zeros((len(ignored), *answers.shape[1:]), answers.dtype)
     table[states] = answers
     return table
+
+
+def _chances(name: str, answer: Any, n_actions: int) -> Array:
+    array = shaped(name, numeric(name, answer), (), (n_actions,))
+    return array if array.ndim else np.arange(n_actions) == indices(name, array + 0, n_actions)
 
 
 def read_only(array: Array) -> Array:

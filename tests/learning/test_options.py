@@ -76,6 +76,20 @@ def test_a_function_learns_what_its_table_does(learner):
     np.testing.assert_allclose(by_function.q, by_table.q)
 
 
+@loops
+def test_a_function_may_answer_with_flags_or_in_mixed_forms(make):
+    def learnt(policy):
+        agent = fastrl.Sarsa(make(envs.corner_gridworld(time_limit=5)), policy=policy, seed=0)
+        agent.learn(steps=100)
+        return agent.q.tolist()
+
+    expected = learnt((np.arange(16) < 8).astype(int))
+    assert learnt(lambda state: state < 8) == expected
+    assert learnt(lambda state: 1 if state < 8 else [1, 0, 0, 0]) == expected
+    with pytest.raises(ValueError, match=r"policy\(\d+\) has shape \(2,\)"):
+        learnt(lambda state: 1 if state < 8 else [1, 0])
+
+
 class Softmax:
     def __init__(self, agent):
         self.agent, self.calls = agent, 0
