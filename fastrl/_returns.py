@@ -28,7 +28,10 @@ def discounted_returns(
     gamma: float | ArrayLike,
     next_values: ArrayLike | None = None,
 ) -> Array:
-    """G[t] = r[t] + γ·G[t + 1]. A truncated episode goes on with `next_values`, or else with 0."""
+    """G[t] = r[t] + γ·G[t + 1]. A truncated episode goes on with `next_values`, or else with 0.
+
+    Only there is a next value read.
+    """
     values = 0.0 if next_values is None else next_values
     return lambda_returns(rewards, values, terminated, truncated, gamma=gamma, lam=1.0)
 
@@ -44,7 +47,7 @@ def lambda_returns(
 ) -> Array:
     """G[t] = r[t] + γ·((1 − λ)·next_values[t] + λ·G[t + 1]): Sutton and Barto, eq. 12.18."""
     lam = check.fraction("lam", lam)
-    shape, steps = _steps(rewards, next_values, terminated, truncated, gamma)
+    shape, steps = _steps(rewards, next_values, terminated, truncated, gamma, only_ends=lam == 1)
     returns = np.empty(steps[0].shape)
     fill_lambda_returns(*steps, lam, returns)
     return _unless_diverged(returns, not np.isfinite(returns).all()).reshape(shape)
@@ -116,9 +119,17 @@ def _pairs(visits: Any, shape: tuple[int, ...]) -> tuple[Array, Array]:
 
 
 def _steps(
-    rewards: Any, next_values: Any, terminated: Any, truncated: Any, gamma: Any
+    rewards: Any,
+    next_values: Any,
+    terminated: Any,
+    truncated: Any,
+    gamma: Any,
+    only_ends: bool = False,
 ) -> tuple[tuple[int, ...], tuple[Array, Array, Array, Array, Array]]:
-    """The caller's shape, and the arguments that both kernels begin with."""
+    """The caller's shape, and the arguments that both kernels begin with.
+
+    With `only_ends`, a next value counts only where an episode ends.
+    """
     rewards = check.finite("rewards", check.numeric("rewards", rewards))
     if (shape := rewards.shape) == () or len(shape) > 2:
         raise ValueError(f"rewards has shape {shape}; expected (T,) or (T, N)")
@@ -139,6 +150,8 @@ def _steps(
         ended |= check.flags("truncated", read("truncated", truncated))
     ended[-1:] = True
     values = read("next_values", next_values, ())
+    if only_ends and values.ndim and not np.isfinite(values).all():
+        values = np.where(ended, values, 0)
     check.finite("next_values", values, terminated if values.ndim else False)
     gammas = (
         np.array(check.fraction("gamma", gamma)) if np.ndim(gamma) == 0 else read("gamma", gamma)

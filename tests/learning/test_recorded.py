@@ -110,6 +110,14 @@ def test_a_policy_must_not_take_an_action_worth_minus_infinity(name):
         fastrl.expected_sarsa_lambda_update(q, [0], [0], [1], [2], [False], **rule)
 
 
+def test_discounted_returns_need_next_values_only_where_they_go_on():
+    given = [1, 1, 1], [0, 0, 1], [0, 1, 0]
+    returns = fastrl.discounted_returns(*given, gamma=0.5, next_values=[None, 8, None])
+    assert returns.tolist() == [3.5, 5, 1]
+    with pytest.raises(ValueError, match=r"next_values\[1\] is nan"):
+        fastrl.discounted_returns(*given, gamma=0.5, next_values=[None] * 3)
+
+
 def test_a_truncation_stops_an_n_step_return_and_bootstraps():
     given = [1, 1, 100], [0, 8, 0], [0, 0, 1], [0, 1, 0]
     assert fastrl.n_step_returns(*given, gamma=0.5, n_steps=3).tolist() == [1.5 + 0.25 * 8, 5, 100]
@@ -151,7 +159,7 @@ def test_bad_visits_change_nothing(visits, error, message):
     ("change", "error", "message"),
     [
         ({"next_values": [0, 0, 0]}, ValueError, r"next_values has shape \(3,\)"),
-        ({"next_values": [np.inf, 0]}, ValueError, r"next_values\[0\] is inf"),
+        ({"next_values": [np.inf, 0], "truncated": [1, 0]}, ValueError, r"values\[0\] is inf"),
         ({"gamma": [0.5, 2]}, ValueError, r"gamma\[1\] is 2"),
         ({"terminated": [0, 2]}, ValueError, r"terminated\[1\] is 2"),
         ({"rewards": [1e308] * 2}, FloatingPointError, "overflow"),
