@@ -192,15 +192,17 @@ def _policies(
     target_policy: Any,
 ) -> tuple[Array | None, Array | None]:
     """The probabilities of the behaviour, if ratios need them, and of the target."""
+    if policy is None and target_policy is None:
+        return None, None
     unread = False if valid is None else ~valid.any(axis=1)
 
     def read(name: str, given: Any) -> Array:
         return policies.probabilities(check.policy(given, shape, valid, unread, name), shape[1])
 
     if target_policy is None:
-        if policy is not None and method.target != EXPECTED:
+        if method.target != EXPECTED:
             raise TypeError("policy is read only with a target_policy, to weigh the episodes by")
-        return None, None if policy is None else read("policy", policy)
+        return None, read("policy", policy)
     if isinstance(target_policy, str) and method.monte_carlo and method.target != STATE:
         check.choice("target_policy", target_policy, ("greedy",))
         target = None

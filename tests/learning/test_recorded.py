@@ -49,11 +49,13 @@ def test_what_is_not_valid_or_not_visited_is_neither_read_nor_written():
     np.testing.assert_array_equal(q, expected)
 
 
-def test_a_short_episode_costs_no_copy_of_a_large_table():
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_short_episode_costs_no_copy_of_a_large_table(masked):
     q = np.zeros((1_000_000, 2))
-    updated(q)
+    valid = np.ones(q.shape, bool) if masked else None
+    updated(q, valid=valid)
     tracemalloc.start()
-    updated(q)
+    updated(q, valid=valid)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100_000
