@@ -4,7 +4,8 @@ The rows are episodes end to end. `terminated` or `truncated` ends one, and so d
 targets bootstrap through all but `terminated`. Tables and columns are as for the one-step updates,
 and a call that raises an error changes nothing.
 
-A `target_policy` is the one whose values are learnt, from episodes that followed `policy`.
+A `target_policy` is the one whose values are learnt, from episodes that followed `policy`. With
+`resample_next_action`, SARSA bootstraps from fresh draws of `policy`, which `seed` decides.
 """
 
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from . import _checks as check
-from ._learning.method import Method, monte_carlo, temporal_difference
+from ._learning.method import Method, monte_carlo, sarsa_target, temporal_difference
 from ._learning.recorded import Rows, learn
 from .kernels.control import EXPECTED, GREEDY, SAMPLED, STATE
 from .kernels.double import Double
@@ -63,11 +64,13 @@ def sarsa_lambda_update(
     view: str = "backward",
     policy: Any = None,
     target_policy: Any = None,
+    resample_next_action: bool = False,
     valid: ArrayLike | None = None,
+    seed: check.Seed = None,
 ) -> None:
     """SARSA(λ), as `td_lambda_update`. `next_actions` may be None if every episode terminates."""
     rows = Rows(states, actions, rewards, next_states, next_actions, terminated, truncated)
-    method = temporal_difference(SAMPLED, 1, lam, trace, view)
+    method = temporal_difference(sarsa_target(resample_next_action), 1, lam, trace, view)
     learn(
         method,
         {"q": q},
@@ -77,6 +80,7 @@ def sarsa_lambda_update(
         valid=valid,
         policy=policy,
         target_policy=target_policy,
+        seed=seed,
     )
 
 
@@ -163,11 +167,13 @@ def n_step_sarsa_update(
     n_steps: int,
     policy: Any = None,
     target_policy: Any = None,
+    resample_next_action: bool = False,
     valid: ArrayLike | None = None,
+    seed: check.Seed = None,
 ) -> None:
     """n-step SARSA. `next_actions` may be None if every episode terminates."""
     rows = Rows(states, actions, rewards, next_states, next_actions, terminated, truncated)
-    method = _n_step(SAMPLED, n_steps)
+    method = _n_step(sarsa_target(resample_next_action), n_steps)
     learn(
         method,
         {"q": q},
@@ -177,6 +183,7 @@ def n_step_sarsa_update(
         valid=valid,
         policy=policy,
         target_policy=target_policy,
+        seed=seed,
     )
 
 

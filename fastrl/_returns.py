@@ -153,9 +153,9 @@ def _steps(
     if only_ends and values.ndim and not np.isfinite(values).all():
         values = np.where(ended, values, 0)
     check.finite("next_values", values, terminated if values.ndim else False)
-    gammas = (
-        np.array(check.fraction("gamma", gamma)) if np.ndim(gamma) == 0 else read("gamma", gamma)
-    )
+    gammas = read("gamma", gamma, ())
+    if not gammas.ndim:
+        check.fraction("gamma", gamma)
     check.require("gamma", gammas, (gammas >= 0) & (gammas <= 1), "a number from 0 to 1")
     flags = plain(terminated, bool), plain(ended, bool)
     return shape, (plain(rewards, float), plain(values, float), *flags, plain(gammas, float))

@@ -10,17 +10,15 @@ from numpy.typing import ArrayLike
 
 from .. import _checks as check
 from ..kernels.control import EXPECTED, GREEDY, RESAMPLED, STATE
-from ..kernels.credit import OneStep
 from ..kernels.episode import Episode
 from ..kernels.jit import Array
-from ..kernels.learner import Learner
-from ..kernels.table import TOP, Table
 from . import method as methods
 from . import policies, schedules
+from .following import follower_of
 from .history import EpisodeLog, History
 from .method import Method
 from .policies import Asker
-from .runners import Runner, drive, runner_for
+from .runners import drive, runner_for
 from .schedules import ByVisits, Schedule
 
 # The steps or traces of one episode that a learner holds. Past that, learning acts as if the
@@ -30,6 +28,8 @@ _STALLED = (
     "this episode may never end, and the method learns only at its end or after "
     f"{LONGEST_EPISODE:,} steps; give the env a time limit"
 )
+# Assigning one of these would look as if it changed the learning.
+_FIXED = frozenset([*methods.VARIANTS, "valid", "epsilon", "q", "v"])
 
 
 class Agent:
@@ -153,7 +153,7 @@ class Agent:
             max_steps = runner.time_limit or max(10_000, runner.shape[0])
         max_steps = check.count("max_steps", max_steps, least=1)
         env_seed = self._evaluation_seed if seed is None else check.seeds(seed, 1)[0]
-        follower = self._follower(runner, self._evaluated() if policy is None else policy)
+        follower = follower_of(runner, self._evaluated() if policy is None else policy)
         follower.control["rng"] = check.seeds(env_seed, 1)[0]
         runner.begin(env_seed, max_steps)
         log = EpisodeLog(episodes)
@@ -172,21 +172,6 @@ class Agent:
         if self._policy is None or self._state.control["target"][0] == GREEDY:
             return self.greedy_policy()
         return self._policy
-
-    @staticmethod
-    def _follower(runner: Runner, policy: Any) -> Learner:
-        """A learner with α = 0 that only follows a policy."""
-        live = callable(policy) and runner.can_ask
-        chosen = policies.uniform(runner.shape, None) if live else runner.table("policy", policy)
-        if chosen.ndim == 1:  # the plain loop serves, with leaders that no update can unseat
-            top = np.zeros(len(chosen), TOP)
-            top["runner_up"] = -np.inf
-            table = Table(np.zeros(runner.shape), top, chosen.astype(np.int32))
-            return Learner(methods.new_control(), table, None, None, None, OneStep())
-        tables, method = policies.tables(runner.shape[1], chosen), Method(STATE)
-        runner.asker = Asker(policy, tables, runner.valid) if live else None
-        learner = methods.new_learner(method, np.zeros((len(chosen), 1)), False, 0)
-        return methods.configured(learner, method, tables, False)
 
     def greedy_policy(self) -> Array:
         raise NotImplementedError
@@ -299,6 +284,11 @@ class Agent:
         runner.asker = Asker(policy, tables, runner.valid) if live else None
         self._policy, self._target_policy = policy, target_policy
 
+    def __getattr__(self, name: str) -> Any:
+        if name not in methods.VARIANTS:
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        return getattr(self._method, name)
+
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED and not hasattr(type(self), name):
             raise AttributeError(f"{name} cannot be assigned to this {type(self).__name__}")
@@ -327,78 +317,7 @@ class Agent:
 
     def __repr__(self) -> str:
         settings = {"alpha": self.alpha, "gamma": self.gamma} | self._rates
-        settings |= {name: getattr(self._method, name) for name in self._variant()}
+        settings |= self._method.variant()
         listed = ", ".join(f"{name}={value!r}" for name, value in settings.items())
         size = f"{self.n_states:,} states, {self.n_actions:,} actions, {self.steps:,} steps"
         return f"{type(self).__name__}({size}, {listed})"
-
-    def _variant(self) -> tuple[str, ...]:
-        method = self._method
-        if method.monte_carlo:
-            return ("first_visit",)
-        if method.credit is Episode:
-            return ("lam",)
-        return ("n_steps",) if method.n_steps > 1 else ("lam", "trace") if method.lam else ()
-
-
-# Assigning one of these would look as if it changed the learning.
-_VARIANTS = "n_steps", "lam", "trace", "view", "first_visit", "importance", "exploring_starts"
-_FIXED = frozenset([*_VARIANTS, "resample_next_action", "valid", "epsilon", "q", "v"])
-
-
-class ActionValues(Agent):
-    def greedy_policy(self) -> Array:
-        """The (S,) column of each state's best action; in a tie, the first."""
-        return self.q.argmax(axis=1)
-
-    def values(self, states: Any) -> Array:
-        """The action values of one observation, (A,), or of a sequence of them, (n, A)."""
-        return methods.current_values(self._state, self._runner.indices("states", states))
-
-    @property
-    def q(self) -> Array:
-        """A read-only snapshot of the (S, A) action values, −inf where an action is not valid.
-
-        Assign an array, or one number for all, to set them.
-        """
-        return self._values()
-
-    @q.setter
-    def q(self, values: ArrayLike) -> None:
-        valid = self._runner.valid
-        given = check.shaped("q", check.numeric("q", values), self._runner.shape, ())
-        check.finite("q", given, ~valid if valid is not None and given.ndim else False)
-        self._assign(given if valid is None else np.where(valid, given, -np.inf))
-
-    @property
-    def epsilon(self) -> Schedule:
-        return self._rates["epsilon"]
-
-    @epsilon.setter
-    def epsilon(self, value: Schedule) -> None:
-        self._set_rate("epsilon", value)
-
-
-class StateValues(Agent):
-    def greedy_policy(self) -> Array:
-        """The (S,) best actions by one step of look-ahead, which needs an `MDP` for its env."""
-        return self._runner.action_values(self.v, self.gamma).argmax(axis=1)
-
-    def values(self, states: Any) -> Array:
-        """The value of one observation, or those of a sequence of them, (n,)."""
-        return methods.current_values(self._state, self._runner.indices("states", states))[..., 0]
-
-    @property
-    def v(self) -> Array:
-        """A read-only snapshot of the (S,) state values, which are 0 for terminal states.
-
-        Assign an array, or one number for all, to set them.
-        """
-        return self._values()[:, 0]
-
-    @v.setter
-    def v(self, values: ArrayLike) -> None:
-        given = check.finite(
-            "v", check.shaped("v", check.numeric("v", values), (self.n_states,), ())
-        )
-        self._assign(np.where(self._runner.terminal, 0.0, given)[:, None])

@@ -21,11 +21,11 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from .. import _checks as check
-from ..kernels.control import EXPECTED, GREEDY, RESAMPLED, SAMPLED, STATE
+from ..kernels.control import EXPECTED, GREEDY, SAMPLED, STATE
 from ..kernels.double import Double
-from .agent import ActionValues, StateValues
-from .method import Method, monte_carlo, temporal_difference
+from .method import Method, monte_carlo, sarsa_target, temporal_difference
 from .schedules import ByVisits, Schedule
+from .values import ActionValues, StateValues
 
 _SAMPLE_AVERAGES = ByVisits()
 
@@ -103,8 +103,8 @@ class Sarsa(ActionValues):
         valid: ArrayLike | None = None,
         seed: check.Seed = None,
     ) -> None:
-        resamples = check.switch("resample_next_action", resample_next_action)
-        method = temporal_difference(RESAMPLED if resamples else SAMPLED, n_steps, lam, trace, view)
+        target = sarsa_target(resample_next_action)
+        method = temporal_difference(target, n_steps, lam, trace, view)
         rates = {"alpha": alpha, "epsilon": epsilon}
         super().__init__(env, method, rates, gamma, policy, target_policy, valid, seed)
 

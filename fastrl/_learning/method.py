@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import _checks as check
-from ..kernels.control import CONTROL, EXPECTED, GREEDY, NO_STATE, SAMPLED, STATE
+from ..kernels.control import CONTROL, EXPECTED, GREEDY, NO_STATE, RESAMPLED, SAMPLED, STATE
 from ..kernels.credit import Credit, OneStep
 from ..kernels.double import Double
 from ..kernels.episode import EPISODE_STEP, Episode
@@ -20,6 +20,16 @@ from ..kernels.window import WINDOW_STEP, Window
 TRACES = "accumulating", "replacing", "dutch"
 VIEWS = "backward", "forward"
 IMPORTANCE = "weighted", "ordinary"
+VARIANTS = (
+    "n_steps",
+    "lam",
+    "trace",
+    "view",
+    "first_visit",
+    "importance",
+    "exploring_starts",
+    "resample_next_action",
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,23 @@ class Method:
     first_visit: bool = False
     importance: str = "weighted"
     exploring_starts: bool = False
+
+    @property
+    def view(self) -> str:
+        return "forward" if self.credit is Episode else "backward"
+
+    @property
+    def resample_next_action(self) -> bool:
+        return self.target == RESAMPLED
+
+    def variant(self) -> dict[str, Any]:
+        """The arguments that differ from their defaults."""
+        usual = monte_carlo(SAMPLED, True, IMPORTANCE[0]) if self.monte_carlo else Method(SAMPLED)
+        return {k: getattr(self, k) for k in VARIANTS if getattr(self, k) != getattr(usual, k)}
+
+
+def sarsa_target(resample_next_action: Any) -> int:
+    return RESAMPLED if check.switch("resample_next_action", resample_next_action) else SAMPLED
 
 
 def temporal_difference(target: int, n_steps: Any, lam: Any, trace: Any, view: Any) -> Method:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _checks as check
-from ..kernels.control import EXPECTED, SAMPLED, STATE
+from ..kernels.control import EXPECTED, RESAMPLED, SAMPLED, STATE
 from ..kernels.double import Double
 from ..kernels.episode import Episode
 from ..kernels.jit import Array
@@ -90,12 +90,12 @@ def learn(
     learner = methods.new_learner(method, copies[0], allowed is not None, len(rows.states) + 1)
     learner = _with_second_table(learner, *copies)
     behaviour, target = (None if table is None else table[used] for table in (behaviour, target))
-    known = policies.tables(shape[1], behaviour, target, allowed, draws=False)
+    known = policies.tables(shape[1], behaviour, target, allowed, draws=method.resample_next_action)
     learner = methods.configured(learner, method, known, off_policy, acts=False)
     settings = learner.control[0]
     settings["alpha"], settings["gamma"] = schedules.as_record(rate), gamma
     settings["epsilon"] = schedules.as_record(epsilon)
-    if method.credit is Double:
+    if method.credit is Double or method.resample_next_action:
         settings["rng"] = check.seeds(seed, 1)[0]
     learn_rows(learner, *map(check.read_only, numbered))
 
@@ -191,7 +191,9 @@ def _policies(
     policy: Any,
     target_policy: Any,
 ) -> tuple[Array | None, Array | None]:
-    """The probabilities of the behaviour, if ratios need them, and of the target."""
+    """The probabilities of the behaviour and of the target, as far as the method reads them."""
+    if method.resample_next_action and (policy is None or target_policy is not None):
+        raise TypeError("resample_next_action needs a policy= to draw from, and no target_policy")
     if policy is None and target_policy is None:
         return None, None
     unread = False if valid is None else ~valid.any(axis=1)
@@ -200,19 +202,19 @@ def _policies(
         return policies.probabilities(check.policy(given, shape, valid, unread, name), shape[1])
 
     if target_policy is None:
-        if method.target != EXPECTED:
+        if method.target not in (EXPECTED, RESAMPLED):
             raise TypeError("policy is read only with a target_policy, to weigh the episodes by")
-        return None, read("policy", policy)
+        return (table := read("policy", policy)), table
     if isinstance(target_policy, str) and method.monte_carlo and method.target != STATE:
         check.choice("target_policy", target_policy, ("greedy",))
         target = None
     else:
         target = read("target_policy", target_policy)
+    behaviour = None if policy is None else read("policy", policy)
     if not methods.weighs(method, off_policy=True):
         return None, target
-    if policy is None:
+    if behaviour is None:
         raise TypeError("target_policy needs policy=, which the episodes followed")
-    behaviour = read("policy", policy)
     if target is not None:
         policies.require_coverage(behaviour, target, unread)
     taken = behaviour[rows.states, rows.actions] > 0

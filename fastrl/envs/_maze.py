@@ -65,6 +65,7 @@ def cliff_walking(
     A step into the cliff pays `cliff_reward` and leads back to the start. `slip` is as in `maze`.
     """
     height, width = check.count("height", height, 2), check.count("width", width, 2)
+    slip = check.fraction("slip", slip)
     require_room(4 * height * width * (3 if slip else 1), height=height, width=width)
     cells = np.full((height, width), FLOOR)
     cells[-1] = TRAP

@@ -202,7 +202,8 @@ def test_state_values():
     agent.learn(steps=2_000_000)
     np.testing.assert_allclose(agent.v[:4], [0, -14, -20, -22], atol=1.5)
     assert agent.evaluate(policy=agent.greedy_policy()).min() == -3
-    assert repr(agent).endswith("alpha=0.001, gamma=1.0, lam=0.5, trace='accumulating')")
+    assert repr(agent).endswith("alpha=0.001, gamma=1.0, lam=0.5)")
+    assert (agent.lam, agent.trace, agent.view) == (0.5, "accumulating", "backward")
     with pytest.raises(TypeError, match="without a model"):
         fastrl.TDPrediction(gym.make("Taxi-v4")).greedy_policy()
 

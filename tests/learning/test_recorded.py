@@ -173,3 +173,19 @@ def test_bad_returns(change, error, message):
         fastrl.lambda_returns(**given, lam=1)
     with pytest.raises(error, match=message):
         fastrl.n_step_returns(**given, n_steps=2)
+
+
+@pytest.mark.parametrize(
+    ("update", "options"),
+    [(fastrl.n_step_sarsa_update, {"n_steps": 2}), (fastrl.sarsa_lambda_update, {"lam": 0.5})],
+)
+def test_resampled_targets_are_draws_from_the_policy(update, options):
+    n = 4000
+    q = np.tile([0.0, 1.0], (n + 1, 1))
+    rows = range(n), [0] * n, [0] * n, [n] * n, None, [False] * n, [True] * n
+    policy = np.tile([0.7, 0.3], (n + 1, 1))
+    update(q, *rows, alpha=1, gamma=1, policy=policy, resample_next_action=True, seed=0, **options)
+    assert set(q[:n, 0]) == {0, 1}
+    assert q[:n, 0].mean() == pytest.approx(0.3, abs=0.03)
+    with pytest.raises(TypeError, match="needs a policy="):
+        update(q, *rows, alpha=1, gamma=1, resample_next_action=True, **options)
