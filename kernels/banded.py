@@ -67,3 +67,24 @@ def solve_banded(
         for k in range(ZERO, min(ahead, n_states - unsigned(state) - ONE)):
             value += upper[state, k] * x[unsigned(state) + ONE + k]
         x[state] = value
+
+
+@kernel
+def fits_work(first: Array, neighbours: Array, scratch: Array, most: int) -> bool:
+    """Whether eliminating a symmetric pattern, band or not, takes at most `most` multiplications.
+
+    Each row fills in along its paths up the elimination tree. `scratch` is (3, S) zeros.
+    """
+    parent, seen, filled, work = scratch[0], scratch[1], scratch[2], 0
+    for row in range(len(parent)):
+        for k in range(first[row], first[row + 1]):
+            column = neighbours[k]
+            while column < row and seen[column] != row:
+                if parent[column] == 0:
+                    parent[column] = row
+                work += 2 * filled[column] + 1  # a column costs the square of its entries
+                filled[column] += 1
+                seen[column], column = row, parent[column]
+        if work > most:
+            return False
+    return True

@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,8 @@ _BAND_WORK = 40  # multiplications per outcome, up to which elimination beats it
 _CACHED_BAND, _CACHED_BAND_WORK = 2**17, 200  # a band that stays in the cache is that much cheaper
 _KRYLOV_STEPS = 1000
 _WORTH_KEEPING = 1e-3  # a residual shrunk this far is progress, which the next round carries on
+_LU_WORK, _LU_WORK_PER_LINK = 10**10, 10**4  # multiplications, which Ctrl-C cannot stop
+_WEAKEST_LINK = 1e-5  # the probability below which links are left out first
 _SLICE = 10_000_000  # outcomes per kernel call, so that Ctrl-C acts within a moment
 
 
@@ -89,7 +92,7 @@ class Chain:
                 self._switches = 0
             reduction = min(max(reduction, goal / largest), 0.1)
             if not self._krylov.solve(self.model, run.gamma, change, reduction):
-                change[:] = _solve_sparse(self.model, run.gamma, change)
+                change[:] = _solve_sparse(self.model, run.gamma, change, reduction)
         if math.isfinite(_magnitude(change) * largest):
             change *= largest
             run.values[:-1] += change
@@ -150,15 +153,49 @@ def _entries(size: int) -> krylov.Entries:
     return krylov.Entries(np.empty(size, np.uint32), np.empty(size, np.uint32), np.empty(size))
 
 
-def _solve_sparse(chain: Model, gamma: float, given: Array) -> Array:
-    """The last resort: a chain that defeats iteration is nearly a line, and so factorises well."""
+def _solve_sparse(chain: Model, gamma: float, given: Array, reduction: float) -> Array:
+    """The last resort. A chain that defeats iteration is mostly thin, and so factorises well.
+
+    If it is not, it may be thin but for weak links, and then the rest makes a preconditioner.
+    """
     from scipy.sparse import csr_array, eye_array
-    from scipy.sparse.linalg import splu
+    from scipy.sparse.linalg import LinearOperator, bicgstab, splu
 
     (positions, first), n = outcomes_of(chain), len(given)
     successor = positions % n if chain.successor is None else chain.successor[positions]
     P = csr_array((chain.probability[positions], successor, first), (n, n + 1))[:, :n]
-    try:
-        return splu((eye_array(n) - gamma * P).tocsc()).solve(given)
+    P.eliminate_zeros()
+    strong, order, weak = P.copy(), _thin_order(P), _WEAKEST_LINK
+    while order is None:
+        if (dropped := strong.data < weak).any():
+            strong.data[dropped] = 0.0
+            strong.eliminate_zeros()
+            order = _thin_order(strong)
+        weak *= 10
+    system, thin = ((eye_array(n) - gamma * x[order][:, order]).tocsc() for x in (P, strong))
+    try:  # Such a matrix needs no pivoting, which would spoil the order.
+        solve = splu(thin, "NATURAL", diag_pivot_thresh=0.0).solve
     except RuntimeError:  # singular in float64
         return np.full(n, np.nan)
+    x = given[order]
+    if strong.nnz < P.nnz:
+        conditioned = LinearOperator((n, n), lambda y: system @ solve(y), dtype=float)
+        with np.errstate(all="ignore"):
+            x = bicgstab(conditioned, x, rtol=reduction, maxiter=_KRYLOV_STEPS)[0]
+            if not _magnitude(conditioned @ x - given[order]) < _magnitude(given):
+                return np.full(n, np.nan)
+    return solve(x)[np.argsort(order)]
+
+
+def _thin_order(P: Any) -> Array | None:
+    """An order in which to eliminate the states, unless that takes too much work."""
+    from scipy.sparse import eye_array
+    from scipy.sparse.linalg import spilu
+
+    # SciPy shows its ordering only with factors, so ask for some that drop every entry.
+    n = P.shape[0]
+    order = np.argsort(spilu((4 * eye_array(n) - P).tocsc(), drop_tol=1, fill_factor=1).perm_c)
+    links = (P + P.T)[order][:, order].tocsr()
+    pattern = links.indptr.astype(np.int64), links.indices.astype(np.int64)
+    most = max(_LU_WORK, _LU_WORK_PER_LINK * P.nnz)
+    return order if banded.fits_work(*pattern, np.zeros((3, n), np.int64), most) else None

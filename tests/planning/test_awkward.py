@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import scipy.sparse.linalg
 
 import fastrl
 from fastrl._planning import chain
@@ -83,6 +84,29 @@ def test_krylov_progress_short_of_its_goal_is_kept(monkeypatch):
     rng = np.random.default_rng(0)
     mdp = sparse(rng.integers(2000, size=(2000, 2, 4)), 0.25, rng.random((2000, 2)))
     assert fastrl.policy_iteration(mdp, gamma=0.9).converged
+
+
+def test_weak_links_between_clusters_are_not_factorised(monkeypatch):
+    fills, splu = [], scipy.sparse.linalg.splu
+
+    def spy(*args, **options):
+        factors = splu(*args, **options)
+        fills.append(factors.L.nnz)
+        return factors
+
+    monkeypatch.setattr(scipy.sparse.linalg, "splu", spy)
+    monkeypatch.setattr(chain._Krylov, "solve", lambda *_: False)
+    monkeypatch.setattr(chain, "_LU_WORK", 10**6)
+    monkeypatch.setattr(chain, "_LU_WORK_PER_LINK", 0)
+    rng, n, gamma = np.random.default_rng(0), 1000, 1 - 2.0**-20
+    successors = np.arange(n)[:, None, None] // 20 * 20 + rng.integers(20, size=(n, 1, 4))
+    successors[:, 0, 3] = rng.integers(n, size=n)
+    # With these numbers, the rewards that make `truth` the values have no rounding.
+    weights, truth = np.array([0.5, 0.25, 0.25 - 2.0**-20, 2.0**-20]), rng.integers(9, size=n)
+    rewards = truth[:, None] - gamma * (truth[successors] @ weights)
+    solution = fastrl.policy_iteration(sparse(successors, weights, rewards), gamma=gamma)
+    assert abs(solution.v - truth).max() <= solution.error_bound
+    assert 0 < max(fills) <= 20 * n
 
 
 @pytest.mark.parametrize(
