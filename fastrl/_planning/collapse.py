@@ -29,27 +29,9 @@ class Collapse:
             return
 
         self._owner = np.repeat(np.arange(n_states), np.diff(model.rows))
-        _, first_members, sets = np.unique(labels, return_index=True, return_inverse=True)
-        self._heads[:-1] = first_members[sets]
+        self._heads = _heads(labels)
         idle_sets = np.unique(self._heads[self._owner[self._inner]])
-        outer = np.delete(np.arange(len(model.reward)), self._inner)
-        owners = np.concatenate([self._heads[self._owner[outer]], idle_sets])
-        order = np.argsort(owners, kind="stable")
-        self._origin = np.append(outer, np.full(len(idle_sets), _STAY))[order]
-
-        sparse = without_zeros(model)[0] if model.successor is None else model
-        assert sparse.successor is not None
-        end = len(sparse.probability)
-        merged = Model(
-            offsets(np.bincount(owners, minlength=n_states)),
-            np.append(sparse.start, end)[self._origin].astype(sparse.start.dtype),
-            np.append(sparse.stop, end + 1)[self._origin].astype(sparse.start.dtype),
-            np.append(sparse.reward, 0.0)[self._origin],
-            np.append(sparse.probability, 1.0),
-            np.append(self._heads.astype(np.uint32)[sparse.successor], np.uint32(n_states)),
-        )
-        size = int((merged.stop - merged.start).sum())
-        self.dynamics = replace(dynamics, model=merged, n_outcomes=size, terminates=True)
+        self.dynamics, self._origin = _merged(dynamics, self._heads, self._inner, idle_sets)
 
     @property
     def stays(self) -> Array:
@@ -78,3 +60,48 @@ class Collapse:
         expanded = self._inner.take(walks, mode="clip")
         expanded[self._owner[exits]] = exits
         return expanded.astype(np.uint32)
+
+
+def lump(dynamics: Dynamics, values: Array, gap: float) -> tuple[Dynamics, Array]:
+    """Merge the states whose values no `gap` parts. Also return the state that stands for each.
+
+    That allows free moves within a set, so no value falls, whatever the sets are. Cycles that cost
+    next to nothing are merged as well, and no row stands for staying in one.
+    """
+    live, none = np.flatnonzero(dynamics.live), np.empty(0, int)
+    order, labels = live[np.argsort(values[live])], -1 - np.arange(dynamics.n_states)
+    labels[order] = np.cumsum(np.diff(values[order], prepend=-np.inf) > gap)
+    heads = _heads(labels)
+    lumped = _merged(dynamics, heads, none, none)[0]
+    reward = lumped.model.reward
+    cheap = np.flatnonzero((reward >= -gap) & (reward <= -dynamics.reward_error))
+    inner, labels = graph.end_components(lumped.model, cheap)
+    return _merged(lumped, _heads(labels), inner, none)[0], _heads(labels)[heads]
+
+
+def _heads(labels: Array) -> Array:
+    """For each state the first with its label, and then termination."""
+    _, first_members, sets = np.unique(labels, return_index=True, return_inverse=True)
+    return np.append(first_members[sets], len(labels))
+
+
+def _merged(dynamics: Dynamics, heads: Array, inner: Array, idle: Array) -> tuple[Dynamics, Array]:
+    """A model without the `inner` rows, in which `idle` heads can stay, and its rows' origins."""
+    model, n_states = dynamics.model, dynamics.n_states
+    outer = np.delete(np.arange(len(model.reward)), inner)
+    owners = np.concatenate([np.repeat(heads[:-1], np.diff(model.rows))[outer], idle])
+    origin = np.append(outer, np.full(len(idle), _STAY))[np.argsort(owners, kind="stable")]
+
+    sparse = without_zeros(model)[0] if model.successor is None else model
+    assert sparse.successor is not None
+    end = len(sparse.probability)
+    merged = Model(
+        offsets(np.bincount(owners, minlength=n_states)),
+        np.append(sparse.start, end)[origin].astype(sparse.start.dtype),
+        np.append(sparse.stop, end + 1)[origin].astype(sparse.start.dtype),
+        np.append(sparse.reward, 0.0)[origin],
+        np.append(sparse.probability, 1.0),
+        np.append(heads.astype(np.uint32)[sparse.successor], np.uint32(n_states)),
+    )
+    size = int((merged.stop - merged.start).sum())
+    return replace(dynamics, model=merged, n_outcomes=size, terminates=True), origin

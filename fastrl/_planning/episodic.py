@@ -2,6 +2,7 @@
 
 import math
 import sys
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -10,12 +11,16 @@ from .._checks import UNLIMITED
 from .._dynamics import EPS, Dynamics, select_rows
 from ..kernels.jit import Array
 from . import average, discounted, graph
-from .collapse import Collapse
+from .collapse import Collapse, lump
 from .discounted import Answer, Method
 from .iteration import Budget, Headway, Iteration, Sweep, advantages, row_values
 from .methods import Automatic, ValueIteration
 
 _NEARLY_ONE = 1 - 1e-8
+_GAPS = 1e-5, 1e-8, 1e-10, 1e-12, 1e-14  # that part two levels of value, relative to the largest
+_TOO_LONG = "float64 cannot prove less for episodes this long"
+_LINGERS = "float64 cannot prove less where a policy can linger for aeons at next to no cost"
+_STALLED = "in float64 this method comes no nearer to the optimum that solve finds"
 _GAINS = "it lies on a cycle that gains reward for ever"
 
 
@@ -57,16 +62,76 @@ def _ends(dynamics: Dynamics) -> Array:
 
 def _optimum(dynamics: Dynamics, ending: Array, tol: float, budget: Budget) -> Answer:
     answer = _improve(dynamics, ending, tol, budget)
-    rough = 1e-3 * abs(dynamics.model.reward).max()
-    if answer.bound <= max(tol, rough):
-        return answer
     # Rounding in large values can hide a cycle's gain, but the cycles alone have small numbers.
     if answer.bound == math.inf and (state := average.gaining_state(dynamics)) is not None:
         raise NoFiniteValueError(state, _GAINS)
+    rough = 1e-3 * abs(dynamics.model.reward).max()
+    sound, answer = answer.bound <= rough, _enclose(dynamics, ending, answer, tol, budget)
+    if sound or answer.bound <= tol:
+        return answer
     # If the first policy takes aeons to end, rounding hides every improvement. A discount does not.
     policy = discounted.solve(dynamics, _NEARLY_ONE, rough, None, Automatic, budget).policy
-    second = _improve(dynamics, np.where(_endless(dynamics, policy), ending, policy), tol, budget)
-    return second if second.bound < answer.bound else answer
+    policy = np.where(_endless(dynamics, policy), ending, policy)
+    second = _improve(dynamics, policy, tol, budget)
+    answer = second if second.bound < answer.bound else answer
+    return _enclose(dynamics, policy, answer, tol, budget)
+
+
+def _enclose(dynamics: Dynamics, policy: Array, best: Answer, tol: float, budget: Budget) -> Answer:
+    """Better the `best` answer where policies can linger among states of all but equal value.
+
+    `_certify` charges each step of the slowest such policy. Instead, bound the optimum from below
+    by a policy that a small toll hurries, and from above by a model in which those states are one.
+    """
+    if best.bound <= max(tol, 1e-12 * abs(best.values).max()):
+        return best
+    reward, ends = dynamics.model.reward, _ends(dynamics)
+    least = 0.0 if reward.min() >= dynamics.reward_error else -math.inf
+    high, scale = np.where(ends, 0.0, _best_prize(dynamics)), abs(reward).max()
+    for gap in _GAPS:
+        try:
+            hurried = dynamics.with_rewards(reward - gap * scale / 10)
+            policy = _converge(hurried, policy, 0.0, budget, exact=True).policy
+            chain = dynamics.with_rows(policy[dynamics.live])
+            earned = _improve(chain, chain.model.rows[:-1], tol / 4, budget)
+        except (NoFiniteValueError, FloatingPointError):
+            break
+        low = np.where(ends, 0.0, np.maximum(_outward(earned, -1), least))
+        scale = max(abs(earned.values).max(), reward.max())
+        if known := earned.bound < scale:
+            high = np.minimum(high, _ceiling(dynamics, earned.values, gap * scale, tol, budget))
+        if np.isfinite(high).all() and np.isfinite(low).all():
+            values = np.where(high - low <= tol, earned.values.clip(low, high), (low + high) / 2)
+            bound = np.maximum(high - values, values - low).max() * (1 + 2 * EPS)
+            if bound < best.bound:
+                slow = earned.bound > bound / 4
+                best = Answer(values, values, policy, bound, _TOO_LONG if slow else _LINGERS)
+        if best.bound <= tol or not known or earned.bound > best.bound:
+            break  # a smaller toll only makes the policy slower
+    return best
+
+
+def _best_prize(dynamics: Dynamics) -> float:
+    """The most that a row earns per chance that it ends the episode. No policy earns more."""
+    reward = dynamics.model.reward + dynamics.reward_error
+    chance = row_values(dynamics.with_rewards(0 * reward), _ends(dynamics).astype(float), 1.0)
+    with np.errstate(divide="ignore", over="ignore"):
+        return (reward[reward > 0] / chance[reward > 0]).max(initial=0) * (1 + 2 * dynamics.unit)
+
+
+def _ceiling(dynamics: Dynamics, values: Array, gap: float, tol: float, budget: Budget) -> Array:
+    """What no policy can exceed, from the model in which states of like `values` are one."""
+    lumped, heads = lump(dynamics, values, gap)
+    policy = lumped.model.rows[:-1].copy()
+    graph.head_for(lumped.model, _ends(lumped), policy)
+    with suppress(NoFiniteValueError, FloatingPointError):  # merging can close a gaining cycle
+        return _outward(_improve(lumped, policy, tol / 4, budget), 1)[heads]
+    return np.full(len(heads), math.inf)
+
+
+def _outward(answer: Answer, sign: int) -> Array:
+    """The least or the greatest that the true values can be."""
+    return np.nextafter(answer.values + sign * answer.bound, sign * math.inf)
 
 
 def _improve(dynamics: Dynamics, policy: Array, tol: float, budget: Budget) -> Answer:
@@ -87,10 +152,14 @@ def _improve(dynamics: Dynamics, policy: Array, tol: float, budget: Budget) -> A
     )
 
 
-def _converge(dynamics: Dynamics, policy: Array, goal: float, budget: Budget) -> Iteration:
+def _converge(
+    dynamics: Dynamics, policy: Array, goal: float, budget: Budget, exact: bool = False
+) -> Iteration:
     """Policy iteration from a policy that ends, until no value changes by more than `goal`."""
     run, headway = Iteration(dynamics, 1.0), Headway()
     method, run.policy[:] = Automatic(run), policy
+    if exact:  # rough values can lead to a policy too slow to evaluate
+        method.try_harder()
     method.step(Sweep(0.0, 0.0, 0.0, dynamics.n_states), goal)
     while True:
         before = run.policy.copy()
@@ -159,11 +228,11 @@ def _certify(run: Iteration, slack: Array | float, budget: Budget) -> Answer:
         steps = _converge(run.dynamics.with_rewards(rewards), run.policy, bonus / 4, budget)
     except NoFiniteValueError as error:
         cycle = f"a cycle through state {error.state} has rewards that cancel, to within rounding"
-        return answer._replace(obstacle=cycle)
+        return answer._replace(obstacle=cycle if run.dynamics.model.reward.max() > 0 else _LINGERS)
     sweep = steps.sweep()
     proven = sweep.high + sweep.noise <= bonus / 2
     bound = float(steps.values.max()) if proven else math.inf
-    return answer._replace(bound=bound, obstacle="float64 cannot prove less for episodes this long")
+    return answer._replace(bound=bound, obstacle=_TOO_LONG)
 
 
 def _approach(
@@ -186,7 +255,8 @@ def _approach(
             ending = np.where(_endless(run.dynamics, run.policy), ending, run.policy)
             run.policy[:] = ending
         if finished or last:
-            obstacle = optimum.obstacle if finished else f"max_iterations is {budget.limit}"
+            obstacle = optimum.obstacle if near or optimum.bound > distance else _STALLED
+            obstacle = obstacle if finished else f"max_iterations is {budget.limit}"
             policy = optimum.policy if finished else ending
             return Answer(run.improved, run.values, policy, distance + optimum.bound, obstacle)
         method.step(sweep, 0.0)

@@ -3,9 +3,11 @@
 import math
 import pickle
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -177,3 +179,47 @@ def test_a_cycle_whose_rewards_cancel_is_named():
 def test_a_policy_that_never_ends_has_no_value():
     with pytest.raises(fastrl.NoFiniteValueError):
         fastrl.evaluate_policy(fastrl.MDP.from_gymnasium("CliffWalking-v1"), [0] * 48, gamma=1)
+
+
+@pytest.mark.parametrize("solver", [fastrl.solve, fastrl.policy_iteration])
+@pytest.mark.parametrize(("size", "frozen", "seed"), [(16, 0.95, 2), (24, 0.9, 0), (40, 0.95, 4)])
+def test_lakes_on_which_a_policy_can_linger_for_aeons(solver, size, frozen, seed):
+    lake = gym.make("FrozenLake-v1", desc=generate_random_map(size, frozen, seed))
+    mdp = fastrl.MDP.from_gymnasium(lake)
+    solution = solver(mdp, gamma=1)
+    earned = fastrl.evaluate_policy(mdp, solution.policy, gamma=1).v
+    np.testing.assert_allclose(earned, solution.v, rtol=0, atol=3e-6)
+
+
+@pytest.mark.parametrize("cost", [1e-15, 1e-20, 1e-300])
+def test_a_cycle_that_costs_less_than_rounding(cost):
+    rewards = [[-cost, -1], [-1, -1], [0, 0]]
+    mdp = deterministic([[0, 1], [2, 2], [2, 2]], rewards, terminal=[0, 0, 1])
+    solution = fastrl.solve(mdp, gamma=1)
+    assert abs(solution.v - [-2, -1, 0]).max() <= solution.error_bound
+    assert solution.policy[0] == 1
+    with pytest.warns(fastrl.ConvergenceWarning, match="float64 cannot prove less"):
+        assert fastrl.solve(mdp, gamma=1, tol=1e-20).error_bound < 1e-12
+    with pytest.warns(fastrl.ConvergenceWarning, match="this method comes no nearer"):
+        fastrl.value_iteration(deterministic([[0, 1], [1, 1]], [[-1e-20, -1], [0, 0]]), gamma=1)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_tiny_costs_and_rare_exits_in_exact_arithmetic(seed):
+    """Two actions, with costs on even seeds, and on odd ones a prize for one way to end."""
+    rng = np.random.default_rng(seed)
+    P = np.zeros((6, 2, 6))
+    for weight in 1.0, rng.choice([0, 2.0**-50, 2.0**-30, 1], (6, 2)):
+        P[np.arange(6)[:, None], np.arange(2), rng.integers(6, size=(6, 2))] += weight
+    P[:, 1, 5] += 2.0**-3 * (seed % 2 == 0) * P[:, 1].sum(axis=1)
+    P /= P.sum(axis=2, keepdims=True)
+    R = P[:, :, 4].copy() if seed % 2 else -rng.choice([1e-30, 1e-17, 1e-12, 1], (6, 2))
+    terminal = np.arange(6) > 3
+    solution = solved(fastrl.solve, fastrl.MDP(P, R, terminal=terminal), gamma=1, tol=1e-9)
+    P, R = reference.exact(P[:4]), reference.exact(R[:4])
+    P = (P / P.sum(axis=2, keepdims=True))[:, :, :4]
+    policies = reference.deterministic_policies(np.ones((4, 2), bool))
+    best = np.max([reference.total_rewards(P, R, policy) for policy in policies], axis=0)
+    assert reference.distance(solution.v[:4], best) <= solution.error_bound < math.inf
+    earned = reference.total_rewards(P, R, solution.policy[:4])
+    assert reference.distance(solution.v[:4], earned) <= 4 * solution.error_bound
