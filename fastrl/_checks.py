@@ -195,6 +195,18 @@ def mask(name: str, values: Any, shape: tuple[int, ...], default: bool) -> Array
     return flags(name, shaped(name, numeric(name, values), shape)).copy()
 
 
+def some_action(allowed: Array, terminal: Array) -> None:
+    for state in np.flatnonzero(~(allowed.any(axis=1) | terminal)):
+        raise ValueError(f"state {state} has no valid action, but it is not terminal")
+
+
+def episode_ends(terminated: Array, truncated: Array | None) -> Array:
+    """Where either flag is set, and the last step. `terminated` is checked already."""
+    ended = terminated.copy() if truncated is None else terminated | flags("truncated", truncated)
+    ended[-1:] = True
+    return ended
+
+
 def finite(name: str, values: Array, ignored: Any = False) -> Array:
     good = np.isfinite(values)
     if not good.all():

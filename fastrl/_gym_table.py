@@ -8,7 +8,7 @@ from gymnasium import wrappers
 
 from . import _checks as check
 from ._borrowing import Seal, layers, restored
-from ._mdp import MDP, _start_distribution
+from ._mdp import MDP, start_distribution
 from ._spaces import Numbering
 from .envs._gym_env import ModelEnv, altered
 
@@ -57,7 +57,7 @@ def model_behind(env: Any, start: Any) -> MDP | None:
     limit = min(filter(None, [mdp.time_limit, time_limit(env)]), default=None)
     if limit != mdp.time_limit:
         mdp = altered(mdp, _time_limit=limit)
-    return mdp if start is None else altered(mdp, _start=_start_distribution(start, mdp.terminal))
+    return mdp if start is None else altered(mdp, _start=start_distribution(start, mdp.terminal))
 
 
 def model_seen_through(env: Any) -> MDP | None:

@@ -106,8 +106,7 @@ def _masks(shape: tuple[int, ...], terminal: Any, valid: Any) -> tuple[Array, Ar
     terminal = check.mask("terminal", terminal, shape[:1], default=False)
     allowed = check.mask("valid", valid, shape, default=True)
     if not allowed.all():
-        for state in np.flatnonzero(~(allowed.any(axis=1) | terminal)):
-            raise ValueError(f"state {state} has no valid action, but it is not terminal")
+        check.some_action(allowed, terminal)
     return terminal, allowed
 
 

@@ -174,7 +174,7 @@ class MDP:
 
     def _build(self, rows: _rows.Rows, start: Any, time_limit: int | None, copy: bool) -> None:
         self._time_limit = None if time_limit is None else check.count("time_limit", time_limit, 1)
-        self._start = _start_distribution(start, rows.terminal)
+        self._start = start_distribution(start, rows.terminal)
         self._terminal, self._valid = rows.terminal, rows.valid
         self._dynamics, self._live, self._outcome_rewards = _rows.pack(rows, copy)
 
@@ -238,7 +238,7 @@ class MDP:
         return _simulation.build(self)
 
 
-def _start_distribution(start: ArrayLike | None, terminal: Array) -> Array:
+def start_distribution(start: ArrayLike | None, terminal: Array) -> Array:
     if terminal.all():
         raise ValueError("every state is terminal; expected one at least in which to start")
     if start is None:

@@ -145,18 +145,17 @@ def _steps(
         return check.read_only(np.ascontiguousarray(grid, dtype))
 
     terminated = check.flags("terminated", read("terminated", terminated))
-    ended = terminated.copy()
-    if truncated is not None:
-        ended |= check.flags("truncated", read("truncated", truncated))
-    ended[-1:] = True
+    truncated = None if truncated is None else read("truncated", truncated)
+    ended = check.episode_ends(terminated, truncated)
     values = read("next_values", next_values, ())
     if only_ends and values.ndim and not np.isfinite(values).all():
         values = np.where(ended, values, 0)
     check.finite("next_values", values, terminated if values.ndim else False)
     gammas = read("gamma", gamma, ())
-    if not gammas.ndim:
+    if gammas.ndim:
+        check.require("gamma", gammas, (gammas >= 0) & (gammas <= 1), "a number from 0 to 1")
+    else:
         check.fraction("gamma", gamma)
-    check.require("gamma", gammas, (gammas >= 0) & (gammas <= 1), "a number from 0 to 1")
     flags = plain(terminated, bool), plain(ended, bool)
     return shape, (plain(rewards, float), plain(values, float), *flags, plain(gammas, float))
 

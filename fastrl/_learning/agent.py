@@ -269,8 +269,8 @@ class Agent:
             behaviour = policies.uniform(runner.shape, runner.valid)
         elif policy is not None:
             policy, behaviour = read("policy", policy)
-        if isinstance(target_policy, str) and method.monte_carlo and method.target != STATE:
-            target_policy = check.choice("target_policy", target_policy, ("greedy",))
+        if word := methods.named_target(method, target_policy):
+            target_policy = word
         elif off_policy:
             target_policy, target = read("target_policy", target_policy)
         elif method.target != GREEDY:

@@ -98,8 +98,13 @@ def new_table(q: Array) -> Table:
     return Table(q, np.empty(len(q), TOP), np.empty(len(q), np.int32))
 
 
-def new_learner(method: Method, q: Array, masked: bool, room: int) -> Learner:
-    """A learner of `q` that holds up to `room` steps of an episode. Pass it to `configured`."""
+def new_learner(
+    method: Method, q: Array, masked: bool, room: int, second: Array | None = None
+) -> Learner:
+    """A learner of `q` that holds up to `room` steps of an episode. Pass it to `configured`.
+
+    `second` is Double Q's other estimate, or Monte Carlo's counts so far.
+    """
     control = new_control()
     settings = control[0]
     settings["masked"], settings["lam"] = masked, method.lam
@@ -108,22 +113,32 @@ def new_learner(method: Method, q: Array, masked: bool, room: int) -> Learner:
     settings["explores_first"] = settings["exploring"] = (
         method.exploring_starts and method.target != STATE
     )
-    return Learner(control, new_table(q), None, None, None, _credit(method, q, room))
+    return Learner(control, new_table(q), None, None, None, _credit(method, q, room, second))
 
 
-def _credit(method: Method, q: Array, room: int) -> Credit:
+def _credit(method: Method, q: Array, room: int, second: Array | None) -> Credit:
     """Buffers cost memory only as far as they are used."""
     if method.credit is Window:
         return Window(np.empty(min(method.n_steps, room), WINDOW_STEP))
     if method.credit is Traces:
         return Traces(np.zeros(q.shape), np.empty(min(q.size, room) + 1, np.uint32))
     if method.credit is Episode:
-        return Episode(np.empty(room, EPISODE_STEP), np.zeros(q.shape), np.zeros(q.shape, bool))
+        weights = np.zeros(q.shape) if second is None else second
+        return Episode(np.empty(room, EPISODE_STEP), weights, np.zeros(q.shape, bool))
     if method.credit is Double:
         pair = new_table(q.repeat(2, axis=0))
+        if second is not None:
+            pair.q[1::2] = second
         rank_states(pair)
         return Double(pair)
     return OneStep()
+
+
+def named_target(method: Method, target_policy: Any) -> str | None:
+    """The word "greedy", if that is the target policy and the method takes it by name."""
+    if isinstance(target_policy, str) and method.monte_carlo and method.target != STATE:
+        return check.choice("target_policy", target_policy, ("greedy",))
+    return None
 
 
 def weighs(method: Method, off_policy: bool) -> bool:

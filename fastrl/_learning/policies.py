@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import _checks as check
+from .._planning.operators import evenly
 from .._simulation import alias_slots
 from ..kernels.jit import Array
 from ..kernels.policy import CHOICE, Policies
@@ -19,10 +20,7 @@ def probabilities(policy: Array, n_actions: int) -> Array:
 
 
 def uniform(shape: tuple[int, int], valid: Array | None) -> Array:
-    if valid is None:
-        return np.full(shape, 1 / shape[1])
-    allowed = valid | ~valid.any(axis=1, keepdims=True)
-    return allowed / np.count_nonzero(allowed, axis=1, keepdims=True)
+    return np.full(shape, 1 / shape[1]) if valid is None else evenly(valid)
 
 
 def choices(chances: Array) -> Array:
@@ -51,7 +49,7 @@ def tables(
         choices(behaviour) if draws and behaviour is not None else np.empty(nothing, CHOICE),
         np.empty(nothing) if behaviour is None else behaviour,
         np.empty(nothing) if target is None else target,
-        np.empty(nothing) if valid is None or target is not None else uniform(valid.shape, valid),
+        np.empty(nothing) if valid is None or target is not None else evenly(valid),
     )
 
 

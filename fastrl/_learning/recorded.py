@@ -11,11 +11,8 @@ import numpy as np
 from .. import _checks as check
 from ..kernels.control import EXPECTED, RESAMPLED, SAMPLED, STATE
 from ..kernels.double import Double
-from ..kernels.episode import Episode
 from ..kernels.jit import Array
-from ..kernels.learner import Learner
 from ..kernels.recorded import learn_rows, renumber
-from ..kernels.table import rank_states
 from . import method as methods
 from . import policies, schedules
 from .method import Method
@@ -60,7 +57,8 @@ def learn(
         given = given._replace(actions=check.numeric("actions", given.actions))
     else:
         given = given._replace(actions=None)
-    rows = _checked(given, shape, linked=method.credit is not Double)
+    linked = method.credit is not Double
+    rows = _checked(given, shape, linked)
     behaviour, target = _policies(method, rows, shape, valid, policy, target_policy)
     rate = schedules.ByVisits() if "counts" in tables else check.fraction("alpha", alpha)
     gamma = check.fraction("gamma", gamma)
@@ -75,7 +73,7 @@ def learn(
     numbered, n_values = rows, 2 if method.credit is Double else 1
     odd = valid is not None or arrays[0].size > _ENTRIES_PER_ROW * len(rows.states)
     if odd or not all(_usable(*pair).all() for pair in zip(tables, arrays, strict=True)):
-        used, numbered = _renumbered(rows)
+        used, numbered = _renumbered(rows, linked)
     copies = [np.array(array[used], np.float64, order="C") for array in arrays]
     allowed = None
     if not isinstance(used, slice):
@@ -87,8 +85,8 @@ def learn(
             _require_unweighted("target_policy" if off_policy else "policy", target, used, allowed)
         copies[:n_values] = (np.where(allowed, values, -np.inf) for values in copies[:n_values])
 
-    learner = methods.new_learner(method, copies[0], allowed is not None, len(rows.states) + 1)
-    learner = _with_second_table(learner, *copies)
+    masked, room = allowed is not None, len(rows.states) + 1
+    learner = methods.new_learner(method, copies[0], masked, room, *copies[1:])
     behaviour, target = (None if table is None else table[used] for table in (behaviour, target))
     known = policies.tables(shape[1], behaviour, target, allowed, draws=method.resample_next_action)
     learner = methods.configured(learner, method, known, off_policy, acts=False)
@@ -123,16 +121,6 @@ def _tables(tables: dict[str, Any], by_state: bool) -> list[Array]:
     return [array[:, None] for array in arrays] if by_state else arrays
 
 
-def _with_second_table(learner: Learner, first: Array, second: Array | None = None) -> Learner:
-    match learner.credit:
-        case Double(pair):
-            pair.q[1::2] = second
-            rank_states(pair)
-        case Episode() as episode if second is not None:
-            return learner._replace(credit=episode._replace(weights=second))
-    return learner
-
-
 def _n_actions(policy: Any, n_states: int) -> int:
     """State values do not tell how many actions there are, so the policies must."""
     if policy is None:
@@ -153,10 +141,7 @@ def _checked(given: Rows, shape: tuple[int, ...], linked: bool) -> Rows:
     }
     check.same_length(**columns)
     terminated = np.ascontiguousarray(check.flags("terminated", columns["terminated"]))
-    ended = terminated.copy()
-    if "truncated" in columns:
-        ended |= check.flags("truncated", columns["truncated"])
-    ended[-1:] = True
+    ended = check.episode_ends(terminated, columns.get("truncated"))
 
     def indices(name: str, size: int, ignored: Any = False) -> Array:
         if name not in columns:
@@ -205,11 +190,8 @@ def _policies(
         if method.target not in (EXPECTED, RESAMPLED):
             raise TypeError("policy is read only with a target_policy, to weigh the episodes by")
         return (table := read("policy", policy)), table
-    if isinstance(target_policy, str) and method.monte_carlo and method.target != STATE:
-        check.choice("target_policy", target_policy, ("greedy",))
-        target = None
-    else:
-        target = read("target_policy", target_policy)
+    greedy = methods.named_target(method, target_policy)
+    target = None if greedy else read("target_policy", target_policy)
     behaviour = None if policy is None else read("policy", policy)
     if not methods.weighs(method, off_policy=True):
         return None, target
@@ -222,11 +204,10 @@ def _policies(
     return behaviour, target
 
 
-def _renumbered(rows: Rows) -> tuple[Array, Rows]:
+def _renumbered(rows: Rows, linked: bool) -> tuple[Array, Rows]:
     """The states that occur, and the rows with their places among those."""
-    cuts = np.flatnonzero(rows.truncated & ~rows.terminated)
-    linked = ((rows.next_states[:-1] == rows.states[1:]) | rows.truncated[:-1]).all()
-    later = cuts if linked else np.flatnonzero(~rows.terminated)
+    # Where rows are linked, only a truncation leads to a state that the next row does not hold.
+    later = np.flatnonzero((rows.truncated if linked else True) & ~rows.terminated)
     occurring = np.append(rows.states, rows.next_states[later])
     numbers, distinct = np.empty((2, len(occurring)), np.int64)
     slots = np.zeros(2 << len(occurring).bit_length(), np.uint32)

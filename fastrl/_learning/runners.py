@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from .. import _checks as check
-from .._mdp import MDP
+from .._mdp import MDP, start_distribution
 from .._planning.operators import q_from_v
 from .._simulation import start_slots
 from .._terminal import Progress, deferred_interrupt, insistent_interrupt
@@ -133,10 +133,9 @@ class Compiled(Runner):
             allowed = np.ones((self._states.size, mdp.n_actions), bool)
         super().__init__(allowed, terminal, valid)
         if valid is not None and self.valid is not None:
-            for state in np.flatnonzero(~(self.valid.any(axis=1) | terminal)):
-                raise ValueError(f"state {state} has no valid action, but it is not terminal")
+            check.some_action(self.valid, terminal)
         if any_start:
-            self._starts = start_slots(~mdp.terminal / np.count_nonzero(~mdp.terminal))
+            self._starts = start_slots(start_distribution(None, mdp.terminal))
         self.time_limit = mdp.time_limit
         self.endless = mdp.time_limit is None and not mdp._dynamics.terminates
         # 3 ms in the cache, and 0.1 s if each step misses it or searches a very wide row.

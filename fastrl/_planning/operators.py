@@ -58,10 +58,14 @@ def epsilon_greedy_policy(q: ArrayLike, *, epsilon: float, valid: ArrayLike | No
     """(S, A) probabilities: ε is shared among the valid actions, and the rest among the best."""
     epsilon = check.fraction("epsilon", epsilon)
     table, allowed = _masked("q", q, valid)
-    allowed |= ~allowed.any(axis=1, keepdims=True)
     best = table == table.max(axis=1, keepdims=True)
-    greedy, uniform = (x / np.count_nonzero(x, axis=1, keepdims=True) for x in (best, allowed))
-    return (1 - epsilon) * greedy + epsilon * uniform
+    return (1 - epsilon) * evenly(best) + epsilon * evenly(allowed)
+
+
+def evenly(marked: Array) -> Array:
+    """(S, A) probabilities, shared among each state's marked actions, or all if it has none."""
+    marked = marked | ~marked.any(axis=1, keepdims=True)
+    return marked / np.count_nonzero(marked, axis=1, keepdims=True)
 
 
 def model(mdp: Any) -> MDP:

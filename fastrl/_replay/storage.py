@@ -52,7 +52,7 @@ class Storage:
         """An empty ring, or one that carries on from `state`, whose frames it takes over."""
         self.layout, self.settings = layout, settings
         memory.require(layout.capacity, self._n_bytes(layout.first_frames))
-        self._generator = np.random.SFC64(np.random.default_rng(seed).integers(2**63, size=4))
+        self._generator = np.random.SFC64(check.seeds(seed, 4))
         self.records = layout.new_records()
         if state is None:
             state = self._empty_state()
