@@ -1,10 +1,12 @@
 """The decorators that every kernel uses, and the types of their arguments."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.ccallback import CFunc
 from numpy.typing import NDArray
 
 from .cache import disk_cache
@@ -30,6 +32,31 @@ def kernel(function: Function) -> Function:
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
     dispatcher._cache = disk_cache(function)
     return dispatcher
+
+
+class Callback:
+    """A function with C's calling convention. It must not raise: nobody could catch it."""
+
+    def __init__(self, function: Callable[..., Any], signature: Any) -> None:
+        self._function, self._signature = function, signature
+
+    @cached_property
+    def _compiled(self) -> Any:
+        signature = self._signature.args, self._signature.return_type
+        compiled = CFunc(self._function, signature, {}, {"nopython": True, **_OPTIONS})
+        compiled._cache = disk_cache(self._function)
+        compiled.compile()
+        return compiled
+
+    @property
+    def address(self) -> int:
+        """Where the code stands in this process. The first use compiles it or loads it."""
+        return self._compiled.address
+
+
+def callback(signature: Any) -> Callable[[Callable[..., Any]], Callback]:
+    """Make a `Callback` of a signature such as `types.int32(types.voidptr, types.int64)`."""
+    return lambda function: Callback(function, signature)
 
 
 def inline(function: Function) -> Function:

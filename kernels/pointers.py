@@ -1,0 +1,78 @@
+"""Addresses of code and data, held as plain integers.
+
+A loop that calls an address is compiled and cached once, whatever stands there. Nothing here keeps
+its target alive, or checks it.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.np import arrayobj
+
+from .intrinsics import I64, intrinsic
+
+
+def caller(signature: Any) -> Any:
+    """An intrinsic `call(address, (argument, ...))` for C functions of this signature.
+
+    Numbers are converted as usual, and an array stands for the pointer to its data.
+    """
+
+    @intrinsic
+    def call(_: Any, address: Any, arguments: Any) -> Any:
+        def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            given = zip(cgutils.unpack_tuple(builder, args[1]), arguments, strict=True)
+            values = [
+                _argument(context, builder, value, kind, wanted)
+                for (value, kind), wanted in zip(given, signature.args, strict=True)
+            ]
+            result = context.get_value_type(signature.return_type)
+            function_type = ir.FunctionType(result, [value.type for value in values])
+            return builder.call(builder.inttoptr(args[0], function_type.as_pointer()), values)
+
+        return signature.return_type(types.uint64, arguments), generate
+
+    return call
+
+
+def _argument(context: Any, builder: Any, value: Any, kind: Any, wanted: Any) -> Any:
+    if isinstance(kind, types.Array):
+        data = context.make_array(kind)(context, builder, value).data
+        return builder.bitcast(data, context.get_value_type(wanted))
+    if isinstance(kind, types.Integer) and isinstance(wanted, types.CPointer | types.RawPointer):
+        return builder.inttoptr(value, context.get_value_type(wanted))
+    return context.cast(builder, value, kind, wanted)
+
+
+@intrinsic
+def address_of(_: Any, array: Any) -> Any:
+    """The address of an array's data, as uint64."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, I64)
+
+    return types.uint64(array), generate
+
+
+@intrinsic
+def array_at(_: Any, address: Any, shape: Any, dtype: Any) -> Any:
+    """The C-contiguous array at an address or pointer: `array_at(address, (n,), np.float64)`.
+
+    `dtype` may also be a global np.dtype, structured or not.
+    """
+    kind = types.Array(dtype.dtype, len(shape), "C")
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(kind)(context, builder)
+        convert = builder.inttoptr if isinstance(address, types.Integer) else builder.bitcast
+        lengths = cgutils.unpack_tuple(builder, args[1])
+        strides = [I64(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
+        for length in lengths[:0:-1]:
+            strides.insert(0, builder.mul(strides[0], length))
+        data = convert(args[0], array.data.type)
+        arrayobj.populate_array(array, data, lengths, strides, strides[-1], meminfo=None)
+        return array._getvalue()
+
+    return kind(address, types.UniTuple(types.intp, len(shape)), dtype), generate
