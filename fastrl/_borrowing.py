@@ -10,7 +10,7 @@ import gymnasium as gym
 
 def layers(env: Any) -> Iterator[Any]:
     """The wrappers from the outside in, and last the task itself."""
-    while isinstance(env, gym.Wrapper):
+    while isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
         yield env
         env = env.env
     yield env

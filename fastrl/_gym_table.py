@@ -28,24 +28,36 @@ class NoExactTableError(ValueError):
     """The task has no `P` table, or does something that its table does not show."""
 
 
-def make(env: Any) -> Any:
-    """One Gymnasium env, from its id or as it is."""
+def make(env: Any, vector: bool = False) -> Any:
+    """One Gymnasium env, from its id or as it is. With `vector`, it may be a vector env."""
     if isinstance(env, str):
         try:
             return gym.make(env.strip())
         except gym.error.Error as error:
             raise ValueError(f"env is {env!r}, which Gymnasium cannot make: {error}") from error
-    if not isinstance(env, gym.Env):
+    if vector and not isinstance(env, gym.Env | gym.vector.VectorEnv):
         raise TypeError(
-            f"env is {env!r}; expected a Gymnasium id, a single gymnasium.Env "
-            "or, for a learner, an MDP"
+            f"env is {env!r}; expected an MDP, a CompiledEnv, or a Gymnasium id, env or vector env"
         )
+    if not vector and not isinstance(env, gym.Env):
+        raise TypeError(f"env is {env!r}; expected a Gymnasium id or a single gymnasium.Env")
     return env
 
 
 def time_limit(env: Any) -> int | None:
-    limits = (x._max_episode_steps for x in layers(env) if isinstance(x, wrappers.TimeLimit))
-    return min(limits, default=None)
+    if isinstance(env.unwrapped, gym.vector.SyncVectorEnv):
+        limits = [time_limit(each) for each in env.unwrapped.envs]
+        return max(filter(None, limits)) if all(limits) else None
+    found = (x._max_episode_steps for x in layers(env) if isinstance(x, wrappers.TimeLimit))
+    return min(found, default=None)
+
+
+def autoreset_mode(env: Any) -> gym.vector.AutoresetMode:
+    """Before Gymnasium 1.4, vector envs of one task shared their `metadata`, mode and all."""
+    declared = env.metadata.get("autoreset_mode", gym.vector.AutoresetMode.NEXT_STEP)
+    if env.metadata is env.unwrapped.metadata:
+        declared = getattr(env.unwrapped, "autoreset_mode", declared)
+    return gym.vector.AutoresetMode(declared)
 
 
 def model_behind(env: Any, start: Any) -> MDP | None:

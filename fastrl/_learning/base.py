@@ -1,0 +1,201 @@
+"""What all learners share, whatever holds their values: running an env to learn or to evaluate."""
+
+import copy
+import time
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing, nullcontext
+from typing import Any, Self
+
+import numpy as np
+
+from .. import _checks as check
+from .._terminal import Progress, deferred_interrupt, insistent_interrupt
+from ..kernels.jit import Array
+from .history import EpisodeLog, History
+
+_REPORT_SECONDS = 0.1
+
+
+class Runner(ABC):
+    """An environment with its episodes under way.
+
+    It runs an actor: anything with a learner's `act`, `observe` and `end_episode`.
+    """
+
+    n_envs = 1
+    time_limit: int | None  # the environment's own
+    endless = False  # whether it is known that no episode ever ends
+    cuts: int  # episodes that `max_length` ended
+
+    @property
+    @abstractmethod
+    def length(self) -> int:
+        """The steps of the longest episode under way."""
+
+    @abstractmethod
+    def begin(self, seed: int, max_length: int = check.UNLIMITED) -> None:
+        """Seed the environment. The next step is an episode's first."""
+
+    @abstractmethod
+    def run(self, actor: Any, steps: int, episodes: int, log: EpisodeLog) -> int:
+        """Take up to `steps` steps and `episodes` episodes, but return soon. Return the steps."""
+
+    def compile(self, actor: Any) -> None:
+        """Compile what `run` needs, which may take seconds."""
+        getattr(actor, "_compile", lambda: None)()
+
+    def fork(self) -> Self:
+        """A runner of the same task, from its own starts. Call `begin` next."""
+        return copy.copy(self)
+
+    def sparing(self, other: "Runner") -> AbstractContextManager[None]:
+        """A block in which `other` can run without disturbing this one's episodes."""
+        return nullcontext()
+
+
+class BaseAgent(ABC):
+    def __init__(self, runner: Runner | None, env_seed: int, evaluation_seed: int) -> None:
+        self._runner, self._evaluation_seed = runner, evaluation_seed
+        if runner is not None:
+            runner.begin(env_seed)
+        self._log = EpisodeLog(0)
+        self._learning = False
+
+    @abstractmethod
+    def _evaluator(self, env: Any) -> Runner:
+        """A runner of another env, which must fit the agent."""
+
+    @abstractmethod
+    def _follower(self, runner: Runner, policy: Any, seed: int) -> Any:
+        """An actor that learns nothing, and follows `policy` or else the one to evaluate."""
+
+    def _longest_evaluation(self) -> int:
+        return 10_000
+
+    def _run(
+        self,
+        runner: Runner,
+        steps: int,
+        episodes: int,
+        progress: bool | None,
+        report: Callable[[], bool],
+    ) -> None:
+        drive(runner, self, steps, episodes, self._log, progress, report)
+
+    def learn(
+        self,
+        *,
+        steps: int | None = None,
+        episodes: int | None = None,
+        progress: bool | None = None,
+        callback: Callable[[Self], Any] | None = None,
+    ) -> History:
+        """Take `steps` steps or finish `episodes` episodes; given both, stop at the first.
+
+        The next call carries on where this one stopped, after Ctrl-C too. `callback(agent)` is
+        called about ten times a second and at the end, and stops the run by returning False.
+        `progress` turns the bar on or off; by default a long run shows it on a terminal.
+        """
+        runner = self._own_runner("learn needs an env; drive it by act and observe")
+        if steps is None and episodes is None:
+            raise TypeError("learn needs steps= or episodes=")
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback is {callback!r}; expected a function of the agent")
+        if steps is None and runner.endless:
+            raise ValueError("this model has no termination and no time_limit; pass steps=")
+        steps, episodes = check.limit("steps", steps), check.limit("episodes", episodes)
+        if self._learning:
+            raise RuntimeError("this agent is learning already, in a callback or another thread")
+
+        def report() -> bool:
+            verdict = None if callback is None else callback(self)
+            return not isinstance(verdict, bool | np.bool_) or bool(verdict)
+
+        # Room that stays untouched costs nothing, whereas growing costs a tenth of a fast run.
+        self._log = log = EpisodeLog(min(steps // 8, episodes, 2**22))
+        try:
+            self._learning = True
+            self._run(runner, steps, episodes, progress, report)
+        finally:
+            self._learning = False
+            log.trim()
+        return self.history
+
+    def evaluate(
+        self,
+        *,
+        episodes: int = 100,
+        env: Any = None,
+        policy: Any = None,
+        max_steps: int | None = None,
+        seed: check.Seed = None,
+        progress: bool | None = None,
+    ) -> Array:
+        """Undiscounted returns, (episodes,). Learning is not affected.
+
+        They are those of `policy`, else of the given policy whose values the agent learns, else of
+        `greedy_policy()`. It runs on `env`, or else on the agent's own. An episode is cut at
+        `max_steps`, with a warning; the default is the env's time limit, or else 10,000 or the
+        number of states, whichever is more. Without a `seed`, calls meet the same random numbers.
+        """
+        episodes = check.count("episodes", episodes, least=1)
+        runner = self._own_runner("pass env=").fork() if env is None else self._evaluator(env)
+        if max_steps is None:
+            max_steps = runner.time_limit or self._longest_evaluation()
+        max_steps = check.count("max_steps", max_steps, least=1)
+        env_seed = self._evaluation_seed if seed is None else check.seeds(seed, 1)[0]
+        follower = self._follower(runner, policy, check.seeds(env_seed, 1)[0])
+        runner.begin(env_seed, max_steps)
+        log = EpisodeLog(episodes)
+        with (self._runner or runner).sparing(runner):
+            drive(runner, follower, check.UNLIMITED, episodes, log, progress)
+        if runner.cuts:
+            message = f"{runner.cuts} of {episodes} episodes were cut at max_steps={max_steps}"
+            warnings.warn(f"{message}; the policy may never end", RuntimeWarning, 2)
+        return log.history().returns
+
+    def _own_runner(self, advice: str) -> Runner:
+        if self._runner is None:
+            raise TypeError(f"this {type(self).__name__} was made without an env: {advice}")
+        return self._runner
+
+    @property
+    def history(self) -> History:
+        """The episodes of the latest call to `learn`, also while it runs or if it was stopped."""
+        return self._log.history()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_learning": False}
+
+    def __copy__(self) -> Self:
+        """Two agents cannot share one episode, so every copy is deep."""
+        return copy.deepcopy(self)
+
+
+def drive(
+    runner: Runner,
+    actor: Any,
+    steps: int,
+    episodes: int,
+    log: EpisodeLog,
+    progress: bool | None,
+    report: Callable[[], bool] = lambda: True,
+) -> None:
+    """Run to the first of two limits, or until `report`, called now and then, returns False."""
+    by_steps = steps != check.UNLIMITED
+    bar = Progress(progress, steps if by_steps else episodes, "step" if by_steps else "episode")
+    taken, due = 0, time.monotonic() + _REPORT_SECONDS
+    with closing(bar):
+        with insistent_interrupt():
+            runner.compile(actor)
+        done = not (steps and episodes)
+        while not done:
+            with deferred_interrupt():
+                taken += runner.run(actor, steps - taken, episodes - log.count, log)
+            done = taken == steps or log.count == episodes
+            if done or time.monotonic() >= due:
+                bar.update(taken if by_steps else log.count, log.recent)
+                done |= not report()
+                due = time.monotonic() + _REPORT_SECONDS
