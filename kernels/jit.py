@@ -43,7 +43,7 @@ class Callback:
     @cached_property
     def _compiled(self) -> Any:
         signature = self._signature.args, self._signature.return_type
-        compiled = CFunc(self._function, signature, {}, {"nopython": True, **_OPTIONS})
+        compiled: Any = CFunc(self._function, signature, {}, {"nopython": True, **_OPTIONS})
         compiled._cache = disk_cache(self._function)
         compiled.compile()
         return compiled

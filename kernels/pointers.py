@@ -9,6 +9,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.imputils import impl_ret_borrowed
 from numba.np import arrayobj
 
 from .intrinsics import I64, intrinsic
@@ -76,3 +77,13 @@ def array_at(_: Any, address: Any, shape: Any, dtype: Any) -> Any:
         return array._getvalue()
 
     return kind(address, types.UniTuple(types.intp, len(shape)), dtype), generate
+
+
+@intrinsic
+def read_only(_: Any, array: Any) -> Any:
+    """The same array, for code that must not write to it."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return impl_ret_borrowed(context, builder, signature.return_type, args[0])
+
+    return array.copy(readonly=True)(array), generate

@@ -1,15 +1,27 @@
-"""Exact models of those of Gymnasium's own tasks that have no `P` table."""
+"""Exact models and compiled twins of those of Gymnasium's own tasks that have no `P` table."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium.envs.classic_control import AcrobotEnv, CartPoleEnv, MountainCarEnv
 from gymnasium.envs.toy_text.blackjack import BlackjackEnv
 
 from .. import _gym_table
+from .._compiled_env import CompiledEnv
 from .._mdp import MDP
 from .._spaces import Numbering
 from ..kernels.jit import Array
 from ._blackjack import Cards, game
+from ._classic import acrobot, cart_pole, mountain_car
+
+# For each task: its twin, and the attribute that holds each parameter which both take.
+_CLASSIC: dict[type, tuple[Callable[..., CompiledEnv], dict[str, str]]] = {
+    AcrobotEnv: (acrobot, {}),
+    CartPoleEnv: (cart_pole, {"sutton_barto_reward": "_sutton_barto_reward"}),
+    MountainCarEnv: (mountain_car, {"goal_velocity": "goal_velocity"}),
+}
+_NOT_PARAMETERS = {"state", "steps_beyond_terminated", "spec", "step", "reset"}
 
 
 def twin(env: Any) -> tuple[MDP, Array] | None:
@@ -33,3 +45,23 @@ def twin(env: Any) -> tuple[MDP, Array] | None:
     model = game(4, natural_payoff, natural_may_hit=True, time_limit=_gym_table.time_limit(env))
     numbering = Numbering("observation", env.observation_space)
     return model, np.array([numbering.index(hand[:3]) for hand in model.hands], np.uint32)
+
+
+def compiled_twin(env: Any) -> CompiledEnv | None:
+    """A compiled env that does what `env` does, if it is a classic control task as it was made."""
+    task = env.unwrapped
+    if type(task) not in _CLASSIC:
+        return None
+    make, attributes = _CLASSIC[type(task)]
+    parameters = {name: getattr(task, attribute) for name, attribute in attributes.items()}
+    try:
+        _gym_table.require_unaltered(env, type(task))
+    except _gym_table.NoExactTableError:
+        return None
+    stock = type(task)(**parameters)
+    for name in vars(task).keys() - _NOT_PARAMETERS:  # such as gravity, or a render_mode
+        if not name.startswith("_np_random") and not np.array_equal(
+            getattr(task, name), getattr(stock, name, np.nan)
+        ):
+            return None
+    return make(**parameters, time_limit=_gym_table.time_limit(env))

@@ -1,0 +1,147 @@
+"""What every kind of features shares."""
+
+from collections.abc import Callable
+from functools import cache, cached_property
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _checks as check
+from ..kernels import features as kernels
+from ..kernels.guarded import guarded
+from ..kernels.jit import Array
+
+MAX_FEATURES = 2**30
+MAX_ACTIVE = 2**24  # for one observation
+
+
+@cache
+def stock_code(body: Callable[..., int]) -> Any:
+    return guarded(body, kernels.ARGUMENTS, ours=True)
+
+
+class Features:
+    """A fixed map from an observation to `n_features` numbers. Call it to see them."""
+
+    n_features: int
+    n_inputs: int  # numbers in an observation; 1 for a state index
+    n_states: int | None = None  # None unless observations are state indices
+    n_active: int  # entries that an observation gives; the rest are 0
+    dense: bool  # whether those entries are all the features, in order
+    alpha_scale: float = 1.0  # what learners multiply alpha by
+
+    def __call__(self, observations: ArrayLike) -> Any:
+        """The features of n observations, (n, n_features): an array if `dense`, else SciPy CSR.
+
+        One observation gives an array (n_features,).
+        """
+        rows, single = self.rows("observations", observations)
+        indices, values = self.entries("observations", rows)
+        if self.dense:
+            return values[0] if single else values
+        if single:
+            return np.bincount(indices[0], values[0], self.n_features)
+        from scipy.sparse import csr_array
+
+        starts = np.arange(
+            0, values.size + 1, self.n_active, dtype=np.int32 if values.size < 2**31 else np.int64
+        )
+        parts = values.ravel(), indices.view(np.int32).ravel(), starts
+        matrix = csr_array(parts, (len(rows), self.n_features))
+        matrix.eliminate_zeros()
+        return matrix
+
+    def rows(self, name: str, observations: Any) -> tuple[Array, bool]:
+        """Observations as (n, n_inputs), uncopied if they are an array, and whether it was one."""
+        array = check.numeric(name, observations)
+        if self.n_inputs == 1 and array.ndim < 2:
+            return array.reshape(-1, 1), array.ndim == 0
+        if array.shape == (0,):
+            return array.reshape(0, self.n_inputs), False
+        if array.ndim not in (1, 2) or array.shape[-1] != self.n_inputs:
+            expected = f"({self.n_inputs},) or (n, {self.n_inputs})"
+            raise ValueError(f"{name} has shape {array.shape}; expected {expected}")
+        return np.atleast_2d(array), array.ndim == 1
+
+    def entries(self, name: str, rows: Array, numbers: Any = None) -> tuple[Array, Array]:
+        """Indices and values, both (n, n_active). Dense kinds give no indices.
+
+        `numbers` are the rows' positions in what the caller was given, for a message.
+        """
+        indices = np.empty((len(rows), 0 if self.dense else self.n_active), np.uint32)
+        values = np.empty((len(rows), self.n_active))
+        rows = check.read_only(np.ascontiguousarray(rows, np.float64))
+        if (row := kernels.encode_rows(self.encoder, rows, indices, values)) >= 0:
+            self.raise_fault(name, row if numbers is None else int(numbers[row]))
+        return indices, values
+
+    @cached_property
+    def encoder(self) -> kernels.Encoder:
+        """What a kernel needs to call `kernels.features.encode`."""
+        header = np.zeros(1, kernels.HEADER)
+        # Two threads may both get here, so nothing that the header points to is made here.
+        header["errors"], header["segment"] = id(self._errors), self._segment
+        header["n_inputs"], header["n_active"] = self.n_inputs, self.n_active
+        header["n_states"] = self.n_states or 0
+        for k, table in enumerate(self._tables):
+            header["tables"][0, k] = table.ctypes.data if type(table) is np.ndarray else id(table)
+        return vars(self).setdefault("encoder", kernels.Encoder(self._code().address, header))
+
+    def raise_fault(self, name: str = "observation", *row: int) -> NoReturn:
+        """Raise the error of the `encode` that has just failed."""
+        if self._errors:
+            raise self._errors.pop()
+        header = self.encoder.header[0]
+        position, culprit = header["position"], header["culprit"]
+        which = f"{name}[{row[0]}]" if row else f"the {name}"
+        match header["fault"]:
+            case kernels.BAD_STATE:
+                raise IndexError(
+                    f"{which} is {culprit:.16g}; "
+                    f"expected an index from 0 to {header['n_states'] - 1}"
+                )
+            case kernels.BAD_LENGTH:
+                raise ValueError(f"{which} has {position} features; expected {self.n_features}")
+            case kernels.BAD_FEATURE:
+                raise ValueError(
+                    f"feature {position} of {which} is {culprit}; expected a finite number"
+                )
+        raise ValueError(f"{check.entry(name, [*row, position], culprit)}; expected a number")
+
+    def saved(self) -> dict[str, Any]:
+        """Plain arrays, numbers and strings, from which `restored_features` makes an equal."""
+        return {"kind": type(self).__name__, **self._arguments}
+
+    def _define(self, arguments: dict[str, Any], *tables: Any, segment: int = 0) -> None:
+        """Keep what makes an equal object, and what the compiled code reads."""
+        self._arguments, self._tables, self._segment = arguments, tables, segment
+        self._errors: list[BaseException] = []
+
+    def _code(self) -> Any:
+        raise NotImplementedError
+
+    @classmethod
+    def _rebuild(cls, arguments: dict[str, Any]) -> Self:
+        return cls(**arguments)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._rebuild, (self._arguments,)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Features) or type(other) is not type(self):
+            return NotImplemented
+        mine, theirs = self._arguments, other._arguments
+        return mine.keys() == theirs.keys() and all(
+            np.array_equal(mine[name], theirs[name]) for name in mine
+        )
+
+    def __hash__(self) -> int:
+        return hash((type(self), self.n_features, self.n_inputs, self.n_active))
+
+    def __repr__(self) -> str:
+        source = f"{self.n_states} states" if self.n_states else f"{self.n_inputs} inputs"
+        return f"<{type(self).__name__}: {self.n_features} features of {source}>"

@@ -1,0 +1,113 @@
+"""Features of numbered states, which a table holds."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _checks as check
+from .._matrices import _compressed, _is_sparse
+from ..kernels import features as kernels
+from ..kernels.jit import Array
+from .base import MAX_FEATURES, Features, stock_code
+
+
+def sparse_matrix(name: str, matrix: Any) -> Any:
+    """A real SciPy matrix as CSR, uncopied if it is that."""
+    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+        raise ValueError(
+            f"{name} has shape {matrix.shape} and dtype {matrix.dtype}; expected a real matrix"
+        )
+    return _compressed(name, matrix)
+
+
+class _Table(Features):
+    n_inputs = 1
+    n_states: int
+
+    def _define_rows(self, arguments: dict[str, Any], *parts: Array) -> None:
+        """From the three arrays of a CSR matrix."""
+        starts, columns, numbers = map(np.ascontiguousarray, parts, [np.int64, np.uint32, float])
+        self.dense, self.n_active = False, max(int(np.diff(starts).max()), 1)
+        self._define(arguments, starts, columns, numbers)
+
+    def _code(self) -> Any:
+        return stock_code(kernels.copy_row if self.dense else kernels.look_up)
+
+
+class ArrayFeatures(_Table):
+    """A row of features for each state, from an (S, d) array or SciPy sparse matrix.
+
+    If at most half the entries are non-zero, only those are kept and used.
+    """
+
+    def __init__(self, features: Any) -> None:
+        sparse = _is_sparse(features)
+        matrix: Any = (sparse_matrix if sparse else check.numeric)("features", features)
+        if matrix.ndim != 2 or 0 in matrix.shape or matrix.shape[1] > MAX_FEATURES:
+            raise ValueError(
+                f"features has shape {matrix.shape}; expected (n_states, n_features), "
+                "with 1 to 2**30 features"
+            )
+        self.n_states, self.n_features = matrix.shape
+        if sparse:
+            matrix = matrix.astype(np.float64)  # a copy
+            matrix.sum_duplicates()
+            matrix.eliminate_zeros()
+            starts, columns, numbers = matrix.indptr, matrix.indices, matrix.data
+            for k in np.flatnonzero(~np.isfinite(numbers)):
+                position = np.searchsorted(starts, k, "right") - 1, columns[k]
+                fault = check.entry("features", position, numbers[k])
+                raise ValueError(f"{fault}; expected a finite number")
+            n_entries = len(numbers)
+        else:
+            n_entries = int(np.count_nonzero(check.finite("features", matrix)))
+
+        if 2 * n_entries > self.n_states * self.n_features:
+            matrix = np.array(matrix.toarray() if sparse else matrix, np.float64, order="C")
+            self.dense, self.n_active = True, self.n_features
+            self._define({"features": check.read_only(matrix)}, matrix)
+            return
+        if not sparse:
+            rows, columns = np.nonzero(matrix)
+            starts = np.searchsorted(rows, np.arange(self.n_states + 1))
+            numbers = matrix[rows, columns]
+        self._define_rows({"n_features": self.n_features}, starts, columns, numbers)
+        parts = map(check.read_only, self._tables)
+        self._arguments.update(zip(["starts", "columns", "numbers"], parts, strict=True))
+
+    @classmethod
+    def _rebuild(cls, arguments: dict[str, Any]) -> Self:
+        if "features" in arguments:
+            return cls(**arguments)
+        from scipy.sparse import csr_array
+
+        parts = tuple(arguments[name] for name in ["numbers", "columns", "starts"])
+        return cls(csr_array(parts, (len(parts[2]) - 1, int(arguments["n_features"]))))
+
+
+class StateAggregation(_Table):
+    """One feature for each group of states, which is 1 in that group's states.
+
+    `groups` gives each state's group, numbered from 0. With `n_states`, it is instead a number of
+    groups, which take the states in order and in equal shares.
+    """
+
+    def __init__(self, groups: ArrayLike, *, n_states: int | None = None) -> None:
+        labels = check.numeric("groups", groups)
+        if labels.ndim == 0 and n_states is not None:
+            n_states, n_groups = check.count("n_states", n_states, 1), check.count("groups", groups)
+            check.table_size(n_states, 1)
+            if not 1 <= n_groups <= n_states:
+                raise ValueError(f"groups is {n_groups}; expected from 1 to n_states, {n_states}")
+            labels = np.arange(n_states) * n_groups // n_states
+        elif labels.ndim != 1 or not len(labels) or n_states not in (None, len(labels)):
+            raise ValueError(
+                f"groups has shape {labels.shape}; expected a group for each state, "
+                "or a number of groups together with n_states"
+            )
+        labels = labels.view(np.uint8) if labels.dtype == bool else labels
+        self.groups = check.read_only(check.indices("groups", labels, MAX_FEATURES).copy())
+        self.n_states, self.n_features = len(labels), int(self.groups.max()) + 1
+        starts, ones = np.arange(self.n_states + 1), np.ones(self.n_states)
+        self._define_rows({"groups": self.groups}, starts, self.groups, ones)

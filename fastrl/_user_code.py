@@ -1,0 +1,69 @@
+"""Compile a user's functions so that a bad index raises an error."""
+
+import reprlib
+from contextlib import suppress
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+import numba
+from numba.core.errors import NumbaError
+from numba.extending import is_jitted
+
+
+def jitted(name: str, function: Any) -> Any:
+    """A function under `numba.njit`, which keeps its identity through pickling."""
+    if is_jitted(function):
+        return function
+    if not isinstance(function, FunctionType):
+        raise TypeError(
+            f"{name} is {reprlib.repr(function)}; expected a plain or @njit function, "
+            "not a method, a partial or another callable"
+        )
+    return numba.njit(function)
+
+
+def with_bounds_checks(function: Any, always: bool = False) -> Any:
+    """A copy of a jitted function, and of the jitted helpers that it names, that checks indices.
+
+    A function under `boundscheck=False` keeps that, unless `always`.
+    """
+    copies: dict[Any, Any] = {}
+
+    def copy(original: Any) -> Any:
+        if not is_jitted(original):
+            return original
+        if original in copies:
+            return copies[original]
+        source = original.py_func
+        names, cells = dict(source.__globals__), [CellType() for _ in source.__closure__ or ()]
+        clone = FunctionType(source.__code__, names, None, source.__defaults__, tuple(cells))
+        options = dict(original.targetoptions, forceinline=original is function)
+        options["boundscheck"] = always or options.get("boundscheck") is not False
+        result = copies[original] = numba.jit(locals=original.locals, **options)(clone)
+        names.update({name: copy(names[name]) for name in _names(source.__code__) & names.keys()})
+        for cell, old in zip(cells, source.__closure__ or (), strict=True):
+            with suppress(ValueError):  # a name that is not bound yet
+                cell.cell_contents = copy(old.cell_contents)
+        if not original._can_compile:  # it was given signatures, which convert its arguments
+            for signature in original.nopython_signatures:
+                result.compile(signature)
+            result.disable_compile()
+        return result
+
+    return copy(function)
+
+
+def _names(code: CodeType) -> set[str]:
+    inner = (_names(part) for part in code.co_consts if isinstance(part, CodeType))
+    return set(code.co_names).union(*inner)
+
+
+def result_type(call: str, function: Any, *arguments: Any) -> Any:
+    """Compile a jitted function for some Numba types, and return the type of its result."""
+    try:
+        signature = numba.typeof(function).get_call_type(function.typingctx, arguments, {})
+    except (NumbaError, TypeError) as error:
+        raise TypeError(f"Numba cannot compile {call}: {error}") from error
+    if signature is None:
+        raise TypeError(f"{call} has no signature that takes {arguments}")
+    return numba.types.unliteral(signature.return_type)

@@ -1,0 +1,55 @@
+"""Copy what a user's function returned into a row of floats."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.extending import overload
+
+from .intrinsics import I64, intrinsic
+from .jit import Array
+
+REAL = types.Boolean, types.Integer, types.Float
+
+
+def storable(kind: Any) -> bool:
+    """Whether a Numba type is a real number, or a tuple, list or 1-D array of them."""
+    if isinstance(kind, types.BaseTuple):
+        return all(isinstance(part, REAL) for part in kind)
+    if isinstance(kind, types.List) or (isinstance(kind, types.Array) and kind.ndim == 1):
+        kind = kind.dtype
+    return isinstance(kind, REAL)
+
+
+def store_numbers(row: Array, numbers: Any) -> Any:
+    """Return how many `storable` numbers there are, and copy them if they fill the row exactly."""
+
+
+@overload(store_numbers, jit_options={"forceinline": True}, strict=False)  # type: ignore[untyped-decorator]
+def _choose(row: Any, numbers: Any) -> Callable[..., Any]:
+    if isinstance(numbers, REAL):
+        return lambda row, numbers: _store_tuple(row, (numbers,))
+    if isinstance(numbers, types.BaseTuple):
+        return lambda row, numbers: _store_tuple(row, numbers)
+    return _store_sequence
+
+
+def _store_sequence(row: Array, numbers: Any) -> int:
+    if len(numbers) == len(row):
+        for i in range(len(row)):
+            row[i] = numbers[i]
+    return len(numbers)
+
+
+@intrinsic
+def _store_tuple(_: Any, row: Any, numbers: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array, length = context.make_array(row)(context, builder, args[0]), I64(len(numbers))
+        with builder.if_then(builder.icmp_signed("==", array.nitems, length)):
+            for i, number in enumerate(cgutils.unpack_tuple(builder, args[1])):
+                value = context.cast(builder, number, numbers[i], types.float64)
+                builder.store(value, builder.gep(array.data, [I64(i)]))
+        return length
+
+    return types.intp(row, numbers), generate
