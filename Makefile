@@ -37,7 +37,7 @@ bench: $(VENV)/.group-bench
 bench-quick: $(VENV)/.group-bench
 	$(BIN)/pytest bench --quick $(ARGS)
 
-$(VENV)/.package: pyproject.toml setup.py $(wildcard kernels/*.pyx kernels/*/*.pxi)
+$(VENV)/.package: pyproject.toml setup.py $(wildcard kernels/*.pyx kernels/*/*.pxi kernels/*/*.h)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	$(BIN)/python -m pip install --quiet --editable .

@@ -1,8 +1,12 @@
 """Value-based reinforcement learning at compiled speed."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from . import kernels
+from ._check_env import check_env
+from ._compiled_env import CompiledEnv
 from ._episode_updates import (
     double_q_learning_update,
     expected_sarsa_lambda_update,
@@ -16,6 +20,10 @@ from ._episode_updates import (
     sarsa_lambda_update,
     td_lambda_update,
 )
+from ._features.base import Features
+from ._features.boxes import FourierBasis, PolynomialBasis, RadialBasis, TileCoding
+from ._features.functions import FunctionFeatures
+from ._features.tables import ArrayFeatures, StateAggregation
 from ._learning.history import History
 from ._learning.learners import (
     DoubleQLearning,
@@ -62,28 +70,43 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
+def get_include() -> str:
+    """The folder that holds fastrl.h, for a C compiler's -I."""
+    return str(Path(kernels.__file__).parent / "include")
+
+
 __all__ = [
     "MDP",
+    "ArrayFeatures",
     "AverageRewardSolution",
     "Batch",
     "ByVisits",
+    "CompiledEnv",
     "ConvergenceWarning",
     "DoubleQLearning",
     "ExpectedSarsa",
     "Exponential",
+    "Features",
+    "FourierBasis",
+    "FunctionFeatures",
     "History",
     "Linear",
     "MCPrediction",
     "MonteCarlo",
     "NoFiniteValueError",
+    "PolynomialBasis",
     "PrioritizedReplayBuffer",
     "QLearning",
+    "RadialBasis",
     "ReplayBuffer",
     "Sarsa",
     "Solution",
+    "StateAggregation",
     "TDPrediction",
+    "TileCoding",
     "backward_induction",
     "bellman_backup",
+    "check_env",
     "discounted_returns",
     "double_q_learning_update",
     "envs",
@@ -91,6 +114,7 @@ __all__ = [
     "evaluate_policy",
     "expected_sarsa_lambda_update",
     "expected_sarsa_update",
+    "get_include",
     "get_num_threads",
     "greedy_policy",
     "lambda_returns",

@@ -65,7 +65,7 @@ def n_step_returns(
     """G[t] = r[t] + γ·r[t + 1] + … + γⁿ·next_values[t + n − 1], shorter at an episode's end."""
     n_steps = check.count("n_steps", n_steps, least=1)
     shape, steps = _steps(rewards, next_values, terminated, truncated, gamma)
-    window, control = Window(np.empty(min(n_steps, shape[0]), WINDOW_STEP)), new_control()
+    window, control = Window(np.empty((1, min(n_steps, shape[0])), WINDOW_STEP)), new_control()
     returns = Table(np.zeros(steps[0].shape), np.empty(0, TOP), np.empty(0, np.int32))
     fill_n_step_returns(*steps, window, control, returns)
     return _unless_diverged(returns.q, control["diverged"][0]).reshape(shape)

@@ -1,14 +1,14 @@
-"""Number the elements of a finite Gymnasium space, so that they can index a table."""
+"""Read the elements of a Gymnasium space as numbers for a table, or as vectors for features."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from . import _checks as check
-from .kernels.jit import Array
 
 
 class Numbering:
@@ -22,6 +22,12 @@ class Numbering:
             raise ValueError(f"the {name} space {space} has too many elements for a table")
         self.size = math.prod(size for _, size in self._digits)
         self._first = self._digits[0][0] if isinstance(space, spaces.Discrete) else None
+        self.is_range = self._first is not None
+
+    @staticmethod
+    def is_plain(space: Any) -> bool:
+        """Whether the elements are their own numbers."""
+        return isinstance(space, spaces.Discrete) and space.start == 0
 
     def index(self, element: Any) -> int:
         if self._first is not None and type(element) is int:
@@ -40,14 +46,20 @@ class Numbering:
             pass
         raise ValueError(f"the {self._name} {element!r} is not in the space {self.space}")
 
-    def indices(self, name: str, elements: Any) -> Array:
-        """The index of one element, or those of a sequence."""
+    def read(self, name: str, elements: Any, ignored: Any = False) -> Any:
+        """The index of one element, or those of a sequence; 0 where `ignored`."""
         if self._first is not None:
-            return check.indices(name, elements, self.size, first=self._first)
-        elements = np.asarray(elements) if hasattr(elements, "__array__") else elements
-        if _is_single(self.space, elements):
-            return np.array(self.index(elements))
-        return np.array([self.index(element) for element in elements], np.int64)
+            if type(elements) is int and 0 <= elements - self._first < self.size:
+                return elements - self._first
+            return check.indices(name, elements, self.size, ignored, self._first)[()]
+        return _each(self.space, elements, ignored, self.index, 0)
+
+    def elements(self, indices: Any) -> Any:
+        """The reverse of `read`."""
+        if self._first is not None or type(indices) is int:
+            return self.element(indices)
+        listed = [self.element(index) for index in indices.tolist()]
+        return listed if self.space.shape is None else np.array(listed)
 
     def element(self, index: int) -> Any:
         if self._first is not None:
@@ -57,6 +69,61 @@ class Numbering:
             index, digit = divmod(index, size)
             values.append(low + digit)
         return _assemble(self.space, reversed(values))
+
+
+class Flattening:
+    """An element's numbers side by side, in row-major order of its parts."""
+
+    def __init__(self, space: Any) -> None:
+        self.space, self.size = space, _count_numbers(space)
+
+    @staticmethod
+    def is_plain(space: Any) -> bool:
+        return len(space.shape or ()) == 1
+
+    def read(self, name: str, elements: Any, ignored: Any = False) -> Any:
+        """The vector of one element, or those of a sequence; zeros where `ignored`."""
+
+        def vector(element: Any) -> list[Any]:
+            with suppress(TypeError, ValueError, LookupError):
+                if len(numbers := _flatten(self.space, element)) == self.size:
+                    return numbers
+            raise ValueError(f"{name} has {element!r}, which does not fit the space {self.space}")
+
+        vectors = _each(self.space, elements, ignored, vector, [0] * self.size)
+        return vectors if type(vectors) is list else vectors.reshape(-1, self.size)
+
+
+def _each(space: Any, elements: Any, ignored: Any, read: Callable[[Any], Any], blank: Any) -> Any:
+    elements = np.asarray(elements) if hasattr(elements, "__array__") else elements
+    if ignored is not False and np.ndim(ignored) == 0 and ignored:
+        return blank
+    if _is_single(space, elements):
+        return read(elements)
+    skipped = np.broadcast_to(ignored, len(elements))
+    return np.array([blank if skip else read(x) for x, skip in zip(elements, skipped, strict=True)])
+
+
+def _parts(space: Any) -> Iterator[Any]:
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        for part in space.values() if isinstance(space, Mapping) else space:
+            yield from _parts(part)
+    else:
+        yield space
+
+
+def _count_numbers(space: Any) -> int:
+    if any(part.shape is None for part in _parts(space)):
+        raise TypeError(f"the observation space {space} has no fixed number of numbers")
+    return sum(math.prod(part.shape) for part in _parts(space))
+
+
+def is_finite(space: Any) -> bool:
+    try:
+        list(_digits("observation", space))
+    except TypeError:
+        return False
+    return True
 
 
 def _digits(name: str, space: Any) -> Iterator[tuple[int, int]]:
@@ -77,7 +144,8 @@ def _digits(name: str, space: Any) -> Iterator[tuple[int, int]]:
         case _:
             raise TypeError(
                 f"the {name} space {space} is not finite, so no table fits it; "
-                f"bound it and discretise it, as gymnasium.wrappers.Discretize{name.title()} does"
+                f"{'pass features=, or ' if name == 'observation' else ''}bound it and "
+                f"discretise it, as gymnasium.wrappers.Discretize{name.title()} does"
             )
 
 
@@ -113,5 +181,7 @@ def _is_single(space: Any, elements: Any) -> bool:
             return len(elements) > 0 and _is_single(space[0], next(iter(elements)))
         case spaces.Dict():
             return isinstance(elements, Mapping)
+        case _ if type(elements) is int:
+            return True
         case _:
             return np.ndim(elements) <= len(space.shape)

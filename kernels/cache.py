@@ -25,6 +25,11 @@ _SOURCE_STAMP = _digest(
 )
 
 
+def stamped(*parts: object) -> str:
+    """A short name that changes with its parts and with any kernel's source."""
+    return _digest(_SOURCE_STAMP, *parts)
+
+
 class _StampedFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
     """One self-contained file per signature, processor and bounds-check setting."""
 

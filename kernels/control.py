@@ -20,9 +20,12 @@ CONTROL = np.dtype(
         ("rng", RNG),
         ("masked", "?"),  # whether any action is not valid
         ("diverged", "?"),  # an update was dropped because it overflowed
+        ("unreadable", "?"),  # with `diverged`: rather, a state's features could not be had
         # The method
         ("target", "i1"),
         ("waits", "?"),  # an update needs the action that follows its transition
+        ("links", "?"),  # each transition must begin where the one before it ended
+        ("even", "?"),  # the policy is uniform over whichever actions a call allows
         ("off_policy", "?"),
         ("weighs", "?"),  # by importance ratios
         ("corrects", "?"),  # later steps correct this one's target rather than replace it
@@ -34,10 +37,10 @@ CONTROL = np.dtype(
         ("replacing", "?"),
         ("lam", "f8"),
         # The episode
-        ("exploring", "?"),  # the next action is an exploring start
+        ("stream", "u8"),  # whose it is
         ("filled", "?"),  # the window has n steps
         ("count", "u8"),  # the steps or traces that the credit holds
-        ("led", "u8"),  # with traces, the one state whose leader is up to date
+        ("led", "u8"),  # with traces or features, the one state whose leader is up to date
         ("total", "f8"),  # these three belong to a window or to traces, which explain them
         ("scale", "f8"),
         ("held", "f8"),

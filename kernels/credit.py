@@ -1,15 +1,19 @@
 """The ways to spread a step's credit, behind one set of calls that picks by class."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
+from .control import STATE
 from .double import Double, learn_double
 from .episode import Episode, finish, record
-from .intrinsics import prefetch
-from .jit import Array, Record, by_class, inline
+from .intrinsics import prefetch, unlikely
+from .jit import ZERO, Array, Record, by_class, inline
+from .linear import Linear, evaluate
+from .masks import Mask, hide, reveal
 from .policy import Policies
-from .table import Table, move_value
+from .store import Store, move, row_of, table_of
+from .table import Table
 from .targets import Step, Transition, look_ahead
-from .traces import Traces, clear, lagging, trace
+from .traces import Traces, clear, lagging, park, resume, trace
 from .window import Window, drain, slide
 
 
@@ -21,24 +25,37 @@ Credit: TypeAlias = OneStep | Window | Traces | Episode | Double
 
 
 @inline
-def _update(credit: OneStep, table: Table, control: Record, step: Step) -> None:
+def _update(credit: OneStep, store: Store, control: Record, step: Step) -> None:
     target = step.base, step.bootstrap, step.alpha, step.factor
-    move_value(table, control, control.ranked, step.state, step.column, *target)
+    move(store, control, control.ranked, step.state, step.column, *target)
 
 
-def _as_it_is(credit: Credit, table: Table, control: Record) -> Table:
-    return table
+# (credit, array, control) -> the array that is learnt, with what the credit still owes it
+_paid = by_class({Traces: lagging, object: lambda credit, array, control: array})
 
 
-def _holds_nothing(credit: Credit, table: Table, control: Record) -> None:
-    pass
+def _current_table(table: Table, credit: Credit, control: Record) -> Table:
+    return Table(_paid(credit, table.q, control), table.top, table.leader)
 
 
-# (credit, table, control) -> the table to read current values from
-current = by_class({Traces: lagging, object: _as_it_is})
+def _evaluate(linear: Linear, credit: Credit, control: Record, state: int) -> None:
+    evaluate(linear, _paid(credit, linear.weights, control), control, state)
 
-# (credit, table, control): make the updates that an episode's end leaves due
-settle = by_class({Window: drain, Traces: clear, Episode: finish, object: _holds_nothing})
+
+# (store, credit, control) -> the table to read current values from, once `prepare` has been called
+current = by_class({Table: _current_table, Linear: lambda store, credit, control: store.table})
+
+# (store, credit, control, state)
+prepare = by_class({Table: lambda table, credit, control, state: None, Linear: _evaluate})
+
+# (credit, store, control): make the updates that an episode's end leaves due
+settle = by_class(
+    {Window: drain, Traces: clear, Episode: finish, object: lambda credit, store, control: None}
+)
+
+# (credit, store, control, alpha) before another stream takes over; (credit, control) afterwards
+leave = by_class({Traces: park, object: lambda credit, store, control, alpha: None})
+enter = by_class({Traces: resume, object: lambda credit, control: None})
 
 # (credit, state, column): start loading the credit's own entry
 anticipate = by_class(
@@ -54,18 +71,28 @@ _spread = by_class({OneStep: _update, Window: slide, Traces: trace, Episode: rec
 
 def _learn_by_target(
     credit: Credit,
-    table: Table,
+    store: Store,
     policies: Policies,
     visits: Array,
     control: Record,
     seen: Transition,
+    mask: Mask | None,
     next_action: int,
     goes_on: bool,
 ) -> None:
-    values: Any = current(credit, table, control)
-    step = look_ahead(values, policies, visits, control, seen, next_action, goes_on)
-    _spread(credit, table, control, step)
+    row, next_row = row_of(store, seen.state), ZERO
+    if control.target == STATE and control.corrects:  # the one target that reads its own value
+        prepare(store, credit, control, seen.state)
+    if not unlikely(seen.terminated):
+        next_row = row_of(store, seen.next_state)
+        prepare(store, credit, control, seen.next_state)
+    hide(table_of(store), control, next_row, mask)
+    rows = Transition(row, seen.action, seen.reward, next_row, *seen[4:])
+    table = current(store, credit, control)
+    step = look_ahead(table, policies, visits, control, rows, next_action, goes_on)
+    reveal(table_of(store), control, next_row, mask)
+    _spread(credit, store, control, Step(seen.state, *step[1:]))
 
 
-# (credit, table, policies, visits, control, transition, next_action, goes_on)
+# (credit, store, policies, visits, control, transition, next state's mask, next_action, goes_on)
 learn = by_class({Double: learn_double, object: _learn_by_target})

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from .intrinsics import unlikely
 from .jit import ONE, ZERO, Record, inline
+from .masks import Mask, hide, reveal
 from .rng import random_bits
 from .table import Table, choose_action, move_value, store_value
 from .targets import Transition
@@ -23,6 +24,7 @@ def learn_double(
     visits: Any,
     control: Record,
     seen: Transition,
+    mask: Mask | None,
     next_action: int,
     goes_on: bool,
 ) -> None:
@@ -31,8 +33,10 @@ def learn_double(
     coin, action = bits & ONE, seen.action
     if not unlikely(seen.terminated):
         chooser = (seen.next_state << ONE) + coin
+        hide(pair, control, chooser, mask)
         value = pair.q[chooser ^ ONE, choose_action(pair, chooser, control.masked, ZERO, bits)]
+        reveal(pair, control, chooser, mask)
     row = (seen.state << ONE) + coin
-    move_value(pair, control, True, row, action, seen.reward, value, seen.alpha, control.gamma)
+    move_value(pair, control, True, row, action, seen.reward, value, seen.alpha, seen.gamma)
     mean = pair.q[row, action] / 2 + pair.q[row ^ ONE, action] / 2
     store_value(table, control.ranked, seen.state, action, mean)

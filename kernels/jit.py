@@ -24,7 +24,7 @@ ZERO, ONE = unsigned(0), unsigned(1)
 
 # Without the runtime (_nrt) nothing counts references inside a loop, and nothing can allocate.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_HELPER = {"pipeline_class": FragmentCompiler, **_OPTIONS}
+HELPER = {"pipeline_class": FragmentCompiler, **_OPTIONS}
 
 
 def kernel(function: Function) -> Function:
@@ -61,12 +61,12 @@ def callback(signature: Any) -> Callable[[Callable[..., Any]], Callback]:
 
 def inline(function: Function) -> Function:
     """Compile a helper into each of its callers."""
-    return numba.extending.register_jitable(forceinline=True, **_HELPER)(function)
+    return numba.extending.register_jitable(forceinline=True, **HELPER)(function)
 
 
 def outline(function: Function) -> Function:
     """Compile a helper for a rare path on its own, so that it crowds no hot loop's registers."""
-    return numba.extending.register_jitable(forceinline=False, **_HELPER)(function)
+    return numba.extending.register_jitable(forceinline=False, **HELPER)(function)
 
 
 def by_class(implementations: dict[type, Any]) -> Callable[..., Any]:
@@ -84,5 +84,5 @@ def by_class(implementations: dict[type, Any]) -> Callable[..., Any]:
     def choose(*types: Any) -> Callable[..., Any]:
         return body(getattr(types[0], "instance_class", np.ndarray))
 
-    numba.extending.overload(function, {"forceinline": True, **_HELPER}, strict=False)(choose)
+    numba.extending.overload(function, {"forceinline": True, **HELPER}, strict=False)(choose)
     return function

@@ -4,6 +4,8 @@ LLVM vectorises neither a floating-point maximum nor a loop of a few rounds. One
 serves any row of up to eight actions, so no kernel is compiled per action count.
 """
 
+import math
+import sys
 from typing import Any
 
 from llvmlite import ir
@@ -40,17 +42,22 @@ def _bits(builder: Any, flags: Any) -> Any:
     return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), I64)
 
 
+def _stretch(context: Any, builder: Any, table: Any, args: Any) -> tuple[Any, Any, Any]:
+    """For (table, row, column): the array, that entry's address, and the lanes inside the row."""
+    array = context.make_array(table)(context, builder, args[0])
+    first = cgutils.get_item_pointer(
+        context, builder, table, array, args[1:3], boundscheck=context.enable_boundscheck
+    )
+    remaining = builder.sub(builder.extract_value(array.shape, 1), args[2])
+    return array, first, builder.icmp_signed("<", _OFFSETS, _repeat(builder, remaining))
+
+
 @intrinsic
 def load(_: Any, table: Any, row: Any, column: Any, fill: Any) -> Any:
     """table[row, column:column + 8] as float64, with `fill` in the lanes past the row's end."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array = context.make_array(table)(context, builder, args[0])
-        first = cgutils.get_item_pointer(
-            context, builder, table, array, args[1:3], boundscheck=context.enable_boundscheck
-        )
-        remaining = builder.sub(builder.extract_value(array.shape, 1), args[2])
-        inside = builder.icmp_signed("<", _OFFSETS, _repeat(builder, remaining))
+        array, first, inside = _stretch(context, builder, table, args)
         padding = _repeat(builder, context.cast(builder, args[3], types.float64, table.dtype))
         suffix = f"v{LANES}f{table.dtype.bitwidth}"
         if table.layout == "C":
@@ -64,6 +71,49 @@ def load(_: Any, table: Any, row: Any, column: Any, fill: Any) -> Any:
         return builder.fpext(loaded, _DOUBLES)
 
     return _lanes(table, types.intp, types.intp, types.float64), generate
+
+
+@intrinsic
+def store(_: Any, table: Any, row: Any, column: Any, values: Any) -> Any:
+    """The reverse of `load`, for a C-contiguous float64 table."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        _, first, inside = _stretch(context, builder, table, args)
+        name = f"llvm.masked.store.v{LANES}f64.p0"
+        call_llvm(builder, name, ir.VoidType(), args[3], first, I32(1), inside)
+
+    return types.void(table, types.intp, types.intp, _lanes), generate
+
+
+@intrinsic
+def zeros(_: Any) -> Any:
+    return _lanes(), lambda context, builder, signature, args: _DOUBLES(None)
+
+
+def _above(builder: Any, values: Any, floor: float) -> Any:
+    return builder.fcmp_ordered(">", values, _DOUBLES([floor] * LANES))
+
+
+@intrinsic
+def valid_part(_: Any, values: Any) -> Any:
+    """The lanes, with 0 in place of −inf."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(_above(builder, args[0], -math.inf), args[0], _DOUBLES(None))
+
+    return _lanes(_lanes), generate
+
+
+@intrinsic
+def keep_invalid(_: Any, values: Any, old: Any) -> Any:
+    """−inf exactly where `old` is. Elsewhere `values`, but the least float for −inf and NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        least = -sys.float_info.max
+        new = builder.select(_above(builder, args[0], least), args[0], _DOUBLES([least] * LANES))
+        return builder.select(_above(builder, args[1], -math.inf), new, args[1])
+
+    return _lanes(_lanes, _lanes), generate
 
 
 @intrinsic

@@ -5,27 +5,39 @@ from typing import NamedTuple
 import numpy as np
 
 from .control import SAMPLED
-from .credit import Credit, current, learn, settle
+from .credit import Credit, current, enter, learn, leave, prepare, settle
 from .intrinsics import unlikely
-from .jit import ZERO, Array, Record, inline, kernel, signed, unsigned
+from .jit import ZERO, Array, Record, inline, unsigned
+from .masks import Mask, hide, reveal
 from .policy import Policies, draw_action
 from .rng import random_bits
 from .schedules import scheduled_value
-from .table import Table, choose_action, move_value
+from .store import Store, arrive, move, rewind, row_of, table_of
+from .table import choose_action, first_best
 from .targets import Transition
 
-NO_ACTION, DIVERGED = -1, -2
 _ALWAYS = unsigned(2**32)
 
-# The last transition, which waits for the action that follows it.
-PENDING = np.dtype(
+# One of the episodes that a learner follows side by side.
+STREAM = np.dtype(
     [
+        # The last transition
         ("state", "u8"),
         ("action", "u8"),
         ("reward", "f8"),
         ("next_state", "u8"),
         ("alpha", "f8"),
-        ("waiting", "?"),
+        ("gamma", "f8"),
+        ("waiting", "?"),  # for the action that follows it
+        ("linked", "?"),  # the next transition must begin at `next_state`
+        ("masked", "?"),  # `next_state` came with a mask
+        ("exploring", "?"),  # the next action is an exploring start
+        # The control's fields of these names, while it holds another stream's
+        ("filled", "?"),
+        ("count", "u8"),
+        ("total", "f8"),
+        ("scale", "f8"),
+        ("held", "f8"),
     ],
     align=True,
 )
@@ -34,14 +46,15 @@ PENDING = np.dtype(
 class Learner(NamedTuple):
     """A learner's whole state.
 
-    Plain Q-learning and SARSA have None wherever they can, since Numba compiles the code behind a
-    None away. All other methods share one compilation per kind of credit, and switch on `control`.
-    Helpers take control[0] as an argument, because a loop holds it as a local copy.
+    Plain Q-learning and SARSA on a table have None wherever they can, since Numba compiles the
+    code behind a None away. All other methods share one compilation per kind of credit and store,
+    and switch on `control`. Helpers take control[0] as an argument, because a loop holds it as a
+    local copy.
     """
 
     control: Array  # (1,) CONTROL
-    table: Table
-    pending: Array | None  # (1,) PENDING; None for plain Q-learning
+    store: Store
+    streams: Array | None  # (n_envs,) STREAM; None for plain Q-learning
     # None while a plain method's α and ε are constant. Else (S, A + 1) counts with each state's
     # total last, which has no rows unless a schedule goes by visits.
     visits: Array | None
@@ -64,18 +77,45 @@ def _count_step(control: Record, visits: Array | None, state: int, action: int) 
 
 
 @inline
-def _act(learner: Learner, policies: Policies | None, control: Record, state: int) -> int:
-    if policies is not None and unlikely(control.exploring):
-        control.exploring = False
-        return choose_action(learner.table, state, True, _ALWAYS, random_bits(control.rng))
-    table = current(learner.credit, learner.table, control)
-    return draw_action(table, policies, learner.visits, control, state)
+def _draw(
+    learner: Learner,
+    policies: Policies | None,
+    control: Record,
+    state: int,
+    mask: Mask | None,
+    exploring: bool,
+    greedy: bool,
+) -> int:
+    store, credit, row = learner.store, learner.credit, row_of(learner.store, state)
+    if policies is not None and (greedy or exploring or not len(policies.choices)):
+        prepare(store, credit, control, state)
+    hide(table_of(store), control, row, mask)
+    table = current(store, credit, control)
+    if unlikely(greedy):
+        action = first_best(table.q, row)
+    elif unlikely(exploring):
+        action = choose_action(table_of(store), row, True, _ALWAYS, random_bits(control.rng))
+    else:
+        action = draw_action(table, policies, learner.visits, control, row)
+    reveal(table_of(store), control, row, mask)
+    return action
 
 
 @inline
-def act(learner: Learner, control: Record, state: int) -> int:
-    """Draw an action from the behaviour policy."""
-    return _act(learner, learner.policies, control, state)
+def _explores(streams: Array | None, policies: Policies | None, stream: int) -> bool:
+    if streams is not None and policies is not None and unlikely(streams[stream].exploring):
+        streams[stream].exploring = False
+        return True
+    return False
+
+
+@inline
+def act(
+    learner: Learner, control: Record, stream: int, state: int, mask: Mask | None, greedy: bool
+) -> int:
+    """Draw an action from the behaviour policy. A `greedy` one is the first best, with no draw."""
+    exploring = not greedy and _explores(learner.streams, learner.policies, stream)
+    return _draw(learner, learner.policies, control, state, mask, exploring, greedy)
 
 
 @inline
@@ -84,110 +124,126 @@ def learn_from(
     policies: Policies | None,
     control: Record,
     seen: Transition,
+    mask: Mask | None,
     next_action: int,
     goes_on: bool,
 ) -> None:
     """Learn from a transition, and if `goes_on`, from the action that follows it."""
-    table = learner.table
+    store, credit, table = learner.store, learner.credit, table_of(learner.store)
     if policies is not None:
-        learn(learner.credit, table, policies, learner.visits, control, seen, next_action, goes_on)
+        learn(credit, store, policies, learner.visits, control, seen, mask, next_action, goes_on)
         return
     if goes_on:
         value = table.q[seen.next_state, next_action]
+    elif unlikely(seen.terminated):
+        value = 0.0
     else:
-        value = 0.0 if unlikely(seen.terminated) else table.top[seen.next_state].best
-    target = seen.reward, value, seen.alpha, control.gamma
-    move_value(table, control, True, seen.state, seen.action, *target)
+        hide(table, control, seen.next_state, mask)
+        value = table.top[seen.next_state].best
+        reveal(table, control, seen.next_state, mask)
+    move(store, control, True, seen.state, seen.action, seen.reward, value, seen.alpha, seen.gamma)
 
 
 @inline
 def _complete(
-    learner: Learner, control: Record, last: Record, next_action: int, goes_on: bool
+    learner: Learner,
+    control: Record,
+    last: Record,
+    mask: Mask | None,
+    next_action: int,
+    goes_on: bool,
 ) -> None:
     last.waiting = False
-    seen = Transition(last.state, last.action, last.reward, last.next_state, False, last.alpha)
-    learn_from(learner, learner.policies, control, seen, next_action, goes_on)
+    rates = last.alpha, last.gamma
+    seen = Transition(last.state, last.action, last.reward, last.next_state, False, *rates)
+    learn_from(learner, learner.policies, control, seen, mask, next_action, goes_on)
 
 
 @inline
 def _observe(
     learner: Learner,
-    pending: Array | None,
+    streams: Array | None,
     policies: Policies | None,
     control: Record,
-    state: int,
-    action: int,
-    reward: float,
-    next_state: int,
-    terminated: bool,
+    given: Transition,
+    mask: Mask | None,
+    next_mask: Mask | None,
 ) -> None:
-    if pending is not None and pending[0].waiting:
-        _complete(learner, control, pending[0], action, True)
-    alpha = _count_step(control, learner.visits, state, action)
-    if pending is not None and (policies is None or control.waits) and not unlikely(terminated):
-        last = pending[0]
-        last.state, last.action, last.reward = state, action, reward
-        last.next_state, last.alpha, last.waiting = next_state, alpha, True
-    else:
-        seen = Transition(state, action, reward, next_state, terminated, alpha)
-        learn_from(learner, policies, control, seen, ZERO, False)
+    if streams is not None and streams[control.stream].waiting:
+        _complete(learner, control, streams[control.stream], mask, given.action, True)
+    alpha = _count_step(control, learner.visits, given.state, given.action)
+    if streams is not None:
+        last = streams[control.stream]
+        last.next_state, last.alpha, last.linked = given.next_state, alpha, control.links
+        arrive(learner.store, control, given.next_state)
+        if (policies is None or control.waits) and not unlikely(given.terminated):
+            last.state, last.action, last.reward = given.state, given.action, given.reward
+            last.gamma, last.waiting = given.gamma, True
+            return
+    seen = Transition(*given[:5], alpha, given.gamma)
+    learn_from(learner, policies, control, seen, next_mask, ZERO, False)
 
 
 @inline
 def observe(
     learner: Learner,
     control: Record,
-    state: int,
-    action: int,
-    reward: float,
-    next_state: int,
-    terminated: bool,
+    given: Transition,
+    mask: Mask | None,
+    next_mask: Mask | None,
 ) -> None:
-    """Learn from one transition. If it ends an episode, `end_episode` must follow."""
-    transition = state, action, reward, next_state, terminated
-    _observe(learner, learner.pending, learner.policies, control, *transition)
+    """Learn from one transition of the control's stream, with α from the schedule.
+
+    `mask` is the `next_mask` of the one before. If this ends an episode, `end_episode` must follow.
+    """
+    _observe(learner, learner.streams, learner.policies, control, given, mask, next_mask)
 
 
 @inline
 def _end(
-    learner: Learner, pending: Array | None, policies: Policies | None, control: Record
+    learner: Learner,
+    streams: Array | None,
+    policies: Policies | None,
+    control: Record,
+    mask: Mask | None,
 ) -> None:
-    if pending is not None and pending[0].waiting:
-        sampled = policies is None or control.target == SAMPLED
-        next_action = act(learner, control, pending[0].next_state) if sampled else ZERO
-        _complete(learner, control, pending[0], next_action, sampled)
-    if policies is not None:
-        settle(learner.credit, learner.table, control)
-        control.exploring = control.explores_first
+    if streams is not None:
+        last, next_action = streams[control.stream], ZERO
+        if last.waiting:
+            sampled = policies is None or control.target == SAMPLED
+            if sampled:
+                next_action = _draw(learner, policies, control, last.next_state, mask, False, False)
+            _complete(learner, control, last, mask, next_action, sampled)
+        last.linked = False
+        if policies is not None:
+            settle(learner.credit, learner.store, control)
+            rewind(learner.store, control)
+            last.exploring = control.explores_first
 
 
 @inline
-def end_episode(learner: Learner, control: Record) -> None:
+def end_episode(learner: Learner, control: Record, mask: Mask | None) -> None:
     """After a truncation, SARSA bootstraps from an action that it draws but never takes."""
-    _end(learner, learner.pending, learner.policies, control)
+    _end(learner, learner.streams, learner.policies, control, mask)
 
 
-@kernel
-def respond(
-    learner: Learner,
-    state: int,
-    action: int,
-    reward: float,
-    next_state: int,
-    terminated: bool,
-    ended: bool,
-    choose: bool,
-) -> int:
-    """A whole step in one call from Python, which pays by the call.
+@inline
+def _switch(
+    learner: Learner, streams: Array | None, policies: Policies | None, control: Record, stream: int
+) -> None:
+    if streams is not None and policies is not None and unlikely(stream != control.stream):
+        old, new = streams[control.stream], streams[stream]
+        leave(learner.credit, learner.store, control, old.alpha)
+        old.filled, old.count, old.held = control.filled, control.count, control.held
+        old.total, old.scale = control.total, control.scale
+        control.filled, control.count, control.held = new.filled, new.count, new.held
+        control.total, control.scale, control.stream = new.total, new.scale, stream
+        enter(learner.credit, control)
+    if streams is not None and policies is None:
+        control.stream = stream
 
-    Observe the transition, unless `action` is NO_ACTION; end the episode if `ended`; and return an
-    action for `next_state` if `choose`, else NO_ACTION. Return DIVERGED after an overflow.
-    """
-    control, reached = learner.control[0], unsigned(next_state)
-    if action != NO_ACTION:
-        observe(learner, control, unsigned(state), unsigned(action), reward, reached, terminated)
-    if ended:
-        end_episode(learner, control)
-    if control.diverged:
-        return DIVERGED
-    return signed(act(learner, control, reached)) if choose else NO_ACTION
+
+@inline
+def switch(learner: Learner, control: Record, stream: int) -> None:
+    """Make this the stream that `observe` and `end_episode` are about."""
+    _switch(learner, learner.streams, learner.policies, control, stream)

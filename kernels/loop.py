@@ -1,13 +1,17 @@
 """The compiled loop: a learner in a simulated model."""
 
+import math
+
 import numpy as np
 
 from .intrinsics import copy_back, local_copy, unlikely
-from .jit import Array, Record, inline, kernel, signed, unsigned
-from .learner import Learner, act, end_episode, observe
+from .jit import ZERO, Array, Record, inline, kernel, signed, unsigned
+from .learner import Learner, act, end_episode, observe, switch
 from .policy import Policies
 from .rng import RNG
 from .simulator import Simulator, draw_outcome, draw_start, observed, prefetch_outcomes
+from .store import NO_VECTOR, locate, locate_next, table_of
+from .targets import Transition
 
 EPISODE = np.dtype(
     [("state", "u8"), ("length", "i8"), ("total", "f8"), ("next_start", "u8"), ("rng", RNG)],
@@ -45,27 +49,33 @@ def run(
     episodes finished, and how many of those the time limit ended.
     """
     control, episode = local_copy(learner.control[0]), local_copy(current[0])
-    n_states, n_actions = (
-        unsigned(len(learner.table.q)),
-        _n_actions(learner.table.q, learner.policies),
-    )
+    store, q = learner.store, table_of(learner.store).q
+    n_states, n_actions = unsigned(len(q)), _n_actions(q, learner.policies)
+    switch(learner, control, ZERO)
     if episode.length < 0:
         episode.next_start = draw_start(simulator, episode.rng)
         _begin(simulator, episode)
     first_step, last_step = control.steps, control.steps + max_steps
     finished = truncated = 0
     while control.steps < last_step:
-        state, first_row = observed(simulator, episode.state), episode.state * n_actions
+        seen, first_row = observed(simulator, episode.state), episode.state * n_actions
         prefetch_outcomes(simulator, first_row)
-        action = act(learner, control, state)
+        state, found = locate(store, control, ZERO, seen, NO_VECTOR)
+        action = act(learner, control, ZERO, state, None, False)
         episode.state, reward = draw_outcome(simulator, first_row + action, episode.rng)
         episode.total += reward
         episode.length += 1
         next_state = observed(simulator, episode.state)
         terminated = next_state >= n_states
-        observe(learner, control, state, action, reward, next_state, terminated)
+        if found and not unlikely(terminated):
+            next_state, found = locate_next(store, control, ZERO, state, next_state, NO_VECTOR)
+        if unlikely(not found):
+            control.diverged, control.unreadable, episode.length = True, True, -1
+            break
+        step = Transition(state, action, reward, next_state, terminated, math.nan, control.gamma)
+        observe(learner, control, step, None, None)
         if unlikely(terminated or episode.length == time_limit):
-            end_episode(learner, control)
+            end_episode(learner, control, None)
             returns[unsigned(finished)], lengths[unsigned(finished)] = episode.total, episode.length
             finished += 1
             truncated += signed(not terminated)

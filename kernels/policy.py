@@ -23,7 +23,6 @@ class Policies(NamedTuple):
     choices: Array  # CHOICE, to draw from `behaviour`
     behaviour: Array  # probabilities; with none, it is ε-greedy
     target: Array  # probabilities; with none, it is greedy or ε-greedy
-    uniform: Array  # probabilities, where an ε-greedy target must leave some actions out
 
 
 @inline

@@ -6,6 +6,7 @@ from .credit import anticipate, settle
 from .intrinsics import copy_back, local_copy, prefetch, unlikely
 from .jit import ONE, ZERO, Array, inline, kernel, unsigned
 from .learner import Learner, learn_from
+from .store import LEARNT
 from .targets import Transition
 
 _LOOK_AHEAD = unsigned(32)
@@ -32,7 +33,7 @@ def learn_rows(
 
     `next_actions` is read only where a sampled target is truncated. Unread columns may be empty.
     """
-    control, q = local_copy(learner.control[0]), learner.table.q
+    control, q = local_copy(learner.control[0]), learner.store[LEARNT]
     n_rows = unsigned(len(states))
     exceeds_cache = 2 * q.size * q.itemsize > CACHED_BYTES and n_rows > _LOOK_AHEAD
     prefetch_until = n_rows - _LOOK_AHEAD if exceeds_cache else ZERO
@@ -43,16 +44,16 @@ def learn_rows(
             prefetch(q, (states[ahead], column))
             anticipate(learner.credit, states[ahead], column)
         state, next_state = unsigned(states[row]), unsigned(next_states[row])
-        action, alpha = _action(actions, row), control.alpha.end
-        seen = Transition(state, action, rewards[row], next_state, terminated[row], alpha)
+        action, rates = _action(actions, row), (control.alpha.end, control.gamma)
+        seen = Transition(state, action, rewards[row], next_state, terminated[row], *rates)
         goes_on, last = control.waits, unlikely(ended[row])
         if last:
             goes_on, next_action = control.target == SAMPLED, _action(next_actions, row)
         else:
             next_action = _action(actions, row + ONE)
-        learn_from(learner, learner.policies, control, seen, next_action, goes_on)
+        learn_from(learner, learner.policies, control, seen, None, next_action, goes_on)
         if last:
-            settle(learner.credit, learner.table, control)
+            settle(learner.credit, learner.store, control)
     copy_back(learner.control[0], control)
 
 

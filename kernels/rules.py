@@ -10,12 +10,17 @@ from .values import Values, entry, row_lanes
 
 
 @inline
+def td_error(estimate: float, reward: float, next_value: float, gamma: float) -> float:
+    return reward + gamma * next_value - estimate
+
+
+@inline
 def td_step(estimate: float, reward: float, next_value: float, alpha: float, gamma: float) -> float:
     """estimate + α·(reward + γ·next_value − estimate): Sutton and Barto, eq. 6.2, 6.7 to 6.9.
 
     `next_value` is 0 after termination.
     """
-    return estimate + alpha * (reward + gamma * next_value - estimate)
+    return estimate + alpha * td_error(estimate, reward, next_value, gamma)
 
 
 @inline

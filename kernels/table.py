@@ -58,6 +58,14 @@ def count_at_least(q: Values, state: int, floor: float) -> int:
     return count
 
 
+@inline
+def valid_mean(q: Values, state: int) -> float:
+    running = lanes.zeros()
+    for column in range(0, q.shape[1], LANES):
+        running = lanes.add(running, lanes.valid_part(row_lanes(q, state, column, 0.0)))
+    return lanes.total(running) * (1 / signed(count_at_least(q, state, LEAST_VALID)))
+
+
 @outline
 def _draw_at_least(q: Values, state: int, floor: float, fraction: int) -> int:
     """Draw evenly from the actions worth `floor` or more."""
@@ -92,12 +100,32 @@ def _rank(q: Values, state: int) -> tuple[float, float, int]:
     return best, runner_up, leader if best > runner_up else _WIDE_TIE
 
 
+@inline
+def first_best(q: Values, state: int) -> int:
+    return _draw_at_least(q, state, _rank(q, state)[0], ZERO)
+
+
+@inline
+def rank_state(table: Table, state: int) -> None:
+    """Bring a row's `top` and `leader` up to date with `q`."""
+    top = table.top[state]
+    top.best, top.runner_up, table.leader[state] = _rank(table.q, state)
+
+
 @kernel
 def rank_states(table: Table) -> None:
-    """Bring `top` and `leader` up to date with `q`."""
     for state in range(ZERO, unsigned(len(table.q))):
-        top = table.top[state]
-        top.best, top.runner_up, table.leader[state] = _rank(table.q, state)
+        rank_state(table, state)
+
+
+@inline
+def set_row(table: Table, state: int, column: int, values: object) -> None:
+    """Set the valid ones among eight entries. If they are the whole row, that ranks it too."""
+    row = lanes.keep_invalid(values, row_lanes(table.q, state, column, -math.inf))
+    lanes.store(table.q, state, column, row)
+    top = table.top[state]
+    top.best, top.runner_up, flags = _rank_lanes(row)
+    table.leader[state] = _LEADER[flags]
 
 
 @inline

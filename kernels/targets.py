@@ -11,7 +11,7 @@ from .intrinsics import unlikely
 from .jit import ZERO, Array, Record, inline
 from .policy import Policies, draw_action, epsilon_in, importance, is_greedy
 from .rules import epsilon_mixture, policy_value, uniform_value
-from .table import Table, update_leader
+from .table import Table, update_leader, valid_mean
 from .values import entry
 
 
@@ -22,6 +22,7 @@ class Transition(NamedTuple):
     next_state: int
     terminated: bool
     alpha: float
+    gamma: float  # this step's own discount
 
 
 class Step(NamedTuple):
@@ -48,10 +49,7 @@ def _state_value(
     best = table.top[state].best
     if control.target == GREEDY:
         return best
-    if len(policies.uniform):
-        mean = policy_value(table.q, state, policies.uniform)
-    else:
-        mean = uniform_value(table.q, state, None)
+    mean = valid_mean(table.q, state) if control.masked else uniform_value(table.q, state, None)
     return epsilon_mixture(best, mean, epsilon_in(control, visits, state))
 
 
@@ -61,7 +59,7 @@ def _state_step(
 ) -> Step:
     factor, value = 0.0, 0.0
     if not unlikely(seen.terminated):
-        factor, value = control.gamma, entry(table.q, seen.next_state, ZERO)
+        factor, value = seen.gamma, entry(table.q, seen.next_state, ZERO)
     base, ratio = seen.reward, 1.0
     if control.weighs:
         state, action = seen.state, seen.action
@@ -85,7 +83,7 @@ def look_ahead(
     """A transition's step. `next_action` is read only if `goes_on`."""
     if control.target == STATE:
         return _state_step(table, policies, visits, control, seen)
-    base, factor, value, ratio, state = seen.reward, control.gamma, 0.0, 1.0, seen.next_state
+    base, factor, value, ratio, state = seen.reward, seen.gamma, 0.0, 1.0, seen.next_state
     if unlikely(seen.terminated):
         return Step(seen.state, seen.action, base, 0.0, value, base, ratio, seen.alpha)
     if not goes_on or control.corrects or control.target == GREEDY:

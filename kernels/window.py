@@ -12,7 +12,7 @@ import numpy as np
 
 from .intrinsics import unlikely
 from .jit import ONE, ZERO, Array, Record, inline, signed, unsigned
-from .table import Table, move_value
+from .store import Store, move
 from .targets import Step
 
 WINDOW_STEP = np.dtype(
@@ -21,7 +21,7 @@ WINDOW_STEP = np.dtype(
 
 
 class Window(NamedTuple):
-    steps: Array  # (n,) WINDOW_STEP
+    steps: Array  # (n_envs, n) WINDOW_STEP
 
 
 @inline
@@ -34,15 +34,16 @@ def _accumulate(steps: Array, count: int) -> None:
 
 
 @inline
-def _update(table: Table, control: Record, step: Record, rest: float) -> None:
+def _update(store: Store, control: Record, step: Record, rest: float) -> None:
     where = unsigned(step.state), unsigned(step.column)
-    move_value(table, control, control.ranked, *where, step.base, rest, step.alpha, step.factor)
+    move(store, control, control.ranked, *where, step.base, rest, step.alpha, step.factor)
 
 
 @inline
-def slide(window: Window, table: Table, control: Record, step: Step) -> None:
+def slide(window: Window, store: Store, control: Record, step: Step) -> None:
     """Add a step, and update the one that came n − 1 before it."""
-    steps, slot = window.steps, window.steps[control.count]
+    steps = window.steps[control.stream]
+    slot = steps[control.count]
     slot.state, slot.column, slot.alpha = step.state, step.column, step.alpha
     slot.base, slot.factor = step.base, step.factor
     control.total += control.scale * step.base
@@ -53,18 +54,18 @@ def slide(window: Window, table: Table, control: Record, step: Step) -> None:
         _accumulate(steps, control.count)
         control.count, control.filled, control.total, control.scale = ZERO, True, 0.0, 1.0
     if not unlikely(not control.filled):
-        _update(table, control, steps[control.count], control.total + control.scale * control.held)
+        _update(store, control, steps[control.count], control.total + control.scale * control.held)
 
 
 @inline
-def drain(window: Window, table: Table, control: Record) -> None:
+def drain(window: Window, store: Store, control: Record) -> None:
     """Update an episode's last steps, oldest first, with their shorter returns."""
-    steps = window.steps
+    steps = window.steps[control.stream]
     if control.filled:
         rest = control.total + control.scale * control.held
         for k in range(control.count + ONE, unsigned(len(steps))):
-            _update(table, control, steps[k], rest)
+            _update(store, control, steps[k], rest)
     _accumulate(steps, control.count)
     for k in range(ZERO, control.count):
-        _update(table, control, steps[k], control.held)
+        _update(store, control, steps[k], control.held)
     control.count, control.filled, control.total, control.scale = ZERO, False, 0.0, 1.0

@@ -199,7 +199,7 @@ def test_evaluating_on_another_env(make):
     agent.learn(steps=2_000_000)
     assert agent.evaluate(episodes=500, env=make("FrozenLake-v1")).mean() > 0.6
     assert (agent.evaluate(seed=1) != agent.evaluate(seed=2)).any()
-    with pytest.raises(ValueError, match=r"env has \(500, 6\) states and actions"):
+    with pytest.raises(ValueError, match=r"env has 500 states, 6 actions"):
         agent.evaluate(env=make("Taxi-v4"))
 
 
@@ -262,7 +262,7 @@ def test_two_agents_that_share_an_env_do_not_share_an_episode():
 
 def test_an_agent_unpickled_from_read_only_memory_can_learn():
     agent, buffers = fastrl.QLearning(bandit(), alpha=1, gamma=0), []
-    agent._state.table.q.flags.writeable = False  # as joblib hands over large arrays
+    agent._state.store.q.flags.writeable = False  # as joblib hands over large arrays
     data = pickle.dumps(agent, protocol=5, buffer_callback=buffers.append)
     agent = pickle.loads(data, buffers=buffers)
     agent.learn(steps=sys.maxsize, callback=lambda agent: False)

@@ -1,119 +1,91 @@
-"""What all tabular learners share: learning, evaluating, and settings that can be reassigned."""
+"""What the learners with a table or linear features share, above their compiled state."""
 
 import copy
 import warnings
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks as check
+from .._features.base import Features
 from ..kernels.control import EXPECTED, GREEDY, RESAMPLED, STATE
 from ..kernels.episode import Episode
 from ..kernels.jit import Array
+from ..kernels.linear import Linear
 from . import method as methods
-from . import policies, schedules
-from .following import follower_of
-from .history import EpisodeLog, History
+from . import schedules, states
+from .base import BaseAgent, Runner
+from .following import Greedy, follower_of
 from .method import Method
-from .policies import Asker
-from .runners import drive, runner_for
+from .opening import Setting, opened
+from .per_step import PerStep
+from .policies import Asker, with_policies
+from .runners import Hosting, Simulating
 from .schedules import ByVisits, Schedule
+from .task import Task
 
-# The steps or traces of one episode that a learner holds. Past that, learning acts as if the
-# episode had been truncated, so that one without end cannot fill the memory.
-LONGEST_EPISODE = 2**22
 _STALLED = (
     "this episode may never end, and the method learns only at its end or after "
-    f"{LONGEST_EPISODE:,} steps; give the env a time limit"
+    "{:,} steps; give the env a time limit"
 )
 # Assigning one of these would look as if it changed the learning.
-_FIXED = frozenset([*methods.VARIANTS, "valid", "epsilon", "q", "v"])
+_FIXED = frozenset(["valid", "epsilon", "q", "v"])
 
 
-class Agent:
+class Agent(PerStep, BaseAgent):
     def __init__(
         self,
-        env: Any,
+        setting: Setting,
         method: Method,
         rates: dict[str, Schedule],
         gamma: float,
         policy: Any,
         target_policy: Any,
-        valid: ArrayLike | None,
         seed: check.Seed,
     ) -> None:
+        own_seed, *other_seeds = check.seeds(seed, 3)
+        task, runner = opened(setting, method.exploring_starts)
+        n_envs = setting.count_envs(runner)
+        PerStep.__init__(self, task, n_envs)
+        BaseAgent.__init__(self, runner, *other_seeds)
         self._method = method
-        self._runner = runner = runner_for(env, valid, method.exploring_starts)
-        if method.target == STATE:
-            q = np.zeros((runner.shape[0], 1))
-        else:
-            q = (
-                np.zeros(runner.shape)
-                if runner.valid is None
-                else np.where(runner.valid, 0, -np.inf)
-            )
-        masked = method.target != STATE and runner.valid is not None
-        room = min(runner.time_limit or LONGEST_EPISODE, LONGEST_EPISODE - 1) + 1
-        self._state = methods.new_learner(method, q, masked, room)
+        self._state = states.new_state(task, method, n_envs, runner.time_limit if runner else None)
         self._rates: dict[str, Schedule] = {}
         self._set_policies(policy, target_policy)
         self.gamma = gamma
         for name, value in rates.items():
             self._set_rate(name, value)
-        own_seed, env_seed, self._evaluation_seed = check.seeds(seed, 3)
         self._state.control["rng"] = own_seed
-        runner.begin(env_seed)
-        self._log = EpisodeLog(0)
+        self._steps_at_pause = 0
         self._snapshot: tuple[bytes, Array] | None = None
-        self._learning = False
 
-    def learn(
+    def _run(
         self,
-        *,
-        steps: int | None = None,
-        episodes: int | None = None,
-        progress: bool | None = None,
-        callback: Callable[[Self], Any] | None = None,
-    ) -> History:
-        """Take `steps` steps or finish `episodes` episodes; given both, stop at the first.
-
-        The next call carries on where this one stopped, after Ctrl-C too. `callback(agent)` is
-        called about ten times a second and at the end, and stops the run by returning False.
-        `progress` turns the bar on or off; by default a long run shows it on a terminal.
-        """
-        if steps is None and episodes is None:
-            raise TypeError("learn needs steps= or episodes=")
-        if callback is not None and not callable(callback):
-            raise TypeError(f"callback is {callback!r}; expected a function of the agent")
-        if steps is None and self._runner.endless:
-            raise ValueError("this model has no termination and no time_limit; pass steps=")
-        steps, episodes = check.limit("steps", steps), check.limit("episodes", episodes)
+        runner: Runner,
+        steps: int,
+        episodes: int,
+        progress: bool | None,
+        report: Callable[[], bool],
+    ) -> None:
         self._require_exploration()
-        if self._learning:
-            raise RuntimeError("this agent is learning already, in a callback or another thread")
-
-        runner = self._runner
+        if self.steps != self._steps_at_pause:  # the caller's episodes are not the env's
+            self.end_episode()
         may_stall = self._method.credit is Episode
+        longest = states.longest_episode(self._task, self.n_envs)
 
-        def report() -> bool:
+        def watch() -> bool:
             nonlocal may_stall
-            if may_stall and (runner.endless or runner.length > LONGEST_EPISODE):
+            if may_stall and (runner.endless or runner.length > longest):
                 may_stall = False
-                warnings.warn(_STALLED, RuntimeWarning, 4)
-            verdict = None if callback is None else callback(self)
-            return not isinstance(verdict, bool | np.bool_) or bool(verdict)
+                warnings.warn(_STALLED.format(longest), RuntimeWarning, 6)
+            return report()
 
-        # Room that stays untouched costs nothing, whereas growing costs a tenth of a fast run.
-        self._log = log = EpisodeLog(min(steps // 8, episodes, 2**22))
         try:
-            self._learning = True
-            drive(runner, lambda: self._state, steps, episodes, log, progress, report)
+            super()._run(runner, steps, episodes, progress, watch)
         finally:
-            self._learning = False
-            log.trim()
-        return self.history
+            self._steps_at_pause = self.steps
 
     def _require_exploration(self) -> None:
         """A greedy behaviour never takes some actions of the target, which biases the ratios."""
@@ -126,83 +98,99 @@ class Agent:
                 "epsilon is 0; importance sampling for a target_policy needs more, or a policy="
             )
 
-    def evaluate(
-        self,
-        *,
-        episodes: int = 100,
-        env: Any = None,
-        policy: Any = None,
-        max_steps: int | None = None,
-        seed: check.Seed = None,
-        progress: bool | None = None,
-    ) -> Array:
-        """Undiscounted returns, (episodes,). Learning is not affected.
+    def _longest_evaluation(self) -> int:
+        return max(super()._longest_evaluation(), self._task.shape[0])
 
-        They are those of `policy`, else of the given policy whose values the agent learns, else of
-        `greedy_policy()`. It runs on `env`, or else on the agent's own. An episode is cut at
-        `max_steps`, with a warning; the default is the env's time limit, or else 10,000 or the
-        number of states, whichever is more. Without a `seed`, calls meet the same random numbers.
-        """
-        episodes = check.count("episodes", episodes, least=1)
-        runner = self._runner.fork() if env is None else runner_for(env)
-        if runner.shape != self._runner.shape:
-            raise ValueError(
-                f"env has {runner.shape} states and actions; the agent has {self._runner.shape}"
-            )
-        if max_steps is None:
-            max_steps = runner.time_limit or max(10_000, runner.shape[0])
-        max_steps = check.count("max_steps", max_steps, least=1)
-        env_seed = self._evaluation_seed if seed is None else check.seeds(seed, 1)[0]
-        follower = follower_of(runner, self._evaluated() if policy is None else policy)
-        follower.control["rng"] = check.seeds(env_seed, 1)[0]
-        runner.begin(env_seed, max_steps)
-        log = EpisodeLog(episodes)
-        with self._runner.sparing(runner):
-            drive(runner, lambda: follower, check.UNLIMITED, episodes, log, progress)
-        if runner.cuts:
-            message = f"{runner.cuts} of {episodes} episodes were cut at max_steps={max_steps}"
-            warnings.warn(f"{message}; the policy may never end", RuntimeWarning, 2)
-        return log.history().returns
+    def _evaluator(self, env: Any) -> Runner:
+        key = getattr(self._runner, "mask_key", None)
+        task, runner = opened(Setting(env, self.features, key))
+        assert runner is not None
+        self._task.require_same(task)
+        vars(runner)["task"] = task
+        return runner
 
-    def _evaluated(self) -> Any:
-        if not isinstance(self._target_policy, str | None):
-            return self._target_policy
-        if self._method.target == STATE and self._policy is None:
-            return self._state.policies.behaviour  # type: ignore[union-attr]
-        if self._policy is None or self._state.control["target"][0] == GREEDY:
-            return self.greedy_policy()
-        return self._policy
+    def _follower(self, runner: Runner, policy: Any, seed: int) -> Any:
+        task: Task = vars(runner).get("task", self._task)
+        if policy is None and not isinstance(self._target_policy, str | None):
+            policy = self._target_policy
+        target = self._state.control["target"][0]
+        if policy is None and target != GREEDY:
+            policy = self._policy
+        if policy is None and target != STATE:
+            if task.masks or task.n_states is None:
+                return Greedy(self, task)
+            policy = self.greedy_policy()
+        return follower_of(task, runner.n_envs, policy, _asks(task, runner), seed)
 
-    def greedy_policy(self) -> Array:
+    def greedy_policy(self) -> Any:
         raise NotImplementedError
 
-    def _values(self) -> Array:
+    def _learnt(self) -> Array:
+        """A read-only snapshot of the table or the weights."""
         version = self._state.control.tobytes()  # each update changes a count or the generator
         if self._snapshot is None or self._snapshot[0] != version:
-            self._snapshot = version, methods.current_values(self._state)
+            self._snapshot = version, states.current_values(self._state)
         return check.read_only(self._snapshot[1])
 
+    def _values_at(self, checked: Array) -> Array:
+        """(..., columns) for states that the task has checked."""
+        if self.features is None:
+            return states.current_values(self._state, checked)
+        values = states.linear_values(
+            self._state, self.features, checked.reshape(-1, self._task.n_inputs)
+        )
+        values = values[0] if self._task.is_single(checked) else values
+        if self._task.valid is None or self._method.target == STATE:
+            return values
+        return np.where(self._task.valid[checked], values, -np.inf)
+
+    def _table(self, name: str) -> Array:
+        self._task.require_numbered(name)
+        if self.features is None:
+            return self._learnt()
+        return check.read_only(self._values_at(np.arange(self._task.shape[0])))
+
     def _assign(self, values: Array) -> None:
-        methods.assign_values(self._state, values + 0.0)  # no −0.0
+        states.assign_values(self._state, values + 0.0)  # no −0.0
         self._snapshot = None
 
+    def _require_table(self, name: str) -> None:
+        if self.features is not None:
+            raise AttributeError(f"{name} follows from the features; assign to weights instead")
+
     @property
-    def history(self) -> History:
-        """The episodes of the latest call to `learn`, also while it runs or if it was stopped."""
-        return self._log.history()
+    def features(self) -> Features | None:
+        return self._task.features
+
+    @property
+    def weights(self) -> Array:
+        """A read-only snapshot of the weights: (n_features, A), or (n_features,) for state values.
+
+        Assign an array, or one number for all, to set them.
+        """
+        if self.features is None:
+            raise AttributeError("this agent has a table and no weights; pass features= for those")
+        return self._learnt()[:, 0] if self._method.target == STATE else self._learnt()
+
+    @weights.setter
+    def weights(self, values: ArrayLike) -> None:
+        given = check.shaped("weights", check.numeric("weights", values), self.weights.shape, ())
+        check.finite("weights", given)
+        self._assign(given[..., None] if self._method.target == STATE else given)
 
     @property
     def steps(self) -> int:
-        """The steps taken in all calls to `learn`."""
+        """The transitions that it has learnt from, by `learn` or `observe`."""
         return int(self._state.control["steps"][0])
 
     @property
-    def n_states(self) -> int:
-        return self._runner.shape[0]
+    def n_states(self) -> int | None:
+        """None if states are vectors."""
+        return self._task.n_states
 
     @property
     def n_actions(self) -> int:
-        return self._runner.shape[1]
+        return self._task.n_actions
 
     @property
     def gamma(self) -> float:
@@ -222,15 +210,18 @@ class Agent:
 
     def _set_rate(self, name: str, value: Schedule) -> None:
         value, visits = schedules.checked(name, value), self._state.visits
+        if isinstance(value, ByVisits) and self.features is not None:
+            raise ValueError(f"{name} is {value}, but features have no visits to count")
         if not isinstance(value, float) and (visits is None or not len(visits)):
             # Learning from whole episodes counts the returns that it averages instead.
             counts_returns = name == "alpha" and self._method.credit is Episode
             if isinstance(value, ByVisits) and not counts_returns:
                 columns = 1 if self._method.target == STATE else self.n_actions + 1
-                visits = np.zeros((self.n_states, columns), np.int64)
-            else:
-                visits = methods.no_visits(self._state.table.q)
-        self._state = self._state._replace(visits=visits)
+                visits = np.zeros((self._task.shape[0], columns), np.int64)
+            elif visits is None:
+                visits = methods.no_visits()
+        if visits is not self._state.visits:
+            self._state = self._state._replace(visits=visits)
         self._state.control[name] = schedules.as_record(value)
         self._rates[name] = value
 
@@ -253,71 +244,69 @@ class Agent:
         self._set_policies(self._policy, policy)
 
     def _set_policies(self, policy: Any, target_policy: Any) -> None:
-        runner, method, off_policy = self._runner, self._method, target_policy is not None
-        if off_policy and method.target in (GREEDY, RESAMPLED):
-            reason = "resample_next_action" if method.target == RESAMPLED else type(self).__name__
-            raise ValueError(f"target_policy does not combine with {reason}, which sets the target")
-
-        def read(name: str, given: Any) -> tuple[Any, Array]:
-            table = check.read_only(runner.table(name, given).copy())
-            chances = policies.probabilities(table, self.n_actions).copy()
-            return given if callable(given) else table, chances
-
-        weighs, behaviour, target = methods.weighs(method, off_policy), None, None
-        live = callable(policy) and runner.can_ask and not weighs
-        if live or (policy is None and method.target == STATE):
-            behaviour = policies.uniform(runner.shape, runner.valid)
-        elif policy is not None:
-            policy, behaviour = read("policy", policy)
-        if word := methods.named_target(method, target_policy):
-            target_policy = word
-        elif off_policy:
-            target_policy, target = read("target_policy", target_policy)
-        elif method.target != GREEDY:
-            target = behaviour
-        if weighs and behaviour is not None and target is not None:
-            policies.require_coverage(behaviour, target, runner.terminal)
-
-        valid = runner.valid if method.target == EXPECTED else None
-        tables = policies.tables(self.n_actions, behaviour, target, valid)
-        self._state = methods.configured(self._state, method, tables, off_policy)
-        runner.asker = Asker(policy, tables, runner.valid) if live else None
-        self._policy, self._target_policy = policy, target_policy
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in methods.VARIANTS:
-            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
-        return getattr(self._method, name)
+        task, method, asks = self._task, self._method, _asks(self._task, self._runner)
+        if target_policy is not None:
+            if method.target in (GREEDY, RESAMPLED):
+                reason = (
+                    "resample_next_action" if method.target == RESAMPLED else type(self).__name__
+                )
+                raise ValueError(
+                    f"target_policy does not combine with {reason}, which sets the target"
+                )
+            if method.monte_carlo and task.features is not None:
+                raise ValueError("target_policy does not combine with features in Monte Carlo")
+        if self._exported:
+            self._require_compiled_policy(asks and callable(policy))
+        chosen = with_policies(self._state, task, method, policy, target_policy, asks, self.n_envs)
+        self._asker, self._policy, self._target_policy = chosen[1:]
+        self._state = chosen.learner
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _FIXED and not hasattr(type(self), name):
+        if name in methods.VARIANTS or (name in _FIXED and not hasattr(type(self), name)):
             raise AttributeError(f"{name} cannot be assigned to this {type(self).__name__}")
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        name = methods.buffer_name(self._state.credit)
-        room = len(getattr(self._state.credit, name)) if name else 0
-        state = methods.with_buffer(self._state, 0), room
-        return {**vars(self), "_state": state, "_learning": False, "_snapshot": None}
+        learner = self._state
+        lengths = {name: array.shape[1] for name, array in states.buffers(learner).items()}
+        used = states.buffers_in_use(learner)
+        learner = states.with_buffers(learner, {name: part[:0] for name, part in used.items()})
+        own = {"_learner": (learner, used, lengths), "_snapshot": None, "_asker": bool(self._asker)}
+        return {**super().__getstate__(), **own, "_bound": {}, "_exported": False}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        learner, room = state["_state"]
-        learner = copy.deepcopy(learner)  # joblib hands large arrays over read-only
-        if self._runner.asker:
-            tables = learner.policies
+        learner, used, lengths = state["_learner"]
+        # joblib hands large arrays over read-only.
+        learner, self._masks = copy.deepcopy((learner, self._masks))
+        whole = {name: states.regrown(part, lengths[name]) for name, part in used.items()}
+        learner = states.with_buffers(learner, whole)
+        if isinstance(learner.store, Linear) and self.features is not None:
+            learner = learner._replace(store=states.renewed(learner, self.features))
+        self._asker = None
+        if state["_asker"]:
+            tables: Any = learner.policies
             if self._target_policy is None and len(tables.target):  # one array, if stored as two
-                learner = learner._replace(policies=tables._replace(target=tables.behaviour))
-            self._runner.asker = Asker(self._policy, learner.policies, self._runner.valid)
-        self._state = methods.with_buffer(learner, room)
-
-    def __copy__(self) -> Self:
-        """Two agents cannot share one episode, so every copy is deep."""
-        return copy.deepcopy(self)
+                tables = tables._replace(target=tables.behaviour)
+            self._asker = Asker(self._policy, tables, self._task)
+            learner = learner._replace(policies=tables)
+        self._state = learner
 
     def __repr__(self) -> str:
-        settings = {"alpha": self.alpha, "gamma": self.gamma} | self._rates
-        settings |= self._method.variant()
+        settings: dict[str, Any] = {"alpha": self.alpha, "gamma": self.gamma} | self._rates
+        settings |= self._method.variant() | ({"features": self.features} if self.features else {})
         listed = ", ".join(f"{name}={value!r}" for name, value in settings.items())
-        size = f"{self.n_states:,} states, {self.n_actions:,} actions, {self.steps:,} steps"
-        return f"{type(self).__name__}({size}, {listed})"
+        return f"{type(self).__name__}({self._task}, {self.steps:,} steps, {listed})"
+
+
+def _asks(task: Task, runner: Runner | None) -> bool:
+    """Whether a policy function is asked at each step. Else it is read into a table once."""
+    return task.n_states is None or not isinstance(runner, Simulating | Hosting | None)
+
+
+def _variant(name: str) -> property:
+    return property(lambda agent: getattr(agent._method, name), doc="As it was passed.")
+
+
+for _name in methods.VARIANTS:  # a __getattr__ would slow every call of act and observe
+    setattr(Agent, _name, _variant(_name))

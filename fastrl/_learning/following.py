@@ -1,4 +1,4 @@
-"""Run a policy through the learners' loops, without learning."""
+"""Actors that follow a policy, and learn nothing."""
 
 from typing import Any
 
@@ -9,22 +9,48 @@ from ..kernels.credit import OneStep
 from ..kernels.learner import Learner
 from ..kernels.table import TOP, Table
 from . import method as methods
-from . import policies
+from . import states
 from .method import Method
-from .policies import Asker
-from .runners import Runner
+from .per_step import PerStep
+from .policies import with_policies
+from .task import Task
 
 
-def follower_of(runner: Runner, policy: Any) -> Learner:
-    """A learner with α = 0 that only follows a policy."""
-    live = callable(policy) and runner.can_ask
-    chosen = policies.uniform(runner.shape, None) if live else runner.table("policy", policy)
-    if chosen.ndim == 1:  # the plain loop serves, with leaders that no update can unseat
-        top = np.zeros(len(chosen), TOP)
+def follower_of(task: Task, n_envs: int, policy: Any, asks: bool, seed: int) -> PerStep:
+    """A learner with α = 0. If it `asks`, a policy function is asked at each step."""
+    follower, method = PerStep(task.without_features(), n_envs), Method(STATE)
+    if policy is not None and not (asks and callable(policy)):
+        policy = task.table("policy", policy)
+    if isinstance(policy, np.ndarray) and policy.ndim == 1 and not task.masks:
+        # The plain loop serves, with leaders that no update can unseat.
+        top = np.zeros(len(policy), TOP)
         top["runner_up"] = -np.inf
-        table = Table(np.zeros(runner.shape), top, chosen.astype(np.int32))
-        return Learner(methods.new_control(), table, None, None, None, OneStep())
-    tables, method = policies.tables(runner.shape[1], chosen), Method(STATE)
-    runner.asker = Asker(policy, tables, runner.valid) if live else None
-    learner = methods.new_learner(method, np.zeros((len(chosen), 1)), False, 0)
-    return methods.configured(learner, method, tables, False)
+        table = Table(np.zeros(task.shape), top, policy.astype(np.int32))
+        follower._state = Learner(methods.new_control(), table, None, None, None, OneStep())
+    else:
+        learner = states.new_state(follower._task, method, n_envs, 0)
+        chosen = with_policies(learner, follower._task, method, policy, None, asks, n_envs)
+        follower._asker, follower._state = chosen.asker, chosen.learner
+    follower._state.control["rng"] = seed
+    return follower
+
+
+class Greedy:
+    """An agent's best actions in another env of its task, under each step's mask."""
+
+    def __init__(self, agent: PerStep, task: Task) -> None:
+        self.agent, self._task = agent, task
+
+    def _compile(self) -> None:
+        self.agent._compile()
+
+    def act(self, state: Any, *, valid: Any = None, env_index: Any = None) -> Any:
+        task = self._task
+        actions = self.agent._act(task.translated("state", state), True, valid, None)
+        return actions if task.actions is None else task.actions.elements(actions)
+
+    def observe(self, *transition: Any, **extras: Any) -> None:
+        pass
+
+    def end_episode(self) -> None:
+        pass

@@ -1,8 +1,12 @@
-"""The tabular learners. Each picks a target; its arguments pick how credit is spread.
+"""The learners with a table or linear features.
+
+Each picks a target; its arguments pick how credit is spread and where values are kept.
 
 Arguments that several share:
-    env: An `MDP`, a Gymnasium id, or a Gymnasium env with finite spaces. A model, or an id that
-        has an exact one, runs compiled; an env object is stepped as it is.
+    env: An `MDP`, a `CompiledEnv`, a Gymnasium id, or a Gymnasium env or vector env. The first two,
+        and an id that has an exact one, run compiled; an env object is stepped as it is.
+    n_states, n_actions, n_envs: In place of `env`, for a loop that calls `act` and `observe`.
+    features: For linear values: a basis such as `TileCoding`, an (S, d) array or a function.
     alpha: The step size, a number from 0 to 1 or a schedule.
     gamma: The discount, from 0 to 1.
     epsilon: The chance of a uniformly random action, a number or a schedule.
@@ -12,7 +16,8 @@ Arguments that several share:
     policy: What to follow: actions (S,), probabilities (S, A), or a function of the observation.
         The default is ε-greedy on the agent's action values, or uniform if it has none.
     target_policy: Whose values to learn, if not those of `policy`.
-    valid: (S, A) flags for the allowed actions, besides the model's own.
+    valid: (S, A) flags for the allowed actions, besides the model's own. Or the key of each
+        step's mask in a Gymnasium env's `info`.
     seed: What `numpy.random.default_rng` takes.
 """
 
@@ -24,10 +29,18 @@ from .. import _checks as check
 from ..kernels.control import EXPECTED, GREEDY, SAMPLED, STATE
 from ..kernels.double import Double
 from .method import Method, monte_carlo, sarsa_target, temporal_difference
+from .opening import Setting
 from .schedules import ByVisits, Schedule
 from .values import ActionValues, StateValues
 
-_SAMPLE_AVERAGES = ByVisits()
+
+def _monte_carlo_defaults(alpha: Any, first_visit: Any, features: Any) -> tuple[Schedule, Any]:
+    """Features neither count visits nor tell a first one from a later one."""
+    if features is None:
+        return ByVisits() if alpha is None else alpha, True if first_visit is None else first_visit
+    if first_visit is not None and check.switch("first_visit", first_visit):
+        raise ValueError("first_visit does not combine with features, which learn at every visit")
+    return 0.1 if alpha is None else alpha, False
 
 
 class QLearning(ActionValues):
@@ -38,7 +51,7 @@ class QLearning(ActionValues):
 
     def __init__(
         self,
-        env: Any,
+        env: Any = None,
         *,
         alpha: Schedule = 0.1,
         gamma: float = 0.99,
@@ -48,12 +61,17 @@ class QLearning(ActionValues):
         trace: str = "accumulating",
         view: str = "backward",
         policy: Any = None,
-        valid: ArrayLike | None = None,
+        features: Any = None,
+        valid: ArrayLike | str | None = None,
+        n_states: int | None = None,
+        n_actions: int | None = None,
+        n_envs: int = 1,
         seed: check.Seed = None,
     ) -> None:
         method = temporal_difference(GREEDY, n_steps, lam, trace, view)
         rates = {"alpha": alpha, "epsilon": epsilon}
-        super().__init__(env, method, rates, gamma, policy, None, valid, seed)
+        setting = Setting(env, features, valid, n_states, n_actions, n_envs)
+        super().__init__(setting, method, rates, gamma, policy, None, seed)
 
 
 class DoubleQLearning(ActionValues):
@@ -64,18 +82,22 @@ class DoubleQLearning(ActionValues):
 
     def __init__(
         self,
-        env: Any,
+        env: Any = None,
         *,
         alpha: Schedule = 0.1,
         gamma: float = 0.99,
         epsilon: Schedule = 0.1,
         policy: Any = None,
-        valid: ArrayLike | None = None,
+        valid: ArrayLike | str | None = None,
+        n_states: int | None = None,
+        n_actions: int | None = None,
+        n_envs: int = 1,
         seed: check.Seed = None,
     ) -> None:
         method = Method(GREEDY, Double)
         rates = {"alpha": alpha, "epsilon": epsilon}
-        super().__init__(env, method, rates, gamma, policy, None, valid, seed)
+        setting = Setting(env, None, valid, n_states, n_actions, n_envs)
+        super().__init__(setting, method, rates, gamma, policy, None, seed)
 
 
 class Sarsa(ActionValues):
@@ -88,7 +110,7 @@ class Sarsa(ActionValues):
 
     def __init__(
         self,
-        env: Any,
+        env: Any = None,
         *,
         alpha: Schedule = 0.1,
         gamma: float = 0.99,
@@ -100,13 +122,18 @@ class Sarsa(ActionValues):
         policy: Any = None,
         target_policy: Any = None,
         resample_next_action: bool = False,
-        valid: ArrayLike | None = None,
+        features: Any = None,
+        valid: ArrayLike | str | None = None,
+        n_states: int | None = None,
+        n_actions: int | None = None,
+        n_envs: int = 1,
         seed: check.Seed = None,
     ) -> None:
         target = sarsa_target(resample_next_action)
         method = temporal_difference(target, n_steps, lam, trace, view)
         rates = {"alpha": alpha, "epsilon": epsilon}
-        super().__init__(env, method, rates, gamma, policy, target_policy, valid, seed)
+        setting = Setting(env, features, valid, n_states, n_actions, n_envs)
+        super().__init__(setting, method, rates, gamma, policy, target_policy, seed)
 
 
 class ExpectedSarsa(ActionValues):
@@ -117,7 +144,7 @@ class ExpectedSarsa(ActionValues):
 
     def __init__(
         self,
-        env: Any,
+        env: Any = None,
         *,
         alpha: Schedule = 0.1,
         gamma: float = 0.99,
@@ -128,42 +155,54 @@ class ExpectedSarsa(ActionValues):
         view: str = "backward",
         policy: Any = None,
         target_policy: Any = None,
-        valid: ArrayLike | None = None,
+        features: Any = None,
+        valid: ArrayLike | str | None = None,
+        n_states: int | None = None,
+        n_actions: int | None = None,
+        n_envs: int = 1,
         seed: check.Seed = None,
     ) -> None:
         method = temporal_difference(EXPECTED, n_steps, lam, trace, view)
         rates = {"alpha": alpha, "epsilon": epsilon}
-        super().__init__(env, method, rates, gamma, policy, target_policy, valid, seed)
+        setting = Setting(env, features, valid, n_states, n_actions, n_envs)
+        super().__init__(setting, method, rates, gamma, policy, target_policy, seed)
 
 
 class MonteCarlo(ActionValues):
     """Action values from the returns of whole episodes, by default their sample averages.
 
-    A truncated episode bootstraps from the current values. With `exploring_starts`, episodes begin
+    With `features` it is gradient Monte Carlo, at every visit and by default with α = 0.1. A
+    truncated episode bootstraps from the current values. With `exploring_starts`, episodes begin
     with any state and action, and `epsilon` defaults to 0 rather than 0.1. `target_policy` may be
     "greedy", and is corrected for by "weighted" or "ordinary" `importance` sampling.
     """
 
     def __init__(
         self,
-        env: Any,
+        env: Any = None,
         *,
-        alpha: Schedule = _SAMPLE_AVERAGES,
+        alpha: Schedule | None = None,
         gamma: float = 0.99,
         epsilon: Schedule | None = None,
-        first_visit: bool = True,
+        first_visit: bool | None = None,
         exploring_starts: bool = False,
         policy: Any = None,
         target_policy: Any = None,
         importance: str = "weighted",
-        valid: ArrayLike | None = None,
+        features: Any = None,
+        valid: ArrayLike | str | None = None,
+        n_states: int | None = None,
+        n_actions: int | None = None,
+        n_envs: int = 1,
         seed: check.Seed = None,
     ) -> None:
+        alpha, first_visit = _monte_carlo_defaults(alpha, first_visit, features)
         method = monte_carlo(SAMPLED, first_visit, importance, exploring_starts)
         if epsilon is None:
             epsilon = 0.0 if exploring_starts else 0.1
         rates = {"alpha": alpha, "epsilon": epsilon}
-        super().__init__(env, method, rates, gamma, policy, target_policy, valid, seed)
+        setting = Setting(env, features, valid, n_states, n_actions, n_envs)
+        super().__init__(setting, method, rates, gamma, policy, target_policy, seed)
 
 
 class TDPrediction(StateValues):
@@ -174,7 +213,7 @@ class TDPrediction(StateValues):
 
     def __init__(
         self,
-        env: Any,
+        env: Any = None,
         *,
         alpha: Schedule = 0.1,
         gamma: float = 0.99,
@@ -184,12 +223,17 @@ class TDPrediction(StateValues):
         view: str = "backward",
         policy: Any = None,
         target_policy: Any = None,
-        valid: ArrayLike | None = None,
+        features: Any = None,
+        valid: ArrayLike | str | None = None,
+        n_states: int | None = None,
+        n_actions: int | None = None,
+        n_envs: int = 1,
         seed: check.Seed = None,
     ) -> None:
         method = temporal_difference(STATE, n_steps, lam, trace, view)
         rates = {"alpha": alpha}
-        super().__init__(env, method, rates, gamma, policy, target_policy, valid, seed)
+        setting = Setting(env, features, valid, n_states, n_actions, n_envs)
+        super().__init__(setting, method, rates, gamma, policy, target_policy, seed)
 
 
 class MCPrediction(StateValues):
@@ -197,18 +241,24 @@ class MCPrediction(StateValues):
 
     def __init__(
         self,
-        env: Any,
+        env: Any = None,
         *,
-        alpha: Schedule = _SAMPLE_AVERAGES,
+        alpha: Schedule | None = None,
         gamma: float = 0.99,
-        first_visit: bool = True,
+        first_visit: bool | None = None,
         exploring_starts: bool = False,
         policy: Any = None,
         target_policy: Any = None,
         importance: str = "weighted",
-        valid: ArrayLike | None = None,
+        features: Any = None,
+        valid: ArrayLike | str | None = None,
+        n_states: int | None = None,
+        n_actions: int | None = None,
+        n_envs: int = 1,
         seed: check.Seed = None,
     ) -> None:
+        alpha, first_visit = _monte_carlo_defaults(alpha, first_visit, features)
         method = monte_carlo(STATE, first_visit, importance, exploring_starts)
         rates = {"alpha": alpha}
-        super().__init__(env, method, rates, gamma, policy, target_policy, valid, seed)
+        setting = Setting(env, features, valid, n_states, n_actions, n_envs)
+        super().__init__(setting, method, rates, gamma, policy, target_policy, seed)

@@ -11,12 +11,15 @@ from ..kernels.credit import Credit, OneStep
 from ..kernels.double import Double
 from ..kernels.episode import EPISODE_STEP, Episode
 from ..kernels.jit import Array
-from ..kernels.learner import PENDING, Learner
+from ..kernels.learner import STREAM, Learner
+from ..kernels.linear import Linear
 from ..kernels.policy import Policies
+from ..kernels.store import LEARNT, Store
 from ..kernels.table import TOP, Table, rank_states
 from ..kernels.traces import Traces
 from ..kernels.window import WINDOW_STEP, Window
 
+_MOST_TRACES = 2**26  # among all streams
 TRACES = "accumulating", "replacing", "dutch"
 VIEWS = "backward", "forward"
 IMPORTANCE = "weighted", "ordinary"
@@ -99,32 +102,43 @@ def new_table(q: Array) -> Table:
 
 
 def new_learner(
-    method: Method, q: Array, masked: bool, room: int, second: Array | None = None
+    method: Method, store: Store, masked: bool, room: tuple[int, int], second: Array | None = None
 ) -> Learner:
-    """A learner of `q` that holds up to `room` steps of an episode. Pass it to `configured`.
+    """A learner with `room` for so many episodes of so many steps. Pass it to `configured`.
 
     `second` is Double Q's other estimate, or Monte Carlo's counts so far.
     """
-    control = new_control()
+    control, streams = new_control(), new_streams(room[0])
     settings = control[0]
     settings["masked"], settings["lam"] = masked, method.lam
     settings["dutch"], settings["replacing"] = method.trace == "dutch", method.trace == "replacing"
     settings["first_visit"] = method.first_visit
-    settings["explores_first"] = settings["exploring"] = (
+    settings["explores_first"] = streams["exploring"] = (
         method.exploring_starts and method.target != STATE
     )
-    return Learner(control, new_table(q), None, None, None, _credit(method, q, room, second))
+    return Learner(control, store, streams, None, None, _credit(method, store, *room, second))
 
 
-def _credit(method: Method, q: Array, room: int, second: Array | None) -> Credit:
+def new_streams(n_envs: int) -> Array:
+    streams = np.zeros(n_envs, STREAM)
+    streams["scale"], streams["held"] = 1.0, np.nan
+    return streams
+
+
+def _credit(method: Method, store: Store, n_envs: int, room: int, second: Array | None) -> Credit:
     """Buffers cost memory only as far as they are used."""
+    linear = isinstance(store, Linear)
+    q = store[LEARNT]
+    n_marks = store.indices.shape[1] if isinstance(store, Linear) else 1
     if method.credit is Window:
-        return Window(np.empty(min(method.n_steps, room), WINDOW_STEP))
+        return Window(np.empty((n_envs, min(method.n_steps, room)), WINDOW_STEP))
     if method.credit is Traces:
-        return Traces(np.zeros(q.shape), np.empty(min(q.size, room) + 1, np.uint32))
+        shape = n_envs, min(q.size, room * n_marks, max(room, _MOST_TRACES // n_envs)) + n_marks
+        return Traces(np.zeros(q.shape), np.empty(shape, np.uint32), np.zeros(shape))
     if method.credit is Episode:
-        weights = np.zeros(q.shape) if second is None else second
-        return Episode(np.empty(room, EPISODE_STEP), weights, np.zeros(q.shape, bool))
+        shape = (0, 0) if linear else q.shape
+        weights = np.zeros(shape) if second is None else second
+        return Episode(np.empty((n_envs, room), EPISODE_STEP), weights, np.zeros(shape, np.uint32))
     if method.credit is Double:
         pair = new_table(q.repeat(2, axis=0))
         if second is not None:
@@ -149,10 +163,15 @@ def weighs(method: Method, off_policy: bool) -> bool:
 
 
 def configured(
-    learner: Learner, method: Method, policies: Policies, off_policy: bool, acts: bool = True
+    learner: Learner,
+    method: Method,
+    policies: Policies,
+    off_policy: bool,
+    n_envs: int,
+    acts: bool = True,
 ) -> Learner:
     """The learner with these policies. Off-policy without a target table means a greedy target."""
-    target, settings, q = method.target, learner.control[0], learner.table.q
+    target, settings, store = method.target, learner.control[0], learner.store
     if off_policy and target == SAMPLED:
         target = EXPECTED if len(policies.target) else GREEDY
     corrects = not method.monte_carlo and (off_policy or target == GREEDY)
@@ -165,55 +184,18 @@ def configured(
     settings["weighs"] = weighs(method, off_policy)
     settings["weighted"] = method.monte_carlo and off_policy and method.importance == "weighted"
     settings["waits"] = target != STATE and (target == SAMPLED or corrects or method.monte_carlo)
-    if ranked and not settings["ranked"]:
-        rank_states(learner.table)
+    settings["links"] = settings["waits"] or method.credit not in (OneStep, Double)
+    if ranked and not settings["ranked"] and isinstance(store, Table):
+        rank_states(store)
     settings["ranked"], settings["led"] = ranked, NO_STATE
 
-    pending = np.zeros(1, PENDING) if learner.pending is None else learner.pending
+    streams = new_streams(n_envs) if learner.streams is None else learner.streams
     simple = method.credit is OneStep and method.target == target and target in (SAMPLED, GREEDY)
-    if simple and acts and not len(policies.choices):
-        return learner._replace(pending=pending if target == SAMPLED else None, policies=None)
-    visits = no_visits(q) if learner.visits is None else learner.visits
-    return learner._replace(pending=pending, visits=visits, policies=policies)
+    if simple and acts and not len(policies.choices) and isinstance(store, Table):
+        return learner._replace(streams=streams if target == SAMPLED else None, policies=None)
+    visits = no_visits() if learner.visits is None else learner.visits
+    return learner._replace(streams=streams, visits=visits, policies=policies)
 
 
-def no_visits(q: Array) -> Array:
-    return np.zeros((0, q.shape[1] + 1), np.int64)
-
-
-def current_values(learner: Learner, rows: Any = slice(None)) -> Array:
-    """A copy of some rows of the table, with what traces still owe them."""
-    values = np.array(learner.table.q[rows])
-    if isinstance(learner.credit, Traces) and learner.control["count"][0]:
-        values += learner.credit.traces[rows] * learner.control["total"][0]
-    return values
-
-
-def assign_values(learner: Learner, values: Array) -> None:
-    """Set the table. Traces stay, whereas averages start afresh."""
-    learner.table.q[...] = values
-    rank_states(learner.table)
-    match learner.credit:
-        case Traces():
-            learner.control[["total", "held", "led"]] = 0.0, np.nan, NO_STATE
-        case Episode(weights=weights):
-            weights[...] = 0
-        case Double(pair):
-            pair.q[::2] = pair.q[1::2] = values
-            rank_states(pair)
-
-
-def with_buffer(learner: Learner, size: int) -> Learner:
-    """The learner with its buffer of steps or traces cut or grown, for pickles to stay small."""
-    credit: Any = learner.credit
-    if not (name := buffer_name(credit)):
-        return learner
-    old, used = getattr(credit, name), int(learner.control["count"][0])
-    used = len(old) if learner.control["filled"][0] else used
-    new = np.empty(max(size, used), old.dtype)
-    new[:used] = old[:used]
-    return learner._replace(credit=credit._replace(**{name: new}))
-
-
-def buffer_name(credit: Credit) -> str | None:
-    return next((name for name in ("steps", "traced") if hasattr(credit, name)), None)
+def no_visits() -> Array:
+    return np.zeros((0, 1), np.int64)

@@ -1,15 +1,21 @@
 """Turn the policies that users give into the tables that kernels read."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _checks as check
 from .._planning.operators import evenly
 from .._simulation import alias_slots
+from ..kernels.control import EXPECTED, GREEDY, RESAMPLED, STATE
 from ..kernels.jit import Array
+from ..kernels.learner import Learner
+from ..kernels.linear import Linear
 from ..kernels.policy import CHOICE, Policies
+from . import method as methods
+from .method import Method
+from .task import Task
 
 
 def probabilities(policy: Array, n_actions: int) -> Array:
@@ -40,16 +46,14 @@ def tables(
     n_actions: int,
     behaviour: Array | None = None,
     target: Array | None = None,
-    valid: Array | None = None,
     draws: bool = True,
 ) -> Policies:
-    """From probabilities. `valid` matters to an ε-greedy target, and `draws` to an actor."""
+    """From probabilities. Only an actor `draws`."""
     nothing = 0, n_actions
     return Policies(
         choices(behaviour) if draws and behaviour is not None else np.empty(nothing, CHOICE),
         np.empty(nothing) if behaviour is None else behaviour,
         np.empty(nothing) if target is None else target,
-        np.empty(nothing) if valid is None or target is not None else evenly(valid),
     )
 
 
@@ -62,22 +66,82 @@ def require_coverage(behaviour: Array, target: Array, ignored: Any = False) -> N
 class Asker:
     """Keeps a policy's tables in step with a function that is asked anew before each action."""
 
-    def __init__(
-        self, function: Callable[[Any], Any], policies: Policies, valid: Array | None
-    ) -> None:
-        self.function, self._policies, self._valid = function, policies, valid
+    def __init__(self, function: Callable[[Any], Any], policies: Policies, task: Task) -> None:
+        self._function, self._policies, self._task = function, policies, task
 
-    def note(self, state: int, answer: Any) -> None:
-        """`answer` is the number of an action, or probabilities."""
-        row, table = self._policies.behaviour[state], self._policies.choices[state]
-        name = f"policy({state})"
+    def note(self, state: Any) -> None:
+        """Ask about a translated state."""
+        task, numbered = self._task, self._task.n_states is not None
+        state = int(state) if numbered else state
+        answer, index = task.ask(self._function, state), state if numbered else 0
+        row, table = self._policies.behaviour[index], self._policies.choices[index]
+        name = f"policy({state if numbered else 'state'})"
+        if type(answer) is not int or not 0 <= answer < len(row):
+            answer = check.shaped(name, check.numeric(name, answer), (), row.shape)
+            answer = answer if answer.ndim else int(check.indices(name, answer + 0, len(row)))
         if type(answer) is int:
             row[:], row[answer], table[:] = 0.0, 1.0, (0, answer)
-        else:
-            given = check.shaped(name, check.numeric(name, answer), row.shape)
-            if not np.array_equal(given, row):
-                row[:] = check.distributions(name, given)
-                table[:] = choices(row[None])[0]
-        if self._valid is not None:
-            good = self._valid[state] | (row == 0)
-            check.require(name, row, good, "0 for an action that is not valid")
+        elif not np.array_equal(answer, row):
+            row[:] = check.distributions(name, answer)
+            table[:] = choices(row[None])[0]
+        if task.valid is not None:
+            check.require(
+                name, row, task.valid[index] | (row == 0), "0 for an action that is not valid"
+            )
+
+    def note_latest(self, learner: Learner, stream: int) -> None:
+        """Ask about the state that a stream has reached."""
+        state = learner.streams["next_state"][stream]  # type: ignore[index]
+        if isinstance(store := learner.store, Linear):
+            state = (
+                store.observations[state, 0] if store.finite else store.observations[state].copy()
+            )
+        self.note(state)
+
+
+class Chosen(NamedTuple):
+    learner: Learner
+    asker: Asker | None
+    policy: Any  # as the agent shows them: a function, a word, None, or a checked table
+    target_policy: Any
+
+
+def with_policies(
+    learner: Learner,
+    task: Task,
+    method: Method,
+    policy: Any,
+    target_policy: Any,
+    asks: bool,
+    n_envs: int,
+) -> Chosen:
+    """If it `asks`, a function that it follows is asked at each step rather than read once."""
+    off_policy = target_policy is not None
+
+    def read(name: str, given: Any) -> tuple[Any, Array]:
+        table = check.read_only(task.table(name, given).copy())
+        return given if callable(given) else table, probabilities(table, task.n_actions).copy()
+
+    weighs, behaviour, target = methods.weighs(method, off_policy), None, None
+    live, even = callable(policy) and asks and not weighs, policy is None and method.target == STATE
+    if off_policy:
+        task.require_numbered("target_policy")
+    if live and method.target in (EXPECTED, RESAMPLED):
+        task.require_numbered("a policy function in this method's targets")
+    if live or even:
+        behaviour = uniform(task.shape, task.valid)
+    elif policy is not None:
+        policy, behaviour = read("policy", policy)
+    if word := methods.named_target(method, target_policy):
+        target_policy = word
+    elif off_policy:
+        target_policy, target = read("target_policy", target_policy)
+    elif method.target != GREEDY:
+        target = behaviour
+    if weighs and behaviour is not None and target is not None:
+        require_coverage(behaviour, target, task.terminal)
+
+    known = tables(task.n_actions, behaviour, target)
+    learner = methods.configured(learner, method, known, off_policy, n_envs)
+    learner.control["even"] = even and not off_policy
+    return Chosen(learner, Asker(policy, known, task) if live else None, policy, target_policy)

@@ -85,11 +85,11 @@ def learn(
             _require_unweighted("target_policy" if off_policy else "policy", target, used, allowed)
         copies[:n_values] = (np.where(allowed, values, -np.inf) for values in copies[:n_values])
 
-    masked, room = allowed is not None, len(rows.states) + 1
-    learner = methods.new_learner(method, copies[0], masked, room, *copies[1:])
+    masked, room = allowed is not None, (1, len(rows.states) + 1)
+    learner = methods.new_learner(method, methods.new_table(copies[0]), masked, room, *copies[1:])
     behaviour, target = (None if table is None else table[used] for table in (behaviour, target))
-    known = policies.tables(shape[1], behaviour, target, allowed, draws=method.resample_next_action)
-    learner = methods.configured(learner, method, known, off_policy, acts=False)
+    known = policies.tables(shape[1], behaviour, target, draws=method.resample_next_action)
+    learner = methods.configured(learner, method, known, off_policy, 1, acts=False)
     settings = learner.control[0]
     settings["alpha"], settings["gamma"] = schedules.as_record(rate), gamma
     settings["epsilon"] = schedules.as_record(epsilon)

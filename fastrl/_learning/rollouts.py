@@ -12,12 +12,13 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from .. import _checks as check
 from .. import _gym_table
 from .._borrowing import Seal, lift_seal, restored
+from ..envs._hosted_env import HostedEnv
 from ..kernels.jit import Array
 from .base import Runner
 from .history import EpisodeLog
@@ -27,7 +28,13 @@ _IMMUTABLE = int, np.generic
 
 
 def rollout(env: Any, mask_key: str | None = None, duration_key: str | None = None) -> "Rollout":
-    """The runner of an env object."""
+    """The runner of an env object. One that wraps a `CompiledEnv` has its keys already."""
+    task = env.unwrapped
+    if isinstance(
+        task := task.envs[0].unwrapped if isinstance(task, SyncVectorEnv) else task, HostedEnv
+    ):
+        mask_key = mask_key or ("action_mask" if task.compiled._functions[2] else None)
+        duration_key = duration_key or "duration"
     return (Vectored if isinstance(env, VectorEnv) else Stepped)(env, mask_key, duration_key)
 
 
@@ -36,7 +43,7 @@ class Rollout(Runner):
     action_space: Any
 
     def __init__(self, env: Any, mask_key: str | None, duration_key: str | None) -> None:
-        self.env, self._mask_key, self._duration_key = env, mask_key, duration_key
+        self.env, self.mask_key, self._duration_key = env, mask_key, duration_key
         self.time_limit = _gym_table.time_limit(env)
 
     def begin(self, seed: int, max_length: int = check.UNLIMITED) -> None:
@@ -69,7 +76,7 @@ class Rollout(Runner):
         return result
 
     def _mask(self, info: dict[str, Any]) -> Any:
-        return None if self._mask_key is None else np.array(_entry(info, self._mask_key))
+        return None if self.mask_key is None else np.array(_entry(info, self.mask_key))
 
     def sparing(self, other: Runner) -> AbstractContextManager[None]:
         if other is self or not isinstance(other, Rollout):
@@ -115,7 +122,7 @@ class Stepped(Rollout):
         self, actor: Any, steps: int, last_episode: int, log: EpisodeLog, deadline: float
     ) -> int:
         step, act, observe, clock = self.env.step, actor.act, actor.observe, time.monotonic
-        informed = self._mask_key is not None or self._duration_key is not None
+        informed = self.mask_key is not None or self._duration_key is not None
         for taken in range(1, steps + 1):
             if not self._under_way:
                 self._open_episode()
@@ -239,7 +246,7 @@ class Vectored(Rollout):
             reached, next_valid = reached.copy(), copy.copy(next_valid)
             for k in np.flatnonzero(ended):
                 reached[k] = _entry(info, "final_obs")[k]
-            for column, key in (next_valid, self._mask_key), (duration, self._duration_key):
+            for column, key in (next_valid, self.mask_key), (duration, self._duration_key):
                 if column is not None and key in info["final_info"]:
                     column[ended] = info["final_info"][key][ended]
         elif self._mode == AutoresetMode.DISABLED and ended.any():
@@ -271,7 +278,7 @@ class Vectored(Rollout):
     def _batched(self, actions: Array) -> Any:
         if actions.dtype != object:
             return actions.copy()
-        blank = create_empty_array(self.action_space, self.n_envs)
+        blank: Any = create_empty_array(self.action_space, self.n_envs)
         return concatenate(self.action_space, list(actions), blank)
 
 

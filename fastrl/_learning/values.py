@@ -1,38 +1,43 @@
-"""Read and set a learner's table, of action values or of state values."""
+"""Read and set a learner's action values or state values."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks as check
+from .._planning.operators import q_from_v
 from ..kernels.jit import Array
-from . import method as methods
 from .agent import Agent
 from .schedules import Schedule
 
 
 class ActionValues(Agent):
-    def greedy_policy(self) -> Array:
-        """The (S,) column of each state's best action; in a tie, the first."""
-        return self.q.argmax(axis=1)
+    def greedy_policy(self) -> Any:
+        """The (S,) column of each state's best action; in a tie, the first.
+
+        Where states are vectors it is a function of them, which follows the weights as they change.
+        """
+        return self.q.argmax(axis=1) if self.n_states else partial(self.act, greedy=True)
 
     def values(self, states: Any) -> Array:
         """The action values of one observation, (A,), or of a sequence of them, (n, A)."""
-        return methods.current_values(self._state, self._runner.indices("states", states))
+        return self._values_at(self._task.read("states", states))
 
     @property
     def q(self) -> Array:
         """A read-only snapshot of the (S, A) action values, −inf where an action is not valid.
 
-        Assign an array, or one number for all, to set them.
+        Assign an array, or one number for all, to set a table.
         """
-        return self._values()
+        return self._table("q")
 
     @q.setter
     def q(self, values: ArrayLike) -> None:
-        valid = self._runner.valid
-        given = check.shaped("q", check.numeric("q", values), self._runner.shape, ())
+        self._require_table("q")
+        valid = self._task.valid
+        given = check.shaped("q", check.numeric("q", values), self._task.shape, ())
         check.finite("q", given, ~valid if valid is not None and given.ndim else False)
         self._assign(given if valid is None else np.where(valid, given, -np.inf))
 
@@ -48,23 +53,29 @@ class ActionValues(Agent):
 class StateValues(Agent):
     def greedy_policy(self) -> Array:
         """The (S,) best actions by one step of look-ahead, which needs an `MDP` for its env."""
-        return self._runner.action_values(self.v, self.gamma).argmax(axis=1)
+        mdp, valid = self._task.mdp, self._task.valid
+        if mdp is None:
+            raise TypeError("state values give no policy without a model; learn them in an MDP")
+        q = q_from_v(mdp, self.v, gamma=self.gamma)
+        return (q if valid is None else np.where(valid, q, -np.inf)).argmax(axis=1)
 
     def values(self, states: Any) -> Array:
         """The value of one observation, or those of a sequence of them, (n,)."""
-        return methods.current_values(self._state, self._runner.indices("states", states))[..., 0]
+        return self._values_at(self._task.read("states", states))[..., 0]
 
     @property
     def v(self) -> Array:
         """A read-only snapshot of the (S,) state values, which are 0 for terminal states.
 
-        Assign an array, or one number for all, to set them.
+        Assign an array, or one number for all, to set a table.
         """
-        return self._values()[:, 0]
+        v = self._table("v")[:, 0]
+        return v if self.features is None else check.read_only(np.where(self._task.terminal, 0, v))
 
     @v.setter
     def v(self, values: ArrayLike) -> None:
+        self._require_table("v")
         given = check.finite(
-            "v", check.shaped("v", check.numeric("v", values), (self.n_states,), ())
+            "v", check.shaped("v", check.numeric("v", values), self._task.shape[:1], ())
         )
-        self._assign(np.where(self._runner.terminal, 0.0, given)[:, None])
+        self._assign(np.where(self._task.terminal, 0.0, given)[:, None])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fastrl
-from fastrl._learning import agent as agents
+from fastrl._learning import states
 
 from .. import textbook
 from .episodes import assert_close, random_policy
@@ -182,7 +182,7 @@ def test_no_credit_crosses_a_reset_that_no_flag_announced(options):
 
 @pytest.mark.parametrize("options", [{"n_steps": 10**9}, {"lam": 1, "view": "forward"}])
 def test_an_episode_without_end_is_learnt_from_in_bounded_memory(monkeypatch, options):
-    monkeypatch.setattr(agents, "LONGEST_EPISODE", 50)
+    monkeypatch.setattr(states, "LONGEST_EPISODE", 50)
     agent = fastrl.TDPrediction(fastrl.MDP([[[1]]], [1]), gamma=0.99, **options)
     waits = "view" in options
     with pytest.warns(RuntimeWarning, match="time limit") if waits else nullcontext():
@@ -192,7 +192,7 @@ def test_an_episode_without_end_is_learnt_from_in_bounded_memory(monkeypatch, op
 
 @pytest.mark.parametrize("make", [lambda mdp: mdp, fastrl.MDP.to_gymnasium])
 def test_monte_carlo_warns_once_of_a_policy_that_loops(monkeypatch, make):
-    monkeypatch.setattr(agents, "LONGEST_EPISODE", 50)
+    monkeypatch.setattr(states, "LONGEST_EPISODE", 50)
     agent = fastrl.MonteCarlo(make(fastrl.envs.cliff_walking()), policy=[0] * 48)
     agent.learn(steps=50)
     with pytest.warns(RuntimeWarning, match="time limit") as caught:
@@ -201,7 +201,7 @@ def test_monte_carlo_warns_once_of_a_policy_that_loops(monkeypatch, make):
 
 
 def test_traces_are_cut_when_there_are_too_many(monkeypatch):
-    monkeypatch.setattr(agents, "LONGEST_EPISODE", 3)
+    monkeypatch.setattr(states, "LONGEST_EPISODE", 3)
     ring = fastrl.MDP(np.roll(np.eye(6), 1, axis=1)[:, None], [0, 0, 0, 0, 0, 1], start=0)
     agent = fastrl.TDPrediction(ring, alpha=1, gamma=1, lam=1)
     agent.learn(steps=6)

@@ -1,0 +1,135 @@
+"""Turn a learner's `env`, or the sizes that stand in for it, into a task and a runner."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _checks as check
+from .._compiled_env import CompiledEnv
+from .._features.reading import as_features
+from .._mdp import MDP
+from .base import Runner
+from .runners import Hosting, Simulating
+from .task import Task
+
+MAX_ENVS = 2**20
+
+
+class Setting(NamedTuple):
+    """The arguments that say where a learner acts, as they were given."""
+
+    env: Any
+    features: Any = None
+    valid: Any = None
+    n_states: Any = None
+    n_actions: Any = None
+    n_envs: Any = 1
+
+    def count_envs(self, runner: Runner | None) -> int:
+        n_envs = max(check.count("n_envs", self.n_envs, least=1), runner.n_envs if runner else 1)
+        if n_envs > MAX_ENVS:
+            raise ValueError(f"n_envs is {n_envs:,}; expected at most {MAX_ENVS:,}")
+        return n_envs
+
+
+def opened(setting: Setting, any_start: bool = False) -> tuple[Task, Runner | None]:
+    """With `any_start`, a model's episodes begin evenly in all its states."""
+    env = setting.env
+    if env is None:
+        return _without_env(setting), None
+    if setting.n_states is not None or setting.n_actions is not None:
+        raise TypeError("n_states and n_actions stand in for an env; pass them or env, not both")
+    if isinstance(setting.valid, str):
+        return _stepped(
+            env.to_gymnasium() if hasattr(env, "to_gymnasium") else env, setting, any_start
+        )
+    if isinstance(env, MDP):
+        return _simulated(env, setting, any_start)
+    if isinstance(env, CompiledEnv):
+        return _hosted(env, setting)
+    from .. import _gym_table
+    from ..envs import _twins
+
+    made = _gym_table.make(env, vector=True)
+    # Only Gymnasium's own tasks are known to do exactly what their tables say.
+    if isinstance(env, str) and _gym_table.stock_class(made.unwrapped):
+        if setting.features is not None and (compiled := _twins.compiled_twin(made)):
+            return _hosted(compiled, setting)
+        if (exact := _twins.twin(made)) and (task := _of_spaces(made, setting)).n_states:
+            model, rows = exact
+            terminal = np.bincount(rows[~model.terminal], minlength=task.n_states) == 0
+            task.restrict(setting.valid, terminal=terminal)
+            if task.valid is not None:
+                check.some_action(task.valid, terminal)
+            return task, Simulating(model, any_start, np.append(rows, np.uint32(task.n_states)))
+        with suppress(_gym_table.NoExactTableError):
+            return _simulated(MDP.from_gymnasium(made), setting, any_start)
+    return _stepped(made, setting, any_start)
+
+
+def _task(setting: Setting, n_states: int | None, n_inputs: int | None, n_actions: int) -> Task:
+    if setting.features is None:
+        if n_states is None:
+            raise TypeError("env has continuous observations, so no table fits it; pass features=")
+        return Task(n_states, n_actions, None)
+    features = as_features(setting.features, n_inputs, n_states)
+    return Task(n_states or features.n_states, n_actions, features)
+
+
+def _without_env(setting: Setting) -> Task:
+    if setting.n_actions is None or (setting.n_states is None and setting.features is None):
+        raise TypeError("a learner needs an env, or else n_actions= with n_states= or features=")
+    n_states = None if setting.n_states is None else check.count("n_states", setting.n_states, 1)
+    task = _task(setting, n_states, None, check.count("n_actions", setting.n_actions, least=1))
+    task.restrict(setting.valid)
+    return task
+
+
+def _simulated(mdp: MDP, setting: Setting, any_start: bool) -> tuple[Task, Runner]:
+    task = _task(setting, mdp.n_states, None, mdp.n_actions)
+    task.mdp = mdp
+    task.restrict(setting.valid, mdp.valid, mdp.terminal)
+    return task, Simulating(mdp, any_start)
+
+
+def _hosted(env: CompiledEnv, setting: Setting) -> tuple[Task, Runner]:
+    task = _task(setting, env.n_states, None if env.low is None else len(env.low), env.n_actions)
+    task.restrict(setting.valid)
+    task.masks = env._functions[2] is not None
+    return task, Hosting(env)
+
+
+def _of_spaces(source: Any, setting: Setting) -> Task:
+    """Features read a finite space by its numbers only if they can read nothing else."""
+    from .._spaces import Flattening, Numbering, is_finite
+
+    actions, space = Numbering("action", source.action_space), source.observation_space
+    states: Numbering | Flattening
+    wanted = getattr(setting.features, "n_states", not callable(setting.features))
+    if setting.features is None or (is_finite(space) and (wanted or Numbering.is_plain(space))):
+        states = Numbering("observation", space)
+        task = _task(setting, states.size, None, actions.size)
+    else:
+        states = Flattening(space)
+        task = _task(setting, None, states.size, actions.size)
+    task.states = None if states.is_plain(space) else states
+    task.actions = None if actions.is_plain(actions.space) else actions
+    return task
+
+
+def _stepped(env: Any, setting: Setting, any_start: bool) -> tuple[Task, Runner]:
+    from .. import _gym_table
+    from .rollouts import Stepped, rollout
+
+    made = _gym_table.make(env, vector=True)
+    key, valid = (setting.valid, None) if isinstance(setting.valid, str) else (None, setting.valid)
+    runner = rollout(made, key)
+    task = _of_spaces(runner, setting)
+    task.masks = runner.mask_key is not None
+    if isinstance(runner, Stepped) and (mdp := _gym_table.model_seen_through(made)):
+        task.restrict(valid, mdp.valid, mdp.terminal)
+        runner.starts = np.flatnonzero(~mdp.terminal) if any_start else None
+    else:
+        task.restrict(valid)
+    return task, runner
