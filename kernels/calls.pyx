@@ -10,7 +10,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
-from libc.stdint cimport int64_t, intptr_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, intptr_t, uint8_t
 
 import numpy as np
 
@@ -20,10 +20,10 @@ cdef extern from "fastrl.h":
     enum:
         FASTRL_GREEDY, FASTRL_TERMINATED, FASTRL_END_ONLY, FASTRL_CHECK_ONLY
 
-    ctypedef int64_t (*Act "fastrl_act_function")(
+    ctypedef int32_t (*Act "fastrl_act_function")(
         const void*, int64_t, const uint8_t*, int64_t, int64_t
     ) noexcept nogil
-    ctypedef int64_t (*Observe "fastrl_observe_function")(
+    ctypedef int32_t (*Observe "fastrl_observe_function")(
         const void*, int64_t, int64_t, double, int64_t, int64_t, int64_t, double, const uint8_t*
     ) noexcept nogil
 

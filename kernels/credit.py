@@ -34,16 +34,24 @@ def _update(credit: OneStep, store: Store, control: Record, step: Step) -> None:
 _paid = by_class({Traces: lagging, object: lambda credit, array, control: array})
 
 
-def _current_table(table: Table, credit: Credit, control: Record) -> Table:
-    return Table(_paid(credit, table.q, control), table.top, table.leader)
+def _lagging_table(credit: Traces, table: Table, control: Record) -> Table:
+    return Table(lagging(credit, table.q, control), table.top, table.leader)
+
+
+_paid_table = by_class({Traces: _lagging_table, object: lambda credit, table, control: table})
 
 
 def _evaluate(linear: Linear, credit: Credit, control: Record, state: int) -> None:
-    evaluate(linear, _paid(credit, linear.weights, control), control, state)
+    evaluate(linear, _paid(credit, linear.q, control), control, state)
 
 
 # (store, credit, control) -> the table to read current values from, once `prepare` has been called
-current = by_class({Table: _current_table, Linear: lambda store, credit, control: store.table})
+current = by_class(
+    {
+        Table: lambda table, credit, control: _paid_table(credit, table, control),
+        Linear: lambda store, credit, control: store.table,
+    }
+)
 
 # (store, credit, control, state)
 prepare = by_class({Table: lambda table, credit, control, state: None, Linear: _evaluate})

@@ -11,7 +11,7 @@ from .control import STATE
 from .intrinsics import unlikely
 from .jit import ZERO, Array, Record, inline, outline, signed, unsigned
 from .learner import Learner, act, end_episode, observe, switch
-from .masks import Mask
+from .masks import Mask, Masks
 from .policy import Policies
 from .rng import random_bits
 from .store import NO_VECTOR, locate, locate_next
@@ -68,14 +68,14 @@ def error_class(code: int) -> type[Exception]:
 
 
 class Embedded(NamedTuple):
+    errors: int  # the address of a list, for the IndexError that only a bounds check can raise
     learner: Learner
     n_states: int  # these four are uint64; this is 0 if states are vectors
     n_inputs: int
     n_actions: int
     n_envs: int
     allowed: Array  # (S, A) bool, or no rows if all actions are
-    masks: Array  # (n_envs + 1, A) bool: each stream's last mask, and then the call's
-    stash: Array  # (A,) float64
+    masks: Masks
 
 
 @inline
@@ -116,7 +116,7 @@ def _check_mask(
     """With `follows`, the policies that were given must also keep to the mask."""
     if not unlikely(masked or len(agent.allowed) > 0):
         return OK
-    flags = agent.masks[agent.n_envs]
+    flags = agent.masks.flags[agent.n_envs]
     code = _stage(flags, agent.allowed, index, masked, valid)
     if policies is not None and code == OK and masked and follows:
         row = unsigned(index) if agent.n_states else ZERO
@@ -127,7 +127,7 @@ def _check_mask(
 
 @inline
 def _mask(agent: Embedded, control: Record, row: int, on: bool) -> Mask:
-    return Mask(on and control.target != STATE, agent.masks[row], agent.stash)
+    return Mask(on and control.target != STATE, row, agent.masks)
 
 
 @outline
@@ -168,7 +168,7 @@ def try_act(
     if unlikely(not found or flags & CHECK_ONLY != 0):
         return OK if found else BAD_FEATURES
     if unlikely(masked) and control.even:
-        return _draw_evenly(agent.masks[agent.n_envs], random_bits(control.rng))
+        return _draw_evenly(agent.masks.flags[agent.n_envs], random_bits(control.rng))
     mask = _mask(agent, control, agent.n_envs, masked)
     return signed(act(learner, control, stream, state, mask, greedy))
 
@@ -188,7 +188,7 @@ def _check_link(
     if streams is not None and streams[stream].linked:
         if unlikely(state != streams[stream].next_state):
             return BROKEN_EPISODE
-        if unlikely(streams[stream].masked) and not agent.masks[stream, action]:
+        if unlikely(streams[stream].masked) and not agent.masks.flags[stream, action]:
             return ACTION_NOT_VALID
     return OK
 
@@ -206,7 +206,7 @@ def _keep_mask(agent: Embedded, streams: Array | None, stream: int, masked: bool
     if streams is not None:
         streams[stream].masked = masked
         for action in range(agent.n_actions if unlikely(masked) else ZERO):
-            agent.masks[stream, action] = agent.masks[agent.n_envs, action]
+            agent.masks.flags[stream, action] = agent.masks.flags[agent.n_envs, action]
 
 
 @inline

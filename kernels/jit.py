@@ -1,12 +1,10 @@
 """The decorators that every kernel uses, and the types of their arguments."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core.ccallback import CFunc
 from numpy.typing import NDArray
 
 from .cache import disk_cache
@@ -24,7 +22,8 @@ ZERO, ONE = unsigned(0), unsigned(1)
 
 # Without the runtime (_nrt) nothing counts references inside a loop, and nothing can allocate.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-HELPER = {"pipeline_class": FragmentCompiler, **_OPTIONS}
+_HELPER = {"pipeline_class": FragmentCompiler, **_OPTIONS}
+INLINED: dict[str, Any] = {"jit_options": {"forceinline": True, **_HELPER}, "strict": False}
 
 
 def kernel(function: Function) -> Function:
@@ -34,39 +33,14 @@ def kernel(function: Function) -> Function:
     return dispatcher
 
 
-class Callback:
-    """A function with C's calling convention. It must not raise: nobody could catch it."""
-
-    def __init__(self, function: Callable[..., Any], signature: Any) -> None:
-        self._function, self._signature = function, signature
-
-    @cached_property
-    def _compiled(self) -> Any:
-        signature = self._signature.args, self._signature.return_type
-        compiled: Any = CFunc(self._function, signature, {}, {"nopython": True, **_OPTIONS})
-        compiled._cache = disk_cache(self._function)
-        compiled.compile()
-        return compiled
-
-    @property
-    def address(self) -> int:
-        """Where the code stands in this process. The first use compiles it or loads it."""
-        return self._compiled.address
-
-
-def callback(signature: Any) -> Callable[[Callable[..., Any]], Callback]:
-    """Make a `Callback` of a signature such as `types.int32(types.voidptr, types.int64)`."""
-    return lambda function: Callback(function, signature)
-
-
 def inline(function: Function) -> Function:
     """Compile a helper into each of its callers."""
-    return numba.extending.register_jitable(forceinline=True, **HELPER)(function)
+    return numba.extending.register_jitable(forceinline=True, **_HELPER)(function)
 
 
 def outline(function: Function) -> Function:
     """Compile a helper for a rare path on its own, so that it crowds no hot loop's registers."""
-    return numba.extending.register_jitable(forceinline=False, **HELPER)(function)
+    return numba.extending.register_jitable(forceinline=False, **_HELPER)(function)
 
 
 def by_class(implementations: dict[type, Any]) -> Callable[..., Any]:
@@ -84,5 +58,5 @@ def by_class(implementations: dict[type, Any]) -> Callable[..., Any]:
     def choose(*types: Any) -> Callable[..., Any]:
         return body(getattr(types[0], "instance_class", np.ndarray))
 
-    numba.extending.overload(function, {"forceinline": True, **HELPER}, strict=False)(choose)
+    numba.extending.overload(function, **INLINED)(choose)
     return function

@@ -17,11 +17,11 @@ from numba.extending import (
 from .cache import stamped
 from .embedded import MESSAGES, TERMINATED, TRUNCATED, error_class, try_act, try_end, try_observe
 from .intrinsics import intrinsic
-from .jit import HELPER, double, inline, signed
+from .jit import INLINED, double, inline, signed
+from .packing import Packed
 from .store import NO_VECTOR
 
 _LAYOUTS: dict[str, Any] = {}
-_INLINED = {"jit_options": {"forceinline": True, **HELPER}, "strict": False}
 _NUMBERS = types.Boolean, types.Integer, types.Float
 
 
@@ -33,28 +33,19 @@ class AgentType(types.Type):  # type: ignore[misc]
 
     def __init__(self, layout: Any, vectors: bool) -> None:
         super().__init__(f"fastrl.Agent({stamped(str(layout), vectors)})")
-        self.vectors, _LAYOUTS[self.name] = vectors, layout
-
-
-class _AgentModel(models.PrimitiveModel):  # type: ignore[misc]
-    """The tuple as one opaque value, whose arrays Numba then counts no references to."""
-
-    def __init__(self, manager: Any, kind: AgentType) -> None:
-        super().__init__(manager, kind, manager[_LAYOUTS[kind.name]].get_value_type())
+        self.vectors, _LAYOUTS[self.name] = vectors, Packed(layout)
 
 
 def _unbox(kind: AgentType, agent: Any, c: Any) -> Any:
-    layout, address = _LAYOUTS[kind.name], c.pyapi.object_getattr_string(agent, "_core")
-    value = cgutils.alloca_once(c.builder, c.context.get_value_type(layout), zfill=True)
+    address = c.pyapi.object_getattr_string(agent, "_core")
+    block = cgutils.alloca_once(c.builder, cgutils.voidptr_t, zfill=True)
     with c.builder.if_then(cgutils.is_not_null(c.builder, address)):
-        pointer = c.context.get_data_type(layout).as_pointer()
-        block = c.builder.bitcast(c.pyapi.long_as_voidptr(address), pointer)
-        c.builder.store(c.context.unpack_value(c.builder, layout, block), value)
+        c.builder.store(c.pyapi.long_as_voidptr(address), block)
         c.pyapi.decref(address)
-    return NativeValue(c.builder.load(value), is_error=cgutils.is_null(c.builder, address))
+    return NativeValue(c.builder.load(block), is_error=cgutils.is_null(c.builder, address))
 
 
-register_model(AgentType)(_AgentModel)
+register_model(AgentType)(models.OpaqueModel)
 unbox(AgentType)(_unbox)
 
 
@@ -211,7 +202,7 @@ def _end_episode(agent: Any, env_index: Any = None) -> Any:
 
 
 for _name, _method in {"act": _act, "observe": _observe, "end_episode": _end_episode}.items():
-    overload_method(AgentType, _name, **_INLINED)(_method)
+    overload_method(AgentType, _name, **INLINED)(_method)
 
 for _name, _getter in {
     "n_states": lambda agent: signed(_opened(agent).n_states),
@@ -219,4 +210,4 @@ for _name, _getter in {
     "n_envs": lambda agent: signed(_opened(agent).n_envs),
     "steps": lambda agent: _opened(agent).learner.control[0].steps,
 }.items():
-    overload_attribute(AgentType, _name, **_INLINED)(lambda agent, getter=_getter: getter)
+    overload_attribute(AgentType, _name, **INLINED)(lambda agent, getter=_getter: getter)

@@ -22,10 +22,10 @@ LARGEST_ERROR = 1e140  # times any feature that has a finite square, it still fi
 
 
 class Linear(NamedTuple):
-    weights: Array  # (F, A), or (F, 1) for state values
+    q: Array  # the weights: (F, A), or (F, 1) for state values
     alpha_scale: float
     table: Table  # a row per state, or one for all if observations are vectors
-    finite: int  # 1 if an observation is the number of a state; a bool could not be packed
+    finite: bool  # whether an observation is the number of a state
     encoder: Encoder
     observations: Array  # (n_envs·ring, n_inputs)
     ring: int
@@ -143,7 +143,7 @@ def move_weights(
     gamma: float,
 ) -> None:
     """The semi-gradient step: Sutton and Barto, eq. 9.7 and 10.2."""
-    line, weights = features_of(linear, control, slot), linear.weights
+    line, weights = features_of(linear, control, slot), linear.q
     error = td_error(product(linear, weights, line, column), reward, next_value, gamma)
     if unlikely(not math.fabs(error) < LARGEST_ERROR):
         control.diverged = True

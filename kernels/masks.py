@@ -13,14 +13,20 @@ from .jit import ZERO, Array, Record, inline, outline, unsigned
 from .table import Table, rank_state
 
 
-class Mask(NamedTuple):
-    on: bool
-    flags: Array  # (A,) bool, read only if `on`
+class Masks(NamedTuple):
+    flags: Array  # (n_envs + 1, A) bool: each stream's last mask, and then the call's
     stash: Array  # (A,) float64, the hidden values
 
 
+class Mask(NamedTuple):
+    on: bool
+    row: int  # of `flags`, read only if `on`
+    masks: Masks
+
+
 @outline
-def _exchange(table: Table, state: int, flags: Array, stash: Array, hiding: bool) -> None:
+def _exchange(table: Table, state: int, masks: Masks, row: int, hiding: bool) -> None:
+    flags, stash = masks.flags[row], masks.stash
     for action in range(ZERO, unsigned(len(flags))):
         if flags[action]:
             continue
@@ -35,12 +41,12 @@ def _exchange(table: Table, state: int, flags: Array, stash: Array, hiding: bool
 def hide(table: Table, control: Record, state: int, mask: Mask | None) -> None:
     """Call `reveal` before any update."""
     if mask is not None and unlikely(mask.on):
-        _exchange(table, state, mask.flags, mask.stash, True)
+        _exchange(table, state, mask.masks, mask.row, True)
         control.masked, control.led = True, NO_STATE
 
 
 @inline
 def reveal(table: Table, control: Record, state: int, mask: Mask | None) -> None:
     if mask is not None and unlikely(mask.on):
-        _exchange(table, state, mask.flags, mask.stash, False)
+        _exchange(table, state, mask.masks, mask.row, False)
         control.led = NO_STATE

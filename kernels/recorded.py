@@ -6,7 +6,6 @@ from .credit import anticipate, settle
 from .intrinsics import copy_back, local_copy, prefetch, unlikely
 from .jit import ONE, ZERO, Array, inline, kernel, unsigned
 from .learner import Learner, learn_from
-from .store import LEARNT
 from .targets import Transition
 
 _LOOK_AHEAD = unsigned(32)
@@ -33,7 +32,7 @@ def learn_rows(
 
     `next_actions` is read only where a sampled target is truncated. Unread columns may be empty.
     """
-    control, q = local_copy(learner.control[0]), learner.store[LEARNT]
+    control, q = local_copy(learner.control[0]), learner.store.q
     n_rows = unsigned(len(states))
     exceeds_cache = 2 * q.size * q.itemsize > CACHED_BYTES and n_rows > _LOOK_AHEAD
     prefetch_until = n_rows - _LOOK_AHEAD if exceeds_cache else ZERO

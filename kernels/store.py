@@ -1,9 +1,10 @@
 """Where a learner keeps its values, behind one set of calls that picks by class.
 
-The rules know a state by a number: its row in a `Table`, or its slot in a `Linear`.
+The rules know a state by a number: its row in a `Table`, or its slot in a `Linear`. In both,
+`q` is the array that is learnt.
 """
 
-from typing import Final, TypeAlias
+from typing import TypeAlias
 
 from . import linear
 from .jit import Record, by_class
@@ -12,7 +13,6 @@ from .table import Table, move_value
 
 Store: TypeAlias = Table | Linear
 
-LEARNT: Final = 0  # where either has the array that is learnt: its values or its weights
 NO_VECTOR = (0.0,)  # for a state that has an index
 
 # (store) -> the table that the rules read

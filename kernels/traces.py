@@ -16,7 +16,7 @@ from .control import NO_STATE
 from .intrinsics import select, unlikely
 from .jit import ZERO, Array, Record, by_class, double, inline, kernel, outline, unsigned
 from .linear import LARGEST_ERROR, Linear, features_of, product
-from .store import LEARNT, Store
+from .store import Store
 from .table import Table
 from .targets import Step
 from .values import Lagging
@@ -117,7 +117,7 @@ def _trace_table(table: Table, credit: Traces, control: Record, step: Step) -> N
 
 
 def _trace_weights(linear: Linear, credit: Traces, control: Record, step: Step) -> None:
-    w, column, line = linear.weights, step.column, features_of(linear, control, step.state)
+    w, column, line = linear.q, step.column, features_of(linear, control, step.state)
     total, lack = _error(control, step, product(linear, lagging(credit, w, control), line, column))
     if unlikely(not math.fabs(total) < LARGEST_ERROR):
         control.diverged = True
@@ -147,14 +147,14 @@ def trace(credit: Traces, store: Store, control: Record, step: Step) -> None:
 @inline
 def clear(credit: Traces, store: Store, control: Record) -> None:
     if control.count:
-        _pay_out(credit, store[LEARNT], control, 0.0, 0.0)
+        _pay_out(credit, store.q, control, 0.0, 0.0)
     control.total, control.scale, control.held, control.led = 0.0, 1.0, math.nan, NO_STATE
 
 
 @inline
 def park(credit: Traces, store: Store, control: Record, alpha: float) -> None:
     """Pay out what the stream's traces owe, and take them off the table."""
-    _pay_out(credit, store[LEARNT], control, control.scale, alpha)
+    _pay_out(credit, store.q, control, control.scale, alpha)
     flat, traced = credit.traces.flat, credit.traced[control.stream]
     parked = credit.parked[control.stream]
     for k in range(ZERO, control.count):

@@ -14,7 +14,7 @@ from ..kernels.jit import Array
 from ..kernels.learner import STREAM, Learner
 from ..kernels.linear import Linear
 from ..kernels.policy import Policies
-from ..kernels.store import LEARNT, Store
+from ..kernels.store import Store
 from ..kernels.table import TOP, Table, rank_states
 from ..kernels.traces import Traces
 from ..kernels.window import WINDOW_STEP, Window
@@ -128,7 +128,7 @@ def new_streams(n_envs: int) -> Array:
 def _credit(method: Method, store: Store, n_envs: int, room: int, second: Array | None) -> Credit:
     """Buffers cost memory only as far as they are used."""
     linear = isinstance(store, Linear)
-    q = store[LEARNT]
+    q = store.q
     n_marks = store.indices.shape[1] if isinstance(store, Linear) else 1
     if method.credit is Window:
         return Window(np.empty((n_envs, min(method.n_steps, room)), WINDOW_STEP))

@@ -11,13 +11,17 @@ from ..kernels import embedded as codes
 from ..kernels.calls import Calls
 from ..kernels.control import EXPECTED, RESAMPLED
 from ..kernels.embedded import MESSAGES, Embedded
-from ..kernels.entrances import entrances, packed
+from ..kernels.entrances import entrances
+from ..kernels.hosted_loop import Entrances
 from ..kernels.jit import Array
 from ..kernels.learner import Learner
+from ..kernels.masks import Masks
+from ..kernels.packing import packed
 from .policies import Asker
 from .task import Task
 
 _MESSAGES = (ctypes.c_char_p * len(MESSAGES))(*(text.encode() for text in MESSAGES))
+_ERRORS: list[BaseException] = []
 _ACT = "state", "greedy", "valid", "env_index"
 _OBSERVE = (
     *("state", "action", "reward", "next_state", "terminated", "truncated"),
@@ -54,8 +58,11 @@ class PerStep(Calls):
             task = self._task
             allowed = np.empty((0, task.n_actions), bool) if task.valid is None else task.valid
             sizes: Any = map(np.uint64, self._sizes())
-            arrays = np.require(allowed, requirements="W"), self._masks, np.empty(task.n_actions)
-            self._bound["embedded"] = Embedded._make((self._state, *sizes, *arrays))
+            arrays = (
+                np.require(allowed, requirements="W"),
+                Masks(self._masks, np.empty(task.n_actions)),
+            )
+            self._bound["embedded"] = Embedded._make((id(_ERRORS), self._state, *sizes, *arrays))
         return self._bound["embedded"]
 
     def _sizes(self) -> tuple[int, ...]:
@@ -93,14 +100,15 @@ class PerStep(Calls):
                 "there, choose the actions yourself and pass them to observe"
             )
 
-    def _compile(self) -> None:
-        if "attached" in self._bound:
-            return
-        task, calls = self._task, entrances(numba.typeof(self._embedded))
-        addresses = self._core, calls[0].address, calls[1].address, ctypes.addressof(_MESSAGES)
-        direct = task.states is None and task.actions is None and self._asker is None
-        self._attach(self._sizes(), *addresses, self._state.control["links"][0], direct)
-        self._bound["attached"] = True
+    def _compile(self) -> Entrances:
+        if "entrances" not in self._bound:
+            task, (act, observe) = self._task, entrances(numba.typeof(self._embedded))
+            found = Entrances(self._core, act.address, observe.address)
+            direct = task.states is None and task.actions is None and self._asker is None
+            links = self._state.control["links"][0]
+            self._attach(self._sizes(), *found, ctypes.addressof(_MESSAGES), links, direct)
+            self._bound["entrances"] = found
+        return self._bound["entrances"]
 
     def end_episode(self, env_index: Any = None) -> None:
         """End the episode of one `env_index`, of several, or of all, as a truncation would."""
@@ -264,6 +272,8 @@ class PerStep(Calls):
         raise ValueError(f"{fault}; this method follows episodes, so a call takes one row of each")
 
     def _raise(self, code: int, facts: str = "") -> NoReturn:
+        if _ERRORS:
+            raise _ERRORS.pop()
         control, features = self._state.control, self._task.features
         if features is not None and (code == codes.BAD_FEATURES or control["unreadable"][0]):
             control["unreadable"] = False

@@ -93,9 +93,10 @@ class Hosting(_Compiled):
             taken = self._stepped.run(actor, steps, episodes, log) if steps else 0
             self.cuts = self._stepped.cuts
             return taken
-        task = env, self._episode, np.empty_like(env.observation), greedy, self._max_length
+        finite, seen = self._env.n_states is not None, np.empty_like(env.observation)
+        task = agent._compile(), env, finite, self._episode, seen, greedy, self._max_length
         with self._pace.slice(steps) as most:
-            result = hosted_loop.run(agent._embedded, *task, most, *log.room(episodes))
+            result = hosted_loop.run(*task, most, *log.room(episodes))
         taken, finished, cut, code = result
         self._count(finished, cut, log)
         if code != OK:

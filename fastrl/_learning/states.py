@@ -11,7 +11,6 @@ from ..kernels.episode import Episode
 from ..kernels.jit import Array
 from ..kernels.learner import Learner
 from ..kernels.linear import Linear
-from ..kernels.store import LEARNT
 from ..kernels.table import Table, rank_states
 from ..kernels.traces import Traces
 from ..kernels.window import Window
@@ -55,10 +54,10 @@ def _linear(task: Task, features: Features, table: Table, n_envs: int, ring: int
     if features.dense:
         indices[:] = np.arange(features.n_active)
     return Linear(
-        weights=np.zeros((features.n_features, table.q.shape[1])),
+        q=np.zeros((features.n_features, table.q.shape[1])),
         alpha_scale=float(features.alpha_scale),
         table=table,
-        finite=int(task.n_states is not None),
+        finite=task.n_states is not None,
         encoder=features.encoder,
         observations=np.zeros((n_envs * ring, features.n_inputs)),
         ring=np.uint64(ring),  # type: ignore[arg-type]
@@ -71,7 +70,7 @@ def _linear(task: Task, features: Features, table: Table, n_envs: int, ring: int
 
 def current_values(learner: Learner, rows: Any = slice(None)) -> Array:
     """A copy of some rows of the table or the weights, with what traces still owe them."""
-    values = np.array(learner.store[LEARNT][rows])
+    values = np.array(learner.store.q[rows])
     if isinstance(learner.credit, Traces) and learner.control["count"][0]:
         values += learner.credit.traces[rows] * learner.control["total"][0]
     return values
@@ -79,7 +78,7 @@ def current_values(learner: Learner, rows: Any = slice(None)) -> Array:
 
 def linear_values(learner: Learner, features: Features, rows: Array) -> Array:
     """(n, columns) for (n, n_inputs) observations, at a cost that follows their active features."""
-    values = np.empty((len(rows), learner.store[LEARNT].shape[1]))
+    values = np.empty((len(rows), learner.store.q.shape[1]))
     step = max(1, _CACHED_FEATURES // features.n_active)
     dense = current_values(learner) if features.dense else None
     for first in range(0, len(rows), step):
@@ -101,7 +100,7 @@ def renewed(learner: Learner, features: Features) -> Linear:
 
 def assign_values(learner: Learner, values: Array) -> None:
     """Set the table or the weights. Traces stay, whereas averages start afresh."""
-    learner.store[LEARNT][...] = values
+    learner.store.q[...] = values
     learner.control["led"] = NO_STATE
     if isinstance(learner.store, Table):
         rank_states(learner.store)

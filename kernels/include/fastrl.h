@@ -46,9 +46,9 @@ enum {
 };
 
 /* A state is its number, or else the address of its doubles. */
-typedef int64_t (*fastrl_act_function)(const void *core, int64_t state, const uint8_t *valid,
+typedef int32_t (*fastrl_act_function)(const void *core, int64_t state, const uint8_t *valid,
                                        int64_t env_index, int64_t flags);
-typedef int64_t (*fastrl_observe_function)(const void *core, int64_t state, int64_t action,
+typedef int32_t (*fastrl_observe_function)(const void *core, int64_t state, int64_t action,
                                            double reward, int64_t next_state, int64_t flags,
                                            int64_t env_index, double duration,
                                            const uint8_t *next_valid);
@@ -70,8 +70,8 @@ static inline int64_t fastrl_flags(int terminated, int truncated) {
 }
 
 /* An action for a numbered state. `valid` is NULL, or n_actions bytes that are 0 to forbid. */
-static inline int64_t fastrl_act_with(const fastrl_learner *learner, int64_t state, int greedy,
-                                      const uint8_t *valid, int64_t env_index) {
+static inline int fastrl_act_with(const fastrl_learner *learner, int64_t state, int greedy,
+                                  const uint8_t *valid, int64_t env_index) {
     if (!learner || !learner->n_states) return FASTRL_BAD_LEARNER;
     return learner->act(learner->core, state, valid, env_index, greedy ? FASTRL_GREEDY : 0);
 }
@@ -82,12 +82,11 @@ static inline int fastrl_observe_with(const fastrl_learner *learner, int64_t sta
                                       int truncated, const uint8_t *next_valid, double duration,
                                       int64_t env_index) {
     if (!learner || !learner->n_states) return FASTRL_BAD_LEARNER;
-    return (int)learner->observe(learner->core, state, action, reward, next_state,
-                                 fastrl_flags(terminated, truncated), env_index, duration,
-                                 next_valid);
+    return learner->observe(learner->core, state, action, reward, next_state,
+                            fastrl_flags(terminated, truncated), env_index, duration, next_valid);
 }
 
-static inline int64_t fastrl_act(const fastrl_learner *learner, int64_t state) {
+static inline int fastrl_act(const fastrl_learner *learner, int64_t state) {
     return fastrl_act_with(learner, state, 0, NULL, 0);
 }
 
@@ -98,8 +97,8 @@ static inline int fastrl_observe(const fastrl_learner *learner, int64_t state, i
 }
 
 /* The same for states that are vectors. After termination `next_state` may be NULL. */
-static inline int64_t fastrl_act_vector(const fastrl_learner *learner, const double *state,
-                                        int greedy, const uint8_t *valid, int64_t env_index) {
+static inline int fastrl_act_vector(const fastrl_learner *learner, const double *state,
+                                    int greedy, const uint8_t *valid, int64_t env_index) {
     if (!learner || learner->n_states) return FASTRL_BAD_LEARNER;
     return learner->act(learner->core, (intptr_t)state, valid, env_index,
                         greedy ? FASTRL_GREEDY : 0);
@@ -110,15 +109,14 @@ static inline int fastrl_observe_vector(const fastrl_learner *learner, const dou
                                         int terminated, int truncated, const uint8_t *next_valid,
                                         double duration, int64_t env_index) {
     if (!learner || learner->n_states) return FASTRL_BAD_LEARNER;
-    return (int)learner->observe(learner->core, (intptr_t)state, action, reward,
-                                 (intptr_t)next_state, fastrl_flags(terminated, truncated),
-                                 env_index, duration, next_valid);
+    return learner->observe(learner->core, (intptr_t)state, action, reward, (intptr_t)next_state,
+                            fastrl_flags(terminated, truncated), env_index, duration, next_valid);
 }
 
 /* End a stream's episode as if its last transition had been truncated. */
 static inline int fastrl_end_episode(const fastrl_learner *learner, int64_t env_index) {
     if (!learner) return FASTRL_BAD_LEARNER;
-    return (int)learner->observe(learner->core, 0, 0, 0.0, 0, FASTRL_END_ONLY, env_index, 1.0, NULL);
+    return learner->observe(learner->core, 0, 0, 0.0, 0, FASTRL_END_ONLY, env_index, 1.0, NULL);
 }
 
 static inline const char *fastrl_error(const fastrl_learner *learner, int64_t code) {

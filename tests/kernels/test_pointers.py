@@ -1,9 +1,6 @@
-import ctypes
-
 import numpy as np
-from numba import njit, types
+from numba import cfunc, njit, types
 
-from fastrl.kernels.jit import callback
 from fastrl.kernels.pointers import address_of, array_at, caller
 
 PAIR = np.dtype([("count", "i8"), ("scale", "f8")])
@@ -17,19 +14,13 @@ def scaled_corner(pair, data, n):
     return record.scale * array_at(data, (2, n), np.float64)[1, n - 1]
 
 
-def test_a_kernel_and_c_call_the_same_address():
+def test_a_kernel_calls_an_address_with_arrays_and_numbers():
     @njit
     def twice(address, pair, data):
         first = call(address, (pair, data, np.int32(3)))
         return first, call(address, (address_of(pair), data, 2))
 
-    compiled = callback(SIGNATURE)(scaled_corner)
+    compiled = cfunc(SIGNATURE)(scaled_corner)
     pair, data = np.array([(0, 10.0)], PAIR), np.arange(6.0)
     assert twice(compiled.address, pair, data) == (50.0, 30.0)
-    prototype = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
-    assert prototype(compiled.address)(pair.ctypes.data, data.ctypes.data, 1) == 10.0
-    assert pair["count"] == 3
-
-    again = callback(SIGNATURE)(scaled_corner)
-    assert twice(again.address, pair, data) == (50.0, 30.0)
-    assert again._compiled.cache_hits == 1
+    assert pair["count"] == 2

@@ -160,7 +160,7 @@ def test_a_mask_of_ones_own(make, learner):
 
 def test_an_env_must_not_go_on_where_no_action_is_valid():
     agent = fastrl.Sarsa(gym.make("CliffWalking-v1"), valid=np.tile(np.arange(48) != 24, (4, 1)).T)
-    with pytest.raises(ValueError, match="no action is valid .* next_state is 24"):
+    with pytest.raises(ValueError, match=r"no action is valid .* next_state is 24"):
         agent.learn(steps=1000)
 
 
