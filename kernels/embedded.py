@@ -82,10 +82,12 @@ class Embedded(NamedTuple):
 def _fits(agent: Embedded, index: int, vector: Any) -> bool:
     if not unlikely(unsigned(index) >= agent.n_states):
         return True
-    good = agent.n_states == ZERO and unsigned(len(vector)) == agent.n_inputs
-    for k in range(len(vector) if good else 0):
-        good &= math.isfinite(vector[k])
-    return good
+    if agent.n_states != ZERO or unsigned(len(vector)) != agent.n_inputs:
+        return False
+    k = 0
+    while k < len(vector) and math.isfinite(vector[k]):  # too short to pay for vectorising
+        k += 1
+    return k == len(vector)
 
 
 @outline
@@ -110,7 +112,7 @@ def _exceeds(chances: Array, row: int, flags: Array) -> bool:
 
 
 @inline
-def _check_mask(
+def check_mask(
     agent: Embedded, policies: Policies | None, index: int, masked: bool, valid: Any, follows: bool
 ) -> int:
     """With `follows`, the policies that were given must also keep to the mask."""
@@ -149,6 +151,17 @@ def _has_only_states(policies: Policies | None, control: Record) -> bool:
 
 
 @inline
+def choose(
+    agent: Embedded, control: Record, stream: int, state: int, masked: bool, greedy: bool
+) -> int:
+    """An action for a state that is located, and whose mask has just been checked."""
+    if unlikely(masked) and control.even:
+        return unsigned(_draw_evenly(agent.masks.flags[agent.n_envs], random_bits(control.rng)))
+    mask = _mask(agent, control, agent.n_envs, masked)
+    return act(agent.learner, control, stream, state, mask, greedy)
+
+
+@inline
 def try_act(
     agent: Embedded, index: int, vector: Any, masked: bool, valid: Any, env_index: int, flags: int
 ) -> int:
@@ -161,16 +174,13 @@ def try_act(
         return BAD_STATE
     if unlikely(greedy) and _has_only_states(learner.policies, control):
         return NO_GREEDY_ACTION
-    code = _check_mask(agent, learner.policies, index, masked, valid, not (greedy or control.even))
+    code = check_mask(agent, learner.policies, index, masked, valid, not (greedy or control.even))
     if unlikely(code != OK):
         return code
     state, found = locate(learner.store, control, stream, unsigned(index), vector)
     if unlikely(not found or flags & CHECK_ONLY != 0):
         return OK if found else BAD_FEATURES
-    if unlikely(masked) and control.even:
-        return _draw_evenly(agent.masks.flags[agent.n_envs], random_bits(control.rng))
-    mask = _mask(agent, control, agent.n_envs, masked)
-    return signed(act(learner, control, stream, state, mask, greedy))
+    return signed(choose(agent, control, stream, state, masked, greedy))
 
 
 @inline
@@ -210,6 +220,22 @@ def _keep_mask(agent: Embedded, streams: Array | None, stream: int, masked: bool
 
 
 @inline
+def take(agent: Embedded, control: Record, stream: int, seen: Transition, masked: bool) -> None:
+    """Learn from a checked transition of the control's stream."""
+    learner = agent.learner
+    mask = _last_mask(agent, learner.streams, control, stream)
+    observe(learner, control, seen, mask, _mask(agent, control, agent.n_envs, masked))
+    _keep_mask(agent, learner.streams, stream, masked)
+
+
+@inline
+def close(agent: Embedded, control: Record, stream: int) -> None:
+    learner = agent.learner
+    end_episode(learner, control, _last_mask(agent, learner.streams, control, stream))
+    _keep_mask(agent, learner.streams, stream, False)
+
+
+@inline
 def try_observe(
     agent: Embedded,
     index: int,
@@ -229,9 +255,8 @@ def try_observe(
     control, store, terminated = learner.control[0], learner.store, flags & TERMINATED != 0
     if unlikely(stream >= agent.n_envs):
         return BAD_ENV_INDEX
-    if unlikely(flags & END_ONLY != 0):
-        switch(learner, control, stream)
-    else:
+    seen = Transition(ZERO, taken, reward, ZERO, terminated, math.nan, control.gamma)
+    if not unlikely(flags & END_ONLY != 0):
         if unlikely(not _fits(agent, index, vector)):
             return BAD_STATE
         if unlikely(taken >= agent.n_actions):
@@ -256,19 +281,17 @@ def try_observe(
             if unlikely(not _fits(agent, next_index, next_vector)):
                 return BAD_NEXT_STATE
             follows = not control.even
-            code = _check_mask(agent, learner.policies, next_index, masked, next_valid, follows)
+            code = check_mask(agent, learner.policies, next_index, masked, next_valid, follows)
             reached = unsigned(next_index), next_vector
             next_state, found = locate_next(store, control, stream, state, *reached)
         if unlikely(code != OK or not found or flags & CHECK_ONLY != 0):
             return code if found else BAD_FEATURES
-        switch(learner, control, stream)
         seen = Transition(state, taken, reward, next_state, terminated, math.nan, gamma)
-        mask = _last_mask(agent, learner.streams, control, stream)
-        observe(learner, control, seen, mask, _mask(agent, control, agent.n_envs, masked))
-        _keep_mask(agent, learner.streams, stream, masked)
+    switch(learner, control, stream)
+    if not unlikely(flags & END_ONLY != 0):
+        take(agent, control, stream, seen, masked)
     if unlikely(flags != 0):
-        end_episode(learner, control, _last_mask(agent, learner.streams, control, stream))
-        _keep_mask(agent, learner.streams, stream, False)
+        close(agent, control, stream)
     if unlikely(control.diverged):
         control.diverged = False
         return DIVERGED

@@ -68,6 +68,16 @@ def unlikely(_: Any, condition: Any) -> Any:
 
 
 @intrinsic
+def keep_scalar(_: Any) -> Any:
+    """Stop LLVM from vectorising a loop so short that the preparations would cost more."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.void(), generate
+
+
+@intrinsic
 def local_copy(_: Any, record: Any) -> Any:
     """A copy of a record on the stack, valid until the calling function returns.
 

@@ -46,7 +46,7 @@ STREAM = np.dtype(
 class Learner(NamedTuple):
     """A learner's whole state.
 
-    Plain Q-learning and SARSA on a table have None wherever they can, since Numba compiles the
+    Plain Q-learning and SARSA have None wherever they can, since Numba compiles the
     code behind a None away. All other methods share one compilation per kind of credit and store,
     and switch on `control`. Helpers take control[0] as an argument, because a loop holds it as a
     local copy.
@@ -54,7 +54,7 @@ class Learner(NamedTuple):
 
     control: Array  # (1,) CONTROL
     store: Store
-    streams: Array | None  # (n_envs,) STREAM; None for plain Q-learning
+    streams: Array | None  # (n_envs,) STREAM; None for plain Q-learning on a table
     # None while a plain method's α and ε are constant. Else (S, A + 1) counts with each state's
     # total last, which has no rows unless a schedule goes by visits.
     visits: Array | None
@@ -87,7 +87,7 @@ def _draw(
     greedy: bool,
 ) -> int:
     store, credit, row = learner.store, learner.credit, row_of(learner.store, state)
-    if policies is not None and (greedy or exploring or not len(policies.choices)):
+    if policies is None or greedy or exploring or not len(policies.choices):
         prepare(store, credit, control, state)
     hide(table_of(store), control, row, mask)
     table = current(store, credit, control)
@@ -133,14 +133,16 @@ def learn_from(
     if policies is not None:
         learn(credit, store, policies, learner.visits, control, seen, mask, next_action, goes_on)
         return
-    if goes_on:
-        value = table.q[seen.next_state, next_action]
-    elif unlikely(seen.terminated):
-        value = 0.0
-    else:
-        hide(table, control, seen.next_state, mask)
-        value = table.top[seen.next_state].best
-        reveal(table, control, seen.next_state, mask)
+    value = 0.0
+    if not unlikely(seen.terminated):
+        row = row_of(store, seen.next_state)
+        prepare(store, credit, control, seen.next_state)
+        if goes_on:
+            value = table.q[row, next_action]
+        else:
+            hide(table, control, row, mask)
+            value = table.top[row].best
+            reveal(table, control, row, mask)
     move(store, control, True, seen.state, seen.action, seen.reward, value, seen.alpha, seen.gamma)
 
 
@@ -176,7 +178,7 @@ def _observe(
         last = streams[control.stream]
         last.next_state, last.alpha, last.linked = given.next_state, alpha, control.links
         arrive(learner.store, control, given.next_state)
-        if (policies is None or control.waits) and not unlikely(given.terminated):
+        if control.waits and not unlikely(given.terminated):
             last.state, last.action, last.reward = given.state, given.action, given.reward
             last.gamma, last.waiting = given.gamma, True
             return
@@ -217,8 +219,8 @@ def _end(
         last.linked = False
         if policies is not None:
             settle(learner.credit, learner.store, control)
-            rewind(learner.store, control)
             last.exploring = control.explores_first
+        rewind(learner.store, control)
 
 
 @inline

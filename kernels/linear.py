@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from . import lanes
 from .control import NO_STATE
 from .features import Encoder, encode
-from .intrinsics import unlikely
+from .intrinsics import keep_scalar, unlikely
 from .jit import ONE, ZERO, Array, Record, double, inline, unsigned
 from .lanes import LANES
 from .rules import td_error
@@ -64,10 +64,10 @@ def features_of(linear: Linear, control: Record, slot: int) -> int:
 def _holds(linear: Linear, slot: int, index: int, vector: Any) -> bool:
     if linear.finite:
         return linear.observations[slot, 0] == index
-    same = True
-    for k in range(len(vector)):
-        same &= linear.observations[slot, k] == vector[k]
-    return same
+    k = ZERO
+    while k < len(vector) and linear.observations[slot, k] == vector[k]:
+        k += ONE
+    return k == len(vector)
 
 
 @inline
@@ -81,8 +81,9 @@ def slot_after(
     if linear.finite:
         linear.observations[slot, 0] = index
     else:
-        for k in range(len(vector)):
+        for k in range(ZERO, unsigned(len(vector))):
             linear.observations[slot, k] = vector[k]
+            keep_scalar()
     if control.led == slot:
         control.led = NO_STATE
     return slot, _encode(linear, slot)

@@ -12,6 +12,7 @@ from numba import types
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import lower_getattr_generic, models, register_model
 
+from .cache import stamped
 from .intrinsics import I32, intrinsic
 from .jit import Array, kernel
 
@@ -20,7 +21,7 @@ class Packed(types.Type):  # type: ignore[misc]
     """Its fields read as the tuple's do. One that is a NamedTuple is `Packed` in turn."""
 
     def __init__(self, layout: Any) -> None:
-        super().__init__(f"Packed({layout})")
+        super().__init__(f"Packed({stamped(str(layout))})")  # the full name has 4,000 characters
         self.layout, self.instance_class = layout, layout.instance_class
 
     def member(self, position: int) -> Any:

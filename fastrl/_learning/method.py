@@ -191,8 +191,9 @@ def configured(
 
     streams = new_streams(n_envs) if learner.streams is None else learner.streams
     simple = method.credit is OneStep and method.target == target and target in (SAMPLED, GREEDY)
-    if simple and acts and not len(policies.choices) and isinstance(store, Table):
-        return learner._replace(streams=streams if target == SAMPLED else None, policies=None)
+    if simple and acts and not len(policies.choices):
+        holds = target == SAMPLED or isinstance(store, Linear)
+        return learner._replace(streams=streams if holds else None, policies=None)
     visits = no_visits() if learner.visits is None else learner.visits
     return learner._replace(streams=streams, visits=visits, policies=policies)
 

@@ -12,7 +12,6 @@ from ..kernels.calls import Calls
 from ..kernels.control import EXPECTED, RESAMPLED
 from ..kernels.embedded import MESSAGES, Embedded
 from ..kernels.entrances import entrances
-from ..kernels.hosted_loop import Entrances
 from ..kernels.jit import Array
 from ..kernels.learner import Learner
 from ..kernels.masks import Masks
@@ -100,15 +99,14 @@ class PerStep(Calls):
                 "there, choose the actions yourself and pass them to observe"
             )
 
-    def _compile(self) -> Entrances:
-        if "entrances" not in self._bound:
-            task, (act, observe) = self._task, entrances(numba.typeof(self._embedded))
-            found = Entrances(self._core, act.address, observe.address)
-            direct = task.states is None and task.actions is None and self._asker is None
-            links = self._state.control["links"][0]
-            self._attach(self._sizes(), *found, ctypes.addressof(_MESSAGES), links, direct)
-            self._bound["entrances"] = found
-        return self._bound["entrances"]
+    def _compile(self) -> None:
+        if "attached" in self._bound:
+            return
+        task, (act, observe) = self._task, entrances(numba.typeof(self._embedded))
+        addresses = self._core, act.address, observe.address, ctypes.addressof(_MESSAGES)
+        direct = task.states is None and task.actions is None and self._asker is None
+        self._attach(self._sizes(), *addresses, self._state.control["links"][0], direct)
+        self._bound["attached"] = True
 
     def end_episode(self, env_index: Any = None) -> None:
         """End the episode of one `env_index`, of several, or of all, as a truncation would."""

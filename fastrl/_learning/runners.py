@@ -93,15 +93,15 @@ class Hosting(_Compiled):
             taken = self._stepped.run(actor, steps, episodes, log) if steps else 0
             self.cuts = self._stepped.cuts
             return taken
-        finite, seen = self._env.n_states is not None, np.empty_like(env.observation)
-        task = agent._compile(), env, finite, self._episode, seen, greedy, self._max_length
+        task = agent._embedded, env, self._episode, greedy, self._max_length
         with self._pace.slice(steps) as most:
             result = hosted_loop.run(*task, most, *log.room(episodes))
         taken, finished, cut, code = result
         self._count(finished, cut, log)
         if code != OK:
-            self._episode["length"] = -1
-            actor.end_episode()
+            if code != DIVERGED:
+                self._episode["length"] = -1
+                actor.end_episode()
             if code == hosted_loop.ENV_FAULT:
                 self._running.raise_fault()
             agent._raise(code, f"the env is at {env.observation}")
