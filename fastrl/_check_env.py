@@ -97,13 +97,16 @@ def _refuse_rounding(function: Any) -> None:
     """Numba drops the fraction without a word, so `state=[0, 0]` can freeze an env."""
     for compiled in function.overloads.values():
         kinds = compiled.type_annotation.typemap
-        for node, signature in compiled.type_annotation.calltypes.items():
-            if (
-                isinstance(node, ir.SetItem | ir.StaticSetItem | ir.SetAttr)
-                and kinds[node.target.name] == compiled.signature.args[0]
-                and isinstance(kinds[node.value.name], types.Float)
-                and isinstance(signature.args[-1], types.Integer)
-            ):
+        for node in compiled.type_annotation.calltypes:
+            if not isinstance(node, ir.SetItem | ir.StaticSetItem | ir.SetAttr):
+                continue
+            part = kinds[node.target.name]
+            if isinstance(part, types.Record) and not isinstance(node, ir.SetItem):
+                field = node.attr if isinstance(node, ir.SetAttr) else node.index
+                part = part.typeof(field) if field in part.fields else None
+            elif part == compiled.signature.args[0] or isinstance(part, types.NestedArray):
+                part = getattr(part, "dtype", None)
+            if isinstance(part, types.Integer) and isinstance(kinds[node.value.name], types.Float):
                 raise ValueError(
                     f"{function.__name__} puts a float into integers of state, at line "
                     f"{node.loc.line}; give state a float dtype, or round with int()"

@@ -1,4 +1,4 @@
-"""Envs that users write. Each new pair of functions costs a compilation, so few serve many tests."""
+"""Envs that users write. Each costs a compilation, so a few serve many tests."""
 
 import copy
 import pickle
@@ -46,16 +46,20 @@ def queue(**options):
 
 
 @numba.njit(nogil=True)
-def walk(hosted, n):
-    """Always the last valid action. It stops at a fault."""
-    rows = np.zeros((n, 5))
-    for i in range(n):
-        action = len(hosted.valid) - 1 - np.argmax(hosted.valid[::-1]) if len(hosted.valid) else 0
-        ok, reward, duration, terminated, truncated = step_hosted(hosted, action)
-        rows[i] = hosted.observation[0], reward, 1.0 * terminated, 1.0 * truncated, duration
+def fill(hosted, rows):
+    for i in range(len(rows)):
+        ok, reward, duration, terminated, truncated = step_hosted(hosted, 1 * hosted.valid[1])
+        rows[i, 0], rows[i, 1], rows[i, 4] = hosted.observation[0], reward, duration
+        rows[i, 2], rows[i, 3] = terminated, truncated
         if not ok or ((terminated or truncated) and not reset_hosted(hosted)):
-            return rows[:i]
-    return rows
+            return i
+    return len(rows)
+
+
+def walk(hosted, n):
+    """The steps of action 1 wherever it is valid, up to a fault."""
+    rows = np.zeros((n, 5))
+    return rows[: fill(hosted, rows)]
 
 
 def begun(env, seed=0):
@@ -138,7 +142,7 @@ def test_as_a_gymnasium_env():
     with pytest.raises(gym.error.ResetNeeded):
         env.step(0)
     check_env(env)
-    env.reset(seed=0)
+    env.reset(seed=1)
     for action, error in (2, IndexError), (-1, IndexError), (0.5, ValueError):
         with pytest.raises(error, match="action is"):
             env.step(action)
@@ -153,7 +157,8 @@ def test_as_a_gymnasium_env():
     assert (*again[:4], again[4]["duration"]) == (*steps[1][:4], steps[1][4]["duration"])
 
     env = queue().to_gymnasium()
-    while env.reset()[0] < 5 and env.step(1)[0:3:2] != (5, False):
+    env.reset(seed=1)
+    while env.step(1)[0] < 5:
         pass
     assert env.step(1)[:2] == (4, 0)  # a full queue admits nobody
 
