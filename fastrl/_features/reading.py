@@ -16,14 +16,16 @@ _KINDS: dict[str, type[Features]] = {
 }
 
 
-def as_features(given: Any, n_inputs: int | None, n_states: int | None) -> Features:
+def as_features(
+    given: Any, n_inputs: int | None, n_states: int | None, name: str = "features"
+) -> Features:
     """Features for observations of `n_inputs` numbers, or for `n_states` states, where known."""
     features: Features
     if isinstance(given, Features):
         features = given
     elif isinstance(given, type | str):
         raise TypeError(
-            f"features is {given!r}; expected an object such as TileCoding(low, high), "
+            f"{name} is {given!r}; expected an object such as TileCoding(low, high), "
             "an (n_states, n_features) array or a function"
         )
     elif not callable(given):
@@ -34,7 +36,7 @@ def as_features(given: Any, n_inputs: int | None, n_states: int | None) -> Featu
         features = FunctionFeatures(given, n_inputs=n_inputs)
     else:
         raise TypeError(
-            "features is a function, and nothing says what it takes; "
+            f"{name} is a function, and nothing says what it takes; "
             "pass FunctionFeatures(function, n_inputs=...), or n_states=... for state indices"
         )
 
@@ -45,7 +47,7 @@ def as_features(given: Any, n_inputs: int | None, n_states: int | None) -> Featu
         fits = n_inputs is None or (features.n_inputs == n_inputs and features.n_states is None)
         observations = f"{n_inputs} continuous inputs"
     if not fits:
-        raise ValueError(f"features is {features!r}, but observations are {observations}")
+        raise ValueError(f"{name} is {features!r}, but observations are {observations}")
     return features
 
 

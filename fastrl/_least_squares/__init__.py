@@ -1,0 +1,1 @@
+"""Batch methods for linear value functions."""

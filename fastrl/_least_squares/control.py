@@ -1,0 +1,165 @@
+"""Least-squares policy iteration."""
+
+import warnings
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _checks as check
+from .._features.base import Features
+from .._matrices import _is_sparse
+from .._planning.solution import ConvergenceWarning
+from ..kernels.jit import Array
+from .prediction import checked_basis, checked_ridge, norm
+from .samples import Chunk, Rows, Transitions, part
+from .solving import solve
+from .sums import sums_for
+
+_TIE = 1e-7  # a gain that rounding explains, relative to the greatest value
+
+
+@dataclass(frozen=True, eq=False)
+class LSPIResult:
+    """`converged` means that the weights are those of a policy that is greedy in them."""
+
+    weights: Array = field(repr=False)  # (n_features, n_actions)
+    iterations: int
+    converged: bool
+    basis: Features | None = None
+
+    def values(self, features: Any) -> Array:
+        """Action values (n, A) for rows as `lspi` took them, or (A,) for one."""
+        if self.basis is not None:
+            features, single = self.basis.rows("features", features)
+        elif single := not _is_sparse(features) and np.ndim(features) == 1:
+            features = check.numeric("features", features)[None]
+        rows = Rows("features", features, self.basis)
+        if rows.n_features != len(self.weights):
+            raise ValueError(
+                f"features has {rows.n_features} columns; expected {len(self.weights)}"
+            )
+        values = np.empty((len(rows), self.weights.shape[1]))
+        for stretch in rows.stretches():
+            with np.errstate(all="ignore"):
+                values[stretch] = rows.read(stretch) @ self.weights
+            if not np.isfinite(values[stretch]).all():
+                rows.require_finite(stretch)
+        return values[0] if single else values
+
+    def greedy_actions(self, features: Any, *, valid: ArrayLike | None = None) -> Any:
+        """The first best action of each row, among those that `valid`, (n, A) or (A,), allows."""
+        values = self.values(features)
+        if valid is not None:
+            mask = check.shaped(
+                "valid", check.flags("valid", valid), values.shape, values.shape[-1:]
+            )
+            some = np.asarray(mask.any(axis=-1))
+            check.require("any of valid", some, some, "an action to choose")
+            values = np.where(mask, values, -np.inf)
+        return values.argmax(axis=-1)
+
+
+def lspi(
+    features: Any,
+    actions: ArrayLike,
+    rewards: ArrayLike,
+    next_features: Any,
+    terminated: ArrayLike,
+    *,
+    gamma: float | ArrayLike,
+    n_actions: int | None = None,
+    next_valid: ArrayLike | None = None,
+    ridge: float = 0.0,
+    basis: Any = None,
+    max_iterations: int = 50,
+) -> LSPIResult:
+    """Policy iteration on a fixed set of transitions, in any order (Lagoudakis and Parr, 2003).
+
+    Each action has its own weights for the state's features, which are as for `lstd`. A round
+    evaluates the greedy policy by LSTD. It stops when no sample's next action would change, and
+    warns if the policies cycle or `max_iterations` comes first. `next_valid` is (n, A).
+    `n_actions` defaults to its width, or else to the greatest action plus 1.
+    """
+    ridge, basis = checked_ridge(ridge), checked_basis(basis)
+    max_iterations = check.count("max_iterations", max_iterations, least=1)
+    now, following = Rows("features", features, basis), Rows("next_features", next_features, basis)
+    transitions = Transitions(now, rewards, following, terminated, None, gamma)
+    log = _Log(transitions, check.column("actions", actions), n_actions, next_valid)
+
+    # Brent's search for a cycle keeps one earlier policy, at powers of two.
+    weights = landmark = np.zeros((now.n_features, log.n_actions))
+    for iteration in range(1, max_iterations + 1):
+        with np.errstate(all="ignore"):
+            previous, weights = weights, log.evaluate_greedy(weights, ridge)
+            converged = log.stays_greedy(previous, weights)
+        if converged or (cycles := np.array_equal(weights, landmark)):
+            break
+        landmark = landmark if iteration & (iteration - 1) else weights
+    if not converged:
+        reason = "its policies cycle" if cycles else "it reached max_iterations"
+        message = f"lspi stopped after {iteration} iterations, because {reason}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return LSPIResult(check.read_only(weights), iteration, converged, basis)
+
+
+class _Log:
+    def __init__(
+        self, transitions: Transitions, actions: Array, n_actions: Any, valid: Any
+    ) -> None:
+        self._transitions, self._actions = transitions, actions
+        self._valid = None if valid is None else check.numeric("next_valid", valid)
+        columns: dict[str, Any] = {"features": transitions.now, "actions": actions}
+        check.same_length(**columns)
+        if not len(actions):
+            raise ValueError("there are no samples; expected at least one")
+        if n_actions is not None:
+            self.n_actions = check.count("n_actions", n_actions, least=1)
+        elif self._valid is not None and self._valid.ndim == 2:
+            self.n_actions = self._valid.shape[1]
+        else:  # a bad action is named when its chunk is read
+            self.n_actions = (
+                int(np.clip(np.nan_to_num(float(np.fmax.reduce(actions))), 0, 2**31)) + 1
+            )
+        if transitions.now.n_features * self.n_actions > check.MAX_PAIRS:
+            raise ValueError(
+                f"{transitions.now.n_features:,} features and {self.n_actions:,} actions need "
+                f"too many weights; expected at most {check.MAX_PAIRS:,}"
+            )
+        if self._valid is not None:
+            check.shaped("next_valid", self._valid, (len(actions), self.n_actions))
+
+    def evaluate_greedy(self, weights: Array, ridge: float) -> Array:
+        sums, norms = sums_for(self._transitions.now, self.n_actions), []
+        in_range = partial(check.indices, size=self.n_actions)
+        for chunk in self._transitions:
+            actions = part(in_range, "actions", self._actions, chunk.rows)
+            next_actions = self._next_values(chunk, weights).argmax(axis=1)
+            sums.add_by_action(chunk, actions, next_actions)
+            norms.append(norm(chunk.rewards))
+        self._transitions.require_finite(system := sums.system())
+        # The least norm would credit an untried action with rewards that others earned.
+        found = solve(system, ridge, norm(np.array(norms)), only_seen=True)
+        return np.ascontiguousarray(found.reshape(self.n_actions, -1).T)
+
+    def stays_greedy(self, old: Array, new: Array) -> bool:
+        """Whether the actions that the old weights choose are among the best under the new."""
+        for chunk in self._transitions:
+            chosen = self._next_values(chunk, old).argmax(axis=1)
+            values = self._next_values(chunk, new)
+            best = values.max(axis=1)
+            if (best - values[np.arange(len(values)), chosen] > _TIE * abs(best).max()).any():
+                return False
+        return True
+
+    def _next_values(self, chunk: Chunk, weights: Array) -> Array:
+        values, ignored = chunk.following @ weights, chunk.discounts == 0
+        if self._valid is not None:
+            valid = part(check.flags, "next_valid", self._valid, chunk.rows)
+            for row in np.flatnonzero(~(valid.any(axis=1) | ignored)) + chunk.rows.start:
+                raise ValueError(f"next_valid[{row}] allows no action, but is not terminal")
+            values[~valid] = -np.inf
+        values[ignored] = 0
+        return values

@@ -1,0 +1,216 @@
+"""The matrix A and the vector b of LSTD, summed chunk by chunk."""
+
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .. import _checks as check
+from .. import _threads
+from ..kernels import least_squares as kernels
+from ..kernels.jit import Array
+from ..kernels.least_squares import FEATURE, SAMPLE, Sparse
+from .factors import MOST_DENSE, as_array
+from .samples import Chunk, Rows, csr
+from .solving import System
+
+_SHARED_ENTRIES = 2**15  # in a chunk that is worth several threads
+_MOST_THREADS = 8
+_MOST_SCATTERED = 2**13  # features: 512 MiB
+
+Packed: TypeAlias = tuple[Array, Sparse, Sparse]  # samples, features and next features
+
+
+def _samples(chunk: Chunk, lam: float) -> Array:
+    """One SAMPLE for each row, and one more that marks the end."""
+    samples = np.zeros(len(chunk.rewards) + 1, SAMPLE)
+    samples["reward"][:-1], samples["discount"][:-1] = chunk.rewards, chunk.discounts
+    if lam:
+        samples["decay"][:-1] = np.where(chunk.ended, 0, lam * chunk.discounts)
+    return samples
+
+
+def _array(matrix: Any) -> Array:
+    return check.read_only(as_array(matrix))
+
+
+class DenseSums:
+    def __init__(self, n_features: int, lam: float, trace: Any) -> None:
+        if n_features > MOST_DENSE:
+            raise ValueError(
+                f"there are {n_features:,} dense features; expected at most {MOST_DENSE:,}, "
+                "or sparse ones"
+            )
+        self.a = np.zeros((n_features, n_features))
+        self.vectors = np.zeros((3, n_features))  # the trace, b and Σφ²
+        self.lam, self.vectors[0] = lam, trace
+
+    def add(self, chunk: Chunk) -> None:
+        now, following = _array(chunk.now), _array(chunk.following)
+        differences, traces = np.empty(now.shape), np.empty(now.shape if self.lam else (0, 0))
+        vectors = np.zeros_like(self.vectors)
+        vectors[0] = self.vectors[0]
+        samples = _samples(chunk, self.lam)
+        kernels.prepare_dense(now, following, samples, vectors, differences, traces)
+        self.vectors[0] = vectors[0]
+        self.vectors[1:] += vectors[1:]
+        # NumPy halves the work for a matrix times its own transpose.
+        self.a += (traces if self.lam else now).T @ (differences if chunk.discounts.any() else now)
+
+    def add_by_action(self, chunk: Chunk, actions: Array, next_actions: Array) -> None:
+        """The same without traces, for features that stand in the block of their action."""
+        now, following, size = _array(chunk.now), _array(chunk.following), chunk.now.shape[1]
+        n_actions = len(self.a) // size
+        blocks = self.a.reshape(n_actions, size, n_actions, size)
+        _, b, power = self.vectors.reshape(3, n_actions, size)
+        for action in np.unique(actions):
+            rows = np.flatnonzero(actions == action)
+            own = now[rows]
+            gram = own.T @ own
+            blocks[action, :, action] += gram
+            b[action] += chunk.rewards[rows] @ own
+            power[action] += gram.diagonal()
+            rows = rows[chunk.discounts[rows] > 0]
+            for next_action in np.unique(next_actions[rows]):
+                pairs = rows[next_actions[rows] == next_action]
+                discounted = following[pairs]
+                discounted *= chunk.discounts[pairs, None]
+                blocks[action, :, next_action] -= now[pairs].T @ discounted
+
+    def system(self) -> System:
+        trace, b, power = self.vectors
+        return System(self.a, b, power, np.sqrt(power), trace)
+
+
+class _SparseSums:
+    """Threads share out the rows of A, so the sums have the same bits for any number of them."""
+
+    def __init__(self, n_features: int, lam: float, trace: Any) -> None:
+        if n_features > check.MAX_PAIRS:
+            raise ValueError(f"there are {n_features:,} features; expected at most 2**30")
+        self.n_features, self.lam = n_features, lam
+        self._features = np.zeros(n_features, FEATURE)
+        self._features["trace"] = trace
+        n_shares = min(_threads.get_num_threads(), n_features, _MOST_THREADS)
+        self._bounds = [n_features * k // n_shares for k in range(n_shares + 1)]
+
+    def add(self, chunk: Chunk) -> None:
+        now, following = _as_csr(chunk.now), _as_csr(chunk.following)
+        samples = _samples(chunk, self.lam)
+        samples["first"], samples["first_next"] = now.indptr, following.indptr
+        self._add((samples, _arrays(now), _arrays(following)), now)
+
+    def add_by_action(self, chunk: Chunk, actions: Array, next_actions: Array) -> None:
+        def in_blocks(rows: Any, actions: Array) -> Any:
+            shifts = np.repeat((actions * rows.shape[1]).astype(np.int32), np.diff(rows.indptr))
+            return csr(rows.data, rows.indices + shifts, rows.indptr, self.n_features)
+
+        now = in_blocks(_as_csr(chunk.now), actions)
+        following = in_blocks(_as_csr(chunk.following), next_actions)
+        self.add(chunk._replace(now=now, following=following))
+
+    def system(self) -> System:
+        vectors = (self._features[name] for name in ["b", "power", "peak", "trace"])
+        return System(self._matrix(), *vectors)
+
+    def _add(self, packed: Packed, now: Any) -> None:
+        raise NotImplementedError
+
+    def _matrix(self) -> Any:
+        raise NotImplementedError
+
+
+class RowSums(_SparseSums):
+    """A stays sparse, so memory grows only with the pairs of features that have met."""
+
+    def __init__(self, n_features: int, lam: float, trace: Any) -> None:
+        super().__init__(n_features, lam, trace)
+        self._stripes = [_room(stop - first, 0) for first, stop in pairwise(self._bounds)]
+
+    def _add(self, packed: Packed, now: Any) -> None:
+        n_stripes = len(self._stripes)
+        shares = range(n_stripes + 1) if now.nnz >= _SHARED_ENTRIES else (0, n_stripes)
+        _threads.run(self._add_to_stripes, shares, _arrays(now.tocsc()), packed)
+
+    def _add_to_stripes(self, begin: int, end: int, visits: Sparse, packed: Packed) -> None:
+        scratch = np.zeros(self.n_features), np.zeros(self.n_features, bool)
+        for k in range(begin, end):
+            old, first = self._stripes[k], self._bounds[k]
+            features = self._features[first : self._bounds[k + 1]]
+            inputs = features, visits._replace(starts=visits.starts[first:]), packed, *scratch
+            new, done = _room(len(features), len(old.values) * 5 // 4 + 2 * self.n_features), 0
+            while (done := kernels.add_rows(done, old, new, *inputs)) < len(features):
+                new = Sparse(new.starts, *(np.resize(x, 2 * len(x)) for x in new[1:]))
+            self._stripes[k] = _trimmed(new)
+
+    def _matrix(self) -> Any:
+        from scipy.sparse import vstack
+
+        return vstack([_as_scipy(stripe, self.n_features) for stripe in self._stripes], "csr")
+
+
+class ScatteredSums(_SparseSums):
+    """For many samples of few features: A is summed in a dense array, which is 3 times as fast."""
+
+    def __init__(self, n_features: int, lam: float, trace: Any) -> None:
+        super().__init__(n_features, lam, trace)
+        # An odd number of cache lines in a row keeps a column from filling one set of the cache.
+        self._array = np.zeros((n_features, 8 * (-(-n_features // 8) | 1)))
+        self._total, self._pending = _as_scipy(_room(n_features, 0), n_features), 0
+
+    def _add(self, packed: Packed, now: Any) -> None:
+        if not now.nnz:
+            return
+        # Samples that share a feature touch the same entries, so they go side by side.
+        middles = now.indices.take((now.indptr[:-1] + now.indptr[1:]) // 2, mode="clip")
+        order = np.argsort(middles.astype(np.uint16), kind="stable").view(np.uint64)
+        shares = self._bounds if now.nnz >= _SHARED_ENTRIES else (0, self.n_features)
+        _threads.run(kernels.add_samples, shares, self._array, self._features, order, packed)
+        self._pending += now.nnz
+        if self._pending > self._array.size:  # rounding grows with the terms in one sum
+            self._matrix()
+
+    def _matrix(self) -> Any:
+        taken = _room(self.n_features, self._array.size + 1)  # only what is written takes memory
+        kernels.take_entries(self._array, taken)
+        self._total, self._pending = self._total + _as_scipy(_trimmed(taken), self.n_features), 0
+        return self._total
+
+
+def _room(n_rows: int, n_entries: int) -> Sparse:
+    starts = np.zeros(n_rows + 1, np.uint64)
+    return Sparse(starts, np.empty(n_entries, np.uint32), np.empty(n_entries))
+
+
+def _trimmed(rows: Sparse) -> Sparse:
+    return Sparse(rows.starts, *(array[: rows.starts[-1]] for array in rows[1:]))
+
+
+def _as_scipy(rows: Sparse, n_columns: int) -> Any:
+    from scipy.sparse import csr_array
+
+    parts = rows.values, rows.columns.view(np.int32), rows.starts.astype(np.int64)
+    return csr_array(parts, (len(rows.starts) - 1, n_columns))
+
+
+def _as_csr(matrix: Any) -> Any:
+    from scipy.sparse import csr_array
+
+    return csr_array(matrix) if isinstance(matrix, np.ndarray) else matrix
+
+
+def _arrays(matrix: Any) -> Sparse:
+    starts, columns = (np.asarray(x, np.int32).view("u4") for x in (matrix.indptr, matrix.indices))
+    return Sparse(*map(check.read_only, (starts, columns, matrix.data)))
+
+
+def sums_for(
+    rows: Rows, n_blocks: int = 1, lam: float = 0.0, trace: Any = 0.0
+) -> DenseSums | _SparseSums:
+    """Empty sums for `n_blocks` times the rows' features. `trace` is what earlier rows left."""
+    n_features = n_blocks * rows.n_features
+    if not rows.sparse:
+        return DenseSums(n_features, lam, trace)
+    products = 2 * len(rows) * rows.n_active**2
+    scatter = not lam and n_features <= _MOST_SCATTERED and products >= n_features**2
+    return (ScatteredSums if scatter else RowSums)(n_features, lam, trace)
