@@ -113,8 +113,8 @@ class CompiledEnv:
         return Running(self, np.random.Generator(np.random.SFC64(check.seeds(seed, 2))))
 
     def _compile(self) -> int:
-        reset, step, _ = self._functions
-        if reset.__module__ == step.__module__ == classic.__name__:
+        reset, step, valid = self._functions
+        if valid is None and reset.__module__ == step.__module__ == classic.__name__:
             return _stock_code(reset.py_func, step.py_func, self._layout).address
         return user_code(*self._functions, self._layout).address
 

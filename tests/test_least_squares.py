@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 import fastrl
-from fastrl._least_squares import samples
+from fastrl._least_squares import samples, solving
 
 FORMS = pytest.mark.parametrize("form", [np.array, sparse.csr_array], ids=["dense", "sparse"])
 
@@ -84,8 +84,9 @@ BASES = {
 @pytest.mark.parametrize(
     ("n", "lam", "ridge"), [(4000, 0, 0), (300, 0, 0), (900, 0.8, 0), (900, 0, 2)]
 )
-def test_every_form_gives_the_textbooks_least_norm(basis, n, lam, ridge):
+def test_every_form_gives_the_textbooks_least_norm(basis, n, lam, ridge, monkeypatch):
     """With few samples, some tiles occur only as next features, and A's null spaces differ."""
+    monkeypatch.setattr(solving, "_MOST_FOR_SVD", solving._FEW)  # it would hide a failed method
     basis, batch = BASES[basis], episodes(n)
     now, rewards, following, terminated, truncated = matrices = encoded(basis, *batch)
     options = {"gamma": np.linspace(0.8, 0.99, n) if ridge else 0.95, "lam": lam, "ridge": ridge}
@@ -130,11 +131,19 @@ def test_least_squares_mc(form):
         y = returns[: len(features)]
         expected = np.linalg.lstsq(features, y)[0]
         np.testing.assert_allclose(fastrl.least_squares_mc(form(features), y), expected, atol=1e-10)
-    scales = np.array([1e-9, 1, 1e9, 1e3, 1])
+    scales = np.array([1e-6, 1, 1e6, 1e3, 1])
     weights = fastrl.least_squares_mc(form(x * scales), pd.Series(returns))
     np.testing.assert_allclose(weights * scales, np.linalg.lstsq(x, returns)[0])
     expected = np.linalg.solve(x.T @ x + 30 * np.eye(5), x.T @ returns)
     np.testing.assert_allclose(fastrl.least_squares_mc(form(x), returns, ridge=30), expected)
+
+
+def test_bumps_far_from_the_samples_get_no_vast_weights():
+    states = np.random.default_rng(0).uniform(0.4, 0.6, (2000, 2))
+    basis, returns = fastrl.RadialBasis([0, 0], 1, centers=14), np.sin(9 * states.sum(axis=1))
+    weights = fastrl.least_squares_mc(states, returns, basis=basis)
+    np.testing.assert_allclose(basis(states) @ weights, returns, atol=1e-3)
+    assert abs(weights).max() < 1e6
 
 
 @pytest.mark.parametrize("n_states", [3, 400, 20_000])

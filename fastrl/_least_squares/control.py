@@ -100,7 +100,7 @@ def lspi(
         landmark = landmark if iteration & (iteration - 1) else weights
     if not converged:
         reason = "its policies cycle" if cycles else "it reached max_iterations"
-        message = f"lspi stopped after {iteration} iterations, because {reason}"
+        message = f"lspi stopped after {iteration} iterations: {reason}. A larger ridge may help"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return LSPIResult(check.read_only(weights), iteration, converged, basis)
 

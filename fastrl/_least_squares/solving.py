@@ -12,8 +12,9 @@ import numpy as np
 from ..kernels.jit import Array
 from .factors import MOST_DENSE, as_array, damped_gram, diagonal, factorised
 
-_FEW, _MOST_FOR_SVD = 200, 5000  # unknowns
+_FEW, _MOST_FOR_SVD = 200, 2500  # unknowns
 _NOISE = 1e-13  # a singular value that rounding in the sums explains, relative to the greatest
+_FAINT = 1e-4  # a feature beside the greatest
 _ROUNDS = 30
 
 
@@ -47,10 +48,11 @@ def solve(system: System, ridge: float, reward_norm: float, only_seen: bool = Fa
     if ridge:
         a, size = a + diagonal(a, np.full(len(b), ridge)), np.sqrt(size**2 + ridge)
 
+    lopsided = bool(reach[power == 0].any())  # then A and Aᵀ have different null spaces
     with np.errstate(all="ignore"):
-        for found, tolerance in _candidates(a, b, size, unit, ridge):
+        for found, tolerance in _candidates(a, b, size, unit, ridge, lopsided):
             # With no weights, an equation is out by about the rewards' norm at most.
-            if (abs(b - a @ found) <= tolerance * reward_norm * size).all():
+            if found is not None and (abs(b - a @ found) <= tolerance * reward_norm).all():
                 weights[kept] = found
                 return weights
     raise np.linalg.LinAlgError(
@@ -60,26 +62,36 @@ def solve(system: System, ridge: float, reward_norm: float, only_seen: bool = Fa
 
 
 def _candidates(
-    a: Any, b: Array, size: Array, unit: Array, ridge: float
-) -> Iterator[tuple[Array, float]]:
-    """Weights by each method that suits, the fastest first, and the error to allow them."""
+    a: Any, b: Array, size: Array, unit: Array, ridge: float, lopsided: bool
+) -> Iterator[tuple[Array | None, Array]]:
+    """Weights by each method that suits, the fastest first, and each equation's allowed error.
+
+    A singular system is not scaled all the way. Else a bump whose centre no sample came near
+    would get a vast weight, to fit one sample with its tail.
+    """
+    floored, unit = (np.maximum(x, _FAINT * x.max()) for x in (size, unit))
     if len(b) > _FEW:
-        if (weights := _by_lu(a, b, unit, ridge)) is not None:
-            yield weights, 1e-9
+        if not lopsided:
+            yield _by_lu(a, b, unit, ridge), 1e-9 * size
         if len(b) <= MOST_DENSE:
-            rows = unit / size**2 / unit.max()  # scaling an equation changes no solution
+            rows = unit / floored**2 / unit.max()  # scaling an equation changes no solution
             scaled = a * rows[:, None] if isinstance(a, np.ndarray) else diagonal(a, rows) @ a
-            yield _by_qr(scaled, b * rows), 1e-8
+            yield _by_qr(scaled, b * rows), (1e-8 if len(b) <= _MOST_FOR_SVD else 1e-6) * floored
     if len(b) <= _MOST_FOR_SVD:
-        # Sparse sums add one term at a time, and so round more than a matrix product does.
-        noise = _NOISE if isinstance(a, np.ndarray) else 100 * _NOISE
-        yield _by_svd(as_array(a), b, size, noise), 1e-6
+        if (size < floored).any():
+            nearly = np.maximum(size, _FAINT**2 * size.max())
+            yield _by_svd(a, b, nearly, only_regular=True), 1e-6 * nearly
+        yield _by_svd(a, b, floored), 1e-6 * floored
 
 
-def _by_svd(a: Array, b: Array, size: Array, noise: float) -> Array:
+def _by_svd(a: Any, b: Array, size: Array, only_regular: bool = False) -> Array | None:
     """The rank is judged with every feature at one scale, and the norm in the features' own."""
-    left, values, right = np.linalg.svd(a / size / size[:, None])
+    left, values, right = np.linalg.svd(as_array(a) / size / size[:, None])
+    # Sparse sums add one term at a time, and so round more than a matrix product does.
+    noise = _NOISE if isinstance(a, np.ndarray) else 100 * _NOISE
     rank = np.count_nonzero(values > noise * max(values[0], 1))
+    if only_regular and rank < len(b):
+        return None
     weights = (left[:, :rank].T @ (b / size) / values[:rank]) @ right[:rank] / size
     null, _ = np.linalg.qr((right[rank:] / size).T)
     return weights - null @ (null.T @ weights)
