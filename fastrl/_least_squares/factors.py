@@ -1,6 +1,7 @@
 """Factorise a square matrix, dense or sparse, in the way that its pattern makes cheapest."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..kernels.jit import Array
 MOST_DENSE = 2**14  # unknowns of a dense factorisation: 2 GiB
 _MANY = 5000  # unknowns, above which it pays to look for a sparse factorisation
 _MOST_WORK = 10**12  # products in that
-_BLOCK = 384
+_BLOCK = 384  # unknowns that one step of a factorisation takes
 
 Solver: TypeAlias = Callable[[Array, bool], Array]  # the flag asks for the transposed system
 
@@ -42,15 +43,8 @@ def factorised(a: Any) -> Solver | None:
             f"the samples use {n:,} features that overlap too much to solve for; expected at most "
             f"{MOST_DENSE:,} of those. Use fewer, as TileCoding(size=) gives"
         )
-    order, entries = _narrow_order(a), a.tocoo()
-    place = np.argsort(order)
-    rows, columns = place[entries.row], place[entries.col]
-    below, above = (rows - columns).max(initial=0), (columns - rows).max(initial=0)
-    if 2 * below + above >= 1.3 * n:
-        return _dense(a.toarray())
-    band = np.zeros((2 * below + above + 1, n), order="F")
-    band[below + above + rows - columns, columns] = entries.data
-    return _reordered(_banded(band, below, above), order)
+    order = _narrow_order(a)
+    return _reordered(_by_fronts(a[order][:, order]), order)
 
 
 def damped_gram(a: Any, damping: float) -> Callable[[Array], Array]:
@@ -84,11 +78,58 @@ def _dense(a: Array) -> Solver | None:
     return None if singular else lambda b, t: lapack.dgetrs(factors, pivots, b, trans=not t)[0]
 
 
-def _banded(band: Array, *widths: int) -> Solver | None:
-    from scipy.linalg import lapack
+def _by_fronts(a: Any) -> Solver | None:
+    """Eliminate a block of unknowns at a time, in a dense front that holds those it reaches.
 
-    factors, pivots, singular = lapack.dgbtrf(band, *widths, overwrite_ab=True)
-    return None if singular else lambda b, t: lapack.dgbtrs(factors, *widths, b, pivots, t)[0]
+    Pivots are sought within a block. LAPACK's band LU takes twice as long, because it works on the
+    greatest width throughout. Only SciPy's BLAS is called: its threads and NumPy's would compete.
+    """
+    from scipy.linalg import blas, lapack
+
+    n, links = a.shape[0], (abs(a) + abs(a).T).tocsr()
+    rest, stop, blocks = np.empty((0, 0)), 0, []
+    for first in range(0, n, _BLOCK):
+        size = min(_BLOCK, n - first)
+        stop = max(stop, first + size, links[first : first + size].indices.max(initial=0) + 1)
+        own, others = slice(first, first + size), slice(first + size, stop)
+        places = (own, own), (own, others), (others, own)
+        corner, upper, lower = (a[place].toarray("F") for place in places)
+        remainder = np.zeros((len(lower),) * 2, order="F")
+        halves = slice(size), slice(size, None)
+        for target, (i, j) in zip(
+            (corner, upper, lower, remainder), product(halves, halves), strict=True
+        ):
+            update = rest[i, j]
+            target[: len(update), : update.shape[1]] += update
+        corner, pivots, singular = lapack.dgetrf(corner, overwrite_a=True)
+        if singular:
+            return None
+        if upper.size:
+            upper = lapack.dlaswp(upper, pivots, overwrite_a=True)
+            upper = blas.dtrsm(1, corner, upper, lower=True, diag=True, overwrite_b=True)
+            lower = blas.dtrsm(1, corner, lower, side=True, overwrite_b=True)
+            remainder = blas.dgemm(-1, lower, upper, 1, remainder, overwrite_c=True)
+        swaps = lapack.dlaswp(np.arange(size, dtype=float)[:, None], pivots)[:, 0].astype(int)
+        blocks.append((own, others, corner, swaps, lower, upper))
+        rest = remainder
+
+    def solve(b: Array, transposed: bool) -> Array:
+        x = b.copy()
+        for own, others, corner, swaps, lower, upper in blocks:
+            given = x[own] if transposed else x[own][swaps]
+            x[own] = blas.dtrsv(
+                corner, given, lower=not transposed, trans=transposed, diag=not transposed
+            )
+            if upper.size:
+                x[others] -= blas.dgemv(1, upper if transposed else lower, x[own], trans=transposed)
+        for own, others, corner, swaps, lower, upper in reversed(blocks):
+            if upper.size:
+                x[own] -= blas.dgemv(1, lower if transposed else upper, x[others], trans=transposed)
+            found = blas.dtrsv(corner, x[own], lower=transposed, trans=transposed, diag=transposed)
+            x[own][swaps if transposed else ...] = found
+        return x
+
+    return solve
 
 
 def _sparse(a: Any) -> Solver | None:

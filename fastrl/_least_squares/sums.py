@@ -9,14 +9,14 @@ from .. import _checks as check
 from .. import _threads
 from ..kernels import least_squares as kernels
 from ..kernels.jit import Array
-from ..kernels.least_squares import FEATURE, SAMPLE, Sparse
+from ..kernels.least_squares import ENTRY, FEATURE, SAMPLE, Sparse
 from .factors import MOST_DENSE, as_array
 from .samples import Chunk, Rows, csr
 from .solving import System
 
 _SHARED_ENTRIES = 2**15  # in a chunk that is worth several threads
 _MOST_THREADS = 8
-_MOST_SCATTERED = 2**13  # features: 512 MiB
+_MOST_SCATTERED = 2**13  # features: 620 MiB
 
 Packed: TypeAlias = tuple[Array, Sparse, Sparse]  # samples, features and next features
 
@@ -133,7 +133,7 @@ class RowSums(_SparseSums):
         _threads.run(self._add_to_stripes, shares, _arrays(now.tocsc()), packed)
 
     def _add_to_stripes(self, begin: int, end: int, visits: Sparse, packed: Packed) -> None:
-        scratch = np.zeros(self.n_features), np.zeros(self.n_features, bool)
+        scratch = np.zeros(kernels.spread(self.n_features)), np.zeros(self.n_features, bool)
         for k in range(begin, end):
             old, first = self._stripes[k], self._bounds[k]
             features = self._features[first : self._bounds[k + 1]]
@@ -155,7 +155,8 @@ class ScatteredSums(_SparseSums):
     def __init__(self, n_features: int, lam: float, trace: Any) -> None:
         super().__init__(n_features, lam, trace)
         # An odd number of cache lines in a row keeps a column from filling one set of the cache.
-        self._array = np.zeros((n_features, 8 * (-(-n_features // 8) | 1)))
+        side = int(kernels.spread(n_features))
+        self._array = np.zeros((side, 8 * (-(-side // 8) | 1)))
         self._total, self._pending = _as_scipy(_room(n_features, 0), n_features), 0
 
     def _add(self, packed: Packed, now: Any) -> None:
@@ -165,7 +166,13 @@ class ScatteredSums(_SparseSums):
         middles = now.indices.take((now.indptr[:-1] + now.indptr[1:]) // 2, mode="clip")
         order = np.argsort(middles.astype(np.uint16), kind="stable").view(np.uint64)
         shares = self._bounds if now.nnz >= _SHARED_ENTRIES else (0, self.n_features)
-        _threads.run(kernels.add_samples, shares, self._array, self._features, order, packed)
+        longest = sum(int(np.diff(rows.starts).max()) for rows in packed[1:])
+
+        def add_share(begin: int, end: int) -> None:
+            scratch = np.empty((2, longest + 16), ENTRY)  # apart from other threads' cache lines
+            kernels.add_samples(begin, end, self._array, self._features, order, packed, *scratch)
+
+        _threads.run(add_share, shares)
         self._pending += now.nnz
         if self._pending > self._array.size:  # rounding grows with the terms in one sum
             self._matrix()
