@@ -69,4 +69,5 @@ def test_tiles(race, quick, order):
         for name, rows in [("SciPy", n), ("SciPy in chunks", 2**15)]
     ]
     ours = Contender("fastrl", lambda: some @ fastrl.lstd(*batch, gamma=GAMMA))
-    race(f"L4 LSTD, 4,096 tile features, {order}", ours, Target(rivals, 3), rounds=3, rtol=1e-5)
+    targets = [Target([rival], 3) for rival in rivals]
+    race(f"L4 LSTD, 4,096 tile features, {order}", ours, *targets, rounds=3, rtol=1e-5)

@@ -45,7 +45,7 @@ def prepare_dense(
             for i in range(len(b)):
                 z = trace[i] + now[t, i]
                 b[i] += z * reward
-                # Subnormal numbers would slow the matrix product a hundredfold.
+                # Subnormal numbers would slow the matrix product.
                 traces[t, i], trace[i] = z, z * decay if abs(z) > 1e-200 else 0.0
         else:
             for i in range(len(b)):

@@ -135,5 +135,5 @@ def tile(address: Any, observation: Any, indices: Any, values: Any) -> int:
 
 
 def tile_one_group(address: Any, observation: Any, indices: Any, values: Any) -> int:
-    """The default of eight tilings without hashing, in half the instructions."""
+    """The default of eight tilings without hashing, with no loop over groups."""
     return _tile(address, observation, (indices, values), LANES, 0)

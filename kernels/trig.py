@@ -1,4 +1,4 @@
-"""Sine and cosine together, inline and without a branch, at half the C library's cost."""
+"""Sine and cosine together, inline and without a branch."""
 
 import math
 

@@ -12,7 +12,7 @@ from ..kernels.jit import Array
 MOST_DENSE = 2**14  # unknowns of a dense factorisation: 2 GiB
 _MANY = 5000  # unknowns, above which it pays to look for a sparse factorisation
 _MOST_WORK = 10**12  # products in that
-_BLOCK = 384  # unknowns that one step of a factorisation takes
+_BLOCK = 256  # unknowns that one step of a factorisation takes
 
 Solver: TypeAlias = Callable[[Array, bool], Array]  # the flag asks for the transposed system
 
@@ -81,19 +81,21 @@ def _dense(a: Array) -> Solver | None:
 def _by_fronts(a: Any) -> Solver | None:
     """Eliminate a block of unknowns at a time, in a dense front that holds those it reaches.
 
-    Pivots are sought within a block. LAPACK's band LU takes twice as long, because it works on the
+    Pivots are sought within a block. LAPACK's band LU is slower, because it works on the
     greatest width throughout. Only SciPy's BLAS is called: its threads and NumPy's would compete.
     """
     from scipy.linalg import blas, lapack
 
-    n, links = a.shape[0], (abs(a) + abs(a).T).tocsr()
+    n, by_columns = a.shape[0], a.tocsc()
     rest, stop, blocks = np.empty((0, 0)), 0, []
     for first in range(0, n, _BLOCK):
         size = min(_BLOCK, n - first)
-        stop = max(stop, first + size, links[first : first + size].indices.max(initial=0) + 1)
-        own, others = slice(first, first + size), slice(first + size, stop)
-        places = (own, own), (own, others), (others, own)
-        corner, upper, lower = (a[place].toarray("F") for place in places)
+        own = slice(first, first + size)
+        rows, columns = a[own], by_columns[:, own]
+        stop = max(stop, own.stop, *(x.indices.max(initial=0) + 1 for x in (rows, columns)))
+        others = slice(own.stop, stop)
+        corner, lower = columns[own].toarray("F"), columns[others].toarray("F")
+        upper = rows[:, others].toarray("F")
         remainder = np.zeros((len(lower),) * 2, order="F")
         halves = slice(size), slice(size, None)
         for target, (i, j) in zip(

@@ -1,6 +1,6 @@
 """The solution of least norm of A·w = b, where A is square, unsymmetric and often singular.
 
-A singular value decomposition always finds it, but takes half a minute for 4,000 unknowns. So two
+A singular value decomposition always finds it, but is far too slow for 4,000 unknowns. So two
 faster methods go first, and every answer is checked against the equations.
 """
 
@@ -119,7 +119,10 @@ def _by_lu(a: Any, b: Array, unit: Array, ridge: float) -> Array | None:
     if regular:
         return weights
     for _ in range(2):  # rounding in the sums has moved the weights along the null space
-        weights -= inverse(shift * inverse(shift * weights, False), False)
+        drift = inverse(shift * inverse(shift * weights, False), False)
+        weights -= drift
+        if np.linalg.norm(drift) <= 1e-5 * np.linalg.norm(weights):
+            break
     spare = shift * inverse(shift * inverse(weights, True), True)
     return weights if np.linalg.norm(spare) <= 1e-8 * np.linalg.norm(weights) else None
 

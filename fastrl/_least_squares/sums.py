@@ -150,7 +150,7 @@ class RowSums(_SparseSums):
 
 
 class ScatteredSums(_SparseSums):
-    """For many samples of few features: A is summed in a dense array, which is 3 times as fast."""
+    """For many samples of few features: A is summed in a dense array, which is faster."""
 
     def __init__(self, n_features: int, lam: float, trace: Any) -> None:
         super().__init__(n_features, lam, trace)

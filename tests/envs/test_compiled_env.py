@@ -116,6 +116,7 @@ def test_threads_share_a_description():
     assert not np.array_equal(first, other)
 
 
+@pytest.mark.long
 def test_plain_closures_reach_another_process():
     def make(prize):
         return fastrl.CompiledEnv(
