@@ -60,17 +60,17 @@ cdef object new_tuple = tuple.__new__
 @cython.final
 cdef class Ring:
     cdef object layout, batch_class, generator, growing, last_aliased, last_bytes
-    cdef tuple fields
+    cdef tuple fields, row_fields  # with an axis of envs, and without
     cdef readonly list blocks
     cdef readonly int fault  # until `clear`, it stops writing and sampling
-    cdef Columns idle  # None while a call is using it
+    cdef Columns idle, idle_rows  # None while a call is using it
     cdef Gate gate
     cdef Store store
     cdef PriorityTree tree  # None unless prioritized
     cdef bitgen_t* rng
     cdef Py_ssize_t row_bytes, n_reuses
     cdef int64_t n_steps
-    cdef double gamma
+    cdef public double gamma
     cdef bint discounted
 
     def __cinit__(
@@ -80,6 +80,7 @@ cdef class Ring:
         self.layout, self.batch_class, self.generator = layout, batch_class, generator
         self.rng = <bitgen_t*>PyCapsule_GetPointer(generator.capsule, "BitGenerator")
         self.fields = tuple([Field(spec, layout.n_envs) for spec in layout.columns])
+        self.row_fields = tuple([Field(spec, 1) for spec in layout.columns])
         self.row_bytes = sum([spec.n_bytes for spec in layout.columns])
         self.n_steps, self.discounted, self.gamma = n_steps, gamma is not None, gamma or 0
         self.gate, self.growing, self.blocks = Gate(), threading.Lock(), []
@@ -123,9 +124,10 @@ cdef class Ring:
             self.tree.fill(0, min(self.store.count, self.store.capacity), 0)
             self.tree.highest = 1
 
-    def end_episodes(self):
+    def end_episodes(self, Py_ssize_t first=0, Py_ssize_t stop=INT64_MAX):
+        """Those of the envs from `first` up to `stop`."""
         cdef PyThreadState* thread = self.gate.enter(0)
-        self.store.end_episodes()
+        self.store.end_episodes(max(first, 0), min(stop, self.store.n_envs))
         self.gate.leave(thread)
 
     cdef inline Columns borrow_columns(self):
@@ -158,12 +160,7 @@ cdef class Ring:
         cdef Columns columns = self.borrow_columns()
         cdef Store store = self.store
         cdef bint single = steps == ONE_STEP
-        columns.read_obs(OBS, "obs", obs, steps)
-        columns.read(ACTION, "action" if single else "actions", action, steps)
-        columns.read(REWARD, "reward" if single else "rewards", reward, steps)
-        columns.read_obs(OBS + store.n_parts, "next_obs", next_obs, steps)
-        columns.read(TERMINATED, "terminated", terminated, steps)
-        columns.read(TRUNCATED, "truncated", truncated, steps)
+        columns.read_all(obs, action, reward, next_obs, terminated, truncated, steps, not single)
 
         cdef Py_ssize_t step = 0, end = 1 if single else steps
         cdef int64_t n_breaks = store.n_breaks
@@ -175,11 +172,51 @@ cdef class Ring:
             self.gate.leave(thread)
             if step >= end:
                 break
-            with self.growing:
-                self.attach(self.layout.more_frames(store.pool.n_frames))
+            self.grow()
 
         self.watch(columns.aliased() if single and store.n_breaks > n_breaks else None)
         self.return_columns(columns)
+        return 0
+
+    def write_from(self, envs, obs, action, reward, next_obs, terminated, truncated):
+        """Append a row of env number `envs`, or a row for each of an int64 array of such numbers.
+
+        The array must be the call's own. If an earlier call showed a fault, return that.
+        """
+        if self.fault:
+            return self.fault
+        cdef Store store = self.store
+        cdef bint single = type(envs) is int
+        cdef int64_t env = envs if single else 0
+        cdef const int64_t* chosen = <const int64_t*>&env if single else wholes(envs)
+        cdef Py_ssize_t row = 0, end = 1 if single else cnp.PyArray_SIZE(envs)
+        if not all_within(chosen, end, 0, store.n_envs):
+            raise IndexError(f"env_index is {envs}; expected 0 to {store.n_envs - 1}")
+        cdef Columns columns = self.idle_rows
+        self.idle_rows = None
+        if columns is None:
+            columns = Columns(self.layout, self.row_fields)
+        cdef Py_ssize_t steps = ONE_STEP if single else end
+        columns.read_all(obs, action, reward, next_obs, terminated, truncated, steps, False)
+
+        cdef int64_t n_breaks = store.n_breaks
+        cdef PyThreadState* thread
+        while True:
+            thread = self.gate.enter(<double>end * self.row_bytes)
+            row = store.write_from(chosen, columns.data, row, end)
+            self.gate.leave(thread)
+            if row >= end:
+                break
+            self.grow()
+
+        self.watch(columns.aliased() if store.n_breaks > n_breaks else None)
+        columns.let_go()
+        self.idle_rows = columns
+        return 0
+
+    cdef int grow(self) except -1:
+        with self.growing:
+            self.attach(self.layout.more_frames(self.store.pool.n_frames))
         return 0
 
     cdef inline int watch(self, aliased) except -1:
@@ -214,14 +251,20 @@ cdef class Ring:
 
     def step_rewards(self, cnp.ndarray slots):
         """The rewards in each slot's n-step window, one by one, padded with zeros."""
+        return self.windows(slots)[1]
+
+    def windows(self, cnp.ndarray slots):
+        """The slots of the steps in each slot's n-step window, padded with −1, and their rewards."""
         cdef const int64_t* chosen = wholes(slots)
         cdef Py_ssize_t n = cnp.PyArray_SIZE(slots)
-        cdef cnp.ndarray result = np.zeros((n, self.n_steps), np.float32)
-        cdef float* rewards = <float*>cnp.PyArray_DATA(result)
+        cdef cnp.ndarray steps = np.full((n, self.n_steps), NOTHING, np.int64)
+        cdef cnp.ndarray rewards = np.zeros((n, self.n_steps), np.float32)
+        cdef int64_t* step_data = <int64_t*>cnp.PyArray_DATA(steps)
+        cdef float* reward_data = <float*>cnp.PyArray_DATA(rewards)
         cdef PyThreadState* thread = self.gate.enter(0)
-        self.store.read_step_rewards(rewards, chosen, n, self.n_steps)
+        self.store.read_windows(step_data, reward_data, chosen, n, self.n_steps)
         self.gate.leave(thread)
-        return result
+        return steps, rewards
 
     cdef object read(
         self, Choice choice, tuple shape, const int64_t* given, out, int64_t n_steps, double beta

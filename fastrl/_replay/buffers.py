@@ -89,6 +89,13 @@ class ReplayBuffer:
     def gamma(self) -> float | None:
         return self._storage.settings.gamma
 
+    @gamma.setter
+    def gamma(self, value: float) -> None:
+        storage, value = self._storage, check.fraction("gamma", value)
+        if self.gamma is None:
+            raise AttributeError("gamma cannot be assigned to a buffer that was made without one")
+        storage.settings, storage.ring.gamma = storage.settings._replace(gamma=value), value
+
     @property
     def frame_stack(self) -> int:
         return self._storage.layout.frame_stack
@@ -131,6 +138,32 @@ class ReplayBuffer:
         if self._storage.ring.write(obs, action, reward, next_obs, terminated, truncated):
             raise self._storage.loop_error()
 
+    def add_from(
+        self,
+        env_index: ArrayLike,
+        obs: Observation,
+        action: ArrayLike,
+        reward: ArrayLike,
+        next_obs: Observation | None,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+    ) -> None:
+        """Copy in one step of env number `env_index`, or a row for each of (n,) such numbers.
+
+        It serves envs that do not step together. `next_obs` may be None at termination.
+        """
+        envs: Any = env_index
+        if not (type(envs) is int and 0 <= envs < self._storage.layout.n_envs):
+            envs = check.indices("env_index", as_numbers("env_index", envs), self.n_envs)
+            if envs.ndim > 1:
+                raise ValueError(f"env_index has shape {envs.shape}; expected () or (n,)")
+            envs = envs.copy() if envs.ndim else int(envs)
+        if next_obs is None and self._needs_no_next_obs(terminated):
+            next_obs = obs
+        ring = self._storage.ring
+        if ring.write_from(envs, obs, action, reward, next_obs, terminated, truncated):
+            raise self._storage.loop_error()
+
     def extend(
         self,
         obs: Observation,
@@ -150,9 +183,12 @@ class ReplayBuffer:
         if self._storage.ring.write(*columns, len(rewards)):
             raise self._storage.loop_error()
 
-    def end_episode(self) -> None:
-        """Close every env's open episode, as a truncation of its last step would."""
-        self._storage.ring.end_episodes()
+    def end_episode(self, env_index: ArrayLike | None = None) -> None:
+        """Close the open episode of these envs, or of all, as a truncation would."""
+        if env_index is None:
+            return self._storage.ring.end_episodes()
+        for env in check.indices("env_index", env_index, self.n_envs).ravel().tolist():
+            self._storage.ring.end_episodes(env, env + 1)
 
     def clear(self) -> None:
         """Drop all transitions. Indices go on counting."""

@@ -38,7 +38,7 @@ class State(NamedTuple):
     oldest: int
     n_added: int
     generator: Array  # the words of an SFC64
-    latest: Array  # for each env, the slot of its last transition, or -1
+    latest: Array  # for each env, the index of its last transition, or -1
     records: Array
     frames: list[Array]
     masses: Array  # priorities to the power of the exponent, by slot
@@ -126,8 +126,8 @@ class Storage:
             and records.dtype == self.records.dtype
             and records.shape == (min(state.n_added, layout.capacity),)
             and state.latest.shape == (layout.n_envs,)
-            and np.all((state.latest >= -1) & (state.latest < len(records)))
-            and np.all(records["marks"] >> LINK_SHIFT <= layout.n_envs)
+            and np.all((state.latest >= -1) & (state.latest < state.n_added))
+            and np.all(records["marks"] >> LINK_SHIFT < len(records))
             and all(block.shape[1:] == (layout.frame_bytes,) for block in state.frames)
             and self._frames_used(records) <= sum(map(len, state.frames))
             and len(masses) == (0 if self.settings.priority_exponent is None else len(records))

@@ -73,6 +73,17 @@ cdef class Columns:
             self.read(column, name, parts[(<Field>self.fields[column]).key], steps)
         return 0
 
+    cdef inline int read_all(
+        self, obs, action, reward, next_obs, terminated, truncated, Py_ssize_t steps, bint plural
+    ) except -1:
+        self.read_obs(OBS, "obs", obs, steps)
+        self.read(ACTION, "actions" if plural else "action", action, steps)
+        self.read(REWARD, "rewards" if plural else "reward", reward, steps)
+        self.read_obs(OBS + self.n_parts, "next_obs", next_obs, steps)
+        self.read(TERMINATED, "terminated", terminated, steps)
+        self.read(TRUNCATED, "truncated", truncated, steps)
+        return 0
+
     cdef inline int n_axes(self, Py_ssize_t column) noexcept:
         cdef PyObject* array = PyList_GET_ITEM(self.held, column)
         return 0 if array == <PyObject*>None else cnp.PyArray_NDIM(<cnp.ndarray>array)

@@ -9,7 +9,8 @@ cpdef enum:  # a vector env's autoreset mode
     UNDECLARED, NEXT_STEP, SAME_STEP, DISABLED
 
 cdef enum:
-    NOTHING = -1  # in place of a slot
+    NOTHING = -1  # in place of a slot or an index
+    LONGEST_LINK = (1 << (32 - LINK_SHIFT)) - 1
 
 cdef struct Header:  # the observation, the next one and the action follow it
     float reward
@@ -43,7 +44,7 @@ cdef class Store:
     cdef cnp.ndarray records, latest_array
     cdef FramePool pool
     cdef char* start
-    cdef int64_t* latest  # for each env, the slot of its last transition
+    cdef int64_t* latest  # for each env, the index of its last transition
     cdef Part* parts
     cdef uint32_t* frames  # those of the record that is being written
     cdef Py_ssize_t capacity, n_envs, n_parts, depth, stride, action_bytes
@@ -89,6 +90,13 @@ cdef class Store:
 
     cdef inline int64_t index_of(self, Py_ssize_t slot) noexcept nogil:
         return self.count - self.capacity + self.wrap(slot + self.capacity - self.head)
+
+    cdef inline Py_ssize_t last_slot(self, Py_ssize_t env) noexcept nogil:
+        """That of an env's last transition, unless the other envs' have overwritten it."""
+        cdef int64_t index = self.latest[env]
+        if index == NOTHING or self.count - index > min(self.capacity, LONGEST_LINK):
+            return NOTHING
+        return self.slot_of(index)
 
     cdef inline uint32_t ending(self, Py_ssize_t slot) noexcept nogil:
         return (<Header*>self.record(slot)).marks & (IS_TERMINATED | IS_TRUNCATED)
@@ -182,7 +190,7 @@ cdef class Store:
         )
         cdef char* record = self.record(self.head)
         cdef char* previous = NULL
-        cdef Py_ssize_t link, slot = self.latest[env]
+        cdef Py_ssize_t link, slot = self.last_slot(env)
         cdef uint32_t ending
         cdef bint follows = False
         if slot != NOTHING:
@@ -207,7 +215,7 @@ cdef class Store:
             self.put(record + self.next_obs_at, data + OBS + self.n_parts, row)
         copy(record + self.action_at, data[ACTION] + row * self.action_bytes, self.action_bytes)
         (<Header*>record)[0] = header
-        self.latest[env], self.head = self.head, self.wrap(self.head + 1)
+        self.latest[env], self.head = self.count, self.wrap(self.head + 1)
         self.count += 1
         self.oldest = max(self.oldest, self.count - self.capacity)
 
@@ -224,11 +232,21 @@ cdef class Store:
             step += 1
         return step
 
-    cdef void end_episodes(self) noexcept nogil:
+    cdef Py_ssize_t write_from(
+        self, const int64_t* envs, char** data, Py_ssize_t row, Py_ssize_t end
+    ) noexcept nogil:
+        """The same for single rows, each from an env of its own."""
+        while row < end and not (self.pooled and self.pool.n_spare < 2 * self.depth):
+            self.write_row(data, row, envs[row], self.n_envs > 1)
+            row += 1
+        return row
+
+    cdef void end_episodes(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
         """One that has ended stays in view, since its env's reset step may be still to come."""
-        cdef Py_ssize_t env
-        for env in range(self.n_envs):
-            if self.latest[env] != NOTHING and not self.ending(self.latest[env]):
+        cdef Py_ssize_t env, slot
+        for env in range(first, stop):
+            slot = self.last_slot(env)
+            if slot != NOTHING and not self.ending(slot):
                 self.latest[env] = NOTHING
 
     # Reading
@@ -243,14 +261,15 @@ cdef class Store:
             record -= self.capacity * self.stride
         return record
 
-    cdef void read_step_rewards(
-        self, float* rewards, const int64_t* slots, Py_ssize_t n, int64_t n_steps
+    cdef void read_windows(
+        self, int64_t* steps, float* rewards, const int64_t* slots, Py_ssize_t n, int64_t n_steps
     ) noexcept nogil:
         cdef Py_ssize_t i, step
         cdef char* record
         for i in range(n):
             record, step = self.record(<size_t>slots[i] % <size_t>self.capacity), 0
             while record and step < n_steps:
+                steps[i * n_steps + step] = (record - self.start) // self.stride
                 rewards[i * n_steps + step] = (<Header*>record).reward
                 record, step = self.successor(record), step + 1
 

@@ -274,3 +274,18 @@ def test_for_env_refuses_what_is_no_array():
         ReplayBuffer.for_env("Blackjack-v1", 10)
     with pytest.raises(TypeError, match="env is 10"):
         ReplayBuffer.for_env(10, "CartPole-v1")
+
+
+def test_one_env_can_step_alone():
+    buffer = ReplayBuffer(10, (), n_envs=2, n_steps=2, gamma=0.5)
+    buffer.add_from(1, 10, 0, 1, 11, False, False)
+    buffer.add_from([0, 0], [0, 1], [0, 0], [100, 200], [1, 2], [0, 0], [0, 0])
+    buffer.add_from(1, 11, 0, 2, None, True, False)
+    assert buffer.take([0, 1]).rewards.tolist() == [2, 200]
+    buffer.gamma = 0.25
+    assert buffer.take([0, 1]).rewards.tolist() == [1.5, 150]
+    with pytest.raises(IndexError, match=r"env_index\[1\] is 2"):
+        buffer.add_from([0, 2], [0, 1], [0, 0], [0, 0], [1, 2], [0, 0], [0, 0])
+    with pytest.raises(ValueError, match=r"reward has shape \(1,\); expected \(2,\)"):
+        buffer.add_from([0, 1], [0, 1], [0, 0], [0], [1, 2], [0, 0], [0, 0])
+    assert len(buffer) == 4

@@ -4,6 +4,7 @@ import copy
 import itertools
 import pickle
 from dataclasses import dataclass
+from operator import itemgetter
 
 import numpy as np
 import pytest
@@ -46,7 +47,8 @@ class ListBuffer:
 
     def add(self, env, row):
         last = self.latest.pop(env, None)
-        if last and np.array_equal(last.next_obs, row.obs):
+        held = any(last is other for other in self.rows[-self.capacity :])
+        if held and np.array_equal(last.next_obs, row.obs):
             if not (last.terminated or last.truncated):
                 last.successor = row
             elif self.skip and not (row.terminated or row.truncated):
@@ -132,15 +134,15 @@ class Replay(RuleBasedStateMachine):
     def as_given(self, obs):
         return {"head": obs[..., 0].astype(float), "rest": obs[..., 1:]} if self.keyed else obs
 
-    def play(self, n):
+    def play(self, n, envs=None):
         """The columns of n steps, as (n, n_envs, ...)."""
-        rows = []
-        for _, (env, stream) in itertools.product(range(n), enumerate(self.streams)):
-            rows.append(stream.step(EVENTS[self.rng.integers(len(EVENTS))]))
+        rows, envs = [], envs or range(self.n_envs)
+        for _, env in itertools.product(range(n), envs):
+            rows.append(self.streams[env].step(EVENTS[self.rng.integers(len(EVENTS))]))
             self.model.add(env, rows[-1])
         names = "obs", "action", "reward", "next_obs", "terminated", "truncated"
         columns = [np.array([getattr(row, name) for row in rows]) for name in names]
-        columns = [column.reshape(n, self.n_envs, *column.shape[1:]) for column in columns]
+        columns = [column.reshape(n, len(envs), *column.shape[1:]) for column in columns]
         columns[0], columns[3] = self.as_given(columns[0]), self.as_given(columns[3])
         return columns
 
@@ -148,6 +150,21 @@ class Replay(RuleBasedStateMachine):
     def add(self, n):
         for _ in range(n):
             self.buffer.add(*(map_arrays(lambda array: array[0], c) for c in self.play(1)))
+
+    @rule(envs=st.lists(st.integers(0, 2), min_size=1, max_size=12), at_once=st.booleans())
+    def add_from(self, envs, at_once):
+        envs = [env % self.n_envs for env in envs]
+        columns = [map_arrays(itemgetter(0), column) for column in self.play(1, envs)]
+        if at_once:
+            self.buffer.add_from(envs, *columns)
+        for row, env in enumerate([] if at_once else envs):
+            self.buffer.add_from(env, *(map_arrays(itemgetter(row), c) for c in columns))
+
+    @rule(env=st.integers(0, 2))
+    def end_one_episode(self, env):
+        self.buffer.end_episode(env := env % self.n_envs)
+        if (last := self.model.latest.get(env)) and not (last.terminated or last.truncated):
+            del self.model.latest[env]
 
     @rule(n=st.integers(1, 30))
     def extend(self, n):
