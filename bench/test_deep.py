@@ -1,0 +1,175 @@
+"""Whole runs of DQN beside Stable-Baselines3's, with the same settings, env and threads.
+
+What must agree is the number of steps and of updates. Each side has its own random numbers.
+"""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import fastrl
+
+from .harness import Contender, Target, rival
+
+SB3_DEFAULTS = {
+    "learning_rate": 1e-4,
+    "batch_size": 32,
+    "buffer_size": 1_000_000,
+    "learning_starts": 100,
+    "train_freq": 4,
+    "gradient_steps": 1,
+    "target_update_interval": 10_000,
+    "max_grad_norm": 10,
+    "n_steps": 1,
+}
+RL_ZOO = SB3_DEFAULTS | {
+    "learning_rate": 2.3e-3,
+    "batch_size": 64,
+    "buffer_size": 100_000,
+    "learning_starts": 1000,
+    "train_freq": 256,
+    "gradient_steps": 128,
+    "target_update_interval": 10,
+}
+FOR_SCREENS = SB3_DEFAULTS | {"buffer_size": 10_000, "target_update_interval": 1000}
+# The settings, the hidden layers, and the share of the run over which ε falls to its final value.
+SMALL, LARGE = (SB3_DEFAULTS, [64, 64], 0.1, 0.05), (RL_ZOO, [256, 256], 0.16, 0.04)
+SCREENS = FOR_SCREENS, None, 0.1, 0.01
+
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="D3 needs a CUDA GPU")
+
+
+class Screens(gym.Env):
+    """Stacks like Atari's at almost no cost, so that the learners are timed and no emulator."""
+
+    observation_space = gym.spaces.Box(0, 255, (4, 84, 84), np.uint8)
+    action_space = gym.spaces.Discrete(6)
+    film = np.random.default_rng(0).integers(256, size=(204, 84, 84), dtype=np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.film[:4].copy(), {}
+
+    def step(self, action):
+        self.time += 1
+        stack = self.film[self.time : self.time + 4].copy()
+        return stack, float(action == self.time % 6), self.time == 200, False, {}
+
+
+class Run:
+    """A new agent for each run, made outside the time."""
+
+    def __init__(self, build, learn, device):
+        self.build, self.learn, self.device = build, learn, device
+
+    def setup(self):
+        self.agent = self.build()
+
+    def __call__(self):
+        counts = self.learn(self.agent)
+        if self.device == "cuda":
+            torch.cuda.synchronize()
+        return counts
+
+
+def ours(env, steps, recipe, device="cpu", **options):
+    settings, hidden, share, final = recipe
+    epsilon = fastrl.Linear(1, final, round(share * steps))
+    options = {"hidden": None if "network" in options else hidden, "epsilon": epsilon} | options
+    rule = {"loss": "huber", "double": False, "dueling": False, "device": device, "seed": 0}
+
+    def learn(agent):
+        agent.learn(steps=steps, progress=False)
+        return agent.steps, agent.updates
+
+    run = Run(lambda: fastrl.DQN(env(), **settings, **rule, **options), learn, device)
+    return Contender("fastrl", run, steps)
+
+
+def sb3(env, steps, recipe, device="cpu"):
+    settings, hidden, share, final = recipe
+
+    def build():
+        from stable_baselines3 import DQN
+
+        return DQN(
+            "CnnPolicy" if hidden is None else "MlpPolicy",
+            env(),
+            exploration_fraction=share,
+            exploration_final_eps=final,
+            policy_kwargs={"net_arch": hidden},
+            device=device,
+            seed=0,
+            **settings,
+        )
+
+    def learn(model):
+        model.learn(steps)
+        return model.num_timesteps, model._n_updates
+
+    return rival("SB3", "stable_baselines3", lambda: Run(build, learn, device), work=steps)
+
+
+def cartpole():
+    return gym.make("CartPole-v1")
+
+
+@pytest.fixture(params=[1, 2], ids=["1 thread", "2 threads"])
+def threads(request, quick):
+    if quick and request.param > 1:
+        pytest.skip("the quick run takes one thread")
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield "1 thread" if request.param == 1 else f"{request.param} threads"
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("given", ["env object", "id"])
+@pytest.mark.parametrize(
+    ("row", "recipe", "lengths", "ratio"),
+    [("D1", SMALL, (300, 12_000), 6), ("D2", LARGE, (1024, 5120), 3)],
+    ids=["D1", "D2"],
+)
+def test_cartpole(race, quick, threads, row, recipe, lengths, ratio, given):
+    """By its id, fastrl steps its own exact twin of the env."""
+    env, steps = (lambda: "CartPole-v1") if given == "id" else cartpole, lengths[not quick]
+    if quick:
+        recipe = recipe[0] | {"gradient_steps": min(recipe[0]["gradient_steps"], 16)}, *recipe[1:]
+    name = f"{row} DQN steps, {'×'.join(map(str, recipe[1]))}, {given}, {threads}"
+    race(name, ours(env, steps, recipe), Target([sb3(env, steps, recipe)], ratio), rounds=3)
+
+
+def test_a_users_module(race, quick, threads):
+    steps = 300 if quick else 12_000
+    module = nn.Sequential(
+        nn.Linear(4, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 2)
+    )
+    mine, theirs = ours(cartpole, steps, SMALL, network=module), sb3(cartpole, steps, SMALL)
+    race(f"D+ DQN steps, a user's module, {threads}", mine, Target([theirs], 2), rounds=3)
+
+
+def test_screens(race, quick, threads):
+    steps = 108 if quick else 600
+    mine, theirs = ours(Screens, steps, SCREENS, frame_stack=4), sb3(Screens, steps, SCREENS)
+    race(f"D+ DQN steps, convolutional, {threads}", mine, Target([theirs]), rounds=3)
+
+
+@needs_a_gpu
+@pytest.mark.parametrize("graph", [False, True], ids=["eager", "graph"])
+@pytest.mark.parametrize(
+    ("name", "env", "recipe", "steps", "ratio"),
+    [
+        ("64×64", cartpole, SMALL, 12_000, 5),
+        ("256×256", cartpole, LARGE, 10_240, 5),
+        ("convolutional", Screens, SCREENS, 4000, 2),
+    ],
+    ids=["small", "large", "convolutional"],
+)
+def test_cuda(race, quick, name, env, recipe, steps, ratio, graph):
+    steps, stack = 1280 if quick else steps, 4 if env is Screens else 1
+    mine = ours(env, steps, recipe, "cuda", cuda_graph=graph, frame_stack=stack)
+    label = f"D3 DQN steps, {name}, {'graph' if graph else 'eager'}"
+    race(label, mine, Target([sb3(env, steps, recipe, "cuda")], ratio), rounds=3)

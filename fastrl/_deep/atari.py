@@ -1,0 +1,51 @@
+"""Atari games as DQN usually sees them."""
+
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
+
+from .. import _checks as check
+from .._learning.schedules import Linear
+
+LONGEST_GAME = 27_000  # steps, or 30 minutes of play
+SETTINGS: dict[str, Any] = {
+    "learning_rate": 1e-4,
+    "epsilon": Linear(1.0, 0.01, 1_000_000),
+    "batch_size": 32,
+    "buffer_size": 1_000_000,
+    "learning_starts": 50_000,
+    "train_freq": 4,
+    "gradient_steps": 1,
+    "target_update_interval": 1000,
+    "loss": "huber",
+    "n_steps": 1,
+    "double": False,
+    "clip_rewards": True,
+}
+
+
+def make(game: str, n_envs: int = 1) -> Any:
+    """One env, or a vector env of several."""
+    if not isinstance(game, str):
+        raise TypeError(f"game is {game!r}; expected an id, such as 'ALE/Pong-v5'")
+    n_envs = check.count("n_envs", n_envs, least=1)
+    try:
+        import_module("ale_py")  # which registers the games
+        import_module("cv2")
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            "Atari needs ale-py and OpenCV: install fastrl with its `atari` extra", name=error.name
+        ) from error
+    if n_envs > 1:
+        return gym.vector.SyncVectorEnv([partial(make, game)] * n_envs)
+    spec = gym.registry.get(game.strip())
+    if spec is None or spec.entry_point != "ale_py.env:AtariEnv":
+        raise ValueError(f"game is {game!r}; expected the id of a game, such as 'ALE/Pong-v5'")
+    own = replace(spec, entry_point=f"{__package__}.game:Game")
+    # The preprocessing skips frames itself, and needs no colour.
+    env = gym.make(own, frameskip=1, obs_type="grayscale")
+    return FrameStackObservation(AtariPreprocessing(env), 4)

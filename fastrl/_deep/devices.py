@@ -1,0 +1,191 @@
+"""Where a network runs, and how arrays get there."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..kernels.jit import Array
+
+Columns: TypeAlias = Mapping[str, tuple[tuple[int, ...], Any]]  # a shape and a dtype by name
+Work: TypeAlias = Callable[[], None]
+
+_ALIGNMENT = 64
+_WARM_UP_RUNS = 3
+
+
+class Device:
+    """The CPU, where a result costs nothing to read."""
+
+    on_host = True
+
+    def __init__(self, request: str, place: torch.device) -> None:
+        self.request, self.place = request, place
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return resolve, (self.request,)  # so that "auto" chooses anew on another machine
+
+    def zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        with torch.inference_mode(False):  # the caller's mode would bar later updates in place
+            return torch.zeros(shape, dtype=dtype, device=self.place)
+
+    def read(self, tensor: Tensor) -> Array:
+        """Wait for a result. The array may share the tensor's memory."""
+        return tensor.cpu().numpy()
+
+    def read_row(self, tensor: Tensor) -> list[float]:
+        return tensor.tolist()[0]
+
+    def staging(self, columns: Columns) -> "Staging":
+        return Staging(self, columns)
+
+    def generators(self) -> list[torch.Generator]:
+        """Those from which a module draws, as dropout does."""
+        return [torch.default_generator]
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """Lend torch's generators to a module, and give them back as they were."""
+        saved = [(generator, generator.get_state()) for generator in self.generators()]
+        try:
+            for generator, _ in saved:
+                generator.manual_seed(seed)
+            yield
+        finally:
+            for generator, state in saved:
+                generator.set_state(state)
+
+
+class Cuda(Device):
+    """A GPU, which runs behind the host. Every call to `torch.cuda` is in this class."""
+
+    on_host = False
+
+    def staging(self, columns: Columns) -> "Staging":
+        return PinnedStaging(self, columns)
+
+    def generators(self) -> list[torch.Generator]:
+        return [torch.default_generator, torch.cuda.default_generators[self.place.index]]
+
+    def pinned(self, n_bytes: int) -> Tensor:
+        return torch.zeros(n_bytes, dtype=torch.uint8, device="cpu", pin_memory=True)
+
+    def upload(self, source: Tensor, destination: Tensor) -> Work:
+        """Queue a copy, and return a function that waits until it is done."""
+        destination.copy_(source, non_blocking=True)
+        return torch.cuda.current_stream(self.place).record_event().synchronize
+
+    def run_aside(self, work: Work) -> None:
+        """On a side stream, after all that is queued and before all that follows."""
+        main, side = torch.cuda.current_stream(self.place), torch.cuda.Stream(self.place)  # type: ignore[no-untyped-call]
+        side.wait_stream(main)
+        with torch.cuda.stream(side):
+            work()
+        main.wait_stream(side)
+
+    def capture(self, work: Work) -> Work:
+        """Record the kernels of `work` without running them, and return what replays them."""
+        graph = torch.cuda.CUDAGraph()
+        side = torch.cuda.Stream(self.place)  # type: ignore[no-untyped-call]
+        # torch's own capture stream lies on whichever GPU captured first.
+        recording = torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local")
+        with torch.cuda.device(self.place), recording:
+            work()
+        return graph.replay
+
+
+def resolve(request: Any) -> Device:
+    if isinstance(request, Device):
+        return request
+    name = str(request).strip().lower()
+    kind, colon, index = name.partition(":")
+    if name != "auto" and (kind not in ("cpu", "cuda") or (colon and not index.isdecimal())):
+        raise ValueError(f"device is {request!r}; expected 'auto', 'cpu', 'cuda' or 'cuda:0'")
+    if kind == "cpu" or (kind == "auto" and not torch.cuda.is_available()):
+        return Device(name, torch.device("cpu"))
+    if not torch.cuda.is_available():
+        reason = "finds no GPU" if torch.version.cuda else "was built without CUDA"
+        raise ValueError(
+            f"device is {request!r}, but torch {torch.__version__} {reason}; pass 'cpu' or 'auto'"
+        )
+    number = int(index) if colon else torch.cuda.current_device()
+    if number >= (count := torch.cuda.device_count()):
+        raise ValueError(f"device is {request!r}; expected 'cuda:0' to 'cuda:{count - 1}'")
+    torch.cuda.init()  # type: ignore[no-untyped-call]
+    return Cuda(name, torch.device("cuda", number))
+
+
+class Staging:
+    """Named arrays for the host to fill, and the tensors in which the device then finds them.
+
+    The tensors keep their addresses. On the CPU they are the arrays' own memory.
+    """
+
+    def __init__(self, device: Device, columns: Columns) -> None:
+        self._spans, self._columns, size = {}, columns, 0
+        for name, (shape, dtype) in columns.items():
+            n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+            self._spans[name] = slice(size, size + n_bytes)
+            size += -(-n_bytes // _ALIGNMENT) * _ALIGNMENT
+        self._block = device.zeros(size, dtype=torch.uint8)
+        self.tensors = self._views(self._block)
+        self._arrays = self._as_arrays(self._block) if device.on_host else {}
+
+    def _views(self, block: Tensor) -> dict[str, Tensor]:
+        return {
+            name: block[self._spans[name]].view(getattr(torch, np.dtype(dtype).name)).view(shape)
+            for name, (shape, dtype) in self._columns.items()
+        }
+
+    def _as_arrays(self, block: Tensor) -> dict[str, Array]:
+        return {name: view.numpy() for name, view in self._views(block).items()}
+
+    def arrays(self) -> dict[str, Array]:
+        """Fill all of these, then call `send`."""
+        return self._arrays
+
+    def send(self) -> None:
+        pass
+
+
+class PinnedStaging(Staging):
+    """Two pinned blocks take turns, so that one is filled while the other is on its way."""
+
+    def __init__(self, device: Cuda, columns: Columns) -> None:
+        super().__init__(device, columns)
+        self._device, self._turn = device, 0
+        self._pinned = [device.pinned(len(self._block)) for _ in range(2)]
+        self._pinned_arrays = [self._as_arrays(block) for block in self._pinned]
+        self._waits: list[Work | None] = [None, None]
+
+    def arrays(self) -> dict[str, Array]:
+        if wait := self._waits[self._turn]:
+            wait()
+        return self._pinned_arrays[self._turn]
+
+    def send(self) -> None:
+        self._waits[self._turn] = self._device.upload(self._pinned[self._turn], self._block)
+        self._turn ^= 1
+
+
+class Graphed:
+    """Does `work` once per call: eagerly the first few times, and then as a CUDA graph.
+
+    The warm-up runs are real ones and capturing runs nothing, so no update is added or lost.
+    """
+
+    def __init__(self, device: Cuda, work: Work) -> None:
+        self._device, self._work, self._runs = device, work, 0
+        self._replay: Work | None = None
+
+    def __call__(self) -> None:
+        if self._runs < _WARM_UP_RUNS:
+            self._runs += 1
+            return self._device.run_aside(self._work)
+        if self._replay is None:
+            self._replay = self._device.capture(self._work)
+        self._replay()

@@ -1,0 +1,126 @@
+"""A network whose parameters are views of one flat tensor, and its passes through autograd.
+
+With one tensor of weights and one of gradients, clipping, an optimiser's step and a target's
+update are one operation each, however many layers there are.
+"""
+
+import copy
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Protocol, Self
+
+import torch
+from torch import Tensor, nn
+
+from .devices import Device
+from .observations import Observations
+
+ALIGNMENT = 16  # floats in a cache line
+
+
+def padded(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+class Pass(Protocol):
+    """The work on batches of one size."""
+
+    def forward(self, obs: Tensor) -> Tensor:
+        """Stored observations to values, (n, outputs), which the next call may overwrite."""
+
+    def backward(self, slopes: Tensor) -> None:
+        """Set the model's `gradient`, given the loss's gradient by the last values."""
+
+
+class Model:
+    def __init__(
+        self, module: nn.Module, observations: Observations, device: Device, noise: int | None
+    ) -> None:
+        """It takes `module` over. `noise` seeds the next passes of one that draws numbers."""
+        self.module, self.observations, self.device = module.to(device.place), observations, device
+        self.noise = noise
+        self.parameters = [p for p in module.eval().parameters() if p.requires_grad]
+        self.weights = device.zeros(self._size())
+        self.gradient = device.zeros(self._size())
+        self.gradients = list(self._views(self.gradient))
+        for parameter, view in zip(self.parameters, self._views(self.weights), strict=True):
+            parameter.data, parameter.grad = view.copy_(parameter.detach()), None
+        self._buffered = any(True for _ in module.buffers())
+
+    def _size(self) -> int:
+        return sum(padded(parameter.numel()) for parameter in self.parameters)
+
+    def _views(self, flat: Tensor) -> Iterator[Tensor]:
+        """Where each parameter, or its gradient, lies."""
+        start = 0
+        for parameter in self.parameters:
+            strides = torch.empty_like(parameter).stride()  # channels-last stays so
+            yield flat.as_strided(parameter.shape, strides, start)
+            start += padded(parameter.numel())
+
+    def new_pass(self, n: int, training: bool) -> Pass:
+        return _AutogradPass(self, n, training)
+
+    def drawing(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.noise is None else self.device.seeded(self.noise)
+
+    def follow(self, leader: "Model", tau: float) -> None:
+        """Move this share of the way to another model's weights, and copy its buffers."""
+        if tau == 1:
+            self.weights.copy_(leader.weights)
+        else:
+            self.weights.lerp_(leader.weights, tau)
+        if self._buffered:
+            for mine, theirs in zip(self.module.buffers(), leader.module.buffers(), strict=True):
+                mine.copy_(theirs)
+
+    def require_intact(self) -> None:
+        """A parameter that was replaced or moved would silently drop out of learning."""
+        held = {id(parameter) for parameter in self.module.parameters()}
+        home = self.weights.untyped_storage().data_ptr()
+        for parameter in self.parameters:
+            if id(parameter) not in held or parameter.untyped_storage().data_ptr() != home:
+                raise RuntimeError(
+                    "the network's parameters were replaced, or moved to another device or dtype; "
+                    "change them in place, as load_state_dict does, or work on a deep copy"
+                )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        with torch.inference_mode(False):
+            return type(self)(
+                copy.deepcopy(self.module), self.observations, self.device, self.noise
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy, since each view would be pickled with all of the flat tensor.
+        module = copy.deepcopy(self.module).cpu()
+        return type(self), (module, self.observations, self.device, self.noise)
+
+
+class _AutogradPass:
+    def __init__(self, model: Model, n: int, training: bool) -> None:
+        self._model, self._training = model, training
+        self._inputs = model.device.zeros(n, *model.observations.input_shape)
+        self._output: Tensor | None = None
+
+    def forward(self, obs: Tensor) -> Tensor:
+        model, training = self._model, self._training
+        model.observations.load(obs, self._inputs)
+        if model.module.training != training:
+            model.module.train(training)
+        with model.drawing(), torch.inference_mode(False), torch.set_grad_enabled(training):
+            output = model.module(self._inputs)
+            if output.ndim == 1:
+                output = output.unsqueeze(1)
+        if not training:
+            return output
+        self._output = output
+        return output.detach()
+
+    def backward(self, slopes: Tensor) -> None:
+        model, output, self._output = self._model, self._output, None
+        assert output is not None
+        gradients = torch.autograd.grad(output, model.parameters, slopes, materialize_grads=True)
+        torch._foreach_copy_(model.gradients, gradients)
+        if model.noise is not None:
+            model.noise += 1

@@ -1,0 +1,148 @@
+"""The built-in networks, as ordinary torch modules, and the checks on a user's own."""
+
+import copy
+import math
+import reprlib
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .. import _checks as check
+from .devices import Device
+from .observations import Observations
+
+_KINDS = "mlp", "cnn"
+_LEAST_SCREEN = 36  # pixels a side, below which the strides for Atari leave nothing
+# Channels, kernel, stride and padding. The first are those of Mnih et al. (2015).
+_FOR_SCREENS = (32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)
+_FOR_BOARDS = (16, 3, 1, 1), (32, 3, 2, 1), (32, 3, 1, 1)
+
+
+class Linear(nn.Linear):
+    def reset_parameters(self) -> None:
+        """`build` sets them, without torch's global generator."""
+
+
+class Conv2d(nn.Conv2d):
+    def reset_parameters(self) -> None:
+        """`build` sets them, without torch's global generator."""
+
+
+class Dueling(nn.Module):
+    """Q = V + A − mean(A), each from its own half of the last hidden layer (Wang et al. 2016)."""
+
+    def __init__(self, width: int, n_actions: int) -> None:
+        super().__init__()
+        self.value, self.advantage = Linear(width, 1), Linear(width, n_actions)
+
+    def forward(self, features: Tensor) -> Tensor:
+        for_value, for_advantage = features.chunk(2, dim=1)
+        advantages = self.advantage(for_advantage)
+        return self.value(for_value) + advantages - advantages.mean(dim=1, keepdim=True)
+
+
+class Mlp(nn.Module):
+    """Fully connected layers with ReLU between them."""
+
+    def __init__(self, n_inputs: int, hidden: list[int], n_outputs: int, dueling: bool) -> None:
+        super().__init__()
+        widths = [n_inputs, *hidden[:-1], 2 * hidden[-1]] if dueling else [n_inputs, *hidden]
+        self.hidden = nn.ModuleList(Linear(*pair) for pair in pairwise(widths))
+        self.head = Dueling(hidden[-1], n_outputs) if dueling else Linear(widths[-1], n_outputs)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        features = obs.reshape(obs.shape[0], -1)
+        for layer in self.hidden:
+            features = layer(features).relu_()
+        return self.head(features)
+
+
+class ConvNet(nn.Module):
+    """Three convolutions and an `Mlp`. Of an image's first and last axis, the shorter is colour."""
+
+    def __init__(
+        self, shape: tuple[int, ...], scale: float, hidden: list[int], n_outputs: int, dueling: bool
+    ) -> None:
+        super().__init__()
+        self.scale = scale
+        self.channels_last = len(shape) == 3 and shape[2] < shape[0]
+        channels, *sides = (shape[2], *shape[:2]) if self.channels_last else (1, *shape)[-3:]
+        self.convolutions = nn.ModuleList()
+        plan = _FOR_SCREENS if min(sides) >= _LEAST_SCREEN else _FOR_BOARDS
+        for width, kernel, stride, padding in plan:
+            self.convolutions.append(Conv2d(channels, width, kernel, stride, padding))
+            channels, sides = width, [(n + 2 * padding - kernel) // stride + 1 for n in sides]
+        self.dense = Mlp(channels * math.prod(sides), hidden, n_outputs, dueling)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        images = obs.unsqueeze(1) if obs.ndim == 3 else obs
+        features = (images.permute(0, 3, 1, 2) if self.channels_last else images) * self.scale
+        for convolution in self.convolutions:
+            features = convolution(features).relu_()
+        return self.dense(features)
+
+
+def build(
+    kind: Any, hidden: Any, observations: Observations, n_outputs: int, dueling: bool, seed: int
+) -> nn.Module:
+    """A built-in network, with weights drawn as torch's layers draw them."""
+    shape = observations.input_shape
+    if kind is None:
+        screen = len(shape) == 2 and observations.dtype == np.uint8 and min(shape) >= _LEAST_SCREEN
+        kind = "cnn" if len(shape) == 3 or screen else "mlp"
+    elif not isinstance(kind, str):
+        raise TypeError(f"network is {reprlib.repr(kind)}; expected an nn.Module, 'mlp' or 'cnn'")
+    kind = check.choice("network", kind, _KINDS)
+    if hidden is None:
+        hidden = (64, 64) if kind == "mlp" else (512,)
+    given = hidden if np.iterable(hidden) and not isinstance(hidden, str) else [hidden]
+    widths = [check.count(f"hidden[{i}]", width, least=1) for i, width in enumerate(given)]
+    if dueling and not widths:
+        raise ValueError("hidden is empty; dueling needs a hidden layer to split")
+    if kind == "cnn" and len(shape) not in (2, 3):
+        raise ValueError(f"network is 'cnn', which needs images; the agent has {observations}")
+
+    module: nn.Module
+    if kind == "mlp":
+        module = Mlp(math.prod(shape), widths, n_outputs, dueling)
+    else:
+        module = ConvNet(shape, observations.scale, widths, n_outputs, dueling)
+    module.to("cpu", torch.float32)
+    generator = torch.Generator("cpu").manual_seed(seed)
+    for layer in module.modules():
+        if isinstance(layer, Linear | Conv2d):
+            bound = layer.weight[0].numel() ** -0.5
+            for parameter in layer.parameters():
+                nn.init.uniform_(parameter, -bound, bound, generator=generator)
+    return module
+
+
+def adopt(
+    given: nn.Module, observations: Observations, n_outputs: int, device: Device, seed: int
+) -> tuple[nn.Module, bool]:
+    """A float32 copy of a user's module that fits the task, and whether it draws random numbers."""
+    module = copy.deepcopy(given).to(device.place, torch.float32).eval()
+    inputs = device.zeros(2, *observations.input_shape)
+    with device.seeded(seed), torch.no_grad():
+        try:
+            output = module(inputs)  # a lazy module makes its parameters here
+        except (RuntimeError, ValueError) as error:
+            given_shape = tuple(inputs.shape)
+            raise ValueError(f"network fails on float32 input {given_shape}: {error}") from error
+        before = [generator.get_state() for generator in device.generators()]
+        module(inputs)
+        copy.deepcopy(module).train()(inputs)
+        after = [generator.get_state() for generator in device.generators()]
+    if not isinstance(output, Tensor):
+        raise TypeError(f"network returns a {type(output).__name__}; expected a tensor")
+    if output.shape != (2, n_outputs) and (output.shape, n_outputs) != ((2,), 1):
+        raise ValueError(
+            f"network turns input {tuple(inputs.shape)} into {tuple(output.shape)}; "
+            f"expected {(2, n_outputs)}"
+        )
+    if not any(parameter.requires_grad for parameter in module.parameters()):
+        raise ValueError("network has no parameter to train")
+    return module, not all(map(torch.equal, before, after))

@@ -1,0 +1,163 @@
+"""How observations are checked, how they are stored, and what a network is given."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from torch import Tensor
+
+from .. import _checks as check
+from .._replay.fields import Field, as_numbers
+from ..kernels.jit import Array
+
+_FEW = 48  # entries, up to which Python sums faster than NumPy tests
+
+
+class Observations:
+    """Arrays. Those of one byte an entry are stored as they are, and all others as float32."""
+
+    def __init__(self, shape: Any, dtype: Any, brightest: float = 255) -> None:
+        field = Field.checked("obs", shape, dtype)
+        self._field = Field(
+            field.shape, field.dtype if field.dtype.itemsize == 1 else np.dtype("f")
+        )
+        self.shape, self.dtype = self._field.shape, self._field.dtype
+        self.input_shape = self.shape or (1,)
+        self.scale = 1 / 255 if self.dtype == np.uint8 and brightest == 255 else 1.0
+        self._floats, self._few = self.dtype.kind == "f", math.prod(self.shape) <= _FEW
+
+    def __repr__(self) -> str:
+        return f"observations of shape {self.shape}"
+
+    def one(self, name: str, obs: Any) -> Any:
+        """The stored form of one observation. It may be the caller's own array."""
+        if type(obs) is np.ndarray and obs.shape == self.shape and obs.dtype == self.dtype:
+            if not self._floats or (self._few and math.isfinite(sum(obs.ravel().tolist()))):
+                return obs
+            return check.finite(name, obs)
+        return self._converted(name, as_numbers(name, obs), ())
+
+    def many(self, name: str, obs: Any, n: int) -> Array:
+        """The stored form of n observations."""
+        return self._converted(name, as_numbers(name, obs), (n,))
+
+    def count(self, obs: Any) -> int | None:
+        """The length of a batch, or None for one observation."""
+        array = obs if type(obs) is np.ndarray else as_numbers("obs", obs)
+        return len(array) if array.ndim > len(self.shape) else None
+
+    def _converted(self, name: str, array: Array, leading: tuple[int, ...]) -> Array:
+        if self._floats and array.dtype.kind != "f":
+            array = array.astype(np.float64)  # the network would round large integers anyway
+        return self._field.convert(name, check.finite(name, array), leading, 1)
+
+    def original(self, stored: Any) -> Any:
+        """What a policy function is given."""
+        return stored
+
+    def load(self, stored: Tensor, inputs: Tensor) -> None:
+        """Write a batch of stored observations into float32 `inputs`, (n, *input_shape)."""
+        inputs.copy_(stored if self.shape else stored.unsqueeze(1))
+
+
+class States(Observations):
+    """Elements of a Discrete space: stored as numbers from 0, and one-hot to the network."""
+
+    def __init__(self, n_states: int, first: int = 0) -> None:
+        self.shape, self.dtype, self.scale = (), np.dtype(np.int64), 1.0
+        self.input_shape, self.n_states, self._first = (n_states,), n_states, first
+
+    def __repr__(self) -> str:
+        return f"states {self._first} to {self._first + self.n_states - 1}"
+
+    def one(self, name: str, obs: Any) -> Any:
+        if type(obs) is int and 0 <= obs - self._first < self.n_states:
+            return obs - self._first
+        return int(self._converted(name, as_numbers(name, obs), ()))
+
+    def _converted(self, name: str, array: Array, leading: tuple[int, ...]) -> Array:
+        check.shaped(name, array, leading)
+        return check.indices(name, array, self.n_states, first=self._first)
+
+    def original(self, stored: Any) -> Any:
+        return int(stored) + self._first
+
+    def load(self, stored: Tensor, inputs: Tensor) -> None:
+        inputs.zero_().scatter_(1, stored.unsqueeze(1), 1.0)
+
+
+class Flattened(Observations):
+    """Elements of any other space, as `gymnasium.spaces.flatten` makes vectors of them."""
+
+    def __init__(self, space: Any) -> None:
+        if not space.is_np_flattenable:
+            raise TypeError(f"the observation space {space} has no fixed size, as a network needs")
+        super().__init__(spaces.flatdim(space), np.float32)
+        self._space = space
+
+    def __repr__(self) -> str:
+        return f"observations in {self._space}"
+
+    def one(self, name: str, obs: Any) -> Any:
+        try:
+            _require_discrete_parts(self._space, obs)
+            flat = np.asarray(spaces.flatten(self._space, obs))
+        except (TypeError, ValueError, LookupError) as error:
+            raise ValueError(f"{name} is {obs!r}; expected an element of {self._space}") from error
+        return self._converted(name, flat, ())
+
+    def many(self, name: str, obs: Any, n: int) -> Array:
+        rows = [self.one(f"{name}[{i}]", row) for i, row in enumerate(_rows(self._space, obs))]
+        return check.shaped(name, np.reshape(rows, (-1, *self.shape)), (n, *self.shape))
+
+    def count(self, obs: Any) -> int | None:
+        if isinstance(obs, list) and isinstance(self._space, spaces.Dict | spaces.Tuple):
+            return len(obs)
+        space = self._space
+        try:
+            while isinstance(space, spaces.Dict | spaces.Tuple):
+                key = next(iter(space.keys())) if isinstance(space, spaces.Dict) else 0
+                space, obs = space[key], obs[key]  # type: ignore[index]
+        except (TypeError, LookupError):
+            return None  # `one` says what is wrong
+        return len(obs) if np.ndim(obs) > len(space.shape) else None
+
+    def original(self, stored: Any) -> Any:
+        return spaces.unflatten(self._space, stored)
+
+
+def _parts(space: Any) -> dict[Any, Any]:
+    if isinstance(space, spaces.Dict):
+        return dict(space.items())
+    return dict(enumerate(space)) if isinstance(space, spaces.Tuple) else {}
+
+
+def _require_discrete_parts(space: Any, element: Any) -> None:
+    """Gymnasium's one-hot codes would take a value out of range for another one."""
+    for key, part in _parts(space).items():
+        _require_discrete_parts(part, element[key])
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        size = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        if not np.all((element >= space.start) & (element < space.start + size)):
+            raise ValueError(f"{element} is not in {space}")
+
+
+def _rows(space: Any, batch: Any) -> list[Any]:
+    """From a list of elements, or from a vector env's dict or tuple of arrays."""
+    parts = _parts(space)
+    if not parts or isinstance(batch, list):
+        return list(batch)
+    rows = zip(*(_rows(part, batch[key]) for key, part in parts.items()), strict=True)
+    keyed = isinstance(space, spaces.Dict)
+    return [dict(zip(parts, row, strict=True)) if keyed else row for row in rows]
+
+
+def for_space(space: Any) -> Observations:
+    if isinstance(space, spaces.Discrete):
+        return States(int(space.n), int(space.start))
+    if isinstance(space, spaces.Box):
+        return Observations(space.shape, space.dtype, space.high.max())
+    if isinstance(space, spaces.MultiBinary):
+        return Observations(space.shape, space.dtype)
+    return Flattened(space)

@@ -1,0 +1,123 @@
+"""Steps on a model's flat weights, by its flat gradient."""
+
+import reprlib
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from .. import _checks as check
+from .model import Model
+
+Factory: TypeAlias = Callable[..., torch.optim.Optimizer]
+
+_NEGLIGIBLE = 1e-30
+_FLUSH_EVERY = 128  # steps, in which Adam's mean decays from _NEGLIGIBLE to no less than 1e-36
+
+
+class Optimizer:
+    """Plain gradient descent, and the base of the others."""
+
+    def __init__(self, model: Model, graphed: bool) -> None:
+        self._model, self._value = model, -1.0
+        # A graph would freeze a Python number at its capture.
+        self._rate: Any = model.device.zeros() if graphed and not model.device.on_host else 0.0
+
+    def prepare(self, rate: float, updates: int, count: int) -> None:
+        """The host's work before `count` steps, which follow `updates` earlier ones."""
+        if rate != self._value:
+            self._value = rate
+            self._rate = self._rate.fill_(rate) if isinstance(self._rate, Tensor) else rate
+
+    def step(self) -> None:
+        if isinstance(self._rate, Tensor):
+            self._model.weights.addcmul_(self._model.gradient, self._rate, value=-1)
+        else:
+            self._model.weights.sub_(self._model.gradient, alpha=self._rate)
+
+    def state(self) -> dict[str, Any]:
+        """Tensors and numbers, as in a `state_dict`."""
+        return {}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """In place, so that a captured graph stays right."""
+        for name, tensor in self.state().items():
+            tensor.copy_(state[name])
+
+
+class Adam(Optimizer):
+    """`torch.optim.Adam` with its defaults. Its fused kernel is called directly: the class's own
+    work per step is half of a small network's whole update."""
+
+    def __init__(self, model: Model, graphed: bool) -> None:
+        super().__init__(model, graphed)
+        zeros, size = model.device.zeros, len(model.weights)
+        self._mean, self._square = zeros(size), zeros(size)
+        self._steps, self._one = zeros(), zeros().fill_(1)
+        self._lists = [model.weights], [model.gradient], [self._mean], [self._square]
+
+    def prepare(self, rate: float, updates: int, count: int) -> None:
+        super().prepare(rate, updates, count)
+        # The averages of a dead unit decay into subnormal numbers, on which many CPUs crawl.
+        if updates % _FLUSH_EVERY < count and self._model.device.on_host:
+            for average in (self._mean, self._square):
+                torch.hardshrink(average, _NEGLIGIBLE, out=average)
+
+    def step(self) -> None:
+        torch._fused_adam_(
+            *self._lists,
+            [],
+            [self._steps.add_(self._one)],
+            lr=self._rate,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=0.0,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
+
+    def state(self) -> dict[str, Any]:
+        return {"exp_avg": self._mean, "exp_avg_sq": self._square, "step": self._steps}
+
+
+class Borrowed(Optimizer):
+    """One of `torch.optim`, on the module's own parameters."""
+
+    def __init__(self, model: Model, factory: Factory) -> None:
+        super().__init__(model, graphed=False)
+        self._inner = factory(model.parameters, lr=1e-3)
+        if not isinstance(self._inner, torch.optim.Optimizer):
+            kind = type(self._inner).__name__
+            raise TypeError(f"optimizer returns a {kind}; expected a torch.optim.Optimizer")
+
+    def step(self) -> None:
+        for group in self._inner.param_groups:
+            group["lr"] = self._rate
+        for parameter, gradient in zip(self._model.parameters, self._model.gradients, strict=True):
+            parameter.grad = gradient
+        self._inner.step()
+
+    def state(self) -> dict[str, Any]:
+        return self._inner.state_dict()
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._inner.load_state_dict(state)
+
+
+def checked(value: Any) -> str | Factory:
+    if isinstance(value, str):
+        return check.choice("optimizer", value, ("adam", "sgd"))
+    if not callable(value):
+        raise TypeError(
+            f"optimizer is {reprlib.repr(value)}; expected 'adam', 'sgd', or a class of "
+            "torch.optim, which the agent calls with its own parameters and lr="
+        )
+    return value
+
+
+def build(choice: str | Factory, model: Model, graphed: bool) -> Optimizer:
+    if isinstance(choice, str):
+        return (Adam if choice == "adam" else Optimizer)(model, graphed)
+    return Borrowed(model, choice)

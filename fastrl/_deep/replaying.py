@@ -1,0 +1,126 @@
+"""DQN's updates: from batches of its memory to steps of its optimiser."""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._replay.buffers import PrioritizedReplayBuffer
+from ..kernels.jit import Array
+from .devices import Cuda, Graphed, Work
+from .memory import Memory
+from .model import Model
+from .predicting import rows_at_once
+from .training import Fit, Trainer
+
+_LEAST_PRIORITY = 1e-6
+_LONGEST_BURST = 32
+
+
+class Replayer:
+    def __init__(
+        self,
+        trainer: Trainer,
+        memory: Memory,
+        batch_size: int,
+        n_actions: int,
+        huber: bool,
+        double: bool,
+    ) -> None:
+        self.trainer, self.memory, self.target = trainer, memory, copy.deepcopy(trainer.model)
+        self.batch_size, self.n_actions, self._huber = batch_size, n_actions, huber
+        self.double = double
+        self._unprioritized: Array | None = None  # the last batch, until its errors are read
+        self._make_room()
+
+    def _make_room(self) -> None:
+        model, n = self.trainer.model, self.batch_size
+        # The squared loss is mse_loss, which has no factor of a half.
+        self.fit = Fit(self.trainer, n, self.n_actions, (1 if self._huber else 2) / n, self._huber)
+        self.chooser = model.new_pass(n, False) if self.double else None
+        self._bursts: dict[tuple[int, bool], _Burst] = {}
+        one_by_one = self.memory.prioritized or model.noise is not None
+        self._longest_burst = (
+            1 if one_by_one else min(max(1, rows_at_once(model) // n), _LONGEST_BURST)
+        )
+
+    def train(self, updates: int, rate: float, beta: float) -> None:
+        memory = self.memory
+        while updates:
+            count = min(updates, self._longest_burst)
+            key = count, memory.barred is None
+            burst = self._bursts.get(key) or self._bursts.setdefault(key, _Burst(self, count))
+            self.settle()
+            arrays = burst.staging.arrays()
+            memory.sample(arrays, beta)
+            burst.staging.send()
+            self.trainer.prepare(rate, count)
+            self.target.noise = self.trainer.model.noise
+            burst.run()
+            if memory.prioritized:
+                self._unprioritized = arrays["indices"]
+            updates -= count
+
+    def settle(self) -> None:
+        """Give the last batch its priorities. Until the memory is next used, a GPU runs on."""
+        if self._unprioritized is not None:
+            indices, self._unprioritized = self._unprioritized, None
+            buffer = self.memory.buffer
+            assert isinstance(buffer, PrioritizedReplayBuffer)
+            errors = np.abs(self.target.device.read(self.fit.errors))
+            if not np.isfinite(errors).all():
+                self.trainer.check()
+            buffer.update_priorities(indices, errors + _LEAST_PRIORITY)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("fit", "chooser", "_bursts")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._make_room()
+
+
+class _Burst:
+    """Several updates in a row. The target network stands still, so it takes all their batches at
+    once. Nothing here reads a result on the host or changes a Python value, as a graph demands."""
+
+    def __init__(self, owner: Replayer, count: int) -> None:
+        target: Model = owner.target
+        device, n = target.device, count * owner.batch_size
+        self._trainer, self._fit, self._chooser = owner.trainer, owner.fit, owner.chooser
+        self.staging = device.staging(owner.memory.columns(n, target.observations))
+        self._judge = target.new_pass(n, False)
+        self._whole = whole = self.staging.tensors | {"targets": device.zeros(n)}
+        whole["actions"] = whole["actions"][:, None]
+        if not owner.memory.prioritized:
+            del whole["weights"]
+        self._spans = [slice(i, i + owner.batch_size) for i in range(0, n, owner.batch_size)]
+        self._batches = [{k: column[rows] for k, column in whole.items()} for rows in self._spans]
+        self._best = device.zeros(owner.batch_size, 1, dtype=torch.int64)
+        self._ahead = device.zeros(owner.batch_size)
+        self._ahead_column = self._ahead[:, None]
+        self.run: Work = self._work
+        if owner.trainer.graphed and isinstance(device, Cuda):
+            self.run = Graphed(device, self._work)
+
+    def _work(self) -> None:
+        whole, chooser = self._whole, self._chooser
+        ahead = self._judge.forward(whole["next_obs"])
+        if chooser is None:
+            if "barred" in whole:
+                ahead = ahead.masked_fill(whole["barred"], -math.inf)
+            best = torch.amax(ahead, 1, out=whole["targets"])
+            torch.addcmul(whole["rewards"], whole["discounts"], best, out=best)
+        for rows, batch in zip(self._spans, self._batches, strict=True):
+            targets = batch["targets"]
+            if chooser is not None:
+                values = chooser.forward(batch["next_obs"])
+                if "barred" in batch:
+                    values = values.masked_fill(batch["barred"], -math.inf)
+                torch.argmax(values, 1, keepdim=True, out=self._best)
+                torch.gather(ahead[rows], 1, self._best, out=self._ahead_column)
+                torch.addcmul(batch["rewards"], batch["discounts"], self._ahead, out=targets)
+            self._fit.differentiate(batch["obs"], batch["actions"], targets, batch.get("weights"))
+            self._trainer.step()

@@ -1,0 +1,305 @@
+"""What a deep learner faces: its spaces, its env if it has one, and checks on what they give."""
+
+import math
+from contextlib import suppress
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from .. import _checks as check
+from .. import _gym_table
+from .._learning.rollouts import Rollout, rollout
+from .._mdp import MDP
+from .._replay.fields import as_numbers
+from .._replay.spaces import arguments_for
+from .._spaces import Numbering
+from ..envs._gym_env import ModelEnv
+from ..kernels.jit import Array
+from .observations import Observations, States, for_space
+
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+class TaskOptions(TypedDict, total=False):
+    obs_shape: Any
+    obs_dtype: Any
+    n_states: int | None
+    n_actions: int | None
+    n_envs: int | None
+    valid: Any
+    mask_key: str | None
+    duration_key: str | None
+
+
+class Step(NamedTuple):
+    """A checked transition, or a batch of them if `env_index` is an array."""
+
+    obs: Any  # as stored
+    action: Any  # numbered from 0
+    reward: Any
+    next_obs: Any
+    terminated: Any
+    truncated: Any
+    next_valid: Array | None  # all True at termination
+    duration: Any  # None for 1
+    env_index: Any
+
+    def part(self, rows: slice) -> "Step":
+        return Step._make(None if column is None else column[rows] for column in self)
+
+    def rows(self) -> list["Step"]:
+        columns = [
+            [None] * len(self.env_index) if c is None else c.tolist() if c.ndim == 1 else list(c)
+            for c in self
+        ]
+        return [Step._make(row) for row in zip(*columns, strict=True)]
+
+
+def runner_for(env: Any, mask_key: str | None, duration_key: str | None) -> Rollout:
+    env = _gym_table.make(env.to_gymnasium() if isinstance(env, MDP) else env, vector=True)
+    inner = env.unwrapped
+    if mask_key is None and isinstance(inner, ModelEnv) and env.action_space is inner.action_space:
+        mask_key = None if (inner.mdp.valid | inner.mdp.terminal[:, None]).all() else "action_mask"
+    runner = rollout(env, mask_key, duration_key)
+    if isinstance(env, ModelEnv):
+        runner.endless = env.mdp.time_limit is None and not env.mdp._dynamics.terminates
+        runner.time_limit = env.mdp.time_limit
+    return runner
+
+
+def _model_in(env: Any) -> MDP | None:
+    """The model whose states and actions an env shows as they are."""
+    inner = env.unwrapped
+    plain = (
+        env.action_space is inner.action_space and env.observation_space is inner.observation_space
+    )
+    return inner.mdp if plain and isinstance(inner, ModelEnv) else None
+
+
+class Task:
+    observations: Observations
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        obs_shape: Any = None,
+        obs_dtype: Any = None,
+        n_states: int | None = None,
+        n_actions: int | None = None,
+        n_envs: int | None = None,
+        valid: Any = None,
+        mask_key: str | None = None,
+        duration_key: str | None = None,
+    ) -> None:
+        self.keys = mask_key, duration_key
+        self.runner = None if env is None else runner_for(env, *self.keys)
+        sizes = {"obs_shape": obs_shape, "obs_dtype": obs_dtype, "n_states": n_states}
+        sizes |= {"n_actions": n_actions, "n_envs": n_envs}
+        given = [name for name, value in sizes.items() if value is not None]
+        if self.runner is not None:
+            if given:
+                raise TypeError(f"{given[0]} is given beside an env, which sets it")
+            self.observations = for_space(self.runner.observation_space)
+            action_space, self.n_envs = self.runner.action_space, self.runner.n_envs
+        else:
+            if n_actions is None or (obs_shape is None) == (n_states is None):
+                raise TypeError(
+                    "pass an env, or else n_actions= and either obs_shape= or n_states="
+                )
+            if self.keys != (None, None):
+                raise TypeError("mask_key and duration_key name entries of an env's info; pass one")
+            if n_states is None:
+                self.observations = Observations(obs_shape, "f" if obs_dtype is None else obs_dtype)
+            else:
+                self.observations = States(check.count("n_states", n_states, least=1))
+            action_space = Discrete(check.count("n_actions", n_actions, least=1))
+            self.n_envs = 1 if n_envs is None else check.count("n_envs", n_envs, least=1)
+        self.actions = Numbering("action", action_space)
+        self.n_actions = self.actions.size
+        self._first = int(action_space.start) if isinstance(action_space, Discrete) else None
+        self.valid = valid
+        if valid is not None and not callable(valid):
+            self.valid = check.mask("valid", valid, self.table_shape("valid"), default=True)
+
+    def table_shape(self, name: str) -> tuple[int, int]:
+        if not isinstance(self.observations, States):
+            raise TypeError(
+                f"{name} is not a function, as it must be for {self.observations}; "
+                "a table needs a Discrete observation space"
+            )
+        return self.observations.n_states, self.n_actions
+
+    def all_states(self) -> Array:
+        if not isinstance(self.observations, States):
+            raise TypeError(f"no table holds all {self.observations}; call act(obs, greedy=True)")
+        return np.arange(self.observations.n_states)
+
+    def valid_by_state(self) -> Array:
+        """(S, A) flags, as far as they are known without an env's info."""
+        valid = np.ones((len(states := self.all_states()), self.n_actions), bool)
+        if self.runner is not None and (model := _model_in(self.runner.env)):
+            valid &= model.valid
+        if callable(self.valid):
+            answers = [self.valid(self.observations.original(state)) for state in states]
+            return valid & check.mask("valid(obs)", answers, valid.shape, default=True)
+        return valid if self.valid is None else valid & self.valid
+
+    def frame_stack(self) -> int:
+        """The frames in an observation, where the env shows that it stacks them."""
+        if self.runner is None or type(self.observations) is not Observations:
+            return 1
+        return arguments_for(self.runner.env).get("frame_stack", 1)
+
+    def evaluator(self, env: Any) -> Rollout:
+        runner = runner_for(env, *self.keys)
+        theirs = repr(for_space(runner.observation_space)), Numbering("action", runner.action_space)
+        if theirs[0] != repr(self.observations) or theirs[1].space != self.actions.space:
+            raise ValueError(
+                f"env has {theirs[0]} and actions in {theirs[1].space}; "
+                f"the agent has {self.observations} and actions in {self.actions.space}"
+            )
+        return runner
+
+    def elements(self, actions: Array) -> Any:
+        """Numbered actions as the env takes them."""
+        if self._first is not None:
+            return actions + self._first
+        return [self.actions.element(action) for action in actions.tolist()]
+
+    def streams(self, env_index: Any, obs: Any) -> Any:
+        """An env's number for one observation, or an array of them for a batch."""
+        if env_index is None:
+            n = self.observations.count(obs)
+            if n is None and self.n_envs == 1:
+                return 0
+            if n != self.n_envs:
+                given = "one observation" if n is None else f"a batch of {n}"
+                raise ValueError(f"obs is {given} and n_envs is {self.n_envs}; pass env_index=")
+            return np.arange(n)
+        if type(env_index) is int and 0 <= env_index < self.n_envs:
+            return env_index
+        envs = check.indices("env_index", env_index, self.n_envs)
+        if envs.ndim > 1:
+            raise ValueError(f"env_index has shape {envs.shape}; expected () or (n,)")
+        return envs if envs.ndim else int(envs)
+
+    def mask(self, name: str, given: Any, obs: Any, n: int | None, over: Any = False) -> Any:
+        """The valid actions at stored observations, or None for all. None count where `over`."""
+        if over is True or (given is None and self.valid is None):
+            return None
+        shape = (self.n_actions,) if n is None else (n, self.n_actions)
+        valid = check.mask(name, given, shape, default=True)
+        if callable(self.valid):
+            ends = np.broadcast_to(over, n or 1)
+            for row, stored, ended in zip(
+                np.atleast_2d(valid), [obs] if n is None else obs, ends, strict=False
+            ):
+                if not ended:
+                    answer = self.valid(self.observations.original(stored))
+                    row &= check.mask("valid(obs)", answer, shape[-1:], default=True)
+        elif self.valid is not None:
+            valid &= self.valid[obs]
+        if n is not None:
+            valid[over] = True
+        counts = valid.sum(axis=-1)
+        check.require(f"the count of {name}", counts, counts, "at least 1 before termination")
+        return valid
+
+    def step(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        next_valid: Any,
+        duration: Any,
+        env_index: Any,
+    ) -> Step:
+        envs = self.streams(env_index, obs)
+        if type(envs) is not int:
+            outcome = reward, next_obs, terminated, truncated
+            return self._batch(obs, action, *outcome, next_valid, duration, envs)
+        obs = self.observations.one("obs", obs)
+        if self._first is None or type(action) is int:
+            action = self.actions.index(action)
+        else:
+            action = int(self.actions.indices("action", _column("action", action, 1))[0])
+        if type(reward) is not float or not -_LARGEST <= reward <= _LARGEST:
+            reward = float(_rewards(reward, 1)[0])
+        if type(terminated) is not bool or type(truncated) is not bool:
+            terminated, truncated = _flag("terminated", terminated), _flag("truncated", truncated)
+        next_obs = self._reached("next_obs", next_obs, obs, terminated)
+        valid = self.mask("next_valid", next_valid, next_obs, None, terminated)
+        time = None if type(duration) is float and duration == 1 else _durations(duration, 1)
+        time = time if time is None else float(time[0])
+        return Step(obs, action, reward, next_obs, terminated, truncated, valid, time, envs)
+
+    def _reached(self, name: str, next_obs: Any, obs: Any, terminated: bool) -> Any:
+        """After termination anything will do, None included."""
+        if not terminated:
+            return self.observations.one(name, next_obs)
+        with suppress(TypeError, ValueError, IndexError):
+            return self.observations.one(name, next_obs)
+        return obs
+
+    def _batch(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        next_valid: Any,
+        duration: Any,
+        envs: Array,
+    ) -> Step:
+        n = len(envs)
+        obs = self.observations.many("obs", obs, n)
+        given = action if self._first is None else _column("action", action, n)
+        action = check.shaped("action", self.actions.indices("action", given), (n,))
+        terminated = check.flags("terminated", _column("terminated", terminated, n))
+        truncated = check.flags("truncated", _column("truncated", truncated, n))
+        try:
+            next_obs = self.observations.many("next_obs", next_obs, n)
+        except (TypeError, ValueError, IndexError):
+            rows = [None] * n if next_obs is None else next_obs
+            if not (terminated.any() and isinstance(rows, list | np.ndarray) and len(rows) == n):
+                raise
+            named = (f"next_obs[{i}]" for i in range(n))
+            next_obs = np.array(list(map(self._reached, named, rows, obs, terminated)))
+        valid = self.mask("next_valid", next_valid, next_obs, n, terminated)
+        outcome = _rewards(reward, n), next_obs, terminated, truncated
+        return Step(obs, action, *outcome, valid, _durations(duration, n), envs)
+
+
+def _column(name: str, values: Any, n: int) -> Array:
+    array = as_numbers(name, values)
+    shapes = ((), (1,), (1, 1)) if n == 1 else ((n,), (n, 1))
+    return check.shaped(name, array, *shapes).reshape(n)
+
+
+def _flag(name: str, value: Any) -> bool:
+    if type(value) is np.bool_ or type(value) is bool:
+        return bool(value)
+    return bool(check.flags(name, _column(name, value, 1).reshape(())))
+
+
+def _rewards(reward: Any, n: int) -> Array:
+    rewards = _column("reward", reward, n).astype(np.float64)
+    named = rewards.reshape(()) if n == 1 else rewards
+    check.require("reward", named, abs(named) <= _LARGEST, "a finite number that fits float32")
+    return rewards
+
+
+def _durations(duration: Any, n: int) -> Array | None:
+    if type(duration) is float and duration == 1:
+        return None
+    given = as_numbers("duration", duration)
+    check.require("duration", given, (given >= 0) & (given < math.inf), "a finite number from 0")
+    times = np.full(n, float(given)) if not given.ndim else _column("duration", given, n) + 0.0
+    return None if (times == 1).all() else times

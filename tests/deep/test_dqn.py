@@ -1,0 +1,201 @@
+"""DQN in its loops: what it stores, when it learns, and that it learns."""
+
+import copy
+import pickle
+import subprocess
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import stable_baselines3 as sb3
+import torch
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from torch import nn
+
+import fastrl
+from fastrl._deep.model import Model
+
+from .helpers import BRISK, Catch, Counter, assert_same_bits, own_module, random_rows, weights
+
+
+def cartpoles(n, mode=AutoresetMode.NEXT_STEP):
+    return SyncVectorEnv([lambda: gym.make("CartPole-v1")] * n, autoreset_mode=mode)
+
+
+@pytest.fixture
+def target_updates(monkeypatch):
+    """Call it with an agent, for the list of the steps at which its target moves from now on."""
+
+    def watch(agent):
+        steps = []
+        monkeypatch.setattr(Model, "follow", lambda *_: steps.append(agent.steps))
+        return steps
+
+    return watch
+
+
+@pytest.mark.parametrize(
+    ("n_envs", "train_freq", "gradient_steps", "interval"),
+    [(1, 4, 1, 10), (1, 16, 3, 5), (3, 2, -1, 20), (4, 1, 2, 3)],
+)
+def test_the_timetable_is_sb3s(
+    n_envs, train_freq, gradient_steps, interval, target_updates, monkeypatch, recwarn
+):
+    settings = BRISK | {"train_freq": train_freq, "gradient_steps": gradient_steps}
+    settings |= {"target_update_interval": interval, "device": "cpu"}
+    envs = sb3.common.vec_env.DummyVecEnv([lambda: gym.make("CartPole-v1")] * n_envs)
+    with torch.random.fork_rng([]):
+        model, theirs = sb3.DQN("MlpPolicy", envs, **settings), set()
+        monkeypatch.setattr(
+            sb3.dqn.dqn, "polyak_update", lambda *_: theirs.add(model.num_timesteps)
+        )
+        model.learn(96)
+    agent = fastrl.DQN(cartpoles(n_envs), **settings, seed=0)
+    ours = target_updates(agent)
+    agent.learn(steps=96)
+    assert (agent.updates, ours) == (model._n_updates, sorted(theirs))
+
+
+@pytest.mark.parametrize("n_envs", [1, 3])
+def test_training_after_episodes(n_envs):
+    settings = {"learning_starts": 0, "train_freq": (2, "episode"), "gradient_steps": -1}
+    agent = fastrl.DQN(SyncVectorEnv([Counter] * n_envs), **BRISK | settings, seed=0)
+    agent.learn(episodes=6)
+    assert agent.updates == agent.steps
+    agent.learn(episodes=1)
+    assert agent.updates < agent.steps
+
+
+def test_a_copy_keeps_its_place_in_the_schedules(target_updates):
+    agent = fastrl.DQN("CartPole-v1", **BRISK, epsilon=fastrl.Linear(1, 0, 40), seed=0)
+    agent.learn(steps=45)
+    other = pickle.loads(pickle.dumps(agent))
+    steps = target_updates(other)
+    assert len({other.act(np.zeros(4)) for _ in range(30)}) == 1
+    other.learn(steps=50)
+    assert steps == [60, 90]
+
+
+@pytest.mark.parametrize("mode", [None, *AutoresetMode])
+def test_only_true_transitions_are_stored(mode):
+    env = Counter() if mode is None else SyncVectorEnv([Counter] * 3, autoreset_mode=mode)
+    agent = fastrl.DQN(env, **BRISK, n_steps=2, gamma=0.5, epsilon=1.0, seed=0)
+    history = agent.learn(steps=150)
+    batch = agent.buffer.take(range(140))
+    start, stop = batch.obs[:, 0], batch.next_obs[:, 0]
+    assert len(agent.buffer) == 150
+    assert set(zip(start, stop, batch.rewards, batch.discounts, strict=True)) == {
+        (0, 2, 2, 0.25),
+        (1, 3, 3.5, 0.25),
+        (1, 3, 3.5, 0),
+        (2, 3, 3, 0),
+        (2, 4, 5, 0.25),
+        (3, 4, 4, 0.5),
+    }
+    assert set(zip(history.lengths, history.returns, strict=True)) == {(3, 6), (4, 10)}
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: fastrl.DQN("CartPole-v1", **BRISK, dueling=True, seed=1),
+        lambda: fastrl.DQN(cartpoles(3), **BRISK, n_steps=3, prioritized=True, tau=0.5, seed=1),
+        lambda: fastrl.DQN(cartpoles(2), **BRISK, train_freq=(1, "episode"), seed=1),
+        lambda: fastrl.DQN(fastrl.envs.gambler(goal=8), **BRISK, n_steps=2, seed=1),
+        lambda: fastrl.DQN(Catch(), **BRISK, hidden=8, seed=1),
+        lambda: fastrl.DQN(
+            "CartPole-v1",
+            **BRISK,
+            network=own_module(nn.BatchNorm1d(16), nn.Dropout(), n_inputs=4, n_outputs=2),
+            optimizer=torch.optim.AdamW,
+            gradient_steps=2,
+            seed=1,
+        ),
+        lambda: fastrl.DeepSarsa(cartpoles(2), optimizer="adam", seed=1),
+        lambda: fastrl.DeepSarsa("CartPole-v1", n_steps=3, resample_next_action=True, seed=1),
+        lambda: fastrl.DeepTD(cartpoles(2, AutoresetMode.SAME_STEP), n_steps=None, seed=1),
+    ],
+    ids=["dueling", "vector", "episodic", "masked", "images", "own", "sarsa", "n-step", "td"],
+)
+def test_one_seed_gives_the_same_bits_however_the_run_is_cut(build):
+    before = torch.get_rng_state(), np.random.get_bit_generator().state["state"]["key"].copy()
+    whole, cut, returns = build(), build(), []
+    expected = whole.learn(steps=120).returns
+    for k, steps in enumerate([1, 30, 7, 14, 29, 39]):
+        returns.extend(cut.learn(steps=steps).returns)
+        cut.evaluate(episodes=1)
+        cut = [copy.deepcopy, lambda agent: pickle.loads(pickle.dumps(agent)), copy.copy][k % 3](
+            cut
+        )
+    assert_same_bits(whole, cut)
+    np.testing.assert_array_equal(returns, expected)
+    assert torch.equal(torch.get_rng_state(), before[0])
+    np.testing.assert_array_equal(np.random.get_bit_generator().state["state"]["key"], before[1])
+
+
+def test_a_copy_learns_on_its_own_and_a_pickle_is_small():
+    agent = fastrl.DQN("CartPole-v1", hidden=(64,) * 6, buffer_size=10**6, learning_starts=0)
+    before, other = weights(agent.network), copy.deepcopy(agent)
+    other.learn(steps=20)
+    np.testing.assert_array_equal(weights(agent.network), before)
+    assert not np.array_equal(weights(other.network), before)
+    assert len(pickle.dumps(other)) < 5 * before.nbytes  # weights, target, and two averages
+
+
+def test_a_batch_is_its_rows_one_after_another():
+    rows, envs = random_rows(90, masks=True, durations=True), np.arange(90) // 30
+    settings = BRISK | {"obs_shape": 3, "n_actions": 4, "n_envs": 3, "n_steps": 2, "seed": 0}
+    singly, at_once = fastrl.DQN(**settings), fastrl.DQN(**settings)
+    for row, env in zip(rows, envs, strict=True):
+        row.next_valid = np.ones(4, bool) if row.next_valid is None else row.next_valid
+        row.show(singly, env_index=env)
+    *columns, valid, duration = map(list, zip(*(vars(row).values() for row in rows), strict=True))
+    columns[3] = [None if row.terminated else row.next_obs for row in rows]
+    at_once.observe(*columns, next_valid=valid, duration=duration, env_index=envs)
+    assert_same_bits(singly, at_once)
+
+
+def test_end_episode_closes_a_window():
+    agent = fastrl.DQN(n_states=1, n_actions=1, n_envs=2, n_steps=2, gamma=0.5)
+    for _ in range(2):
+        agent.observe([0, 0], [0, 0], [1, 1], [0, 0], [False, False], [False, False])
+        agent.end_episode(env_index=1)
+    assert agent.buffer.take([0, 1]).rewards.tolist() == [1.5, 1]
+    agent.gamma = 0.25
+    assert agent.buffer.take([0, 1]).rewards.tolist() == [1.25, 1]
+
+
+def test_it_finds_the_optimal_values_of_a_model_with_invalid_actions():
+    mdp = fastrl.envs.gambler(goal=6)
+    rates = {"learning_rate": fastrl.Exponential(0.03, 1e-4, 6000), "epsilon": 1.0}
+    pace = {"target_update_interval": 100, "batch_size": 128, "loss": "squared", "n_steps": 1}
+    agent = fastrl.DQN(mdp, hidden=(), gamma=0.9, **rates, **pace, seed=0)
+    agent.learn(steps=6000)
+    valid, stored = mdp.valid & ~mdp.terminal[:, None], agent.buffer.take(range(6000))
+    assert valid[stored.obs, stored.actions].all()
+    exact = fastrl.solve(mdp, gamma=0.9).q
+    np.testing.assert_allclose(agent.values(range(7))[valid], exact[valid], atol=0.05)
+    assert valid[range(1, 6), agent.greedy_policy()[1:6]].all()
+
+
+def test_the_convolutional_network_learns_from_pixels():
+    pace = {"learning_starts": 100, "target_update_interval": 100, "batch_size": 16, "n_steps": 1}
+    agent = fastrl.DQN(Catch(colour=True), hidden=64, epsilon=1.0, gamma=0.9, **pace, seed=0)
+    assert agent.evaluate(episodes=20).mean() < 0.5
+    agent.learn(steps=3000)
+    assert agent.evaluate(episodes=20).mean() == 1
+
+
+def test_the_defaults_make_progress_on_cartpole():
+    agent = fastrl.DQN("CartPole-v1", seed=0)
+    agent.learn(steps=12_000)
+    assert agent.evaluate(episodes=5).mean() > 120
+
+
+def test_torch_loads_on_first_use_and_a_missing_one_names_the_extra():
+    program = (
+        "import sys; sys.modules['torch'] = None; from fastrl import *; import fastrl; fastrl.DQN"
+    )
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.stderr.endswith("need torch: install fastrl with its `torch` extra\n")

@@ -1,0 +1,121 @@
+"""DQN's updates beside plain autograd with torch.optim."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import fastrl
+from fastrl._deep.dense import DenseModel
+
+from .helpers import check_against_plain_dqn, own_module, random_rows, weights
+
+EXTRAS = {"masks": True, "durations": True}
+OPTIONS = {
+    "plain": {},
+    "squared": {"loss": "squared"},
+    "sgd": {"optimizer": "sgd"},
+    "clipped": {"optimizer": "sgd", "max_grad_norm": 0.5},
+    "unclipped": {"max_grad_norm": None},
+    "soft": {"tau": 0.3},
+    "double": {"double": True},
+    "three steps": {"n_steps": 3},
+    "prioritized": {"prioritized": True},
+    "masks": {"data": {"masks": True}},
+    "durations": {"data": {"durations": True}},
+    "long bursts": {"burst": 11, "batch_size": 128, "rounds": 4},
+    "all": {"double": True, "n_steps": 3, "prioritized": True, "tau": 0.5, "data": EXTRAS},
+}
+
+
+@pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)
+@pytest.mark.parametrize("network", ["built-in", "dueling", "own"])
+def test_each_option_matches_plain_autograd(network, options):
+    shape = {"network": own_module()} if network == "own" else {"dueling": network == "dueling"}
+    agent = check_against_plain_dqn(**shape, **options)
+    assert isinstance(agent._trainer.model, DenseModel) == (network != "own")
+
+
+@pytest.mark.parametrize("hidden", [(), 1, (15,), (16, 2, 33)])
+@pytest.mark.parametrize("shape", [(), (2, 40)])
+def test_any_layer_sizes_match(hidden, shape):
+    check_against_plain_dqn(rounds=4, hidden=hidden, data={"shape": shape})
+
+
+def test_a_thousand_updates_still_match():
+    """Smooth units, since a ReLU that rounding flips sends two runs apart."""
+    check_against_plain_dqn(rounds=10, burst=100, hidden=(), batch_size=4)
+
+
+@pytest.mark.parametrize("shape", [(4, 36, 40), (36, 40, 3), (36, 36), (2, 5, 7)])
+def test_images_match(shape):
+    options = {"hidden": 16, "dueling": True, "optimizer": "sgd", "batch_size": 4}
+    agent = check_against_plain_dqn(2, 3, data={"shape": shape, "dtype": np.uint8}, **options)
+    kinds = [type(layer).__name__ for layer in agent.network.modules()]
+    assert kinds.count("Conv2d") == 3
+    assert agent.buffer.sample(1).obs.dtype == np.uint8
+
+
+def test_batch_norm_learns_in_updates_only_and_reaches_the_target():
+    module = own_module(nn.BatchNorm1d(16))
+    agent = check_against_plain_dqn(network=module, double=True, tau=0.5, optimizer="sgd")
+    before = weights(agent.network)
+    agent.act(np.ones(3), greedy=True)
+    np.testing.assert_array_equal(weights(agent.network), before)
+    assert agent.target_network[1].num_batches_tracked == 60
+
+
+def test_any_optimizer_of_torch_serves():
+    check_against_plain_dqn(optimizer=partial(torch.optim.RMSprop, alpha=0.9, eps=0.01))
+
+
+def test_frozen_unused_and_shared_parameters():
+    class Odd(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body, self.spare = own_module(n_outputs=3), own_module()
+            self.again, self.head = self.body, own_module()
+            self.head[0].requires_grad_(False)
+
+        def forward(self, obs):
+            return self.head(self.again(self.body(obs)))
+
+    module = Odd()
+    agent = check_against_plain_dqn(network=module)
+    np.testing.assert_array_equal(weights(agent.network.head[0]), weights(module.head[0]))
+    np.testing.assert_array_equal(weights(module), weights(Odd()))  # the agent trains a copy
+
+
+@pytest.mark.parametrize(("terminated", "truncated", "target"), [(0, 1, 10), (1, 0, 1), (1, 1, 1)])
+def test_a_time_limit_is_not_termination(terminated, truncated, target):
+    rule = {"gamma": 0.9, "optimizer": "sgd", "loss": "squared", "learning_rate": 0.5}
+    table = nn.Linear(2, 1, bias=False)
+    table.weight.data[:] = torch.tensor([3.0, 10.0])
+    agent = fastrl.DQN(n_states=2, n_actions=1, network=table, max_grad_norm=None, **rule)
+    agent.observe(0, 0, 1, 1, terminated, truncated)
+    agent.train()
+    assert agent.values(0) == pytest.approx([target])
+
+
+@pytest.mark.parametrize("network", [{"hidden": ()}, {"network": own_module()}], ids=["mlp", "own"])
+def test_a_loss_that_is_not_finite_raises_and_spares_the_weights(network):
+    rule = {"optimizer": "sgd", "loss": "squared", "learning_rate": 1.0, "max_grad_norm": None}
+    agent = fastrl.DQN(obs_shape=3, n_actions=4, **network, **rule, device="cpu", seed=0)
+    for row in random_rows(50):
+        row.show(agent)
+    with pytest.raises(FloatingPointError, match="no longer finite"):
+        agent.train(1000)
+    assert np.isfinite(weights(agent.network)).all()
+
+
+def test_adams_averages_never_turn_subnormal():
+    agent = fastrl.DQN(
+        n_states=2, n_actions=2, hidden=(), buffer_size=1, batch_size=1, device="cpu"
+    )
+    for state, updates in [(0, 1), (1, 900)]:  # then state 0's weights get no more gradient
+        agent.observe(state, 0, 1, None, True, False)
+        agent.train(updates)
+    mean = agent._trainer.optimizer.state()["exp_avg"]
+    assert not ((mean != 0) & (mean.abs() < torch.finfo().tiny)).any()
