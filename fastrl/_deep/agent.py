@@ -22,6 +22,11 @@ from .rates import Rate
 from .task import Step, Task
 from .training import Trainer
 
+# Assigning one of these would look as if it changed the learning.
+_MISLEADING = frozenset(
+    ["alpha", "learning_rate", "epsilon", "hidden", "valid", "priority_exponent", "q", "v"]
+)
+
 
 def fixed(path: str) -> Any:
     """A setting that can be read but not assigned."""
@@ -159,6 +164,16 @@ class DeepAgent(BaseAgent):
             values = self._predictor.many(observations.many("obs", obs, n))
         return values[..., 0][()] if self._of_states else values
 
+    def evaluate(self, *, env: Any = None, **options: Any) -> Array:
+        """Undiscounted returns, (episodes,), with the options of every learner's `evaluate`.
+
+        An agent that made its own env makes another for this, since emulators cannot be copied.
+        """
+        if env is not None or self._task.remake is None:
+            return super().evaluate(env=env, **options)
+        with self._task.remake() as made:
+            return super().evaluate(env=made, **options)
+
     def greedy_policy(self) -> Array:
         """The best valid action in each state, (S,), for a Discrete observation space."""
         task = self._task
@@ -208,6 +223,7 @@ class DeepAgent(BaseAgent):
     @property
     def network(self) -> nn.Module:
         """The module that is being trained. Change its parameters only in place."""
+        self._trainer.model.require_intact()
         return self._trainer.model.module.eval()
 
     @property
@@ -242,6 +258,11 @@ class DeepAgent(BaseAgent):
     n_envs: int = fixed("_task.n_envs")
     optimizer: Any = fixed("_trainer.choice")
     max_grad_norm: float | None = fixed("_trainer.max_grad_norm")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _MISLEADING and not hasattr(type(self), name):
+            raise AttributeError(f"{name} cannot be assigned to this {type(self).__name__}")
+        object.__setattr__(self, name, value)
 
     def __repr__(self) -> str:
         size = f"{self._task.observations}, {self.n_actions:,} actions"

@@ -6,12 +6,12 @@ from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
+from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, TimeLimit
 
 from .. import _checks as check
 from .._learning.schedules import Linear
 
-LONGEST_GAME = 27_000  # steps, or 30 minutes of play
+_LONGEST_GAME = 27_000  # steps, or 30 minutes of play
 SETTINGS: dict[str, Any] = {
     "learning_rate": 1e-4,
     "epsilon": Linear(1.0, 0.01, 1_000_000),
@@ -48,4 +48,4 @@ def make(game: str, n_envs: int = 1) -> Any:
     own = replace(spec, entry_point=f"{__package__}.game:Game")
     # The preprocessing skips frames itself, and needs no colour.
     env = gym.make(own, frameskip=1, obs_type="grayscale")
-    return FrameStackObservation(AtariPreprocessing(env), 4)
+    return FrameStackObservation(TimeLimit(AtariPreprocessing(env), _LONGEST_GAME), 4)

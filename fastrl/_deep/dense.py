@@ -4,7 +4,6 @@ A layer's weights and biases form one matrix, and its input ends in a column of 
 product gives its output, and one its whole gradient. Every result has a place made in advance.
 """
 
-import math
 from collections.abc import Iterator
 
 import torch
@@ -74,8 +73,7 @@ class _DensePass:
         units = [block[:, :width] for block, width in zip(blocks, widths, strict=True)]
         inputs = [block[:, : width + 1] for block, width in zip(blocks, widths, strict=True)]
         shape = model.observations.input_shape
-        assert math.prod(shape) == widths[0]
-        self._load, self._obs = model.observations.load, units[0].unflatten(1, shape)
+        self._load, self._obs = model.observations.load, units[0].view(n, *shape)
         self._hidden = list(zip(inputs, matrices, units[1:], blocks[1:], strict=False))
         self._head = inputs[-1], matrices[-1], zeros(n, model.shapes[-1][1])
         self._connected = model.connected

@@ -1,6 +1,7 @@
 """Deep Q-learning from replay."""
 
-from typing import Any, NamedTuple, Self, Unpack
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from torch import nn
@@ -8,15 +9,14 @@ from torch import nn
 from .. import _checks as check
 from .._learning.schedules import Linear, Schedule
 from .._replay.buffers import PrioritizedReplayBuffer, ReplayBuffer
-from ..kernels.jit import Array
 from . import atari
 from .agent import DeepAgent, fixed, scheduled
 from .memory import Memory
 from .replaying import Replayer
-from .task import Step, Task, TaskOptions
+from .task import Step, Task
 
-_LEARNING_RATE = Linear(1e-3, 1e-4, 100_000)
-_EPSILON = Linear(1.0, 0.05, 10_000)
+_LEARNING_RATE = Linear(2e-3, 1e-4, 80_000)
+_EPSILON = Linear(1.0, 0.1, 20_000)
 _BETA = Linear(0.4, 1.0, 100_000)
 
 
@@ -37,8 +37,6 @@ class DQN(DeepAgent):
     Without an `env`, pass `obs_shape=` and `n_actions=`, and call `act` and `observe`.
     """
 
-    _game: str | None = None
-
     def __init__(
         self,
         env: Any = None,
@@ -49,14 +47,14 @@ class DQN(DeepAgent):
         epsilon: Schedule = _EPSILON,
         learning_rate: Schedule = _LEARNING_RATE,
         batch_size: int = 64,
-        buffer_size: int = 100_000,
+        buffer_size: int = 50_000,
         learning_starts: int = 1000,
         train_freq: int | tuple[int, str] = 4,
         gradient_steps: int = 1,
-        target_update_interval: int = 500,
+        target_update_interval: int = 300,
         tau: float = 1.0,
         max_grad_norm: float | None = 10.0,
-        loss: str = "huber",
+        loss: str = "squared",
         optimizer: Any = "adam",
         double: bool = False,
         dueling: bool = False,
@@ -67,10 +65,15 @@ class DQN(DeepAgent):
         clip_rewards: bool = False,
         frame_stack: int | None = None,
         policy: Any = None,
+        valid: Any = None,
+        obs_shape: Any = None,
+        obs_dtype: Any = None,
+        n_states: int | None = None,
+        n_actions: int | None = None,
+        n_envs: int | None = None,
         device: Any = "auto",
         cuda_graph: bool = False,
         seed: check.Seed = None,
-        **task_options: Unpack[TaskOptions],
     ) -> None:
         self.epsilon, self.learning_rate, self.beta = epsilon, learning_rate, beta
         self._timetable = Timetable(
@@ -84,7 +87,7 @@ class DQN(DeepAgent):
         self._dueling = check.switch("dueling", dueling)
         batch_size = check.count("batch_size", batch_size, least=1)
         huber = check.choice("loss", loss, ("huber", "squared")) == "huber"
-        task = Task(env, **task_options)
+        task = Task(env, valid, obs_shape, obs_dtype, n_states, n_actions, n_envs)
         super().__init__(
             task,
             network=network,
@@ -125,15 +128,8 @@ class DQN(DeepAgent):
         `evaluate` give the scores of whole games. `options` go to the constructor.
         """
         agent = cls(atari.make(game, n_envs), **atari.SETTINGS | options)
-        agent._game = game
+        agent._task.remake = partial(atari.make, game)
         return agent
-
-    def evaluate(self, *, env: Any = None, **options: Any) -> Array:
-        """As for every learner. An Atari agent plays on an emulator of its own."""
-        if env is None and self._game is not None:
-            env = atari.make(self._game)
-            options = {"max_steps": atari.LONGEST_GAME} | options
-        return super().evaluate(env=env, **options)
 
     def _exploration(self) -> float:
         steps = self._steps
@@ -152,7 +148,7 @@ class DQN(DeepAgent):
         while start < n:
             stop = min(n, start + self._steps_until_due(ended[start:]))
             part = step if stop - start == n else step.part(slice(start, stop))
-            self._store(part, stop - start, np.count_nonzero(ended[start:stop]))
+            self._store(part, stop - start, int(ended[start:stop].sum()))
             start = stop
 
     def _target_period(self) -> int:

@@ -13,6 +13,6 @@ class Game(AtariEnv):
         return vars(self) | {"ale": emulator, "_action_set": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        super().__setstate__(state)
         self.ale.restoreState(state["ale"])
         vars(self).update(state, ale=self.ale, _action_set=self._action_set)

@@ -86,12 +86,14 @@ class Model:
                 )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        self.require_intact()
         with torch.inference_mode(False):
             return type(self)(
                 copy.deepcopy(self.module), self.observations, self.device, self.noise
             )
 
     def __reduce__(self) -> tuple[Any, ...]:
+        self.require_intact()
         # A copy, since each view would be pickled with all of the flat tensor.
         module = copy.deepcopy(self.module).cpu()
         return type(self), (module, self.observations, self.device, self.noise)

@@ -11,10 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from .. import _checks as check
+from .._replay import memory
 from .devices import Device
 from .observations import Observations
 
 _KINDS = "mlp", "cnn"
+_BYTES_PER_WEIGHT = 20  # itself, its gradient, its target and Adam's two averages
 _LEAST_SCREEN = 36  # pixels a side, below which the strides for Atari leave nothing
 # Channels, kernel, stride and padding. The first are those of Mnih et al. (2015).
 _FOR_SCREENS = (32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)
@@ -50,6 +52,12 @@ class Mlp(nn.Module):
     def __init__(self, n_inputs: int, hidden: list[int], n_outputs: int, dueling: bool) -> None:
         super().__init__()
         widths = [n_inputs, *hidden[:-1], 2 * hidden[-1]] if dueling else [n_inputs, *hidden]
+        n_weights = sum(a * b for a, b in pairwise([*widths, n_outputs]))
+        if (n_bytes := _BYTES_PER_WEIGHT * n_weights) > memory.installed():
+            raise ValueError(
+                f"hidden is {hidden} after {n_inputs:,} inputs, which needs {n_bytes / 2**30:,.1f} "
+                f"GiB to train; this machine has {memory.installed() / 2**30:,.1f} GiB"
+            )
         self.hidden = nn.ModuleList(Linear(*pair) for pair in pairwise(widths))
         self.head = Dueling(hidden[-1], n_outputs) if dueling else Linear(widths[-1], n_outputs)
 

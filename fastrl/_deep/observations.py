@@ -8,10 +8,11 @@ from gymnasium import spaces
 from torch import Tensor
 
 from .. import _checks as check
-from .._replay.fields import Field, as_numbers
+from .._replay.fields import Field, as_numbers, holds_objects
 from ..kernels.jit import Array
 
-_FEW = 48  # entries, up to which Python sums faster than NumPy tests
+LARGEST = float(np.finfo(np.float32).max)
+_FEW = 48  # entries, up to which Python tests them faster than NumPy
 
 
 class Observations:
@@ -25,17 +26,20 @@ class Observations:
         self.shape, self.dtype = self._field.shape, self._field.dtype
         self.input_shape = self.shape or (1,)
         self.scale = 1 / 255 if self.dtype == np.uint8 and brightest == 255 else 1.0
-        self._floats, self._few = self.dtype.kind == "f", math.prod(self.shape) <= _FEW
+        self._floats = self.dtype.kind == "f"
+        self._few = self._floats and math.prod(self.shape) <= _FEW
 
     def __repr__(self) -> str:
         return f"observations of shape {self.shape}"
 
     def one(self, name: str, obs: Any) -> Any:
         """The stored form of one observation. It may be the caller's own array."""
-        if type(obs) is np.ndarray and obs.shape == self.shape and obs.dtype == self.dtype:
-            if not self._floats or (self._few and math.isfinite(sum(obs.ravel().tolist()))):
-                return obs
-            return check.finite(name, obs)
+        if type(obs) is np.ndarray and obs.shape == self.shape:
+            if self._few and obs.dtype.kind == "f":
+                if math.hypot(*obs.ravel().tolist()) <= LARGEST:
+                    return obs.astype(np.float32, copy=False)
+            elif obs.dtype == self.dtype:
+                return check.finite(name, obs) if self._floats else obs
         return self._converted(name, as_numbers(name, obs), ())
 
     def many(self, name: str, obs: Any, n: int) -> Array:
@@ -112,7 +116,7 @@ class Flattened(Observations):
         return check.shaped(name, np.reshape(rows, (-1, *self.shape)), (n, *self.shape))
 
     def count(self, obs: Any) -> int | None:
-        if isinstance(obs, list) and isinstance(self._space, spaces.Dict | spaces.Tuple):
+        if _is_listed(obs) and isinstance(self._space, spaces.Dict | spaces.Tuple):
             return len(obs)
         space = self._space
         try:
@@ -125,6 +129,11 @@ class Flattened(Observations):
 
     def original(self, stored: Any) -> Any:
         return spaces.unflatten(self._space, stored)
+
+
+def _is_listed(batch: Any) -> bool:
+    """Whether a batch holds whole elements. A tuple is itself an element, or holds arrays."""
+    return holds_objects(batch) and not isinstance(batch, tuple)
 
 
 def _parts(space: Any) -> dict[Any, Any]:
@@ -146,7 +155,7 @@ def _require_discrete_parts(space: Any, element: Any) -> None:
 def _rows(space: Any, batch: Any) -> list[Any]:
     """From a list of elements, or from a vector env's dict or tuple of arrays."""
     parts = _parts(space)
-    if not parts or isinstance(batch, list):
+    if not parts or _is_listed(batch):
         return list(batch)
     rows = zip(*(_rows(part, batch[key]) for key, part in parts.items()), strict=True)
     keyed = isinstance(space, spaces.Dict)

@@ -1,7 +1,7 @@
 """Semi-gradient learners that use each transition once: no replay, and no target network."""
 
 from abc import abstractmethod
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -14,7 +14,7 @@ from .agent import DeepAgent, fixed, scheduled
 from .devices import Staging
 from .predicting import rows_at_once
 from .rates import Rate
-from .task import Step, Task, TaskOptions
+from .task import Step, Task
 from .training import Fit, Trainer
 
 # What one env's episode may hold. Past that, learning acts as if it had been truncated.
@@ -181,14 +181,19 @@ class DeepSarsa(OnPolicy):
         resample_next_action: bool = False,
         optimizer: Any = "sgd",
         max_grad_norm: float | None = None,
+        valid: Any = None,
+        obs_shape: Any = None,
+        obs_dtype: Any = None,
+        n_states: int | None = None,
+        n_actions: int | None = None,
+        n_envs: int | None = None,
         device: Any = "auto",
         seed: check.Seed = None,
-        **task_options: Unpack[TaskOptions],
     ) -> None:
         self.epsilon = epsilon
         self._waits = not check.switch("resample_next_action", resample_next_action)
         super().__init__(
-            Task(env, **task_options),
+            Task(env, valid, obs_shape, obs_dtype, n_states, n_actions, n_envs),
             network=network,
             hidden=hidden,
             optimizer=optimizer,
@@ -233,12 +238,17 @@ class DeepTD(OnPolicy):
         per_episode: bool | None = None,
         optimizer: Any = "sgd",
         max_grad_norm: float | None = None,
+        valid: Any = None,
+        obs_shape: Any = None,
+        obs_dtype: Any = None,
+        n_states: int | None = None,
+        n_actions: int | None = None,
+        n_envs: int | None = None,
         device: Any = "auto",
         seed: check.Seed = None,
-        **task_options: Unpack[TaskOptions],
     ) -> None:
         super().__init__(
-            Task(env, **task_options),
+            Task(env, valid, obs_shape, obs_dtype, n_states, n_actions, n_envs),
             network=network,
             hidden=hidden,
             optimizer=optimizer,

@@ -1,35 +1,27 @@
 """What a deep learner faces: its spaces, its env if it has one, and checks on what they give."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, TypedDict
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Discrete
 
 from .. import _checks as check
 from .. import _gym_table
+from .._compiled_env import CompiledEnv
 from .._learning.rollouts import Rollout, rollout
 from .._mdp import MDP
 from .._replay.fields import as_numbers
-from .._replay.spaces import arguments_for
+from .._replay.spaces import frames_in
 from .._spaces import Numbering
 from ..envs._gym_env import ModelEnv
+from ..envs._hosted_env import HostedEnv
+from ..envs._twins import compiled_twin
 from ..kernels.jit import Array
-from .observations import Observations, States, for_space
-
-_LARGEST = float(np.finfo(np.float32).max)
-
-
-class TaskOptions(TypedDict, total=False):
-    obs_shape: Any
-    obs_dtype: Any
-    n_states: int | None
-    n_actions: int | None
-    n_envs: int | None
-    valid: Any
-    mask_key: str | None
-    duration_key: str | None
+from .observations import LARGEST, Observations, States, for_space
 
 
 class Step(NamedTuple):
@@ -56,15 +48,26 @@ class Step(NamedTuple):
         return [Step._make(row) for row in zip(*columns, strict=True)]
 
 
-def runner_for(env: Any, mask_key: str | None, duration_key: str | None) -> Rollout:
-    env = _gym_table.make(env.to_gymnasium() if isinstance(env, MDP) else env, vector=True)
-    inner = env.unwrapped
-    if mask_key is None and isinstance(inner, ModelEnv) and env.action_space is inner.action_space:
-        mask_key = None if (inner.mdp.valid | inner.mdp.terminal[:, None]).all() else "action_mask"
-    runner = rollout(env, mask_key, duration_key)
-    if isinstance(env, ModelEnv):
-        runner.endless = env.mdp.time_limit is None and not env.mdp._dynamics.terminates
-        runner.time_limit = env.mdp.time_limit
+def _as_gymnasium(env: Any, by_twin: bool) -> Any:
+    made = _gym_table.make(env.to_gymnasium() if isinstance(env, MDP | CompiledEnv) else env, True)
+    twin = compiled_twin(made) if by_twin and isinstance(env, str) else None
+    return made if twin is None else twin.to_gymnasium()
+
+
+def runner_for(env: Any, mask_key: str | None) -> Rollout:
+    made = _as_gymnasium(env, mask_key is None)
+    inner, duration_key = made.unwrapped, None
+    if isinstance(inner, HostedEnv):
+        mask_key = mask_key or ("action_mask" if inner.compiled._functions[2] else None)
+        duration_key = "duration"
+    if isinstance(inner, ModelEnv) and made.action_space is inner.action_space:
+        open_to_all = (inner.mdp.valid | inner.mdp.terminal[:, None]).all()
+        mask_key = mask_key or (None if open_to_all else "action_mask")
+    runner = rollout(made, mask_key, duration_key)
+    if isinstance(made, ModelEnv):
+        runner.endless = made.mdp.time_limit is None and not made.mdp._dynamics.terminates
+    if runner.time_limit is None and isinstance(made, ModelEnv | HostedEnv) and made.spec:
+        runner.time_limit = made.spec.max_episode_steps
     return runner
 
 
@@ -83,18 +86,20 @@ class Task:
     def __init__(
         self,
         env: Any,
-        *,
-        obs_shape: Any = None,
-        obs_dtype: Any = None,
-        n_states: int | None = None,
-        n_actions: int | None = None,
-        n_envs: int | None = None,
-        valid: Any = None,
-        mask_key: str | None = None,
-        duration_key: str | None = None,
+        valid: Any,
+        obs_shape: Any,
+        obs_dtype: Any,
+        n_states: int | None,
+        n_actions: int | None,
+        n_envs: int | None,
     ) -> None:
-        self.keys = mask_key, duration_key
-        self.runner = None if env is None else runner_for(env, *self.keys)
+        """`valid` is a key of the env's info, a function of an observation, or (S, A) flags."""
+        self._mask_key = valid if isinstance(valid, str) else None
+        valid = None if isinstance(valid, str) else valid
+        self.remake: Callable[[], Any] | None = None  # makes another env of this task
+        if isinstance(env, str | MDP | CompiledEnv):
+            self.remake = partial(_as_gymnasium, env, self._mask_key is None)
+        self.runner = None if env is None else runner_for(env, self._mask_key)
         sizes = {"obs_shape": obs_shape, "obs_dtype": obs_dtype, "n_states": n_states}
         sizes |= {"n_actions": n_actions, "n_envs": n_envs}
         given = [name for name, value in sizes.items() if value is not None]
@@ -108,8 +113,8 @@ class Task:
                 raise TypeError(
                     "pass an env, or else n_actions= and either obs_shape= or n_states="
                 )
-            if self.keys != (None, None):
-                raise TypeError("mask_key and duration_key name entries of an env's info; pass one")
+            if self._mask_key is not None:
+                raise TypeError(f"valid is {self._mask_key!r}, a key of an env's info; pass an env")
             if n_states is None:
                 self.observations = Observations(obs_shape, "f" if obs_dtype is None else obs_dtype)
             else:
@@ -150,10 +155,10 @@ class Task:
         """The frames in an observation, where the env shows that it stacks them."""
         if self.runner is None or type(self.observations) is not Observations:
             return 1
-        return arguments_for(self.runner.env).get("frame_stack", 1)
+        return frames_in(self.runner.env)
 
     def evaluator(self, env: Any) -> Rollout:
-        runner = runner_for(env, *self.keys)
+        runner = runner_for(env, self._mask_key)
         theirs = repr(for_space(runner.observation_space)), Numbering("action", runner.action_space)
         if theirs[0] != repr(self.observations) or theirs[1].space != self.actions.space:
             raise ValueError(
@@ -228,14 +233,14 @@ class Task:
             action = self.actions.index(action)
         else:
             action = int(self.actions.indices("action", _column("action", action, 1))[0])
-        if type(reward) is not float or not -_LARGEST <= reward <= _LARGEST:
+        if type(reward) is not float or not -LARGEST <= reward <= LARGEST:
             reward = float(_rewards(reward, 1)[0])
         if type(terminated) is not bool or type(truncated) is not bool:
             terminated, truncated = _flag("terminated", terminated), _flag("truncated", truncated)
         next_obs = self._reached("next_obs", next_obs, obs, terminated)
         valid = self.mask("next_valid", next_valid, next_obs, None, terminated)
-        time = None if type(duration) is float and duration == 1 else _durations(duration, 1)
-        time = time if time is None else float(time[0])
+        times = _durations(duration, 1)
+        time = None if times is None else float(times[0])
         return Step(obs, action, reward, next_obs, terminated, truncated, valid, time, envs)
 
     def _reached(self, name: str, next_obs: Any, obs: Any, terminated: bool) -> Any:
@@ -292,7 +297,7 @@ def _flag(name: str, value: Any) -> bool:
 def _rewards(reward: Any, n: int) -> Array:
     rewards = _column("reward", reward, n).astype(np.float64)
     named = rewards.reshape(()) if n == 1 else rewards
-    check.require("reward", named, abs(named) <= _LARGEST, "a finite number that fits float32")
+    check.require("reward", named, abs(named) <= LARGEST, "a finite number that fits float32")
     return rewards
 
 

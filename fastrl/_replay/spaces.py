@@ -13,18 +13,16 @@ def arguments_for(env: Any) -> dict[str, Any]:
         with gymnasium.make(env) as made:
             return arguments_for(made)
     if isinstance(env, VectorEnv):
-        space = env.single_observation_space
-        arguments = _for_spaces(space, env.single_action_space)
-        if (
-            isinstance(inner := env.unwrapped, SyncVectorEnv)
-            and space == inner.single_observation_space
-        ):
-            arguments |= _for_wrappers(inner.envs[0])
+        arguments = _for_spaces(env.single_observation_space, env.single_action_space)
         mode = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        return arguments | {"n_envs": env.num_envs, "autoreset_mode": mode}
+        return arguments | {
+            "n_envs": env.num_envs,
+            "autoreset_mode": mode,
+            "frame_stack": frames_in(env),
+        }
     if not isinstance(env, gymnasium.Env):
         raise TypeError(f"env is {env!r}; expected a Gymnasium env, vector env or id")
-    return _for_spaces(env.observation_space, env.action_space) | _for_wrappers(env)
+    return _for_spaces(env.observation_space, env.action_space) | {"frame_stack": frames_in(env)}
 
 
 def _for_spaces(obs: Any, action: Any) -> dict[str, Any]:
@@ -47,11 +45,16 @@ def _parts(space: Any) -> list[Any]:
     return list(space.values()) if isinstance(space, spaces.Dict) else [space]
 
 
-def _for_wrappers(env: Any) -> dict[str, Any]:
+def frames_in(env: Any) -> int:
     """A frame stack counts if no later wrapper changes the observation space."""
+    if isinstance(env, VectorEnv):
+        inner, space = env.unwrapped, env.single_observation_space
+        if isinstance(inner, SyncVectorEnv) and space == inner.single_observation_space:
+            return frames_in(inner.envs[0])
+        return 1
     space = env.observation_space
     while isinstance(env, gymnasium.Wrapper) and env.observation_space is space:
         if isinstance(env, FrameStackObservation):
-            return {"frame_stack": env.stack_size}
+            return env.stack_size
         env = env.env
-    return {}
+    return 1

@@ -193,12 +193,9 @@ class Counter(gym.Env):
     observation_space = gym.spaces.Box(0, 9, (1,))
     action_space = gym.spaces.Discrete(2, start=5)
 
-    def __init__(self):
-        self.count = np.zeros(1, np.float32)
-
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.count[:] = 0
+        self.count = np.zeros(1, np.float32)
         return self.count, {}
 
     def step(self, action):

@@ -156,7 +156,7 @@ def test_spaces(observations, actions, vector):
 
 
 def test_masks_from_an_envs_info():
-    agent = fastrl.DQN("Taxi-v4", **BRISK, hidden=8, mask_key="action_mask", epsilon=0.5, seed=0)
+    agent = fastrl.DQN("Taxi-v4", **BRISK, hidden=8, valid="action_mask", epsilon=0.5, seed=0)
     agent.learn(steps=100)
     stored, taxi = agent.buffer.take(range(100)), gym.make("Taxi-v4").unwrapped
     assert all(taxi.action_mask(s)[a] for s, a in zip(stored.obs, stored.actions, strict=True))

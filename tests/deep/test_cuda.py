@@ -128,7 +128,9 @@ def test_no_update_waits_for_a_result(gpu, kind):
 def test_a_loss_that_is_not_finite_raises(gpu):
     rule = {"optimizer": "sgd", "loss": "squared", "learning_rate": 1.0, "max_grad_norm": None}
     for prioritized in (False, True):
-        agent, _ = filled(gpu, **rule, hidden=(), prioritized=prioritized, beta=0.0)
+        agent, _ = filled(
+            gpu, **rule, data={"dtype": np.uint8}, hidden=(), prioritized=prioritized, beta=0.0
+        )
         with pytest.raises(FloatingPointError, match="no longer finite"):
             agent.train(1000)
 

@@ -4,6 +4,7 @@ import copy
 import pickle
 import subprocess
 import sys
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -14,13 +15,14 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from torch import nn
 
 import fastrl
+from fastrl._compiled_env import CompiledEnv
 from fastrl._deep.model import Model
 
 from .helpers import BRISK, Catch, Counter, assert_same_bits, own_module, random_rows, weights
 
 
 def cartpoles(n, mode=AutoresetMode.NEXT_STEP):
-    return SyncVectorEnv([lambda: gym.make("CartPole-v1")] * n, autoreset_mode=mode)
+    return SyncVectorEnv([partial(gym.make, "CartPole-v1")] * n, autoreset_mode=mode)
 
 
 @pytest.fixture
@@ -168,15 +170,41 @@ def test_end_episode_closes_a_window():
 
 def test_it_finds_the_optimal_values_of_a_model_with_invalid_actions():
     mdp = fastrl.envs.gambler(goal=6)
-    rates = {"learning_rate": fastrl.Exponential(0.03, 1e-4, 6000), "epsilon": 1.0}
-    pace = {"target_update_interval": 100, "batch_size": 128, "loss": "squared", "n_steps": 1}
+    rates = {"learning_rate": fastrl.Exponential(0.03, 3e-4, 3000), "epsilon": 1.0}
+    pace = {"target_update_interval": 50, "batch_size": 256, "loss": "squared", "n_steps": 1}
     agent = fastrl.DQN(mdp, hidden=(), gamma=0.9, **rates, **pace, seed=0)
-    agent.learn(steps=6000)
-    valid, stored = mdp.valid & ~mdp.terminal[:, None], agent.buffer.take(range(6000))
+    agent.learn(steps=3000)
+    valid, stored = mdp.valid & ~mdp.terminal[:, None], agent.buffer.take(range(3000))
     assert valid[stored.obs, stored.actions].all()
-    exact = fastrl.solve(mdp, gamma=0.9).q
-    np.testing.assert_allclose(agent.values(range(7))[valid], exact[valid], atol=0.05)
+    seen = fastrl.MDP.estimate(*stored[:5])
+    exact = fastrl.solve(seen, gamma=0.9).q[:6]
+    np.testing.assert_allclose(agent.values(range(6))[valid[:6]], exact[valid[:6]], atol=0.03)
     assert valid[range(1, 6), agent.greedy_policy()[1:6]].all()
+
+
+def reset_lock(state, rng):
+    return 0
+
+
+def turn_lock(state, action, rng):
+    return 0, 1.0 + action, False, False, 1.0 + action
+
+
+def allow_two(state, mask):
+    mask[:2] = True
+
+
+def test_a_compiled_envs_masks_and_durations_reach_the_targets():
+    """Action 0 is worth 1 / (1 − γ) = 2, and action 1 is worth 2 / (1 − γ²) = 8 / 3."""
+    shape = {"state": [0], "n_actions": 3, "n_states": 1, "time_limit": 9, "valid": allow_two}
+    env = CompiledEnv(reset_lock, turn_lock, **shape)
+    rule = {"optimizer": "sgd", "learning_rate": 0.2, "gamma": 0.5, "epsilon": 1.0, "n_steps": 1}
+    agent = fastrl.DQN(env, hidden=(), **BRISK, **rule, seed=0)
+    agent.network.head.bias.data[2] = 99
+    agent.update_target()
+    agent.learn(steps=600)
+    assert agent.values(0)[:2] == pytest.approx([1 + 4 / 3, 8 / 3], abs=0.01)
+    assert agent.evaluate(episodes=1).tolist() == [18]
 
 
 def test_the_convolutional_network_learns_from_pixels():

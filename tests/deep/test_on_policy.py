@@ -189,10 +189,10 @@ def test_the_policy_can_be_replaced_and_is_the_one_evaluated():
 
 
 def test_sarsa_learns_to_control():
-    mdp = fastrl.envs.random_walk()
-    agent = fastrl.DeepSarsa(mdp, hidden=16, alpha=0.05, gamma=0.9, epsilon=0.3, seed=0)
-    agent.learn(steps=2000)
-    assert (agent.greedy_policy() == fastrl.solve(mdp, gamma=0.9).policy)[~mdp.terminal].all()
+    """Each cell of the 4 × 4 grid is at most three steps from a corner that ends the episode."""
+    agent = fastrl.DeepSarsa(fastrl.envs.corner_gridworld(), hidden=32, alpha=0.05, seed=0)
+    agent.learn(steps=2500)
+    assert agent.evaluate(episodes=50, max_steps=10).min() == -3
 
 
 @pytest.mark.parametrize("n_steps", [1, 5])

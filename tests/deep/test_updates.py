@@ -103,7 +103,7 @@ def test_a_time_limit_is_not_termination(terminated, truncated, target):
 def test_a_loss_that_is_not_finite_raises_and_spares_the_weights(network):
     rule = {"optimizer": "sgd", "loss": "squared", "learning_rate": 1.0, "max_grad_norm": None}
     agent = fastrl.DQN(obs_shape=3, n_actions=4, **network, **rule, device="cpu", seed=0)
-    for row in random_rows(50):
+    for row in random_rows(50, dtype=np.uint8):
         row.show(agent)
     with pytest.raises(FloatingPointError, match="no longer finite"):
         agent.train(1000)
