@@ -71,7 +71,7 @@ class Chooser:
         if epsilon is None:
             return values.argmax(axis=1)
         best = values == values.max(axis=1, keepdims=True)
-        return (best * (1 + self.rng.random(best.shape))).argmax(axis=1)
+        return np.where(best, self.rng.random(best.shape), -1).argmax(axis=1)
 
     def _follow(self, obs: Any, valid: Array | None, given: Any = None) -> int:
         task = self.task

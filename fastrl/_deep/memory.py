@@ -23,7 +23,10 @@ class Memory:
     def add(self, step: Step) -> None:
         """One transition, or a batch."""
         buffer, (*transition, valid, duration, envs) = self.buffer, step
-        if buffer.n_envs == 1 and type(envs) is int:
+        if type(envs) is not int:
+            transition[2] = step.reward.astype(np.float32)  # which the ring reads in place
+            buffer.add_from(envs, *transition)
+        elif buffer.n_envs == 1:
             buffer.add(*transition)
         else:
             buffer.add_from(envs, *transition)

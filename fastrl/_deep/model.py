@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from .devices import Device
+from .networks import ConvNet
 from .observations import Observations
 
 ALIGNMENT = 16  # floats in a cache line
@@ -103,6 +104,8 @@ class _AutogradPass:
     def __init__(self, model: Model, n: int, training: bool) -> None:
         self._model, self._training = model, training
         self._inputs = model.device.zeros(n, *model.observations.input_shape)
+        if isinstance(model.module, ConvNet):
+            self._inputs = model.module.laid_out(self._inputs)
         self._output: Tensor | None = None
 
     def forward(self, obs: Tensor) -> Tensor:

@@ -1,6 +1,9 @@
 """How observations are checked, how they are stored, and what a network is given."""
 
 import math
+from collections.abc import Iterator
+from functools import reduce
+from operator import getitem, index
 from typing import Any
 
 import numpy as np
@@ -48,10 +51,14 @@ class Observations:
 
     def count(self, obs: Any) -> int | None:
         """The length of a batch, or None for one observation."""
+        if type(obs) is int:
+            return None
         array = obs if type(obs) is np.ndarray else as_numbers("obs", obs)
         return len(array) if array.ndim > len(self.shape) else None
 
     def _converted(self, name: str, array: Array, leading: tuple[int, ...]) -> Array:
+        if array.dtype == self.dtype and array.shape == leading + self.shape:
+            return check.finite(name, array) if self._floats else array
         if self._floats and array.dtype.kind != "f":
             array = array.astype(np.float64)  # the network would round large integers anyway
         return self._field.convert(name, check.finite(name, array), leading, 1)
@@ -82,7 +89,7 @@ class States(Observations):
 
     def _converted(self, name: str, array: Array, leading: tuple[int, ...]) -> Array:
         check.shaped(name, array, leading)
-        return check.indices(name, array, self.n_states, first=self._first)
+        return offsets(name, array, self.n_states, self._first)
 
     def original(self, stored: Any) -> Any:
         return int(stored) + self._first
@@ -98,18 +105,27 @@ class Flattened(Observations):
         if not space.is_np_flattenable:
             raise TypeError(f"the observation space {space} has no fixed size, as a network needs")
         super().__init__(spaces.flatdim(space), np.float32)
-        self._space = space
+        self._space, self._layout, start = space, [], 0
+        for path, leaf in _leaves(space):
+            self._layout.append((path, leaf, start, start := start + spaces.flatdim(leaf)))
 
     def __repr__(self) -> str:
         return f"observations in {self._space}"
 
     def one(self, name: str, obs: Any) -> Any:
+        flat = np.zeros(self.shape)
         try:
-            _require_discrete_parts(self._space, obs)
-            flat = np.asarray(spaces.flatten(self._space, obs))
+            for path, space, start, stop in self._layout:
+                value = reduce(getitem, path, obs)
+                if type(space) is spaces.Discrete:  # Gymnasium's own code takes 15 µs
+                    flat[start + range(space.start, space.start + space.n).index(index(value))] = 1
+                elif isinstance(space, spaces.MultiDiscrete) and np.asarray(value) not in space:
+                    raise ValueError(f"{value} is not in {space}")
+                else:
+                    flat[start:stop] = np.reshape(spaces.flatten(space, value), stop - start)
         except (TypeError, ValueError, LookupError) as error:
             raise ValueError(f"{name} is {obs!r}; expected an element of {self._space}") from error
-        return self._converted(name, flat, ())
+        return super().one(name, flat)
 
     def many(self, name: str, obs: Any, n: int) -> Array:
         rows = [self.one(f"{name}[{i}]", row) for i, row in enumerate(_rows(self._space, obs))]
@@ -118,17 +134,23 @@ class Flattened(Observations):
     def count(self, obs: Any) -> int | None:
         if _is_listed(obs) and isinstance(self._space, spaces.Dict | spaces.Tuple):
             return len(obs)
-        space = self._space
+        path, space, *_ = self._layout[0]
         try:
-            while isinstance(space, spaces.Dict | spaces.Tuple):
-                key = next(iter(space.keys())) if isinstance(space, spaces.Dict) else 0
-                space, obs = space[key], obs[key]  # type: ignore[index]
+            first = reduce(getitem, path, obs)
         except (TypeError, LookupError):
             return None  # `one` says what is wrong
-        return len(obs) if np.ndim(obs) > len(space.shape) else None
+        return len(first) if type(first) is not int and np.ndim(first) > len(space.shape) else None
 
     def original(self, stored: Any) -> Any:
         return spaces.unflatten(self._space, stored)
+
+
+def offsets(name: str, values: Any, size: int, first: int = 0) -> Array:
+    """`check.indices`, but quicker for what a vector env gives."""
+    usual = type(values) is np.ndarray and values.dtype == np.int64 and values.size and not first
+    if usual and values.view(np.uint64).max() < size:
+        return values
+    return check.indices(name, values, size, first=first)
 
 
 def _is_listed(batch: Any) -> bool:
@@ -142,14 +164,12 @@ def _parts(space: Any) -> dict[Any, Any]:
     return dict(enumerate(space)) if isinstance(space, spaces.Tuple) else {}
 
 
-def _require_discrete_parts(space: Any, element: Any) -> None:
-    """Gymnasium's one-hot codes would take a value out of range for another one."""
+def _leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """The spaces within a space that have no parts, each with the keys that lead to it."""
+    if not _parts(space):
+        yield path, space
     for key, part in _parts(space).items():
-        _require_discrete_parts(part, element[key])
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        size = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        if not np.all((element >= space.start) & (element < space.start + size)):
-            raise ValueError(f"{element} is not in {space}")
+        yield from _leaves(part, (*path, key))
 
 
 def _rows(space: Any, batch: Any) -> list[Any]:

@@ -21,7 +21,10 @@ from ..envs._gym_env import ModelEnv
 from ..envs._hosted_env import HostedEnv
 from ..envs._twins import compiled_twin
 from ..kernels.jit import Array
-from .observations import LARGEST, Observations, States, for_space
+from .observations import LARGEST, Observations, States, for_space, offsets
+
+
+_PLAIN_NUMBERS = float, int, np.float64, np.float32
 
 
 class Step(NamedTuple):
@@ -170,8 +173,13 @@ class Task:
     def elements(self, actions: Array) -> Any:
         """Numbered actions as the env takes them."""
         if self._first is not None:
-            return actions + self._first
+            return actions + self._first if self._first else actions
         return [self.actions.element(action) for action in actions.tolist()]
+
+    def _numbered(self, actions: Any, n: int) -> Array:
+        if self._first is None:
+            return check.shaped("action", np.array([*map(self.actions.index, actions)], int), (n,))
+        return offsets("action", _column("action", actions, n), self.n_actions, self._first)
 
     def streams(self, env_index: Any, obs: Any) -> Any:
         """An env's number for one observation, or an array of them for a batch."""
@@ -185,7 +193,7 @@ class Task:
             return np.arange(n)
         if type(env_index) is int and 0 <= env_index < self.n_envs:
             return env_index
-        envs = check.indices("env_index", env_index, self.n_envs)
+        envs = offsets("env_index", env_index, self.n_envs)
         if envs.ndim > 1:
             raise ValueError(f"env_index has shape {envs.shape}; expected () or (n,)")
         return envs if envs.ndim else int(envs)
@@ -195,6 +203,11 @@ class Task:
         if over is True or (given is None and self.valid is None):
             return None
         shape = (self.n_actions,) if n is None else (n, self.n_actions)
+        usual = type(given) is np.ndarray and given.shape == shape and given.itemsize == 1
+        if usual and n is None and self.valid is None:  # as an env's info has it
+            flags = given.tobytes()
+            if 0 < flags.count(1) == len(flags) - flags.count(0):
+                return np.frombuffer(flags, bool)
         valid = check.mask(name, given, shape, default=True)
         if callable(self.valid):
             ends = np.broadcast_to(over, n or 1)
@@ -231,10 +244,12 @@ class Task:
         obs = self.observations.one("obs", obs)
         if self._first is None or type(action) is int:
             action = self.actions.index(action)
+        elif type(action) is np.int64:
+            action = self.actions.index(int(action))
         else:
-            action = int(self.actions.indices("action", _column("action", action, 1))[0])
-        if type(reward) is not float or not -LARGEST <= reward <= LARGEST:
-            reward = float(_rewards(reward, 1)[0])
+            action = int(self._numbered(action, 1)[0])
+        plain = type(reward) in _PLAIN_NUMBERS and -LARGEST <= reward <= LARGEST
+        reward = float(reward if plain else _rewards(reward, 1)[0])
         if type(terminated) is not bool or type(truncated) is not bool:
             terminated, truncated = _flag("terminated", terminated), _flag("truncated", truncated)
         next_obs = self._reached("next_obs", next_obs, obs, terminated)
@@ -265,8 +280,7 @@ class Task:
     ) -> Step:
         n = len(envs)
         obs = self.observations.many("obs", obs, n)
-        given = action if self._first is None else _column("action", action, n)
-        action = check.shaped("action", self.actions.indices("action", given), (n,))
+        action = self._numbered(action, n)
         terminated = check.flags("terminated", _column("terminated", terminated, n))
         truncated = check.flags("truncated", _column("truncated", truncated, n))
         try:
@@ -284,6 +298,8 @@ class Task:
 
 def _column(name: str, values: Any, n: int) -> Array:
     array = as_numbers(name, values)
+    if array.shape == (n,):
+        return array
     shapes = ((), (1,), (1, 1)) if n == 1 else ((n,), (n, 1))
     return check.shaped(name, array, *shapes).reshape(n)
 
@@ -296,8 +312,8 @@ def _flag(name: str, value: Any) -> bool:
 
 def _rewards(reward: Any, n: int) -> Array:
     rewards = _column("reward", reward, n).astype(np.float64)
-    named = rewards.reshape(()) if n == 1 else rewards
-    check.require("reward", named, abs(named) <= LARGEST, "a finite number that fits float32")
+    if not (good := abs(rewards) <= LARGEST).all():
+        check.require("reward", rewards.squeeze(), good.squeeze(), "a finite float32")
     return rewards
 
 
