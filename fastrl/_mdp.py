@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike
 
 from . import _checks as check
 from . import _matrices, _outcomes, _rows
+from ._saving import models
+from ._saving.reading import Fields
+from ._saving.writing import Savable
 from .kernels.jit import Array
 from .kernels.simulator import Simulator
 
@@ -15,7 +18,7 @@ if TYPE_CHECKING:
     from .envs._gym_env import ModelEnv
 
 
-class MDP:
+class MDP(Savable):
     """A model to plan on and to learn in. It never changes.
 
     Args:
@@ -204,8 +207,28 @@ class MDP:
         return self._time_limit
 
     def __repr__(self) -> str:
-        outcomes = self._dynamics.n_outcomes
-        return f"MDP({self.n_states:,} states, {self.n_actions:,} actions, {outcomes:,} outcomes)"
+        return f"{type(self).__name__}({', '.join(self._summary())})"
+
+    def _summary(self) -> list[str]:
+        n_terminal = np.count_nonzero(self._terminal)
+        return [
+            f"{self.n_states:,} states" + (f" ({n_terminal:,} terminal)" if n_terminal else ""),
+            f"{self.n_actions:,} actions",
+            f"{self._dynamics.n_outcomes:,} outcomes",
+            *([f"time_limit={self._time_limit}"] if self._time_limit else []),
+        ]
+
+    def _to_fields(self) -> dict[str, Any]:
+        return models.to_fields(self)
+
+    @classmethod
+    def _from_fields(cls, fields: Fields) -> Self:
+        rows = models.rows_from(fields)
+        start = fields.array("start", np.float64, rows.terminal.shape)
+        check.require("start", start, start >= 0, "a probability")
+        mdp = cls._from_rows(rows, start, fields["time_limit"], copy=False)
+        mdp._start = start  # normalising it again could change its last bits
+        return mdp
 
     def _by_pair(self, by_row: Array, fill: Any) -> Array:
         """Values for the rows as an (S, A) table, with `fill` for the pairs that have no row."""

@@ -1,15 +1,20 @@
 """The record of finished episodes."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from .._saving.reading import Fields
+from .._saving.writing import Savable
 from ..kernels.jit import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False)
-class History:
+class History(Savable):
     """The episodes that one call finished: undiscounted `returns`, and `lengths` in steps."""
 
     returns: Array
@@ -23,7 +28,21 @@ class History:
             return "History(0 episodes)"
         last = self.returns[-100:]
         recent = f"mean return {last.mean():.4g} in the last {len(last)}"
-        return f"History({len(self):,} episodes, {recent})"
+        return f"History({len(self):,} episodes, {recent}, {self.lengths.sum():,} steps in all)"
+
+    def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
+        """Draw the learning curve. `options` are those of `fastrl.plot_curves`."""
+        from .._experiments.line_plots import plot_curves
+
+        return plot_curves(self, ax=ax, **options)
+
+    def _to_fields(self) -> dict[str, Any]:
+        return {"returns": self.returns, "lengths": self.lengths}
+
+    @classmethod
+    def _from_fields(cls, fields: Fields) -> Self:
+        returns = fields.array("returns", np.float64, (None,))
+        return cls(returns, fields.array("lengths", np.int64, returns.shape))
 
 
 class EpisodeLog:

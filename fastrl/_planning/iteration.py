@@ -1,6 +1,7 @@
 """The state that every solver shares: values, their greedy policy, and the sweep between them."""
 
 import math
+from array import array
 from typing import NamedTuple
 
 import numpy as np
@@ -85,11 +86,13 @@ class Budget:
 
     def __init__(self, limit: int, progress: bool | None) -> None:
         self.limit, self.used = limit, 0
+        self.errors = array("d")  # one per iteration
         self._bar = Progress(progress, None, "sweep")
 
     def spend(self, error: float) -> bool:
         """Count one iteration, and say whether it was the last."""
         self.used += 1
+        self.errors.append(error)
         self._bar.update(self.used, lambda: f"error {error:.1e}")
         return self.used >= self.limit
 

@@ -112,7 +112,9 @@ def backward_induction(
             rows[time], bound = run.policy, max(bound, error)
             budget.spend(bound)
     q = partial(_timed_action_values, mdp, values, gamma)
-    return Solution(values[:, :-1], mdp._actions(rows), bound, horizon, True, q)
+    return Solution(
+        values[:, :-1], mdp._actions(rows), bound, horizon, True, np.array(budget.errors), q
+    )
 
 
 def relative_value_iteration(
@@ -173,17 +175,19 @@ def _answer(
 
 def _verdict(
     answer: Answer, tol: float, budget: Budget, stacklevel: int
-) -> tuple[float, int, bool]:
+) -> tuple[float, int, bool, Array]:
     bound = float(answer.bound)
     if bound > tol:
         message = f"stopped with error_bound {bound:.3g}, above tol {tol:.3g}: {answer.obstacle}"
         warnings.warn(message, ConvergenceWarning, stacklevel)
-    return bound, budget.used, bound <= tol
+    return bound, budget.used, bound <= tol, np.array(budget.errors)
 
 
 def _timed_action_values(mdp: MDP, values: Array, gamma: float) -> Array:
-    q = [action_values(mdp, later, gamma) for later in values[1:]]
-    return np.reshape(q, (len(q), *mdp.valid.shape))
+    q = np.empty((len(values) - 1, *mdp.valid.shape))
+    for time, later in enumerate(values[1:]):
+        q[time] = action_values(mdp, later, gamma)
+    return q
 
 
 def _relative_action_values(mdp: MDP, values: Array, gain: float) -> Array:

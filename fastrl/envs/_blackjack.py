@@ -4,15 +4,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import product
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from .._mdp import MDP
+from .._saving.reading import Fields
 from ._building import amount, index, parts, switch
 
 STICK, HIT = 0, 1
 _DECK = {card: (4 if card == 10 else 1) / 13 for card in range(1, 11)}  # an ace is 1
+_HAND = np.dtype([("total", "u1"), ("dealer", "u1"), ("usable_ace", "?"), ("natural", "?")])
 
 
 class Hand(NamedTuple):
@@ -46,6 +48,16 @@ class Blackjack(MDP):
 
     def state(self, total: int, dealer: int, usable_ace: bool, natural: bool = False) -> int:
         return _state(self.hands, total, dealer, usable_ace, natural)
+
+    def _to_fields(self) -> dict[str, Any]:
+        return super()._to_fields() | {"hands": np.array(list(self.hands), _HAND)}
+
+    @classmethod
+    def _from_fields(cls, fields: Fields) -> Self:
+        model = super()._from_fields(fields)
+        hands = fields.fill("hands", np.empty(model.n_states, _HAND))
+        model.hands = tuple(map(Hand._make, hands.tolist()))
+        return model
 
 
 def blackjack(

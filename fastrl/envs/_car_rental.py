@@ -1,12 +1,13 @@
 """Jack's car rental."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks as check
 from .._mdp import MDP
+from .._saving.reading import Fields
 from ..kernels.jit import Array
 from ._building import amount, index, require_room
 
@@ -32,6 +33,17 @@ class CarRental(MDP):
     def cars(self, state: int) -> tuple[int, int]:
         """The cars at the first and at the second site."""
         return divmod(index("state", state, self.n_states), self._capacity + 1)
+
+    def _to_fields(self) -> dict[str, Any]:
+        return super()._to_fields() | {"capacity": self._capacity}
+
+    @classmethod
+    def _from_fields(cls, fields: Fields) -> Self:
+        rental, capacity = super()._from_fields(fields), check.count("capacity", fields["capacity"])
+        if (capacity + 1) ** 2 != rental.n_states:
+            raise ValueError(f"capacity is {capacity}, but there are {rental.n_states:,} states")
+        rental._capacity = capacity
+        return rental
 
 
 def car_rental(

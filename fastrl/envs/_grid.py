@@ -1,18 +1,19 @@
 """Models whose states are the cells of a rectangle."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks as check
 from .._mdp import MDP
+from .._saving.reading import Fields
 from ..kernels.jit import Array
 from ._building import index, parts, tabulate
 
 FLOOR, WALL, START, GOAL, TRAP, JUMP, AGENT = ".#SGXJ@"
-_ARROWS = "↑→↓←↗↘↙↖"
-_MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1), (-1, 1), (1, 1), (1, -1), (-1, -1)], np.int32)
+ARROWS = "↑→↓←↗↘↙↖"
+MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1), (-1, 1), (1, 1), (1, -1), (-1, -1)], np.int32)
 
 
 class Grid(MDP):
@@ -42,11 +43,27 @@ class Grid(MDP):
         cells = self._cells.flatten()
         if policy is not None:
             policy = check.policy(policy, self.valid.shape, None, self.terminal)
-            arrows = np.array(list(_ARROWS))[policy if policy.ndim == 1 else policy.argmax(axis=1)]
+            arrows = np.array(list(ARROWS))[policy if policy.ndim == 1 else policy.argmax(axis=1)]
             cells = np.where(self.terminal | (cells == JUMP), cells, arrows)
         if agent is not None:
             cells[index("agent", agent, self.n_states)] = AGENT
         return "\n".join(cells.view(f"U{self.shape[1]}").tolist())
+
+    def _summary(self) -> list[str]:
+        return ["{}×{}".format(*self.shape), *super()._summary()]
+
+    def _to_fields(self) -> dict[str, Any]:
+        return super()._to_fields() | {"cells": self._cells.view(np.uint32).astype(np.uint8)}
+
+    @classmethod
+    def _from_fields(cls, fields: Fields) -> Self:
+        grid, codes = super()._from_fields(fields), fields.array("cells", np.uint8, (None, None))
+        if codes.size != grid.n_states or grid.n_actions > len(MOVES):
+            raise ValueError(f"cells has shape {codes.shape}, and the model {grid.valid.shape}")
+        known = np.isin(codes, list((FLOOR + WALL + START + GOAL + TRAP + JUMP).encode()))
+        check.require("cells", codes, known, "the code of a cell's symbol")
+        grid._cells = codes.astype(np.uint32).view("U1")
+        return grid
 
 
 def state_at(name: str, cell: Any, shape: tuple[int, ...]) -> int:
@@ -59,7 +76,7 @@ def state_at(name: str, cell: Any, shape: tuple[int, ...]) -> int:
 def landings(shape: tuple[int, ...], n_actions: int = 4, lift: Any = 0) -> Array:
     """(S, A): where each move leads, if the edge stops it and each column adds its `lift`."""
     height, width = shape
-    down, right = _MOVES[:n_actions].T
+    down, right = MOVES[:n_actions].T
     rows = np.arange(height, dtype=np.int32)[:, None, None] + down
     rows = rows - np.asarray(lift, np.int32).reshape(-1, 1)
     columns = np.arange(width, dtype=np.int32)[:, None] + right

@@ -1,0 +1,1 @@
+"""Files that hold fastrl's objects. docs/saving.md has the format and the protocol."""

@@ -1,0 +1,99 @@
+"""Write an object to a file, whole or not at all."""
+
+import json
+import math
+import os
+import reprlib
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+from urllib.parse import quote
+from zipfile import ZipFile, ZipInfo
+
+import numpy as np
+
+from . import arrays
+from .arrays import Pieces
+from .kinds import KINDS, fields_of, kind_of
+
+FORMAT_VERSION = 1
+HEADER = "fastrl.json"
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+
+class Savable:
+    """Gives `save` to a class that `KINDS` lists."""
+
+    def save(self, path: FilePath) -> None:
+        """Write a file for `fastrl.load`. An earlier file there stays whole until this one is."""
+        save(self, path)
+
+
+def save(value: Any, path: FilePath) -> None:
+    members: dict[str, Pieces] = {}
+    header = {"version": FORMAT_VERSION, "content": _encoded(value, (), members)}
+    with _replacing(checked_path(path)) as file, ZipFile(file, "w") as archive:
+        archive.writestr(ZipInfo(HEADER), json.dumps(header))
+        for name, array in members.items():
+            with archive.open(name, "w", force_zip64=True) as stream:
+                arrays.write(stream, array)
+
+
+def checked_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path is {reprlib.repr(path)}; expected a string or a Path")
+    return Path(path).expanduser()
+
+
+def _encoded(value: Any, place: tuple[str, ...], members: dict[str, Pieces]) -> Any:
+    """A value as JSON holds it. Its arrays go into `members`, named by their place."""
+    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"$float": str(value)}
+    if isinstance(value, bool | int | float | str | None):
+        return value
+    if isinstance(value, list | tuple):
+        items = [_encoded(item, (*place, str(i)), members) for i, item in enumerate(value)]
+        return items if isinstance(value, list) else {"$tuple": items}
+    if isinstance(value, np.ndarray):
+        names = value.dtype.names
+        value = {k: value[k] for k in names} if names else Pieces(value.dtype, value.shape, [value])
+    if isinstance(value, Pieces) and value.dtype.kind in "biufc":
+        name = "/".join(quote(key, safe="") for key in place) + ".npy"
+        members[name] = value
+        return {"$array": name, "dtype": value.dtype.str, "shape": value.shape}
+    if kind := kind_of(value):
+        fields = _encoded(fields_of(value, kind), place, members)
+        return {"$kind": kind, "$version": KINDS[kind].version, **fields}
+    if isinstance(value, Mapping) and all(isinstance(k, str) and k[:1] != "$" for k in value):
+        return {key: _encoded(item, (*place, key), members) for key, item in value.items()}
+    raise TypeError(
+        f"{'.'.join(place) or 'the object'} is {reprlib.repr(value)}, which a file cannot hold"
+    )
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A new file that takes the place of `path` once all of it is on the disk."""
+    target = path.resolve()  # a link stays one
+    if target.exists() and not target.is_file():
+        raise ValueError(f"path is {str(path)!r}, which exists and is not a regular file")
+    draft = target.with_name(f"{target.name[:50]}.{os.urandom(6).hex()}.partial")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        error.filename = str(path)
+        raise
+    finally:
+        if draft.exists():
+            draft.unlink()
