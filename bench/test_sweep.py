@@ -1,0 +1,52 @@
+"""S1: a sweep on two workers, beside one worker and beside the loops that a user would write.
+
+Workers stay alive between sweeps, so their start is paid by the check and is not timed.
+"""
+
+import joblib
+import pytest
+from joblib.externals.loky import get_reusable_executor
+
+import fastrl
+
+from .harness import Contender, Target
+
+ALPHAS = [0.1, 0.3, 0.5, 0.7]
+STUDIES = {
+    "4,000 runs of 500 episodes": ("CliffWalking-v1", 1000, {"episodes": 500}),
+    "48 runs of 2M steps": ("Taxi-v4", 12, {"steps": 2_000_000}),
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def workers_end():
+    yield
+    get_reusable_executor(reuse=True).shutdown()
+
+
+def mean_return(model, alpha, seed, length):
+    return fastrl.Sarsa(model, alpha=alpha, seed=seed).learn(**length).returns.mean()
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_two_workers(race, quick, study):
+    task, seeds, length = STUDIES[study]
+    model, seeds = fastrl.MDP.from_gymnasium(task), 1 if quick else seeds
+
+    def swept(n_jobs):
+        options = {"seeds": seeds, "n_jobs": n_jobs, "progress": False, **length}
+        return fastrl.sweep(fastrl.Sarsa, model, {"alpha": ALPHAS}, **options).scores.ravel()
+
+    def looped(n_jobs):
+        run = joblib.delayed(mean_return)
+        runs = (run(model, alpha, seed, length) for alpha in ALPHAS for seed in range(seeds))
+        return joblib.Parallel(n_jobs)(runs)
+
+    race(
+        f"S1 sweep on 2 workers, {study}",
+        Contender("fastrl", lambda: swept(2)),
+        Target([Contender("one worker", lambda: swept(1))], 1.8),
+        Target([Contender("joblib by hand, 2 workers", lambda: looped(2))]),
+        rounds=5,
+        rtol=1e-12,
+    )

@@ -1,0 +1,61 @@
+"""Shorten a run's record to a curve, and average over runs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..kernels.jit import Array
+
+CONFIDENCE = 0.95
+
+
+class Estimate(NamedTuple):
+    """A mean over runs, and the ends of its confidence interval."""
+
+    mean: Array
+    low: Array
+    high: Array
+
+
+def estimate(samples: Array, axis: int) -> Estimate:
+    """Student's interval, from the samples that are not NaN. It is NaN for fewer than two."""
+    from scipy.special import stdtrit
+
+    present = ~np.isnan(samples)
+    n = present.sum(axis)
+    with np.errstate(all="ignore"):
+        mean = samples.sum(axis, where=present) / n
+        squares = np.square(samples - np.expand_dims(mean, axis)).sum(axis, where=present)
+        counts, which = np.unique(n, return_inverse=True)
+        half = stdtrit(counts - 1, (1 + CONFIDENCE) / 2)[which] * np.sqrt(squares / (n * (n - 1)))
+        return Estimate(mean, mean - half, mean + half)
+
+
+def stretch_ends(total: int, most: int) -> Array:
+    """Where each of at most `most` nearly equal stretches of 1 to `total` ends."""
+    n = min(total, most)
+    size, rest = divmod(total, max(n, 1))
+    numbers = np.arange(1, n + 1)
+    return numbers * size + numbers * rest // max(n, 1)
+
+
+def by_episodes(values: Array, ends: Array) -> Array:
+    """The mean of each stretch of episodes, or NaN if the run stopped before it."""
+    if len(values) == len(ends) and (not len(ends) or ends[-1] == len(ends)):
+        return values
+    return _means(values, np.minimum(ends, len(values)))
+
+
+def by_steps(values: Array, lengths: Array, ends: Array) -> Array:
+    """The mean of the episodes that end in each stretch of steps, or else of the last that did."""
+    means = _means(values, np.searchsorted(np.cumsum(lengths), ends, side="right"))
+    return means[np.maximum.accumulate(np.where(np.isnan(means), 0, np.arange(len(means))))]
+
+
+def _means(values: Array, stops: Array) -> Array:
+    starts = np.concatenate(([0], stops))[:-1]
+    filled, means = stops > starts, np.full(len(stops), np.nan)
+    if filled.any():
+        sums = np.add.reduceat(values[: stops[-1]], starts[filled], dtype=np.float64)
+        means[filled] = sums / (stops - starts)[filled]
+    return means

@@ -1,0 +1,206 @@
+"""Learning curves, parameter studies and a solver's convergence.
+
+Each draws on `ax`, or on a new figure, and returns the axes. `style` goes to `Axes.plot`, except
+that `band=False` leaves the confidence intervals out.
+"""
+
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _checks as check
+from .._extras import require_extra
+from .._learning.history import History
+from .._planning.solution import Solution
+from ..kernels.jit import Array
+from . import averages
+from .settings import as_list, identity, is_number, label
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_MARKERS = 40
+_MOST_IN_A_LEGEND = 24
+
+
+def plot_curves(
+    runs: Any, *, ax: "Axes | None" = None, by: str = "episodes", points: int = 200, **style: Any
+) -> "Axes":
+    """Draw the mean return of some runs, with its 95% confidence band if there are several.
+
+    A run is a `History` or an array with a value per episode. `runs` is one, a list of them, or a
+    dict of either, for a line per key. The axis, of "episodes" or of "steps", is cut into at most
+    `points` stretches, and each run is averaged within each.
+    """
+    by, points = check.choice("by", by, ("episodes", "steps")), check.count("points", points, 1)
+    lines = [(name, *_curves(_runs(x, by), by, points)) for name, x in _named(runs)]
+    ax = axes(ax)
+    for name, x, curves in lines:
+        _draw_band(ax, x, curves, {"label": name} | style)
+    return labelled(ax, by, "return")
+
+
+def plot_study(
+    values: Sequence[Any] | ArrayLike,
+    scores: ArrayLike | Mapping[Any, ArrayLike],
+    *,
+    ax: "Axes | None" = None,
+    **style: Any,
+) -> "Axes":
+    """Draw mean scores against a parameter's n `values`, with their 95% confidence intervals.
+
+    `scores` is (n,) or (n, runs), or a dict of these for a line per key. NaN is a failed run.
+    """
+    if not np.iterable(values):
+        raise TypeError(f"values is {reprlib.repr(values)}; expected those of a parameter")
+    tried, studies = as_list(values), []
+    for name, given in _named(scores):
+        table = check.floats("scores", given)
+        if table.ndim not in (1, 2) or len(table) != len(tried) or not table.size:
+            raise ValueError(
+                f"scores has shape {table.shape}; expected a row for each of {len(tried)} values"
+            )
+        studies.append((name, tried, table.reshape(len(tried), -1)))
+    return draw_studies(ax, studies, "", "score", style)
+
+
+def plot_convergence(
+    solutions: Solution | Mapping[Any, Solution], *, ax: "Axes | None" = None, **style: Any
+) -> "Axes":
+    """Draw the `errors` of a solution, or of each in a dict, by iteration on a log scale."""
+    named = _named(solutions)
+    for _, solution in named:
+        if not isinstance(solution, Solution):
+            raise TypeError(f"solutions holds {reprlib.repr(solution)}; expected a Solution")
+    ax = axes(ax)
+    for name, solution in named:
+        errors = solution.errors
+        shown = np.union1d(averages.stretch_ends(len(errors), 2000), np.arange(len(errors))[1:200])
+        shown = shown[(errors[shown - 1] > 0) & (errors[shown - 1] < np.inf)]
+        ax.plot(shown, errors[shown - 1], **{"label": name} | _markers(len(shown)) | style)
+    ax.set_yscale("log")
+    ax.xaxis.get_major_locator().set_params(integer=True)
+    return labelled(ax, "iterations", "error")
+
+
+def axes(ax: "Axes | None", projection: str | None = None) -> Any:
+    if ax is None:
+        pyplot = require_extra("matplotlib.pyplot", "plotting", extra="plot")
+        return pyplot.figure(layout="constrained").add_subplot(projection=projection)
+    if not hasattr(ax, "fill_between"):
+        raise TypeError(f"ax is {reprlib.repr(ax)}; expected one matplotlib Axes")
+    return ax
+
+
+def labelled(ax: "Axes", x: str, y: str) -> "Axes":
+    """Name the axes that have no name yet, and list the lines that have one."""
+    ax.set_xlabel(ax.get_xlabel() or x)
+    ax.set_ylabel(ax.get_ylabel() or y.replace("_", " "))
+    if 0 < (n := len(ax.get_legend_handles_labels()[1])) <= _MOST_IN_A_LEGEND:
+        ax.legend(loc="best", ncols=1 + (n > 6), fontsize="small" if n > 6 else None)
+    return ax
+
+
+def draw_thinned(
+    ax: "Axes | None", x: Array, lines: list[tuple[str, Array]], points: int, style: dict[str, Any]
+) -> "Axes":
+    """Each line has a name and (runs, len(x)) values, which are averaged down to `points`."""
+    ends, ax = averages.stretch_ends(len(x), check.count("points", points, least=1)), axes(ax)
+    for name, curves in lines:
+        thinned = np.array([averages.by_episodes(curve, ends) for curve in curves])
+        _draw_band(ax, averages.by_episodes(x, ends), thinned, {"label": name} | style)
+    return ax
+
+
+def draw_studies(
+    ax: "Axes | None",
+    studies: list[tuple[str, list[Any], Array]],
+    parameter: str,
+    metric: str,
+    style: dict[str, Any],
+) -> "Axes":
+    """Each study has a name, n values of the parameter, and (n, runs) scores."""
+    ax, tried = axes(ax), {identity(x): x for _, values, _ in studies for x in values}
+    numeric = all(map(is_number, tried.values()))
+    places = {key: key if numeric else k for k, key in enumerate(tried)}
+    for k, (name, values, scores) in enumerate(studies):
+        x = np.array([places[identity(value)] for value in values], np.float64)
+        x, scores = np.sort(x), scores[np.argsort(x)]
+        if not numeric:  # side by side
+            x += (k - (len(studies) - 1) / 2) * 0.3 / len(studies)
+        look = _markers(len(x)) if numeric else {"marker": "o", "linestyle": ""}
+        line = _draw_band(ax, x, scores.T, {"label": name} | look | style)
+        if (hurt := np.isnan(scores).any(axis=1)).any():  # along the top edge, whatever the scale
+            edge = {"transform": ax.get_xaxis_transform(), "clip_on": False, "marker": "x"}
+            ax.scatter(x[hurt], np.ones(hurt.sum()), color=line.get_color(), **edge)
+    if not numeric:
+        ax.set_xticks(range(len(tried)), list(map(label, tried.values())))
+        ax.set_xlim(-0.5, len(tried) - 0.5)
+    elif _is_geometric(np.unique(list(tried))):
+        ax.set_xscale("log")
+    return labelled(ax, parameter, metric)
+
+
+def _is_geometric(values: Array) -> bool:
+    """Whether ascending values lie far more evenly on a log scale, and span enough for one."""
+    if len(values) < 3 or not 0 < 30 * values[0] <= values[-1]:
+        return False
+    gaps, ratios = np.diff(values), np.diff(np.log(values))
+    return gaps.max() / gaps.sum() > 1.5 * ratios.max() / ratios.sum()
+
+
+def _markers(n_points: int) -> dict[str, Any]:
+    return {"marker": "."} if n_points <= _MOST_MARKERS else {}
+
+
+def _draw_band(ax: "Axes", x: Array, curves: Array, style: dict[str, Any]) -> Any:
+    """Draw the mean of (runs, len(x)) values. Points that no line joins get bars for a band."""
+    mean, low, high = averages.estimate(curves, axis=0)
+    banded = check.switch("band", style.pop("band", True)) and len(curves) > 1
+    (line,) = ax.plot(x, mean, **style)
+    if banded and (len(x) == 1 or line.get_linestyle() == "None"):
+        ax.vlines(x, low, high, color=line.get_color())
+    elif banded:
+        ax.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+    return line
+
+
+def _named(given: Any) -> list[tuple[str, Any]]:
+    if isinstance(given, Mapping):
+        return [(label(name), item) for name, item in given.items()]
+    return [("", given)]
+
+
+def _runs(given: Any, by: str) -> list[History]:
+    """Arrays become histories without lengths."""
+    several = isinstance(given, list | tuple) and any(
+        isinstance(item, History) or np.iterable(item) for item in given[:1]
+    )
+    runs = []
+    for run in given if several else [given]:
+        if isinstance(run, History):
+            runs.append(run)
+            continue
+        if by == "steps":
+            raise ValueError("by is 'steps', which needs histories for their episodes' lengths")
+        table = check.floats("runs", run)
+        if not 1 <= table.ndim <= 2 - several:
+            raise ValueError(f"runs has shape {table.shape}; expected (episodes,) or (n, episodes)")
+        runs += [History(row, np.zeros(0, np.int64)) for row in np.atleast_2d(table)]
+    return runs
+
+
+def _curves(runs: list[History], by: str, points: int) -> tuple[Array, Array]:
+    """The middle of each stretch, and each run's mean in it, which is NaN after the run's end."""
+    totals = np.array([len(run) if by == "episodes" else run.lengths.sum() for run in runs], int)
+    ends = averages.stretch_ends(int(totals.max(initial=0)), points)
+    starts, curves = np.append(0, ends)[:-1], np.empty((len(runs), len(ends)))
+    for curve, run in zip(curves, runs, strict=True):
+        if by == "episodes":
+            curve[:] = averages.by_episodes(run.returns, ends)
+        else:
+            curve[:] = averages.by_steps(run.returns, run.lengths, ends)
+    return (starts + 1 + ends) / 2, np.where(starts < totals[:, None], curves, np.nan)

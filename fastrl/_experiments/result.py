@@ -1,0 +1,183 @@
+"""What a sweep returns."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from .. import _checks as check
+from .._extras import require_extra
+from .._learning.schedules import ByVisits, Exponential, Linear
+from .._saving.reading import Fields
+from .._saving.writing import Savable
+from ..kernels.jit import Array
+from . import line_plots
+from .averages import Estimate, estimate
+from .settings import LEARNER, Setting, describe, identity, is_number, label
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SHOWN = 10  # settings in a summary
+
+
+class Failure(NamedTuple):
+    setting: Setting
+    seed: int
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{describe(self.setting | {'seed': self.seed})}: {self.reason}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SweepResult(Savable):
+    """The runs of a sweep, by setting and seed. Those that failed are NaN, and enter no mean."""
+
+    settings: list[Setting]
+    seeds: list[int]
+    scores: Array  # (settings, seeds)
+    curves: Array  # (settings, seeds, points)
+    x: Array  # (points,): the episodes or steps done at each point
+    failures: list[Failure]
+    metric: str
+    minimize: bool
+    unit: str  # of `x`: "episodes" or "steps"
+    curve_metric: str
+
+    @cached_property
+    def _estimate(self) -> Estimate:
+        return estimate(self.scores, axis=1)
+
+    @property
+    def mean(self) -> Array:
+        """Each setting's mean score."""
+        return self._estimate.mean
+
+    @property
+    def interval(self) -> Array:
+        """(settings, 2): the ends of each mean's 95% confidence interval, by Student's t."""
+        return np.stack(self._estimate[1:], axis=1)
+
+    @property
+    def failed(self) -> Array:
+        """(settings, seeds) flags."""
+        return np.isnan(self.scores)
+
+    @property
+    def best(self) -> Setting:
+        """The setting with the best mean, among those with the fewest failed runs."""
+        if self.failed.all():
+            raise ValueError(f"every run failed. The first: {self.failures[0]}")
+        return dict(self.settings[self._ranking()[0]])
+
+    def _ranking(self) -> Array:
+        """A setting's surviving runs flatter it, so failures count first."""
+        return np.lexsort((self.mean if self.minimize else -self.mean, self.failed.sum(axis=1)))
+
+    def to_frame(self, *, runs: bool = False) -> Any:
+        """A pandas frame with the parameters, and `mean`, `low`, `high` and the count `failed`.
+
+        With `runs`, it has a row per run instead, with its `seed`, `score` and the flag `failed`.
+        """
+        pandas = require_extra("pandas", "to_frame", extra="pandas")
+        if check.switch("runs", runs):
+            rows = [setting for setting in self.settings for _ in self.seeds]
+            seeds, failed = self.seeds * len(self.settings), self.failed.ravel()
+            columns = {"seed": seeds, "score": self.scores.ravel(), "failed": failed}
+        else:
+            rows, columns = self.settings, self._estimate._asdict()
+            columns["failed"] = self.failed.sum(axis=1)
+        renamed = {name: f"{name}_setting" for name in columns}
+        return pandas.DataFrame(rows, range(len(rows))).rename(columns=renamed).assign(**columns)
+
+    def plot(self, ax: "Axes | None" = None, *, x: str | None = None, **style: Any) -> "Axes":
+        """Draw the mean score against the parameter `x`, a line for each choice of the others.
+
+        By default `x` is the numeric parameter with the most values. A sweep that varies nothing
+        but the learner draws its curves.
+        """
+        values: dict[str, dict[Any, Any]] = defaultdict(dict)
+        for setting in self.settings:
+            for name, value in setting.items():
+                values[name][identity(value)] = value
+        varied = [name for name in values if len(values[name]) > 1]
+        if x is None and set(varied) <= {LEARNER}:
+            return self.plot_curves(ax, **style)
+        if x is None:
+            x = max(varied, key=lambda k: (all(map(is_number, values[k].values())), len(values[k])))
+        if x not in values:
+            raise ValueError(f"x is {x!r}; expected one of the parameters {list(values)}")
+        lines: dict[Any, list[int]] = defaultdict(list)
+        for k, setting in enumerate(self.settings):
+            if x in setting:
+                lines[tuple((n, identity(v)) for n, v in setting.items() if n != x)].append(k)
+        studies = [
+            (
+                describe({n: v for n, v in self.settings[rows[0]].items() if n != x}),
+                [self.settings[k][x] for k in rows],
+                self.scores[rows],
+            )
+            for rows in lines.values()
+        ]
+        return line_plots.draw_studies(ax, studies, x, self.metric, style)
+
+    def plot_curves(self, ax: "Axes | None" = None, *, points: int = 200, **style: Any) -> "Axes":
+        """Draw each setting's mean curve with its confidence band, in at most `points` points."""
+        named = zip(map(describe, self.settings), self.curves, strict=True)
+        ax = line_plots.draw_thinned(ax, self.x, list(named), points, style)
+        return line_plots.labelled(ax, self.unit, self.curve_metric)
+
+    def __repr__(self) -> str:
+        failed = f", {len(self.failures):,} runs failed" if self.failures else ""
+        size = f"{len(self.settings):,} settings × {len(self.seeds):,} seeds"
+        lines = [f"SweepResult({size}, {self.x[-1]:,} {self.unit} each{failed})"]
+        shown = self._ranking()[:_SHOWN]
+        names = [describe(self.settings[k]) for k in shown]
+        for k, name in zip(shown, names, strict=True):
+            mean, _, high = (column[k] for column in self._estimate)
+            line = f"  {name:{max(map(len, names))}}  {self.metric} {mean:.4g}"
+            line += f" ± {high - mean:.2g}" if np.isfinite(high) else ""
+            lines.append(line + (f" ({n} failed)" if (n := self.failed[k].sum()) else ""))
+        rest = len(self.settings) - len(shown)
+        return "\n".join(lines + [f"  and {rest:,} more"] * bool(rest))
+
+    def _to_fields(self) -> dict[str, Any]:
+        names = "seeds", "scores", "curves", "x", "metric", "minimize", "unit", "curve_metric"
+        return {name: getattr(self, name) for name in names} | {
+            "settings": [{k: _storable(x) for k, x in row.items()} for row in self.settings],
+            "reasons": [failure.reason for failure in self.failures],
+        }
+
+    @classmethod
+    def _from_fields(cls, fields: Fields) -> Self:
+        settings = [dict(setting) for setting in fields["settings"]]
+        seeds = [check.count("a seed", seed) for seed in fields["seeds"]]
+        scores = fields.array("scores", np.float64, (len(settings), len(seeds)))
+        x = fields.array("x", np.int64, (None,))
+        if not (scores.size and x.size):
+            raise ValueError("the sweep is empty")
+        failed = zip(np.argwhere(np.isnan(scores.T)), fields["reasons"], strict=True)
+        return cls(
+            settings,
+            seeds,
+            scores,
+            fields.array("curves", np.float64, (*scores.shape, len(x))),
+            x,
+            [Failure(settings[k], seeds[j], str(reason)) for (j, k), reason in failed],
+            str(fields["metric"]),
+            check.switch("minimize", fields["minimize"]),
+            check.choice("unit", fields["unit"], ("episodes", "steps")),
+            str(fields["curve_metric"]),
+        )
+
+
+def _storable(value: Any) -> Any:
+    """A parameter's value, or else its name: functions and networks are not stored."""
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_storable, value))
+    plain = isinstance(value, int | float | str | Linear | Exponential | ByVisits | None)
+    numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
+    return value if plain or numeric else label(value)

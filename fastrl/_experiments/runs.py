@@ -1,0 +1,153 @@
+"""One run of a sweep, as a worker does it."""
+
+import copy
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _checks as check
+from .._mdp import MDP
+from ..kernels.jit import Array
+from . import averages
+from .settings import Learner, Setting, describe
+
+MOST_POINTS = 1000  # of a run's curve, so that memory does not grow with the length of runs
+
+
+class _FailedRunError(Exception):
+    pass
+
+
+def _last(returns: Array, share: int) -> float:
+    if not (n := len(returns)):
+        raise _FailedRunError("no episode ended, so there is no return; see metric=")
+    n = math.ceil(n / share)
+    return returns[-n:].sum() / n
+
+
+def _mean_return(agent: Any) -> float:
+    return _last(agent.history.returns, 1)
+
+
+def _final_return(agent: Any) -> float:
+    return _last(agent.history.returns, 10)
+
+
+def _greedy_return(agent: Any) -> float:
+    return agent.evaluate(episodes=100, progress=False).mean()
+
+
+METRICS = {
+    "mean_return": _mean_return,
+    "final_return": _final_return,
+    "greedy_return": _greedy_return,
+}
+
+
+class Run(NamedTuple):
+    learner: Learner
+    setting: Setting
+    seed: int
+
+
+class Batch(NamedTuple):
+    """The results of consecutive runs, from run number `first` on. Failed ones are NaN."""
+
+    first: int
+    scores: Array
+    curves: Array
+    failures: dict[int, str]  # by run number
+
+
+class Plan:
+    """What all runs share. It is no dataclass, because Dask would take one apart."""
+
+    def __init__(
+        self,
+        env: Any,
+        fixed: Setting,
+        unit: str,
+        length: int,
+        every: int | None,
+        metric: Callable[[Any], Any],
+    ) -> None:
+        self.env, self.fixed, self.metric = env, fixed, metric
+        self.unit, self.length, self.every = unit, length, every
+        if every is None:
+            self.ends = averages.stretch_ends(length, MOST_POINTS)
+        else:
+            self.ends = np.append(np.arange(every, length, every), length)
+
+    def try_out(self, run: Run) -> None:
+        """Raise now what the learner's constructor would raise in this run."""
+        with self._agent(run):
+            pass
+
+    def perform(self, first: int, runs: list[Run]) -> Batch:
+        scores = np.full(len(runs), np.nan)
+        batch = Batch(first, scores, np.full((len(runs), len(self.ends)), np.nan), {})
+        for k, run in enumerate(runs):
+            with self._agent(run) as agent, one_torch_thread():
+                try:
+                    scores[k], batch.curves[k] = self._train(agent)
+                except (FloatingPointError, _FailedRunError) as error:
+                    batch.failures[first + k] = str(error)
+        return batch
+
+    @contextmanager
+    def _agent(self, run: Run) -> Iterator[Any]:
+        env = None
+        try:
+            env = self.env() if callable(self.env) else _own(self.env)
+            arguments = {name: _own(x) for name, x in (self.fixed | run.setting).items()}
+            yield run.learner(env, seed=run.seed, **arguments)
+        except Exception as error:
+            error.add_note(f"in the run with {describe(run.setting | {'seed': run.seed})}")
+            raise
+        finally:
+            if hasattr(env, "close"):
+                env.close()  # type: ignore[union-attr]
+
+    def _train(self, agent: Any) -> tuple[float, Array]:
+        if self.every is None:
+            history = agent.learn(**{self.unit: self.length}, progress=False)
+            if self.unit == "episodes":
+                return self._measure(agent), averages.by_episodes(history.returns, self.ends)
+            curve = averages.by_steps(history.returns, history.lengths, self.ends)
+            return self._measure(agent), curve
+        curve = np.empty(len(self.ends))
+        for k, done in enumerate(range(0, self.length, self.every)):
+            agent.learn(**{self.unit: min(self.every, self.length - done)}, progress=False)
+            curve[k] = self._measure(agent)
+        return (curve / len(curve)).sum(), curve
+
+    def _measure(self, agent: Any) -> float:
+        value = self.metric(agent)
+        score = value if isinstance(value, float) else check.number("the metric's result", value)
+        if not math.isfinite(score):
+            raise _FailedRunError(f"the metric is {score}")
+        return score
+
+
+def _own(value: Any) -> Any:
+    """A copy of what a run could change, such as an env object or a network."""
+    shared = isinstance(value, float | int | str | MDP | np.ndarray)
+    return value if shared else copy.deepcopy(value)
+
+
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """Torch's sums depend on its thread count, which would else depend on `n_jobs`."""
+    torch = sys.modules.get("torch")
+    if torch is None or (before := torch.get_num_threads()) == 1:
+        yield
+        return
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

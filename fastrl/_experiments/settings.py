@@ -1,0 +1,100 @@
+"""A sweep's settings: the combinations of a grid, and their names."""
+
+import itertools
+import numbers
+import reprlib
+from collections.abc import Callable, Mapping, Set
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Setting: TypeAlias = dict[str, Any]
+Learner: TypeAlias = Callable[..., Any]
+
+LEARNER = "learner"  # the parameter that tells several learners apart
+
+
+def learners_by_name(learner: Any) -> dict[str | None, Learner]:
+    """A lone learner has no name."""
+    if callable(learner):
+        return {None: learner}
+    if not (isinstance(learner, Mapping | list | tuple) and learner):
+        raise TypeError(
+            f"learner is {reprlib.repr(learner)}; expected a class such as fastrl.Sarsa, "
+            "a function that makes an agent, or a list or dict of these"
+        )
+    named = learner.items() if isinstance(learner, Mapping) else zip(learner, learner, strict=True)
+    learners: dict[str | None, Learner] = {label(name): make for name, make in named}
+    if len(learners) < len(learner):
+        raise ValueError("learner has two entries of one name; pass a dict that names them")
+    for name, make in learners.items():
+        if not callable(make):
+            raise TypeError(f"learner holds {name}; expected a class or a function, not an agent")
+    return learners
+
+
+def combinations(grid: Any, fixed: Mapping[str, Any], reserved: list[str]) -> list[Setting]:
+    """Every combination of one dict's values, the last changing fastest; or of several dicts'."""
+    grids = [{}] if grid is None else [grid] if isinstance(grid, Mapping) else grid
+    if not (isinstance(grids, list | tuple) and all(isinstance(g, Mapping) for g in grids)):
+        raise TypeError(
+            f"grid is {reprlib.repr(grid)}; expected a dict of lists, or a list of such dicts"
+        )
+    if not grids:
+        raise ValueError("grid is an empty list; expected at least one dict")
+    settings = []
+    for part in grids:
+        for name in (*part, *fixed):
+            if name in reserved:
+                raise ValueError(
+                    f"{name} is among the settings, but is an argument of sweep itself"
+                )
+            if name in part and name in fixed:
+                raise ValueError(f"{name} is in both grid and fixed")
+        choices = [_choices(name, values) for name, values in part.items()]
+        settings += [dict(zip(part, row, strict=True)) for row in itertools.product(*choices)]
+    return settings
+
+
+def _choices(name: str, values: Any) -> list[Any]:
+    if isinstance(values, str | bytes | Mapping | Set) or not np.iterable(values):
+        raise TypeError(
+            f"grid[{name!r}] is {reprlib.repr(values)}; expected a list of values to try. "
+            "One that all runs share goes in fixed="
+        )
+    if not (choices := as_list(values)):
+        raise ValueError(f"grid[{name!r}] is empty; expected at least one value")
+    return choices
+
+
+def as_list(values: Any) -> list[Any]:
+    """The items of a list, array, column or tensor, with its scalars as Python's own."""
+    return [x.item() if getattr(x, "ndim", None) == 0 else x for x in values]
+
+
+def identity(value: Any) -> Any:
+    """What tells a parameter's values apart, also those that cannot be hashed."""
+    try:
+        hash(value)
+    except TypeError:
+        return tuple(map(identity, value)) if isinstance(value, list) else (type(value), id(value))
+    return value
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def label(value: Any) -> str:
+    """A value in a few characters."""
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    if isinstance(value, np.ndarray) and value.size > 6:
+        return f"array{value.shape}"
+    text = " ".join(str(getattr(value, "__name__", value)).split())
+    return text if len(text) <= 60 else f"{text[:59]}…"
+
+
+def describe(setting: Setting) -> str:
+    """Such as 'Sarsa, alpha=0.1'."""
+    return ", ".join(label(v) if k == LEARNER else f"{k}={label(v)}" for k, v in setting.items())

@@ -1,0 +1,147 @@
+"""Run a learner for every setting and seed, on joblib."""
+
+import math
+import reprlib
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _checks as check
+from .._mdp import MDP
+from .._terminal import Progress
+from ..kernels.jit import Array
+from .result import Failure, SweepResult
+from .runs import METRICS, MOST_POINTS, Batch, Plan, Run, one_torch_thread
+from .settings import LEARNER, Learner, combinations, identity, label, learners_by_name
+
+_BATCHES_PER_WORKER = 16  # more would show progress more finely, at a millisecond or two each
+
+
+def sweep(
+    learner: Learner | Sequence[Learner] | Mapping[str, Learner],
+    env: Any,
+    grid: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    *,
+    seeds: ArrayLike = 10,
+    episodes: int | None = None,
+    steps: int | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    metric: str | Callable[[Any], Any] = "mean_return",
+    minimize: bool = False,
+    every: int | None = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> SweepResult:
+    """Train `learner(env, seed=seed, **fixed, **setting)` for every setting and seed.
+
+    Args:
+        learner: A class, or a function that makes an agent. A list or dict of them compares them.
+        env: What the learner takes, or a function that makes it. Each run has its own env object.
+        grid: A list of values for each argument, or several such dicts. All combinations run.
+        seeds: A count n for the seeds 0 to n − 1, or a list. Every setting meets the same seeds.
+        episodes, steps: The length of a run; pass one of them.
+        fixed: Arguments that all runs share.
+        metric: A run's score: "mean_return", "final_return" (of the last tenth of its episodes),
+            "greedy_return" (of `agent.evaluate()`), or a function of the agent.
+        minimize: Whether the least score is the best.
+        every: Take the metric after each stretch of so many episodes or steps. These values are
+            then the run's curve, in place of its returns, and their mean is its score.
+        n_jobs: Worker processes, or −1 for one per core. None is 1, or what
+            `joblib.parallel_config` says. Results are the same for any number.
+        progress: Turns the bar on or off; by default a long sweep shows it on a terminal.
+
+    A run that diverges, or whose metric is not finite, is recorded as failed, with a warning.
+    """
+    if (episodes is None) == (steps is None):
+        raise TypeError("sweep needs either episodes= or steps=")
+    if not isinstance(fixed, Mapping | None):
+        raise TypeError(f"fixed is {reprlib.repr(fixed)}; expected a dict of arguments")
+    unit, length = ("steps", steps) if episodes is None else ("episodes", episodes)
+    length, minimize = check.count(unit, length, least=1), check.switch("minimize", minimize)
+    every = None if every is None else check.count("every", every, least=1)
+    metric = metric if callable(metric) else check.choice("metric", metric, list(METRICS))
+    fixed, learners, seeds = dict(fixed or {}), learners_by_name(learner), _seeds(seeds)
+    tried = combinations(grid, fixed, ["env", "seed"] + [LEARNER] * (None not in learners))
+    n_points = min(length, MOST_POINTS) if every is None else -(-length // every)
+    shape = len(learners) * len(tried), len(seeds), n_points
+    if math.prod(shape) > check.MAX_PAIRS:
+        raise ValueError(
+            "{:,} settings, {:,} seeds and curves of {:,} points ".format(*shape)
+            + f"make more than {check.MAX_PAIRS:,} values"
+        )
+    plan = Plan(env, fixed, unit, length, every, metric if callable(metric) else METRICS[metric])
+
+    # Seed by seed, so that each batch has its share of the slow settings.
+    makers = learners.values()
+    runs = [Run(make, x, seed) for seed in seeds for make in makers for x in tried]
+    scores, curves = np.empty(shape[:2]), np.empty(shape)
+    reasons: dict[int, str] = {}
+    with closing(Progress(progress, len(runs), "run")) as bar, one_torch_thread():
+        _try_each_value(plan, runs[: shape[0]])
+        done = 0
+        for batch in _performed(plan, runs, n_jobs):
+            place = np.divmod(batch.first + np.arange(len(batch.scores)), shape[0])[::-1]
+            scores[place], curves[place] = batch.scores, batch.curves
+            reasons.update(batch.failures)
+            done += len(batch.scores)
+            bar.update(done, lambda: f"{len(reasons)} failed" if reasons else "")
+
+    settings = [x if name is None else {LEARNER: name} | x for name in learners for x in tried]
+    failures = [Failure(settings[k % shape[0]], runs[k].seed, reasons[k]) for k in sorted(reasons)]
+    if failures:
+        message = f"{len(failures):,} of {len(runs):,} runs failed, and means leave them out"
+        warnings.warn(f"{message}. The first: {failures[0]}", RuntimeWarning, 2)
+    name = label(metric).replace("<lambda>", "score")
+    curve_name = "return" if every is None else name
+    return SweepResult(
+        settings, list(seeds), scores, curves, plan.ends, failures, name, minimize, unit, curve_name
+    )
+
+
+def _seeds(seeds: Any) -> Sequence[int]:
+    if not np.iterable(seeds):
+        return range(check.count("seeds", seeds, least=1))
+    given: Array = np.array([check.count(f"seeds[{i}]", x) for i, x in enumerate(seeds)])
+    if not len(given):
+        raise ValueError("seeds is empty; expected a count, or at least one seed")
+    firsts = np.isin(np.arange(len(given)), np.unique(given, return_index=True)[1])
+    check.require("seeds", given, firsts, "each seed once, since a repeat is no new sample")
+    return given.tolist()
+
+
+def _try_each_value(plan: Plan, runs: list[Run]) -> None:
+    """Make an agent with each value of the grid, so that a bad one wastes no hours."""
+    seen: set[Any] = set()
+    for run in runs:
+        values = {(id(run.learner), k, identity(x)) for k, x in [*run.setting.items(), ("", 0)]}
+        if not values <= seen:
+            plan.try_out(run)
+            seen |= values
+
+
+def _performed(plan: Plan, runs: list[Run], n_jobs: Any) -> Iterator[Batch]:
+    import joblib
+
+    if n_jobs is not None and not (check.number("n_jobs", n_jobs).is_integer() and n_jobs):
+        raise ValueError(f"n_jobs is {n_jobs}; expected a number of workers, or -1 for all cores")
+    n_jobs = n_jobs and int(n_jobs)
+    # Large arrays reach workers as shared pages. Read-only ones would compile every loop anew.
+    pool = joblib.Parallel(n_jobs, return_as="generator_unordered", batch_size=1, mmap_mode="c")
+    workers = joblib.effective_n_jobs(pool.n_jobs)
+    if workers > 1 and isinstance(plan.env, MDP):
+        plan.env._simulator  # noqa: B018 (built here once, rather than for every batch)
+    task = joblib.delayed(plan.perform)
+    return pool(task(first, runs[first:stop]) for first, stop in _batches(len(runs), workers))
+
+
+def _batches(n_runs: int, workers: int) -> Iterator[tuple[int, int]]:
+    """Stretches of runs, which shrink towards the end so that the workers finish together."""
+    first, largest = 0, n_runs // (workers * _BATCHES_PER_WORKER if workers > 1 else 200)
+    while first < n_runs:
+        size = max(1, min(largest, (n_runs - first) // (2 * workers)))
+        yield first, first + size
+        first += size

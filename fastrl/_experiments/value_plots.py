@@ -1,0 +1,180 @@
+"""Values over two dimensions: on a grid of cells, and as a surface."""
+
+import reprlib
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _checks as check
+from .._mdp import MDP
+from .._planning.solution import Solution
+from ..kernels.jit import Array
+from .line_plots import axes
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_NUMBERED = 16  # cells along a side, beyond which numbers would not fit
+_MOST_ARROWS = 48  # along a side
+_QUIVER = {"units": "xy", "angles": "xy", "scale_units": "xy", "scale": 1}  # sizes are in cells
+_QUIVER |= {"headwidth": 4, "headlength": 3.5, "headaxislength": 3}
+
+
+def plot_grid(
+    grid: Any,
+    values: Any = None,
+    policy: Any = None,
+    *,
+    ax: "Axes | None" = None,
+    moves: str = "↑→↓←↗↘↙↖",
+    **style: Any,
+) -> "Axes":
+    """Colour a grid's cells by their values, with arrows for a policy's likeliest moves.
+
+    Args:
+        grid: A grid of `fastrl.envs`, or the (height, width) of states numbered row by row.
+        values: (S,) or (S, A) values, a `Solution` or an agent. Where these have a policy or
+            action values, they give the arrows unless there is a `policy`.
+        policy: Actions (S,), probabilities (S, A), or a function of the state.
+        moves: The arrow of each action, or "." for none. FrozenLake's are "←↓→↑".
+        style: Goes to `Axes.imshow`, such as `cmap` or `vmin`.
+    """
+    from ..envs import _grid
+
+    cells = grid._cells if isinstance(grid, _grid.Grid) else np.full(_shape(grid), _grid.FLOOR)
+    terminal = grid.terminal if isinstance(grid, MDP) else np.zeros(cells.size, bool)
+    if not (isinstance(moves, str) and moves and set(moves) <= {*_grid.ARROWS, "."}):
+        raise ValueError(f"moves is {moves!r}; expected one of {_grid.ARROWS} or '.' per action")
+    moves = moves[: grid.n_actions] if isinstance(grid, MDP) else moves
+    v, preferences = _values(values, cells.size)
+    if policy is not None or isinstance(values, Solution):
+        preferences = _chances(values.policy if policy is None else policy, terminal, len(moves))
+    if preferences.shape[1] > len(moves):
+        raise ValueError(f"moves has {len(moves)} arrows; expected {preferences.shape[1]}")
+    v = np.where(terminal | ~np.isfinite(v), np.nan, v).reshape(cells.shape)
+
+    ax, side = axes(ax), max(cells.shape)
+    backdrop = np.select([cells == _grid.WALL, terminal.reshape(cells.shape)], [0.25, 0.85], 1.0)
+    ax.imshow(backdrop, cmap="gray", vmin=0, vmax=1)
+    image = ax.imshow(v, **{"cmap": "viridis"} | style)
+    if not np.isnan(v).all():
+        ax.figure.colorbar(image, cax=ax.inset_axes((1.02, 0, 0.03, 1)), label="value")
+    numbered = side <= _MOST_NUMBERED
+
+    def ink(rows: Array, columns: Array) -> Array:
+        colours = image.to_rgba(v[rows, columns])
+        dark = (colours[:, :3] @ [0.3, 0.6, 0.1] < 0.5) & (colours[:, 3] > 0)
+        return np.where(dark, "white", "black")
+
+    def write(marked: Array, texts: Any, shift: tuple[float, float], **font: Any) -> None:
+        places = marked.nonzero()
+        for row, column, text, colour in zip(*places, texts, ink(*places), strict=True):
+            place = column + shift[1], row + shift[0]
+            ax.text(*place, text, color=colour, ha="center", va="center", **font)
+
+    stride = -(-side // _MOST_ARROWS)
+    rows, columns = np.mgrid[: cells.shape[0] : stride, : cells.shape[1] : stride].reshape(2, -1)
+    states = rows * cells.shape[1] + columns
+    steps = np.array([_grid.MOVES[_grid.ARROWS.find(move)] * (move != ".") for move in moves])
+    chosen = _likeliest(preferences[states]) & steps[: preferences.shape[1]].any(axis=1)
+    k, actions = (chosen & ~(terminal | (cells == _grid.JUMP).ravel())[states, None]).nonzero()
+    shown = numbered & ~np.isnan(v)
+    if len(k):  # a lone arrow lies across its cell's middle, and tied ones point away from that
+        length, lone = (0.42 if shown.any() else 0.62) * stride, chosen.sum(axis=1)[k] == 1
+        down, right = length * steps[actions].T / np.hypot(*steps[actions].T) * (0.7 + 0.3 * lone)
+        tails = columns[k] - lone * right / 2, rows[k] - lone * down / 2 - 0.15 * shown.any()
+        ax.quiver(*tails, right, down, color=ink(rows[k], columns[k]), width=length / 12, **_QUIVER)
+    font = min(10, 90 / side)
+    write(shown, map(_short, v[shown]), (0.3 * bool(len(k)), 0), size=font)
+    if side <= _MOST_ARROWS:
+        marked = (cells != _grid.FLOOR) & (cells != _grid.WALL)
+        ends = marked & terminal.reshape(cells.shape)
+        write(ends, cells[ends], (0, 0), size=1.6 * font, weight="bold")
+        write(marked & ~ends, cells[marked & ~ends], (-0.32, -0.34), size=font, weight="bold")
+    ax.set(xticks=[], yticks=[], xlim=image.get_extent()[:2], ylim=image.get_extent()[2:])
+    return ax
+
+
+def plot_surface(
+    values: Any,
+    low: ArrayLike,
+    high: ArrayLike,
+    *,
+    ax: "Axes | None" = None,
+    points: int | tuple[int, int] = 50,
+    **style: Any,
+) -> "Axes":
+    """Draw values over the rectangle of observations from `low` to `high`.
+
+    `values` is an agent, or a function from (n, 2) observations to (n,) values or (n, A) action
+    values, of which the greatest is drawn. It is asked once, at `points` places along each side.
+    New axes and 3D ones get a surface, and flat ones a map of colours. `style` goes to
+    `Axes3D.plot_surface` or `Axes.pcolormesh`.
+    """
+    function = values if callable(values) else getattr(values, "values", None)
+    if not callable(function):
+        raise TypeError(f"values is {reprlib.repr(values)}; expected an agent or a function")
+    corners = [
+        check.finite(name, check.shaped(name, check.floats(name, corner), (2,)))
+        for name, corner in (("low", low), ("high", high))
+    ]
+    check.require("high", corners[1], corners[1] > corners[0], "more than low")
+    given = check.shaped("points", check.numeric("points", points), (), (2,))
+    counts = [check.count("points", n, least=2) for n in np.broadcast_to(given, 2)]
+    x, y = np.meshgrid(*map(np.linspace, *corners, counts))
+    z = check.floats("values", function(np.stack([x.ravel(), y.ravel()], axis=1)))
+    z = _values(z, x.size)[0].reshape(x.shape)
+
+    ax, style = axes(ax, projection="3d"), {"cmap": "viridis"} | style
+    if ax.name == "3d":
+        ax.plot_surface(x, y, z, **{"rcount": 100, "ccount": 100, "linewidth": 0} | style)
+        ax.set_zlabel("value")
+        ax.set_box_aspect(None, zoom=0.88)  # or the labels fall off the figure
+    else:
+        ax.figure.colorbar(ax.pcolormesh(x, y, z, **style), ax=ax, label="value")
+    ax.set_xlabel(ax.get_xlabel() or "observation[0]")
+    ax.set_ylabel(ax.get_ylabel() or "observation[1]")
+    return ax
+
+
+def _shape(grid: Any) -> tuple[int, int]:
+    if not (isinstance(grid, list | tuple) and len(grid) == 2):
+        raise TypeError(
+            f"grid is {reprlib.repr(grid)}; expected a grid of fastrl.envs, or (height, width)"
+        )
+    height, width = (check.count(f"grid[{i}]", n, least=1) for i, n in enumerate(grid))
+    check.table_size(height * width, 1)
+    return height, width
+
+
+def _values(source: Any, n_states: int) -> tuple[Array, Array]:
+    """(S,) state values, and the (S, A) action values that gave them, or else (S, 0)."""
+    if source is None:
+        return np.full(n_states, np.nan), np.zeros((n_states, 0))
+    held = next((getattr(source, name) for name in ("v", "q") if hasattr(source, name)), source)
+    table = check.floats("values", held)
+    if table.ndim not in (1, 2) or len(table) != n_states or not table.size:
+        raise ValueError(
+            f"values has shape {table.shape}; expected ({n_states},) or ({n_states}, A)"
+        )
+    return (table, np.zeros((n_states, 0))) if table.ndim == 1 else (table.max(axis=1), table)
+
+
+def _chances(policy: Any, terminal: Array, n_moves: int) -> Array:
+    sample = [policy(int(terminal.argmin()))] if callable(policy) else policy
+    n_actions = (*np.shape(sample)[1:], n_moves)[0]
+    table = check.policy(policy, (len(terminal), n_actions), None, terminal)
+    return table if table.ndim == 2 else table[:, None] == np.arange(n_actions)
+
+
+def _likeliest(preferences: Array) -> Array:
+    """Flags for each row's greatest entries, ties to within rounding included."""
+    table = preferences.astype(np.float64)
+    best = table.max(axis=1, keepdims=True, initial=-np.inf)
+    return np.isclose(table, best, rtol=1e-9, atol=0) & (table > -np.inf)
+
+
+def _short(value: float) -> str:
+    text = f"{value:.0f}" if 100 <= abs(value) < 1e5 else f"{value:.{2 + (abs(value) >= 10)}g}"
+    return text.replace("-", "−")

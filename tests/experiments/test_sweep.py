@@ -1,0 +1,316 @@
+import itertools
+import os
+import sys
+import tracemalloc
+
+import gymnasium as gym
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import fastrl
+from fastrl import History, QLearning, Sarsa, sweep
+from fastrl._experiments.sweeping import _batches
+
+CLIFF = fastrl.envs.cliff_walking()
+GRID = {"alpha": [0.1, 0.5], "epsilon": [0.05, 0.1, 0.2]}
+
+
+class Scripted:
+    """A learner of no fastrl class. Episode k pays `pay + seed + k`, and takes `length` steps."""
+
+    def __init__(self, env, *, seed, pay=0.0, length=1, diverges=(), **_):
+        self.first, self.length, self.done, self.fails = pay + seed, length, 0, seed in diverges
+
+    def learn(self, *, progress, episodes=None, steps=None):
+        if self.fails:
+            raise FloatingPointError("the values diverge")
+        numbers = self.done + np.arange(episodes or steps // self.length)
+        self.done += len(numbers)
+        self.history = History(self.first + numbers, np.full(len(numbers), self.length))
+        return self.history
+
+
+def assert_same(actual, expected):
+    assert (actual.settings, actual.seeds) == (expected.settings, expected.seeds)
+    assert actual.failures == expected.failures
+    for name in ("scores", "curves", "x"):
+        np.testing.assert_array_equal(getattr(actual, name), getattr(expected, name), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("metric", "score"),
+    [
+        ("mean_return", lambda agent: agent.history.returns.mean()),
+        ("final_return", lambda agent: agent.history.returns[-10:].mean()),
+        ("greedy_return", lambda agent: agent.evaluate().mean()),
+        (lambda agent: agent.steps,) * 2,
+    ],
+)
+def test_each_run_is_the_one_that_a_plain_loop_makes(metric, score):
+    cliff, seeds = fastrl.envs.cliff_walking(time_limit=200), [7, 2**63 - 1, 0]
+    options = {"seeds": seeds, "episodes": 95, "fixed": {"gamma": 1}, "metric": metric}
+    result = sweep([Sarsa, QLearning], cliff, GRID, **options)
+    combinations = itertools.product([Sarsa, QLearning], *GRID.values())
+    for k, (learner, alpha, epsilon) in enumerate(combinations):
+        setting = {"alpha": alpha, "epsilon": epsilon}
+        assert result.settings[k] == {"learner": learner.__name__} | setting
+        for j, seed in enumerate(seeds):
+            agent = learner(cliff, gamma=1, seed=seed, **setting)
+            assert agent.learn(episodes=95).returns.tolist() == result.curves[k, j].tolist()
+            assert result.scores[k, j] == pytest.approx(score(agent), rel=1e-14)
+
+
+def test_an_id_and_a_schedule():
+    grid = {"alpha": [fastrl.Linear(0.5, 0.1, 100), 0.5]}
+    result = sweep(Sarsa, "CliffWalking-v1", grid, seeds=2, episodes=20)
+    agent = Sarsa("CliffWalking-v1", seed=1, **result.settings[0])
+    assert result.scores[0, 1] == agent.learn(episodes=20).returns.mean()
+
+
+def test_means_have_students_intervals():
+    result = sweep(Sarsa, CLIFF, GRID, seeds=6, episodes=30)
+    for scores, mean, ends in zip(result.scores, result.mean, result.interval, strict=True):
+        assert mean == pytest.approx(scores.mean())
+        assert ends == pytest.approx(stats.ttest_1samp(scores, 0).confidence_interval())
+    assert result.best == result.settings[result.scores.mean(axis=1).argmax()]
+    assert np.isnan(sweep(Scripted, None, seeds=1, episodes=1).interval).all()
+
+
+def test_a_failed_run_is_recorded_and_does_not_flatter_its_setting():
+    grid = [{"pay": [1, 2]}, {"pay": [9], "diverges": [(0,), (0, 1, 2)]}]
+    with pytest.warns(RuntimeWarning, match=r"4 of 12 runs failed.*diverges=\(0,\), seed=0: the"):
+        result = sweep(Scripted, None, grid, seeds=3, episodes=1)
+    assert result.failed.sum(axis=1).tolist() == [0, 0, 1, 3]
+    assert np.array_equal(np.isnan(result.curves[..., 0]), result.failed)
+    np.testing.assert_array_equal(result.mean, [2, 3, 10.5, np.nan])
+    assert result.failures[0] == ({"pay": 9, "diverges": (0,)}, 0, "the values diverge")
+    assert result.best == {"pay": 2}
+    assert repr(result).splitlines() == [
+        "SweepResult(4 settings × 3 seeds, 1 episodes each, 4 runs failed)",
+        "  pay=2                      mean_return 3 ± 2.5",
+        "  pay=1                      mean_return 2 ± 2.5",
+        "  pay=9, diverges=(0,)       mean_return 10.5 ± 6.4 (1 failed)",
+        "  pay=9, diverges=(0, 1, 2)  mean_return nan (3 failed)",
+    ]
+
+
+def test_a_real_divergence_fails_only_its_runs():
+    loop = fastrl.MDP([[[1.0]]], [1e307], time_limit=5)
+    with pytest.warns(RuntimeWarning, match="gamma=1, seed=0: the values diverge"):
+        result = sweep(
+            QLearning, loop, {"gamma": [0, 1]}, seeds=2, steps=999, metric=lambda a: a.steps
+        )
+    assert result.failed.tolist() == [[False, False], [True, True]]
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [({"fixed": {"length": 9}}, "no episode ended"), ({"metric": lambda _: np.inf}, "is inf")],
+)
+def test_runs_without_a_score_have_no_best(options, reason):
+    with pytest.warns(RuntimeWarning, match=reason):
+        result = sweep(Scripted, None, seeds=2, steps=5, **options)
+    with pytest.raises(ValueError, match=f"every run failed.*{reason}"):
+        _ = result.best
+
+
+def test_every_takes_the_metric_on_the_way():
+    options = {"seeds": 1, "episodes": 10, "every": 4, "minimize": True}
+    result = sweep(Scripted, None, {"pay": [5, 0]}, **options)
+    assert result.x.tolist() == [4, 8, 10]
+    assert result.curves[1, 0].tolist() == [1.5, 5.5, 8.5]
+    assert (result.best, result.scores[1, 0]) == ({"pay": 0}, pytest.approx(15.5 / 3))
+
+
+def test_a_curve_by_steps_holds_the_last_return():
+    result = sweep(Scripted, None, seeds=1, steps=7, fixed={"length": 3})
+    np.testing.assert_array_equal(result.curves[0, 0], [np.nan, np.nan, 0, 0, 0, 1, 1])
+
+
+def test_long_runs_leave_only_short_curves():
+    sweep(Scripted, None, seeds=1, episodes=1)
+    tracemalloc.start()
+    result = sweep(Scripted, None, seeds=20, episodes=200_000)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * 16 * 200_000
+    assert result.x.tolist() == list(range(200, 200_001, 200))
+    assert result.curves[0, 3].tolist() == (result.x - 100.5 + 3).tolist()
+
+
+@pytest.mark.parametrize("factory", [False, True])
+def test_no_two_runs_share_an_env_or_a_mutable_argument(factory):
+    class Marked(gym.Wrapper):
+        closed = False
+
+        def close(self):
+            self.closed = True
+
+    def make():
+        return Marked(gym.make("FrozenLake-v1"))
+
+    def learner(env, seed, network):
+        met.append(env)
+        network.append(seed)
+        assert network == [seed]
+        return QLearning(env, seed=seed)
+
+    met, env = [], make if factory else make()
+    result = sweep(learner, env, seeds=3, episodes=20, fixed={"network": []})
+    assert len({id(x.unwrapped) for x in met}) == len(met) >= 3
+    assert all(x.closed and x is not env for x in met)
+    assert result.scores[0, 2] == QLearning(make(), seed=2).learn(episodes=20).returns.mean()
+
+
+def mixed_sweep(**options):
+    """Local functions, a model above joblib's limit for pickling, and runs that fail."""
+
+    def learner(env, seed, alpha):
+        if (seed, alpha) == (3, 0.5):
+            return Scripted(env, seed=0, diverges=[0])
+        return Sarsa(env, alpha=alpha, seed=seed)
+
+    grid = {"alpha": [0.1, 0.5, 0.9]}
+    large = fastrl.envs.cliff_walking(200, 200, time_limit=50)
+    with pytest.warns(RuntimeWarning, match="1 of 75 runs failed"):
+        return sweep(learner, large, grid, seeds=25, steps=2000, **options)
+
+
+@pytest.mark.parametrize("backend", ["loky", "threading"])
+def test_any_number_of_workers_gives_the_same_bits(backend):
+    expected = mixed_sweep()
+    with joblib.parallel_config(backend):
+        assert_same(mixed_sweep(n_jobs=2), expected)
+
+
+def test_runs_take_place_in_the_workers_that_joblib_is_told_to_use():
+    with joblib.parallel_config(n_jobs=2):
+        result = sweep(Sarsa, CLIFF, seeds=4, steps=1, metric=lambda _: os.getpid())
+    assert os.getpid() not in result.scores
+
+
+@pytest.mark.long
+def test_a_dask_cluster_gives_the_same_bits():
+    from distributed import Client, LocalCluster
+
+    local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    local["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
+    with LocalCluster(n_workers=2, **local) as cluster, Client(cluster) as client:
+        with joblib.parallel_config("dask"):
+            result = mixed_sweep()
+            places = sweep(Sarsa, CLIFF, seeds=40, steps=1, metric=lambda _: os.getpid())
+        assert set(places.scores.flat) <= set(client.run(os.getpid).values())
+    assert_same(result, mixed_sweep())
+
+
+def test_torch_runs_on_one_thread_and_gets_its_own_count_back():
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        result = sweep(Scripted, None, seeds=2, steps=1, metric=lambda _: torch.get_num_threads())
+        assert (result.scores.tolist(), torch.get_num_threads()) == ([[1, 1]], 3)
+    finally:
+        torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize(("n_runs", "workers"), [(1, 8), (7, 2), (999, 1), (100_000, 3)])
+def test_batches_cover_the_runs_and_stay_few(n_runs, workers):
+    firsts, stops = zip(*_batches(n_runs, workers), strict=True)
+    assert (*firsts, n_runs) == (0, *stops)
+    assert stops[-1] - firsts[-1] == 1
+    assert len(stops) < 300
+
+
+def test_a_bad_value_is_refused_before_any_run():
+    def metric(agent):
+        pytest.fail("a run took place")
+
+    with pytest.raises(ValueError, match="alpha is 2") as caught:
+        sweep(Sarsa, CLIFF, {"alpha": [0.1, 2], "epsilon": [0.1]}, steps=9, metric=metric)
+    assert caught.value.__notes__ == ["in the run with alpha=2, epsilon=0.1, seed=0"]
+
+
+def test_another_error_in_a_worker_names_its_run():
+    with pytest.raises(ZeroDivisionError, match=r"in the run with alpha=0\.5, seed=0"):
+        sweep(Sarsa, CLIFF, {"alpha": [0.5]}, seeds=1, steps=9, metric=lambda _: 1 / 0, n_jobs=2)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"learner": "Sarsa"}, TypeError, "learner is 'Sarsa'"),
+        ({"learner": [Sarsa, 3]}, TypeError, "learner holds 3"),
+        ({"learner": [lambda: 0, lambda: 1]}, ValueError, "two entries of one name"),
+        ({"learner": [Sarsa], "grid": {"learner": [1]}}, ValueError, "learner is among"),
+        ({"grid": [0.1]}, TypeError, "grid is"),
+        ({"grid": []}, ValueError, "grid is an empty list"),
+        ({"grid": {"alpha": 0.1}}, TypeError, r"grid\['alpha'\] is 0.1"),
+        ({"grid": {"trace": "dutch"}}, TypeError, "goes in fixed="),
+        ({"grid": {"alpha": []}}, ValueError, "is empty"),
+        ({"grid": {"seed": [1]}}, ValueError, "seed is among"),
+        ({"grid": {"alhpa": [1]}}, TypeError, "alhpa"),
+        ({"grid": {"alpha": [1]}, "fixed": {"alpha": 1}}, ValueError, "in both"),
+        ({"fixed": [1]}, TypeError, "fixed is"),
+        ({"seeds": 0}, ValueError, "seeds is 0"),
+        ({"seeds": 10**12}, ValueError, "more than 1,073,741,824 values"),
+        ({"seeds": []}, ValueError, "seeds is empty"),
+        ({"seeds": [1, -1]}, ValueError, r"seeds\[1\] is -1"),
+        ({"seeds": [1, 2, 1]}, ValueError, r"seeds\[2\] is 1; expected each seed once"),
+        ({"episodes": 5}, TypeError, "either episodes= or steps="),
+        ({"steps": None}, TypeError, "either episodes= or steps="),
+        ({"steps": 10**12, "every": 1}, ValueError, "more than 1,073,741,824 values"),
+        ({"every": 0}, ValueError, "every is 0"),
+        ({"metric": "best"}, ValueError, "metric is 'best'"),
+        ({"metric": lambda agent: agent.q}, TypeError, "the metric's result is array"),
+        ({"n_jobs": 0}, ValueError, "n_jobs is 0"),
+        ({"n_jobs": "all"}, TypeError, "n_jobs is 'all'"),
+    ],
+)
+def test_bad_input(options, error, message):
+    with pytest.raises(error, match=message):
+        sweep(**{"learner": Sarsa, "env": CLIFF, "steps": 5} | options)
+
+
+def test_values_may_come_as_any_sequence():
+    grid = {"pay": np.float32([0.5, 1]), "length": pd.Series([1, 2], [7, 8]), "x": iter("a")}
+    result = sweep(Scripted, None, grid, seeds=np.uint8([3, 1]), episodes=1e1)
+    lists = {"pay": [0.5, 1], "length": [1, 2], "x": ["a"]}
+    assert_same(result, sweep(Scripted, None, lists, seeds=[3, 1], episodes=10))
+    assert repr(result.settings[0]) == "{'pay': 0.5, 'length': 1, 'x': 'a'}"
+
+
+def test_frames(monkeypatch):
+    result = sweep(Scripted, None, {"pay": [0, 10], "low": [(1, 2)]}, seeds=3, episodes=1)
+    frame = result.to_frame()
+    assert list(frame) == ["pay", "low_setting", "mean", "low", "high", "failed"]
+    assert frame[["pay", "mean", "failed"]].to_numpy().tolist() == [[0, 1, 0], [10, 11, 0]]
+    assert frame[["low", "high"]].to_numpy().tolist() == result.interval.tolist()
+    runs = result.to_frame(runs=True)
+    assert len(runs) == 6
+    assert (runs.score == runs.pay + runs.seed).all()
+    assert len(sweep(Scripted, None, episodes=1).to_frame()) == 1
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    with pytest.raises(ModuleNotFoundError, match="its `pandas` extra"):
+        result.to_frame()
+
+
+def test_progress(capsys):
+    sweep(Sarsa, CLIFF, GRID, seeds=2, episodes=5)
+    assert capsys.readouterr().err == ""
+    sweep(Sarsa, CLIFF, GRID, seeds=2, episodes=5, progress=True)
+    assert "12/12" in capsys.readouterr().err
+
+
+def test_a_result_is_saved_with_names_for_its_functions(tmp_path):
+    grid = {"pay": [1, 2], "diverges": [(), (1, 2)], "hook": [[print, 3]]}
+    with pytest.warns(RuntimeWarning):
+        result = sweep(Scripted, None, grid, seeds=3, episodes=4)
+    result.save(tmp_path / "result")
+    for setting in result.settings:
+        setting["hook"] = ["print", 3]
+    assert_same(fastrl.load(tmp_path / "result"), result)
