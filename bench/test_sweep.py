@@ -1,4 +1,4 @@
-"""S1: a sweep on two workers, beside one worker and beside the loops that a user would write.
+"""S1: a sweep on two workers, beside one worker, and beside the most that two cores can do.
 
 Workers stay alive between sweeps, so their start is paid by the check and is not timed.
 """
@@ -24,29 +24,31 @@ def workers_end():
     get_reusable_executor(reuse=True).shutdown()
 
 
-def mean_return(model, alpha, seed, length):
-    return fastrl.Sarsa(model, alpha=alpha, seed=seed).learn(**length).returns.mean()
+def mean_returns(model, seeds, length):
+    agents = ((fastrl.Sarsa(model, alpha=alpha, seed=seed) for alpha in ALPHAS) for seed in seeds)
+    return [[agent.learn(**length).returns.mean() for agent in row] for row in agents]
 
 
 @pytest.mark.parametrize("study", STUDIES)
 def test_two_workers(race, quick, study):
     task, seeds, length = STUDIES[study]
-    model, seeds = fastrl.MDP.from_gymnasium(task), 1 if quick else seeds
+    model, seeds = fastrl.MDP.from_gymnasium(task), 2 if quick else seeds
 
     def swept(n_jobs):
         options = {"seeds": seeds, "n_jobs": n_jobs, "progress": False, **length}
-        return fastrl.sweep(fastrl.Sarsa, model, {"alpha": ALPHAS}, **options).scores.ravel()
+        return fastrl.sweep(fastrl.Sarsa, model, {"alpha": ALPHAS}, **options).scores.T
 
-    def looped(n_jobs):
-        run = joblib.delayed(mean_return)
-        runs = (run(model, alpha, seed, length) for alpha in ALPHAS for seed in range(seeds))
-        return joblib.Parallel(n_jobs)(runs)
+    def in_halves():
+        pool = joblib.Parallel(2, mmap_mode="c")  # another mode would restart the workers
+        halves = range(seeds // 2), range(seeds // 2, seeds)
+        first, second = pool(joblib.delayed(mean_returns)(model, x, length) for x in halves)
+        return first + second
 
     race(
         f"S1 sweep on 2 workers, {study}",
         Contender("fastrl", lambda: swept(2)),
         Target([Contender("one worker", lambda: swept(1))], 1.8),
-        Target([Contender("joblib by hand, 2 workers", lambda: looped(2))]),
-        rounds=5,
+        Target([Contender("2 processes, a bare loop each", in_halves)]),
+        rounds=7,
         rtol=1e-12,
     )

@@ -3,6 +3,7 @@
 import copy
 import math
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -61,6 +62,7 @@ class Batch(NamedTuple):
     scores: Array
     curves: Array
     failures: dict[int, str]  # by run number
+    seconds: float
 
 
 class Plan:
@@ -88,15 +90,15 @@ class Plan:
             pass
 
     def perform(self, first: int, runs: list[Run]) -> Batch:
-        scores = np.full(len(runs), np.nan)
-        batch = Batch(first, scores, np.full((len(runs), len(self.ends)), np.nan), {})
+        scores, curves = np.full(len(runs), np.nan), np.full((len(runs), len(self.ends)), np.nan)
+        failures, began = {}, time.perf_counter()
         for k, run in enumerate(runs):
             with self._agent(run) as agent, one_torch_thread():
                 try:
-                    scores[k], batch.curves[k] = self._train(agent)
+                    scores[k], curves[k] = self._train(agent)
                 except (FloatingPointError, _FailedRunError) as error:
-                    batch.failures[first + k] = str(error)
-        return batch
+                    failures[first + k] = str(error)
+        return Batch(first, scores, curves, failures, time.perf_counter() - began)
 
     @contextmanager
     def _agent(self, run: Run) -> Iterator[Any]:

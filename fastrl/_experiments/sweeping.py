@@ -18,7 +18,7 @@ from .result import Failure, SweepResult
 from .runs import METRICS, MOST_POINTS, Batch, Plan, Run, one_torch_thread
 from .settings import LEARNER, Learner, combinations, identity, label, learners_by_name
 
-_BATCHES_PER_WORKER = 16  # more would show progress more finely, at a millisecond or two each
+_BATCH_SECONDS = 0.02, 0.5  # a batch costs 2 ms to hand out, and progress shows only at its end
 
 
 def sweep(
@@ -134,14 +134,23 @@ def _performed(plan: Plan, runs: list[Run], n_jobs: Any) -> Iterator[Batch]:
     workers = joblib.effective_n_jobs(pool.n_jobs)
     if workers > 1 and isinstance(plan.env, MDP):
         plan.env._simulator  # noqa: B018 (built here once, rather than for every batch)
-    task = joblib.delayed(plan.perform)
-    return pool(task(first, runs[first:stop]) for first, stop in _batches(len(runs), workers))
+    task, pace = joblib.delayed(plan.perform), _Pace()
+    for batch in pool(task(k, runs[k:stop]) for k, stop in pace.batches(len(runs), workers)):
+        pace.runs, pace.seconds = pace.runs + len(batch.scores), pace.seconds + batch.seconds
+        yield batch
 
 
-def _batches(n_runs: int, workers: int) -> Iterator[tuple[int, int]]:
-    """Stretches of runs, which shrink towards the end so that the workers finish together."""
-    first, largest = 0, n_runs // (workers * _BATCHES_PER_WORKER if workers > 1 else 200)
-    while first < n_runs:
-        size = max(1, min(largest, (n_runs - first) // (2 * workers)))
-        yield first, first + size
-        first += size
+class _Pace:
+    """The runs done so far and their time, by which the next batches are cut."""
+
+    runs, seconds = 0, 0.0
+
+    def batches(self, n_runs: int, workers: int) -> Iterator[tuple[int, int]]:
+        """Stretches of runs, which shrink towards the end so that the workers finish together."""
+        first = 0
+        while first < n_runs:
+            size = n_runs / (workers * 50)
+            if self.seconds:
+                least, most = (x * self.runs / self.seconds for x in _BATCH_SECONDS)
+                size = min(max((n_runs - first) / (2 * workers), least), most)
+            yield first, (first := min(first + max(int(size), 1), n_runs))

@@ -12,7 +12,7 @@ from scipy import stats
 
 import fastrl
 from fastrl import History, QLearning, Sarsa, sweep
-from fastrl._experiments.sweeping import _batches
+from fastrl._experiments.sweeping import _Pace
 
 CLIFF = fastrl.envs.cliff_walking()
 GRID = {"alpha": [0.1, 0.5], "epsilon": [0.05, 0.1, 0.2]}
@@ -218,12 +218,17 @@ def test_torch_runs_on_one_thread_and_gets_its_own_count_back():
         torch.set_num_threads(before)
 
 
-@pytest.mark.parametrize(("n_runs", "workers"), [(1, 8), (7, 2), (999, 1), (100_000, 3)])
-def test_batches_cover_the_runs_and_stay_few(n_runs, workers):
-    firsts, stops = zip(*_batches(n_runs, workers), strict=True)
-    assert (*firsts, n_runs) == (0, *stops)
-    assert stops[-1] - firsts[-1] == 1
-    assert len(stops) < 300
+@pytest.mark.parametrize(
+    ("n_runs", "seconds", "n_batches"), [(1, 1, 1), (7, 60, 7), (3, 0, 3), (4000, 1e-4, 9)]
+)
+def test_batches_cover_the_runs_and_are_few_where_these_are_short(n_runs, seconds, n_batches):
+    pace, covered = _Pace(), []
+    for first, stop in pace.batches(n_runs, workers=2):
+        covered.append(range(first, stop))
+        pace.runs, pace.seconds = stop, stop * seconds
+    assert list(itertools.chain(*covered)) == list(range(n_runs))
+    assert len(covered) <= n_batches + 2
+    assert max(map(len, covered)) * seconds <= max(seconds, 0.5)
 
 
 def test_a_bad_value_is_refused_before_any_run():
