@@ -26,7 +26,9 @@ def write(stream: IO[bytes], array: Pieces) -> None:
     np.lib.format.write_array_header_1_0(stream, header)
     for part in array.parts:
         for block in _blocks(part):
-            stream.write(np.ascontiguousarray(block, array.dtype).reshape(-1).view(np.uint8).data)
+            if not (block.flags.c_contiguous and block.dtype == array.dtype):
+                block = _copied(block, np.empty(block.shape, array.dtype))
+            stream.write(block.reshape(-1).view(np.uint8).data)
 
 
 def read(stream: IO[bytes], dtype: np.dtype[Any], out: Array) -> None:
@@ -37,9 +39,19 @@ def read(stream: IO[bytes], dtype: np.dtype[Any], out: Array) -> None:
     stored = np.dtype(np.uint8) if dtype.kind == "b" else dtype  # the cast then leaves 0 or 1
     for block in _blocks(out):
         data = stream.read(block.size * stored.itemsize)
-        block[...] = np.frombuffer(data, stored).reshape(block.shape)
+        _copied(np.frombuffer(data, stored).reshape(block.shape), block)
     if stream.read(1):  # a zip member's checksum is compared at its end
         raise ValueError("an array is longer than its shape")
+
+
+def _copied(source: Array, target: Array) -> Array:
+    """Whole rows move as single items where they can, which is several times faster if short."""
+    pair = [source, target]
+    alike = source.ndim > 1 and source.size and source.dtype == target.dtype
+    if alike and all(x[0].flags.c_contiguous for x in pair):
+        pair = [x.reshape((len(x), -1), copy=False).view(f"V{x[0].nbytes}") for x in pair]
+    pair[1][...] = pair[0]
+    return target
 
 
 def _blocks(array: Array) -> Iterator[Array]:
