@@ -97,6 +97,10 @@ def axes(ax: "Axes | None", projection: str | None = None) -> Any:
 
 def labelled(ax: "Axes", x: str, y: str) -> "Axes":
     """Name the axes that have no name yet, and list the lines that have one."""
+    from matplotlib.ticker import EngFormatter
+
+    if ax.get_xscale() == "linear" and ax.dataLim.xmax >= 10_000:  # 150k, where 150000 would crowd
+        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     ax.set_xlabel(ax.get_xlabel() or x)
     ax.set_ylabel(ax.get_ylabel() or y.replace("_", " "))
     if 0 < (n := len(ax.get_legend_handles_labels()[1])) <= _MOST_IN_A_LEGEND:

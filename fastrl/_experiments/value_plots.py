@@ -64,7 +64,7 @@ def plot_grid(
 
     def ink(rows: Array, columns: Array) -> Array:
         colours = image.to_rgba(v[rows, columns])
-        dark = (colours[:, :3] @ [0.3, 0.6, 0.1] < 0.5) & (colours[:, 3] > 0)
+        dark = (colours[:, :3] @ [0.3, 0.6, 0.1] < 0.5) & ~np.isnan(v[rows, columns])
         return np.where(dark, "white", "black")
 
     def write(marked: Array, texts: Any, shift: tuple[float, float], **font: Any) -> None:
@@ -128,7 +128,8 @@ def plot_surface(
 
     ax, style = axes(ax, projection="3d"), {"cmap": "viridis"} | style
     if ax.name == "3d":
-        ax.plot_surface(x, y, z, **{"rcount": 100, "ccount": 100, "linewidth": 0} | style)
+        ax.plot_surface(x, y, z, **{"rcount": 100, "ccount": 100, "antialiased": False} | style)
+        ax.locator_params(nbins=5)
         ax.set_zlabel("value")
         ax.set_box_aspect(None, zoom=0.88)  # or the labels fall off the figure
     else:

@@ -161,6 +161,14 @@ def test_a_shape_takes_an_agent_ties_and_its_own_moves():
     assert arrows(plot_grid((1, 2), agent, moves="←↓.")) == {(0, 0): [(0, -1), (1, 0)]}
 
 
+def test_arrows_and_marks_stand_out_from_their_cells():
+    ax = plot_grid((1, 2), [0, 1], [0, 0])
+    assert ax.collections[0].get_facecolor()[:, 0].tolist() == [1, 0]
+    ax = plot_grid(MAZE, policy=np.zeros(9, int))
+    assert not ax.collections[0].get_facecolor()[:, :3].any()
+    assert {text.get_color() for text in ax.texts} == {"black"}
+
+
 def test_a_large_grid_has_few_artists():
     ax = plot_grid((600, 900), np.arange(540_000), np.zeros(540_000, int))
     assert not ax.texts
