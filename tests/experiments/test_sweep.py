@@ -206,6 +206,16 @@ def test_a_dask_cluster_gives_the_same_bits():
     assert_same(result, mixed_sweep())
 
 
+@pytest.mark.long
+def test_networks_give_the_same_bits_on_any_number_of_workers():
+    def value(agent):
+        return agent.values(np.zeros(4)).sum()
+
+    options = {"seeds": 2, "steps": 600, "fixed": {"learning_starts": 50}, "metric": value}
+    study = fastrl.DQN, "CartPole-v1", {"hidden": [(64,), (256, 256)]}
+    assert_same(sweep(*study, **options, n_jobs=2), sweep(*study, **options))
+
+
 def test_torch_runs_on_one_thread_and_gets_its_own_count_back():
     import torch
 
