@@ -27,7 +27,9 @@ def compute(runs=100, n_jobs=-1):
 def draw(result):
     figure, ax = plt.subplots(figsize=(8, 4.5), layout="constrained")
     result.plot(ax, x="alpha", marker="", band=False)
-    ax.set(xlim=(0, 1), ylim=(0.24, 0.55), ylabel="RMS error in the first 10 episodes")
+    ax.set(
+        xscale="linear", xlim=(0, 1), ylim=(0.24, 0.55), ylabel="RMS error in the first 10 episodes"
+    )
     ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     return figure
 

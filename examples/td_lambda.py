@@ -34,7 +34,7 @@ def draw(results):
     figure, axes = plt.subplots(1, 2, figsize=(11, 4.5), layout="constrained", sharey=True)
     for ax, (view, result) in zip(axes, results.items(), strict=True):
         result.plot(ax, x="alpha", marker="", band=False).get_legend().remove()
-        ax.set(title=VIEWS[view], xlim=(0, 1), ylim=(0.24, 0.55), ylabel="")
+        ax.set(title=VIEWS[view], xscale="linear", xlim=(0, 1), ylim=(0.24, 0.55), ylabel="")
     axes[0].set_ylabel("RMS error in the first 10 episodes")
     axes[1].legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     return figure

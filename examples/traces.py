@@ -33,7 +33,7 @@ def draw(results):
     figure, axes = plt.subplots(1, 3, figsize=(12, 4), layout="constrained", sharey=True)
     for ax, (trace, result) in zip(axes, results.items(), strict=True):
         result.plot(ax, x="alpha", marker="", band=False)
-        ax.set(title=f"{trace} traces", xlim=(0, 1), ylim=(0.2, 0.55), ylabel="")
+        ax.set(title=f"{trace} traces", xscale="linear", xlim=(0, 1), ylim=(0.2, 0.55), ylabel="")
     axes[0].set_ylabel("RMS error in the first 10 episodes")
     return figure
 

@@ -85,7 +85,7 @@ def plot_grid(
         down, right = length * steps[actions].T / np.hypot(*steps[actions].T) * (0.7 + 0.3 * lone)
         tails = columns[k] - lone * right / 2, rows[k] - lone * down / 2 - 0.15 * shown.any()
         ax.quiver(*tails, right, down, color=ink(rows[k], columns[k]), width=length / 12, **_QUIVER)
-    font = min(10, 90 / side)
+    font = min(8.5, 90 / side)
     write(shown, map(_short, v[shown]), (0.3 * bool(len(k)), 0), size=font)
     if side <= _MOST_ARROWS:
         marked = (cells != _grid.FLOOR) & (cells != _grid.WALL)
