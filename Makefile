@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 ASAN := build/asan
 
-.PHONY: demo test test-long test-asan lint bench bench-quick
+.PHONY: demo test test-long test-asan lint bench bench-quick cuda
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
@@ -36,6 +36,12 @@ bench: $(VENV)/.group-bench
 
 bench-quick: $(VENV)/.group-bench
 	$(BIN)/pytest bench --quick $(ARGS)
+
+# The deep learners' tests and benchmark on a GPU. It fails at once without one.
+cuda: $(VENV)/.group-test $(VENV)/.group-bench
+	$(BIN)/python -c "import fastrl; fastrl.DQN('CartPole-v1', device='cuda')"
+	$(BIN)/pytest tests/deep/test_cuda.py
+	$(BIN)/pytest bench/test_deep.py -k cuda $(ARGS)
 
 $(VENV)/.package: pyproject.toml setup.py $(wildcard kernels/*.pyx kernels/*/*.pxi kernels/*/*.h)
 	$(PYTHON) -m venv $(VENV)

@@ -20,6 +20,10 @@ from ._episode_updates import (
     sarsa_lambda_update,
     td_lambda_update,
 )
+from ._experiments.line_plots import plot_convergence, plot_curves, plot_study
+from ._experiments.result import SweepResult
+from ._experiments.sweeping import sweep
+from ._experiments.value_plots import plot_grid, plot_surface
 from ._features.base import Features
 from ._features.boxes import FourierBasis, PolynomialBasis, RadialBasis, TileCoding
 from ._features.functions import FunctionFeatures
@@ -35,6 +39,8 @@ from ._learning.learners import (
     TDPrediction,
 )
 from ._learning.schedules import ByVisits, Exponential, Linear
+from ._least_squares.control import LSPIResult, lspi
+from ._least_squares.prediction import LeastSquaresMC, LeastSquaresTD, least_squares_mc, lstd
 from ._mdp import MDP
 from ._planning.episodic import NoFiniteValueError
 from ._planning.operators import (
@@ -57,16 +63,23 @@ from ._planning.solvers import (
 from ._replay.batch import Batch
 from ._replay.buffers import PrioritizedReplayBuffer, ReplayBuffer
 from ._returns import discounted_returns, lambda_returns, n_step_returns, update_traces
+from ._saving.reading import FileFormatError, load
 from ._threads import get_num_threads, set_num_threads
 from ._updates import expected_sarsa_update, q_learning_update, sarsa_update, td_update
 
 if TYPE_CHECKING:
     from . import envs
+    from ._deep.dqn import DQN as DQN
+    from ._deep.on_policy import DeepSarsa as DeepSarsa
+    from ._deep.on_policy import DeepTD as DeepTD
 else:
 
     def __getattr__(name: str) -> object:
         if name == "envs":  # on first use, which saves every import 10 ms
             return import_module(".envs", __name__)
+        if name in ("DQN", "DeepSarsa", "DeepTD"):  # they load torch, so `import *` leaves them out
+            module = "._deep.dqn" if name == "DQN" else "._deep.on_policy"
+            return getattr(import_module(module, __name__), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
@@ -87,9 +100,13 @@ __all__ = [
     "ExpectedSarsa",
     "Exponential",
     "Features",
+    "FileFormatError",
     "FourierBasis",
     "FunctionFeatures",
     "History",
+    "LSPIResult",
+    "LeastSquaresMC",
+    "LeastSquaresTD",
     "Linear",
     "MCPrediction",
     "MonteCarlo",
@@ -102,6 +119,7 @@ __all__ = [
     "Sarsa",
     "Solution",
     "StateAggregation",
+    "SweepResult",
     "TDPrediction",
     "TileCoding",
     "backward_induction",
@@ -118,6 +136,10 @@ __all__ = [
     "get_num_threads",
     "greedy_policy",
     "lambda_returns",
+    "least_squares_mc",
+    "load",
+    "lspi",
+    "lstd",
     "modified_policy_iteration",
     "monte_carlo_q_update",
     "monte_carlo_update",
@@ -126,6 +148,11 @@ __all__ = [
     "n_step_returns",
     "n_step_sarsa_update",
     "n_step_td_update",
+    "plot_convergence",
+    "plot_curves",
+    "plot_grid",
+    "plot_study",
+    "plot_surface",
     "policy_iteration",
     "q_from_v",
     "q_lambda_update",
@@ -135,6 +162,7 @@ __all__ = [
     "sarsa_update",
     "set_num_threads",
     "solve",
+    "sweep",
     "td_lambda_update",
     "td_update",
     "update_traces",

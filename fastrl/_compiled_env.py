@@ -95,6 +95,11 @@ class CompiledEnv:
         return self._time_limit
 
     @property
+    def masked(self) -> bool:
+        """Whether it has a `valid` function."""
+        return self._functions[2] is not None
+
+    @property
     def state(self) -> Array:
         """The state before the first reset, read-only."""
         return self._state

@@ -51,20 +51,22 @@ def pack(rows: Rows, copy: bool) -> tuple[Dynamics, Array | None, Array | None]:
         if fault >= 0:
             _refuse(rows, fault if live is None else np.flatnonzero(live)[fault])
     longest, n_outcomes = max(lengths), len(start) * n_states
-    inexact = max(deviations) > (longest + 4) * EPS / 2
+
+    def is_inexact() -> bool:
+        return max(deviations) > (longest + 4) * EPS / 2
 
     if model.successor is None and sum(positives) < _SPARSE_BELOW * n_outcomes:
         model, kept = without_zeros(model)
         outcome_rewards = None if outcome_rewards is None else outcome_rewards[kept]
         longest = int((model.stop - model.start).max())
     elif rows.borrowed:
-        if (copy or inexact) and probability is rows.probability:
+        if (copy or is_inexact()) and probability is rows.probability:
             model = model._replace(probability=probability.copy())
         if copy and model.successor is not None:
             model = model._replace(successor=model.successor.copy())
     if model.successor is not None:
         n_outcomes = sum(positives)
-    if inexact:
+    if is_inexact():  # for the rows as they are kept, whose length sets the rounding unit
         _threads.run(normalise, bounds, model)
 
     unit, reward_error = rounding_unit(longest), 0.0

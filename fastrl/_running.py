@@ -23,11 +23,10 @@ class Running:
     def __init__(self, env: "CompiledEnv", rng: np.random.Generator) -> None:
         self.env, self.state = env, env.state.copy()
         self._errors: list[BaseException] = []
-        masked = env._functions[2] is not None
         self.hosted = hosted.Hosted(
             frame=np.zeros(1, hosted.FRAME),
             observation=np.zeros(env._layout.n_inputs),
-            valid=np.ones(env.n_actions if masked else 0, bool),
+            valid=np.ones(env.n_actions if env.masked else 0, bool),
         )
         frame = self.hosted.frame
         frame["errors"], frame["n_states"] = id(self._errors), env.n_states or 0

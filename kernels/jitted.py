@@ -184,7 +184,8 @@ def _observe(
         here, there, mask = read_state(state), read_next(next_state), read_mask(next_valid)
         flags = TERMINATED * (terminated != 0) | TRUNCATED * (truncated != 0)
         step, rest = (signed(action), double(reward)), (double(duration), signed(env_index), flags)
-        _raise_if_fault(try_observe(_opened(agent), *here, *step, *there, *mask, *rest))
+        code = try_observe(_opened(agent), *here, *step, *there, *mask, *rest)  # type: ignore[call-arg]
+        _raise_if_fault(code)
 
     return observe
 

@@ -13,7 +13,8 @@ def test_importing_loads_no_heavy_library():
     program = "import sys, fastrl; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "fastrl.kernels.batch" in loaded
-    assert not {"torch", "matplotlib", "gymnasium", "scipy.sparse", "tqdm"} & set(loaded)
+    heavy = {"torch", "matplotlib", "gymnasium", "scipy.sparse", "tqdm", "joblib", "pandas"}
+    assert not heavy & set(loaded)
 
 
 def test_kernels_give_the_same_bits_without_wide_vectors(tmp_path):

@@ -23,7 +23,6 @@ from ..envs._twins import compiled_twin
 from ..kernels.jit import Array
 from .observations import LARGEST, Observations, States, for_space, offsets
 
-
 _PLAIN_NUMBERS = float, int, np.float64, np.float32
 
 

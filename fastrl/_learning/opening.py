@@ -96,7 +96,7 @@ def _simulated(mdp: MDP, setting: Setting, any_start: bool) -> tuple[Task, Runne
 def _hosted(env: CompiledEnv, setting: Setting) -> tuple[Task, Runner]:
     task = _task(setting, env.n_states, None if env.low is None else len(env.low), env.n_actions)
     task.restrict(setting.valid)
-    task.masks = env._functions[2] is not None
+    task.masks = env.masked
     return task, Hosting(env)
 
 

@@ -33,7 +33,7 @@ def rollout(env: Any, mask_key: str | None = None, duration_key: str | None = No
     if isinstance(
         task := task.envs[0].unwrapped if isinstance(task, SyncVectorEnv) else task, HostedEnv
     ):
-        mask_key = mask_key or ("action_mask" if task.compiled._functions[2] else None)
+        mask_key = mask_key or ("action_mask" if task.compiled.masked else None)
         duration_key = duration_key or "duration"
     return (Vectored if isinstance(env, VectorEnv) else Stepped)(env, mask_key, duration_key)
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .. import _checks as check
+from .._saving.writing import Savable
 from ..kernels import ring
 from ..kernels.jit import Array
 from .batch import Batch, map_arrays
@@ -28,7 +29,7 @@ _AUTORESET_MODES = {
 }
 
 
-class ReplayBuffer:
+class ReplayBuffer(Savable):
     """Holds the last `capacity` transitions, over all envs, and draws them uniformly.
 
     `obs_shape` and `obs_dtype` may be dicts. With `n_steps`, which needs `gamma`, a transition
