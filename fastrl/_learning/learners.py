@@ -34,6 +34,11 @@ from .schedules import ByVisits, Schedule
 from .values import ActionValues, StateValues
 
 
+def _actions_of(env: Any, n_actions: int | None) -> int | None:
+    """A caller who only wants state values need not have actions."""
+    return 1 if env is None and n_actions is None else n_actions
+
+
 def _monte_carlo_defaults(alpha: Any, first_visit: Any, features: Any) -> tuple[Schedule, Any]:
     """Features neither count visits nor tell a first one from a later one."""
     if features is None:
@@ -232,7 +237,7 @@ class TDPrediction(StateValues):
     ) -> None:
         method = temporal_difference(STATE, n_steps, lam, trace, view)
         rates = {"alpha": alpha}
-        setting = Setting(env, features, valid, n_states, n_actions, n_envs)
+        setting = Setting(env, features, valid, n_states, _actions_of(env, n_actions), n_envs)
         super().__init__(setting, method, rates, gamma, policy, target_policy, seed)
 
 
@@ -260,5 +265,5 @@ class MCPrediction(StateValues):
         alpha, first_visit = _monte_carlo_defaults(alpha, first_visit, features)
         method = monte_carlo(STATE, first_visit, importance, exploring_starts)
         rates = {"alpha": alpha}
-        setting = Setting(env, features, valid, n_states, n_actions, n_envs)
+        setting = Setting(env, features, valid, n_states, _actions_of(env, n_actions), n_envs)
         super().__init__(setting, method, rates, gamma, policy, target_policy, seed)
