@@ -29,6 +29,7 @@ class Running:
             valid=np.ones(env.n_actions if env.masked else 0, bool),
         )
         frame = self.hosted.frame
+        self.outcome: Any = frame[["reward", "duration", "terminated", "truncated"]]  # a view
         frame["errors"], frame["n_states"] = id(self._errors), env.n_states or 0
         for name, array in self._arrays().items():
             frame[name] = array.ctypes.data

@@ -204,6 +204,11 @@ def _check_link(
 
 
 @inline
+def _is_open(streams: Array | None, stream: int) -> bool:
+    return streams is not None and streams[stream].linked
+
+
+@inline
 def _last_mask(agent: Embedded, streams: Array | None, control: Record, stream: int) -> Mask:
     on = False
     if streams is not None:
@@ -287,6 +292,8 @@ def try_observe(
         if unlikely(code != OK or not found or flags & CHECK_ONLY != 0):
             return code if found else BAD_FEATURES
         seen = Transition(state, taken, reward, next_state, terminated, math.nan, gamma)
+    elif not _is_open(learner.streams, stream):
+        return OK
     switch(learner, control, stream)
     if not unlikely(flags & END_ONLY != 0):
         take(agent, control, stream, seen, masked)

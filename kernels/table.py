@@ -120,12 +120,11 @@ def rank_states(table: Table) -> None:
 
 @inline
 def set_row(table: Table, state: int, column: int, values: object) -> None:
-    """Set the valid ones among eight entries. If they are the whole row, that ranks it too."""
+    """Set the valid ones among eight entries. If they are the whole row, find its leader too."""
     row = lanes.keep_invalid(values, row_lanes(table.q, state, column, -math.inf))
     lanes.store(table.q, state, column, row)
-    top = table.top[state]
-    top.best, top.runner_up, flags = _rank_lanes(row)
-    table.leader[state] = _LEADER[flags]
+    table.top[state].best = best = lanes.greatest(row)
+    table.leader[state] = _LEADER[lanes.at_least(row, best)]
 
 
 @inline

@@ -12,8 +12,6 @@ from .._compiled_env import CompiledEnv
 from ..kernels.hosted import RESET
 from ._building import index
 
-_OUTCOME = ["reward", "duration", "terminated", "truncated"]
-
 
 class HostedEnv(gym.Env[Any, Any]):
     """What `CompiledEnv.to_gymnasium` returns."""
@@ -35,11 +33,6 @@ class HostedEnv(gym.Env[Any, Any]):
         self._time_limit = env.time_limit or check.UNLIMITED
         self._steps, self._under_way = 0, False
         self._running = env._start(None)
-        self._outcome: Any = self._running.hosted.frame[_OUTCOME]
-
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes)
-        self._outcome = self._running.hosted.frame[_OUTCOME]  # a copy of a view is no view
 
     @property
     def state(self) -> Any:
@@ -72,7 +65,7 @@ class HostedEnv(gym.Env[Any, Any]):
             action = valid.item(abs(valid - action).argmin())
 
         observation, info = self._advance(action)
-        reward, info["duration"], terminated, truncated = self._outcome.item(0)
+        reward, info["duration"], terminated, truncated = self._running.outcome.item(0)
         self._steps += 1
         self._under_way = not terminated
         truncated = truncated or (self._steps >= self._time_limit and not terminated)

@@ -55,7 +55,7 @@ def simulate_masked(agent, steps=300):
 
 def wander(agent, steps):
     """As `plane` in simulator.c."""
-    points, valid = np.array([[0, 0], [1, 0.5]]), np.array([[1, 1, 0], [0, 1, 1]])
+    points, valid = np.array([[0.0, 0.0], [1.0, 0.5]]), np.array([[1, 1, 0], [0, 1, 1]])
     for step in range(steps):
         env = step % 2
         here, mask = points[env], valid[env]

@@ -13,8 +13,11 @@ from ..learning.episodes import assert_close, random_rows
 from ..learning.test_agents import ALL, POLICY, SPREADS, VALID, each, table
 from .loops import bare, own_loop, simulate_masked
 
+POLICIES_KNOWN = [(k, o) for k, o in ALL if "target_policy" not in o or "policy" in o]
 DRAWLESS = [
-    (k, o) for k, o in ALL if k is not fastrl.DoubleQLearning and "resample_next_action" not in o
+    (k, o)
+    for k, o in POLICIES_KNOWN
+    if k is not fastrl.DoubleQLearning and "resample_next_action" not in o
 ]
 
 
@@ -22,7 +25,7 @@ def feed(agent, row, **options):
     agent.observe(row.s, row.a, row.r, row.s2, row.terminated, row.truncated, **options)
 
 
-@each([(k, o) for k, o in ALL if "target_policy" not in o or "policy" in o])
+@each(POLICIES_KNOWN)
 def test_a_mask_at_each_call_equals_one_known_ahead(learner, options):
     expected, agent = own_loop(learner, options), bare(learner, options, valid=None)
     if hasattr(agent, "v") and "policy" not in options:

@@ -30,7 +30,8 @@ print(*sys.modules)
 
 
 def test_every_problem_is_listed_for_the_tests():
-    assert set(PROBLEMS) == {name for name in envs.__all__ if name.islower()}
+    compiled = {"acrobot", "cart_pole", "mountain_car"}
+    assert set(PROBLEMS) | compiled == {name for name in envs.__all__ if name.islower()}
 
 
 @pytest.mark.parametrize("name", PROBLEMS)

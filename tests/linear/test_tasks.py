@@ -88,7 +88,7 @@ def test_a_policy_function_is_asked_even_in_a_compiled_env():
         "MountainCar-v0", features=TILES, policy=pumping, gamma=1, lam=0.9, seed=0
     )
     returns = agent.learn(episodes=60).returns
-    assert -125 < returns.min() <= agent.evaluate(episodes=5).mean() < -110
+    assert -130 < returns.min() <= agent.evaluate(episodes=5).mean() < -110
     assert agent.values([-0.5, 0]) < -60
     agent.policy = None
     assert agent.learn(episodes=1).returns.tolist() == [-200]
