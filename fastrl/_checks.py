@@ -158,7 +158,7 @@ def table(name: str, array: Any, layout: str, ndim: int) -> Array:
 
 def shaped(name: str, values: Array, *shapes: tuple[int, ...]) -> Array:
     if values.shape not in shapes:
-        expected = " or ".join(map(str, shapes))
+        expected = " or ".join(map(str, dict.fromkeys(shapes)))
         raise ValueError(f"{name} has shape {values.shape}; expected {expected}")
     return values
 

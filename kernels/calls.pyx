@@ -110,6 +110,10 @@ arrays the default is 0 to n_envs - 1."""
         self.require_attached()
         self.observe_any(state, action, reward, reached, terminated, truncated, valid, duration, env)
 
+    def _check_rows(self, tuple cleaned, bint single):
+        self.require_attached()
+        self.observe_rows(cleaned, single, False)
+
     def _end(self, int64_t env_index):
         self.require_attached()
         cdef fastrl_learner* learner = &self.learner
@@ -213,7 +217,7 @@ arrays the default is 0 to n_envs - 1."""
             single, given = self._cleaned_observe(*given)
             self.observe_rows(given, single)
 
-    cdef bint observe_rows(self, tuple given, bint single) except -1:
+    cdef bint observe_rows(self, tuple given, bint single, bint learns=True) except -1:
         """False if an argument has another form. Every row is checked before the first is learnt."""
         cdef fastrl_learner* learner = &self.learner
         cdef Columns columns = Columns.__new__(Columns)
@@ -235,7 +239,7 @@ arrays the default is 0 to n_envs - 1."""
         cdef int64_t code, trial, flags
         cdef cnp.npy_intp row
         for trial in (FASTRL_CHECK_ONLY, 0):
-            for row in range(columns.n_rows):
+            for row in range(columns.n_rows if trial or learns else 0):
                 flags = fastrl_flags(at(&ended, row)[0], at(&cut, row)[0])
                 code = learner.observe(
                     learner.core, state_at(&states, row, learner), (<int64_t*>at(&actions, row))[0],

@@ -18,7 +18,7 @@ CONTROL = np.dtype(
         ("alpha", SCHEDULE),
         ("epsilon", SCHEDULE),
         ("rng", RNG),
-        ("masked", "?"),  # whether any action is not valid
+        ("masked", "?"),  # whether any action is not valid, or has been in a call
         ("diverged", "?"),  # an update was dropped because it overflowed
         ("unreadable", "?"),  # with `diverged`: rather, a state's features could not be had
         # The method
@@ -26,6 +26,7 @@ CONTROL = np.dtype(
         ("waits", "?"),  # an update needs the action that follows its transition
         ("links", "?"),  # each transition must begin where the one before it ended
         ("even", "?"),  # the policy is uniform over whichever actions a call allows
+        ("unmaskable", "?"),  # its importance ratios would take no notice of a call's mask
         ("off_policy", "?"),
         ("weighs", "?"),  # by importance ratios
         ("corrects", "?"),  # later steps correct this one's target rather than replace it

@@ -28,13 +28,14 @@ MESSAGES = (
     "next_state is out of range, not finite, or of the wrong length",
     "duration is negative or not finite",
     "env_index is out of range",
-    "the mask has the wrong length",
+    "the mask is not one 0 or 1 for each action",
     "no action is valid in that state",
     "the policy can take an action that the mask forbids",
     "action is not valid in its state, or the policy never takes it there",
     "state is not the last next_state of its env_index; call end_episode() after a reset",
     "state values give no greedy action",
     "the features of that state could not be computed",
+    "importance sampling takes a mask at each call only if both policies are given as tables",
     "the values diverge: an update overflowed float64",
 )
 (
@@ -53,6 +54,7 @@ MESSAGES = (
     BROKEN_EPISODE,
     NO_GREEDY_ACTION,
     BAD_FEATURES,
+    NO_MASKS,
     DIVERGED,
 ) = range(0, -len(MESSAGES), -1)
 
@@ -97,6 +99,8 @@ def _stage(flags: Array, allowed: Array, index: int, masked: bool, valid: Any) -
         return BAD_MASK
     some = False
     for action in range(len(flags)):
+        if masked and valid[action] != 0 and valid[action] != 1:
+            return BAD_MASK
         flag = not len(allowed) or allowed[unsigned(index), action]
         flags[action] = flag = flag and (not masked or valid[action] != 0)
         some |= flag
@@ -121,6 +125,8 @@ def check_mask(
     flags = agent.masks.flags[agent.n_envs]
     code = _stage(flags, agent.allowed, index, masked, valid)
     if policies is not None and code == OK and masked and follows:
+        if agent.learner.control[0].unmaskable:
+            return NO_MASKS
         row = unsigned(index) if agent.n_states else ZERO
         if _exceeds(policies.behaviour, row, flags) or _exceeds(policies.target, row, flags):
             return POLICY_NOT_VALID
@@ -158,6 +164,8 @@ def choose(
     if unlikely(masked) and control.even:
         return unsigned(_draw_evenly(agent.masks.flags[agent.n_envs], random_bits(control.rng)))
     mask = _mask(agent, control, agent.n_envs, masked)
+    if unlikely(mask.on) and not greedy:
+        control.masked = True
     return act(agent.learner, control, stream, state, mask, greedy)
 
 
@@ -229,7 +237,10 @@ def take(agent: Embedded, control: Record, stream: int, seen: Transition, masked
     """Learn from a checked transition of the control's stream."""
     learner = agent.learner
     mask = _last_mask(agent, learner.streams, control, stream)
-    observe(learner, control, seen, mask, _mask(agent, control, agent.n_envs, masked))
+    next_mask = _mask(agent, control, agent.n_envs, masked)
+    if unlikely(next_mask.on):
+        control.masked = True
+    observe(learner, control, seen, mask, next_mask)
     _keep_mask(agent, learner.streams, stream, masked)
 
 

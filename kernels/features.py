@@ -60,7 +60,10 @@ def encode(encoder: Encoder, observation: Array, indices: Array, values: Array) 
     All three arrays are contiguous: (n_inputs,) float64, (n_active,) uint32 and (n_active,)
     float64. Dense kinds leave `indices` alone.
     """
-    return _encode(encoder.address, (encoder.header, observation, indices, values)) == OK
+    code = _encode(encoder.address, (encoder.header, observation, indices, values))
+    if unlikely(code != OK):
+        encoder.header[0].fault = code
+    return code == OK
 
 
 @kernel

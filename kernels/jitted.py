@@ -1,5 +1,6 @@
 """An agent as an argument of the user's own `@njit` function, with its calls inlined there."""
 
+import math
 from typing import Any
 
 from numba import types
@@ -36,6 +37,13 @@ class AgentType(types.Type):  # type: ignore[misc]
         self.vectors, _LAYOUTS[self.name] = vectors, Packed(layout)
 
 
+class _Borrowed(models.OpaqueModel):  # type: ignore[misc]
+    """An address that is good only until the call from Python returns, so nothing may store it."""
+
+    def get_data_type(self) -> Any:
+        raise TypingError("a fastrl agent cannot be stored in compiled code; pass it to each call")
+
+
 def _unbox(kind: AgentType, agent: Any, c: Any) -> Any:
     address = c.pyapi.object_getattr_string(agent, "_core")
     block = cgutils.alloca_once(c.builder, cgutils.voidptr_t, zfill=True)
@@ -45,7 +53,7 @@ def _unbox(kind: AgentType, agent: Any, c: Any) -> Any:
     return NativeValue(c.builder.load(block), is_error=cgutils.is_null(c.builder, address))
 
 
-register_model(AgentType)(models.OpaqueModel)
+register_model(AgentType)(_Borrowed)
 unbox(AgentType)(_unbox)
 
 
@@ -57,14 +65,13 @@ def _opened(_: Any, agent: Any) -> Any:
 def _is_sequence(kind: Any) -> bool:
     if isinstance(kind, types.BaseTuple):
         return len(kind) > 0 and all(isinstance(part, _NUMBERS) for part in kind)
-    flat = isinstance(kind, types.List) or (isinstance(kind, types.Array) and kind.ndim == 1)
-    return flat and isinstance(kind.dtype, _NUMBERS)
+    return isinstance(kind, types.Array) and kind.ndim == 1 and isinstance(kind.dtype, _NUMBERS)
 
 
 @intrinsic
 def _evened(_: Any, numbers: Any) -> Any:
-    """A number or a tuple as a tuple of floats, which a loop can index. Others stay as they are."""
-    if isinstance(numbers, types.Array | types.List):
+    """A number or a tuple as a tuple of floats, which a loop can index. An array stays as it is."""
+    if isinstance(numbers, types.Array):
         return numbers(numbers), lambda context, builder, signature, args: args[0]
     lone = isinstance(numbers, _NUMBERS)
     result = types.UniTuple(types.float64, 1 if lone else len(numbers))
@@ -89,6 +96,11 @@ def _by_vector(state: Any) -> Any:
 
 
 @inline
+def _nowhere(state: None) -> Any:
+    return -1, (math.nan,)
+
+
+@inline
 def _unmasked(valid: None) -> Any:
     return False, NO_VECTOR
 
@@ -109,6 +121,8 @@ def _require_integers(**kinds: Any) -> None:
 
 
 def _state_reader(agent: AgentType, name: str, kind: Any) -> Any:
+    if name == "next_state" and isinstance(kind, types.NoneType):
+        return _nowhere
     if not agent.vectors:
         _require_integers(**{name: kind})
         return _by_index

@@ -39,10 +39,10 @@ def _exchange(table: Table, state: int, masks: Masks, row: int, hiding: bool) ->
 
 @inline
 def hide(table: Table, control: Record, state: int, mask: Mask | None) -> None:
-    """Call `reveal` before any update."""
+    """Call `reveal` before any update. To draw or to average, `control.masked` must be set."""
     if mask is not None and unlikely(mask.on):
         _exchange(table, state, mask.masks, mask.row, True)
-        control.masked, control.led = True, NO_STATE
+        control.led = NO_STATE
 
 
 @inline

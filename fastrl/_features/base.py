@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from .. import _checks as check
 from ..kernels import features as kernels
-from ..kernels.guarded import guarded
+from ..kernels.guarded import RAISED, guarded
 from ..kernels.jit import Array
 
 MAX_FEATURES = 2**30
@@ -90,9 +90,10 @@ class Features:
 
     def raise_fault(self, name: str = "observation", *row: int) -> NoReturn:
         """Raise the error of the `encode` that has just failed."""
-        if self._errors:
-            raise self._errors.pop()
-        header = self.encoder.header[0]
+        header, errors = self.encoder.header[0], self._errors[-1:]
+        self._errors.clear()  # compiled callers leave theirs behind
+        if errors and header["fault"] == RAISED:
+            raise errors[0]
         position, culprit = header["position"], header["culprit"]
         which = f"{name}[{row[0]}]" if row else f"the {name}"
         match header["fault"]:

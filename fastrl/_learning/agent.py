@@ -119,10 +119,10 @@ class Agent(PerStep, BaseAgent):
         if policy is None and target != STATE:
             if task.masks or task.n_states is None:
                 return Greedy(self, task)
-            policy = self.greedy_policy()
+            policy = self.greedy_policy(valid=task.valid)
         return follower_of(task, runner.n_envs, policy, _asks(task, runner), seed)
 
-    def greedy_policy(self) -> Any:
+    def greedy_policy(self, *, valid: ArrayLike | None = None) -> Any:
         raise NotImplementedError
 
     def _learnt(self) -> Array:

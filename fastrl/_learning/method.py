@@ -1,5 +1,7 @@
 """Compose a learner's compiled state from a target and a way to spread credit."""
 
+import math
+import mmap
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +21,7 @@ from ..kernels.table import TOP, Table, rank_states
 from ..kernels.traces import Traces
 from ..kernels.window import WINDOW_STEP, Window
 
-_MOST_TRACES = 2**26  # among all streams
+_MOST_RESERVED = 2**32
 TRACES = "accumulating", "replacing", "dutch"
 VIEWS = "backward", "forward"
 IMPORTANCE = "weighted", "ordinary"
@@ -125,20 +127,32 @@ def new_streams(n_envs: int) -> Array:
     return streams
 
 
+def reserved(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Room with a row for each stream, which costs memory only as far as it is used."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if shape[0] == 1 or size == 0:
+        return np.zeros(shape, dtype)
+    if size > _MOST_RESERVED:
+        raise ValueError(
+            f"n_envs is {shape[0]:,}, and their episodes could take {size / 2**30:,.0f} GiB; "
+            "expected at most 4 GiB, so use fewer, or a one-step method"
+        )
+    # NumPy would ask for huge pages, and the start of each row would touch one of its own.
+    return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), dtype).reshape(shape)
+
+
 def _credit(method: Method, store: Store, n_envs: int, room: int, second: Array | None) -> Credit:
-    """Buffers cost memory only as far as they are used."""
     linear = isinstance(store, Linear)
-    q = store.q
-    n_marks = store.indices.shape[1] if isinstance(store, Linear) else 1
+    q, n_marks = store.q, store.indices.shape[1] if isinstance(store, Linear) else 1
     if method.credit is Window:
-        return Window(np.empty((n_envs, min(method.n_steps, room)), WINDOW_STEP))
+        return Window(reserved((n_envs, min(method.n_steps, room)), WINDOW_STEP))
     if method.credit is Traces:
-        shape = n_envs, min(q.size, room * n_marks, max(room, _MOST_TRACES // n_envs)) + n_marks
-        return Traces(np.zeros(q.shape), np.empty(shape, np.uint32), np.zeros(shape))
+        shape = n_envs, min(q.size, room * n_marks) + n_marks
+        return Traces(np.zeros(q.shape), reserved(shape, np.uint32), reserved(shape, np.float64))
     if method.credit is Episode:
         shape = (0, 0) if linear else q.shape
         weights = np.zeros(shape) if second is None else second
-        return Episode(np.empty((n_envs, room), EPISODE_STEP), weights, np.zeros(shape, np.uint32))
+        return Episode(reserved((n_envs, room), EPISODE_STEP), weights, np.zeros(shape, np.uint32))
     if method.credit is Double:
         pair = new_table(q.repeat(2, axis=0))
         if second is not None:

@@ -80,6 +80,8 @@ def _task(setting: Setting, n_states: int | None, n_inputs: int | None, n_action
 def _without_env(setting: Setting) -> Task:
     if setting.n_actions is None or (setting.n_states is None and setting.features is None):
         raise TypeError("a learner needs an env, or else n_actions= with n_states= or features=")
+    if isinstance(setting.valid, str):
+        raise TypeError(f"valid is {setting.valid!r}, a key of an env's info; pass an env")
     n_states = None if setting.n_states is None else check.count("n_states", setting.n_states, 1)
     task = _task(setting, n_states, None, check.count("n_actions", setting.n_actions, least=1))
     task.restrict(setting.valid)

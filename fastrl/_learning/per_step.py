@@ -164,7 +164,9 @@ class PerStep(Calls):
         quiet = rest[0] is False and rest[1] is None and not always
         if asker is None or quiet:
             return self._observe(*given)
-        for row in self._rows(self._cleaned_observe(*given)[1]):
+        single, columns = self._cleaned_observe(*given)
+        self._check_rows((*columns[:6], None, *columns[7:]), single)  # no mask until it is asked
+        for row in self._rows(columns):
             if not row[4] and (always or row[6] is not None or (row[5] and settings["waits"])):
                 asker.note(row[3])
             self._observe(*row)
@@ -204,9 +206,9 @@ class PerStep(Calls):
         if ended.all():
             reached, valid = states, None
         else:
-            reached = check.shaped(
-                "next_state", task.checked("next_state", reached, ended), states.shape
-            )
+            reached = task.checked("next_state", reached, ended)
+            check.shaped("next_state", reached, states.shape, states.shape[len(shape) :])
+            reached = np.broadcast_to(reached, states.shape)
         durations = column("duration", rest[0])
         check.require("duration", durations, np.isfinite(durations) & (durations >= 0), "0 or more")
         columns = (
@@ -238,9 +240,9 @@ class PerStep(Calls):
         if streams.dtype.kind in "iu" and self.n_envs == 1 and streams.any():
             raise IndexError(f"env_index is {env_index}, but the agent was made with n_envs=1")
         streams = check.indices(
-            "env_index", check.shaped("env_index", streams, shape, ()), self.n_envs
+            "env_index", check.shaped("env_index", streams, shape or (1,), ()), self.n_envs
         )
-        return np.array(np.broadcast_to(streams, shape), ndmin=1)
+        return np.array(np.broadcast_to(streams, shape or (1,)))
 
     # Faults. Cleaning words those of a single argument.
 

@@ -144,4 +144,5 @@ def with_policies(
     known = tables(task.n_actions, behaviour, target)
     learner = methods.configured(learner, method, known, off_policy, n_envs)
     learner.control["even"] = even and not off_policy
+    learner.control["unmaskable"] = off_policy and (even or bool(word))
     return Chosen(learner, Asker(policy, known, task) if live else None, policy, target_policy)

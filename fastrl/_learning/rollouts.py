@@ -12,13 +12,12 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from .. import _checks as check
 from .. import _gym_table
 from .._borrowing import Seal, lift_seal, restored
-from ..envs._hosted_env import HostedEnv
 from ..kernels.jit import Array
 from .base import Runner
 from .history import EpisodeLog
@@ -29,12 +28,11 @@ _IMMUTABLE = int, np.generic
 
 def rollout(env: Any, mask_key: str | None = None, duration_key: str | None = None) -> "Rollout":
     """The runner of an env object. One that wraps a `CompiledEnv` has its keys already."""
-    task = env.unwrapped
-    if isinstance(
-        task := task.envs[0].unwrapped if isinstance(task, SyncVectorEnv) else task, HostedEnv
-    ):
-        mask_key = mask_key or ("action_mask" if task.compiled.masked else None)
-        duration_key = duration_key or "duration"
+    own = env.metadata.get("fastrl", {})
+    mask_key, duration_key = (
+        mask_key or own.get("mask_key"),
+        duration_key or own.get("duration_key"),
+    )
     return (Vectored if isinstance(env, VectorEnv) else Stepped)(env, mask_key, duration_key)
 
 

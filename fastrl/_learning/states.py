@@ -14,7 +14,7 @@ from ..kernels.linear import Linear
 from ..kernels.table import Table, rank_states
 from ..kernels.traces import Traces
 from ..kernels.window import Window
-from .method import Method, new_learner, new_table
+from .method import Method, new_learner, new_table, reserved
 from .task import Task
 
 # The steps or traces of one episode that a learner holds. Past that, learning acts as if the
@@ -46,8 +46,6 @@ def new_state(task: Task, method: Method, n_envs: int, time_limit: int | None) -
 
 
 def _linear(task: Task, features: Features, table: Table, n_envs: int, ring: int) -> Linear:
-    if n_envs * ring >= 2**32:
-        raise ValueError(f"{n_envs:,} envs of {ring:,} steps each are too many to hold")
     wanted = min(n_envs * ring, max(4, _CACHED_FEATURES // features.n_active))
     lines = 1 << (wanted - 1).bit_length()
     indices = np.zeros((lines, features.n_active), np.uint32)
@@ -59,7 +57,7 @@ def _linear(task: Task, features: Features, table: Table, n_envs: int, ring: int
         table=table,
         finite=task.n_states is not None,
         encoder=features.encoder,
-        observations=np.zeros((n_envs * ring, features.n_inputs)),
+        observations=reserved((n_envs, ring, task.n_inputs), np.float64).reshape(-1, task.n_inputs),
         ring=np.uint64(ring),  # type: ignore[arg-type]
         latest=np.arange(n_envs, dtype=np.uint64) * np.uint64(ring),
         owners=np.full(lines, NO_STATE, np.uint64),
@@ -153,6 +151,6 @@ def buffers_in_use(learner: Learner) -> dict[str, Array]:
 
 
 def regrown(used: Array, length: int) -> Array:
-    whole = np.zeros((len(used), length, *used.shape[2:]), used.dtype)
+    whole = reserved((len(used), length, *used.shape[2:]), used.dtype)
     whole[:, : used.shape[1]] = used
     return whole

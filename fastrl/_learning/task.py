@@ -79,6 +79,7 @@ class Task:
             return check.indices(name, array, self.n_states, _fitted(ignored, array.shape))
         assert self.features is not None
         rows, single = self.features.rows(name, states)
+        single = single or np.shape(states) == (1,)  # as an env with one input gives it
         array = np.asarray(rows[0] if single else rows, np.float64)
         return check.finite(name, array, np.expand_dims(_fitted(ignored, array.shape[:-1]), -1))
 

@@ -14,12 +14,24 @@ from .schedules import Schedule
 
 
 class ActionValues(Agent):
-    def greedy_policy(self) -> Any:
-        """The (S,) column of each state's best action; in a tie, the first.
+    def greedy_policy(self, *, valid: ArrayLike | None = None) -> Any:
+        """The (S,) column of each state's best action among those `valid`; in a tie, the first.
 
         Where states are vectors it is a function of them, which follows the weights as they change.
         """
-        return self.q.argmax(axis=1) if self.n_states else partial(self.act, greedy=True)
+        task = self._task
+        if valid is not None:
+            task.require_numbered("valid=")
+            allowed = check.mask("valid", valid, task.shape, default=True)
+            return np.where(allowed, self.q, -np.inf).argmax(axis=1)
+        if task.n_states is None:
+            return partial(self.act, greedy=True)
+        if task.masks or (task.valid is None and self._state.control["masked"][0]):
+            raise ValueError(
+                "this agent got its masks step by step, so q does not show which actions are "
+                "valid; use greedy_policy(valid=), or act(state, greedy=True, valid=)"
+            )
+        return self.q.argmax(axis=1)
 
     def values(self, states: Any) -> Array:
         """The action values of one observation, (A,), or of a sequence of them, (n, A)."""
@@ -51,13 +63,15 @@ class ActionValues(Agent):
 
 
 class StateValues(Agent):
-    def greedy_policy(self) -> Array:
+    def greedy_policy(self, *, valid: ArrayLike | None = None) -> Array:
         """The (S,) best actions by one step of look-ahead, which needs an `MDP` for its env."""
-        mdp, valid = self._task.mdp, self._task.valid
-        if mdp is None:
+        task = self._task
+        if task.mdp is None:
             raise TypeError("state values give no policy without a model; learn them in an MDP")
-        q = q_from_v(mdp, self.v, gamma=self.gamma)
-        return (q if valid is None else np.where(valid, q, -np.inf)).argmax(axis=1)
+        allowed = check.mask("valid", valid, task.shape, default=True)
+        allowed &= True if task.valid is None else task.valid
+        q = q_from_v(task.mdp, self.v, gamma=self.gamma)
+        return np.where(allowed, q, -np.inf).argmax(axis=1)
 
     def values(self, states: Any) -> Array:
         """The value of one observation, or those of a sequence of them, (n,)."""

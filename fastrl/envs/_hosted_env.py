@@ -18,6 +18,9 @@ class HostedEnv(gym.Env[Any, Any]):
 
     def __init__(self, env: CompiledEnv) -> None:
         self.compiled = env
+        # Wrappers and vector envs pass this on, so learners find the keys through any of them.
+        keys = {"mask_key": "action_mask" if env.masked else None, "duration_key": "duration"}
+        self.metadata = {**self.metadata, "fastrl": keys}
         if env.low is None or env.high is None:
             self.observation_space = gym.spaces.Discrete(env.n_states or 0)
         else:

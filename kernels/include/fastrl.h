@@ -33,7 +33,8 @@ enum {
     FASTRL_BROKEN_EPISODE = -12,
     FASTRL_NO_GREEDY_ACTION = -13,
     FASTRL_BAD_FEATURES = -14,
-    FASTRL_DIVERGED = -15
+    FASTRL_NO_MASKS = -15,
+    FASTRL_DIVERGED = -16
 };
 
 /* Flags of the function pointers, which the functions below set. */
@@ -69,7 +70,7 @@ static inline int64_t fastrl_flags(int terminated, int truncated) {
     return (terminated ? FASTRL_TERMINATED : 0) | (truncated ? FASTRL_TRUNCATED : 0);
 }
 
-/* An action for a numbered state. `valid` is NULL, or n_actions bytes that are 0 to forbid. */
+/* An action for a numbered state. `valid` is NULL, or n_actions bytes, each 0 or 1. */
 static inline int fastrl_act_with(const fastrl_learner *learner, int64_t state, int greedy,
                                   const uint8_t *valid, int64_t env_index) {
     if (!learner || !learner->n_states) return FASTRL_BAD_LEARNER;

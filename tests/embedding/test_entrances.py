@@ -12,6 +12,7 @@ import numba
 import numpy as np
 import pytest
 from numba.core.errors import TypingError
+from numba.experimental import jitclass
 
 import fastrl
 from fastrl.kernels import embedded
@@ -162,6 +163,30 @@ def test_faults_raise_inside_numba():
         jitted(agent, 300)
     with pytest.raises(TypingError, match="state has the type float64; expected an integer"):
         numba.njit(lambda agent: agent.act(0.5))(agent)
+
+
+def test_numba_refuses_odd_masks_and_a_stored_agent():
+    agent = fastrl.QLearning(n_states=2, n_actions=2, alpha=1)
+
+    @numba.njit
+    def last_step(agent, mask):
+        agent.observe(0, agent.act(0, valid=mask), 1.0, None, True)
+
+    last_step(agent, np.array([0.0, 1.0]))
+    with pytest.raises(ValueError, match="not one 0 or 1"):
+        last_step(agent, np.array([0, -np.inf]))
+    assert agent.q[0].tolist() == [0, 1]
+
+    def store():
+        @jitclass([("agent", numba.typeof(agent))])
+        class Simulator:
+            def __init__(self, agent):
+                self.agent = agent
+
+        Simulator(agent)
+
+    with pytest.raises(TypingError, match="cannot be stored"):
+        store()
 
 
 def test_compiled_code_refuses_a_policy_that_only_python_can_ask():

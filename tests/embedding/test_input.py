@@ -192,3 +192,24 @@ def test_help_shows_the_signatures():
         "env_index",
     ]
     assert list(inspect.signature(new().observe).parameters) == list(ONE)
+
+
+def test_one_next_state_serves_every_row():
+    assert after(MANY | {"next_state": 0}) == after(MANY)
+
+
+def test_a_bad_row_changes_nothing_under_a_policy_function():
+    agent, points = (
+        fastrl.Sarsa(features=TILES, n_actions=3, n_envs=2, policy=lambda x: 0),
+        np.eye(2),
+    )
+    agent.observe(points, 0, 1.0, points, [False, False])
+    with pytest.raises(ValueError, match="end_episode"):
+        agent.observe(points[[0, 0]], 0, 1.0, points, [False, False], [True, True])
+    assert (agent.steps, agent.weights.any()) == (2, False)
+
+
+def test_one_input_in_an_array_is_one_state():
+    agent = fastrl.Sarsa(features=fastrl.TileCoding(0, 1), n_actions=3, policy=lambda x: 2)
+    assert type(agent.act(np.array([0.3]))) is int
+    assert (agent.values([0.3]).shape, agent.values([0.3, 0.4]).shape) == ((3,), (2, 3))

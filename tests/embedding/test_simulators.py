@@ -1,6 +1,7 @@
 """What simulators need: masks, durations, interleaved streams, and actions of their own."""
 
 import copy
+import itertools
 import pickle
 
 import numpy as np
@@ -25,7 +26,7 @@ def feed(agent, row, **options):
     agent.observe(row.s, row.a, row.r, row.s2, row.terminated, row.truncated, **options)
 
 
-@each(POLICIES_KNOWN)
+@each([(k, o) for k, o in POLICIES_KNOWN if not isinstance(o.get("target_policy"), str)])
 def test_a_mask_at_each_call_equals_one_known_ahead(learner, options):
     expected, agent = own_loop(learner, options), bare(learner, options, valid=None)
     if hasattr(agent, "v") and "policy" not in options:
@@ -177,3 +178,35 @@ def test_each_stream_has_its_exploring_start():
     agent.q = [np.arange(9)]
     first, second = (agent.act(np.zeros(500, int)) for _ in range(2))
     assert (len(set(first)), set(second)) == (9, {8})
+
+
+def test_what_would_ignore_a_calls_mask_refuses():
+    for agent in (
+        bare(fastrl.MonteCarlo, {"target_policy": "greedy"}),
+        bare(fastrl.TDPrediction, {"target_policy": POLICY}),
+    ):
+        with pytest.raises(ValueError, match="importance sampling takes a mask"):
+            agent.act(1, valid=VALID[0])
+    agent = fastrl.QLearning(n_states=1, n_actions=2)
+    agent.act(0, greedy=True, valid=[0, 1])
+    assert agent.greedy_policy().tolist() == [0]
+    agent.observe(0, 1, -1, 0, False, next_valid=[0, 1])
+    with pytest.raises(ValueError, match="masks step by step"):
+        agent.greedy_policy()
+    assert agent.greedy_policy(valid=[[0, 1]]).tolist() == [1]
+    masked = fastrl.MDP(np.ones((1, 2, 1)), [[0, -1]], valid=[[0, 1]], time_limit=3)
+    assert agent.evaluate(env=masked, episodes=1).tolist() == [-3]
+
+
+def test_many_streams_change_no_result_and_too_many_are_refused():
+    basis, points = (
+        fastrl.FourierBasis([0] * 4, [1] * 4, order=7),
+        np.random.default_rng(0).random((30, 4)),
+    )
+    few, many = (fastrl.TDPrediction(features=basis, lam=0.9, n_envs=n) for n in (1, 20_000))
+    for here, there in itertools.pairwise(points):
+        for agent in few, many:
+            agent.observe(here, 0, 1.0, there, False)
+    assert few.weights.tobytes() == many.weights.tobytes()
+    with pytest.raises(ValueError, match="n_envs is 1,048,576"):
+        fastrl.MonteCarlo(n_states=1, n_actions=1, n_envs=2**20)

@@ -93,9 +93,15 @@ def test_composite_observations(mode):
     assert agent.values([(20, dealer, 0) for dealer in range(2, 10)])[:, 0].mean() > 0.4
 
 
-def test_a_compiled_envs_masks_pass_through():
-    agent = fastrl.QLearning(SyncVectorEnv([compiled_world(allow).to_gymnasium] * 2), epsilon=1)
+@pytest.mark.parametrize(
+    "kind",
+    [SyncVectorEnv, pytest.param(partial(AsyncVectorEnv, context="spawn"), marks=pytest.mark.long)],
+)
+def test_a_compiled_envs_masks_pass_through(kind):
+    env = kind([compiled_world(allow).to_gymnasium] * 2)
+    agent = fastrl.QLearning(env, epsilon=1)
     agent.learn(steps=500)
+    env.close()
     assert agent.q[VALID].any()
     assert not agent.q[~VALID].any()
 
