@@ -9,34 +9,8 @@ import pytest
 import torch
 from torch import nn
 
-import fastrl
-
 from .harness import Contender, Target, rival
-
-SB3_DEFAULTS = {
-    "learning_rate": 1e-4,
-    "batch_size": 32,
-    "buffer_size": 1_000_000,
-    "learning_starts": 100,
-    "train_freq": 4,
-    "gradient_steps": 1,
-    "target_update_interval": 10_000,
-    "max_grad_norm": 10,
-    "n_steps": 1,
-}
-RL_ZOO = SB3_DEFAULTS | {
-    "learning_rate": 2.3e-3,
-    "batch_size": 64,
-    "buffer_size": 100_000,
-    "learning_starts": 1000,
-    "train_freq": 256,
-    "gradient_steps": 128,
-    "target_update_interval": 10,
-}
-FOR_SCREENS = SB3_DEFAULTS | {"buffer_size": 10_000, "target_update_interval": 1000}
-# The settings, the hidden layers, and the share of the run over which ε falls to its final value.
-SMALL, LARGE = (SB3_DEFAULTS, [64, 64], 0.1, 0.05), (RL_ZOO, [256, 256], 0.16, 0.04)
-SCREENS = FOR_SCREENS, None, 0.1, 0.01
+from .recipes import LARGE, SCREENS, SMALL, fastrl_agent, sb3_model
 
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="D3 needs a CUDA GPU")
 
@@ -76,51 +50,35 @@ class Run:
 
 
 def ours(env, steps, recipe, device="cpu", **options):
-    settings, hidden, share, final = recipe
-    epsilon = fastrl.Linear(1, final, round(share * steps))
-    options = {"hidden": None if "network" in options else hidden, "epsilon": epsilon} | options
-    rule = {"loss": "huber", "double": False, "dueling": False, "device": device, "seed": 0}
-
     def learn(agent):
         agent.learn(steps=steps, progress=False)
         return agent.steps, agent.updates
 
-    run = Run(lambda: fastrl.DQN(env(), **settings, **rule, **options), learn, device)
+    run = Run(lambda: fastrl_agent(env(), steps, recipe, device, 0, **options), learn, device)
     return Contender("fastrl", run, steps)
 
 
 def sb3(env, steps, recipe, device="cpu"):
-    settings, hidden, share, final = recipe
-
-    def build():
-        from stable_baselines3 import DQN
-
-        return DQN(
-            "CnnPolicy" if hidden is None else "MlpPolicy",
-            env(),
-            exploration_fraction=share,
-            exploration_final_eps=final,
-            policy_kwargs={"net_arch": hidden},
-            device=device,
-            seed=0,
-            **settings,
-        )
-
     def learn(model):
         model.learn(steps)
         return model.num_timesteps, model._n_updates
 
-    return rival("SB3", "stable_baselines3", lambda: Run(build, learn, device), work=steps)
+    run = Run(lambda: sb3_model(env(), recipe, device, 0), learn, device)
+    return rival("SB3", "stable_baselines3", lambda: run, work=steps)
 
 
 def cartpole():
     return gym.make("CartPole-v1")
 
 
-@pytest.fixture(params=[1, 2], ids=["1 thread", "2 threads"])
-def threads(request, quick):
-    if quick and request.param > 1:
-        pytest.skip("the quick run takes one thread")
+def pytest_generate_tests(metafunc):
+    if "threads" in metafunc.fixturenames:
+        counts = [1] if metafunc.config.getoption("--quick") else [1, 2]
+        metafunc.parametrize("threads", counts, indirect=True, ids=lambda n: f"threads{n}")
+
+
+@pytest.fixture
+def threads(request):
     before = torch.get_num_threads()
     torch.set_num_threads(request.param)
     yield "1 thread" if request.param == 1 else f"{request.param} threads"

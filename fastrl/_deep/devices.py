@@ -173,19 +173,20 @@ class PinnedStaging(Staging):
 
 
 class Graphed:
-    """Does `work` once per call: eagerly the first few times, and then as a CUDA graph.
+    """Does the same `work` once per call: eagerly the first few times, and then as a CUDA graph.
 
-    The warm-up runs are real ones and capturing runs nothing, so no update is added or lost.
+    The warm-up runs are real ones and capturing runs nothing, so no update is added or lost. It
+    keeps no hold on `work`: a graph in a reference cycle could be freed during another's capture.
     """
 
-    def __init__(self, device: Cuda, work: Work) -> None:
-        self._device, self._work, self._runs = device, work, 0
+    def __init__(self, device: Cuda) -> None:
+        self._device, self._runs = device, 0
         self._replay: Work | None = None
 
-    def __call__(self) -> None:
+    def __call__(self, work: Work) -> None:
         if self._runs < _WARM_UP_RUNS:
             self._runs += 1
-            return self._device.run_aside(self._work)
+            return self._device.run_aside(work)
         if self._replay is None:
-            self._replay = self._device.capture(self._work)
+            self._replay = self._device.capture(work)
         self._replay()

@@ -15,7 +15,7 @@ from .memory import Memory
 from .replaying import Replayer
 from .task import Step, Task
 
-_LEARNING_RATE = Linear(2e-3, 1e-4, 80_000)
+_LEARNING_RATE = Linear(2e-3, 1e-4, 100_000)
 _EPSILON = Linear(1.0, 0.1, 20_000)
 _BETA = Linear(0.4, 1.0, 100_000)
 
@@ -32,8 +32,9 @@ class Timetable(NamedTuple):
 class DQN(DeepAgent):
     """Q-learning with a network, replay and a target network (Mnih et al. 2015).
 
-    Each update moves Q(s, a) towards r + γ·max Q_target(s′, ·) on a batch from replay. The
-    arguments from `learning_rate` to `max_grad_norm` have Stable-Baselines3's meanings.
+    Each update moves Q(s, a) towards r + γ·max Q_target(s′, ·) on a batch from replay, or towards
+    that return over `n_steps` steps: by default 3, or 1 with a `policy`. The arguments from
+    `learning_rate` to `max_grad_norm` have Stable-Baselines3's meanings.
     Without an `env`, pass `obs_shape=` and `n_actions=`, and call `act` and `observe`.
     """
 
@@ -51,14 +52,14 @@ class DQN(DeepAgent):
         learning_starts: int = 1000,
         train_freq: int | tuple[int, str] = 4,
         gradient_steps: int = 1,
-        target_update_interval: int = 300,
+        target_update_interval: int = 200,
         tau: float = 1.0,
         max_grad_norm: float | None = 10.0,
         loss: str = "squared",
         optimizer: Any = "adam",
         double: bool = False,
         dueling: bool = False,
-        n_steps: int = 1,
+        n_steps: int | None = None,
         prioritized: bool = False,
         priority_exponent: float = 0.6,
         beta: Schedule = _BETA,
@@ -102,6 +103,8 @@ class DQN(DeepAgent):
         )
         if frame_stack is None:
             frame_stack = task.frame_stack()
+        if n_steps is None:  # longer returns would drift towards the values of a given policy
+            n_steps = 3 if policy is None else 1
         options: dict[str, Any] = {
             "n_envs": task.n_envs,
             "n_steps": n_steps,

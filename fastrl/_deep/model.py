@@ -46,7 +46,14 @@ class Model:
         self.gradients = list(self._views(self.gradient))
         for parameter, view in zip(self.parameters, self._views(self.weights), strict=True):
             parameter.data, parameter.grad = view.copy_(parameter.detach()), None
-        self._buffered = any(True for _ in module.buffers())
+        self._has_constants = bool(self._constants())
+
+    def _constants(self) -> list[Tensor]:
+        """Buffers and frozen parameters, which lie outside `weights`."""
+        frozen = [
+            parameter for parameter in self.module.parameters() if not parameter.requires_grad
+        ]
+        return [*self.module.buffers(), *frozen]
 
     def _size(self) -> int:
         return sum(padded(parameter.numel()) for parameter in self.parameters)
@@ -66,25 +73,24 @@ class Model:
         return nullcontext() if self.noise is None else self.device.seeded(self.noise)
 
     def follow(self, leader: "Model", tau: float) -> None:
-        """Move this share of the way to another model's weights, and copy its buffers."""
+        """Move this share of the way to another model's weights, and copy its constants."""
         if tau == 1:
             self.weights.copy_(leader.weights)
         else:
             self.weights.lerp_(leader.weights, tau)
-        if self._buffered:
-            for mine, theirs in zip(self.module.buffers(), leader.module.buffers(), strict=True):
+        if self._has_constants:
+            for mine, theirs in zip(self._constants(), leader._constants(), strict=True):
                 mine.copy_(theirs)
 
     def require_intact(self) -> None:
-        """A parameter that was replaced or moved would silently drop out of learning."""
-        held = {id(parameter) for parameter in self.module.parameters()}
-        home = self.weights.untyped_storage().data_ptr()
-        for parameter in self.parameters:
-            if id(parameter) not in held or parameter.untyped_storage().data_ptr() != home:
-                raise RuntimeError(
-                    "the network's parameters were replaced, or moved to another device or dtype; "
-                    "change them in place, as load_state_dict does, or work on a deep copy"
-                )
+        """A parameter that was replaced, frozen or moved would silently differ from what learns."""
+        now = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
+        homes = {tensor.untyped_storage().data_ptr() for tensor in [self.weights, *now]}
+        if len(now) != len(self.parameters) or len(homes) > 1:
+            raise RuntimeError(
+                "the network's parameters were replaced, frozen, or moved to another device or "
+                "dtype; change them in place, as load_state_dict does, or work on a deep copy"
+            )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         self.require_intact()
@@ -117,9 +123,7 @@ class _AutogradPass:
             output = model.module(self._inputs)
             if output.ndim == 1:
                 output = output.unsqueeze(1)
-        if not training:
-            return output
-        self._output = output
+        self._output = output if training else None
         return output.detach()
 
     def backward(self, slopes: Tensor) -> None:

@@ -28,7 +28,7 @@ class Observations:
         )
         self.shape, self.dtype = self._field.shape, self._field.dtype
         self.input_shape = self.shape or (1,)
-        self.scale = 1 / 255 if self.dtype == np.uint8 and brightest == 255 else 1.0
+        self.scale = 1 / max(float(brightest), 1) if self.dtype == np.uint8 else 1.0
         self._floats = self.dtype.kind == "f"
         self._few = self._floats and math.prod(self.shape) <= _FEW
 

@@ -9,7 +9,7 @@ import torch
 
 from .._replay.buffers import PrioritizedReplayBuffer
 from ..kernels.jit import Array
-from .devices import Cuda, Graphed, Work
+from .devices import Cuda, Graphed
 from .memory import Memory
 from .model import Model
 from .predicting import rows_at_once
@@ -101,9 +101,12 @@ class _Burst:
         self._best = device.zeros(owner.batch_size, 1, dtype=torch.int64)
         self._ahead = device.zeros(owner.batch_size)
         self._ahead_column = self._ahead[:, None]
-        self.run: Work = self._work
-        if owner.trainer.graphed and isinstance(device, Cuda):
-            self.run = Graphed(device, self._work)
+        self._graphed = (
+            Graphed(device) if owner.trainer.graphed and isinstance(device, Cuda) else None
+        )
+
+    def run(self) -> None:
+        return self._work() if self._graphed is None else self._graphed(self._work)
 
     def _work(self) -> None:
         whole, chooser = self._whole, self._chooser

@@ -148,6 +148,10 @@ class Task:
         valid = np.ones((len(states := self.all_states()), self.n_actions), bool)
         if self.runner is not None and (model := _model_in(self.runner.env)):
             valid &= model.valid
+        elif self.runner is not None and self.runner.mask_key is not None:
+            raise TypeError(
+                "only the env knows the valid actions; call act(obs, greedy=True, valid=)"
+            )
         if callable(self.valid):
             answers = [self.valid(self.observations.original(state)) for state in states]
             return valid & check.mask("valid(obs)", answers, valid.shape, default=True)

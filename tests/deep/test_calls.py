@@ -160,6 +160,8 @@ def test_masks_from_an_envs_info():
     agent.learn(steps=100)
     stored, taxi = agent.buffer.take(range(100)), gym.make("Taxi-v4").unwrapped
     assert all(taxi.action_mask(s)[a] for s, a in zip(stored.obs, stored.actions, strict=True))
+    with pytest.raises(TypeError, match="only the env knows the valid actions"):
+        agent.greedy_policy()
 
 
 GOOD = {
@@ -241,11 +243,15 @@ def test_what_would_silently_do_nothing_is_refused():
             setattr(agent, name, 1)
     with pytest.raises(ValueError, match="env has observations of shape \\(1,\\)"):
         agent.evaluate(env=Counter())
-    agent.network.double()
-    with pytest.raises(RuntimeError, match="moved to another device or dtype"):
-        agent.learn(steps=1)
-    with pytest.raises(RuntimeError, match="moved to another device or dtype"):
-        agent.network  # noqa: B018
+
+
+@pytest.mark.parametrize("change", [nn.Module.double, lambda net: net.head.requires_grad_(False)])
+def test_a_network_that_no_longer_shows_the_weights_is_refused(change):
+    agent = fastrl.DQN("CartPole-v1")
+    change(agent.network)
+    for use in (lambda: agent.learn(steps=1), lambda: agent.network, lambda: copy.copy(agent)):
+        with pytest.raises(RuntimeError, match="replaced, frozen, or moved"):
+            use()
 
 
 def test_a_lazy_module_gets_its_weights_from_the_seed():

@@ -20,6 +20,10 @@ from .helpers import (
     weights,
 )
 
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Synchronization debug mode", "ignore:Attempting to run cuBLAS"
+)
+
 ALL = {"double": True, "n_steps": 3, "prioritized": True}
 EXTRAS = {"masks": True, "durations": True}
 IMAGES = {"shape": (2, 36, 36), "dtype": np.uint8}

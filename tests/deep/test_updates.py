@@ -86,6 +86,9 @@ def test_frozen_unused_and_shared_parameters():
     agent = check_against_plain_dqn(network=module)
     np.testing.assert_array_equal(weights(agent.network.head[0]), weights(module.head[0]))
     np.testing.assert_array_equal(weights(module), weights(Odd()))  # the agent trains a copy
+    agent.network.load_state_dict({k: 2 * v for k, v in module.state_dict().items()})
+    agent.update_target()
+    np.testing.assert_array_equal(weights(agent.target_network), 2 * weights(module))
 
 
 @pytest.mark.parametrize(("terminated", "truncated", "target"), [(0, 1, 10), (1, 0, 1), (1, 1, 1)])

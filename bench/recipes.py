@@ -1,0 +1,58 @@
+"""The same DQN in fastrl and in Stable-Baselines3."""
+
+import fastrl
+
+SB3_DEFAULTS = {
+    "learning_rate": 1e-4,
+    "batch_size": 32,
+    "buffer_size": 1_000_000,
+    "learning_starts": 100,
+    "train_freq": 4,
+    "gradient_steps": 1,
+    "target_update_interval": 10_000,
+    "max_grad_norm": 10,
+    "n_steps": 1,
+}
+RL_ZOO = SB3_DEFAULTS | {
+    "learning_rate": 2.3e-3,
+    "batch_size": 64,
+    "buffer_size": 100_000,
+    "learning_starts": 1000,
+    "train_freq": 256,
+    "gradient_steps": 128,
+    "target_update_interval": 10,
+}
+FOR_SCREENS = SB3_DEFAULTS | {"buffer_size": 10_000, "target_update_interval": 1000}
+# The settings, the hidden layers, and the share of the run over which ε falls to its final value.
+SMALL, LARGE = (SB3_DEFAULTS, [64, 64], 0.1, 0.05), (RL_ZOO, [256, 256], 0.16, 0.04)
+SCREENS = FOR_SCREENS, None, 0.1, 0.01
+
+
+def fastrl_agent(env, steps, recipe, device, seed, **options):
+    settings, hidden, share, final = recipe
+    return fastrl.DQN(
+        env,
+        hidden=None if "network" in options else hidden,
+        epsilon=fastrl.Linear(1, final, round(share * steps)),
+        loss="huber",
+        device=device,
+        seed=seed,
+        **settings,
+        **options,
+    )
+
+
+def sb3_model(env, recipe, device, seed):
+    from stable_baselines3 import DQN
+
+    settings, hidden, share, final = recipe
+    return DQN(
+        "CnnPolicy" if hidden is None else "MlpPolicy",
+        env,
+        exploration_fraction=share,
+        exploration_final_eps=final,
+        policy_kwargs={"net_arch": hidden},
+        device=device,
+        seed=seed,
+        **settings,
+    )

@@ -1,0 +1,59 @@
+"""What DQN scores over many seeds. With `-s`, each test prints the scores and the time to them."""
+
+import time
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from scipy.stats import mannwhitneyu
+
+import fastrl
+from bench.recipes import LARGE, SMALL, fastrl_agent, sb3_model
+
+pytestmark = pytest.mark.long
+SEEDS = range(10)
+
+
+@pytest.mark.parametrize(("env", "goal"), [("CartPole-v1", 475), ("Acrobot-v1", -100)])
+def test_the_defaults_reach_the_goal_on_nine_seeds_of_ten(env, goal):
+    scores = []
+    for seed in SEEDS:
+        agent, seconds, first = fastrl.DQN(env, device="cpu", seed=seed), 0.0, "never"
+        while agent.steps < 100_000:
+            began = time.process_time()
+            agent.learn(steps=5000)
+            seconds += time.process_time() - began
+            if first == "never" and agent.evaluate(episodes=20).mean() >= goal:
+                first = f"after {agent.steps:,} steps and {seconds:.1f} s"
+        scores.append(agent.evaluate(episodes=100, seed=seed).mean())
+        print(f"{env}, seed {seed}: {scores[-1]:.1f} after {seconds:.1f} s; {goal} first {first}")
+    assert np.count_nonzero(np.array(scores) >= goal) >= 9
+
+
+def score(choose):
+    env, total = gym.make("CartPole-v1"), 0.0
+    for episode in range(20):
+        (obs, _), over = env.reset(seed=1000 + episode), False
+        while not over:
+            obs, reward, terminated, truncated, _ = env.step(int(choose(obs)))
+            total, over = total + reward, terminated or truncated
+    return total / 20
+
+
+def fastrl_score(recipe, steps, seed):
+    agent = fastrl_agent(gym.make("CartPole-v1"), steps, recipe, "cpu", seed)
+    agent.learn(steps=-(-steps // agent.train_freq) * agent.train_freq)  # as SB3 rounds up
+    return score(lambda obs: agent.act(obs, greedy=True))
+
+
+def sb3_score(recipe, steps, seed):
+    model = sb3_model(gym.make("CartPole-v1"), recipe, "cpu", seed).learn(steps)
+    return score(lambda obs: model.predict(obs, deterministic=True)[0])
+
+
+@pytest.mark.parametrize(("recipe", "steps"), [(SMALL, 100_000), (LARGE, 50_000)], ids=["D1", "D2"])
+def test_scores_are_no_worse_than_sb3s_with_the_same_settings(recipe, steps):
+    """Single seeds collapse on both sides, so the two samples are compared by rank."""
+    ours, theirs = ([f(recipe, steps, seed) for seed in SEEDS] for f in (fastrl_score, sb3_score))
+    print(f"fastrl {np.mean(ours):.0f}: {ours}\nSB3 {np.mean(theirs):.0f}: {theirs}")
+    assert mannwhitneyu(ours, theirs, alternative="less").pvalue > 0.05
