@@ -122,7 +122,9 @@ class Flattened(Observations):
                 elif isinstance(space, spaces.MultiDiscrete) and np.asarray(value) not in space:
                     raise ValueError(f"{value} is not in {space}")
                 else:
-                    flat[start:stop] = np.reshape(spaces.flatten(space, value), stop - start)
+                    flat[start:stop] = np.asarray(spaces.flatten(space, value)).reshape(
+                        stop - start
+                    )
         except (TypeError, ValueError, LookupError) as error:
             raise ValueError(f"{name} is {obs!r}; expected an element of {self._space}") from error
         return super().one(name, flat)

@@ -58,14 +58,11 @@ def _as_gymnasium(env: Any, by_twin: bool) -> Any:
 
 def runner_for(env: Any, mask_key: str | None) -> Rollout:
     made = _as_gymnasium(env, mask_key is None)
-    inner, duration_key = made.unwrapped, None
-    if isinstance(inner, HostedEnv):
-        mask_key = mask_key or ("action_mask" if inner.compiled._functions[2] else None)
-        duration_key = "duration"
+    inner = made.unwrapped
     if isinstance(inner, ModelEnv) and made.action_space is inner.action_space:
         open_to_all = (inner.mdp.valid | inner.mdp.terminal[:, None]).all()
         mask_key = mask_key or (None if open_to_all else "action_mask")
-    runner = rollout(made, mask_key, duration_key)
+    runner = rollout(made, mask_key)
     if isinstance(made, ModelEnv):
         runner.endless = made.mdp.time_limit is None and not made.mdp._dynamics.terminates
     if runner.time_limit is None and isinstance(made, ModelEnv | HostedEnv) and made.spec:

@@ -15,7 +15,6 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from torch import nn
 
 import fastrl
-from fastrl._compiled_env import CompiledEnv
 from fastrl._deep.model import Model
 
 from .helpers import BRISK, Catch, Counter, assert_same_bits, own_module, random_rows, weights
@@ -197,7 +196,7 @@ def allow_two(state, mask):
 def test_a_compiled_envs_masks_and_durations_reach_the_targets():
     """Action 0 is worth 1 / (1 − γ) = 2, and action 1 is worth 2 / (1 − γ²) = 8 / 3."""
     shape = {"state": [0], "n_actions": 3, "n_states": 1, "time_limit": 9, "valid": allow_two}
-    env = CompiledEnv(reset_lock, turn_lock, **shape)
+    env = fastrl.CompiledEnv(reset_lock, turn_lock, **shape)
     rule = {"optimizer": "sgd", "learning_rate": 0.2, "gamma": 0.5, "epsilon": 1.0, "n_steps": 1}
     agent = fastrl.DQN(env, hidden=(), **BRISK, **rule, seed=0)
     agent.network.head.bias.data[2] = 99
