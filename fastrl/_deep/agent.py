@@ -62,6 +62,7 @@ class DeepAgent(BaseAgent):
         cuda_graph: bool = False,
     ) -> None:
         self._task, self._steps = task, 0
+        self._adopted = isinstance(network, nn.Module)  # which no file can rebuild
         self._n_outputs = 1 if self._of_states else task.n_actions
         optimizer, place = optimizers.checked(optimizer), devices.resolve(device)
         if max_grad_norm is not None and check.number("max_grad_norm", max_grad_norm) == np.inf:
