@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from .. import _checks as check
+from .._saving.writing import Savable
 from .._terminal import Progress, deferred_interrupt, insistent_interrupt
 from ..kernels.jit import Array
 from .history import EpisodeLog, History
@@ -26,6 +27,7 @@ class Runner(ABC):
 
     n_envs = 1
     time_limit: int | None  # the environment's own
+    env_id: str | None = None  # of a stepped env that was made from its id
     endless = False  # whether it is known that no episode ever ends
     cuts: int  # episodes that `max_length` ended
 
@@ -46,6 +48,9 @@ class Runner(ABC):
         """Compile what `run` needs, which may take seconds."""
         getattr(actor, "_compile", lambda: None)()
 
+    def require_present(self) -> None:  # noqa: B027 (most runners have nothing to say)
+        """Raise if this only stands for an env that was not loaded."""
+
     def fork(self) -> Self:
         """A runner of the same task, from its own starts. Call `begin` next."""
         return copy.copy(self)
@@ -55,7 +60,7 @@ class Runner(ABC):
         return nullcontext()
 
 
-class BaseAgent(ABC):
+class BaseAgent(Savable, ABC):
     def __init__(self, runner: Runner | None, env_seed: int, evaluation_seed: int) -> None:
         self._runner, self._evaluation_seed = runner, evaluation_seed
         if runner is not None:
@@ -159,6 +164,7 @@ class BaseAgent(ABC):
     def _own_runner(self, advice: str) -> Runner:
         if self._runner is None:
             raise TypeError(f"this {type(self).__name__} was made without an env: {advice}")
+        self._runner.require_present()
         return self._runner
 
     @property
@@ -188,8 +194,11 @@ def drive(
     bar = Progress(progress, steps if by_steps else episodes, "step" if by_steps else "episode")
     taken, due = 0, time.monotonic() + _REPORT_SECONDS
     with closing(bar):
-        with insistent_interrupt():
-            runner.compile(actor)
+        known = getattr(actor, "_bound", {})  # which an actor empties when its state is replaced
+        if "compiled" not in known:
+            with insistent_interrupt():
+                runner.compile(actor)
+            known["compiled"] = True
         done = not (steps and episodes)
         while not done:
             with deferred_interrupt():

@@ -1,6 +1,5 @@
 """Turn a learner's `env`, or the sizes that stand in for it, into a task and a runner."""
 
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from .. import _checks as check
 from .._compiled_env import CompiledEnv
 from .._features.reading import as_features
 from .._mdp import MDP
+from ..kernels.jit import Array
 from .base import Runner
 from .runners import Hosting, Simulating
 from .task import Task
@@ -33,9 +33,18 @@ class Setting(NamedTuple):
         return n_envs
 
 
+class Opened(NamedTuple):
+    """It can stand for an `env`."""
+
+    task: Task
+    runner: Runner | None
+
+
 def opened(setting: Setting, any_start: bool = False) -> tuple[Task, Runner | None]:
     """With `any_start`, a model's episodes begin evenly in all its states."""
     env = setting.env
+    if isinstance(env, Opened):
+        return env
     if env is None:
         return _without_env(setting), None
     if setting.n_states is not None or setting.n_actions is not None:
@@ -48,24 +57,29 @@ def opened(setting: Setting, any_start: bool = False) -> tuple[Task, Runner | No
         return _simulated(env, setting, any_start)
     if isinstance(env, CompiledEnv):
         return _hosted(env, setting)
-    from .. import _gym_table
-    from ..envs import _twins
+    if not isinstance(env, str):
+        return _stepped(env, setting, any_start)
+    from .exact import exact_forms
 
-    made = _gym_table.make(env, vector=True)
-    # Only Gymnasium's own tasks are known to do exactly what their tables say.
-    if isinstance(env, str) and _gym_table.stock_class(made.unwrapped):
-        if setting.features is not None and (compiled := _twins.compiled_twin(made)):
-            return _hosted(compiled, setting)
-        if (exact := _twins.twin(made)) and (task := _of_spaces(made, setting)).n_states:
-            model, rows = exact
-            terminal = np.bincount(rows[~model.terminal], minlength=task.n_states) == 0
-            task.restrict(setting.valid, terminal=terminal)
-            if task.valid is not None:
-                check.some_action(task.valid, terminal)
-            return task, Simulating(model, any_start, np.append(rows, np.uint32(task.n_states)))
-        with suppress(_gym_table.NoExactTableError):
-            return _simulated(MDP.from_gymnasium(made), setting, any_start)
-    return _stepped(made, setting, any_start)
+    exact, made = exact_forms(env)
+    if exact is not None:
+        if setting.features is not None and exact.compiled:
+            return _hosted(exact.compiled, setting)
+        if exact.twin and (task := _of_spaces(exact, setting)).n_states:
+            return aliased(task, *exact.twin, setting.valid, any_start)
+        if exact.model is not None:
+            return _simulated(exact.model, setting, any_start)
+    return _stepped(env if made is None else made, setting, any_start)
+
+
+def aliased(task: Task, model: MDP, rows: Array, valid: Any, any_start: bool) -> Opened:
+    """A model whose states the learner sees as `rows`."""
+    n_states = task.shape[0]
+    terminal = np.bincount(rows[~model.terminal], minlength=n_states) == 0
+    task.restrict(valid, terminal=terminal)
+    if task.valid is not None:
+        check.some_action(task.valid, terminal)
+    return Opened(task, Simulating(model, any_start, np.append(rows, np.uint32(n_states))))
 
 
 def _task(setting: Setting, n_states: int | None, n_inputs: int | None, n_actions: int) -> Task:
@@ -127,6 +141,7 @@ def _stepped(env: Any, setting: Setting, any_start: bool) -> tuple[Task, Runner]
     made = _gym_table.make(env, vector=True)
     key, valid = (setting.valid, None) if isinstance(setting.valid, str) else (None, setting.valid)
     runner = rollout(made, key)
+    runner.env_id = made.spec.id if isinstance(setting.env, str) else None
     task = _of_spaces(runner, setting)
     task.masks = runner.mask_key is not None
     if isinstance(runner, Stepped) and (mdp := _gym_table.model_seen_through(made)):

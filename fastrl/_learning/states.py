@@ -45,6 +45,19 @@ def new_state(task: Task, method: Method, n_envs: int, time_limit: int | None) -
     return new_learner(method, store, masked, (n_envs, room))
 
 
+def rehoused(
+    learner: Learner, task: Task, method: Method, n_envs: int, time_limit: int | None
+) -> Learner:
+    """A learner whose episodes have all ended, with room for those of another env."""
+    fresh, store = new_state(task, method, n_envs, time_limit), learner.store
+    if isinstance(store, Linear):
+        store = fresh.store._replace(q=store.q)
+    for name in ("stream", "led", "total", "scale", "held"):
+        learner.control[name] = fresh.control[name]
+    streams = None if learner.streams is None else fresh.streams
+    return with_buffers(learner._replace(store=store, streams=streams), buffers(fresh))
+
+
 def _linear(task: Task, features: Features, table: Table, n_envs: int, ring: int) -> Linear:
     wanted = min(n_envs * ring, max(4, _CACHED_FEATURES // features.n_active))
     lines = 1 << (wanted - 1).bit_length()
