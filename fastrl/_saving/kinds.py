@@ -30,6 +30,16 @@ KINDS = {
     "Linear": Kind("fastrl._learning.schedules", adapter=".dataclass"),
     "ReplayBuffer": Kind("fastrl._replay.buffers", adapter=".buffers"),
     "PrioritizedReplayBuffer": Kind("fastrl._replay.buffers", adapter=".buffers"),
+    **dict.fromkeys(
+        [
+            *("QLearning", "DoubleQLearning", "Sarsa", "ExpectedSarsa"),
+            *("MonteCarlo", "TDPrediction", "MCPrediction"),
+        ],
+        Kind("fastrl._learning.learners", adapter=".learners"),
+    ),
+    "DQN": Kind("fastrl._deep.dqn", adapter=".deep"),
+    "DeepSarsa": Kind("fastrl._deep.on_policy", adapter=".deep"),
+    "DeepTD": Kind("fastrl._deep.on_policy", adapter=".deep"),
 }
 
 

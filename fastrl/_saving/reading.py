@@ -21,9 +21,9 @@ from .writing import FORMAT_VERSION, HEADER, FilePath, checked_path
 
 _ZIP_OPENING, _FIRST_NAME_AT = b"PK\x03\x04", 30
 _NUMERIC = re.compile(r"[<>|][biufc]\d+")
-# What zipfile, json, NumPy and the kinds' own checks raise for bytes that make no sense.
+# What zipfile, json, NumPy, Gymnasium and the kinds' own checks raise for bytes that make no sense.
 _FAULTS = (
-    *(ArithmeticError, BadZipFile, EOFError, LookupError, OSError),
+    *(ArithmeticError, AssertionError, BadZipFile, EOFError, LookupError, OSError),
     *(RuntimeError, TypeError, ValueError, struct.error),
 )
 _REQUIRED: Any = object()
@@ -161,6 +161,9 @@ class Fields:
     def __contains__(self, name: str) -> bool:
         """Whether a field is there, and is not None."""
         return self._nodes.get(name) is not None
+
+    def names(self) -> set[str]:
+        return set(self._nodes)
 
     def shape(self, name: str) -> tuple[int, ...]:
         return self._node(name, _Member).shape

@@ -83,6 +83,99 @@ def sweep_result():
     return fastrl.SweepResult(settings, [4, 2], scores, curves, x, failures, *names)
 
 
+def corridor():
+    """Action 1 pays 1 for each of the four steps to the end, and action 0 stays."""
+    P = np.stack([np.eye(5), np.eye(5, k=1)], axis=1)
+    return fastrl.MDP(P, np.tile([0, 1], (5, 1)), terminal=np.arange(5) == 4, start=0)
+
+
+def learnt(agent, steps):
+    agent.learn(steps=steps)
+    return agent
+
+
+def in_corridor(learner, read, expected, **options):
+    """Saved in the middle of its second episode, and read at the end of that."""
+    options |= {"policy": [1] * 5, "gamma": 1, "seed": 0}
+    return Sample(
+        lambda: learnt(learner(corridor(), **options), 6),
+        lambda agent: read(learnt(agent, 2))[:4].tolist(),
+        pytest.approx(expected, abs=1e-6),
+    )
+
+
+def onwards(agent):
+    return agent.q[:, 1]
+
+
+def two_streams():
+    agent = fastrl.ExpectedSarsa(n_states=6, n_actions=2, n_envs=2, n_steps=3, alpha=1, gamma=0.5)
+    for t in range(4):
+        agent.observe(
+            [t, t + 1], [0, 1], [1, 8], [t + 1, t + 2], False, next_valid=[0, 1] if t == 3 else None
+        )
+    return agent
+
+
+def stream_facts(agent):
+    agent.observe([4, 5], [1, 1], [1, 8], [0, 0], True)
+    return agent.q[:5, 0].tolist(), agent.q[1:, 1].tolist()
+
+
+def car():
+    tiles = fastrl.TileCoding([-1.2, -0.07], [0.6, 0.07], tiles=2)
+    options = {"lam": 1, "gamma": 1, "alpha": fastrl.Linear(0.5, 0.25, 9), "seed": 0}
+    return learnt(fastrl.Sarsa("MountainCar-v0", features=tiles, **options), 5)
+
+
+def bias_and_place(state):
+    return 1, state
+
+
+def under_way():
+    agent = fastrl.MCPrediction(
+        n_states=3, n_actions=1, features=bias_and_place, alpha=0.5, gamma=1
+    )
+    agent.observe(0, 0, 1, 1, False)
+    return agent
+
+
+def weights_at_the_end(agent):
+    agent.observe(1, 0, 3, 2, True)
+    return agent.weights.tolist()
+
+
+def line():
+    import torch
+
+    network = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.ones_(network.weight)
+    return network
+
+
+def deep_td():
+    agent = fastrl.DeepTD(
+        obs_shape=1, n_actions=1, network=line(), n_steps=None, alpha=0.5, gamma=1
+    )
+    agent.observe([1], 0, 2, [2], False, False)
+    return agent
+
+
+def value_at_the_end(agent):
+    agent.observe([2], 0, 3, None, True, False)
+    return agent.values([1])
+
+
+def dqn():
+    options = {"hidden": 3, "buffer_size": 9, "batch_size": 2, "learning_starts": 0, "seed": 0}
+    return learnt(fastrl.DQN(corridor(), policy=[1] * 5, dueling=True, **options), 6)
+
+
+def dqn_facts(agent):
+    rewards = learnt(agent, 2).buffer.take(agent.buffer.indices).rewards
+    return agent.updates, agent.history.lengths.tolist(), rewards.tolist()
+
+
 def itself(value):
     return Sample(lambda: value, lambda loaded: loaded, value)
 
@@ -156,6 +249,32 @@ SAMPLES = {
     "PrioritizedReplayBuffer": Sample(
         stacked_buffer, stacked_facts, ({1: 1, 2: 0.5}, [[9, 10, 11], [12, 13, 14]])
     ),
+    "QLearning": in_corridor(fastrl.QLearning, onwards, [2, 2, 2, 1], alpha=1),
+    "DoubleQLearning": in_corridor(
+        fastrl.DoubleQLearning, lambda agent: agent.history.returns, [4], alpha=fastrl.ByVisits()
+    ),
+    "Sarsa": Sample(
+        car,
+        lambda agent: (agent.weights.shape, learnt(agent, 195).history.lengths.tolist()),
+        ((72, 3), [200]),
+    ),
+    "ExpectedSarsa": Sample(
+        two_streams, stream_facts, ([1.75, 1.75, 1.75, 1.5, 0], [14, 14, 14, 12, 8])
+    ),
+    "MonteCarlo": in_corridor(fastrl.MonteCarlo, onwards, [4, 3, 2, 1]),
+    "TDPrediction": in_corridor(
+        fastrl.TDPrediction, lambda agent: agent.v, [3, 2.25, 1.5, 0.75], alpha=0.5, lam=1
+    ),
+    "MCPrediction": Sample(
+        under_way, weights_at_the_end, [2.5, 0.5], lambda: {"features": bias_and_place}
+    ),
+    "DQN": Sample(dqn, dqn_facts, (2, [4], [1] * 8)),
+    "DeepSarsa": Sample(
+        lambda: learnt(fastrl.DeepSarsa("CartPole-v1", hidden=2, optimizer="adam", seed=0), 3),
+        lambda agent: (learnt(agent, 2).steps, agent.updates),
+        (5, 4),
+    ),
+    "DeepTD": Sample(deep_td, value_at_the_end, 4, lambda: {"network": line()}),
 }
 
 

@@ -255,6 +255,9 @@ def use(loaded):
             columns = batch.obs, batch.actions, batch.rewards, batch.next_obs
             loaded.extend(*columns, batch.terminated, batch.terminated)
             loaded.sample(50)
+    if hasattr(loaded, "learn"):
+        with suppress(TypeError, ValueError, FloatingPointError):  # no env, or wild values
+            loaded.end_episode() if loaded.n_envs > 1 else loaded.learn(steps=9)
 
 
 @pytest.mark.parametrize("trials", [60, pytest.param(3000, marks=pytest.mark.long)])

@@ -1,0 +1,45 @@
+"""Gymnasium's spaces as plain fields."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+
+def described(space: Any) -> dict[str, Any] | None:
+    """None for a space of another type, or one that holds such a space."""
+    match space:
+        case spaces.Discrete():
+            return {"type": "Discrete", "n": space.n, "start": space.start}
+        case spaces.Box():
+            return {"type": "Box", "low": space.low, "high": space.high}
+        case spaces.MultiDiscrete():
+            return {"type": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
+        case spaces.MultiBinary():
+            return {"type": "MultiBinary", "n": space.n}
+        case spaces.Tuple():
+            parts = list(map(described, space))
+            return {"type": "Tuple", "parts": parts} if all(parts) else None
+        case spaces.Dict():
+            parts = list(map(described, space.values()))
+            return {"type": "Dict", "parts": parts, "keys": list(space)} if all(parts) else None
+    return None
+
+
+def rebuilt(saved: dict[str, Any]) -> Any:
+    match saved["type"]:
+        case "Discrete":
+            return spaces.Discrete(saved["n"], start=saved["start"])
+        case "Box":
+            low = np.asarray(saved["low"])
+            return spaces.Box(low, saved["high"], dtype=low.dtype.type)
+        case "MultiDiscrete":
+            sizes = np.asarray(saved["nvec"])
+            return spaces.MultiDiscrete(sizes, sizes.dtype.type, start=saved["start"])
+        case "MultiBinary":
+            return spaces.MultiBinary(saved["n"])
+        case "Tuple":
+            return spaces.Tuple(map(rebuilt, saved["parts"]))
+        case "Dict":  # pairs keep their order, whereas a dict would be sorted
+            return spaces.Dict(list(zip(saved["keys"], map(rebuilt, saved["parts"]), strict=True)))
+    raise ValueError(f"a space has the unknown type {saved['type']!r}")
