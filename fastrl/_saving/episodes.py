@@ -170,6 +170,9 @@ def _restore_traces(learner: Learner, credit: Traces, streams: Array, fields: Fi
     traces, scale = saved.array("trace", float, entries.shape), streams["scale"]
     largest = np.inf if isinstance(store, Linear) else _LARGEST_TRACE
     check.require("trace", traces, abs(traces) < largest, f"a number within {largest}")
+    if not isinstance(store, Linear):  # a row that lagged to −inf would have no action to choose
+        traced = store.q.ravel()[entries]
+        check.require("a traced value", traced, traced > -1e308, "more than -1e308")
     check.require("scale", scale, (scale > 1 / _RANGE) & (scale < _RANGE), "1e-4 to 1e4")
     check.require("total", streams["total"], abs(streams["total"]) < _LARGEST, "a finite number")
     places = owners, _ = _places(counts)

@@ -20,7 +20,6 @@ from .._learning.base import Runner
 from .._learning.learners import QLearning
 from .._learning.method import VARIANTS
 from .._learning.opening import Opened, Setting
-from .._learning.runners import Simulating
 from .._learning.task import Task
 from .._mdp import MDP
 from ..kernels.control import STATE
@@ -254,11 +253,6 @@ def _attach(agent: Agent, opened: Any, own: Any, part: Fields | None) -> None:
     saved.require_same(task)
     if not np.array_equal(saved.valid, task.valid):  # type: ignore[arg-type]
         raise ValueError("env allows other actions than those that the agent has learnt with")
-    if task.features is not None and isinstance(runner, Simulating):
-        # With all of a state's values at −inf, the model would be asked for an action it lacks.
-        with np.errstate(all="ignore"):
-            valid = None if agent._method.target == STATE else task.valid
-            _require_values("the features' values", agent._table("values"), valid)
     runner.begin(environments.fresh_seed(agent))
     if part is None or not environments.resume(runner, part, own):
         agent.end_episode()

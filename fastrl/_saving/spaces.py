@@ -31,8 +31,10 @@ def rebuilt(saved: dict[str, Any]) -> Any:
         case "Discrete":
             return spaces.Discrete(saved["n"], start=saved["start"])
         case "Box":
-            low = np.asarray(saved["low"])
-            return spaces.Box(low, saved["high"], dtype=low.dtype.type)
+            low, high = np.asarray(saved["low"]), np.asarray(saved["high"])
+            if low.dtype != high.dtype:
+                raise ValueError(f"a Box has bounds of {low.dtype} and of {high.dtype}")
+            return spaces.Box(low, high, dtype=low.dtype.type)
         case "MultiDiscrete":
             sizes = np.asarray(saved["nvec"])
             return spaces.MultiDiscrete(sizes, sizes.dtype.type, start=saved["start"])
