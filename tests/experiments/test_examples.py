@@ -13,6 +13,7 @@ SMALL = {
     "blackjack": {"control_millions": 1},
     "car_rental": {},
     "cliff": FEW_RUNS,
+    "mountain_car": FEW_RUNS | {"episodes": (12,)},
     "n_step_td": FEW_RUNS,
     "td_against_monte_carlo": FEW_RUNS,
     "td_lambda": FEW_RUNS,
@@ -118,3 +119,16 @@ def test_only_accumulating_traces_blow_up():
     assert (results["dutch"].best["lam"], results["accumulating"].best["lam"]) == (0.8, 0.8)
     assert results["accumulating"].mean.max() > 10
     assert max(results["dutch"].mean.max(), results["replacing"].mean.max()) < 0.55
+
+
+@pytest.mark.long
+def test_larger_steps_climb_the_mountain_sooner():
+    result, stages = example("mountain_car").compute()
+    steps = -result.curves.mean(axis=1)
+    for stretch in steps[:, 10:100], steps[:, -100:]:
+        assert (np.diff(stretch.mean(axis=1)) < 0).all()
+    assert 100 < steps[2, -100:].mean() < 140
+    cars = np.random.default_rng(0).uniform([-1.2, -0.07], [0.5, 0.07], (5000, 2))
+    peaks = [-agent.values(cars).max(axis=1).min() for agent in stages.values()]
+    assert peaks[0] < 10 < peaks[1] < peaks[2] < peaks[3]
+    assert peaks[-1] == pytest.approx(120, abs=20)

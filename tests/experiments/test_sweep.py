@@ -15,6 +15,8 @@ from fastrl import History, QLearning, Sarsa, sweep
 from fastrl._experiments.sweeping import _Pace
 
 CLIFF = fastrl.envs.cliff_walking()
+CAR = fastrl.envs.mountain_car()
+TILES = fastrl.TileCoding(CAR.low, CAR.high)
 GRID = {"alpha": [0.1, 0.5], "epsilon": [0.05, 0.1, 0.2]}
 
 
@@ -329,3 +331,25 @@ def test_a_result_is_saved_with_names_for_its_functions(tmp_path):
     for setting in result.settings:
         setting["hook"] = ["print", 3]
     assert_same(fastrl.load(tmp_path / "result"), result)
+
+
+def three_lakes():
+    return gym.make_vec("FrozenLake-v1", 3)
+
+
+@pytest.mark.parametrize("n_jobs", [1, pytest.param(2, marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    ("env", "fixed"),
+    [
+        (CAR, {"features": TILES}),
+        ("MountainCar-v0", {"features": TILES}),
+        (CLIFF, {"features": np.eye(48)}),
+        (three_lakes, {}),
+    ],
+)
+def test_features_compiled_envs_and_vector_envs_give_the_runs_of_single_agents(env, fixed, n_jobs):
+    result = sweep(
+        Sarsa, env, {"alpha": [0.1, 0.5]}, fixed=fixed, seeds=2, episodes=5, n_jobs=n_jobs
+    )
+    alone = Sarsa(env() if callable(env) else env, alpha=0.5, seed=1, **fixed)
+    assert result.curves[1, 1].tolist() == alone.learn(episodes=5).returns.tolist()
