@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 ASAN := build/asan
+WORKERS ?= -n 2 --dist loadscope
 
 .PHONY: demo test test-long test-asan lint bench bench-quick cuda
 
@@ -9,11 +10,12 @@ demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.group-test
-	$(BIN)/pytest
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest tests/kernels
+	$(BIN)/pytest $(WORKERS)
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(WORKERS) tests/kernels
 
 test-long: $(VENV)/.group-test
 	$(BIN)/pytest -m long
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(WORKERS) tests/embedding tests/linear tests/features
 
 # The replay tests on a copy of the package whose extension is built with AddressSanitizer (GCC).
 test-asan: $(VENV)/.group-test

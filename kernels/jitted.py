@@ -21,9 +21,9 @@ from .intrinsics import intrinsic
 from .jit import INLINED, double, inline, signed
 from .packing import Packed
 from .store import NO_VECTOR
+from .storing import REAL, storable
 
 _LAYOUTS: dict[str, Any] = {}
-_NUMBERS = types.Boolean, types.Integer, types.Float
 
 
 class AgentType(types.Type):  # type: ignore[misc]
@@ -63,9 +63,8 @@ def _opened(_: Any, agent: Any) -> Any:
 
 
 def _is_sequence(kind: Any) -> bool:
-    if isinstance(kind, types.BaseTuple):
-        return len(kind) > 0 and all(isinstance(part, _NUMBERS) for part in kind)
-    return isinstance(kind, types.Array) and kind.ndim == 1 and isinstance(kind.dtype, _NUMBERS)
+    """Not a list, which code that cannot allocate cannot read."""
+    return isinstance(kind, types.BaseTuple | types.Array) and storable(kind)
 
 
 @intrinsic
@@ -73,7 +72,7 @@ def _evened(_: Any, numbers: Any) -> Any:
     """A number or a tuple as a tuple of floats, which a loop can index. An array stays as it is."""
     if isinstance(numbers, types.Array):
         return numbers(numbers), lambda context, builder, signature, args: args[0]
-    lone = isinstance(numbers, _NUMBERS)
+    lone = isinstance(numbers, REAL)
     result = types.UniTuple(types.float64, 1 if lone else len(numbers))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -126,7 +125,7 @@ def _state_reader(agent: AgentType, name: str, kind: Any) -> Any:
     if not agent.vectors:
         _require_integers(**{name: kind})
         return _by_index
-    good = isinstance(kind, _NUMBERS) or _is_sequence(kind)
+    good = isinstance(kind, REAL) or _is_sequence(kind)
     _require(name, kind, good, "a number, or a tuple or 1-D array of numbers")
     return _by_vector
 

@@ -27,14 +27,17 @@ class Mask(NamedTuple):
 @outline
 def _exchange(table: Table, state: int, masks: Masks, row: int, hiding: bool) -> None:
     flags, stash = masks.flags[row], masks.stash
+    changed = False
     for action in range(ZERO, unsigned(len(flags))):
         if flags[action]:
             continue
+        changed = True
         if hiding:
             stash[action], table.q[state, action] = table.q[state, action], -math.inf
         else:
             table.q[state, action] = stash[action]
-    rank_state(table, state)
+    if changed:
+        rank_state(table, state)
 
 
 @inline

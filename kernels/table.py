@@ -139,7 +139,7 @@ def set_value(table: Table, state: int, action: int, value: float) -> None:
     elif value != previous:
         if unlikely(q.shape[1] > LANES):
             q[state, action] = value
-            top.best, top.runner_up, leader = _rank(q, state)
+            top.best, top.runner_up, leader = _rank(table.q, state)
         else:
             # Loading the row before the store spares the wait for that store to reach the cache.
             row = lanes.replace(row_lanes(q, state, 0, -math.inf), action, value)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..kernels import banded
+from .._ordering import thin_order
 from ..kernels.jit import Array
 
 MOST_DENSE = 2**14  # unknowns of a dense factorisation: 2 GiB
@@ -157,14 +157,5 @@ def _narrow_order(a: Any) -> Array:
 
 
 def _thin_order(a: Any, most_work: int) -> Array | None:
-    """An order in which to eliminate the unknowns, unless that takes too much work."""
-    from scipy.sparse.linalg import spilu
-
-    # SciPy shows its ordering only with factors, so ask for some that drop every entry.
     links = (abs(a) + abs(a).T).sign()
-    dominant = (links + diagonal(links, 2 * links.sum(axis=1) + 1)).tocsc()
-    order = np.argsort(spilu(dominant, drop_tol=1, fill_factor=1).perm_c)
-    links = links.tocsr()[order][:, order]
-    pattern = links.indptr.astype(np.int64), links.indices.astype(np.int64)
-    scratch = np.zeros((3, len(order)), np.int64)
-    return order if banded.fits_work(*pattern, scratch, most_work) else None
+    return thin_order(links + diagonal(links, 2 * links.sum(axis=1) + 1), links, most_work)

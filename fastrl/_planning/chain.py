@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import _threads
 from .._dynamics import OUTCOMES_PER_THREAD, outcomes_of, stretches
+from .._ordering import thin_order
 from ..kernels import banded, krylov, sweeps
 from ..kernels.jit import Array
 from ..kernels.model import Model, follow
@@ -188,14 +189,7 @@ def _solve_sparse(chain: Model, gamma: float, given: Array, reduction: float) ->
 
 
 def _thin_order(P: Any) -> Array | None:
-    """An order in which to eliminate the states, unless that takes too much work."""
     from scipy.sparse import eye_array
-    from scipy.sparse.linalg import spilu
 
-    # SciPy shows its ordering only with factors, so ask for some that drop every entry.
-    n = P.shape[0]
-    order = np.argsort(spilu((4 * eye_array(n) - P).tocsc(), drop_tol=1, fill_factor=1).perm_c)
-    links = (P + P.T)[order][:, order].tocsr()
-    pattern = links.indptr.astype(np.int64), links.indices.astype(np.int64)
     most = max(_LU_WORK, _LU_WORK_PER_LINK * P.nnz)
-    return order if banded.fits_work(*pattern, np.zeros((3, n), np.int64), most) else None
+    return thin_order(4 * eye_array(P.shape[0]) - P, P + P.T, most)

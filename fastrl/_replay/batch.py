@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._extras import require_extra
+
 
 class Batch(NamedTuple):
     """Transitions along the first axis, as NumPy arrays or, after `to_torch`, as tensors.
@@ -23,12 +25,7 @@ class Batch(NamedTuple):
 
     def to_torch(self, device: Any = None) -> "Batch":
         """The batch as tensors. On the CPU they share its memory."""
-        try:
-            import torch
-        except ModuleNotFoundError as error:
-            raise ModuleNotFoundError(
-                "to_torch needs torch: install fastrl with its `torch` extra", name="torch"
-            ) from error
+        torch = require_extra("torch", "to_torch", extra="torch")
 
         def convert(value: Any) -> Any:
             if isinstance(value, np.ndarray):

@@ -47,13 +47,21 @@ class State(NamedTuple):
 
 class Storage:
     def __init__(
-        self, layout: Layout, settings: Settings, seed: check.Seed, state: State | None = None
+        self,
+        layout: Layout,
+        settings: Settings,
+        seed: check.Seed,
+        state: State | None = None,
+        records: Array | None = None,
     ) -> None:
-        """An empty ring, or one that carries on from `state`, whose frames it takes over."""
+        """An empty ring, or one that carries on from `state`, whose frames it takes over.
+
+        `records` spares a copy, if the state's are the start of that whole array.
+        """
         self.layout, self.settings = layout, settings
         memory.require(layout.capacity, self._n_bytes(layout.first_frames))
         self._generator = np.random.SFC64(check.seeds(seed, 4))
-        self.records = layout.new_records()
+        self.records = layout.new_records() if records is None else records
         if state is None:
             state = self._empty_state()
         self._check(state)

@@ -95,10 +95,7 @@ def from_fields(cls: type[ReplayBuffer], fields: Fields) -> ReplayBuffer:
         masses=np.zeros(0) if uniform else fields.array("masses", np.float64, records.shape),
         highest_mass=check.number("highest_mass", fields["highest_mass"]),
     )
-    # `Storage` checks the state, and would copy its records unless they are its own already.
-    vars(layout)["new_records"] = lambda: empty.records
-    buffer._storage = Storage(layout, empty.settings, 0, state)
-    del vars(layout)["new_records"]
+    buffer._storage = Storage(layout, empty.settings, 0, state, empty.records)  # checks the state
     return buffer
 
 

@@ -1,5 +1,6 @@
 """What the problems share: checks of their parameters, and the way from arrays to a model."""
 
+import operator
 import reprlib
 from typing import Any, TypeVar
 
@@ -71,3 +72,18 @@ def tabulate(
     valid = np.broadcast_to(valid, first.shape) | terminal[:, None]
     rows = Rows(first, first + width, probability, successor, reward, terminal, valid, False)
     return kind._from_rows(rows, start, time_limit, copy=False)
+
+
+def checked_action(action: Any, n_actions: int) -> int:
+    """As `index`, but quick for what `step` usually gets."""
+    try:
+        if 0 <= (number := operator.index(action)) < n_actions:
+            return number
+    except TypeError:
+        pass
+    return index("action", action, n_actions)
+
+
+def nearest_valid(action: int, mask: Array) -> int:
+    valid = np.flatnonzero(mask)
+    return int(valid[abs(valid - action).argmin()])

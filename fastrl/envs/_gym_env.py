@@ -1,7 +1,6 @@
 """Any model as a Gymnasium env."""
 
 import copy
-import operator
 from functools import cached_property
 from typing import Any, Self
 from weakref import WeakValueDictionary
@@ -14,7 +13,7 @@ from .. import _checks as check
 from .._mdp import MDP
 from ..kernels.jit import Array
 from ..kernels.simulator import Deterministic
-from ._building import index
+from ._building import checked_action, index, nearest_valid
 from ._grid import Grid
 
 
@@ -98,15 +97,9 @@ class ModelEnv(gym.Env[Any, Any]):
         tables, state = self._tables, self._state
         if state is None or self._terminated:
             raise gym.error.ResetNeeded("no episode is under way; call reset() before step()")
-        try:
-            action = operator.index(action)
-        except TypeError:
-            action = index("action", action, tables.n_actions)
-        if not 0 <= action < tables.n_actions:
-            index("action", action, tables.n_actions)  # raises
+        action = checked_action(action, tables.n_actions)
         if not tables.masks.item(state, action):
-            valid = np.flatnonzero(tables.masks[state])
-            action = valid.item(abs(valid - action).argmin())
+            action = nearest_valid(action, tables.masks[state])
 
         simulator, row = tables.simulator, state * tables.n_actions + action
         if isinstance(simulator, Deterministic):

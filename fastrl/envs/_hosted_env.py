@@ -1,6 +1,5 @@
 """A compiled env as a Gymnasium env."""
 
-import operator
 from typing import Any
 
 import gymnasium as gym
@@ -10,7 +9,7 @@ from gymnasium.envs.registration import EnvSpec
 from .. import _checks as check
 from .._compiled_env import CompiledEnv
 from ..kernels.hosted import RESET
-from ._building import index
+from ._building import checked_action, nearest_valid
 
 
 class HostedEnv(gym.Env[Any, Any]):
@@ -56,16 +55,9 @@ class HostedEnv(gym.Env[Any, Any]):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not self._under_way:
             raise gym.error.ResetNeeded("no episode is under way; call reset() before step()")
-        try:
-            action = operator.index(action)
-        except TypeError:
-            action = index("action", action, self._n_actions)
-        if not 0 <= action < self._n_actions:
-            index("action", action, self._n_actions)  # raises
-        mask = self._running.hosted.valid
+        action, mask = checked_action(action, self._n_actions), self._running.hosted.valid
         if len(mask) and not mask[action]:
-            valid = np.flatnonzero(mask)
-            action = valid.item(abs(valid - action).argmin())
+            action = nearest_valid(action, mask)
 
         observation, info = self._advance(action)
         reward, info["duration"], terminated, truncated = self._running.outcome.item(0)
