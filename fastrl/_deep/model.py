@@ -121,8 +121,8 @@ class _AutogradPass:
             model.module.train(training)
         with model.drawing(), torch.inference_mode(False), torch.set_grad_enabled(training):
             output = model.module(self._inputs)
-            if output.ndim == 1:
-                output = output.unsqueeze(1)
+            if output.ndim < 2:  # one output, or a batch of one that the module squeezed
+                output = output.reshape(len(obs), -1)
         self._output = output if training else None
         return output.detach()
 

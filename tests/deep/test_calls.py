@@ -1,6 +1,7 @@
 """Acting, the forms that input takes, and what is refused."""
 
 import copy
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -12,7 +13,15 @@ from torch import nn
 
 import fastrl
 
-from .helpers import BRISK, Counter, assert_same_bits, own_module, random_rows, weights
+from .helpers import (
+    BRISK,
+    Counter,
+    assert_same_bits,
+    own_module,
+    random_rows,
+    seeded_module,
+    weights,
+)
 
 KINDS = fastrl.DQN, fastrl.DeepSarsa, fastrl.DeepTD
 
@@ -259,3 +268,21 @@ def test_a_lazy_module_gets_its_weights_from_the_seed():
     first, same, other = (weights(agent.network) for agent in agents)
     assert np.array_equal(first, same)
     assert not np.array_equal(first, other)
+
+
+class Squeezing(nn.Linear):
+    def forward(self, obs):
+        return super().forward(obs).squeeze()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_module_may_squeeze_a_batch_of_one(kind):
+    options, n_outputs = BRISK if kind is fastrl.DQN else {}, 1 if kind is fastrl.DeepTD else 2
+    plain, squeezing = (
+        kind("CartPole-v1", network=seeded_module(partial(layer, 4, n_outputs)), **options, seed=0)
+        for layer in (nn.Linear, Squeezing)
+    )
+    np.testing.assert_array_equal(squeezing.values([1, 2, 3, 4]), plain.values([1, 2, 3, 4]))
+    plain.learn(steps=40)
+    squeezing.learn(steps=40)
+    assert_same_bits(plain, squeezing)
