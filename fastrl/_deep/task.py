@@ -123,6 +123,9 @@ class Task:
         self.actions = Numbering("action", action_space)
         self.n_actions = self.actions.size
         self._first = int(action_space.start) if isinstance(action_space, Discrete) else None
+        model = None if self.runner is None else _model_in(self.runner.env)
+        allowed = None if model is None else model.valid | model.terminal[:, None]
+        self._by_model = None if allowed is None or allowed.all() else allowed
         self.valid = valid
         if valid is not None and not callable(valid):
             self.valid = check.mask("valid", valid, self.table_shape("valid"), default=True)
@@ -200,6 +203,8 @@ class Task:
 
     def mask(self, name: str, given: Any, obs: Any, n: int | None, over: Any = False) -> Any:
         """The valid actions at stored observations, or None for all. None count where `over`."""
+        if given is None and self._by_model is not None:
+            given = self._by_model[obs]
         if over is True or (given is None and self.valid is None):
             return None
         shape = (self.n_actions,) if n is None else (n, self.n_actions)

@@ -286,3 +286,14 @@ def test_a_module_may_squeeze_a_batch_of_one(kind):
     plain.learn(steps=40)
     squeezing.learn(steps=40)
     assert_same_bits(plain, squeezing)
+
+
+def test_a_models_masks_hold_in_the_callers_loop():
+    mdp, states = fastrl.envs.gambler(goal=8), np.arange(1, 8)
+    rule = {"optimizer": "sgd", "alpha": 0.1, "resample_next_action": True, "epsilon": 0.0}
+    agent = fastrl.DeepSarsa(mdp, hidden=(), **rule, seed=0)
+    agent.network.head.bias.data[4] = 99  # a stake that only state 4 allows
+    assert agent.act(states, greedy=True).tolist() == agent.greedy_policy()[states].tolist()
+    assert mdp.valid[states, [agent.act(state) for state in states]].all()
+    agent.observe(2, 1, 0.0, 1, False, False)
+    assert agent.loss < 1
