@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import reduce
-from operator import getitem, index
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -115,10 +115,13 @@ class Flattened(Observations):
     def one(self, name: str, obs: Any) -> Any:
         flat = np.zeros(self.shape)
         try:
+            if isinstance(self._space, spaces.Tuple) and len(obs) != len(self._space):
+                raise ValueError(f"{len(obs)} parts")
             for path, space, start, stop in self._layout:
                 value = reduce(getitem, path, obs)
                 if type(space) is spaces.Discrete:  # Gymnasium's own code takes 15 µs
-                    flat[start + range(space.start, space.start + space.n).index(index(value))] = 1
+                    number = value if type(value) is int else np.asarray(value).item()
+                    flat[start + range(space.start, space.start + space.n).index(number)] = 1
                 elif isinstance(space, spaces.MultiDiscrete) and np.asarray(value) not in space:
                     raise ValueError(f"{value} is not in {space}")
                 else:
@@ -134,14 +137,16 @@ class Flattened(Observations):
         return check.shaped(name, np.reshape(rows, (-1, *self.shape)), (n, *self.shape))
 
     def count(self, obs: Any) -> int | None:
-        if _is_listed(obs) and isinstance(self._space, spaces.Dict | spaces.Tuple):
-            return len(obs)
         path, space, *_ = self._layout[0]
+        listed = bool(path) and _is_listed(obs)  # a batch, unless it lists one tuple's parts
         try:
             first = reduce(getitem, path, obs)
-        except (TypeError, LookupError):
-            return None  # `one` says what is wrong
-        return len(first) if type(first) is not int and np.ndim(first) > len(space.shape) else None
+            shape = () if type(first) is int else np.shape(first)
+        except (TypeError, ValueError, LookupError):
+            return len(obs) if listed else None  # `one` says what is wrong
+        if listed:
+            return None if shape == space.shape and not isinstance(first, dict) else len(obs)
+        return len(first) if len(shape) > len(space.shape) else None
 
     def original(self, stored: Any) -> Any:
         return spaces.unflatten(self._space, stored)
@@ -157,6 +162,8 @@ def offsets(name: str, values: Any, size: int, first: int = 0) -> Array:
 
 def _is_listed(batch: Any) -> bool:
     """Whether a batch holds whole elements. A tuple is itself an element, or holds arrays."""
+    if isinstance(batch, np.ndarray | Tensor):
+        return batch.ndim > 0 and not getattr(batch.dtype, "names", None)
     return holds_objects(batch) and not isinstance(batch, tuple)
 
 

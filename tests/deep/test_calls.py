@@ -297,3 +297,17 @@ def test_a_models_masks_hold_in_the_callers_loop():
     assert mdp.valid[states, [agent.act(state) for state in states]].all()
     agent.observe(2, 1, 0.0, 1, False, False)
     assert agent.loss < 1
+
+
+@pytest.mark.parametrize("form", [list, np.array, torch.tensor, partial(np.array, dtype=float)])
+def test_tuples_may_be_lists_or_the_rows_of_an_array(form):
+    agent = fastrl.DQN(Sampled(spaces.Tuple([spaces.Discrete(5)] * 2), spaces.Discrete(2)), seed=0)
+    cells = [(0, 1), (2, 3), (4, 0)]
+    expected = np.array([agent.values(cell) for cell in cells])
+    np.testing.assert_array_equal(agent.values(form(cells[1])), expected[1])
+    for n in (1, 2, 3):
+        np.testing.assert_allclose(agent.values(form(cells[:n])), expected[:n], atol=1e-6)
+    np.testing.assert_array_equal(agent.values((0, np.True_)), expected[0])
+    for bad in [(0, 1, 2), (0, 0.5)]:
+        with pytest.raises(ValueError, match="expected an element of Tuple"):
+            agent.values(form(bad))
