@@ -26,6 +26,7 @@ class Observations:
         self._field = Field(
             field.shape, field.dtype if field.dtype.itemsize == 1 else np.dtype("f")
         )
+        self._given_dtype = field.dtype
         self.shape, self.dtype = self._field.shape, self._field.dtype
         self.input_shape = self.shape or (1,)
         self.scale = 1 / max(float(brightest), 1) if self.dtype == np.uint8 else 1.0
@@ -64,8 +65,8 @@ class Observations:
         return self._field.convert(name, check.finite(name, array), leading, 1)
 
     def original(self, stored: Any) -> Any:
-        """What a policy function is given."""
-        return stored
+        """What a policy or mask function is given: a copy, in which integers can index again."""
+        return np.array(stored, self._given_dtype)
 
     def load(self, stored: Tensor, inputs: Tensor) -> None:
         """Write a batch of stored observations into float32 `inputs`, (n, *input_shape)."""

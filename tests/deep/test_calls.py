@@ -311,3 +311,15 @@ def test_tuples_may_be_lists_or_the_rows_of_an_array(form):
     for bad in [(0, 1, 2), (0, 0.5)]:
         with pytest.raises(ValueError, match="expected an element of Tuple"):
             agent.values(form(bad))
+
+
+def test_functions_get_the_spaces_own_dtype():
+    env, table = Sampled(spaces.Box(0, 4, (2,), np.int64), spaces.Discrete(2)), np.eye(5, dtype=int)
+    agent = fastrl.DeepSarsa(
+        env,
+        policy=lambda obs: table[obs[0], obs[1]],
+        valid=lambda obs: np.arange(2) == table[obs[0], obs[1]],
+        resample_next_action=True,
+    )
+    agent.learn(steps=10)
+    assert agent.act([[1, 1], [1, 2]]).tolist() == [1, 0]
