@@ -176,6 +176,10 @@ class DQN(DeepAgent):
         self._uncounted_steps += n_steps
         if steps % self._target_period() == 0:
             replayer.target.follow(self._trainer.model, table.tau)
+        self._train_if_due(n_episodes)
+
+    def _train_if_due(self, n_episodes: int) -> None:
+        table, steps = self._timetable, self._steps
         if table.by_episodes:
             self._uncounted_episodes += n_episodes
             if self._uncounted_episodes < table.train_freq:
@@ -185,10 +189,10 @@ class DQN(DeepAgent):
         updates = self._uncounted_steps if table.gradient_steps < 0 else table.gradient_steps
         self._uncounted_steps = self._uncounted_episodes = 0
         if steps > table.learning_starts:
-            replayer.train(updates, self._rate.at(steps), self._beta.at(steps))
+            self._replayer.train(updates, self._rate.at(steps), self._beta.at(steps))
 
     def _end_episodes(self, envs: list[int]) -> None:
-        self._memory.buffer.end_episode(envs)
+        self._train_if_due(self._memory.end_episodes(envs))
 
     def train(self, updates: int = 1) -> None:
         """Make this many updates from the replay buffer now. The target network stays as it is."""

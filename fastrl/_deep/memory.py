@@ -45,6 +45,13 @@ class Memory:
         if self.overtime is not None:
             self.overtime[slots] = 0 if duration is None else duration - 1
 
+    def end_episodes(self, envs: list[int]) -> int:
+        """Close the open episodes of these envs, and count them."""
+        latest = self.buffer._storage._latest  # which only an open episode's end changes
+        before = latest.copy()
+        self.buffer.end_episode(envs)
+        return int((latest != before).sum())
+
     def columns(self, n: int, observations: Observations) -> Columns:
         """What `sample` fills, for n transitions."""
         obs, number = ((n, *observations.shape), observations.dtype), ((n,), np.float32)

@@ -226,3 +226,16 @@ def test_torch_loads_on_first_use_and_a_missing_one_names_the_extra():
     )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.stderr.endswith("need torch: install fastrl with its `torch` extra\n")
+
+
+def test_end_episode_counts_towards_training_as_a_truncation_does():
+    settings = BRISK | {"learning_starts": 0, "train_freq": (2, "episode"), "gradient_steps": -1}
+    flagged, told = (fastrl.DQN(obs_shape=1, n_actions=2, **settings, seed=0) for _ in range(2))
+    for _ in range(5):
+        for i in range(4):
+            flagged.observe([i], 0, 1, [i + 1], False, i == 3)
+            told.observe([i], 0, 1, [i + 1], False, False)
+        for agent in (flagged, told, told):  # one that has ended is not counted again
+            agent.end_episode()
+    assert told.updates == 16
+    assert_same_bits(flagged, told)
