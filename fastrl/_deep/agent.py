@@ -24,7 +24,9 @@ from .training import Trainer
 
 # Assigning one of these would look as if it changed the learning.
 _MISLEADING = frozenset(
-    ["alpha", "learning_rate", "epsilon", "hidden", "valid", "priority_exponent", "q", "v"]
+    {"alpha", "learning_rate", "epsilon", "hidden", "valid", "priority_exponent", "q", "v"}
+    | {"frame_stack", "env", "lr_schedule", "replay_buffer"}
+    | {f"exploration_{name}" for name in ("rate", "fraction", "initial_eps", "final_eps")}
 )
 
 

@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import torch
@@ -113,6 +114,11 @@ def checked(value: Any) -> str | Factory:
         raise TypeError(
             f"optimizer is {reprlib.repr(value)}; expected 'adam', 'sgd', or a class of "
             "torch.optim, which the agent calls with its own parameters and lr="
+        )
+    if isinstance(value, partial) and "lr" in value.keywords:
+        raise ValueError(
+            f"optimizer sets lr={value.keywords['lr']}, which the agent would overwrite; "
+            "pass it as DQN's learning_rate=, or as alpha="
         )
     return value
 

@@ -231,6 +231,7 @@ def test_a_bad_transition_is_refused_and_changes_nothing(kind, change, error, me
         ({"network": own_module(n_inputs=4)}, ValueError, r"into \(2, 4\); expected \(2, 2\)"),
         ({"network": own_module(), "dueling": True}, ValueError, "dueling shapes the built-in"),
         ({"optimizer": "lbfgs"}, ValueError, "optimizer is 'lbfgs'"),
+        ({"optimizer": partial(torch.optim.RMSprop, lr=0.1)}, ValueError, "optimizer sets lr=0.1"),
         ({"loss": "l1"}, ValueError, "loss is 'l1'"),
         ({"epsilon": fastrl.ByVisits()}, TypeError, "a network counts no visits"),
         ({"learning_rate": -1}, ValueError, "learning_rate is -1"),
@@ -250,6 +251,8 @@ def test_what_would_silently_do_nothing_is_refused():
     for name in ("batch_size", "train_freq", "network", "double", "alpha", "hidden", "loss"):
         with pytest.raises(AttributeError):
             setattr(agent, name, 1)
+    with pytest.raises(AttributeError, match="exploration_rate cannot be assigned"):
+        agent.exploration_rate = 0.0
     with pytest.raises(ValueError, match="env has observations of shape \\(1,\\)"):
         agent.evaluate(env=Counter())
 
