@@ -72,6 +72,11 @@ class Model:
     def drawing(self) -> AbstractContextManager[None]:
         return nullcontext() if self.noise is None else self.device.seeded(self.noise)
 
+    def rest(self) -> None:
+        """After updates. The caller may hold the module, and call it at any time."""
+        if self.module.training:
+            self.module.eval()
+
     def follow(self, leader: "Model", tau: float) -> None:
         """Move this share of the way to another model's weights, and copy its constants."""
         if tau == 1:

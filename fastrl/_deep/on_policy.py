@@ -63,6 +63,7 @@ class Descent:
                 total, loss = total.add_(gradient), loss + trainer.loss
             gradient.copy_(total)
             trainer.latest = loss
+        trainer.model.rest()
         trainer.prepare(rate)
         trainer.step()
 

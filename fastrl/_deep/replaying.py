@@ -59,6 +59,7 @@ class Replayer:
             self.trainer.prepare(rate, count)
             self.target.noise = self.trainer.model.noise
             burst.run()
+            self.trainer.model.rest()
             if memory.prioritized:
                 self._unprioritized = arrays["indices"]
             updates -= count

@@ -326,3 +326,13 @@ def test_functions_get_the_spaces_own_dtype():
     )
     agent.learn(steps=10)
     assert agent.act([[1, 1], [1, 2]]).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_a_module_that_the_caller_holds_is_not_left_in_training_mode(kind):
+    options = BRISK if kind is fastrl.DQN else {}
+    agent = kind("CartPole-v1", network=own_module(n_inputs=4, n_outputs=2), **options, seed=0)
+    held = agent.network
+    agent.learn(steps=24)
+    assert agent.updates
+    assert not held.training
