@@ -99,16 +99,18 @@ class Model:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         self.require_intact()
-        with torch.inference_mode(False):
-            return type(self)(
-                copy.deepcopy(self.module), self.observations, self.device, self.noise
-            )
+        return self._around_copy(self.module, self.observations, self.device, self.noise)
+
+    @classmethod
+    def _around_copy(cls, module: nn.Module, *arguments: Any) -> Self:
+        with torch.inference_mode(False):  # tensors made in that mode could never learn
+            return cls(copy.deepcopy(module), *arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
         self.require_intact()
         # A copy, since each view would be pickled with all of the flat tensor.
         module = copy.deepcopy(self.module).cpu()
-        return type(self), (module, self.observations, self.device, self.noise)
+        return self._around_copy, (module, self.observations, self.device, self.noise)
 
 
 class _AutogradPass:

@@ -75,7 +75,8 @@ class Trainer:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Trainer.__init__(self, *state["arguments"])
-        self.optimizer.restore(state["optimizer"])
+        with torch.inference_mode(False):
+            self.optimizer.restore(copy.deepcopy(state["optimizer"]))
         self.updates, self.latest = state["progress"]
 
 

@@ -1,6 +1,7 @@
 """Acting, the forms that input takes, and what is refused."""
 
 import copy
+import pickle
 from functools import partial
 
 import gymnasium as gym
@@ -110,7 +111,7 @@ def test_the_callers_grad_mode_does_not_matter(mode, network):
     with mode():
         agent = fastrl.DQN("CartPole-v1", **BRISK, network=network, double=True, seed=0)
         agent.learn(steps=30)
-        agent = copy.deepcopy(agent)
+        agent = pickle.loads(pickle.dumps(copy.deepcopy(agent)))
         agent.learn(steps=15)
     agent.learn(steps=15)
     assert_same_bits(agent, expected)
