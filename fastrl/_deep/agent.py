@@ -197,6 +197,9 @@ class DeepAgent(BaseAgent):
     def _evaluator(self, env: Any) -> Runner:
         return self._task.evaluator(env)
 
+    def _longest_evaluation(self) -> int:
+        return max(super()._longest_evaluation(), getattr(self._task.observations, "n_states", 0))
+
     def _evaluated(self) -> Any:
         """The policy whose values the agent learns, or None for its default."""
         return self.policy

@@ -337,3 +337,15 @@ def test_a_module_that_the_caller_holds_is_not_left_in_training_mode(kind):
     agent.learn(steps=24)
     assert agent.updates
     assert not held.training
+
+
+def test_evaluation_may_take_as_many_steps_as_there_are_states():
+    n = 10_010
+    moves = {"state": range(n), "next_state": range(1, n + 1), "action": [0] * n}
+    ends = np.arange(n) == n - 1
+    moves["next_state"] = np.minimum(moves["next_state"], n - 1)
+    chain = fastrl.MDP.from_outcomes(**moves, probability=[1] * n, reward=[1] * n, terminated=ends)
+    agent = fastrl.DeepTD(chain, hidden=())
+    with agent._task.remake() as env:
+        env.reset = partial(env.reset, options={"state": 0})
+        assert agent.evaluate(episodes=1, env=env).tolist() == [n]
