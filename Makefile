@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 ASAN := build/asan
-WORKERS ?= -n 2 --dist loadscope
+WORKERS ?= -n 2 --dist loadgroup
 
 .PHONY: demo test test-long test-asan lint bench bench-quick cuda
 

@@ -16,3 +16,25 @@ def ctrl_c_raises():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, previous)
+
+
+# Files that need the same kernels share a worker, so that each is compiled once.
+_SHARING = {
+    "tables": (
+        "embedding/",
+        "learning/",
+        "kernels/test_loop",
+        "test_learners",
+        "test_gymnasium",
+        "saving/test_learners",
+    ),
+    "features": ("linear/", "features/", "test_least_squares"),
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        path = item.nodeid.partition("::")[0].removeprefix("tests/")
+        group = next((name for name, parts in _SHARING.items() if path.startswith(parts)), path)
+        item.add_marker(pytest.mark.xdist_group(group))

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from operator import attrgetter
 from typing import Any
 
@@ -167,15 +168,13 @@ class DeepAgent(BaseAgent):
             values = self._predictor.many(observations.many("obs", obs, n))
         return values[..., 0][()] if self._of_states else values
 
-    def evaluate(self, *, env: Any = None, **options: Any) -> Array:
-        """Undiscounted returns, (episodes,), with the options of every learner's `evaluate`.
-
-        An agent that made its own env makes another for this, since emulators cannot be copied.
-        """
-        if env is not None or self._task.remake is None:
-            return super().evaluate(env=env, **options)
-        with self._task.remake() as made:
-            return super().evaluate(env=made, **options)
+    def _env_to_evaluate(self, env: Any) -> AbstractContextManager[Any]:
+        """An agent that made its own env makes another, since emulators cannot be copied."""
+        return (
+            nullcontext(env)
+            if env is not None or self._task.remake is None
+            else self._task.remake()
+        )
 
     def greedy_policy(self) -> Array:
         """The best valid action in each state, (S,), for a Discrete observation space."""

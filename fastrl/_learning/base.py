@@ -76,6 +76,9 @@ class BaseAgent(Savable, ABC):
     def _follower(self, runner: Runner, policy: Any, seed: int) -> Any:
         """An actor that learns nothing, and follows `policy` or else the one to evaluate."""
 
+    def _env_to_evaluate(self, env: Any) -> AbstractContextManager[Any]:
+        return nullcontext(env)
+
     def _longest_evaluation(self) -> int:
         return 10_000
 
@@ -146,16 +149,17 @@ class BaseAgent(Savable, ABC):
         number of states, whichever is more. Without a `seed`, calls meet the same random numbers.
         """
         episodes = check.count("episodes", episodes, least=1)
-        runner = self._own_runner("pass env=").fork() if env is None else self._evaluator(env)
-        if max_steps is None:
-            max_steps = runner.time_limit or self._longest_evaluation()
-        max_steps = check.count("max_steps", max_steps, least=1)
-        env_seed = self._evaluation_seed if seed is None else check.seeds(seed, 1)[0]
-        follower = self._follower(runner, policy, check.seeds(env_seed, 1)[0])
-        runner.begin(env_seed, max_steps)
-        log = EpisodeLog(episodes)
-        with (self._runner or runner).sparing(runner):
-            drive(runner, follower, check.UNLIMITED, episodes, log, progress)
+        with self._env_to_evaluate(env) as env:
+            runner = self._own_runner("pass env=").fork() if env is None else self._evaluator(env)
+            if max_steps is None:
+                max_steps = runner.time_limit or self._longest_evaluation()
+            max_steps = check.count("max_steps", max_steps, least=1)
+            env_seed = self._evaluation_seed if seed is None else check.seeds(seed, 1)[0]
+            follower = self._follower(runner, policy, check.seeds(env_seed, 1)[0])
+            runner.begin(env_seed, max_steps)
+            log = EpisodeLog(episodes)
+            with (self._runner or runner).sparing(runner):
+                drive(runner, follower, check.UNLIMITED, episodes, log, progress)
         if runner.cuts:
             message = f"{runner.cuts} of {episodes} episodes were cut at max_steps={max_steps}"
             warnings.warn(f"{message}; the policy may never end", RuntimeWarning, 2)
