@@ -313,6 +313,9 @@ def _restore_replay(agent: DQN, fields: Fields) -> None:
         raise ValueError("buffer does not hold this agent's transitions")
     saved = fields.part("buffer")
     check.indices("actions", saved["actions"], n_actions)
+    if isinstance(states := agent._task.observations, States):
+        for side in ("obs", "next_obs"):
+            check.indices(side, saved.part(side)["0"], states.n_states)
     memory.buffer, written = buffer, slice(buffer.indices.stop)
     if "next_invalid" in fields:
         memory.barred = np.zeros((buffer.capacity, n_actions), bool)

@@ -104,9 +104,10 @@ def from_fields(cls: Any, fields: Fields) -> Agent:
     for name in _POLICIES:
         if name in fields:
             asked = isinstance(saved := fields[name], dict)
-            arguments[name] = fields.given(name) if asked else fields.given(name, saved)
-            if asked or arguments[name] is saved:
-                tables[name] = saved["answers"] if asked else saved
+            table = saved["answers"] if asked else saved
+            arguments[name] = fields.given(name) if asked else fields.given(name, table)
+            if asked or arguments[name] is table:
+                tables[name] = table
     part = fields.part("env") if "env" in fields else None
     own = part and environments.stored(part)
     absent = None

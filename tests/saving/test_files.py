@@ -17,6 +17,7 @@ import fastrl
 from fastrl import FileFormatError, History
 from fastrl._saving import arrays
 from fastrl._saving.kinds import KINDS
+from fastrl._saving.reading import _MissingArgumentError
 from fastrl._saving.writing import save
 
 from .helpers import contents, edited, pack, unpacked, with_entry
@@ -276,7 +277,7 @@ def test_odd_fields_with_good_checksums_are_refused_or_safe_to_use(kind, trials,
             node[key] = odd[rng.integers(len(odd))]
         try:
             loaded = fastrl.load(pack(tmp_path / "odd", header, members), **SAMPLES[kind].given())
-        except (FileFormatError, MemoryError):
+        except (FileFormatError, MemoryError, _MissingArgumentError):
             refused += 1
         else:
             use(loaded)
