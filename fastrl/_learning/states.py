@@ -1,11 +1,14 @@
 """Make, read and set the arrays of an agent's compiled state."""
 
+import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .._features.base import Features
 from ..kernels.control import NO_STATE, STATE
+from ..kernels.credit import OneStep
 from ..kernels.double import Double
 from ..kernels.episode import Episode
 from ..kernels.jit import Array
@@ -49,7 +52,11 @@ def rehoused(
     learner: Learner, task: Task, method: Method, n_envs: int, time_limit: int | None
 ) -> Learner:
     """A learner whose episodes have all ended, with room for those of another env."""
-    fresh, store = new_state(task, method, n_envs, time_limit), learner.store
+    store, blank = learner.store, copy.copy(task)
+    if isinstance(store, Table):  # a second table must stay untouched, and so cost no memory
+        blank.valid = None
+        method = replace(method, credit=OneStep) if method.credit is Double else method
+    fresh = new_state(blank, method, n_envs, time_limit)
     if isinstance(store, Linear):
         store = fresh.store._replace(q=store.q)
     for name in ("stream", "led", "total", "scale", "held"):

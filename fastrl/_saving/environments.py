@@ -165,8 +165,10 @@ def _is_saved(source: MDP | CompiledEnv | None, fields: Fields, own: Any) -> boo
     if source is None or source is own:
         return source is not None
     if isinstance(source, MDP):
-        alike = isinstance(own, MDP) and source.time_limit == own.time_limit
-        return alike and all(map(np.array_equal, source._simulator, own._simulator))
+        if not isinstance(own, MDP) or source.time_limit != own.time_limit:
+            return False
+        tables = source._simulator, own._simulator
+        return type(tables[0]) is type(tables[1]) and all(map(np.array_equal, *tables))
     if "compiled" not in fields:
         return False
     saved, state = fields.part("compiled"), source.state.copy()

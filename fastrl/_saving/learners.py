@@ -113,6 +113,7 @@ def from_fields(cls: Any, fields: Fields) -> Agent:
     absent = None
     if part:
         absent = Absent({name: part[name] for name in ("name", "time_limit", "mask_key")})
+        task.masks = absent.mask_key is not None
     agent = cls(Opened(task, absent), n_envs=fields.part("task")["n_envs"], **arguments)
     for name, table in tables.items():
         _restore_chances(agent, name, table)

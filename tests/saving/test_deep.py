@@ -11,8 +11,9 @@ from torch import nn
 import fastrl
 from fastrl import DQN, DeepSarsa, DeepTD
 
+from ..deep.conftest import on_the_cpu, one_thread  # noqa: F401 (fixtures)
 from ..learning.test_agents import POLICY, VALID, world
-from .helpers import contents, peak_of, reloaded
+from .helpers import contents, edited, peak_of, reloaded
 
 SMALL = {"learning_starts": 10, "batch_size": 4, "buffer_size": 50, "target_update_interval": 7}
 
@@ -91,6 +92,14 @@ def test_no_return_crosses_into_the_episode_of_a_new_env_object(tmp_path):
     batch = loaded.buffer.take(range(7))
     assert batch.rewards.tolist() == [3, 3, 2, 1, 3, 2, 1]
     assert not np.array_equal(batch.obs[0], batch.obs[4])
+
+
+def test_a_file_from_a_gpu_opens_where_there_is_none(tmp_path):
+    agent = DQN("CartPole-v1", **SMALL, cuda_graph=True, seed=0)
+    agent.save(tmp_path / "dqn")
+    loaded = fastrl.load(edited(tmp_path / "dqn", tmp_path / "gpu", device="cuda:99"))
+    agent.learn(steps=20), loaded.learn(steps=20)
+    assert bits(loaded) == bits(agent)
 
 
 def test_replay_has_no_second_copy(tmp_path):

@@ -162,6 +162,16 @@ def test_with_an_env_object_the_episode_ends_and_a_new_one_begins(tmp_path):
         fastrl.load(tmp_path / "saved", "Taxi-v4")
 
 
+@pytest.mark.parametrize("learner", [fastrl.DoubleQLearning, fastrl.Sarsa])
+def test_another_model_begins_a_new_episode(learner, tmp_path):
+    agent = learner(world(20), seed=0)
+    agent.learn(steps=3)
+    loaded = reloaded(agent, tmp_path, env=world(2))
+    agent.end_episode()
+    assert bits(loaded) == bits(agent)
+    assert loaded.learn(episodes=9).lengths.max() == 2
+
+
 def test_observations_are_translated_without_the_env(tmp_path):
     agent = fastrl.QLearning(gym.make("Blackjack-v1"), seed=0)
     agent.learn(steps=500)
