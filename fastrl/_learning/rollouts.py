@@ -50,6 +50,10 @@ class Rollout(Runner):
         self._seal: Seal | None = None
         self._under_way = False
 
+    def abandon(self) -> None:
+        """Have the next run end the actor's episodes, which are not this env's."""
+        self._under_way, self._seal = True, None
+
     def run(self, actor: Any, steps: int, episodes: int, log: EpisodeLog) -> int:
         task = self.env.unwrapped
         seal, self._seal = self._seal, None

@@ -210,7 +210,7 @@ def from_fields(cls: Any, fields: Fields) -> DeepAgent:
         task.remake = partial(atari.make, game)
     agent._runner.begin(environments.fresh_seed(agent))
     if part is None or not environments.resume(agent._runner, part, own):
-        agent.end_episode()
+        agent._runner.abandon()  # ending the episodes now could update the loaded weights
     return agent
 
 

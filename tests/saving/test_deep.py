@@ -120,3 +120,15 @@ def test_an_atari_agent_comes_back_with_its_game(n_envs, tmp_path):
     loaded.learn(steps=20)
     assert loaded.buffer.indices == range(40)
     assert loaded.updates > agent.updates
+
+
+@pytest.mark.parametrize(
+    "learner", [partial(DQN, **SMALL, train_freq=(1, "episode")), partial(DeepSarsa, n_steps=3)]
+)
+def test_loading_for_a_new_episode_changes_no_weight(learner, tmp_path):
+    agent = learner(gym.make("MountainCar-v0"), seed=0)
+    agent.learn(steps=20)
+    loaded = reloaded(agent, tmp_path, env=gym.make("MountainCar-v0"))
+    assert bits(loaded) == bits(agent)
+    assert loaded.learn(episodes=1).lengths.tolist() == [200]
+    assert loaded.updates > agent.updates
