@@ -78,7 +78,9 @@ class Plan:
         metric: Callable[[Any], Any],
     ) -> None:
         self.env, self.fixed, self.metric = env, fixed, metric
-        self.unit, self.length, self.every = unit, length, every
+        self.unit, self.length = unit, length
+        # Returns are all on record at the end, and a single stretch may see no episode end.
+        self.every = None if metric in (_mean_return, _final_return) else every
         if every is None:
             self.ends = averages.stretch_ends(length, MOST_POINTS)
         else:
@@ -125,7 +127,8 @@ class Plan:
         for k, done in enumerate(range(0, self.length, self.every)):
             agent.learn(**{self.unit: min(self.every, self.length - done)}, progress=False)
             curve[k] = self._measure(agent)
-        return (curve / len(curve)).sum(), curve
+        shares = np.diff(self.ends, prepend=0) / self.length  # the last stretch may be short
+        return (curve * shares).sum(), curve
 
     def _measure(self, agent: Any) -> float:
         value = self.metric(agent)

@@ -49,7 +49,8 @@ def sweep(
             "greedy_return" (of `agent.evaluate()`), or a function of the agent.
         minimize: Whether the least score is the best.
         every: Take the metric after each stretch of so many episodes or steps. These values are
-            then the run's curve, in place of its returns, and their mean is its score.
+            then the run's curve, and its score is their mean, weighted by the stretches' lengths.
+            With "mean_return" and "final_return" it only spaces the points of the curve.
         n_jobs: Worker processes, or −1 for one per core. None is 1, or what
             `joblib.parallel_config` says. Results are the same for any number.
         progress: Turns the bar on or off; by default a long sweep shows it on a terminal.
@@ -96,7 +97,7 @@ def sweep(
         message = f"{len(failures):,} of {len(runs):,} runs failed, and means leave them out"
         warnings.warn(f"{message}. The first: {failures[0]}", RuntimeWarning, 2)
     name = label(metric).replace("<lambda>", "score")
-    curve_name = "return" if every is None else name
+    curve_name = "return" if plan.every is None else name
     return SweepResult(
         settings, list(seeds), scores, curves, plan.ends, failures, name, minimize, unit, curve_name
     )

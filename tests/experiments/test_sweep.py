@@ -121,10 +121,11 @@ def test_runs_without_a_score_have_no_best(options, reason):
 
 def test_every_takes_the_metric_on_the_way():
     options = {"seeds": 1, "episodes": 10, "every": 4, "minimize": True}
+    options["metric"] = lambda agent: agent.history.returns.mean()
     result = sweep(Scripted, None, {"pay": [5, 0]}, **options)
     assert result.x.tolist() == [4, 8, 10]
     assert result.curves[1, 0].tolist() == [1.5, 5.5, 8.5]
-    assert (result.best, result.scores[1, 0]) == ({"pay": 0}, pytest.approx(15.5 / 3))
+    assert (result.best, result.scores[1, 0]) == ({"pay": 0}, pytest.approx(4.5))
 
 
 def test_a_curve_by_steps_holds_the_last_return():
@@ -353,3 +354,12 @@ def test_features_compiled_envs_and_vector_envs_give_the_runs_of_single_agents(e
     )
     alone = Sarsa(env() if callable(env) else env, alpha=0.5, seed=1, **fixed)
     assert result.curves[1, 1].tolist() == alone.learn(episodes=5).returns.tolist()
+
+
+@pytest.mark.parametrize("metric", ["mean_return", "final_return"])
+@pytest.mark.parametrize("length", [{"steps": 3000}, {"episodes": 101}])
+def test_every_changes_no_score_of_returns_though_a_stretch_is_short_or_empty(metric, length):
+    result = sweep(Sarsa, CLIFF, seeds=3, metric=metric, every=100, **length)
+    plain = sweep(Sarsa, CLIFF, seeds=3, metric=metric, **length)
+    assert result.scores.tolist() == plain.scores.tolist()
+    assert (result.x[0], result.curve_metric) == (100, "return")
