@@ -33,7 +33,8 @@ def plot_curves(
 
     A run is a `History` or an array with a value per episode. `runs` is one, a list of them, or a
     dict of either, for a line per key. The axis, of "episodes" or of "steps", is cut into at most
-    `points` stretches, and each run is averaged within each.
+    `points` stretches, and each run is averaged within each. A line by steps begins once every run
+    has ended an episode. Runs of unequal length count as far as they go.
     """
     by, points = check.choice("by", by, ("episodes", "steps")), check.count("points", points, 1)
     lines = [(name, *_curves(_runs(x, by), by, points)) for name, x in _named(runs)]
@@ -114,7 +115,7 @@ def draw_thinned(
     """Each line has a name and (runs, len(x)) values, which are averaged down to `points`."""
     ends, ax = averages.stretch_ends(len(x), check.count("points", points, least=1)), axes(ax)
     for name, curves in lines:
-        thinned = np.array([averages.by_episodes(curve, ends) for curve in curves])
+        thinned = _once_all_began(np.array([averages.by_episodes(curve, ends) for curve in curves]))
         _draw_band(ax, averages.by_episodes(x, ends), thinned, {"label": name} | style)
     return ax
 
@@ -207,4 +208,12 @@ def _curves(runs: list[History], by: str, points: int) -> tuple[Array, Array]:
             curve[:] = averages.by_episodes(run.returns, ends)
         else:
             curve[:] = averages.by_steps(run.returns, run.lengths, ends)
-    return (starts + 1 + ends) / 2, np.where(starts < totals[:, None], curves, np.nan)
+    curves = np.where(starts < totals[:, None], curves, np.nan)
+    return (starts + 1 + ends) / 2, _once_all_began(curves) if by == "steps" else curves
+
+
+def _once_all_began(curves: Array) -> Array:
+    """Blank the points before every run has a return: the quickest runs are no fair sample."""
+    if curves.size:
+        curves[:, : (~np.isnan(curves)).argmax(axis=1).max()] = np.nan
+    return curves

@@ -66,7 +66,7 @@ def test_the_band_is_students_interval():
 def test_runs_of_unequal_length_count_as_far_as_they_go():
     assert drawn(plot_curves([[1, 2, 3], [3], []])) == [[[1, 2, 3], [2, 2, 3]]]
     ax = plot_curves([history([0, 2], length=4), history([4], length=2)], by="steps", points=4)
-    assert drawn(ax) == [[[1.5, 3.5, 5.5, 7.5], [4, 0, 0, 2]]]
+    np.testing.assert_array_equal(drawn(ax), [[[1.5, 3.5, 5.5, 7.5], [np.nan, 0, 0, 2]]])
 
 
 @pytest.mark.parametrize("by", ["episodes", "steps"])
@@ -229,3 +229,12 @@ def test_summaries():
     assert repr(fastrl.relative_value_iteration(forest())).endswith("gain=3.24)")
     summary = "History(2 episodes, mean return 2 in the last 2, 2,000 steps in all)"
     assert repr(history([1, 3], length=1000)) == summary
+
+
+def test_a_curve_by_steps_does_not_begin_with_the_quickest_runs_alone():
+    def learner(env, seed):
+        return Scripted(env, seed=seed, length=1 + 2 * seed, diverges=[2])
+
+    with pytest.warns(RuntimeWarning):
+        ((_, y),) = drawn(fastrl.sweep(learner, None, seeds=3, steps=4).plot_curves())
+    np.testing.assert_array_equal(y, [np.nan, np.nan, 1.5, 2])
