@@ -113,7 +113,7 @@ class SweepResult(Savable):
         lines: dict[Any, list[int]] = defaultdict(list)
         for k, setting in enumerate(self.settings):
             if x in setting:
-                lines[tuple((n, identity(v)) for n, v in setting.items() if n != x)].append(k)
+                lines[frozenset((n, identity(v)) for n, v in setting.items() if n != x)].append(k)
         studies = [
             (
                 describe({n: v for n, v in self.settings[rows[0]].items() if n != x}),

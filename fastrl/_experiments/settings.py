@@ -1,6 +1,7 @@
 """A sweep's settings: the combinations of a grid, and their names."""
 
 import itertools
+import math
 import numbers
 import reprlib
 from collections.abc import Callable, Mapping, Set
@@ -82,13 +83,16 @@ def identity(value: Any) -> Any:
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+    """Whether a value has a place on an axis."""
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def label(value: Any) -> str:
     """A value in a few characters."""
     if isinstance(value, float):
-        return f"{value:.4g}"
+        # All the digits that someone typed, and those that tell a discount from 1.
+        exact = math.isclose(float(f"{value:.8g}"), value, rel_tol=1e-12)
+        return f"{value:.{8 if exact or abs(value - 1) < 1e-3 else 4}g}"
     if isinstance(value, np.ndarray) and value.size > 6:
         return f"array{value.shape}"
     text = " ".join(str(getattr(value, "__name__", value)).split())

@@ -238,3 +238,19 @@ def test_a_curve_by_steps_does_not_begin_with_the_quickest_runs_alone():
     with pytest.warns(RuntimeWarning):
         ((_, y),) = drawn(fastrl.sweep(learner, None, seeds=3, steps=4).plot_curves())
     np.testing.assert_array_equal(y, [np.nan, np.nan, 1.5, 2])
+
+
+def test_labels_tell_discounts_near_one_apart():
+    ax = plot_curves({x: [0] for x in (0.99999, 1 - 2**-15, 1.0, 0.1 + 0.2, 1 / 3)})
+    assert legend(ax) == ["0.99999", "0.99996948", "1", "0.3", "0.3333"]
+
+
+def test_an_infinite_value_has_its_place_in_a_study():
+    ax = plot_study([1, 2, np.inf], [5, 6, 7])
+    assert [tick.get_text() for tick in ax.get_xticklabels()] == ["1", "2", "inf"]
+    assert drawn(ax) == [[[0, 1, 2], [5, 6, 7]]]
+
+
+def test_joined_grids_share_a_line_in_any_order_of_their_keys():
+    grid = [{"pay": [1], "a": [0], "b": [0]}, {"b": [0], "a": [0], "pay": [2]}]
+    assert drawn(fastrl.sweep(Scripted, None, grid, seeds=1, episodes=1).plot()) == [[[1, 2]] * 2]
