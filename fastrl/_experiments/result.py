@@ -146,8 +146,9 @@ class SweepResult(Savable):
 
     def _to_fields(self) -> dict[str, Any]:
         names = "seeds", "scores", "curves", "x", "metric", "minimize", "unit", "curve_metric"
+        met: dict[str, list[Any]] = defaultdict(list)
         return {name: getattr(self, name) for name in names} | {
-            "settings": [{k: _storable(x) for k, x in row.items()} for row in self.settings],
+            "settings": [{k: _storable(x, met) for k, x in row.items()} for row in self.settings],
             "reasons": [failure.reason for failure in self.failures],
         }
 
@@ -174,10 +175,20 @@ class SweepResult(Savable):
         )
 
 
-def _storable(value: Any) -> Any:
-    """A parameter's value, or else its name: functions and networks are not stored."""
+def _storable(value: Any, met: dict[str, list[Any]]) -> Any:
+    """A parameter's value, or else its name: functions and networks are not stored.
+
+    `met` has the values so far by name. Those that share one are numbered, so they stay apart.
+    """
+    if isinstance(value, dict) and all(isinstance(k, str) and k[:1] != "$" for k in value):
+        return {key: _storable(item, met) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_storable, value))
+        return (list if isinstance(value, list) else tuple)(_storable(x, met) for x in value)
     plain = isinstance(value, int | float | str | Linear | Exponential | ByVisits | None)
     numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
-    return value if plain or numeric else label(value)
+    if plain or numeric:
+        return value
+    namesakes = met[name := label(value)]
+    if (key := identity(value)) not in namesakes:
+        namesakes.append(key)
+    return f"{name} #{k + 1}" if (k := namesakes.index(key)) else name

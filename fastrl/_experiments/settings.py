@@ -78,7 +78,13 @@ def identity(value: Any) -> Any:
     try:
         hash(value)
     except TypeError:
-        return tuple(map(identity, value)) if isinstance(value, list) else (type(value), id(value))
+        if isinstance(value, list | tuple):
+            return tuple(map(identity, value))
+        if isinstance(value, dict):
+            return frozenset((key, identity(item)) for key, item in value.items())
+        if isinstance(value, np.ndarray):  # by content, since a loaded sweep has a copy per setting
+            return value.shape, value.dtype, hash(value.tobytes())
+        return type(value), id(value)
     return value
 
 

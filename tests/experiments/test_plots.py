@@ -254,3 +254,16 @@ def test_an_infinite_value_has_its_place_in_a_study():
 def test_joined_grids_share_a_line_in_any_order_of_their_keys():
     grid = [{"pay": [1], "a": [0], "b": [0]}, {"b": [0], "a": [0], "pay": [2]}]
     assert drawn(fastrl.sweep(Scripted, None, grid, seeds=1, episodes=1).plot()) == [[[1, 2]] * 2]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[np.eye(4), np.ones((4, 4))], [lambda: 0, lambda: 1], [{"n" * 70: 1}, {"n" * 70: 2}]],
+)
+def test_a_loaded_sweep_draws_the_same_lines(values, tmp_path):
+    result = fastrl.sweep(Scripted, None, {"other": values, "pay": [1, 2, 3]}, seeds=2, episodes=1)
+    result.save(tmp_path / "result")
+    loaded = fastrl.load(tmp_path / "result")
+    assert drawn(loaded.plot()) == drawn(result.plot()) == [[[1, 2, 3], [1.5, 2.5, 3.5]]] * 2
+    if isinstance(values[0], dict):
+        assert loaded.settings == result.settings
