@@ -15,7 +15,7 @@ from .._saving.writing import Savable
 from ..kernels.jit import Array
 from . import line_plots
 from .averages import Estimate, estimate
-from .settings import LEARNER, Setting, describe, identity, is_number, label
+from .settings import LEARNER, Setting, checked_seed, describe, identity, is_number, label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -155,7 +155,7 @@ class SweepResult(Savable):
     @classmethod
     def _from_fields(cls, fields: Fields) -> Self:
         settings = [dict(setting) for setting in fields["settings"]]
-        seeds = [check.count("a seed", seed) for seed in fields["seeds"]]
+        seeds = [checked_seed("a seed", seed) for seed in fields["seeds"]]
         scores = fields.array("scores", np.float64, (len(settings), len(seeds)))
         x = fields.array("x", np.int64, (None,))
         if not (scores.size and x.size):

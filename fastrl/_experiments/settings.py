@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .. import _checks as check
+
 Setting: TypeAlias = dict[str, Any]
 Learner: TypeAlias = Callable[..., Any]
 
@@ -66,6 +68,12 @@ def _choices(name: str, values: Any) -> list[Any]:
     if not (choices := as_list(values)):
         raise ValueError(f"grid[{name!r}] is empty; expected at least one value")
     return choices
+
+
+def checked_seed(name: str, seed: Any) -> int:
+    """The seeds that NumPy makes have 64 or 128 bits, which is more than a count may have."""
+    large = isinstance(seed, int | np.integer) and seed >= 2**63
+    return int(seed) if large else check.count(name, seed)
 
 
 def as_list(values: Any) -> list[Any]:

@@ -16,7 +16,15 @@ from .._terminal import Progress
 from ..kernels.jit import Array
 from .result import Failure, SweepResult
 from .runs import METRICS, MOST_POINTS, Batch, Plan, Run, one_torch_thread
-from .settings import LEARNER, Learner, combinations, identity, label, learners_by_name
+from .settings import (
+    LEARNER,
+    Learner,
+    checked_seed,
+    combinations,
+    identity,
+    label,
+    learners_by_name,
+)
 
 _BATCH_SECONDS = 0.02, 0.5  # a batch costs 2 ms to hand out, and progress shows only at its end
 
@@ -106,7 +114,7 @@ def sweep(
 def _seeds(seeds: Any) -> Sequence[int]:
     if not np.iterable(seeds):
         return range(check.count("seeds", seeds, least=1))
-    given: Array = np.array([check.count(f"seeds[{i}]", x) for i, x in enumerate(seeds)])
+    given: Array = np.array([checked_seed(f"seeds[{i}]", x) for i, x in enumerate(seeds)], object)
     if not len(given):
         raise ValueError("seeds is empty; expected a count, or at least one seed")
     firsts = np.isin(np.arange(len(given)), np.unique(given, return_index=True)[1])

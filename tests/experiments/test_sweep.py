@@ -363,3 +363,12 @@ def test_every_changes_no_score_of_returns_though_a_stretch_is_short_or_empty(me
     plain = sweep(Sarsa, CLIFF, seeds=3, metric=metric, **length)
     assert result.scores.tolist() == plain.scores.tolist()
     assert (result.x[0], result.curve_metric) == (100, "return")
+
+
+def test_seeds_may_be_as_large_as_numpy_makes_them(tmp_path):
+    seeds = [3, np.uint64(2**64 - 1), 2**64 - 2, 2**127 + 1]
+    sweep(Sarsa, CLIFF, seeds=seeds, episodes=2).save(tmp_path / "result")
+    result = fastrl.load(tmp_path / "result")
+    assert result.to_frame(runs=True).seed.tolist() == result.seeds == list(map(int, seeds))
+    alone = [Sarsa(CLIFF, seed=seed).learn(episodes=2).returns.tolist() for seed in seeds]
+    assert result.curves[0].tolist() == alone
