@@ -1,5 +1,6 @@
 """Write an object to a file, whole or not at all."""
 
+import errno
 import json
 import math
 import os
@@ -45,6 +46,8 @@ def save(value: Any, path: FilePath) -> None:
 def checked_path(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path is {reprlib.repr(path)}; expected a string or a Path")
+    if os.fspath(path).endswith(("/", os.sep)):  # Path would drop the slash
+        raise ValueError(f"path is {path!r}, which names a folder and is not a regular file")
     return Path(path).expanduser()
 
 
@@ -82,6 +85,8 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
     target = path.resolve()  # a link stays one
     if target.exists() and not target.is_file():
         raise ValueError(f"path is {str(path)!r}, which exists and is not a regular file")
+    if target.exists() and not os.access(target, os.W_OK):  # a rename would not ask
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
     draft = target.with_name(f"{target.name[:50]}.{os.urandom(6).hex()}.partial")
     try:
         with draft.open("xb") as file:
