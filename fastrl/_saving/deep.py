@@ -22,7 +22,7 @@ from .._deep.training import Trainer
 from .._learning.opening import MAX_ENVS
 from . import environments, spaces
 from .environments import Absent
-from .reading import Fields
+from .reading import Fields, fitting
 
 _SETTINGS = {
     DQN: (
@@ -187,7 +187,8 @@ def from_fields(cls: Any, fields: Fields) -> DeepAgent:
     agent = cls(env, **_arguments(cls, fields, part))
     task, trainer = agent._task, agent._trainer
     if shown:
-        _require_spaces(task, shown)
+        with fitting(fields):
+            _require_spaces(task, shown)
     agent._steps = environments.restore_progress(agent, fields)
     agent._chooser.rng.bit_generator.state = fields["generator"]
     trainer.updates = check.count("updates", fields["updates"])

@@ -31,7 +31,7 @@ from ..kernels.table import Table, rank_states
 from . import environments, episodes
 from .arrays import BLOCK_BYTES
 from .environments import Absent
-from .reading import Fields
+from .reading import Fields, fitting
 
 _POLICIES = {"policy": "behaviour", "target_policy": "target"}  # and their tables in the kernels
 
@@ -120,7 +120,10 @@ def from_fields(cls: Any, fields: Fields) -> Agent:
     _restore_learnt(agent, fields)
     if "episodes" in fields:
         episodes.restore(agent, fields.part("episodes"))
-    if (opened := _opened(agent, fields.given("env", None), own, part)) is not None:
+    with fitting(fields):
+        if (opened := _opened(agent, fields.given("env", None), own, part)) is not None:
+            _require_fit(task, opened[0])
+    if opened is not None:
         _attach(agent, opened, own, part)
     elif absent:
         absent.fields = fields["env"]
@@ -250,11 +253,14 @@ def _opened(agent: Agent, given: Any, own: Any, part: Fields | None) -> Any:
     return None
 
 
-def _attach(agent: Agent, opened: Any, own: Any, part: Fields | None) -> None:
-    saved, (task, runner) = agent._task, opened
+def _require_fit(saved: Task, task: Task) -> None:
     saved.require_same(task)
     if not np.array_equal(saved.valid, task.valid):  # type: ignore[arg-type]
         raise ValueError("env allows other actions than those that the agent has learnt with")
+
+
+def _attach(agent: Agent, opened: Any, own: Any, part: Fields | None) -> None:
+    saved, (task, runner) = agent._task, opened
     runner.begin(environments.fresh_seed(agent))
     if part is None or not environments.resume(runner, part, own):
         agent.end_episode()

@@ -6,6 +6,8 @@ import math
 import re
 import reprlib
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import IO, Any
 from zipfile import ZIP_STORED, BadZipFile, ZipFile
@@ -37,6 +39,10 @@ class _MissingArgumentError(TypeError):
     pass
 
 
+class _MisfitError(ValueError):
+    pass
+
+
 def load(path: FilePath, env: Any = None, **given: Any) -> Any:
     """The object that `save` wrote to a file. Nothing in the file is run as code.
 
@@ -49,7 +55,7 @@ def load(path: FilePath, env: Any = None, **given: Any) -> Any:
         try:
             source = _Source(name, file, given)
             value = source.decoded(source.content())
-        except (FileFormatError, MemoryError, _MissingArgumentError):
+        except (FileFormatError, MemoryError, _MissingArgumentError, _MisfitError):
             raise
         except _FAULTS as error:
             if isinstance(error, OSError) and error.errno != errno.EINVAL:  # a seek to nowhere
@@ -59,6 +65,17 @@ def load(path: FilePath, env: Any = None, **given: Any) -> Any:
     for unused in sorted(given.keys() - source.asked):
         raise TypeError(f"{name} holds a {type(value).__name__}, which takes no {unused}=")
     return value
+
+
+@contextmanager
+def fitting(fields: "Fields") -> Iterator[None]:
+    """A block whose faults are those of the env that was given, if one was, and not the file's."""
+    try:
+        yield
+    except ValueError as error:
+        if fields.given("env", None) is None:
+            raise
+        raise _MisfitError(str(error)) from error
 
 
 @dataclass(frozen=True)

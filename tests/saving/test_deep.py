@@ -132,3 +132,10 @@ def test_loading_for_a_new_episode_changes_no_weight(learner, tmp_path):
     assert bits(loaded) == bits(agent)
     assert loaded.learn(episodes=1).lengths.tolist() == [200]
     assert loaded.updates > agent.updates
+
+
+@pytest.mark.parametrize("learner", [partial(DQN, **SMALL), fastrl.QLearning])
+def test_another_env_is_not_taken_for_damage(learner, tmp_path):
+    with pytest.raises(ValueError, match="env has") as caught:
+        reloaded(learner("CliffWalking-v1"), tmp_path, env="FrozenLake-v1")
+    assert not isinstance(caught.value, fastrl.FileFormatError)
