@@ -215,7 +215,7 @@ def test_a_faulty_env_is_named_and_teaches_nothing():
     with pytest.raises(ValueError, match="reward nan in state 5"):
         agent.learn(steps=5)
     assert agent.steps == 0
-    with pytest.raises(ValueError, match="observation 9 is not in the space"):
+    with pytest.raises(IndexError, match="state is 9; expected an index from 5 to 7"):
         fastrl.QLearning(Corridor(starts=(9,))).learn(steps=5)
 
 
