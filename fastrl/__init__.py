@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from . import kernels
-from ._check_env import check_env
 from ._compiled_env import CompiledEnv
 from ._episode_updates import (
     double_q_learning_update,
@@ -20,10 +19,6 @@ from ._episode_updates import (
     sarsa_lambda_update,
     td_lambda_update,
 )
-from ._experiments.line_plots import plot_convergence, plot_curves, plot_study
-from ._experiments.result import SweepResult
-from ._experiments.sweeping import sweep
-from ._experiments.value_plots import plot_grid, plot_surface
 from ._features.base import Features
 from ._features.boxes import FourierBasis, PolynomialBasis, RadialBasis, TileCoding
 from ._features.functions import FunctionFeatures
@@ -39,8 +34,6 @@ from ._learning.learners import (
     TDPrediction,
 )
 from ._learning.schedules import ByVisits, Exponential, Linear
-from ._least_squares.control import LSPIResult, lspi
-from ._least_squares.prediction import LeastSquaresMC, LeastSquaresTD, least_squares_mc, lstd
 from ._mdp import MDP
 from ._planning.episodic import NoFiniteValueError
 from ._planning.operators import (
@@ -67,20 +60,44 @@ from ._saving.reading import FileFormatError, load
 from ._threads import get_num_threads, set_num_threads
 from ._updates import expected_sarsa_update, q_learning_update, sarsa_update, td_update
 
+# These load on first use, which keeps every import short. `import *` leaves out those of torch.
+_LATER = {
+    "._check_env": ("check_env",),
+    "._experiments.line_plots": ("plot_convergence", "plot_curves", "plot_study"),
+    "._experiments.result": ("SweepResult",),
+    "._experiments.sweeping": ("sweep",),
+    "._experiments.value_plots": ("plot_grid", "plot_surface"),
+    "._least_squares.control": ("LSPIResult", "lspi"),
+    "._least_squares.prediction": ("LeastSquaresMC", "LeastSquaresTD", "least_squares_mc", "lstd"),
+    "._deep.dqn": ("DQN",),
+    "._deep.on_policy": ("DeepSarsa", "DeepTD"),
+}
+
 if TYPE_CHECKING:
     from . import envs
+    from ._check_env import check_env
     from ._deep.dqn import DQN as DQN
     from ._deep.on_policy import DeepSarsa as DeepSarsa
     from ._deep.on_policy import DeepTD as DeepTD
+    from ._experiments.line_plots import plot_convergence, plot_curves, plot_study
+    from ._experiments.result import SweepResult
+    from ._experiments.sweeping import sweep
+    from ._experiments.value_plots import plot_grid, plot_surface
+    from ._least_squares.control import LSPIResult, lspi
+    from ._least_squares.prediction import LeastSquaresMC, LeastSquaresTD, least_squares_mc, lstd
 else:
 
     def __getattr__(name: str) -> object:
-        if name == "envs":  # on first use, which saves every import 10 ms
+        if name == "envs":
             return import_module(".envs", __name__)
-        if name in ("DQN", "DeepSarsa", "DeepTD"):  # they load torch, so `import *` leaves them out
-            module = "._deep.dqn" if name == "DQN" else "._deep.on_policy"
-            return getattr(import_module(module, __name__), name)
+        for module, names in _LATER.items():
+            if name in names:
+                globals()[name] = value = getattr(import_module(module, __name__), name)
+                return value
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
 
 
 def get_include() -> str:

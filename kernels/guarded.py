@@ -52,23 +52,36 @@ def _wrap(context: Any, library: Any, body: Any, *_: Any) -> None:
         builder, callee, body.restype, body.argtypes, wrapper.args
     )
     with builder.if_then(status.is_error, likely=False):
-        python = context.get_python_api(builder)
-        lock = python.gil_ensure()
-        context.call_conv.raise_error(builder, python, status)
-        parts = [cgutils.alloca_once(builder, python.pyobj) for _ in range(3)]
-        python.err_fetch(*parts)
-        call_llvm(builder, "PyErr_NormalizeException", ir.VoidType(), *parts)
-        kind, error, traceback = map(builder.load, parts)
-        with builder.if_then(cgutils.is_not_null(builder, traceback)):
-            call_llvm(builder, "PyException_SetTraceback", I32, error, traceback)
-        errors = builder.load(builder.bitcast(wrapper.args[0], python.pyobj.as_pointer()))
-        python.list_append(errors, error)
-        for part in kind, error, traceback:
-            python.decref(part)
-        python.gil_release(lock)
+        facts = status.code, status.excinfoptr, wrapper.args[0]
+        builder.call(_keeper(context, module, facts), facts)
         builder.ret(I32(RAISED))
     builder.ret(result)
     library.add_ir_module(module)
+
+
+def _keeper(context: Any, module: Any, facts: tuple[Any, ...]) -> Any:
+    """Out of line, or every call would save the registers that this needs."""
+    keeper = ir.Function(module, ir.FunctionType(ir.VoidType(), [x.type for x in facts]), "keep")
+    keeper.linkage = "internal"
+    for attribute in "noinline", "cold":
+        keeper.attributes.add(attribute)
+    builder, (code, information, first) = ir.IRBuilder(keeper.append_basic_block()), keeper.args
+    python = context.get_python_api(builder)
+    lock = python.gil_ensure()
+    status = context.call_conv._get_return_status(builder, code, information)
+    context.call_conv.raise_error(builder, python, status)
+    parts = [cgutils.alloca_once(builder, python.pyobj) for _ in range(3)]
+    python.err_fetch(*parts)
+    call_llvm(builder, "PyErr_NormalizeException", ir.VoidType(), *parts)
+    kind, error, traceback = map(builder.load, parts)
+    with builder.if_then(cgutils.is_not_null(builder, traceback)):
+        call_llvm(builder, "PyException_SetTraceback", I32, error, traceback)
+    python.list_append(builder.load(builder.bitcast(first, python.pyobj.as_pointer())), error)
+    for part in kind, error, traceback:
+        python.decref(part)
+    python.gil_release(lock)
+    builder.ret_void()
+    return keeper
 
 
 @intrinsic

@@ -60,10 +60,13 @@ def count_at_least(q: Values, state: int, floor: float) -> int:
 
 @inline
 def valid_mean(q: Values, state: int) -> float:
-    running = lanes.zeros()
-    for column in range(0, q.shape[1], LANES):
-        running = lanes.add(running, lanes.valid_part(row_lanes(q, state, column, 0.0)))
-    return lanes.total(running) * (1 / signed(count_at_least(q, state, LEAST_VALID)))
+    running, count, column = lanes.zeros(), 0, 0
+    while column < q.shape[1]:
+        row = row_lanes(q, state, column, -math.inf)
+        running = lanes.add(running, lanes.valid_part(row))
+        count += _COUNT[lanes.at_least(row, LEAST_VALID)]
+        column += LANES
+    return lanes.total(running) * (1 / count)
 
 
 @outline
@@ -112,6 +115,12 @@ def rank_state(table: Table, state: int) -> None:
     top.best, top.runner_up, table.leader[state] = _rank(table.q, state)
 
 
+@outline
+def _rank_apart(table: Table, state: int) -> None:
+    """A packed table is one word to pass, whereas its array is nine."""
+    rank_state(table, state)
+
+
 @kernel
 def rank_states(table: Table) -> None:
     for state in range(ZERO, unsigned(len(table.q))):
@@ -139,14 +148,13 @@ def set_value(table: Table, state: int, action: int, value: float) -> None:
     elif value != previous:
         if unlikely(q.shape[1] > LANES):
             q[state, action] = value
-            top.best, top.runner_up, leader = _rank(table.q, state)
+            _rank_apart(table, state)
         else:
             # Loading the row before the store spares the wait for that store to reach the cache.
             row = lanes.replace(row_lanes(q, state, 0, -math.inf), action, value)
             q[state, action] = value
             top.best, top.runner_up, flags = _rank_lanes(row)
-            leader = _LEADER[flags]
-        table.leader[state] = leader
+            table.leader[state] = _LEADER[flags]
 
 
 @inline
