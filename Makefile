@@ -11,7 +11,7 @@ demo: $(VENV)/.package
 
 test: $(VENV)/.group-test
 	$(BIN)/pytest $(WORKERS)
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(WORKERS) tests/kernels
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest tests/kernels
 
 test-long: $(VENV)/.group-test
 	$(BIN)/pytest -m long

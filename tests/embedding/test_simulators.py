@@ -1,7 +1,6 @@
 """What simulators need: masks, durations, interleaved streams, and actions of their own."""
 
 import copy
-import itertools
 import pickle
 
 import numpy as np
@@ -196,17 +195,3 @@ def test_what_would_ignore_a_calls_mask_refuses():
     assert agent.greedy_policy(valid=[[0, 1]]).tolist() == [1]
     masked = fastrl.MDP(np.ones((1, 2, 1)), [[0, -1]], valid=[[0, 1]], time_limit=3)
     assert agent.evaluate(env=masked, episodes=1).tolist() == [-3]
-
-
-def test_many_streams_change_no_result_and_too_many_are_refused():
-    basis, points = (
-        fastrl.FourierBasis([0] * 4, [1] * 4, order=7),
-        np.random.default_rng(0).random((30, 4)),
-    )
-    few, many = (fastrl.TDPrediction(features=basis, lam=0.9, n_envs=n) for n in (1, 20_000))
-    for here, there in itertools.pairwise(points):
-        for agent in few, many:
-            agent.observe(here, 0, 1.0, there, False)
-    assert few.weights.tobytes() == many.weights.tobytes()
-    with pytest.raises(ValueError, match="n_envs is 1,048,576"):
-        fastrl.MonteCarlo(n_states=1, n_actions=1, n_envs=2**20)

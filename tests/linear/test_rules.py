@@ -1,6 +1,7 @@
 """Linear learners against the tabular ones, and against the textbook's rules on dense vectors."""
 
 import copy
+import itertools
 import pickle
 
 import numpy as np
@@ -179,3 +180,17 @@ def test_bairds_counterexample_raises_and_leaves_finite_weights(options):
         run(0)
     assert np.isfinite(agent.weights).all()
     assert abs(agent.weights).max() > 1e100
+
+
+def test_many_streams_change_no_result_and_too_many_are_refused():
+    basis, points = (
+        fastrl.FourierBasis([0] * 4, [1] * 4, order=7),
+        np.random.default_rng(0).random((30, 4)),
+    )
+    few, many = (fastrl.TDPrediction(features=basis, lam=0.9, n_envs=n) for n in (1, 20_000))
+    for here, there in itertools.pairwise(points):
+        for agent in few, many:
+            agent.observe(here, 0, 1.0, there, False)
+    assert few.weights.tobytes() == many.weights.tobytes()
+    with pytest.raises(ValueError, match="n_envs is 1,048,576"):
+        fastrl.MonteCarlo(n_states=1, n_actions=1, n_envs=2**20)
