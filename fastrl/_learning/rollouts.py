@@ -26,13 +26,10 @@ _SLICE_SECONDS = 0.05
 _IMMUTABLE = int, np.generic
 
 
-def rollout(env: Any, mask_key: str | None = None, duration_key: str | None = None) -> "Rollout":
+def rollout(env: Any, mask_key: str | None = None) -> "Rollout":
     """The runner of an env object. One that wraps a `CompiledEnv` has its keys already."""
     own = env.metadata.get("fastrl", {})
-    mask_key, duration_key = (
-        mask_key or own.get("mask_key"),
-        duration_key or own.get("duration_key"),
-    )
+    mask_key, duration_key = mask_key or own.get("mask_key"), own.get("duration_key")
     return (Vectored if isinstance(env, VectorEnv) else Stepped)(env, mask_key, duration_key)
 
 
