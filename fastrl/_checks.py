@@ -43,7 +43,19 @@ def number(name: str, value: Any) -> float:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} is {reprlib.repr(value)}; expected a number")
-    return float(value)
+    return _as_float(value)
+
+
+def _as_float(value: Any) -> float:
+    try:
+        return float(value)
+    except OverflowError:  # Python's integers have no limit
+        return math.inf if value > 0 else -math.inf
+
+
+def is_lone(value: Any) -> bool:
+    """Whether an argument that takes a number or an array was given the former."""
+    return type(value) is float or getattr(value, "ndim", isinstance(value, Sequence)) == 0
 
 
 def fraction(name: str, value: Any) -> float:
@@ -60,11 +72,13 @@ def positive(name: str, value: Any) -> float:
     return result
 
 
-def count(name: str, value: Any, least: int = 0) -> int:
+def count(name: str, value: Any, least: int = 0, most: int = UNLIMITED) -> int:
     """A whole number, which may be written as a float such as 1e6."""
-    result = number(name, value)
-    if not (result.is_integer() and least <= int(value) <= UNLIMITED):
-        raise ValueError(f"{name} is {value}; expected a whole number from {least} to 2**63 - 1")
+    if type(value) is int and least <= value <= most:
+        return value
+    if not (number(name, value).is_integer() and least <= int(value) <= most):
+        highest = "2**63 - 1" if most == UNLIMITED else f"{most:,}"
+        raise ValueError(f"{name} is {value}; expected a whole number from {least} to {highest}")
     return int(value)
 
 
@@ -126,6 +140,8 @@ def numeric(name: str, values: Any) -> Array:
             array[position] = math.nan
         elif not isinstance(value, numbers.Real | np.bool_):
             raise TypeError(f"{entry(name, position, reprlib.repr(value))}; expected a number")
+        else:
+            array[position] = _as_float(value)
     return array.astype(np.float64)
 
 

@@ -151,7 +151,7 @@ def _apply(
     policy: Any = None,
 ) -> None:
     alpha, gammas = check.fraction("alpha", alpha), None
-    if type(gamma) is float or np.ndim(gamma) == 0:
+    if check.is_lone(gamma):
         gamma = check.fraction("gamma", gamma)
     else:
         gamma, gammas = 0.0, _column("gamma", gamma, check.FLOATS)
