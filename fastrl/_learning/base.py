@@ -14,7 +14,7 @@ from .. import _checks as check
 from .._saving.writing import Savable
 from .._terminal import Progress, deferred_interrupt, insistent_interrupt
 from ..kernels.jit import Array
-from .history import EpisodeLog, History
+from .history import MAX_HISTORY, NO_HISTORY, EpisodeLog, History
 
 _REPORT_SECONDS = 0.1
 
@@ -65,8 +65,8 @@ class BaseAgent(Savable, ABC):
         self._runner, self._evaluation_seed = runner, evaluation_seed
         if runner is not None:
             runner.begin(env_seed)
-        self._log = EpisodeLog(0)
-        self._learning = False
+        self._log: EpisodeLog | None = None  # while it learns
+        self._history = NO_HISTORY
 
     @abstractmethod
     def _evaluator(self, env: Any) -> Runner:
@@ -90,6 +90,7 @@ class BaseAgent(Savable, ABC):
         progress: bool | None,
         report: Callable[[], bool],
     ) -> None:
+        assert self._log is not None
         drive(runner, self, steps, episodes, self._log, progress, report)
 
     def learn(
@@ -99,12 +100,14 @@ class BaseAgent(Savable, ABC):
         episodes: int | None = None,
         progress: bool | None = None,
         callback: Callable[[Self], Any] | None = None,
+        max_history: int | None = MAX_HISTORY,
     ) -> History:
         """Take `steps` steps or finish `episodes` episodes; given both, stop at the first.
 
         The next call carries on where this one stopped, after Ctrl-C too. `callback(agent)` is
         called about ten times a second and at the end, and stops the run by returning False.
         `progress` turns the bar on or off; by default a long run shows it on a terminal.
+        Past `max_history` episodes, the history holds means of groups of them; None keeps each.
         """
         runner = self._own_runner("learn needs an env; drive it by act and observe")
         if steps is None and episodes is None:
@@ -114,7 +117,8 @@ class BaseAgent(Savable, ABC):
         if steps is None and runner.endless:
             raise ValueError("this model has no termination and no time_limit; pass steps=")
         steps, episodes = check.limit("steps", steps), check.limit("episodes", episodes)
-        if self._learning:
+        most = check.limit("max_history", max_history, least=1)
+        if self._log is not None:
             raise RuntimeError("this agent is learning already, in a callback or another thread")
 
         def report() -> bool:
@@ -122,14 +126,13 @@ class BaseAgent(Savable, ABC):
             return not isinstance(verdict, bool | np.bool_) or bool(verdict)
 
         # Room that stays untouched costs nothing, whereas growing costs a tenth of a fast run.
-        self._log = log = EpisodeLog(min(steps // 8, episodes, 2**22))
+        log = EpisodeLog(min(steps // 8, episodes, MAX_HISTORY + 1), most)
         try:
-            self._learning = True
+            self._log, self._history = log, NO_HISTORY
             self._run(runner, steps, episodes, progress, report)
         finally:
-            self._learning = False
-            log.trim()
-        return self.history
+            self._history, self._log = log.closed(), None
+        return self._history
 
     def evaluate(
         self,
@@ -174,10 +177,10 @@ class BaseAgent(Savable, ABC):
     @property
     def history(self) -> History:
         """The episodes of the latest call to `learn`, also while it runs or if it was stopped."""
-        return self._log.history()
+        return self._history if (log := self._log) is None else log.history()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_learning": False}
+        return {**vars(self), "_log": None, "_history": self.history}
 
     def __copy__(self) -> Self:
         """Two agents cannot share one episode, so every copy is deep."""
@@ -209,6 +212,7 @@ def drive(
                 taken += runner.run(actor, steps - taken, episodes - log.count, log)
             done = taken == steps or log.count == episodes
             if done or time.monotonic() >= due:
+                log.settle()
                 bar.update(taken if by_steps else log.count, log.recent)
                 done |= not report()
                 due = time.monotonic() + _REPORT_SECONDS

@@ -8,7 +8,7 @@ import numpy as np
 from .. import _checks as check
 from .._compiled_env import CompiledEnv
 from .._learning.base import BaseAgent, Runner
-from .._learning.history import EpisodeLog
+from .._learning.history import History
 from .._learning.runners import Hosting, Simulating
 from .._mdp import MDP
 from .._running import Running
@@ -244,11 +244,7 @@ def progress_of(agent: Any) -> dict[str, Any]:
 
 def restore_progress(agent: BaseAgent, fields: Fields) -> int:
     """Return the steps, which each family of learners keeps in its own place."""
-    history = fields.part("history")
-    agent._log = log = EpisodeLog(count := history.shape("returns")[0])
-    for name, out in zip(("returns", "lengths"), log.room(count), strict=True):
-        history.fill(name, out)
-    log.count = count
+    agent._history = History._from_fields(fields.part("history"))
     agent._evaluation_seed = check.count("evaluation_seed", fields["evaluation_seed"])
     if (steps := check.count("steps", fields["steps"])) > MOST_STEPS:
         raise ValueError(f"steps is {steps}; expected at most 2**62")
