@@ -3,8 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.core import ir
 
 from . import _checks as check
 from ._compiled_env import CompiledEnv, user_code
@@ -22,16 +20,13 @@ def check_env(
     Besides the errors that any run raises, it is a ValueError if:
     - two instances with one seed differ, as they do when randomness bypasses `rng`;
     - an episode depends on those before it, unless `carry_over` says that this is meant;
-    - an observation, other than one at termination, lies outside `low` and `high`;
-    - `reset` or `step` puts a float into a part of `state` that holds integers.
+    - an observation, other than one at termination, lies outside `low` and `high`.
     """
     if not isinstance(env, CompiledEnv):
         raise TypeError(f"env is {env!r}; expected a CompiledEnv")
     steps, carry_over = check.count("steps", steps, 1), check.switch("carry_over", carry_over)
     env_seed, action_seed = check.seeds(seed, 2)
     code = user_code(*env._functions, env._layout, strict=True)
-    for function in code.functions:
-        _refuse_rounding(function)
     first, second, fresh = instances = [env._start(env_seed) for _ in range(3)]
     for instance in instances:
         instance.run_code_at(code.address)
@@ -91,23 +86,3 @@ def _differences(first: Running, second: Running) -> str:
     else:
         parts = [", ".join(map(str, position)) for position in np.argwhere(a != b)[:5]]
     return " and ".join(f"state[{part}]" for part in parts) or "what it returns"
-
-
-def _refuse_rounding(function: Any) -> None:
-    """Numba drops the fraction without a word, so `state=[0, 0]` can freeze an env."""
-    for compiled in function.overloads.values():
-        kinds = compiled.type_annotation.typemap
-        for node in compiled.type_annotation.calltypes:
-            if not isinstance(node, ir.SetItem | ir.StaticSetItem | ir.SetAttr):
-                continue
-            part = kinds[node.target.name]
-            if isinstance(part, types.Record) and not isinstance(node, ir.SetItem):
-                field = node.attr if isinstance(node, ir.SetAttr) else node.index
-                part = part.typeof(field) if field in part.fields else None
-            elif part == compiled.signature.args[0] or isinstance(part, types.NestedArray):
-                part = getattr(part, "dtype", None)
-            if isinstance(part, types.Integer) and isinstance(kinds[node.value.name], types.Float):
-                raise ValueError(
-                    f"{function.__name__} puts a float into integers of state, at line "
-                    f"{node.loc.line}; give state a float dtype, or round with int()"
-                )

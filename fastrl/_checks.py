@@ -5,6 +5,7 @@ import numbers
 import reprlib
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +19,7 @@ Seed: TypeAlias = (
 ) | None
 
 FLOATS = frozenset(map(np.dtype, (np.float32, np.float64)))
+_INT64 = np.dtype(np.int64)
 _SECOND_ASKS = 256
 UNLIMITED = 2**63 - 1
 MAX_PAIRS = 2**30  # states times actions: 8 GiB for one table of values
@@ -29,11 +31,16 @@ def entry(name: str, position: Sequence[Any], value: Any) -> str:
     return f"{name}{subscript} is {value!s}"
 
 
+def every(flags: Any) -> bool:
+    """`np.all`, at a fifth of its cost on a short array."""
+    return np.count_nonzero(flags) == getattr(flags, "size", 1)
+
+
 def require(
     name: str, values: Array, good: Any, expected: str, error: type[Exception] = ValueError
 ) -> None:
     """Raise for the first entry of `values` that is not `good`."""
-    if not np.all(good):
+    if not every(good):
         position = np.unravel_index(np.argmin(good), np.shape(good))
         raise error(f"{entry(name, position, values[position])}; expected {expected}")
 
@@ -102,12 +109,15 @@ def choice(name: str, value: Any, options: Sequence[str]) -> str:
     return word
 
 
-def seeds(seed: Seed, count: int) -> list[int]:
+def generator(seed: Any) -> np.random.Generator:
     try:
-        rng = np.random.default_rng(seed)
+        return np.random.default_rng(seed.item() if getattr(seed, "ndim", None) == 0 else seed)
     except (TypeError, ValueError) as error:
         raise type(error)(f"seed is {seed!r}: {error}") from error
-    return rng.integers(2**63, size=count).tolist()
+
+
+def seeds(seed: Seed, count: int) -> list[int]:
+    return generator(seed).integers(2**63, size=count).tolist()
 
 
 def table_size(n_states: int, n_actions: int) -> None:
@@ -120,6 +130,8 @@ def table_size(n_states: int, n_actions: int) -> None:
 
 def numeric(name: str, values: Any) -> Array:
     """An array of booleans, integers or floats, without a copy where it already is one."""
+    if type(values) is np.ndarray and values.dtype.kind in "biuf":
+        return values
     if values is None or isinstance(values, dict):
         raise TypeError(f"{name} is {'None' if values is None else 'a dict'}; expected an array")
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
@@ -134,6 +146,9 @@ def numeric(name: str, values: Any) -> Array:
         return array
     # As objects, because one string among numbers would turn them all into strings.
     array = np.array(values, object)
+    if all(issubclass(kind, numbers.Real | np.bool_) for kind in set(map(type, array.flat))):
+        with suppress(OverflowError):
+            return array.astype(np.float64)
     missing = None, getattr(sys.modules.get("pandas"), "NA", None)
     for position, value in np.ndenumerate(array):
         if any(value is blank for blank in missing):
@@ -184,7 +199,7 @@ def column(name: str, values: ArrayLike) -> Array:
     array = numeric(name, values)
     if array.ndim > 1 and array.shape[1:] != (1,):
         raise ValueError(f"{name} has shape {array.shape}; expected one value per row, as (n,)")
-    return array.reshape(-1)
+    return array if array.ndim == 1 else array.reshape(-1)
 
 
 def same_length(**columns: Array | None) -> None:
@@ -225,7 +240,7 @@ def episode_ends(terminated: Array, truncated: Array | None) -> Array:
 
 def finite(name: str, values: Array, ignored: Any = False) -> Array:
     good = np.isfinite(values)
-    if not good.all():
+    if not every(good):
         require(name, values, good | ignored, "a finite number")
     return values
 
@@ -235,12 +250,14 @@ def indices(name: str, values: ArrayLike, size: int, ignored: Any = False, first
     array = numeric(name, values)
     if array.dtype == bool:
         raise TypeError(f"{name} holds booleans; expected integer indices")
-    if (
-        array.dtype.kind != "f"
-        and array.size
-        and first <= array.min() <= array.max() < first + size
-    ):
-        return array.astype(np.int64) - first if first else array.astype(np.int64, copy=False)
+    if array.dtype == _INT64 and array.size and not first:
+        wrapped = array.view(np.uint64)  # one pass then finds the negative and the large
+        if wrapped.item(wrapped.argmax()) < size:
+            return array
+    elif array.size and first <= array.min().item() <= array.max().item() < first + size:
+        whole = array.astype(np.int64)
+        if array.dtype.kind != "f" or every(whole == array):
+            return whole - first if first else whole
     if array.dtype.kind == "f":
         require(name, array, (np.floor(array) == array) | ignored, "a whole number")
     inside = (array >= first) & (array < first + size)
@@ -251,12 +268,15 @@ def indices(name: str, values: ArrayLike, size: int, ignored: Any = False, first
 
 def distributions(name: str, rows: Array, ignored: Any = False) -> Array:
     """Check that the last axis holds probabilities, and return them normalised in float64."""
-    unread = np.expand_dims(ignored, -1)
-    require(name, rows, (rows >= LEAST_PROBABILITY) | unread, "a probability")
-    weights = np.where(unread, 1.0, np.maximum(rows, 0, dtype=np.float64))
-    totals = weights.sum(axis=-1)
+    weights = np.array(rows, np.float64, order="C")
+    weights[np.broadcast_to(ignored, rows.shape[:-1])] = 1.0
+    if not weights.min(initial=0) >= 0:
+        require(name, rows, weights >= LEAST_PROBABILITY, "a probability")
+        np.maximum(weights, 0, out=weights)
+    totals = np.einsum("...k->...", weights)  # thrice as fast as `sum` on short rows
     require(f"the sum of {name}", totals, (abs(totals - 1) <= SUM_TOLERANCE) | ignored, "1")
-    return weights / np.expand_dims(totals, -1)
+    weights /= totals[..., None]
+    return weights
 
 
 def policy(
@@ -283,6 +303,25 @@ def policy(
             good = valid | (result == 0) | np.expand_dims(ignored, -1)
             require(name, array, good, "0 for an action that is not valid")
     return result
+
+
+def policy_at(
+    states: Array | slice, values: Any, shape: tuple[int, ...], valid: Array | None, name: str
+) -> Array:
+    """As `policy`, but only the rows of some `states`, at a cost that follows their number."""
+    allowed, part = None if valid is None else valid[states], values
+    ignored = False if allowed is None else ~allowed.any(axis=1)
+    if isinstance(states, slice):
+        return policy(values, shape, allowed, ignored, name)
+    if callable(values):
+        part = lambda k: values(int(states[k]))  # noqa: E731
+    else:
+        part = shaped(name, numeric(name, values), shape[:1], shape)[states]
+    try:
+        return policy(part, (len(states), shape[1]), allowed, ignored, name)
+    except (ValueError, IndexError):
+        policy_at(slice(None), values, shape, valid, name)  # which names the state by its number
+        raise
 
 
 def _tabulated(name: str, function: Any, ignored: Array, n_actions: int) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numba
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from . import _checks as check
 from ._bounds import bounds
 from ._running import Running
-from ._user_code import jitted, result_type, with_bounds_checks
+from ._user_code import jitted, refuse_rounding, result_type, with_bounds_checks
 from .kernels import classic
 from .kernels.guarded import guarded
 from .kernels.hosted import ARGUMENTS, GENERATOR, Layout, advancing
@@ -54,9 +54,7 @@ class CompiledEnv:
     ) -> None:
         if (n_states is None) == (low is None and high is None):
             raise TypeError("expected either n_states, or low and high")
-        self._n_states = None if n_states is None else check.count("n_states", n_states, least=1)
-        if self._n_states is not None and self._n_states > 2**53:
-            raise ValueError(f"n_states is {n_states}; expected at most 2**53")
+        self._n_states = None if n_states is None else check.count("n_states", n_states, 1, 2**53)
         self._bounds = bounds(low, high) if n_states is None else (None, None)
         self._time_limit = None if time_limit is None else check.count("time_limit", time_limit, 1)
         self._state = _initial_state(state)
@@ -64,7 +62,7 @@ class CompiledEnv:
             self._state.dtype,
             self._state.shape,
             n_inputs=1 if self.low is None else len(self.low),
-            n_actions=check.count("n_actions", n_actions, least=1),
+            n_actions=check.count("n_actions", n_actions, 1, check.MAX_PAIRS),
             finite=n_states is not None,
         )
         masking = None if valid is None else jitted("valid", valid)
@@ -162,13 +160,8 @@ def _stock_code(reset: Any, step: Any, layout: Layout) -> Any:
     return guarded(advance, ARGUMENTS, ours=True)
 
 
-class UserCode(NamedTuple):
-    address: int
-    functions: tuple[Any, Any]  # the copies of reset and step that it calls
-
-
 @lru_cache
-def user_code(reset: Any, step: Any, valid: Any, layout: Layout, strict: bool = False) -> UserCode:
+def user_code(reset: Any, step: Any, valid: Any, layout: Layout, strict: bool = False) -> Any:
     """The callback for an env's jitted functions. If `strict`, none may forgo bounds checks."""
     reset, step, valid = (with_bounds_checks(function, strict) for function in (reset, step, valid))
     element = numba.from_dtype(layout.dtype)
@@ -191,8 +184,9 @@ def user_code(reset: Any, step: Any, valid: Any, layout: Layout, strict: bool = 
         returned = result_type("valid(state, mask)", valid, state, types.boolean[::1])
         if returned != types.none:
             raise TypeError(f"valid returns {returned}; expected it to fill the mask in place")
-    compiled = guarded(advancing(reset, step, valid, layout), ARGUMENTS, ours=False)
-    return UserCode(compiled.address, (reset, step))
+    refuse_rounding(reset)
+    refuse_rounding(step)
+    return guarded(advancing(reset, step, valid, layout), ARGUMENTS, ours=False)
 
 
 def _check_observation(name: str, kind: Any, layout: Layout) -> None:

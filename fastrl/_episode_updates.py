@@ -41,6 +41,9 @@ def td_lambda_update(
 
     `trace` is "accumulating", "replacing" or "dutch" (true online). With `view="forward"`, values
     instead move towards their λ-returns when each episode ends.
+
+    `v` is a writable float (S,) array, and the other arrays have an entry for each row of the
+    episodes, which come end to end.
     """
     rows = Rows(states, actions, rewards, next_states, None, terminated, truncated)
     method = temporal_difference(STATE, 1, lam, trace, view)
@@ -68,7 +71,11 @@ def sarsa_lambda_update(
     valid: ArrayLike | None = None,
     seed: check.Seed = None,
 ) -> None:
-    """SARSA(λ), as `td_lambda_update`. `next_actions` may be None if every episode terminates."""
+    """SARSA(λ): `td_lambda_update` on pairs, with δ = r + γ·q[s′, a′] − q[s, a].
+
+    `q` is a writable float (S, A) array, and the other arrays have an entry for each row of the
+    episodes, which come end to end. `next_actions` may be None if every episode terminates.
+    """
     rows = Rows(states, actions, rewards, next_states, next_actions, terminated, truncated)
     method = temporal_difference(sarsa_target(resample_next_action), 1, lam, trace, view)
     learn(
@@ -103,7 +110,14 @@ def expected_sarsa_lambda_update(
     target_policy: Any = None,
     valid: ArrayLike | None = None,
 ) -> None:
-    """Expected SARSA(λ) for the `epsilon`-greedy policy or `policy`, or tree backup."""
+    """Expected SARSA(λ): `td_lambda_update` with δ = r + γ·Σ π(a′ | s′)·q[s′, a′] − q[s, a].
+
+    π is `epsilon`-greedy or `policy`. For a `target_policy` it is tree backup, whose traces also
+    decay by π(a′ | s′).
+
+    `q` is a writable float (S, A) array, and the other arrays have an entry for each row of the
+    episodes, which come end to end.
+    """
     rows = Rows(states, actions, rewards, next_states, None, terminated, truncated)
     method = temporal_difference(EXPECTED, 1, lam, trace, view)
     _expected(method, q, rows, alpha, gamma, valid, epsilon, policy, target_policy)
@@ -125,7 +139,11 @@ def q_lambda_update(
     view: str = "backward",
     valid: ArrayLike | None = None,
 ) -> None:
-    """Watkins's Q(λ), which cuts the traces at each action that is not greedy."""
+    """Watkins's Q(λ): δ = r + γ·max q[s′] − q[s, a], with traces cut at each non-greedy action.
+
+    `q` is a writable float (S, A) array, and the other arrays have an entry for each row of the
+    episodes, which come end to end.
+    """
     rows = Rows(states, actions, rewards, next_states, None, terminated, truncated)
     method = temporal_difference(GREEDY, 1, lam, trace, view)
     learn(method, {"q": q}, rows, alpha, gamma, valid=valid)
@@ -146,7 +164,11 @@ def n_step_td_update(
     policy: Any = None,
     target_policy: Any = None,
 ) -> None:
-    """v[s] += α·(r₁ + γ·r₂ + … + γⁿ·v[sₙ] − v[s]). A `target_policy` needs the `actions`."""
+    """v[s] += α·(r₁ + γ·r₂ + … + γⁿ·v[sₙ] − v[s]). A `target_policy` needs the `actions`.
+
+    `v` is a writable float (S,) array, and the other arrays have an entry for each row of the
+    episodes, which come end to end.
+    """
     rows = Rows(states, actions, rewards, next_states, None, terminated, truncated)
     method = _n_step(STATE, n_steps)
     learn(method, {"v": v}, rows, alpha, gamma, policy=policy, target_policy=target_policy)
@@ -171,7 +193,11 @@ def n_step_sarsa_update(
     valid: ArrayLike | None = None,
     seed: check.Seed = None,
 ) -> None:
-    """n-step SARSA. `next_actions` may be None if every episode terminates."""
+    """n-step SARSA: q[s, a] += α·(r₁ + γ·r₂ + … + γⁿ·q[sₙ, aₙ] − q[s, a]).
+
+    `q` is a writable float (S, A) array, and the other arrays have an entry for each row of the
+    episodes, which come end to end. `next_actions` may be None if every episode terminates.
+    """
     rows = Rows(states, actions, rewards, next_states, next_actions, terminated, truncated)
     method = _n_step(sarsa_target(resample_next_action), n_steps)
     learn(
@@ -204,7 +230,13 @@ def n_step_expected_sarsa_update(
     target_policy: Any = None,
     valid: ArrayLike | None = None,
 ) -> None:
-    """n-step Expected SARSA for the `epsilon`-greedy policy or `policy`, or tree backup."""
+    """q[s, a] += α·(r₁ + γ·r₂ + … + γⁿ·Σ π(a′ | sₙ)·q[sₙ, a′] − q[s, a]).
+
+    π is `epsilon`-greedy or `policy`. For a `target_policy` it is n-step tree backup.
+
+    `q` is a writable float (S, A) array, and the other arrays have an entry for each row of the
+    episodes, which come end to end.
+    """
     rows = Rows(states, actions, rewards, next_states, None, terminated, truncated)
     method = _n_step(EXPECTED, n_steps)
     _expected(method, q, rows, alpha, gamma, valid, epsilon, policy, target_policy)
@@ -224,7 +256,11 @@ def n_step_q_learning_update(
     n_steps: int,
     valid: ArrayLike | None = None,
 ) -> None:
-    """n-step Q-learning, whose return ends early at an action that is not greedy."""
+    """q[s, a] += α·(r₁ + γ·r₂ + … + γⁿ·max q[sₙ] − q[s, a]), ending early at a non-greedy action.
+
+    `q` is a writable float (S, A) array, and the other arrays have an entry for each row of the
+    episodes, which come end to end.
+    """
     rows = Rows(states, actions, rewards, next_states, None, terminated, truncated)
     method = _n_step(GREEDY, n_steps)
     learn(method, {"q": q}, rows, alpha, gamma, valid=valid)
@@ -247,7 +283,10 @@ def monte_carlo_update(
     target_policy: Any = None,
     importance: str = "weighted",
 ) -> None:
-    """Move state values towards their episodes' returns. A `target_policy` needs the `actions`.
+    """v[s] += α·(G − v[s]), for the return G from s. A `target_policy` needs the `actions`.
+
+    `v` is a writable float (S,) array, and the other arrays have an entry for each row of the
+    episodes, which come end to end.
 
     Pass a constant `alpha`, or for sample averages `counts`: a float array shaped as the values,
     zeros at first, in which the calls keep the number or the total weight of the returns.
@@ -277,7 +316,10 @@ def monte_carlo_q_update(
     importance: str = "weighted",
     valid: ArrayLike | None = None,
 ) -> None:
-    """`monte_carlo_update` for action values. `target_policy` may be "greedy".
+    """q[s, a] += α·(G − q[s, a]), as `monte_carlo_update`. `target_policy` may be "greedy".
+
+    `q` is a writable float (S, A) array, and the other arrays have an entry for each row of the
+    episodes, which come end to end.
 
     `next_actions` may be None if every episode terminates, or with a `target_policy`.
     """
@@ -305,7 +347,8 @@ def double_q_learning_update(
 ) -> None:
     """q1[s, a] += α·(r + γ·q2[s′, argmax q1[s′]] − q1[s, a]), or by a coin the other way round.
 
-    The rows may come in any order. `seed` decides the coins and the ties.
+    `q1` and `q2` are writable float (S, A) arrays. The others have an entry for each transition,
+    in any order. `seed` decides the coins and the ties.
     """
     rows = Rows(states, actions, rewards, next_states, None, terminated, None)
     learn(Method(GREEDY, Double), {"q1": q1, "q2": q2}, rows, alpha, gamma, valid=valid, seed=seed)

@@ -30,7 +30,7 @@ def discounted_returns(
 ) -> Array:
     """G[t] = r[t] + γ·G[t + 1]. A truncated episode goes on with `next_values`, or else with 0.
 
-    Only there is a next value read.
+    Only there is a next value read. Arrays are (T,), or (T, N) for N environments.
     """
     values = 0.0 if next_values is None else next_values
     return lambda_returns(rewards, values, terminated, truncated, gamma=gamma, lam=1.0)
@@ -45,12 +45,17 @@ def lambda_returns(
     gamma: float | ArrayLike,
     lam: float,
 ) -> Array:
-    """G[t] = r[t] + γ·((1 − λ)·next_values[t] + λ·G[t + 1]): Sutton and Barto, eq. 12.18."""
+    """G[t] = r[t] + γ·((1 − λ)·next_values[t] + λ·G[t + 1]): Sutton and Barto, eq. 12.18.
+
+    Arrays are (T,), or (T, N) for N environments. `next_values[t]` is the value of the state that
+    step t led to, and stands for G[t + 1] where an episode is truncated.
+    """
     lam = check.fraction("lam", lam)
     shape, steps = _steps(rewards, next_values, terminated, truncated, gamma, only_ends=lam == 1)
     returns = np.empty(steps[0].shape)
     fill_lambda_returns(*steps, lam, returns)
-    return _unless_diverged(returns, not np.isfinite(returns).all()).reshape(shape)
+    _require_finite(check.every(np.isfinite(returns)))
+    return returns.reshape(shape)
 
 
 def n_step_returns(
@@ -62,13 +67,20 @@ def n_step_returns(
     gamma: float | ArrayLike,
     n_steps: int,
 ) -> Array:
-    """G[t] = r[t] + γ·r[t + 1] + … + γⁿ·next_values[t + n − 1], shorter at an episode's end."""
+    """G[t] = r[t] + γ·r[t + 1] + … + γⁿ·next_values[t + n − 1], shorter at an episode's end.
+
+    Arrays are (T,), or (T, N) for N environments. `next_values[t]` is the value of the state that
+    step t led to.
+    """
     n_steps = check.count("n_steps", n_steps, least=1)
     shape, steps = _steps(rewards, next_values, terminated, truncated, gamma)
-    window, control = Window(np.empty((1, min(n_steps, shape[0])), WINDOW_STEP)), new_control()
     returns = Table(np.zeros(steps[0].shape), np.empty(0, TOP), np.empty(0, np.int32))
-    fill_n_step_returns(*steps, window, control, returns)
-    return _unless_diverged(returns.q, control["diverged"][0]).reshape(shape)
+    if returns.q.size:
+        n_envs = returns.q.shape[1]
+        window = Window(np.empty((n_envs, min(n_steps, shape[0])), WINDOW_STEP))
+        fill_n_step_returns(*steps, window, controls := new_control(n_envs), returns)
+        _require_finite(not controls["diverged"].any())
+    return returns.q.reshape(shape)
 
 
 def update_traces(
@@ -86,7 +98,7 @@ def update_traces(
     array of pairs, or a tuple of two arrays as in indexing. A mark adds 1 to an "accumulating"
     trace z, sets a "replacing" one to 1, and makes a "dutch" one (1 − `alpha`)·z + 1.
     """
-    by_pair = np.ndim(traces) == 2
+    by_pair = getattr(traces, "ndim", None) == 2
     table = check.table("traces", traces, "(S,) or (S, A)", 2 if by_pair else 1)
     decay = check.fraction("gamma", gamma) * check.fraction("lam", lam)
     trace = check.choice("trace", trace, TRACES)
@@ -137,7 +149,8 @@ def _steps(
     shapes = dict.fromkeys([shape, full, *([shape[:1]] if full[1] == 1 else [])])
 
     def read(name: str, values: Any, *others: tuple[int, ...]) -> Array:
-        array = check.shaped(name, check.numeric(name, values), *shapes, *others)
+        if (array := check.numeric(name, values)).shape not in (*shapes, *others):
+            raise ValueError(f"{name} has shape {array.shape} but rewards has {shape}")
         return array.reshape(shape) if array.ndim else array
 
     def plain(array: Array, dtype: type) -> Array:
@@ -148,7 +161,7 @@ def _steps(
     truncated = None if truncated is None else read("truncated", truncated)
     ended = check.episode_ends(terminated, truncated)
     values = read("next_values", next_values, ())
-    if only_ends and values.ndim and not np.isfinite(values).all():
+    if only_ends and values.ndim and not check.every(np.isfinite(values)):
         values = np.where(ended, values, 0)
     check.finite("next_values", values, terminated if values.ndim else False)
     gammas = read("gamma", gamma, ())
@@ -160,7 +173,6 @@ def _steps(
     return shape, (plain(rewards, float), plain(values, float), *flags, plain(gammas, float))
 
 
-def _unless_diverged(returns: Array, diverged: bool) -> Array:
-    if diverged:
+def _require_finite(finite: bool) -> None:
+    if not finite:
         raise FloatingPointError("the returns overflow float64")
-    return returns

@@ -9,6 +9,8 @@ from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
 from typing import Any
 
+from . import _checks as check
+
 _QUIET_SECONDS = 0.5
 
 
@@ -19,7 +21,7 @@ class Progress:
         if show is None:
             show, wait = sys.stderr is not None and sys.stderr.isatty(), _QUIET_SECONDS
         else:
-            wait = 0.0
+            show, wait = check.switch("progress", show), 0.0
         self._due = time.monotonic() + wait if show else None
         self._total, self._unit = total, unit
         self._bar: Any = None

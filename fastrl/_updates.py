@@ -174,13 +174,16 @@ def _apply(
             )
     if valid is not None:
         valid = check.shaped("valid", check.flags("valid", valid), q.shape)
-    if policy is not None:
-        policy = check.policy(policy, q.shape, valid, False if valid is None else ~valid.any(1))
-        if policy.ndim == 1:  # the expectation over one action is SARSA's target
-            a2, policy = policy.take(s2, mode="clip"), None
+    by_row = policy is not None and len(s) < len(q) // 2  # read only what the batch needs
+    if by_row:
+        policy = _policy_by_row(policy, q.shape, valid, s2, ends)
+    elif policy is not None:
+        policy = check.policy_at(slice(None), policy, q.shape, valid, "policy")
+    if policy is not None and policy.ndim == 1:  # the expectation over one action is SARSA's target
+        a2, policy = policy if by_row else policy.take(s2, mode="clip"), None
 
     def apply(table: Array, undo: Array | None) -> int:
-        rule = alpha, gamma, gammas, policy, epsilon, valid
+        rule = alpha, gamma, gammas, policy, by_row, epsilon, valid
         return apply_transitions(table, s, a, r, s2, a2, ends, *rule, undo)
 
     if len(s) >= max(4 * q.size, _LONG_BATCH) and q.nbytes <= CACHED_BYTES and _try(q, apply):
@@ -193,6 +196,17 @@ def _apply(
         check.finite("rewards", r[: row + 1])
         action, next_action = (None if x is None else x[row] for x in (a, a2))
         _blame_table(q, row, s[row], action, None if ends[row] else s2[row], next_action, valid)
+
+
+def _policy_by_row(
+    policy: Any, shape: tuple[int, ...], valid: Array | None, next_states: Array, ends: Array
+) -> Array:
+    """The policy in each row's next state. The kernel refuses one that is out of range."""
+    read = ~ends & (next_states >= 0) & (next_states < shape[0])
+    part = check.policy_at(next_states[read], policy, shape, valid, "policy")
+    rows = np.zeros((len(ends), *part.shape[1:]), part.dtype)
+    rows[read] = part
+    return rows
 
 
 def _try(q: Array, apply: Callable[[Array, Array | None], int]) -> bool:

@@ -1,4 +1,4 @@
-"""Compile a user's functions so that a bad index raises an error."""
+"""Compile a user's functions so that a bad index or a dropped fraction raises an error."""
 
 import reprlib
 from contextlib import suppress
@@ -6,6 +6,8 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import numba
+from numba import types
+from numba.core import ir
 from numba.core.errors import NumbaError
 from numba.extending import is_jitted
 
@@ -66,4 +68,24 @@ def result_type(call: str, function: Any, *arguments: Any) -> Any:
         raise TypeError(f"Numba cannot compile {call}: {error}") from error
     if signature is None:
         raise TypeError(f"{call} has no signature that takes {arguments}")
-    return numba.types.unliteral(signature.return_type)
+    return types.unliteral(signature.return_type)
+
+
+def refuse_rounding(function: Any) -> None:
+    """Numba drops a fraction without a word, so `state=[0, 0]` could freeze an env."""
+    for compiled in function.overloads.values():
+        kinds = compiled.type_annotation.typemap
+        for node in compiled.type_annotation.calltypes:
+            if not isinstance(node, ir.SetItem | ir.StaticSetItem | ir.SetAttr):
+                continue
+            part = kinds[node.target.name]
+            if isinstance(part, types.Record) and not isinstance(node, ir.SetItem):
+                field = node.attr if isinstance(node, ir.SetAttr) else node.index
+                part = part.typeof(field) if field in part.fields else None
+            elif part == compiled.signature.args[0] or isinstance(part, types.NestedArray):
+                part = getattr(part, "dtype", None)
+            if isinstance(part, types.Integer) and isinstance(kinds[node.value.name], types.Float):
+                raise ValueError(
+                    f"{function.__name__} puts a float into integers of state, at line "
+                    f"{node.loc.line}; give state a float dtype, or round with int()"
+                )

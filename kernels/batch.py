@@ -34,6 +34,7 @@ def _next_value(
     actions: Array | None,
     next_actions: Array | None,
     policy: Array | None,
+    by_row: bool,
     epsilon: float | None,
     valid: Array | None,
 ) -> float:
@@ -46,7 +47,7 @@ def _next_value(
         action = _action(next_actions, row)
         return math.nan if unlikely(action >= unsigned(q.shape[1])) else q[state, action]
     if policy is not None:
-        return policy_value(q, state, policy)
+        return policy_value(q, state, policy, row if by_row else state)
     if epsilon is not None:
         return epsilon_greedy_value(q, state, epsilon, valid)
     return greedy_value(q, state, valid)
@@ -65,6 +66,7 @@ def apply_transitions(
     gamma: float,
     gammas: Array | None,
     policy: Array | None,
+    by_row: bool,
     epsilon: float | None,
     valid: Array | None,
     undo: Array | None,
@@ -73,6 +75,7 @@ def apply_transitions(
 
     Numba compiles one loop per pattern of None, which picks the target: TD(0) without `actions`,
     SARSA with `next_actions`, Expected SARSA with `policy` or `epsilon`, else Q-learning.
+    `policy` has a row for each state, or if `by_row` for each transition's next state.
     `undo` is scratch space of q's dtype, one entry per row. Without it, which suits only a table
     that stays in the cache, nothing is rolled back, and values that are not finite are written.
     """
@@ -87,6 +90,12 @@ def apply_transitions(
             prefetch(q, (next_states[ahead], _action(next_actions, ahead)))
             if actions is not None and next_actions is None:
                 prefetch(q, (next_states[ahead], n_actions - ONE))  # a row can span two lines
+            if valid is not None:
+                prefetch(valid, (states[ahead], _action(actions, ahead)))
+                prefetch(valid, (next_states[ahead], ZERO))
+            if policy is not None and not by_row:
+                prefetch(policy, (next_states[ahead], ZERO))
+                prefetch(policy, (next_states[ahead], n_actions - ONE))
 
         state, action = unsigned(signed(states[row])), _action(actions, row)
         if unlikely(state >= n_states) or (actions is not None and unlikely(action >= n_actions)):
@@ -101,7 +110,7 @@ def apply_transitions(
         if not unlikely(terminated[row]):
             next_state = unsigned(signed(next_states[row]))
             next_value = _next_value(
-                q, next_state, row, actions, next_actions, policy, epsilon, valid
+                q, next_state, row, actions, next_actions, policy, by_row, epsilon, valid
             )
         estimate = q[state, action]
         updated = q.dtype.type(td_step(estimate, rewards[row], next_value, alpha, gamma))

@@ -41,6 +41,9 @@ include "calls_parts/reading.pxi"
 cdef enum:
     UNREAD = -100  # in place of a fault: some argument has another form
 
+cdef enum:
+    UNTOLD, ONLY_BARE, SETTLED  # no transition went on; those that did had no mask; else
+
 
 cdef class Calls:
     cdef fastrl_learner learner
@@ -48,6 +51,7 @@ cdef class Calls:
     cdef bint links
     cdef cnp.ndarray vectors, flags, stamps  # scratch
     cdef int64_t batches
+    cdef int masking  # what the calls so far say of the user's masks
 
     def _attach(self, sizes, size_t core, size_t act, size_t observe, size_t messages, links, direct):
         """The caller keeps alive what the addresses point to."""
@@ -137,10 +141,13 @@ arrays the default is 0 to n_envs - 1."""
         mask[0] = <uint8_t*>self.flags.data
         return read_mask(valid, mask[0], self.learner.n_actions)
 
-    cdef inline object act_on(self, state, greedy, valid, env_index):
+    cdef object act_on(self, state, greedy, valid, env_index, bint plain=False):
         cdef int64_t here, action, stream = 0
         cdef uint8_t* mask
         cdef bint best
+        if valid is not None and self.masking == ONLY_BARE and read_flag(greedy, &best) and not best:
+            self.masking = SETTLED
+            self._warn_of_masks()
         if (
             self.read_state(state, &here, 0)
             and read_flag(greedy, &best)
@@ -152,9 +159,12 @@ arrays the default is 0 to n_envs - 1."""
                 self._refuse_act(action, None, state, greedy, valid, env_index)
             return action
         actions = self.act_rows(state, greedy, valid, env_index, False)
+        if actions is None and not plain:
+            return self.act_on(plainer(state), greedy, plainer(valid), plainer(env_index), True)
         if actions is None:
             single, given = self._cleaned_act(state, greedy, valid, env_index)
             actions = self.act_rows(given[0], given[1], given[2], given[3], single)
+            assert actions is not None
             return actions.item() if single else actions
         return actions
 
@@ -185,8 +195,9 @@ arrays the default is 0 to n_envs - 1."""
                 (<int64_t*>actions.data)[row] = action
         return actions
 
-    cdef inline int observe_any(
-        self, state, action, reward, reached, terminated, truncated, valid, duration, env_index
+    cdef int observe_any(
+        self, state, action, reward, reached, terminated, truncated, valid, duration, env_index,
+        bint plain=False,
     ) except -1:
         cdef int64_t here, taken, code, there = 0, stream = 0
         cdef double gain, time
@@ -207,15 +218,29 @@ arrays the default is 0 to n_envs - 1."""
                 time, mask,
             )
             if code == 0:
+                self.note_mask(mask, ended)
                 return 0
         else:
             code = UNREAD
         given = state, action, reward, reached, terminated, truncated, valid, duration, env_index
         if code != UNREAD:
             self._refuse_observe(code, None, given)
-        elif not self.observe_rows(given, False):
+        elif self.observe_rows(given, False):
+            pass
+        elif not plain:
+            self.observe_any(
+                plainer(state), plainer(action), plainer(reward), plainer(reached),
+                plainer(terminated), plainer(truncated), plainer(valid), plainer(duration),
+                plainer(env_index), True,
+            )
+        else:
             single, given = self._cleaned_observe(*given)
-            self.observe_rows(given, single)
+            read = self.observe_rows(given, single)
+            assert read
+
+    cdef inline void note_mask(self, const void* mask, bint ended) noexcept:
+        if not ended and self.masking != SETTLED:
+            self.masking = SETTLED if mask else ONLY_BARE
 
     cdef bint observe_rows(self, tuple given, bint single, bint learns=True) except -1:
         """False if an argument has another form. Every row is checked before the first is learnt."""
@@ -249,6 +274,8 @@ arrays the default is 0 to n_envs - 1."""
                 )
                 if code:
                     self._refuse_observe(code, None if single else row, given)
+                if not trial:
+                    self.note_mask(masks.data, at(&ended, row)[0])
         return True
 
     cdef int require_distinct(self, Column* streams, cnp.npy_intp n_rows, env_index) except -1:

@@ -3,11 +3,13 @@
 import math
 
 from .intrinsics import copy_back, local_copy, select, unlikely
-from .jit import ZERO, Array, inline, kernel, unsigned
+from .jit import ONE, ZERO, Array, inline, kernel, unsigned
 from .rules import lambda_return
 from .table import Table
 from .targets import Step
 from .window import Window, drain, slide
+
+_TURN = unsigned(8)
 
 
 @inline
@@ -53,13 +55,21 @@ def fill_n_step_returns(
     controls: Array,
     returns: Table,
 ) -> None:
-    """A learner's window, with α = 1 on a table of zeros that has an entry for each step."""
-    control = local_copy(controls[0])
-    for env in range(ZERO, unsigned(rewards.shape[1])):
-        for t in range(ZERO, unsigned(len(rewards))):
-            gamma, value = _ahead(next_values, terminated, gammas, t, env)
-            step = Step(t, env, rewards[t, env], gamma, value, math.nan, 1.0, 1.0)
-            slide(window, returns, control, step)
-            if unlikely(ended[t, env]):
-                drain(window, returns, control)
-    copy_back(controls[0], control)
+    """A learner's window, with α = 1 on a table of zeros that has an entry for each step.
+
+    Each environment has a control and a row of the window. They take turns, a few steps each, so
+    that the rows of the arrays are read while they are in the cache.
+    """
+    n_steps, n_envs = unsigned(len(rewards)), unsigned(rewards.shape[1])
+    turn = _TURN if n_envs > ONE else n_steps
+    for first in range(ZERO, n_steps, turn):
+        for env in range(ZERO, n_envs):
+            control = local_copy(controls[env])
+            control.stream = env
+            for t in range(first, min(first + turn, n_steps)):
+                gamma, value = _ahead(next_values, terminated, gammas, t, env)
+                step = Step(t, env, rewards[t, env], gamma, value, math.nan, 1.0, 1.0)
+                slide(window, returns, control, step)
+                if unlikely(ended[t, env]):
+                    drain(window, returns, control)
+            copy_back(controls[env], control)

@@ -83,12 +83,12 @@ def epsilon_greedy_value(q: Values, state: int, epsilon: float, valid: Array | N
 
 
 @inline
-def policy_value(q: Values, state: int, policy: Array) -> float:
-    """Σ_a policy[state, a]·q[state, a]. An action that is never taken may be worth −inf."""
-    running = lanes.weigh(lanes.load(policy, state, 0, 0.0), row_lanes(q, state, 0, 0.0))
+def policy_value(q: Values, state: int, policy: Array, row: int) -> float:
+    """Σ_a policy[row, a]·q[state, a]. An action that is never taken may be worth −inf."""
+    running = lanes.weigh(lanes.load(policy, row, 0, 0.0), row_lanes(q, state, 0, 0.0))
     column = LANES
     while column < q.shape[1]:
-        weights = lanes.load(policy, state, column, 0.0)
+        weights = lanes.load(policy, row, column, 0.0)
         running = lanes.add(running, lanes.weigh(weights, row_lanes(q, state, column, 0.0)))
         column += LANES
     return lanes.total(running)

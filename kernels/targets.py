@@ -44,7 +44,7 @@ def _state_value(
     if control.target == RESAMPLED:
         return entry(table.q, state, draw_action(table, policies, visits, control, state))
     if len(policies.target):
-        return policy_value(table.q, state, policies.target)
+        return policy_value(table.q, state, policies.target, state)
     update_leader(table.q, table, control, state)
     best = table.top[state].best
     if control.target == GREEDY:

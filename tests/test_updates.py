@@ -173,3 +173,36 @@ def test_overflow_of_a_float32_table():
 def test_bad_target_policy(target, error, message):
     with pytest.raises(error, match=message):
         fastrl.expected_sarsa_update(np.zeros((2, 2)), **CLEAN, **target)
+
+
+@pytest.mark.parametrize("form", ["probabilities", "actions", "function"])
+@pytest.mark.parametrize("n_steps", [None, 1])
+def test_a_short_batch_reads_only_its_rows_of_a_policy(form, n_steps):
+    rng = np.random.default_rng(0)
+    start, chances = rng.random((100, 3)), rng.dirichlet(np.ones(3), 100)
+    if form == "actions":
+        chances = np.eye(3)[chances.argmax(axis=1)]
+    rows = [70, 80, 60], [0, 1, 2], [1.0, 2.0, 3.0], [80, 60, 999], [False, False, True]
+    expected = start.copy()
+    for s, a, r, reached, ended in zip(*rows, strict=True):
+        value = 0 if ended else chances[reached] @ expected[reached]
+        expected[s, a] += 0.5 * (r + 0.9 * value - expected[s, a])
+    table = chances.argmax(axis=1).astype(float) if form == "actions" else chances
+    table[:50] = np.nan
+
+    def update(q):
+        given = {
+            "alpha": 0.5,
+            "gamma": 0.9,
+            "policy": table.__getitem__ if form == "function" else table,
+        }
+        if n_steps is None:
+            fastrl.expected_sarsa_update(q, *rows, **given)
+        else:
+            fastrl.n_step_expected_sarsa_update(q, *rows, n_steps=n_steps, **given)
+        return q
+
+    np.testing.assert_allclose(update(start.copy()), expected, rtol=1e-14)
+    table[:50], table[80] = table[50:], np.nan
+    with pytest.raises(ValueError, match=r"policy\[80"):
+        update(start)

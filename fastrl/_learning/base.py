@@ -17,6 +17,7 @@ from ..kernels.jit import Array
 from .history import MAX_HISTORY, NO_HISTORY, EpisodeLog, History
 
 _REPORT_SECONDS = 0.1
+_MOST_EVALUATED = 2**30  # episodes, at 16 bytes each
 
 
 class Runner(ABC):
@@ -118,8 +119,6 @@ class BaseAgent(Savable, ABC):
             raise ValueError("this model has no termination and no time_limit; pass steps=")
         steps, episodes = check.limit("steps", steps), check.limit("episodes", episodes)
         most = check.limit("max_history", max_history, least=1)
-        if self._log is not None:
-            raise RuntimeError("this agent is learning already, in a callback or another thread")
 
         def report() -> bool:
             verdict = None if callback is None else callback(self)
@@ -127,6 +126,8 @@ class BaseAgent(Savable, ABC):
 
         # Room that stays untouched costs nothing, whereas growing costs a tenth of a fast run.
         log = EpisodeLog(min(steps // 8, episodes, MAX_HISTORY + 1), most)
+        if self._log is not None:
+            raise RuntimeError("this agent is learning already, in a callback or another thread")
         try:
             self._log, self._history = log, NO_HISTORY
             self._run(runner, steps, episodes, progress, report)
@@ -151,7 +152,7 @@ class BaseAgent(Savable, ABC):
         `max_steps`, with a warning; the default is the env's time limit, or else 10,000 or the
         number of states, whichever is more. Without a `seed`, calls meet the same random numbers.
         """
-        episodes = check.count("episodes", episodes, least=1)
+        episodes = check.count("episodes", episodes, 1, _MOST_EVALUATED)
         with self._env_to_evaluate(env) as env:
             runner = self._own_runner("pass env=").fork() if env is None else self._evaluator(env)
             if max_steps is None:

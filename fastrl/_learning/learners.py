@@ -1,24 +1,6 @@
 """The learners with a table or linear features.
 
 Each picks a target; its arguments pick how credit is spread and where values are kept.
-
-Arguments that several share:
-    env: An `MDP`, a `CompiledEnv`, a Gymnasium id, or a Gymnasium env or vector env. The first two,
-        and an id that has an exact one, run compiled; an env object is stepped as it is.
-    n_states, n_actions, n_envs: In place of `env`, for a loop that calls `act` and `observe`.
-    features: For linear values: a basis such as `TileCoding`, an (S, d) array or a function.
-    alpha: The step size, a number from 0 to 1 or a schedule.
-    gamma: The discount, from 0 to 1.
-    epsilon: The chance of a uniformly random action, a number or a schedule.
-    n_steps: Rewards before the target bootstraps.
-    lam, trace, view: TD(λ), "backward" with "accumulating", "replacing" or "dutch" traces, or
-        "forward" from the λ-returns of each finished episode.
-    policy: What to follow: actions (S,), probabilities (S, A), or a function of the observation.
-        The default is ε-greedy on the agent's action values, or uniform if it has none.
-    target_policy: Whose values to learn, if not those of `policy`.
-    valid: (S, A) flags for the allowed actions, besides the model's own. Or the key of each
-        step's mask in a Gymnasium env's `info`.
-    seed: What `numpy.random.default_rng` takes.
 """
 
 from typing import Any
@@ -28,6 +10,7 @@ from numpy.typing import ArrayLike
 from .. import _checks as check
 from ..kernels.control import EXPECTED, GREEDY, SAMPLED, STATE
 from ..kernels.double import Double
+from .describing import described
 from .method import Method, monte_carlo, sarsa_target, temporal_difference
 from .opening import Setting
 from .schedules import ByVisits, Schedule
@@ -48,6 +31,7 @@ def _monte_carlo_defaults(alpha: Any, first_visit: Any, features: Any) -> tuple[
     return 0.1 if alpha is None else alpha, False
 
 
+@described
 class QLearning(ActionValues):
     """Q-learning: q[s, a] += α·(r + γ·max q[s′] − q[s, a]).
 
@@ -79,10 +63,11 @@ class QLearning(ActionValues):
         super().__init__(setting, method, rates, gamma, policy, None, seed)
 
 
+@described
 class DoubleQLearning(ActionValues):
-    """Q-learning with two estimates, one to choose the best action and one to value it.
+    """Double Q-learning: q₁[s, a] += α·(r + γ·q₂[s′, argmax q₁[s′]] − q₁[s, a]).
 
-    `q` is their mean.
+    A coin decides at each step which estimate is q₁. `q` is their mean.
     """
 
     def __init__(
@@ -105,6 +90,7 @@ class DoubleQLearning(ActionValues):
         super().__init__(setting, method, rates, gamma, policy, None, seed)
 
 
+@described
 class Sarsa(ActionValues):
     """SARSA: q[s, a] += α·(r + γ·q[s′, a′] − q[s, a]).
 
@@ -141,6 +127,7 @@ class Sarsa(ActionValues):
         super().__init__(setting, method, rates, gamma, policy, target_policy, seed)
 
 
+@described
 class ExpectedSarsa(ActionValues):
     """Expected SARSA: q[s, a] += α·(r + γ·Σ π(a′ | s′)·q[s′, a′] − q[s, a]).
 
@@ -173,8 +160,9 @@ class ExpectedSarsa(ActionValues):
         super().__init__(setting, method, rates, gamma, policy, target_policy, seed)
 
 
+@described
 class MonteCarlo(ActionValues):
-    """Action values from the returns of whole episodes, by default their sample averages.
+    """Monte Carlo control: q[s, a] += α·(G − q[s, a]), by default the mean of the returns G.
 
     With `features` it is gradient Monte Carlo, at every visit and by default with α = 0.1. A
     truncated episode bootstraps from the current values. With `exploring_starts`, episodes begin
@@ -210,6 +198,7 @@ class MonteCarlo(ActionValues):
         super().__init__(setting, method, rates, gamma, policy, target_policy, seed)
 
 
+@described
 class TDPrediction(StateValues):
     """A policy's state values by TD: v[s] += α·(r + γ·v[s′] − v[s]).
 
@@ -241,8 +230,9 @@ class TDPrediction(StateValues):
         super().__init__(setting, method, rates, gamma, policy, target_policy, seed)
 
 
+@described
 class MCPrediction(StateValues):
-    """A policy's state values from the returns of whole episodes. The rest is as `MonteCarlo`."""
+    """A policy's state values from its returns: v[s] += α·(G − v[s]), as in `MonteCarlo`."""
 
     def __init__(
         self,

@@ -92,10 +92,19 @@ def monte_carlo(target: int, first_visit: Any, importance: Any, exploring: Any =
     )
 
 
-def new_control() -> Array:
-    control = np.zeros(1, CONTROL)
-    control["scale"], control["held"], control["led"] = 1.0, np.nan, NO_STATE
-    return control
+def _blank(dtype: np.dtype[Any], **fields: Any) -> bytes:
+    record = np.zeros(1, dtype)
+    record[list(fields)] = tuple(fields.values())
+    return record.tobytes()
+
+
+# As bytes, since NumPy copies a record field by field.
+_NEW_CONTROL = _blank(CONTROL, scale=1.0, held=np.nan, led=NO_STATE)
+_NEW_STREAM = _blank(STREAM, scale=1.0, held=np.nan)
+
+
+def new_control(count: int = 1) -> Array:
+    return np.frombuffer(bytearray(_NEW_CONTROL) * count, CONTROL)
 
 
 def new_table(q: Array) -> Table:
@@ -122,15 +131,12 @@ def new_learner(
 
 
 def new_streams(n_envs: int) -> Array:
-    streams = np.zeros(n_envs, STREAM)
-    streams["scale"], streams["held"] = 1.0, np.nan
-    return streams
+    return np.frombuffer(bytearray(_NEW_STREAM) * n_envs, STREAM)
 
 
 def reserved(shape: tuple[int, ...], dtype: Any) -> Array:
     """Room with a row for each stream, which costs memory only as far as it is used."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    if shape[0] == 1 or size == 0:
+    if shape[0] == 1 or not (size := math.prod(shape) * np.dtype(dtype).itemsize):
         return np.zeros(shape, dtype)
     if size > _MOST_RESERVED:
         raise ValueError(

@@ -27,10 +27,8 @@ class Setting(NamedTuple):
     n_envs: Any = 1
 
     def count_envs(self, runner: Runner | None) -> int:
-        n_envs = max(check.count("n_envs", self.n_envs, least=1), runner.n_envs if runner else 1)
-        if n_envs > MAX_ENVS:
-            raise ValueError(f"n_envs is {n_envs:,}; expected at most {MAX_ENVS:,}")
-        return n_envs
+        asked = check.count("n_envs", self.n_envs, 1, MAX_ENVS)
+        return check.count("n_envs", max(asked, runner.n_envs if runner else 1), 1, MAX_ENVS)
 
 
 class Opened(NamedTuple):
@@ -96,8 +94,11 @@ def _without_env(setting: Setting) -> Task:
         raise TypeError("a learner needs an env, or else n_actions= with n_states= or features=")
     if isinstance(setting.valid, str):
         raise TypeError(f"valid is {setting.valid!r}, a key of an env's info; pass an env")
-    n_states = None if setting.n_states is None else check.count("n_states", setting.n_states, 1)
-    task = _task(setting, n_states, None, check.count("n_actions", setting.n_actions, least=1))
+    n_states = setting.n_states
+    if n_states is not None:
+        n_states = check.count("n_states", n_states, 1, check.MAX_PAIRS)
+    n_actions = check.count("n_actions", setting.n_actions, 1, check.MAX_PAIRS)
+    task = _task(setting, n_states, None, n_actions)
     task.restrict(setting.valid)
     return task
 

@@ -1,6 +1,7 @@
 """The calls of a loop that the user owns. `kernels.calls` serves the usual forms of input."""
 
 import ctypes
+import warnings
 from typing import Any, NoReturn
 
 import numba
@@ -9,7 +10,7 @@ import numpy as np
 from .. import _checks as check
 from ..kernels import embedded as codes
 from ..kernels.calls import Calls
-from ..kernels.control import EXPECTED, RESAMPLED
+from ..kernels.control import EXPECTED, RESAMPLED, STATE
 from ..kernels.embedded import MESSAGES, Embedded
 from ..kernels.entrances import entrances
 from ..kernels.jit import Array
@@ -20,6 +21,10 @@ from .policies import Asker
 from .task import Task
 
 _MESSAGES = (ctypes.c_char_p * len(MESSAGES))(*(text.encode() for text in MESSAGES))
+UNMASKED_TARGETS = (
+    "act got valid=, but observe has had no next_valid=, so targets count actions that are not "
+    "allowed; pass the same flags to both, or next_valid with all flags set if you mean this"
+)
 _ERRORS: list[BaseException] = []
 _ACT = "state", "greedy", "valid", "env_index"
 _OBSERVE = (
@@ -186,7 +191,8 @@ class PerStep(Calls):
         states = self._task.checked("state", state)
         shape = () if self._task.is_single(states) else states.shape[:1]
         rest = self._mask("valid", valid, shape), self._streams(env_index, shape)
-        return not shape, (states if shape else states[None], check.switch("greedy", greedy), *rest)
+        rows = np.array(states if shape else states[None])
+        return not shape, (rows, check.switch("greedy", greedy), *rest)
 
     def _cleaned_observe(self, *given: Any) -> tuple[bool, tuple[Any, ...]]:
         task, (state, action, reward, reached, terminated, truncated, valid, *rest) = (
@@ -245,6 +251,10 @@ class PerStep(Calls):
         return np.array(np.broadcast_to(streams, shape or (1,)))
 
     # Faults. Cleaning words those of a single argument.
+
+    def _warn_of_masks(self) -> None:
+        if self._state.control["target"][0] != STATE:
+            warnings.warn(UNMASKED_TARGETS, RuntimeWarning, 2)
 
     def _refuse_act(self, code: int, row: int | None, *given: Any) -> NoReturn:
         self._refuse(code, row, dict(zip(_ACT, self._cleaned_act(*given)[1], strict=True)))

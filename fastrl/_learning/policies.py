@@ -35,6 +35,9 @@ def choices(chances: Array) -> Array:
     if np.count_nonzero(chances) == n_states:
         table["alias"] = chances.argmax(axis=1)[:, None]
         return table
+    if chances.min() == chances.max():  # each column is its own alias
+        table["alias"] = np.arange(n_actions)
+        return table
     actions = np.tile(np.arange(n_actions, dtype=np.uint32), n_states)
     first = np.arange(0, chances.size + 1, n_actions)
     slots = alias_slots(first, actions, chances.ravel(), 0.0).reshape(chances.shape)
@@ -57,10 +60,21 @@ def tables(
     )
 
 
-def require_coverage(behaviour: Array, target: Array, ignored: Any = False) -> None:
-    """Importance sampling learns nothing about an action that is never taken."""
-    covered = (behaviour > 0) | (target == 0) | np.expand_dims(ignored, -1)
-    check.require("policy", behaviour, covered, "above 0 wherever target_policy is")
+def require_coverage(
+    behaviour: Array, target: Array, ignored: Any = False, states: Array | slice = slice(None)
+) -> None:
+    """Importance sampling learns nothing about an action that is never taken.
+
+    The tables have the rows of `states`.
+    """
+    missed = (behaviour == 0) & (target > 0)
+    missed[np.broadcast_to(ignored, len(missed))] = False
+    if missed.any():
+        row, action = np.argwhere(missed)[0]
+        fault = check.entry(
+            "policy", (row if isinstance(states, slice) else states[row], action), 0.0
+        )
+        raise ValueError(f"{fault}; expected above 0 wherever target_policy is")
 
 
 class Asker:

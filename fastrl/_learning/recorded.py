@@ -4,6 +4,7 @@ It works on a float64 copy of the rows that the episodes visit, and writes them 
 a failed call changes nothing, the cost follows the batch, and one compilation serves every dtype.
 """
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from . import policies, schedules
 from .method import Method
 
 _UNREAD = check.read_only(np.empty(0, np.int64))
+_OPTIONAL = "next_actions", "truncated"
 _ENTRIES_PER_ROW = 4  # up to which copying the whole table beats finding the states visited
 
 
@@ -53,30 +55,27 @@ def learn(
     if by_state and off_policy:
         shape = shape[0], _n_actions(policy, shape[0])
     valid = None if valid is None else check.shaped("valid", check.flags("valid", valid), shape)
-    if not by_state or off_policy:
-        given = given._replace(actions=check.numeric("actions", given.actions))
-    else:
-        given = given._replace(actions=None)
     linked = method.credit is not Double
-    rows = _checked(given, shape, linked)
-    behaviour, target = _policies(method, rows, shape, valid, policy, target_policy)
+    rows = _checked(given, shape, linked, acts=off_policy or not by_state)
     rate = schedules.ByVisits() if "counts" in tables else check.fraction("alpha", alpha)
     gamma = check.fraction("gamma", gamma)
     epsilon = 0.0 if epsilon is None else check.fraction("epsilon", epsilon)
     if method.target == SAMPLED and not off_policy and given.next_actions is None:
         unknown = ~rows.truncated | rows.terminated
         check.require("terminated", rows.terminated, unknown, "next_actions to bootstrap from")
-    if not len(rows.states):
-        return
 
     used: Any = slice(None)
     numbered, n_values = rows, 2 if method.credit is Double else 1
-    odd = valid is not None or arrays[0].size > _ENTRIES_PER_ROW * len(rows.states)
-    if odd or not all(_usable(*pair).all() for pair in zip(tables, arrays, strict=True)):
+    large = shape[0] * shape[1] > _ENTRIES_PER_ROW * len(rows.states)
+    plain = valid is None and not large and _are_usable(tables, arrays)
+    if not plain:
         used, numbered = _renumbered(rows, linked)
-    copies = [np.array(array[used], np.float64, order="C") for array in arrays]
+    behaviour, target = _policies(method, used, numbered, shape, valid, policy, target_policy)
+    if not len(rows.states):
+        return
+    copies = [array[used].astype(np.float64, order="C", copy=plain) for array in arrays]
     allowed = None
-    if not isinstance(used, slice):
+    if not plain and (valid is not None or not _are_usable(tables, copies)):
         parts = dict(zip(tables, copies, strict=True))
         allowed = _allowed(parts, n_values, used, None if valid is None else valid[used], by_state)
     if allowed is not None:
@@ -87,7 +86,6 @@ def learn(
 
     masked, room = allowed is not None, (1, len(rows.states) + 1)
     learner = methods.new_learner(method, methods.new_table(copies[0]), masked, room, *copies[1:])
-    behaviour, target = (None if table is None else table[used] for table in (behaviour, target))
     known = policies.tables(shape[1], behaviour, target, draws=method.resample_next_action)
     learner = methods.configured(learner, method, known, off_policy, 1, acts=False)
     settings = learner.control[0]
@@ -99,16 +97,15 @@ def learn(
 
     if isinstance(learner.credit, Double):
         copies = [learner.credit.pair.q[k::2] for k in (0, 1)]
-    with np.errstate(over="ignore"):
-        results = [
-            (copy if allowed is None else np.where(allowed, copy, 0)).astype(
-                array.dtype, copy=False
-            )
-            for array, copy in zip(arrays, copies, strict=True)
-        ]
-    if settings["diverged"] or not all(np.isfinite(result).all() for result in results):
-        raise FloatingPointError(f"the values diverge: an update overflows {arrays[0].dtype}")
-    for array, result in zip(arrays, results, strict=True):
+    for k, array in enumerate(arrays):
+        if allowed is not None:
+            copies[k] = np.where(allowed, copies[k], 0)
+        if array.dtype != np.float64:
+            with np.errstate(over="ignore"):
+                copies[k] = copies[k].astype(array.dtype)
+        if settings["diverged"] or not check.every(np.isfinite(copies[k])):
+            raise FloatingPointError(f"the values diverge: an update overflows {array.dtype}")
+    for array, result in zip(arrays, copies, strict=True):
         array[used] = result if allowed is None else np.where(allowed, result, array[used])
 
 
@@ -126,18 +123,19 @@ def _n_actions(policy: Any, n_states: int) -> int:
     if policy is None:
         raise TypeError("target_policy needs policy=, which the episodes followed")
     table = check.numeric("policy", policy(0) if callable(policy) else policy)
-    if table.ndim != 2 - callable(policy):
+    if table.shape[:-1] != (() if callable(policy) else (n_states,)) or not (
+        table.ndim and table.size
+    ):
         raise ValueError(f"policy has shape {table.shape}; expected probabilities ({n_states}, A)")
     return table.shape[-1]
 
 
-def _checked(given: Rows, shape: tuple[int, ...], linked: bool) -> Rows:
+def _checked(given: Rows, shape: tuple[int, ...], linked: bool, acts: bool) -> Rows:
     """`linked` rows form episodes: each goes on from the one before, unless that is flagged."""
-    optional = "actions", "next_actions", "truncated"
     columns = {
         name: check.column(name, values)
-        for name, values in given._asdict().items()
-        if values is not None or name not in optional
+        for name, values in zip(Rows._fields, given, strict=True)
+        if (acts if name == "actions" else values is not None or name not in _OPTIONAL)
     }
     check.same_length(**columns)
     terminated = np.ascontiguousarray(check.flags("terminated", columns["terminated"]))
@@ -158,7 +156,7 @@ def _checked(given: Rows, shape: tuple[int, ...], linked: bool) -> Rows:
         if (
             linked
             and len(following)
-            and not (fits := (following[:-1] == this[1:]) | ended[:-1]).all()
+            and not check.every(fits := (following[:-1] == this[1:]) | ended[:-1])
         ):
             k = fits.argmin()
             raise ValueError(
@@ -170,21 +168,21 @@ def _checked(given: Rows, shape: tuple[int, ...], linked: bool) -> Rows:
 
 def _policies(
     method: Method,
-    rows: Rows,
+    used: Any,
+    numbered: Rows,
     shape: tuple[int, ...],
     valid: Array | None,
     policy: Any,
     target_policy: Any,
 ) -> tuple[Array | None, Array | None]:
-    """The probabilities of the behaviour and of the target, as far as the method reads them."""
+    """The probabilities of the behaviour and of the target in the states `used`, if needed."""
     if method.resample_next_action and (policy is None or target_policy is not None):
         raise TypeError("resample_next_action needs a policy= to draw from, and no target_policy")
     if policy is None and target_policy is None:
         return None, None
-    unread = False if valid is None else ~valid.any(axis=1)
 
     def read(name: str, given: Any) -> Array:
-        return policies.probabilities(check.policy(given, shape, valid, unread, name), shape[1])
+        return policies.probabilities(check.policy_at(used, given, shape, valid, name), shape[1])
 
     if target_policy is None:
         if method.target not in (EXPECTED, RESAMPLED):
@@ -198,9 +196,10 @@ def _policies(
     if behaviour is None:
         raise TypeError("target_policy needs policy=, which the episodes followed")
     if target is not None:
-        policies.require_coverage(behaviour, target, unread)
-    taken = behaviour[rows.states, rows.actions] > 0
-    check.require("actions", rows.actions, taken, "one that policy can take in its state")
+        unread = False if valid is None else ~valid[used].any(axis=1)
+        policies.require_coverage(behaviour, target, unread, used)
+    taken = behaviour[numbered.states, numbered.actions] > 0
+    check.require("actions", numbered.actions, taken, "one that policy can take in its state")
     return behaviour, target
 
 
@@ -219,6 +218,10 @@ def _renumbered(rows: Rows, linked: bool) -> tuple[Array, Rows]:
 
 def _usable(name: str, values: Array) -> Array:
     return np.isfinite(values) & (values >= 0) if name == "counts" else np.isfinite(values)
+
+
+def _are_usable(names: Iterable[str], tables: list[Array]) -> bool:
+    return all(map(check.every, map(_usable, names, tables)))
 
 
 def _allowed(
@@ -248,6 +251,6 @@ def _require_allowed(allowed: Array, rows: Rows, numbered: Rows) -> None:
 
 
 def _require_unweighted(name: str, target: Array, used: Array, allowed: Array) -> None:
-    for row, action in np.argwhere((target[used] > 0) & ~allowed):
-        fault = check.entry(name, (used[row], action), target[used[row], action])
+    for row, action in np.argwhere((target > 0) & ~allowed):
+        fault = check.entry(name, (used[row], action), target[row, action])
         raise ValueError(f"{fault}; expected 0 for an action that is worth -inf")

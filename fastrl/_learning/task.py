@@ -74,6 +74,8 @@ class Task:
     def checked(self, name: str, states: Any, ignored: Any = False) -> Array:
         """Translated states as indices, () or (n,), or as vectors, (n_inputs,) or (n, n_inputs)."""
         if self.n_states is not None:
+            if type(states) is int and 0 <= states < self.n_states:
+                return np.array(states)
             array = check.numeric(name, states)
             array = array if array.ndim < 2 else check.column(name, array)
             return check.indices(name, array, self.n_states, _fitted(ignored, array.shape))

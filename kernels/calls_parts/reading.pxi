@@ -13,9 +13,16 @@ cdef extern from *:
 
 cdef inline bint read_index(object given, int64_t* value) except -1:
     cdef int overflow
+    cdef double real
     if type(given) is int or is_numpy_integer(given):
         value[0] = PyLong_AsLongLongAndOverflow(given, &overflow)
         return not overflow
+    if type(given) is float or is_numpy_float(given):
+        real = given
+        if not -2.0**62 < real < 2.0**62:
+            return False
+        value[0] = <int64_t>real
+        return value[0] == real
     return False
 
 
@@ -23,10 +30,10 @@ cdef inline bint read_real(object given, double* value) except -1:
     cdef int64_t whole
     if type(given) is float:
         value[0] = PyFloat_AS_DOUBLE(given)
-    elif read_index(given, &whole):
-        value[0] = whole
     elif is_numpy_float(given) or is_numpy_bool(given):
         value[0] = given
+    elif read_index(given, &whole):
+        value[0] = whole
     else:
         return False
     return True
@@ -50,6 +57,36 @@ cdef inline bint is_plain(object given, int ndim) noexcept:
         and cnp.PyArray_NDIM(<cnp.ndarray>given) == ndim
         and cnp.PyArray_ISBEHAVED_RO(<cnp.ndarray>given)
     )
+
+
+cdef object plainer(object given):
+    """A list, tensor or column as an array, and one of no dimension as its number."""
+    cdef cnp.ndarray array
+    if not cnp.PyArray_CheckExact(given):
+        if given is None or cnp.PyArray_Check(given) or cnp.PyArray_IsAnyScalar(given):
+            return given
+        try:
+            array = np.asarray(given)
+        except Exception:  # cleaning meets it again, and words it
+            return given
+    else:
+        array = given
+    if not cnp.PyArray_ISNUMBER(array):
+        return given
+    return array if array.ndim else array[()]
+
+
+cdef object as_flags(cnp.ndarray given):
+    """An array of booleans, or None unless it holds only zeros and ones."""
+    cdef cnp.ndarray reals = cnp.PyArray_FROM_OTF(given, cnp.NPY_FLOAT64, cnp.NPY_ARRAY_IN_ARRAY)
+    cdef cnp.ndarray flags = cnp.PyArray_EMPTY(reals.ndim, reals.shape, cnp.NPY_BOOL, 0)
+    cdef double* values = <double*>reals.data
+    cdef cnp.npy_intp k
+    for k in range(cnp.PyArray_SIZE(reals)):
+        if values[k] != 0 and values[k] != 1:
+            return None
+        flags.data[k] = values[k] != 0
+    return flags
 
 
 cdef bint read_vector(object given, double* values, int64_t length) except -1:
@@ -139,11 +176,15 @@ cdef class Columns:
         if cnp.PyArray_DIM(array, 0) != self.n_rows:
             return False
         if cnp.PyArray_TYPE(array) != kind or not cnp.PyArray_IS_C_CONTIGUOUS(array):
-            if not cnp.PyArray_CanCastSafely(cnp.PyArray_TYPE(array), kind):
+            through = cnp.NPY_FLOAT64 if kind == cnp.NPY_BOOL else kind
+            if not cnp.PyArray_CanCastSafely(cnp.PyArray_TYPE(array), through):
                 return False
             if kind == cnp.NPY_INT64 and cnp.PyArray_ISBOOL(array):
                 return False
-            array = cnp.PyArray_FROM_OTF(array, kind, cnp.NPY_ARRAY_IN_ARRAY)
+            if kind != cnp.NPY_BOOL:
+                array = cnp.PyArray_FROM_OTF(array, kind, cnp.NPY_ARRAY_IN_ARRAY)
+            elif (array := as_flags(array)) is None:
+                return False
             self.kept.append(array)
         column.data, column.stride = array.data, cnp.PyArray_ITEMSIZE(array) * max(width, 1)
         return True
@@ -169,11 +210,6 @@ cdef class Columns:
 
     cdef bint masks(self, given, Column* column, int64_t n_actions) except -1:
         column.data, column.stride = NULL, 0
-        if is_plain(given, 2) and cnp.PyArray_TYPE(<cnp.ndarray>given) == cnp.NPY_INT8:
-            flags = given != 0  # as Gymnasium gives them
-            self.kept.append(flags)
-            same = flags.tobytes() == given.tobytes()
-            return same and self.array(flags, column, cnp.NPY_BOOL, n_actions)
         return given is None or self.array(given, column, cnp.NPY_BOOL, n_actions)
 
     cdef bint streams(self, given, Column* column, int64_t n_envs) except -1:

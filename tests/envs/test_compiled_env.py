@@ -280,18 +280,18 @@ def test_the_checker_sees_what_a_run_would_not():
     def overrun(state, action, rng):
         return 0, state[1 + action], False
 
+    env = fastrl.CompiledEnv(lambda state, rng: 0, overrun, state=[0, 0], n_actions=2, n_states=1)
+    with pytest.raises(IndexError, match="bounds"):
+        fastrl.check_env(env)
+
+
+def test_a_state_of_integers_does_not_drop_fractions():
     def creep(state, action, rng):
         state[0] += 0.1
         return 0, 0.0, False
 
-    reset = numba.njit(lambda state, rng: 0)
-    for step, error, message in (
-        (overrun, IndexError, "bounds"),
-        (creep, ValueError, "a float into"),
-    ):
-        env = fastrl.CompiledEnv(reset, step, state=[0, 0], n_actions=2, n_states=1)
-        with pytest.raises(error, match=message):
-            fastrl.check_env(env)
+    with pytest.raises(ValueError, match="creep puts a float into integers of state"):
+        fastrl.CompiledEnv(lambda state, rng: 0, creep, state=[0, 0], n_actions=2, n_states=1)
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def fuzz(
                         outcome = attempt({name: value})
                     if fault := _fault(None if name in unnamed else name, *outcome):
                         faults.append(f"{name}, {label}: {fault}: {outcome[0]!r:.200}")
-    assert not faults, "\n".join([f"{len(faults)} faults", *faults])
+    assert not faults, "\n".join(faults)
 
 
 def _fault(name, error, seconds, changed):

@@ -189,3 +189,13 @@ def test_resampled_targets_are_draws_from_the_policy(update, options):
     assert q[:n, 0].mean() == pytest.approx(0.3, abs=0.03)
     with pytest.raises(TypeError, match="needs a policy="):
         update(q, *rows, alpha=1, gamma=1, resample_next_action=True, **options)
+
+
+def test_n_step_returns_of_many_envs_are_those_of_each():
+    rng = np.random.default_rng(0)
+    columns = *rng.random((2, 45, 5)), *(rng.random((2, 45, 5)) < 0.05)
+    each = [
+        fastrl.n_step_returns(*(c[:, k] for c in columns), gamma=0.9, n_steps=11) for k in range(5)
+    ]
+    together = fastrl.n_step_returns(*columns, gamma=0.9, n_steps=11)
+    np.testing.assert_array_equal(together, np.transpose(each))
