@@ -7,8 +7,9 @@ small table even that log costs more than a copy of the table, so the caller may
 
 import math
 
-from .intrinsics import prefetch, unlikely
+from .intrinsics import unlikely
 from .jit import ONE, ZERO, Array, double, inline, kernel, signed, unsigned
+from .prefetching import prefetch_far
 from .rules import epsilon_greedy_value, greedy_value, policy_value, td_step
 
 NO_FAULT = -1
@@ -86,16 +87,16 @@ def apply_transitions(
     while row < n_rows:
         if undo is not None and row < prefetch_until:
             ahead = row + _LOOK_AHEAD
-            prefetch(q, (states[ahead], _action(actions, ahead)))
-            prefetch(q, (next_states[ahead], _action(next_actions, ahead)))
+            prefetch_far(q, (states[ahead], _action(actions, ahead)))
+            prefetch_far(q, (next_states[ahead], _action(next_actions, ahead)))
             if actions is not None and next_actions is None:
-                prefetch(q, (next_states[ahead], n_actions - ONE))  # a row can span two lines
+                prefetch_far(q, (next_states[ahead], n_actions - ONE))  # a row can span two lines
             if valid is not None:
-                prefetch(valid, (states[ahead], _action(actions, ahead)))
-                prefetch(valid, (next_states[ahead], ZERO))
+                prefetch_far(valid, (states[ahead], _action(actions, ahead)))
+                prefetch_far(valid, (next_states[ahead], ZERO))
             if policy is not None and not by_row:
-                prefetch(policy, (next_states[ahead], ZERO))
-                prefetch(policy, (next_states[ahead], n_actions - ONE))
+                prefetch_far(policy, (next_states[ahead], ZERO))
+                prefetch_far(policy, (next_states[ahead], n_actions - ONE))
 
         state, action = unsigned(signed(states[row])), _action(actions, row)
         if unlikely(state >= n_states) or (actions is not None and unlikely(action >= n_actions)):

@@ -5,11 +5,12 @@ from typing import NamedTuple, TypeAlias
 from .control import STATE
 from .double import Double, learn_double
 from .episode import Episode, finish, record
-from .intrinsics import prefetch, unlikely
+from .intrinsics import unlikely
 from .jit import ZERO, Array, Record, by_class, inline
 from .linear import Linear, evaluate
 from .masks import Mask, hide, reveal
 from .policy import Policies
+from .prefetching import prefetch_far
 from .store import Store, move, row_of, table_of
 from .table import Table
 from .targets import Step, Transition, look_ahead
@@ -68,8 +69,8 @@ enter = by_class({Traces: resume, object: lambda credit, control: None})
 # (credit, state, column): start loading the credit's own entry
 anticipate = by_class(
     {
-        Traces: lambda credit, state, column: prefetch(credit.traces, (state, column)),
-        Double: lambda credit, state, column: prefetch(credit.pair.q, (2 * state, column)),
+        Traces: lambda credit, state, column: prefetch_far(credit.traces, (state, column)),
+        Double: lambda credit, state, column: prefetch_far(credit.pair.q, (2 * state, column)),
         object: lambda credit, state, column: None,
     }
 )

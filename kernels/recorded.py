@@ -3,12 +3,13 @@
 from .batch import CACHED_BYTES
 from .control import SAMPLED
 from .credit import anticipate, settle
-from .intrinsics import copy_back, local_copy, prefetch, unlikely
+from .intrinsics import copy_back, local_copy, unlikely
 from .jit import ONE, ZERO, Array, inline, kernel, unsigned
 from .learner import Learner, learn_from
+from .prefetching import prefetch_far
 from .targets import Transition
 
-_LOOK_AHEAD = unsigned(32)
+_LOOK_AHEAD = unsigned(48)
 _GOLDEN = unsigned(0x9E3779B97F4A7C15)
 
 
@@ -40,7 +41,7 @@ def learn_rows(
         if row < prefetch_until:
             ahead = row + _LOOK_AHEAD
             column = ZERO if q.shape[1] == 1 else _action(actions, ahead)
-            prefetch(q, (states[ahead], column))
+            prefetch_far(q, (states[ahead], column))
             anticipate(learner.credit, states[ahead], column)
         state, next_state = unsigned(states[row]), unsigned(next_states[row])
         action, rates = _action(actions, row), (control.alpha.end, control.gamma)

@@ -20,7 +20,7 @@ from .method import Method
 
 _UNREAD = check.read_only(np.empty(0, np.int64))
 _OPTIONAL = "next_actions", "truncated"
-_ENTRIES_PER_ROW = 4  # up to which copying the whole table beats finding the states visited
+_ENTRIES_PER_ROW = 16  # up to which copying the whole table beats finding the states visited
 
 
 class Rows(NamedTuple):

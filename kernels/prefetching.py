@@ -1,0 +1,33 @@
+"""Hints that start loading table[index] into the cache. Any tuple of indices is harmless."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from .intrinsics import I32, call_llvm, intrinsic
+
+
+def _hint(locality: int) -> Any:
+    def prefetch(_: Any, table: Any, index: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            array = context.make_array(table)(context, builder, args[0])
+            indices = cgutils.unpack_tuple(builder, args[1])
+            pointer = cgutils.get_item_pointer(context, builder, table, array, indices)
+            address, read, data = builder.bitcast(pointer, cgutils.voidptr_t), I32(0), I32(1)
+            call_llvm(
+                builder, "llvm.prefetch.p0", ir.VoidType(), address, read, I32(locality), data
+            )
+
+        return types.void(table, types.UniTuple(types.intp, table.ndim)), generate
+
+    return intrinsic(prefetch)
+
+
+# For what is needed next.
+prefetch = _hint(3)
+
+# Only as far as the second level, which can wait for more lines at once than the first. A stream of
+# random reads from memory runs over twice as fast so.
+prefetch_far = _hint(2)
