@@ -309,3 +309,25 @@ def test_bad_input_is_named_and_changes_nothing(call, error, message):
     assert (
         repr(agent) == "QLearning(1 states, 1 actions, 0 steps, alpha=0.1, gamma=0.99, epsilon=0.1)"
     )
+
+
+def test_another_thread_cannot_change_or_copy_an_agent_that_learns(tmp_path):
+    agent = fastrl.QLearning("Taxi-v4", seed=0)
+    uses = [
+        lambda: setattr(agent, "epsilon", 0.5),
+        lambda: agent.save(tmp_path / "agent"),
+        lambda: pickle.dumps(agent),
+        lambda: agent.evaluate(episodes=1),
+    ]
+
+    def callback(agent):
+        with ThreadPoolExecutor(1) as pool:
+            for use in uses:
+                with pytest.raises(RuntimeError, match="learning in another thread"):
+                    pool.submit(use).result()
+            assert pool.submit(lambda: (agent.epsilon, agent.steps)).result() == (0.1, 10)
+        for use in uses:
+            use()
+
+    agent.learn(steps=10, callback=callback)
+    assert agent.epsilon == 0.5

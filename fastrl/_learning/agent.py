@@ -264,15 +264,17 @@ class Agent(PerStep, BaseAgent):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in methods.VARIANTS or (name in _FIXED and not hasattr(type(self), name)):
             raise AttributeError(f"{name} cannot be assigned to this {type(self).__name__}")
+        if not name.startswith("_"):
+            self._require_at_rest()
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        learner = self._state
+        shared, learner = super().__getstate__(), self._state
         lengths = {name: array.shape[1] for name, array in states.buffers(learner).items()}
         used = states.buffers_in_use(learner)
         learner = states.with_buffers(learner, {name: part[:0] for name, part in used.items()})
         own = {"_learner": (learner, used, lengths), "_snapshot": None, "_asker": bool(self._asker)}
-        return {**super().__getstate__(), **own, "_bound": {}, "_exported": False}
+        return {**shared, **own, "_bound": {}, "_exported": False}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

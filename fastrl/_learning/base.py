@@ -1,6 +1,7 @@
 """What all learners share, whatever holds their values: running an env to learn or to evaluate."""
 
 import copy
+import threading
 import time
 import warnings
 from abc import ABC, abstractmethod
@@ -11,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from .. import _checks as check
-from .._saving.writing import Savable
+from .._saving.writing import FilePath, Savable
 from .._terminal import Progress, deferred_interrupt, insistent_interrupt
 from ..kernels.jit import Array
 from .history import MAX_HISTORY, NO_HISTORY, EpisodeLog, History
@@ -62,11 +63,13 @@ class Runner(ABC):
 
 
 class BaseAgent(Savable, ABC):
+    _log: EpisodeLog | None = None  # while it learns
+    _thread = 0  # in which it learns
+
     def __init__(self, runner: Runner | None, env_seed: int, evaluation_seed: int) -> None:
         self._runner, self._evaluation_seed = runner, evaluation_seed
         if runner is not None:
             runner.begin(env_seed)
-        self._log: EpisodeLog | None = None  # while it learns
         self._history = NO_HISTORY
 
     @abstractmethod
@@ -126,10 +129,11 @@ class BaseAgent(Savable, ABC):
 
         # Room that stays untouched costs nothing, whereas growing costs a tenth of a fast run.
         log = EpisodeLog(min(steps // 8, episodes, MAX_HISTORY + 1), most)
+        thread = threading.get_ident()
         if self._log is not None:
             raise RuntimeError("this agent is learning already, in a callback or another thread")
         try:
-            self._log, self._history = log, NO_HISTORY
+            self._log, self._thread, self._history = log, thread, NO_HISTORY
             self._run(runner, steps, episodes, progress, report)
         finally:
             self._history, self._log = log.closed(), None
@@ -152,6 +156,7 @@ class BaseAgent(Savable, ABC):
         `max_steps`, with a warning; the default is the env's time limit, or else 10,000 or the
         number of states, whichever is more. Without a `seed`, calls meet the same random numbers.
         """
+        self._require_at_rest()
         episodes = check.count("episodes", episodes, 1, _MOST_EVALUATED)
         with self._env_to_evaluate(env) as env:
             runner = self._own_runner("pass env=").fork() if env is None else self._evaluator(env)
@@ -180,8 +185,19 @@ class BaseAgent(Savable, ABC):
         """The episodes of the latest call to `learn`, also while it runs or if it was stopped."""
         return self._history if (log := self._log) is None else log.history()
 
+    def _require_at_rest(self) -> None:
+        """A compiled loop works on a copy of the settings, and leaves its state half written."""
+        if self._log is not None and self._thread != threading.get_ident():
+            raise RuntimeError("this agent is learning in another thread; use learn's callback=")
+
+    def save(self, path: FilePath) -> None:
+        """Write a file for `fastrl.load`. An earlier file there stays whole until this one is."""
+        self._require_at_rest()
+        super().save(path)
+
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_log": None, "_history": self.history}
+        self._require_at_rest()
+        return {**vars(self), "_log": None, "_thread": 0, "_history": self.history}
 
     def __copy__(self) -> Self:
         """Two agents cannot share one episode, so every copy is deep."""
