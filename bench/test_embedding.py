@@ -170,3 +170,59 @@ def test_vector_env(race, quick):
     ours = Contender("fastrl", lambda: with_fastrl(env, steps).any(), steps)
     bare = Contender("its steps alone", stepping_alone, steps)
     race("E1 Q-learning, 8 Taxis as a vector env", ours, Target([bare]))
+
+
+@numba.njit
+def masked_walk(agent, successor, reward, allowed, winds):
+    state = 0
+    for wind in winds:
+        action = agent.act(state, valid=allowed[state])
+        reached = successor[state, action, wind]
+        mask = allowed[reached]
+        agent.observe(state, action, reward[state, action], reached, False, next_valid=mask)
+        state = reached
+
+
+@numba.njit
+def masked_walk_by_hand(successor, reward, allowed, winds, rng):
+    q, state, n_actions = np.zeros(reward.shape), 0, reward.shape[1]
+    for wind in winds:
+        action, best = 0, -np.inf
+        if rng.random() < EPSILON:
+            action = int(rng.random() * n_actions)
+            while not allowed[state, action]:
+                action = int(rng.random() * n_actions)
+        else:
+            for other in range(n_actions):
+                if allowed[state, other] and q[state, other] > best:
+                    action, best = other, q[state, other]
+        reached, best = successor[state, action, wind], -np.inf
+        for other in range(n_actions):
+            if allowed[reached, other]:
+                best = max(best, q[reached, other])
+        q[state, action] += ALPHA * (reward[state, action] + GAMMA * best - q[state, action])
+        state = reached
+    return q
+
+
+@pytest.mark.parametrize("n_actions", [6, 40])
+def test_a_mask_at_each_call(race, quick, n_actions):
+    rng, shape = np.random.default_rng(0), (500, n_actions)
+    allowed = rng.random(shape) < 0.6
+    allowed[:, 0] = True
+    steps = 100_000 if quick else 1_000_000
+    winds = rng.integers(3, size=steps)
+    world = rng.integers(500, size=(*shape, 3)), -rng.random(shape), allowed, winds
+
+    def ours():
+        rates = {"alpha": ALPHA, "gamma": GAMMA, "epsilon": EPSILON}
+        agent = fastrl.QLearning(n_states=500, n_actions=n_actions, seed=0, **rates)
+        masked_walk(agent, *world)
+        return agent.q.mean()
+
+    def by_hand():
+        return masked_walk_by_hand(*world, np.random.default_rng(0)).mean()
+
+    target = Target([Contender("unchecked Numba loop", by_hand, steps)], 2)
+    name = f"E+ Q-learning in a Numba loop, masks of {n_actions} actions"
+    race(name, Contender("fastrl", ours, steps), target, rtol=0.03)

@@ -77,6 +77,7 @@ class Embedded(NamedTuple):
     n_actions: int
     n_envs: int
     allowed: Array  # (S, A) bool, or no rows if all actions are
+    stuck: Array  # (S,) bool: where none is; empty if there is no such state
     masks: Masks
 
 
@@ -92,19 +93,20 @@ def _fits(agent: Embedded, index: int, vector: Any) -> bool:
     return k == len(vector)
 
 
-@outline
-def _stage(flags: Array, allowed: Array, index: int, masked: bool, valid: Any) -> int:
-    """Write the actions that both masks allow into `flags`."""
-    if masked and len(valid) != len(flags):
+@inline
+def _stage(flags: Array, allowed: Array, index: int, valid: Any) -> int:
+    """Write the actions that both masks allow into `flags`, with no branch on any of them."""
+    if len(valid) != len(flags):
         return BAD_MASK
-    some = False
-    for action in range(len(flags)):
-        if masked and valid[action] != 0 and valid[action] != 1:
-            return BAD_MASK
-        flag = not len(allowed) or allowed[unsigned(index), action]
-        flags[action] = flag = flag and (not masked or valid[action] != 0)
+    odd = some = False
+    for action in range(ZERO, unsigned(len(flags))):
+        flag = valid[action] != 0
+        odd |= flag & (valid[action] != 1)
+        if len(allowed):
+            flag &= allowed[unsigned(index), action]
+        flags[action] = flag
         some |= flag
-    return OK if some else NO_VALID_ACTION
+    return BAD_MASK if odd else OK if some else NO_VALID_ACTION
 
 
 @inline
@@ -120,11 +122,12 @@ def check_mask(
     agent: Embedded, policies: Policies | None, index: int, masked: bool, valid: Any, follows: bool
 ) -> int:
     """With `follows`, the policies that were given must also keep to the mask."""
-    if not unlikely(masked or len(agent.allowed) > 0):
-        return OK
+    if not unlikely(masked):
+        stuck = unlikely(len(agent.stuck) > 0) and agent.stuck[unsigned(index)]
+        return NO_VALID_ACTION if stuck else OK
     flags = agent.masks.flags[agent.n_envs]
-    code = _stage(flags, agent.allowed, index, masked, valid)
-    if policies is not None and code == OK and masked and follows:
+    code = _stage(flags, agent.allowed, index, valid)
+    if policies is not None and code == OK and follows:
         if agent.learner.control[0].unmaskable:
             return NO_MASKS
         row = unsigned(index) if agent.n_states else ZERO

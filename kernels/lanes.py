@@ -52,25 +52,53 @@ def _stretch(context: Any, builder: Any, table: Any, args: Any) -> tuple[Any, An
     return array, first, builder.icmp_signed("<", _OFFSETS, _repeat(builder, remaining))
 
 
+def _load(context: Any, builder: Any, table: Any, args: Any, fill: Any) -> Any:
+    """For (table, row, column): eight entries, with `fill` in the lanes past the row's end."""
+    array, first, inside = _stretch(context, builder, table, args)
+    padding = _repeat(builder, fill)
+    suffix = f"v{LANES}{fill.type.intrinsic_name}"
+    if table.layout == "C":
+        name, source = f"llvm.masked.load.{suffix}.p0", first
+    else:
+        name = f"llvm.masked.gather.{suffix}.v{LANES}p0"
+        steps = builder.mul(_OFFSETS, _repeat(builder, builder.extract_value(array.strides, 1)))
+        addresses = builder.add(_repeat(builder, builder.ptrtoint(first, I64)), steps)
+        source = builder.inttoptr(addresses, ir.VectorType(first.type, LANES))
+    return call_llvm(builder, name, padding.type, source, I32(1), inside, padding)
+
+
 @intrinsic
 def load(_: Any, table: Any, row: Any, column: Any, fill: Any) -> Any:
     """table[row, column:column + 8] as float64, with `fill` in the lanes past the row's end."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array, first, inside = _stretch(context, builder, table, args)
-        padding = _repeat(builder, context.cast(builder, args[3], types.float64, table.dtype))
-        suffix = f"v{LANES}f{table.dtype.bitwidth}"
-        if table.layout == "C":
-            name, source = f"llvm.masked.load.{suffix}.p0", first
-        else:
-            name = f"llvm.masked.gather.{suffix}.v{LANES}p0"
-            steps = builder.mul(_OFFSETS, _repeat(builder, builder.extract_value(array.strides, 1)))
-            addresses = builder.add(_repeat(builder, builder.ptrtoint(first, I64)), steps)
-            source = builder.inttoptr(addresses, ir.VectorType(first.type, LANES))
-        loaded = call_llvm(builder, name, padding.type, source, I32(1), inside, padding)
-        return builder.fpext(loaded, _DOUBLES)
+        padding = context.cast(builder, args[3], types.float64, table.dtype)
+        return builder.fpext(_load(context, builder, table, args, padding), _DOUBLES)
 
     return _lanes(table, types.intp, types.intp, types.float64), generate
+
+
+@intrinsic
+def load_flags(_: Any, flags: Any, row: Any, column: Any) -> Any:
+    """flags[row, column:column + 8] as bits."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        loaded = _load(context, builder, flags, args, ir.IntType(8)(0))
+        return _bits(builder, builder.icmp_unsigned("!=", loaded, loaded.type(None)))
+
+    return types.uint64(flags, types.intp, types.intp), generate
+
+
+@intrinsic
+def where(_: Any, bits: Any, values: Any, other: Any) -> Any:
+    """The lanes whose bit is set, and elsewhere `other`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        byte = builder.trunc(args[0], ir.IntType(LANES))
+        chosen = builder.bitcast(byte, ir.VectorType(ir.IntType(1), LANES))
+        return builder.select(chosen, args[1], _repeat(builder, args[2]))
+
+    return _lanes(types.uint64, _lanes, types.float64), generate
 
 
 @intrinsic
@@ -128,6 +156,18 @@ def maximum(_: Any, a: Any, b: Any) -> Any:
         return builder.select(keep, first, second)
 
     return _lanes(_lanes, _lanes), generate
+
+
+@intrinsic
+def order(_: Any, a: Any, b: Any) -> Any:
+    """The greater of each pair of lanes, and then the lesser. None may be NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first, second = args
+        pair = [builder.select(builder.fcmp_ordered(sign, *args), first, second) for sign in "><"]
+        return context.make_tuple(builder, signature.return_type, pair)
+
+    return types.UniTuple(_lanes, 2)(_lanes, _lanes), generate
 
 
 @intrinsic

@@ -8,12 +8,13 @@ from .control import SAMPLED
 from .credit import Credit, current, enter, learn, leave, prepare, settle
 from .intrinsics import unlikely
 from .jit import ZERO, Array, Record, inline, unsigned
-from .masks import Mask, hide, reveal
-from .policy import Policies, draw_action
+from .masks import Mask, allowed, hide, reveal
+from .policy import Policies, draw_action, threshold_in
 from .rng import random_bits
+from .rules import row_maximum
 from .schedules import scheduled_value
 from .store import Store, arrive, move, rewind, row_of, table_of
-from .table import choose_action, first_best
+from .table import choose_action, choose_unranked, first_best
 from .targets import Transition
 
 _ALWAYS = unsigned(2**32)
@@ -89,7 +90,13 @@ def _draw(
     store, credit, row = learner.store, learner.credit, row_of(learner.store, state)
     if policies is None or greedy or exploring or not len(policies.choices):
         prepare(store, credit, control, state)
-    hide(table_of(store), control, row, mask)
+    if policies is None and mask is not None and unlikely(mask.on):
+        threshold = bits = ZERO
+        if not greedy:
+            threshold, bits = threshold_in(control, learner.visits, row), random_bits(control.rng)
+        return choose_unranked(allowed(table_of(store).q, mask), row, threshold, bits)
+    if policies is not None:
+        hide(table_of(store), control, row, mask)
     table = current(store, credit, control)
     if unlikely(greedy):
         action = first_best(table.q, row)
@@ -97,7 +104,8 @@ def _draw(
         action = choose_action(table_of(store), row, True, _ALWAYS, random_bits(control.rng))
     else:
         action = draw_action(table, policies, learner.visits, control, row)
-    reveal(table_of(store), control, row, mask)
+    if policies is not None:
+        reveal(table_of(store), control, row, mask)
     return action
 
 
@@ -139,10 +147,10 @@ def learn_from(
         prepare(store, credit, control, seen.next_state)
         if goes_on:
             value = table.q[row, next_action]
+        elif mask is not None and unlikely(mask.on):
+            value = row_maximum(allowed(table.q, mask), row)
         else:
-            hide(table, control, row, mask)
             value = table.top[row].best
-            reveal(table, control, row, mask)
     move(store, control, True, seen.state, seen.action, seen.reward, value, seen.alpha, seen.gamma)
 
 

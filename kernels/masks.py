@@ -1,21 +1,24 @@
 """Masks that come with a call, and so can differ between two visits to one state.
 
 While a rule reads a state, its forbidden actions are worth −inf in the table itself. So no rule
-needs to know of masks.
+needs to know of masks. The plain methods read so little that they do it through `allowed`.
 """
 
 import math
 from typing import NamedTuple
 
+from . import lanes
 from .control import NO_STATE
-from .intrinsics import unlikely
+from .intrinsics import keep_scalar, unlikely
 from .jit import ZERO, Array, Record, inline, outline, unsigned
-from .table import Table, rank_state
+from .lanes import LANES
+from .table import Table, rank
+from .values import Allowed, row_lanes
 
 
 class Masks(NamedTuple):
     flags: Array  # (n_envs + 1, A) bool: each stream's last mask, and then the call's
-    stash: Array  # (A,) float64, the hidden values
+    stash: Array  # (2, A + 3) float64: the row as it was, and below it its top and leader
 
 
 class Mask(NamedTuple):
@@ -24,32 +27,45 @@ class Mask(NamedTuple):
     masks: Masks
 
 
+@inline
+def allowed(q: Array, mask: Mask) -> Allowed:
+    # Byte by byte as they were just stored: one wide load would wait for all earlier work to end.
+    flags, first = mask.masks.flags, ZERO
+    for action in range(ZERO, unsigned(min(q.shape[1], LANES))):
+        keep_scalar()
+        first |= unsigned(flags[mask.row, action]) << action
+    return Allowed(q, flags, mask.row, first, q.shape)
+
+
 @outline
-def _exchange(table: Table, state: int, masks: Masks, row: int, hiding: bool) -> None:
-    flags, stash = masks.flags[row], masks.stash
-    changed = False
-    for action in range(ZERO, unsigned(len(flags))):
-        if flags[action]:
-            continue
-        changed = True
-        if hiding:
-            stash[action], table.q[state, action] = table.q[state, action], -math.inf
-        else:
-            table.q[state, action] = stash[action]
-    if changed:
-        rank_state(table, state)
+def _hide(table: Table, state: int, mask: Mask) -> None:
+    q, stash, top = table.q, mask.masks.stash, table.top[state]
+    stash[1, 0], stash[1, 1], stash[1, 2] = top.best, top.runner_up, table.leader[state]
+    view = allowed(q, mask)
+    top.best, top.runner_up, table.leader[state] = rank(view, state)
+    for column in range(0, q.shape[1], LANES):
+        lanes.store(stash, 0, column, row_lanes(q, state, column, 0.0))
+        lanes.store(q, state, column, row_lanes(view, state, column, -math.inf))
+
+
+@inline
+def _reveal(table: Table, state: int, stash: Array) -> None:
+    top = table.top[state]
+    top.best, top.runner_up, table.leader[state] = stash[1, 0], stash[1, 1], stash[1, 2]
+    for column in range(0, table.q.shape[1], LANES):
+        lanes.store(table.q, state, column, lanes.load(stash, 0, column, 0.0))
 
 
 @inline
 def hide(table: Table, control: Record, state: int, mask: Mask | None) -> None:
     """Call `reveal` before any update. To draw or to average, `control.masked` must be set."""
     if mask is not None and unlikely(mask.on):
-        _exchange(table, state, mask.masks, mask.row, True)
+        _hide(table, state, mask)
         control.led = NO_STATE
 
 
 @inline
 def reveal(table: Table, control: Record, state: int, mask: Mask | None) -> None:
     if mask is not None and unlikely(mask.on):
-        _exchange(table, state, mask.masks, mask.row, False)
+        _reveal(table, state, mask.masks.stash)
         control.led = NO_STATE

@@ -36,6 +36,11 @@ def epsilon_in(control: Record, visits: Array | None, state: int) -> float:
 
 
 @inline
+def threshold_in(control: Record, visits: Array | None, state: int) -> int:
+    return unsigned(signed(epsilon_in(control, visits, state) * 2.0**32))
+
+
+@inline
 def draw_action(
     table: Table, policies: Policies | None, visits: Array | None, control: Record, state: int
 ) -> int:
@@ -47,8 +52,7 @@ def draw_action(
             choice = policies.choices[state, column]
             return select(np.uint32(bits) < choice.threshold, column, unsigned(choice.alias))
         update_leader(table.q, table, control, state)
-    threshold = unsigned(signed(epsilon_in(control, visits, state) * 2.0**32))
-    return choose_action(table, state, control.masked, threshold, bits)
+    return choose_action(table, state, control.masked, threshold_in(control, visits, state), bits)
 
 
 @inline

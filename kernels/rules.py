@@ -1,12 +1,13 @@
 """The one-step update, the λ-return, and the values of a next state to bootstrap from."""
 
 import math
+from typing import Any
 
 from . import lanes
-from .intrinsics import select, unlikely
+from .intrinsics import unlikely
 from .jit import ZERO, Array, double, inline, unsigned
 from .lanes import LANES
-from .values import Values, entry, row_lanes
+from .values import Values, row_lanes, valid_only
 
 
 @inline
@@ -32,17 +33,8 @@ def lambda_return(
 
 
 @inline
-def greedy_value(q: Values, state: int, valid: Array | None) -> float:
-    """max_a q[state, a] over the valid actions; NaN if one of them is."""
-    if valid is not None:
-        best = -math.inf
-        for action in range(ZERO, unsigned(q.shape[1])):
-            value = select(valid[state, action], double(entry(q, state, action)), -math.inf)
-            best = value if math.isnan(value) else max(best, value)
-        return best
-    if q.shape[1] == 2:  # too few for lanes to pay
-        first, second = double(entry(q, state, 0)), double(entry(q, state, 1))
-        return math.nan if unlikely(math.isnan(first + second)) else max(first, second)
+def row_maximum(q: Values, state: int) -> float:
+    """max_a q[state, a]; NaN if one of them is."""
     running = row_lanes(q, state, 0, -math.inf)
     column = LANES
     while column < q.shape[1]:
@@ -52,20 +44,35 @@ def greedy_value(q: Values, state: int, valid: Array | None) -> float:
 
 
 @inline
-def uniform_value(q: Values, state: int, valid: Array | None) -> float:
-    """The mean of q[state, a] over the valid actions."""
-    if valid is not None:
-        total, count = 0.0, 0
-        for action in range(ZERO, unsigned(q.shape[1])):
-            total += select(valid[state, action], double(entry(q, state, action)), 0.0)
-            count += valid[state, action]
-        return total / count
+def _row_sum(q: Values, state: int) -> float:
     running = row_lanes(q, state, 0, 0.0)
     column = LANES
     while column < q.shape[1]:
         running = lanes.add(running, row_lanes(q, state, column, 0.0))
         column += LANES
-    return lanes.total(running) * (1 / q.shape[1])
+    return lanes.total(running)
+
+
+@inline
+def greedy_value(q: Array, state: int, valid: Array | None) -> float:
+    """max_a q[state, a] over the valid actions; NaN if one of them is."""
+    if valid is not None:
+        return row_maximum(valid_only(q, valid, state), state)
+    if q.shape[1] == 2:  # too few for lanes to pay
+        first, second = double(q[state, 0]), double(q[state, 1])
+        return math.nan if unlikely(math.isnan(first + second)) else max(first, second)
+    return row_maximum(q, state)
+
+
+@inline
+def uniform_value(q: Any, state: int, valid: Array | None) -> float:
+    """The mean of q[state, a] over the valid actions."""
+    if valid is not None:
+        count = 0
+        for action in range(ZERO, unsigned(q.shape[1])):
+            count += valid[state, action]
+        return _row_sum(valid_only(q, valid, state), state) / count
+    return _row_sum(q, state) * (1 / q.shape[1])
 
 
 @inline
@@ -74,7 +81,7 @@ def epsilon_mixture(greedy: float, uniform: float, epsilon: float) -> float:
 
 
 @inline
-def epsilon_greedy_value(q: Values, state: int, epsilon: float, valid: Array | None) -> float:
+def epsilon_greedy_value(q: Array, state: int, epsilon: float, valid: Array | None) -> float:
     """The expectation of q[state, a] under the ε-greedy policy, however it breaks ties."""
     greedy = greedy_value(q, state, valid)
     if epsilon == 0:

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import lanes
-from .intrinsics import unlikely
-from .jit import ZERO, Array, Record, by_class, inline, kernel, outline, signed, unsigned
+from .intrinsics import select, unlikely
+from .jit import ONE, ZERO, Array, Record, by_class, inline, kernel, outline, signed, unsigned
 from .lanes import LANES
-from .rules import td_step
+from .rules import row_maximum, td_step
 from .values import Lagging, Values, entry, row_lanes
 
 # No action but the leader is worth more than `runner_up`, which equals `best` in a tie.
@@ -69,6 +69,11 @@ def valid_mean(q: Values, state: int) -> float:
     return lanes.total(running) * (1 / count)
 
 
+@inline
+def _draw_of(flags: int, fraction: int) -> int:
+    return unsigned(_POSITIONS[flags, scale_bits(fraction, _COUNT[flags])])
+
+
 @outline
 def _draw_at_least(q: Values, state: int, floor: float, fraction: int) -> int:
     """Draw evenly from the actions worth `floor` or more."""
@@ -90,29 +95,36 @@ def _rank_lanes(values: object) -> tuple[float, float, int]:
 
 
 @outline
-def _rank(q: Values, state: int) -> tuple[float, float, int]:
+def rank(q: Values, state: int) -> tuple[float, float, int]:
     """A row's `best`, `runner_up` and `leader`."""
-    best, runner_up, flags = _rank_lanes(row_lanes(q, state, 0, -math.inf))
+    firsts = row_lanes(q, state, 0, -math.inf)
     if q.shape[1] <= LANES:
+        best, runner_up, flags = _rank_lanes(firsts)
         return best, runner_up, _LEADER[flags]
-    leader = signed(_POSITIONS[flags, 0])
-    for column in range(LANES, q.shape[1], LANES):
-        first, second, flags = _rank_lanes(row_lanes(q, state, column, -math.inf))
-        leader = column + _POSITIONS[flags, 0] if first > best else leader
-        best, runner_up = max(best, first), max(runner_up, second, min(best, first))
-    return best, runner_up, leader if best > runner_up else _WIDE_TIE
+    # Each lane keeps its two best, so that the lanes are compared only once.
+    firsts, seconds = lanes.order(firsts, row_lanes(q, state, LANES, -math.inf))
+    for column in range(2 * LANES, q.shape[1], LANES):
+        firsts, beaten = lanes.order(firsts, row_lanes(q, state, column, -math.inf))
+        seconds = lanes.order(seconds, beaten)[0]
+    best, runner_up, flags = _rank_lanes(firsts)
+    runner_up, leader = max(runner_up, lanes.greatest(seconds)), signed(_POSITIONS[flags, 0])
+    if not best > runner_up:
+        return best, runner_up, _WIDE_TIE
+    while leader + LANES < q.shape[1] and not _at_least(q, state, leader, best) & ONE:
+        leader += LANES
+    return best, runner_up, leader
 
 
 @inline
 def first_best(q: Values, state: int) -> int:
-    return _draw_at_least(q, state, _rank(q, state)[0], ZERO)
+    return _draw_at_least(q, state, rank(q, state)[0], ZERO)
 
 
 @inline
 def rank_state(table: Table, state: int) -> None:
     """Bring a row's `top` and `leader` up to date with `q`."""
     top = table.top[state]
-    top.best, top.runner_up, table.leader[state] = _rank(table.q, state)
+    top.best, top.runner_up, table.leader[state] = rank(table.q, state)
 
 
 @outline
@@ -192,7 +204,7 @@ def _check_leader(q: Lagging, table: Table, control: Record, state: int) -> None
     leader = signed(table.leader[state])
     best = entry(q, state, unsigned(max(leader, 0)))
     if unlikely(leader < 0 or count_at_least(q, state, best) != 1):
-        best, _, table.leader[state] = _rank(q, state)
+        best, _, table.leader[state] = rank(q, state)
     table.top[state].best, control.led = best, state
 
 
@@ -201,13 +213,19 @@ update_leader = by_class({Lagging: _check_leader, object: lambda q, table, contr
 
 
 @inline
+def _split(threshold: int, bits: int) -> tuple[bool, int]:
+    """Whether to explore, and 32 bits to pick an action by."""
+    return unsigned(np.uint32(bits)) < threshold, bits >> unsigned(32)
+
+
+@inline
 def choose_action(table: Table, state: int, masked: bool, threshold: int, bits: int) -> int:
     """An ε-greedy action from 64 random bits, with ties broken evenly. `threshold` is ε·2³².
 
     `masked` says whether any action in the table is not valid.
     """
-    fraction = bits >> unsigned(32)
-    if unlikely(unsigned(np.uint32(bits)) < threshold):
+    explores, fraction = _split(threshold, bits)
+    if unlikely(explores):
         if unlikely(masked):
             return _draw_at_least(table.q, state, LEAST_VALID, fraction)
         return scale_bits(fraction, table.q.shape[1])
@@ -216,5 +234,14 @@ def choose_action(table: Table, state: int, masked: bool, threshold: int, bits: 
         return unsigned(leader)
     if unlikely(leader == _WIDE_TIE):
         return _draw_at_least(table.q, state, table.top[state].best, fraction)
-    flags = unsigned(-leader)
-    return unsigned(_POSITIONS[flags, scale_bits(fraction, _COUNT[flags])])
+    return _draw_of(unsigned(-leader), fraction)
+
+
+@inline
+def choose_unranked(q: Values, state: int, threshold: int, bits: int) -> int:
+    """The action of `choose_action`, from a row alone."""
+    explores, fraction = _split(threshold, bits)
+    floor = select(explores, LEAST_VALID, row_maximum(q, state))
+    if q.shape[1] <= LANES:
+        return _draw_of(_at_least(q, state, 0, floor), fraction)
+    return _draw_at_least(q, state, floor, fraction)

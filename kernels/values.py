@@ -1,11 +1,11 @@
-"""Read a table of values, whether it holds them as they are or owes them an update."""
+"""Read a table of values, whether it holds them as they are, owes them an update or hides some."""
 
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from . import lanes
-from .jit import Array, by_class
+from .jit import Array, by_class, inline
 
 
 class Lagging(NamedTuple):
@@ -17,7 +17,22 @@ class Lagging(NamedTuple):
     shape: tuple[int, ...]
 
 
-Values: TypeAlias = Array | Lagging
+class Allowed(NamedTuple):
+    """A table that holds only where flags[row] is set, whatever the state. It is read by lanes."""
+
+    base: Array
+    flags: Array
+    row: int
+    first: int  # the first eight flags, as bits
+    shape: tuple[int, ...]
+
+
+Values: TypeAlias = Array | Lagging | Allowed
+
+
+@inline
+def valid_only(q: Array, valid: Array, state: int) -> Allowed:
+    return Allowed(q, valid, state, lanes.load_flags(valid, state, 0), q.shape)
 
 
 def _lagging_entry(q: Lagging, state: int, action: int) -> float:
@@ -29,6 +44,11 @@ def _lagging_lanes(q: Lagging, state: int, column: int, fill: float) -> object:
     return lanes.add(lanes.load(q.base, state, column, fill), owed)
 
 
+def _allowed_lanes(q: Allowed, state: int, column: int, fill: float) -> object:
+    bits = lanes.load_flags(q.flags, q.row, column) if column else q.first
+    return lanes.where(bits, lanes.load(q.base, state, column, fill), fill)
+
+
 # (q, state, action) -> value
 entry = by_class({np.ndarray: lambda q, state, action: q[state, action], Lagging: _lagging_entry})
 
@@ -37,5 +57,6 @@ row_lanes = by_class(
     {
         np.ndarray: lambda q, state, column, fill: lanes.load(q, state, column, fill),
         Lagging: _lagging_lanes,
+        Allowed: _allowed_lanes,
     }
 )

@@ -62,9 +62,11 @@ class PerStep(Calls):
             task = self._task
             allowed = np.empty((0, task.n_actions), bool) if task.valid is None else task.valid
             sizes: Any = map(np.uint64, self._sizes())
+            stuck = np.asarray(~allowed.any(axis=1))
             arrays = (
                 np.require(allowed, requirements="W"),
-                Masks(self._masks, np.empty(task.n_actions)),
+                stuck if stuck.any() else stuck[:0],
+                Masks(self._masks, np.zeros((2, task.n_actions + 3))),
             )
             self._bound["embedded"] = Embedded._make((id(_ERRORS), self._state, *sizes, *arrays))
         return self._bound["embedded"]

@@ -219,3 +219,25 @@ def test_a_users_function_is_cached_on_disk_until_the_kernels_change(tmp_path):
     for upgrade, hits in ("", 0), ("", 1), ("upgraded", 0):
         printed = subprocess.check_output([sys.executable, script, upgrade], env=env, text=True)
         assert printed.split() == ["1", "2", "1", "1", "0.1", str(hits)]
+
+
+@pytest.mark.parametrize("n_actions", [1, 8, 9, 29])
+@each([PLAIN, (fastrl.Sarsa, {}), (fastrl.ExpectedSarsa, {}), (fastrl.DoubleQLearning, {}), TRACES])
+def test_masks_at_each_call_equal_a_fixed_mask_at_any_width(learner, options, n_actions):
+    rng, shape = np.random.default_rng(0), (4, n_actions)
+    successor, reward = rng.integers(4, size=shape), -rng.integers(3, size=shape)
+    valid = rng.random(shape) < 0.5
+    valid[:, -1] = True
+    sizes = {"n_states": 4, "n_actions": n_actions, "epsilon": 0.3, "seed": 0, **options}
+    fixed, told = learner(valid=valid, **sizes), learner(**sizes)
+    state = 0
+    for t in range(400):
+        greedy = t % 7 == 0
+        action = fixed.act(state, greedy=greedy)
+        assert told.act(state, greedy=greedy, valid=valid[state]) == action
+        reached = successor[state, action]
+        step = state, action, reward[state, action], reached, False, t % 10 == 9
+        fixed.observe(*step)
+        told.observe(*step, next_valid=valid[reached])
+        state = reached
+    np.testing.assert_array_equal(told.q, np.where(valid, fixed.q, 0))

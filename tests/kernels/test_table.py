@@ -25,7 +25,7 @@ def draw(rng):
     return random_bits(rng[0])
 
 
-@given(generators, st.sampled_from([1, 2, 6, 8, 9, 16, 21]), st.booleans(), st.integers(1, 12))
+@given(generators, st.sampled_from([1, 2, 6, 8, 9, 16, 21, 41]), st.booleans(), st.integers(1, 12))
 def test_the_remembered_best_follows_every_update(rng, n_actions, masked, n_levels):
     shape = 2, n_actions
     valid = random_mask(rng, shape) if masked else np.ones(shape, bool)
