@@ -10,10 +10,11 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, compiler
+from numba.core import cgutils
 from numba.core.ccallback import CFunc
 
 from .cache import disk_cache
+from .fragments import KernelCompiler
 from .intrinsics import I32, call_llvm, intrinsic
 
 OK, RAISED = 0, -1
@@ -34,7 +35,7 @@ def guarded(function: Callable[..., int], arguments: tuple[Any, ...], ours: bool
     return compiled
 
 
-class _GuardedCompiler(compiler.Compiler):  # type: ignore[misc]
+class _GuardedCompiler(KernelCompiler):
     def compile_extra(self, function: Any) -> Any:
         context = self.state.targetctx = self.state.targetctx.subtarget()
         context.create_cfunc_wrapper = partial(_wrap, context)

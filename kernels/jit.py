@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .cache import disk_cache
-from .fragments import FragmentCompiler
+from .fragments import FragmentCompiler, KernelCompiler, register
 
 Array: TypeAlias = NDArray[Any]
 Record: TypeAlias = Any  # one element of a structured array; compiled code uses attributes
@@ -21,26 +21,29 @@ double = cast(Callable[[Any], float], np.float64)  # float() would leave a float
 ZERO, ONE = unsigned(0), unsigned(1)
 
 # Without the runtime (_nrt) nothing counts references inside a loop, and nothing can allocate.
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_HELPER = {"pipeline_class": FragmentCompiler, **_OPTIONS}
+# A helper would inherit `fastmath` from a user's function, and lose its checks for NaN.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "fastmath": False, "no_cfunc_wrapper": True}
+_HELPER = {"pipeline_class": FragmentCompiler, "no_cpython_wrapper": True, **_OPTIONS}
 INLINED: dict[str, Any] = {"jit_options": {"forceinline": True, **_HELPER}, "strict": False}
 
 
 def kernel(function: Function) -> Function:
     """Compile an entry point on first use, cache it on disk, and run it without the GIL."""
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher = numba.njit(nogil=True, pipeline_class=KernelCompiler, **_OPTIONS)(function)
     dispatcher._cache = disk_cache(function)
     return dispatcher
 
 
 def inline(function: Function) -> Function:
     """Compile a helper into each of its callers."""
-    return numba.extending.register_jitable(forceinline=True, **_HELPER)(function)
+    register(function, lambda *_: function, forceinline=True, **_HELPER)
+    return function
 
 
 def outline(function: Function) -> Function:
     """Compile a helper for a rare path on its own, so that it crowds no hot loop's registers."""
-    return numba.extending.register_jitable(forceinline=False, **_HELPER)(function)
+    register(function, lambda *_: function, forceinline=False, **_HELPER)
+    return function
 
 
 def by_class(implementations: dict[type, Any]) -> Callable[..., Any]:
@@ -58,5 +61,5 @@ def by_class(implementations: dict[type, Any]) -> Callable[..., Any]:
     def choose(*types: Any) -> Callable[..., Any]:
         return body(getattr(types[0], "instance_class", np.ndarray))
 
-    numba.extending.overload(function, **INLINED)(choose)
+    register(function, choose, forceinline=True, **_HELPER)
     return function
