@@ -1,4 +1,4 @@
-"""Share a kernel's states among threads.
+"""Share a kernel's states among threads, and stay usable in a forked child.
 
 Kernels release the GIL and run on a plain pool. Numba's own `parallel=True` kills a forked child
 or aborts under two calling threads, depending on its back end.
@@ -7,10 +7,13 @@ or aborts under two calling threads, depending on its back end.
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
 import numba
+from llvmlite.binding import ffi
+from numba.core.compiler_lock import global_compiler_lock
 
 from . import _checks as check
 
@@ -29,6 +32,11 @@ _pool: ThreadPoolExecutor
 _new_pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_new_pool)
+    # A fork waits for another thread's compilation, whose locks the child could never take.
+    for _lock in ffi.lib._lock._lock, global_compiler_lock._lock:  # taken in reverse order
+        os.register_at_fork(
+            before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        )
 
 
 def get_num_threads() -> int:
@@ -47,5 +55,15 @@ def run(kernel: Callable[..., Result], bounds: Sequence[int], *args: Any) -> lis
     if len(bounds) == 2:
         return [kernel(*bounds, *args)]
     own, *others = pairwise(bounds)
-    futures = [_pool.submit(kernel, *stretch, *args) for stretch in others]
-    return [kernel(*own, *args), *(future.result() for future in futures)]
+    results = [_started(partial(kernel, *stretch, *args)) for stretch in others]
+    return [kernel(*own, *args), *(result() for result in results)]
+
+
+def _started(job: Callable[[], Result]) -> Callable[[], Result]:
+    """A function that waits for the job's result."""
+    try:
+        return _pool.submit(job).result
+    except RuntimeError as error:
+        if "shutdown" not in str(error):
+            raise
+        return job  # pools close when the main thread ends, but other threads may run on
