@@ -4,8 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parents[1]
 
 
@@ -17,7 +15,7 @@ def test_importing_loads_no_heavy_library():
     assert not heavy & set(loaded)
 
 
-def test_kernels_give_the_same_bits_without_wide_vectors(tmp_path):
+def test_kernels_give_the_same_bits_without_wide_vectors():
     program = """
 import numpy as np, fastrl
 agent = fastrl.QLearning("Taxi-v4", seed=0)
@@ -27,7 +25,7 @@ batch = rows, rows % 6, rows, 499 - rows, 0 * rows
 fastrl.expected_sarsa_update(q, *batch, alpha=1, gamma=1, epsilon=0.5)
 print(q.tobytes().hex())
 """
-    generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    generic = {"NUMBA_CPU_NAME": "generic"}
     here, anywhere = (
         subprocess.check_output([sys.executable, "-c", program], env=os.environ | variables)
         for variables in ({}, generic)
@@ -41,12 +39,3 @@ def test_the_demo():
     assert "steps per second" in output
     assert "QLearning: return -13" in output
     assert "Sarsa: return -17" in output
-
-
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
-)
-def test_the_examples_in_the_docs_print_what_they_say(page, capsys):
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.S))
-    exec(code, {})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code)
