@@ -53,6 +53,7 @@ def process(script, source, caches):
 
     def run():
         env = {**os.environ, "NUMBA_CACHE_DIR": str(next(caches))}
+        env.pop("PYTHONDONTWRITEBYTECODE", None)  # pip gives an installed package its bytecode
         return float(subprocess.check_output([sys.executable, script], env=env))
 
     return run
