@@ -2,9 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 ASAN := build/asan
+OLDEST := build/oldest
+INSTALLS ?= install
 WORKERS ?= -n 2 --dist loadgroup
 
-.PHONY: demo test test-long test-asan lint bench bench-quick cuda
+.PHONY: demo test test-long test-install test-oldest test-asan lint bench bench-quick cuda
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
@@ -14,8 +16,23 @@ test: $(VENV)/.group-test
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest tests/kernels
 
 test-long: $(VENV)/.group-test
-	$(BIN)/pytest -m long
+	$(BIN)/pytest -m "long and not install"
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(WORKERS) tests/embedding tests/linear tests/features
+
+# A wheel, an sdist and a git URL, each in a clean environment.
+test-install: $(VENV)/.group-test $(VENV)/.group-lint
+	$(BIN)/pytest tests/install -m "$(INSTALLS)"
+
+# The tests on a copy of the checkout, with each >= of pyproject.toml read as ==.
+test-oldest:
+	rm -rf $(OLDEST)
+	mkdir -p $(OLDEST)
+	git ls-files | tar -cf - -T - | tar -xf - -C $(OLDEST)
+	grep -oE '"[a-z0-9-]+>=[0-9.]+"' pyproject.toml | tr -d '"' | sed 's/>=/==/' >$(OLDEST)/pins
+	cd $(OLDEST) && $(PYTHON) -m venv .venv && .venv/bin/python -m pip install --quiet uv
+	cd $(OLDEST) && .venv/bin/uv pip install --quiet --python .venv -c pins --build-constraints pins \
+		--editable . -r pyproject.toml --all-extras --group test-tools
+	cd $(OLDEST) && .venv/bin/pytest $(WORKERS) $(ARGS)
 
 # The replay tests on a copy of the package whose extension is built with AddressSanitizer (GCC).
 test-asan: $(VENV)/.group-test
@@ -32,6 +49,7 @@ lint: $(VENV)/.group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 bench: $(VENV)/.group-bench
 	$(BIN)/pytest bench $(ARGS)
