@@ -10,6 +10,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport int32_t, int64_t, intptr_t, uint8_t
 
 import numpy as np
@@ -45,12 +46,25 @@ cdef enum:
     UNTOLD, ONLY_BARE, SETTLED  # no transition went on; those that did had no mask; else
 
 
+@cython.final
+@cython.no_gc_clear
+cdef class Loan:
+    """While it lives, its agent refuses all threads but one, which may run without the GIL."""
+
+    cdef Calls agent
+
+    def __dealloc__(self):
+        if self.agent is not None:
+            self.agent.loans -= 1
+
+
 cdef class Calls:
     cdef fastrl_learner learner
     cdef bint direct  # whether it is attached, and states and actions need no translation
     cdef bint links
     cdef cnp.ndarray vectors, flags, stamps  # scratch
-    cdef int64_t batches
+    cdef int64_t batches, loans
+    cdef size_t borrower  # the thread that has the loans
     cdef int masking  # what the calls so far say of the user's masks
 
     def _attach(self, sizes, size_t core, size_t act, size_t observe, size_t messages, links, direct):
@@ -63,7 +77,19 @@ cdef class Calls:
         learner.core, learner.act, learner.observe = <void*>core, <Act>act, <Observe>observe
         learner.messages, self.links, self.direct = <const char**>messages, links, direct
 
+    def _lend(self):
+        self.require_own()
+        cdef Loan loan = Loan.__new__(Loan)
+        loan.agent, self.borrower = self, PyThread_get_thread_ident()
+        self.loans += 1
+        return loan
+
+    cdef inline int require_own(self) except -1:
+        if self.loans and self.borrower != <size_t>PyThread_get_thread_ident():
+            raise RuntimeError("this agent is in use in another thread; give each thread its own")
+
     def _detach(self):
+        self.require_own()
         self.learner.core, self.direct = NULL, False
 
     def _struct_address(self):
@@ -77,6 +103,7 @@ An action of the agent's policy for one state, or an array of them for n states.
 
 `greedy` takes the first best action instead, and draws no random number. `valid` is (A,) or
 (n, A) flags for the actions that are allowed now."""
+        self.require_own()
         if not self.direct:
             return self._act_translated(state, greedy, valid, env_index)
         return self.act_on(state, greedy, valid, env_index)
@@ -94,6 +121,7 @@ Learn from one transition, or from arrays of them in their order.
 `action` is the one that was taken, whatever `act` said. `next_valid` flags the actions allowed in
 `next_state`, and the discount is gamma ** duration. Each `env_index` has its own episode; for
 arrays the default is 0 to n_envs - 1."""
+        self.require_own()
         if not self.direct:
             self._observe_translated(
                 state, action, reward, next_state, terminated, truncated,
@@ -124,6 +152,7 @@ arrays the default is 0 to n_envs - 1."""
         return learner.observe(learner.core, 0, 0, 0, 0, FASTRL_END_ONLY, env_index, 1, NULL)
 
     cdef int require_attached(self) except -1:
+        self.require_own()
         if not self.learner.core:
             self._compile()
 

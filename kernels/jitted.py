@@ -45,12 +45,22 @@ class _Borrowed(models.OpaqueModel):  # type: ignore[misc]
 
 
 def _unbox(kind: AgentType, agent: Any, c: Any) -> Any:
-    address = c.pyapi.object_getattr_string(agent, "_core")
-    block = cgutils.alloca_once(c.builder, cgutils.voidptr_t, zfill=True)
-    with c.builder.if_then(cgutils.is_not_null(c.builder, address)):
-        c.builder.store(c.pyapi.long_as_voidptr(address), block)
-        c.pyapi.decref(address)
-    return NativeValue(c.builder.load(block), is_error=cgutils.is_null(c.builder, address))
+    """The loan lasts until the call from Python returns."""
+    python, builder = c.pyapi, c.builder
+    block, loan = (cgutils.alloca_once(builder, python.pyobj, zfill=True) for _ in range(2))
+    builder.store(python.call_method(agent, "_lend"), loan)
+    with builder.if_then(cgutils.is_not_null(builder, builder.load(loan))):
+        address = python.object_getattr_string(agent, "_core")
+        with builder.if_else(cgutils.is_not_null(builder, address)) as (found, failed):
+            with found:
+                builder.store(python.long_as_voidptr(address), block)
+                python.decref(address)
+            with failed:
+                python.decref(builder.load(loan))
+    core = builder.load(block)
+    return NativeValue(
+        core, cgutils.is_null(builder, core), lambda: python.decref(builder.load(loan))
+    )
 
 
 register_model(AgentType)(_Borrowed)

@@ -4,9 +4,11 @@ import multiprocessing
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
+import numpy as np
 import pytest
 
 import fastrl
@@ -54,6 +56,52 @@ def test_threads_with_an_agent_each_give_the_same_bits():
     with ThreadPoolExecutor(4) as pool:
         side_by_side = list(pool.map(lambda seed: job(new_agent(seed)), range(4)))
     assert side_by_side == [job(new_agent(seed)) for seed in range(4)]
+
+
+@numba.njit(nogil=True)
+def simulate(agent, flags):
+    """It learns until another thread sets flags[1]."""
+    while not flags[1]:
+        agent.observe(0, 0, -1.0, 0, False)
+        flags[0] = 1
+        with numba.objmode():
+            time.sleep(0.001)
+
+
+@pytest.mark.filterwarnings("ignore:Code running in object mode")
+@pytest.mark.parametrize("entrance", ["learn", "njit"])
+def test_one_agent_refuses_a_second_thread(entrance):
+    """Two that ran without the GIL would write past the end of an episode's arrays."""
+    agent, flags = new_agent(), np.zeros(2, int)
+
+    def report(_):
+        flags[0] = 1
+        return not flags[1]
+
+    def work():
+        if entrance == "njit":
+            return simulate(agent, flags)
+        return agent.learn(steps=10**12, callback=report)
+
+    calls = [
+        lambda: agent.act(0),
+        lambda: agent.observe(0, 0, -1.0, 1, False),
+        lambda: agent.learn(steps=1),
+        lambda: simulate(agent, np.ones(2, int)),
+    ]
+    with ThreadPoolExecutor(1) as pool:
+        working = pool.submit(work)
+        try:
+            while not (flags[0] or working.done()):
+                time.sleep(0.001)
+            for call in calls:
+                with pytest.raises(RuntimeError, match="another thread"):
+                    call()
+        finally:
+            flags[1] = 1
+    working.result()
+    for call in calls:
+        call()
 
 
 def test_threads_may_meet_in_a_first_call():

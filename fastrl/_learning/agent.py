@@ -82,9 +82,11 @@ class Agent(PerStep, BaseAgent):
                 warnings.warn(_STALLED.format(longest), RuntimeWarning, 6)
             return report()
 
+        loan = self._lend()
         try:
             super()._run(runner, steps, episodes, progress, watch)
         finally:
+            del loan  # a traceback would keep it
             self._steps_at_pause = self.steps
 
     def _require_exploration(self) -> None:
