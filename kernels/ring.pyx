@@ -46,10 +46,12 @@ include "ring_parts/priorities.pxi"
 
 cpdef enum:  # faults of the caller's loop, which take several steps to show
     REUSED_ARRAY = 1
-    MISSED_AUTORESET = 2
+    STORED_RESET = 2
+    LOST_FINAL_OBS = 3
 
 cdef enum:
     EVIDENCE = 32  # episodes, all that there have been, that open as if an autoreset was missed
+    SMALL_BATCH = 1 << 16  # bytes that any allocator has at hand
 
 cdef enum Choice:
     UNIFORM, PROPORTIONAL, BY_INDEX, BY_SLOT
@@ -71,6 +73,7 @@ cdef class Ring:
     cdef Py_ssize_t row_bytes, n_reuses
     cdef int64_t n_steps
     cdef public double gamma
+    cdef double largest_batch  # bytes
     cdef bint discounted
 
     def __cinit__(
@@ -84,6 +87,7 @@ cdef class Ring:
         self.row_bytes = sum([spec.n_bytes for spec in layout.columns])
         self.n_steps, self.discounted, self.gamma = n_steps, gamma is not None, gamma or 0
         self.gate, self.growing, self.blocks = Gate(), threading.Lock(), []
+        self.largest_batch = SMALL_BATCH
         self.store = Store(layout, records, latest, count)
         self.store.oldest, self.store.autoreset = oldest, autoreset
         for block in blocks:
@@ -119,7 +123,7 @@ cdef class Ring:
 
     cdef void drop_all(self) noexcept nogil:
         self.store.oldest = self.store.count
-        self.store.n_starts = self.store.n_suspects = 0
+        self.store.stored_resets = self.store.lost_finals = Tally(0, 0)
         if self.tree is not None:
             self.tree.fill(0, min(self.store.count, self.store.capacity), 0)
             self.tree.highest = 1
@@ -166,6 +170,8 @@ cdef class Ring:
         cdef int64_t n_breaks = store.n_breaks
         cdef bint vector = store.n_envs > 1 or columns.n_axes(TERMINATED) > (not single)
         cdef PyThreadState* thread
+        if end > 1:
+            self.require_room(end * store.n_envs)
         while True:
             thread = self.gate.enter(<double>end * store.n_envs * self.row_bytes)
             step = store.write(columns.data, step, end, vector)
@@ -201,6 +207,8 @@ cdef class Ring:
 
         cdef int64_t n_breaks = store.n_breaks
         cdef PyThreadState* thread
+        if end > 1:
+            self.require_room(end)
         while True:
             thread = self.gate.enter(<double>end * self.row_bytes)
             row = store.write_from(chosen, columns.data, row, end)
@@ -212,6 +220,14 @@ cdef class Ring:
         self.watch(columns.aliased() if store.n_breaks > n_breaks else None)
         columns.let_go()
         self.idle_rows = columns
+        return 0
+
+    cdef inline int require_room(self, Py_ssize_t n_rows) except -1:
+        """Before the first row, since the pool cannot take back what it has overwritten."""
+        cdef FramePool pool = self.store.pool
+        cdef Py_ssize_t lacking = 2 * self.store.depth * n_rows - pool.n_spare
+        if self.store.pooled and lacking > 0:
+            self.layout.require_frames(pool.n_frames + lacking, n_rows)
         return 0
 
     cdef int grow(self) except -1:
@@ -230,8 +246,10 @@ cdef class Ring:
         self.last_aliased = aliased
         if self.n_reuses > 1:
             self.fault = REUSED_ARRAY
-        elif self.store.n_suspects == self.store.n_starts >= EVIDENCE:
-            self.fault = MISSED_AUTORESET
+        elif is_evident(self.store.stored_resets):
+            self.fault = STORED_RESET
+        elif is_evident(self.store.lost_finals):
+            self.fault = LOST_FINAL_OBS
         return 0
 
     def sample(self, tuple shape, out, double beta=0):
@@ -248,10 +266,6 @@ cdef class Ring:
     def take_slots(self, cnp.ndarray slots, int64_t n_steps):
         """The batch of some int64 slots, written or not, or None if one is out of range."""
         return self.read(BY_SLOT, (<object>slots).shape, wholes(slots), None, n_steps, 0)
-
-    def step_rewards(self, cnp.ndarray slots):
-        """The rewards in each slot's n-step window, one by one, padded with zeros."""
-        return self.windows(slots)[1]
 
     def windows(self, cnp.ndarray slots):
         """The slots of the steps in each slot's n-step window, padded with −1, and their rewards."""
@@ -274,9 +288,14 @@ cdef class Ring:
             raise ValueError(f"the batch has {len(shape)} axes; expected at most 32")
         batch.ndim, batch.size = len(shape), 1
         cdef Py_ssize_t axis
+        cdef double n_bytes = self.row_bytes
         for axis in range(batch.ndim):
             batch.dims[axis] = shape[axis]
+            n_bytes *= batch.dims[axis]
         cdef bint fresh = out is None
+        if fresh and n_bytes > self.largest_batch:
+            self.layout.prepare_batches("indices" if given else "batch_size", n_bytes)
+            self.largest_batch = n_bytes
         cdef tuple to = (None,) * 8 if fresh else <tuple>out
         cdef Columns columns = self.borrow_columns()
         columns.data[DISCOUNT] = NULL
@@ -294,7 +313,7 @@ cdef class Ring:
         )
         for axis in range(batch.ndim):  # arrays of this shape exist, so it cannot overflow
             batch.size *= batch.dims[axis]
-        cdef PyThreadState* thread = self.gate.enter(<double>batch.size * self.row_bytes)
+        cdef PyThreadState* thread = self.gate.enter(n_bytes)
         cdef bint filled = self.fill(choice, columns.data, batch.size, given, n_steps, beta)
         self.gate.leave(thread)
         self.return_columns(columns)
@@ -359,6 +378,10 @@ cdef class Ring:
         cdef bint good = self.tree.update(chosen, values, n)
         self.gate.leave(thread)
         return good
+
+
+cdef inline bint is_evident(Tally tally) noexcept:
+    return tally.n_suspects == tally.n_starts >= EVIDENCE
 
 
 cdef inline const int64_t* wholes(cnp.ndarray array) except NULL:

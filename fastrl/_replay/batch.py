@@ -26,13 +26,21 @@ class Batch(NamedTuple):
     def to_torch(self, device: Any = None) -> "Batch":
         """The batch as tensors. On the CPU they share its memory."""
         torch = require_extra("torch", "to_torch", extra="torch")
+        place = None if device is None else torch_device(torch.device, device)
 
         def convert(value: Any) -> Any:
             if isinstance(value, np.ndarray):
                 value = torch.from_numpy(value)
-            return value if device is None else value.to(device)
+            return value if place is None else value.to(place)
 
         return Batch._make(map_arrays(convert, column) for column in self)
+
+
+def torch_device(resolve: Callable[[Any], Any], device: Any) -> Any:
+    try:
+        return resolve(device)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise ValueError(f"device is {device!r}; expected one such as 'cpu' or 'cuda'") from error
 
 
 def map_arrays(function: Callable[[Any], Any], column: Any) -> Any:

@@ -21,6 +21,7 @@ from .storage import Settings, Storage
 Shape: TypeAlias = int | Sequence[int]
 Observation: TypeAlias = ArrayLike | Mapping[Any, ArrayLike]
 
+_MOST_STEPS = 2**16
 _AUTORESET_MODES = {
     None: ring.UNDECLARED,
     "NextStep": ring.NEXT_STEP,
@@ -57,14 +58,12 @@ class ReplayBuffer(Savable):
     ) -> None:
         action = Field.checked("action", action_shape, action_dtype)
         layout = Layout(capacity, obs_fields(obs_shape, obs_dtype), action, n_envs, frame_stack)
-        n_steps = check.count("n_steps", n_steps, least=1)
+        n_steps = check.count("n_steps", n_steps, 1, _MOST_STEPS)
         if gamma is None and n_steps > 1:
             raise ValueError(f"n_steps is {n_steps}, which needs gamma")
         gamma = None if gamma is None else check.fraction("gamma", gamma)
-        mode = getattr(autoreset_mode, "value", autoreset_mode)
-        if not (isinstance(mode, str | None) and mode in _AUTORESET_MODES):
-            raise ValueError(f"autoreset_mode is {mode!r}; expected one of {[*_AUTORESET_MODES]}")
-        settings = Settings(n_steps, gamma, _AUTORESET_MODES[mode], self._priority_exponent)
+        autoreset = _AUTORESET_MODES[checked_mode(autoreset_mode)]
+        settings = Settings(n_steps, gamma, autoreset, self._priority_exponent)
         self._storage = Storage(layout, settings, seed)
 
     @classmethod
@@ -292,6 +291,14 @@ class PrioritizedReplayBuffer(ReplayBuffer):
             good = (values >= 0) & (values <= np.finfo(np.float32).max)
             check.require("priorities", given, good, "a number from 0 to 3.4e38")
             raise IndexError("indices changed while they were being read")
+
+
+def checked_mode(autoreset_mode: Any) -> str | None:
+    """The name of one of Gymnasium's `AutoresetMode`s."""
+    mode = autoreset_mode.value if isinstance(autoreset_mode, Enum) else autoreset_mode
+    if not (isinstance(mode, str | None) and mode in _AUTORESET_MODES):
+        raise ValueError(f"autoreset_mode is {mode!r}; expected one of {[*_AUTORESET_MODES]}")
+    return mode
 
 
 def _as_indices(indices: Any) -> Array:

@@ -1,7 +1,7 @@
 """Convert what callers pass for one array of a transition, or say what is wrong with it."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ import numpy as np
 from .. import _checks as check
 from ..kernels.jit import Array
 
-_MOST_AXES = 30
+_MOST_AXES, _MOST_ENTRIES = 30, 2**28
 _EXACT = 2**53  # from here on, float64 skips whole numbers
 
 
@@ -27,10 +27,11 @@ class Field:
     def checked(cls, name: str, shape: Any, dtype: Any, key: Hashable = None) -> "Field":
         """From the constructor's arguments `{name}_shape` and `{name}_dtype`."""
         label = _label(f"{name}_shape", key)
-        lengths = shape if np.iterable(shape) and not isinstance(shape, str) else [shape]
-        shape = tuple(check.count(f"{label}[{i}]", n, least=1) for i, n in enumerate(lengths))
+        shape = lengths(label, shape)
         if len(shape) > _MOST_AXES:
             raise ValueError(f"{label} has {len(shape)} axes; expected at most {_MOST_AXES}")
+        if (size := math.prod(shape)) > _MOST_ENTRIES:
+            raise ValueError(f"{label} has {size:,} entries; expected at most {_MOST_ENTRIES:,}")
         return cls(shape, _dtype(_label(f"{name}_dtype", key), dtype), key)
 
     @property
@@ -101,6 +102,13 @@ class Field:
         return array
 
 
+def lengths(name: str, value: Any) -> tuple[int, ...]:
+    """Whole numbers from 1, from a sequence or from a lone one."""
+    listed = np.iterable(value) and not isinstance(value, str | bytes | Mapping | Set)
+    given = enumerate(value if listed else [value])
+    return tuple(check.count(f"{name}[{i}]", length, least=1) for i, length in given)
+
+
 def as_numbers(name: str, value: Any) -> Array:
     try:
         try:
@@ -156,6 +164,6 @@ def _dtype(name: str, value: Any) -> np.dtype[Any]:
         dtype = np.dtype(value)
     except (TypeError, ValueError) as error:
         raise TypeError(fault) from error
-    if value is None or dtype.kind not in "biufc":
+    if isinstance(value, bytes | None) or dtype.kind not in "biufc":
         raise TypeError(fault)
     return dtype.newbyteorder("=")

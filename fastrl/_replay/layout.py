@@ -12,7 +12,7 @@ from . import memory
 from .fields import Field, holds_objects
 
 _LARGE_OBS = 1024  # bytes from which an observation is pooled even if it is no stack
-_MOST_ENVS = 2**24
+MOST_ENVS = 2**24
 _MOST_FRAMES = 2**32
 _FRAME_BOOKKEEPING = 8  # bytes: a reference count, and a place on the stack of spare frames
 _FLOAT, _FLAG = Field((), np.dtype(np.float32)), Field((), np.dtype(bool))
@@ -23,9 +23,7 @@ class Layout:
         self, capacity: Any, obs: list[Field], action: Field, n_envs: Any, frame_stack: Any
     ) -> None:
         self.obs, self.action, self.keyed = obs, action, obs[0].key is not None
-        self.n_envs = check.count("n_envs", n_envs, least=1)
-        if self.n_envs > _MOST_ENVS:
-            raise ValueError(f"n_envs is {n_envs}; expected at most {_MOST_ENVS:,}")
+        self.n_envs = check.count("n_envs", n_envs, 1, MOST_ENVS)
         self.capacity = check.count("capacity", capacity, least=self.n_envs)
         self.frame_stack = check.count("frame_stack", frame_stack, least=1)
         for field in obs:
@@ -57,13 +55,27 @@ class Layout:
 
     def new_frames(self, n_held: int, n_new: int) -> Array:
         total = n_held + n_new
-        memory.require(self.capacity, self.n_bytes(total), " with so few frames shared")
+        who_needs = f"capacity is {self.capacity:,}, which needs"
+        memory.require(who_needs, self.n_bytes(total), " with so few frames shared")
         if total > _MOST_FRAMES:
-            raise ValueError(f"capacity is {self.capacity:,}, which needs over 2**32 frames")
+            raise ValueError(f"{who_needs} over 2**32 frames")
         return np.zeros((n_new, self.frame_bytes), np.uint8)
 
     def more_frames(self, n_held: int) -> Array:
-        return self.new_frames(n_held, max(n_held // 8, self._step_frames))
+        free = memory.installed() - self.n_bytes(n_held)
+        n_new = min(n_held // 8, free / (self.frame_bytes + _FRAME_BOOKKEEPING))
+        return self.new_frames(n_held, max(int(n_new), self._step_frames))
+
+    def require_frames(self, n_frames: int, n_rows: int) -> None:
+        """Refuse rows that could leave the pool with more frames than the machine holds."""
+        most = min(n_frames, 2 * self.frame_stack * self.capacity) + 2 * self._step_frames
+        who_needs = f"obs has {n_rows:,} rows, with which the buffer may need"
+        memory.require(who_needs, self.n_bytes(most), ", so add fewer at a time")
+
+    def prepare_batches(self, name: str, n_bytes: float) -> None:
+        """Before a batch that is larger than any so far."""
+        memory.require(f"{name} asks for a batch of", n_bytes)
+        memory.keep_on_heap(n_bytes)
 
     def split(self, name: str, value: Any) -> dict[Hashable, Any]:
         """A dict observation by key, also from a list with one dict per step or env."""

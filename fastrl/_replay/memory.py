@@ -3,7 +3,6 @@
 import math
 import os
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ _LARGE_BATCH = 31 * 2**20  # bytes; glibc adapts to no block above 32 MiB
 
 
 class CapacityError(ValueError, MemoryError):
-    """A replay buffer needs more memory than the machine has."""
+    """A replay buffer, or a batch, needs more memory than the machine has."""
 
 
 def installed() -> float:
@@ -27,21 +26,20 @@ def installed() -> float:
     return min(limits)
 
 
-def require(capacity: int, n_bytes: int, reason: str = "") -> None:
+def require(who_needs: str, n_bytes: float, reason: str = "") -> None:
     """Refuse what cannot fit. The system lends memory lazily, and would kill a full buffer."""
     if n_bytes > (limit := installed()):
         raise CapacityError(
-            f"capacity is {capacity:,}, which needs {n_bytes / 2**30:,.1f} GiB{reason}; "
+            f"{who_needs} {n_bytes / 2**30:,.1f} GiB{reason}; "
             f"this machine has {limit / 2**30:,.1f} GiB"
         )
 
 
-@cache
-def keep_batches_on_heap() -> None:
-    """Free one large block, untouched, so that new batches need no new pages.
+def keep_on_heap(n_bytes: float) -> None:
+    """Free an untouched block as large as two batches, so that later ones need no new pages.
 
     glibc gives free memory back to the system once it exceeds twice the largest block freed so
     far. `obs` and `next_obs` together just do, and their page faults took longer than the copy.
     """
     with suppress(MemoryError):
-        np.empty(_LARGE_BATCH, np.uint8)
+        np.empty(int(min(2 * n_bytes, _LARGE_BATCH)), np.uint8)

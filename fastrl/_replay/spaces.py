@@ -4,20 +4,21 @@ from typing import Any
 
 import gymnasium
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import FrameStackObservation
+
+from .. import _gym_table
 
 
 def arguments_for(env: Any) -> dict[str, Any]:
     if isinstance(env, str):
-        with gymnasium.make(env) as made:
+        with _gym_table.make(env) as made:
             return arguments_for(made)
     if isinstance(env, VectorEnv):
         arguments = _for_spaces(env.single_observation_space, env.single_action_space)
-        mode = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         return arguments | {
             "n_envs": env.num_envs,
-            "autoreset_mode": mode,
+            "autoreset_mode": _gym_table.autoreset_mode(env),
             "frame_stack": frames_in(env),
         }
     if not isinstance(env, gymnasium.Env):

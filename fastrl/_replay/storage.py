@@ -6,22 +6,20 @@ import numpy as np
 
 from .. import _checks as check
 from ..kernels.jit import Array
-from ..kernels.ring import LINK_SHIFT, REUSED_ARRAY, SAME_STEP, UNDECLARED, Ring
+from ..kernels.ring import LINK_SHIFT, LOST_FINAL_OBS, REUSED_ARRAY, STORED_RESET, Ring
 from . import memory
 from .batch import Batch
 from .layout import Layout
 
 _TREE_BYTES = 11  # per transition: its float64 mass, and its share of the sums and minima above
-_REUSED_ARRAY = (
-    "obs and next_obs have been the same array, which changes between calls: the env overwrites "
-    "its observation, so obs was lost. Copy it before calling env.step"
-)
-_MISSED_AUTORESET = {
-    UNDECLARED: "autoreset_mode is None, and every episode so far opens with a step from the last "
-    "one's final observation, as when a vector env's resets are stored as transitions. Pass the "
-    "env's mode, which is 'NextStep' by default, or 'Disabled' if these steps are real",
-    SAME_STEP: "next_obs has been the next episode's first observation at every truncation so far. "
-    "In SameStep mode it must be info['final_obs']; if it is, pass autoreset_mode='Disabled'",
+LOOP_FAULTS = {
+    REUSED_ARRAY: "obs and next_obs have been the same array, which changes between calls: the env "
+    "overwrites its observation, so obs was lost. Copy it before calling env.step",
+    STORED_RESET: "autoreset_mode is None, and every episode so far opens with a step from the "
+    "last one's final observation, as when a vector env's resets are stored as transitions. Pass "
+    "the env's mode, which is 'NextStep' by default, or 'Disabled' if these steps are real",
+    LOST_FINAL_OBS: "next_obs has been the next episode's first observation at every truncation so "
+    "far. In SameStep mode it must be info['final_obs']; if it is, pass autoreset_mode='Disabled'",
 }
 
 
@@ -59,7 +57,9 @@ class Storage:
         `records` spares a copy, if the state's are the start of that whole array.
         """
         self.layout, self.settings = layout, settings
-        memory.require(layout.capacity, self._n_bytes(layout.first_frames))
+        memory.require(
+            f"capacity is {layout.capacity:,}, which needs", self._n_bytes(layout.first_frames)
+        )
         self._generator = np.random.SFC64(check.seeds(seed, 4))
         self.records = layout.new_records() if records is None else records
         if state is None:
@@ -77,15 +77,13 @@ class Storage:
         )
         if settings.priority_exponent is not None:
             self.ring.prioritize(settings.priority_exponent, state.masses, state.highest_mass)
-        memory.keep_batches_on_heap()
 
     def n_bytes(self) -> int:
         return self._n_bytes(sum(map(len, self.ring.blocks)))
 
     def loop_error(self) -> ValueError:
         """What the steps have shown to be wrong with the loop that adds them."""
-        reused = self.ring.fault == REUSED_ARRAY
-        fault = _REUSED_ARRAY if reused else _MISSED_AUTORESET[self.settings.autoreset]
+        fault = LOOP_FAULTS[self.ring.fault]
         return ValueError(f"{fault}. The buffer refuses to add or sample until it is cleared")
 
     def state(self) -> State:

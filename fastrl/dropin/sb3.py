@@ -3,28 +3,28 @@
 They draw from NumPy's global generator just as the originals do, so a seeded run stays the same.
 """
 
+import reprlib
 from typing import Any
 
 import numpy as np
-
-try:
-    import torch
-    from stable_baselines3.common import buffers
-    from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "fastrl.dropin.sb3 needs Stable-Baselines3: install fastrl with its `sb3` extra",
-        name=error.name,
-    ) from error
+from gymnasium import spaces
 
 from .. import _checks as check
+from .._extras import require_extra
 from .._replay import buffers as replay
-from .._replay.batch import Batch, map_arrays
+from .._replay.batch import Batch, map_arrays, torch_device
+from .._replay.layout import MOST_ENVS
 from ..kernels.jit import Array
 from ..kernels.ring import IS_TERMINATED, IS_TRUNCATED
 
+require_extra("stable_baselines3.common", __name__, extra="sb3")
+
+import torch  # noqa: E402
+from stable_baselines3.common import buffers, type_aliases, utils  # noqa: E402
+
 __all__ = ["DictReplayBuffer", "ReplayBuffer"]
 
+_LARGEST_BATCH = 2**26
 _CHUNK_BYTES = 2**20  # of observations, read at a time for a copy of all of them
 
 
@@ -45,11 +45,17 @@ class ReplayBuffer(buffers.ReplayBuffer):
         gamma: float | None = None,
         frame_stack: int = 1,
     ) -> None:
-        n_envs = check.count("n_envs", n_envs, least=1)
+        for name, space in ("observation", observation_space), ("action", action_space):
+            if not isinstance(space, spaces.Space):
+                raise TypeError(f"{name}_space is {space!r}; expected a Gymnasium space")
+        n_envs = check.count("n_envs", n_envs, 1, MOST_ENVS)
+        device = torch_device(utils.get_device, device)
         n_rows = max(check.count("buffer_size", buffer_size) // n_envs, 1)
         buffers.BaseBuffer.__init__(self, n_rows, observation_space, action_space, device, n_envs)
         self.optimize_memory_usage = optimize_memory_usage
-        self.handle_timeout_termination = handle_timeout_termination
+        self.handle_timeout_termination = check.switch(
+            "handle_timeout_termination", handle_timeout_termination
+        )
         self.n_steps, self.gamma, self.frame_stack = n_steps, gamma, frame_stack
         self._no_timeouts = np.zeros(n_envs, bool)
         self.reset()
@@ -84,11 +90,19 @@ class ReplayBuffer(buffers.ReplayBuffer):
             self.reset()
         truncated = self._no_timeouts
         if self.handle_timeout_termination:
-            timeouts = [info.get("TimeLimit.truncated", False) for info in infos]
+            try:
+                timeouts = [info.get("TimeLimit.truncated", False) for info in infos]
+            except (AttributeError, TypeError):
+                timeouts = []
+            if len(timeouts) != self.n_envs:
+                raise TypeError(f"infos is {reprlib.repr(infos)}; expected a dict for each env")
             if any(timeouts):
                 truncated = check.flags("TimeLimit.truncated", timeouts)
-                done = check.flags("done", done).reshape(truncated.shape) & ~truncated
-        action = action.reshape(self.n_envs, self.action_dim)
+                done = check.flags("done", check.column("done", done))
+                done = check.shaped("done", done, truncated.shape) & ~truncated
+        action = check.numeric("action", action)
+        if action.size == self.n_envs * self.action_dim:
+            action = action.reshape(self.n_envs, self.action_dim)
         if self._storage.ring.write(obs, action, reward, next_obs, done, truncated):
             raise self._storage.loop_error()
         self.pos += 1
@@ -99,6 +113,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
     def sample(self, batch_size: int, env: Any = None) -> Any:
         if not (n_rows := self.size()):
             raise ValueError("there is nothing to sample: the buffer is empty")
+        batch_size = check.count("batch_size", batch_size, most=_LARGEST_BATCH)
         return self._get_samples(np.random.randint(0, n_rows, batch_size), env)  # noqa: NPY002
 
     def _get_samples(self, batch_inds: Array, env: Any = None) -> Any:
@@ -110,7 +125,10 @@ class ReplayBuffer(buffers.ReplayBuffer):
         if env is not None:
             obs, next_obs = env.normalize_obs(obs), env.normalize_obs(next_obs)
             rewards = self._normalized_returns(slots, rewards, env)
-        samples = DictReplayBufferSamples if isinstance(obs, dict) else ReplayBufferSamples
+        keyed = isinstance(obs, dict)
+        samples = (
+            type_aliases.DictReplayBufferSamples if keyed else type_aliases.ReplayBufferSamples
+        )
         convert = torch.from_numpy if self.device.type == "cpu" else self._to_device
         return samples(
             map_arrays(convert, obs),
@@ -128,7 +146,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         """VecNormalize clips each reward, so it must see them before they are summed."""
         if self.gamma is None or self.n_steps == 1:
             return self._normalize_reward(returns, env)
-        rewards = self._normalize_reward(self._storage.ring.step_rewards(slots), env)
+        rewards = self._normalize_reward(self._storage.ring.windows(slots)[1], env)
         return (rewards @ self.gamma ** np.arange(self.n_steps)).astype(np.float32)
 
     def _at(self, slots: Array, n_steps: int) -> Batch:

@@ -23,6 +23,9 @@ cdef struct Windows:  # a chunk of sampled transitions, each of one step or more
     double discounts[CHUNK]
     Py_ssize_t n
 
+cdef struct Tally:  # episodes begun, and those that open with the sign of some fault
+    int64_t n_starts, n_suspects
+
 cdef struct Part:  # one key of an observation, within one frame
     Py_ssize_t offset, size
 
@@ -54,7 +57,8 @@ cdef class Store:
     cdef bint pooled
     cdef int autoreset
     cdef int64_t n_breaks  # rows that did not continue an open episode
-    cdef int64_t n_starts, n_suspects  # episodes begun, and those with signs of a missed autoreset
+    cdef Tally stored_resets  # among all episodes
+    cdef Tally lost_finals  # among those that follow a truncation
 
     def __cinit__(self, layout, cnp.ndarray records, cnp.ndarray latest, int64_t count):
         self.records, self.start = records, <char*>cnp.PyArray_DATA(records)
@@ -174,12 +178,13 @@ cdef class Store:
         self, uint32_t ending, Header first, bint follows, bint vector
     ) noexcept nogil:
         """An episode seldom begins where the last one ended, unless an autoreset was stored."""
-        if self.autoreset == UNDECLARED and vector:
-            self.n_starts += 1
-            self.n_suspects += follows and first.reward == 0 and not first.marks
-        elif self.autoreset == SAME_STEP and ending == IS_TRUNCATED:
-            self.n_starts += 1
-            self.n_suspects += follows
+        cdef bint undeclared = self.autoreset == UNDECLARED and vector
+        if undeclared:
+            self.stored_resets.n_starts += 1
+            self.stored_resets.n_suspects += follows and first.reward == 0 and not first.marks
+        if ending == IS_TRUNCATED and (undeclared or self.autoreset == SAME_STEP):
+            self.lost_finals.n_starts += 1
+            self.lost_finals.n_suspects += follows
 
     cdef inline void write_row(
         self, char** data, Py_ssize_t row, Py_ssize_t env, bint vector

@@ -155,6 +155,8 @@ def test_same_step_mode_needs_the_final_observations():
     assert len(buffer) == 400
     with pytest.raises(ValueError, match="final_obs"):
         play(envs, ReplayBuffer.for_env(envs, 1000), 600)
+    with pytest.raises(ValueError, match="final_obs"):
+        play(envs, ReplayBuffer(1000, 4, n_envs=2), 600)
 
 
 @pytest.mark.parametrize("mode", [None, "SameStep"])

@@ -3,6 +3,7 @@
 import re
 from collections import OrderedDict
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -176,7 +177,7 @@ def test_a_value_is_stored_if_it_fits_and_refused_otherwise(dtype):
         ({"next_obs": None}, TypeError, "next_obs is None"),
         ({"action": 0.5}, ValueError, "action is 0.5; expected a whole number"),
         ({"action": "left"}, TypeError, "action is 'left'"),
-        ({"action": 10**400}, ValueError, "action cannot be read"),
+        ({"action": 10**400}, ValueError, "action is inf"),
         ({"reward": np.nan}, ValueError, "reward is nan; expected a finite number"),
         ({"reward": np.float32("inf")}, ValueError, "reward is inf"),
         ({"reward": 1e39}, ValueError, "reward is 1e+39"),
@@ -276,7 +277,7 @@ def test_any_value_is_either_stored_or_refused_by_name(name, value):
         ({"obs_shape": (84, 84, 4), "frame_stack": 4}, ValueError, "along the first axis"),
         ({"priority_exponent": -1}, ValueError, "priority_exponent is -1"),
         ({"capacity": 2**50}, MemoryError, "which needs 45,088,768.0 GiB"),
-        ({"obs_shape": (2**40, 2**40)}, ValueError, "GiB; this machine has"),
+        ({"obs_shape": (2**40, 2**40)}, ValueError, "entries; expected at most"),
     ],
 )
 def test_bad_settings(change, error, message):
@@ -286,9 +287,22 @@ def test_bad_settings(change, error, message):
 
 def test_a_pool_that_cannot_grow_keeps_what_it_has(monkeypatch):
     buffer = ReplayBuffer(100, (4, 1), frame_stack=4)
-    monkeypatch.setattr(memory, "installed", lambda: buffer.nbytes)
+    limit = buffer.nbytes + 1200  # a hundred frames more
+    monkeypatch.setattr(memory, "installed", lambda: limit)
     unrelated, zeros = np.arange(800.0).reshape(2, 100, 4, 1), np.zeros(100)
+    columns = unrelated[0], zeros, zeros, unrelated[1], zeros, zeros
+    for many in buffer.extend, partial(buffer.add_from, zeros):
+        with pytest.raises(MemoryError, match=r"obs has 100 rows.*add fewer"):
+            many(*columns)
+    assert not len(buffer)
     with pytest.raises(MemoryError, match="so few frames shared"):
-        buffer.extend(unrelated[0], zeros, zeros, unrelated[1], zeros, zeros)
-    assert 0 < len(buffer) < 100
+        [buffer.add(*step) for step in zip(*columns, strict=True)]
+    assert limit - 8 * 12 < buffer.nbytes <= limit
     np.testing.assert_array_equal(everything(buffer).next_obs, unrelated[1, : len(buffer)])
+
+
+def test_a_batch_that_the_machine_cannot_hold_is_refused():
+    buffer = ReplayBuffer(1, 1000)
+    buffer.add(np.zeros(1000), 0, 0, None, True, False)
+    with pytest.raises(ValueError, match=r"batch_size asks for a batch of .* GiB"):
+        buffer.sample((2**31, 2**31))

@@ -137,7 +137,7 @@ def test_bad_requests(kind):
         with pytest.raises(ValueError, match="batch_size is"):
             buffer.sample(size)
     for size in 2**62, (2**40, 2**40), (1,) * 70:
-        with pytest.raises(ValueError, match=r"too big|axes"):
+        with pytest.raises(ValueError, match=r"batch_size asks for|axes"):
             buffer.sample(size)
     for index in 2, 8, -1, -(2**63):
         with pytest.raises(IndexError, match=rf"indices\[1\] is {index}; .* from 3 to 7"):

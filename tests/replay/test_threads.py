@@ -1,3 +1,5 @@
+import os
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -88,3 +90,24 @@ def test_large_copies_release_the_gil(call, switch_interval):
     ran_meanwhile = bool(ran)
     other.join()
     assert ran_meanwhile
+
+
+FORKING = """
+import os, numpy as np, fastrl
+buffer = fastrl.PrioritizedReplayBuffer(9, 2000, seed=0)
+rows = np.ones((4, 2000))
+buffer.extend(rows, range(4), range(4), rows, [1] * 4, [0] * 4)
+buffer.sample(100)  # which is long enough to take the lock
+if os.fork():
+    os.wait()
+print(buffer.sample(100).actions.tolist(), len(buffer), flush=True)
+buffer.clear()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_has_a_buffer_of_its_own():
+    result = subprocess.run([sys.executable, "-c", FORKING], capture_output=True, text=True)
+    child, parent = result.stdout.splitlines()
+    assert child == parent
+    assert parent.endswith("] 4")
