@@ -77,6 +77,12 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("threads", counts, indirect=True, ids=lambda n: f"threads{n}")
 
 
+@pytest.fixture(autouse=True)
+def sb3_logs(monkeypatch, tmp_path):
+    """Each run of SB3 would leave a folder behind."""
+    monkeypatch.setenv("SB3_LOGDIR", str(tmp_path))
+
+
 @pytest.fixture
 def threads(request):
     before = torch.get_num_threads()

@@ -1,8 +1,5 @@
-"""Learners whose values are a torch network. Nothing else in fastrl imports this package."""
+"""Learners whose values are a torch network. Importing this package loads torch."""
 
-try:
-    import torch  # noqa: F401
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "DQN, DeepSarsa and DeepTD need torch: install fastrl with its `torch` extra", name="torch"
-    ) from error
+from .._extras import require_extra
+
+require_extra("torch", "a deep learner", extra="torch")

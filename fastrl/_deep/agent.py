@@ -15,12 +15,15 @@ from .._learning.base import BaseAgent, Runner
 from .._learning.schedules import Schedule
 from ..kernels.jit import Array
 from . import devices, networks, optimizers
+from . import steps as checked_steps
 from .choosing import Chooser, Follower, checked_policy
 from .dense import DenseModel
 from .model import Model
 from .predicting import Predictor
 from .rates import Rate
-from .task import Step, Task
+from .resets import Resets
+from .steps import Step
+from .task import Task
 from .training import Trainer
 
 # Assigning one of these would look as if it changed the learning.
@@ -64,7 +67,7 @@ class DeepAgent(BaseAgent):
         dueling: bool = False,
         cuda_graph: bool = False,
     ) -> None:
-        self._task, self._steps = task, 0
+        self._task, self._steps, self._resets = task, 0, Resets(task.autoreset_mode)
         self._adopted = isinstance(network, nn.Module)  # which no file can rebuild
         self._n_outputs = 1 if self._of_states else task.n_actions
         optimizer, place = optimizers.checked(optimizer), devices.resolve(device)
@@ -113,6 +116,7 @@ class DeepAgent(BaseAgent):
         `valid` is (A,) or (n, A) flags. `greedy` takes the first of the best actions, and leaves
         the agent as it was.
         """
+        self._require_at_rest()
         task = self._task
         if env_index is None:
             batched = task.observations.count(obs)
@@ -140,14 +144,27 @@ class DeepAgent(BaseAgent):
     ) -> None:
         """Learn from one transition, or from a batch with a leading axis, row after row.
 
-        `env_index` says which env each is from; a batch of all `n_envs` needs none. The step is
-        discounted by gamma ** duration. `next_obs` is ignored at termination, and may be None.
+        `env_index` says which env each is from. A batch without it is a step of a whole vector
+        env, whose `autoreset_mode` says if some rows only reset an env; those are dropped.
+        The discount is gamma ** duration. `next_obs` is ignored at termination, and may be None.
         """
-        extras = next_valid, duration, env_index
-        self._learn(self._task.step(obs, action, reward, next_obs, terminated, truncated, *extras))
+        self._require_at_rest()
+        task, resets = self._task, self._resets
+        envs = task.streams(env_index, obs)
+        given = obs, action, reward, next_obs, terminated, truncated, next_valid, duration
+        if type(envs) is int:
+            step = checked_steps.one(task, *given, envs)
+        elif env_index is None:  # a reset step is known by its obs, which is the final next_obs
+            step = checked_steps.many(task, *given, envs, resets.mode == "NextStep")
+            return self._learn(resets.sifted(step))
+        else:
+            step = checked_steps.many(task, *given, envs, False)
+        resets.finals.clear()
+        self._learn(step)
 
     def end_episode(self, env_index: Any = None) -> None:
         """End the episode of these envs, or of all, as if its last step had been truncated."""
+        self._require_at_rest()
         n_envs = self._task.n_envs
         envs = (
             np.arange(n_envs)
@@ -161,6 +178,7 @@ class DeepAgent(BaseAgent):
 
         State values have no axis of actions.
         """
+        self._require_at_rest()
         observations = self._task.observations
         if (n := observations.count(obs)) is None:
             values = np.array(self._predictor.one(observations.one("obs", obs)), np.float32)
@@ -178,6 +196,7 @@ class DeepAgent(BaseAgent):
 
     def greedy_policy(self) -> Array:
         """The best valid action in each state, (S,), for a Discrete observation space."""
+        self._require_at_rest()
         task = self._task
         if self._of_states:
             raise TypeError("state values give no greedy action; learn action values")
@@ -261,6 +280,7 @@ class DeepAgent(BaseAgent):
 
     n_actions: int = fixed("_task.n_actions")
     n_envs: int = fixed("_task.n_envs")
+    autoreset_mode: str | None = fixed("_task.autoreset_mode")
     optimizer: Any = fixed("_trainer.choice")
     max_grad_norm: float | None = fixed("_trainer.max_grad_norm")
 

@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, TimeLimit
 
 from .. import _checks as check
+from .._extras import require_extra
 from .._learning.schedules import Linear
 
 _LONGEST_GAME = 27_000  # steps, or 30 minutes of play
+_MOST_GAMES = 1024
 SETTINGS: dict[str, Any] = {
     "learning_rate": 1e-4,
     "epsilon": Linear(1.0, 0.01, 1_000_000),
@@ -22,8 +23,7 @@ SETTINGS: dict[str, Any] = {
     "gradient_steps": 1,
     "target_update_interval": 1000,
     "loss": "huber",
-    "n_steps": 1,
-    "double": False,
+    "max_grad_norm": 10.0,
     "clip_rewards": True,
 }
 
@@ -32,14 +32,9 @@ def make(game: str, n_envs: int = 1) -> Any:
     """One env, or a vector env of several."""
     if not isinstance(game, str):
         raise TypeError(f"game is {game!r}; expected an id, such as 'ALE/Pong-v5'")
-    n_envs = check.count("n_envs", n_envs, least=1)
-    try:
-        import_module("ale_py")  # which registers the games
-        import_module("cv2")
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            "Atari needs ale-py and OpenCV: install fastrl with its `atari` extra", name=error.name
-        ) from error
+    n_envs = check.count("n_envs", n_envs, least=1, most=_MOST_GAMES)
+    require_extra("ale_py", "Atari", extra="atari")  # which registers the games
+    require_extra("cv2", "Atari", extra="atari")
     if n_envs > 1:
         return gym.vector.SyncVectorEnv([partial(make, game)] * n_envs)
     spec = gym.registry.get(game.strip())

@@ -16,7 +16,9 @@ def checked_policy(task: Task, policy: Any) -> Any:
     """A function as it is, and a table as a read-only copy."""
     if policy is None or callable(policy):
         return policy
-    return check.read_only(check.policy(policy, task.table_shape("policy"), None).copy())
+    shape, valid = task.table_shape("policy"), task.fixed_valid()
+    ignored = False if valid is None else ~valid.any(axis=1)
+    return check.read_only(check.policy(policy, shape, valid, ignored).copy())
 
 
 class Chooser:

@@ -12,7 +12,7 @@ from torch import Tensor
 from .devices import Device
 from .model import Model, Pass, padded
 from .networks import Dueling, Linear, Mlp
-from .observations import Observations
+from .observations import Observations, States
 
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 
@@ -22,6 +22,8 @@ class DenseModel(Model):
         self, module: Mlp, observations: Observations, device: Device, noise: int | None
     ) -> None:
         self._head = head = module.head
+        # On a GPU, adding up the gradients of a state's rows would not be deterministic.
+        self.looks_up = isinstance(observations, States) and device.on_host
         self.shapes = [
             (layer.in_features, layer.out_features)
             for layer in [*module.hidden, head]
@@ -30,6 +32,8 @@ class DenseModel(Model):
         if isinstance(head, Dueling):  # one matrix, in which neither stream reads the other's half
             self.shapes.append((2 * head.value.in_features, 1 + head.advantage.out_features))
         super().__init__(module, observations, device, noise)
+        if self.looks_up:
+            self.row_size = self.shapes[0][1]
         self.connected: Tensor | None = None
         if isinstance(head, Dueling):
             marks = torch.zeros_like(self.weights)
@@ -45,7 +49,8 @@ class DenseModel(Model):
         matrices, start = [], 0
         for n_in, n_out in self.shapes:
             # Products were up to five times slower with the short side contiguous.
-            strides = (n_out, 1) if n_out >= n_in else (1, n_in + 1)
+            by_rows = n_out >= n_in or (self.looks_up and not start)
+            strides = (n_out, 1) if by_rows else (1, n_in + 1)
             matrices.append(flat.as_strided((n_in + 1, n_out), strides, start))
             start += padded((n_in + 1) * n_out)
         return matrices
@@ -64,38 +69,41 @@ class DenseModel(Model):
         return _DensePass(self, n, training)
 
 
+def _with_ones(device: Device, n: int, width: int) -> tuple[Tensor, Tensor, Tensor]:
+    """A padded block of ones, its part for a layer's units, and that with one more column."""
+    block = device.zeros(n, padded(width + 1)).fill_(1)
+    return block, block[:, :width], block[:, : width + 1]
+
+
 class _DensePass:
     def __init__(self, model: DenseModel, n: int, training: bool) -> None:
         zeros, matrices = model.device.zeros, model.matrices(model.weights)
-        widths = [n_in for n_in, _ in model.shapes]
-        # ReLU runs on whole padded blocks, which are contiguous, and leaves their ones alone.
-        blocks = [zeros(n, padded(width + 1)).fill_(1) for width in widths]
-        units = [block[:, :width] for block, width in zip(blocks, widths, strict=True)]
-        inputs = [block[:, : width + 1] for block, width in zip(blocks, widths, strict=True)]
-        shape = model.observations.input_shape
-        self._load, self._obs = model.observations.load, units[0].view(n, *shape)
-        self._hidden = list(zip(inputs, matrices, units[1:], blocks[1:], strict=False))
-        self._head = inputs[-1], matrices[-1], zeros(n, model.shapes[-1][1])
-        self._connected = model.connected
+        gradients = model.matrices(model.gradient)
+        hidden = [_with_ones(model.device, n, n_in) for n_in, _ in model.shapes[1:]]
+        self._outputs = zeros(n, model.shapes[-1][1])
+        first, *later = [*(units for _, units, _ in hidden), self._outputs]
+        entry = _Lookup if model.looks_up else _Product
+        self._entry = entry(model, matrices[0], gradients[0], first)
+        self._forwards = [
+            (block, inputs, matrix, outputs)
+            for (block, _, inputs), matrix, outputs in zip(hidden, matrices[1:], later, strict=True)
+        ]
+        self._connected, self._head_gradient = model.connected, gradients[-1]
         if self._connected is not None:
-            self._streams = _Streams(model.device, self._head[2])
+            self._streams = _Streams(model.device, self._outputs)
         if training:
-            gradients = model.matrices(model.gradient)
-            self._first = inputs[0].t(), gradients[0]
-            self._head_gradient = gradients[-1]
+            layers = zip(hidden, matrices[1:], gradients[1:], strict=True)
             self._backwards = [
-                (inputs[k].t(), gradients[k], matrices[k][:-1].t(), units[k], zeros(n, widths[k]))
-                for k in range(len(widths) - 1, 0, -1)
-            ]
+                (inputs.t(), gradient, matrix[:-1].t(), units, zeros(*units.shape))
+                for (_, units, inputs), matrix, gradient in layers
+            ][::-1]
 
     def forward(self, obs: Tensor) -> Tensor:
-        self._load(obs, self._obs)
-        for inputs, matrix, units, block in self._hidden:
-            torch.mm(inputs, matrix, out=units)
-            block.relu_()
-        inputs, matrix, outputs = self._head
-        torch.mm(inputs, matrix, out=outputs)
-        return outputs if self._connected is None else self._streams.join()
+        self._entry.forward(obs)
+        for block, inputs, matrix, outputs in self._forwards:
+            block.relu_()  # the whole block is contiguous, and its ones stay as they are
+            torch.mm(inputs, matrix, out=outputs)
+        return self._outputs if self._connected is None else self._streams.join()
 
     def backward(self, slopes: Tensor) -> None:
         if self._connected is not None:
@@ -104,10 +112,43 @@ class _DensePass:
             torch.mm(inputs, slopes, out=gradient)
             torch.mm(slopes, weights, out=below)
             slopes = _relu_backward(below, units, 0, grad_input=below)
-        inputs, gradient = self._first
-        torch.mm(inputs, slopes, out=gradient)
+        self._entry.backward(slopes)
         if self._connected is not None:
             self._head_gradient.mul_(self._connected)
+
+
+class _Product:
+    """The first layer, which takes stored observations."""
+
+    def __init__(self, model: DenseModel, matrix: Tensor, gradient: Tensor, out: Tensor) -> None:
+        observations, n = model.observations, len(out)
+        _, units, self._inputs = _with_ones(model.device, n, model.shapes[0][0])
+        self._load, self._obs = observations.load, units.view(n, *observations.input_shape)
+        self._matrix, self._gradient, self._out = matrix, gradient, out
+        self._transposed = self._inputs.t()
+
+    def forward(self, obs: Tensor) -> None:
+        self._load(obs, self._obs)
+        torch.mm(self._inputs, self._matrix, out=self._out)
+
+    def backward(self, slopes: Tensor) -> None:
+        torch.mm(self._transposed, slopes, out=self._gradient)
+
+
+class _Lookup:
+    """The same for numbered states: a one-hot vector picks a row, however many there are."""
+
+    def __init__(self, model: DenseModel, matrix: Tensor, gradient: Tensor, out: Tensor) -> None:
+        self._matrix, self._biases, self._out = matrix, matrix[-1], out
+        self._gradient, self._by_bias = gradient, gradient[-1]
+
+    def forward(self, obs: Tensor) -> None:
+        self._states = obs
+        torch.add(self._matrix.index_select(0, obs), self._biases, out=self._out)
+
+    def backward(self, slopes: Tensor) -> None:
+        self._gradient.zero_().index_add_(0, self._states, slopes)
+        torch.sum(slopes, 0, out=self._by_bias)
 
 
 class _Streams:

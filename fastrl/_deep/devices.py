@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..kernels import descent
 from ..kernels.jit import Array
+from . import gpu_rules
 
 Columns: TypeAlias = Mapping[str, tuple[tuple[int, ...], Any]]  # a shape and a dtype by name
 Work: TypeAlias = Callable[[], None]
@@ -22,6 +24,7 @@ class Device:
     """The CPU, where a result costs nothing to read."""
 
     on_host = True
+    rules: Any = descent  # they take what `operand` gives
 
     def __init__(self, request: str, place: torch.device) -> None:
         self.request, self.place = request, place
@@ -32,6 +35,9 @@ class Device:
     def zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         with torch.inference_mode(False):  # the caller's mode would bar later updates in place
             return torch.zeros(shape, dtype=dtype, device=self.place)
+
+    def operand(self, tensor: Tensor) -> Any:
+        return tensor.numpy()
 
     def read(self, tensor: Tensor) -> Array:
         """Wait for a result. The array may share the tensor's memory."""
@@ -64,6 +70,10 @@ class Cuda(Device):
     """A GPU, which runs behind the host. Every call to `torch.cuda` is in this class."""
 
     on_host = False
+    rules = gpu_rules
+
+    def operand(self, tensor: Tensor) -> Any:
+        return tensor
 
     def staging(self, columns: Columns) -> "Staging":
         return PinnedStaging(self, columns)

@@ -1,5 +1,6 @@
 """Deep Q-learning from replay."""
 
+from enum import Enum
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -9,15 +10,18 @@ from torch import nn
 from .. import _checks as check
 from .._learning.schedules import Linear, Schedule
 from .._replay.buffers import PrioritizedReplayBuffer, ReplayBuffer
+from .._replay.memory import CapacityError
 from . import atari
 from .agent import DeepAgent, fixed, scheduled
 from .memory import Memory
 from .replaying import Replayer
-from .task import Step, Task
+from .steps import Step
+from .task import Task
 
 _LEARNING_RATE = Linear(2e-3, 1e-4, 100_000)
 _EPSILON = Linear(1.0, 0.1, 20_000)
 _BETA = Linear(0.4, 1.0, 100_000)
+_LARGEST_BATCH, _LONGEST_ROUND = 2**16, 2**20
 
 
 class Timetable(NamedTuple):
@@ -33,8 +37,8 @@ class DQN(DeepAgent):
     """Q-learning with a network, replay and a target network (Mnih et al. 2015).
 
     Each update moves Q(s, a) towards r + γ·max Q_target(s′, ·) on a batch from replay, or towards
-    that return over `n_steps` steps: by default 3, or 1 with a `policy`. The arguments from
-    `learning_rate` to `max_grad_norm` have Stable-Baselines3's meanings.
+    that return over `n_steps` steps of the behaviour. The arguments from `learning_rate` to
+    `max_grad_norm` have Stable-Baselines3's meanings.
     Without an `env`, pass `obs_shape=` and `n_actions=`, and call `act` and `observe`.
     """
 
@@ -54,12 +58,12 @@ class DQN(DeepAgent):
         gradient_steps: int = 1,
         target_update_interval: int = 200,
         tau: float = 1.0,
-        max_grad_norm: float | None = 10.0,
+        max_grad_norm: float | None = None,
         loss: str = "squared",
         optimizer: Any = "adam",
         double: bool = False,
         dueling: bool = False,
-        n_steps: int | None = None,
+        n_steps: int = 1,
         prioritized: bool = False,
         priority_exponent: float = 0.6,
         beta: Schedule = _BETA,
@@ -72,6 +76,7 @@ class DQN(DeepAgent):
         n_states: int | None = None,
         n_actions: int | None = None,
         n_envs: int | None = None,
+        autoreset_mode: str | Enum | None = None,
         device: Any = "auto",
         cuda_graph: bool = False,
         seed: check.Seed = None,
@@ -80,15 +85,15 @@ class DQN(DeepAgent):
         self._timetable = Timetable(
             check.count("learning_starts", learning_starts),
             *_frequency(train_freq),
-            check.count("gradient_steps", gradient_steps, least=-1),
+            check.count("gradient_steps", gradient_steps, -1, _LONGEST_ROUND),
             check.count("target_update_interval", target_update_interval, least=1),
             check.fraction("tau", tau),
         )
         self._clip_rewards = check.switch("clip_rewards", clip_rewards)
         self._dueling = check.switch("dueling", dueling)
-        batch_size = check.count("batch_size", batch_size, least=1)
+        batch_size = check.count("batch_size", batch_size, 1, _LARGEST_BATCH)
         huber = check.choice("loss", loss, ("huber", "squared")) == "huber"
-        task = Task(env, valid, obs_shape, obs_dtype, n_states, n_actions, n_envs)
+        task = Task(env, valid, obs_shape, obs_dtype, n_states, n_actions, n_envs, autoreset_mode)
         super().__init__(
             task,
             network=network,
@@ -103,8 +108,6 @@ class DQN(DeepAgent):
         )
         if frame_stack is None:
             frame_stack = task.frame_stack()
-        if n_steps is None:  # longer returns would drift towards the values of a given policy
-            n_steps = 3 if policy is None else 1
         options: dict[str, Any] = {
             "n_envs": task.n_envs,
             "n_steps": n_steps,
@@ -117,7 +120,10 @@ class DQN(DeepAgent):
         if check.switch("prioritized", prioritized):
             kind, options["priority_exponent"] = PrioritizedReplayBuffer, priority_exponent
         capacity = check.count("buffer_size", buffer_size, least=task.n_envs)
-        buffer = kind(capacity, task.observations.shape, task.observations.dtype, **options)
+        try:
+            buffer = kind(capacity, task.observations.shape, task.observations.dtype, **options)
+        except CapacityError as error:
+            raise CapacityError(str(error).replace("capacity", "buffer_size", 1)) from None
         self._memory = Memory(buffer, task.n_actions)
         rule = batch_size, task.n_actions, huber, check.switch("double", double)
         self._replayer = Replayer(self._trainer, self._memory, *rule)
@@ -196,6 +202,7 @@ class DQN(DeepAgent):
 
     def train(self, updates: int = 1) -> None:
         """Make this many updates from the replay buffer now. The target network stays as it is."""
+        self._require_at_rest()
         updates, steps = check.count("updates", updates), self._steps
         self._trainer.model.require_intact()
         self._replayer.train(updates, self._rate.at(steps), self._beta.at(steps))
@@ -203,15 +210,18 @@ class DQN(DeepAgent):
 
     def update_target(self, tau: float = 1.0) -> None:
         """Move the target network this share of the way to `network` now."""
+        self._require_at_rest()
         self._replayer.target.follow(self._trainer.model, check.fraction("tau", tau))
 
     def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
         self._replayer.settle()
-        return super().__getstate__()
+        return state
 
     @property
     def buffer(self) -> ReplayBuffer:
         """The replay buffer, to read. Transitions enter through `observe`."""
+        self._require_at_rest()
         self._replayer.settle()
         return self._memory.buffer
 

@@ -9,7 +9,7 @@ from .._replay.buffers import PrioritizedReplayBuffer, ReplayBuffer
 from ..kernels.jit import Array
 from .devices import Columns
 from .observations import Observations
-from .task import Step
+from .steps import Step
 
 
 class Memory:

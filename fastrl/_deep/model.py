@@ -5,6 +5,7 @@ update are one operation each, however many layers there are.
 """
 
 import copy
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol, Self
@@ -13,10 +14,13 @@ import torch
 from torch import Tensor, nn
 
 from .devices import Device
-from .networks import ConvNet
+from .networks import ConvNet, Mlp
 from .observations import Observations
+from .threads import OneThread
 
 ALIGNMENT = 16  # floats in a cache line
+_LITTLE_WORK = 2**23  # weights times rows: a pass of about 0.2 ms
+_ANY_THREADS = nullcontext()
 
 
 def padded(size: int) -> int:
@@ -40,6 +44,7 @@ class Model:
         """It takes `module` over. `noise` seeds the next passes of one that draws numbers."""
         self.module, self.observations, self.device = module.to(device.place), observations, device
         self.noise = noise
+        self.row_size = math.prod(observations.input_shape)  # the floats that a pass takes in
         self.parameters = [p for p in module.eval().parameters() if p.requires_grad]
         self.weights = device.zeros(self._size())
         self.gradient = device.zeros(self._size())
@@ -47,6 +52,11 @@ class Model:
         for parameter, view in zip(self.parameters, self._views(self.weights), strict=True):
             parameter.data, parameter.grad = view.copy_(parameter.detach()), None
         self._has_constants = bool(self._constants())
+        every = list(module.parameters())
+        # Convolutions and sequences use each weight many times, so their work is not known.
+        plain = len(observations.input_shape) == 1 and all(p.ndim <= 2 for p in every)
+        known = device.on_host and (plain or isinstance(module, Mlp))
+        self._few_rows = _LITTLE_WORK // sum(p.numel() for p in every) if known else 0
 
     def _constants(self) -> list[Tensor]:
         """Buffers and frozen parameters, which lie outside `weights`."""
@@ -69,6 +79,10 @@ class Model:
     def new_pass(self, n: int, training: bool) -> Pass:
         return _AutogradPass(self, n, training)
 
+    def threads(self, n: int) -> AbstractContextManager[None]:
+        """A block for the work on batches of n rows."""
+        return OneThread() if n <= self._few_rows else _ANY_THREADS
+
     def drawing(self) -> AbstractContextManager[None]:
         return nullcontext() if self.noise is None else self.device.seeded(self.noise)
 
@@ -79,10 +93,11 @@ class Model:
 
     def follow(self, leader: "Model", tau: float) -> None:
         """Move this share of the way to another model's weights, and copy its constants."""
-        if tau == 1:
-            self.weights.copy_(leader.weights)
-        else:
-            self.weights.lerp_(leader.weights, tau)
+        with self.threads(1):
+            if tau == 1:
+                self.weights.copy_(leader.weights)
+            else:
+                self.weights.lerp_(leader.weights, tau)
         if self._has_constants:
             for mine, theirs in zip(self._constants(), leader._constants(), strict=True):
                 mine.copy_(theirs)
@@ -119,11 +134,17 @@ class _AutogradPass:
         self._inputs = model.device.zeros(n, *model.observations.input_shape)
         if isinstance(model.module, ConvNet):
             self._inputs = model.module.laid_out(self._inputs)
+        # A CPU interleaves a few channels three times as fast one by one.
+        interleaved = model.device.on_host and n > 1 and not self._inputs.is_contiguous()
+        self._channels = self._inputs.unbind(1) if interleaved else ()
         self._output: Tensor | None = None
 
     def forward(self, obs: Tensor) -> Tensor:
         model, training = self._model, self._training
-        model.observations.load(obs, self._inputs)
+        if self._channels:
+            torch._foreach_copy_(self._channels, obs.unbind(1))
+        else:
+            model.observations.load(obs, self._inputs)
         if model.module.training != training:
             model.module.train(training)
         with model.drawing(), torch.inference_mode(False), torch.set_grad_enabled(training):
@@ -131,7 +152,7 @@ class _AutogradPass:
             if output.ndim < 2:  # one output, or a batch of one that the module squeezed
                 output = output.reshape(len(obs), -1)
         self._output = output if training else None
-        return output.detach()
+        return output.detach().float().contiguous()
 
     def backward(self, slopes: Tensor) -> None:
         model, output, self._output = self._model, self._output, None

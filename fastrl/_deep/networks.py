@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from .. import _checks as check
 from .._replay import memory
+from .._replay.fields import lengths
 from .devices import Device
 from .observations import Observations
 
@@ -113,8 +114,7 @@ def build(
     kind = check.choice("network", kind, _KINDS)
     if hidden is None:
         hidden = (64, 64) if kind == "mlp" else (512,)
-    given = hidden if np.iterable(hidden) and not isinstance(hidden, str) else [hidden]
-    widths = [check.count(f"hidden[{i}]", width, least=1) for i, width in enumerate(given)]
+    widths = list(lengths("hidden", hidden))
     if dueling and not widths:
         raise ValueError("hidden is empty; dueling needs a hidden layer to split")
     if kind == "cnn" and len(shape) not in (2, 3):

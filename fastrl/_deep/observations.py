@@ -26,6 +26,8 @@ class Observations:
         self._field = Field(
             field.shape, field.dtype if field.dtype.itemsize == 1 else np.dtype("f")
         )
+        if field.dtype.kind == "c":
+            raise TypeError(f"obs_dtype is {field.dtype}; a network takes real numbers")
         self._given_dtype = field.dtype
         self.shape, self.dtype = self._field.shape, self._field.dtype
         self.input_shape = self.shape or (1,)
@@ -49,6 +51,10 @@ class Observations:
     def many(self, name: str, obs: Any, n: int) -> Array:
         """The stored form of n observations."""
         return self._converted(name, as_numbers(name, obs), (n,))
+
+    def rows(self, name: str, batch: Any) -> list[Any]:
+        """The observations of a batch, unchecked."""
+        return list(batch if holds_objects(batch) else np.atleast_1d(as_numbers(name, batch)))
 
     def count(self, obs: Any) -> int | None:
         """The length of a batch, or None for one observation."""
@@ -89,8 +95,9 @@ class States(Observations):
         return int(self._converted(name, as_numbers(name, obs), ()))
 
     def _converted(self, name: str, array: Array, leading: tuple[int, ...]) -> Array:
-        check.shaped(name, array, leading)
-        return offsets(name, array, self.n_states, self._first)
+        if array.shape != leading:
+            array = check.shaped(name, array, leading, (*leading, 1)).reshape(leading)
+        return check.indices(name, array, self.n_states, first=self._first)
 
     def original(self, stored: Any) -> Any:
         return int(stored) + self._first
@@ -114,16 +121,18 @@ class Flattened(Observations):
         return f"observations in {self._space}"
 
     def one(self, name: str, obs: Any) -> Any:
-        flat = np.zeros(self.shape)
+        flat, obs = np.zeros(self.shape), by_position(obs)
         try:
             if isinstance(self._space, spaces.Tuple) and len(obs) != len(self._space):
                 raise ValueError(f"{len(obs)} parts")
             for path, space, start, stop in self._layout:
                 value = reduce(getitem, path, obs)
                 if type(space) is spaces.Discrete:  # Gymnasium's own code takes 15 µs
-                    number = value if type(value) is int else np.asarray(value).item()
+                    number = value if type(value) is int else as_numbers(name, value).item()
                     flat[start + range(space.start, space.start + space.n).index(number)] = 1
-                elif isinstance(space, spaces.MultiDiscrete) and np.asarray(value) not in space:
+                elif (
+                    isinstance(space, spaces.MultiDiscrete) and as_numbers(name, value) not in space
+                ):
                     raise ValueError(f"{value} is not in {space}")
                 else:
                     flat[start:stop] = np.asarray(spaces.flatten(space, value)).reshape(
@@ -134,11 +143,17 @@ class Flattened(Observations):
         return super().one(name, flat)
 
     def many(self, name: str, obs: Any, n: int) -> Array:
-        rows = [self.one(f"{name}[{i}]", row) for i, row in enumerate(_rows(self._space, obs))]
+        rows = [self.one(f"{name}[{i}]", row) for i, row in enumerate(self.rows(name, obs))]
         return check.shaped(name, np.reshape(rows, (-1, *self.shape)), (n, *self.shape))
 
+    def rows(self, name: str, batch: Any) -> list[Any]:
+        try:
+            return _rows(self._space, by_position(batch))
+        except (TypeError, ValueError, LookupError) as error:
+            raise ValueError(f"{name} is no batch of elements of {self._space}") from error
+
     def count(self, obs: Any) -> int | None:
-        path, space, *_ = self._layout[0]
+        (path, space, *_), obs = self._layout[0], by_position(obs)
         listed = bool(path) and _is_listed(obs)  # a batch, unless it lists one tuple's parts
         try:
             first = reduce(getitem, path, obs)
@@ -153,12 +168,9 @@ class Flattened(Observations):
         return spaces.unflatten(self._space, stored)
 
 
-def offsets(name: str, values: Any, size: int, first: int = 0) -> Array:
-    """`check.indices`, but quicker for what a vector env gives."""
-    usual = type(values) is np.ndarray and values.dtype == np.int64 and values.size and not first
-    if usual and values.view(np.uint64).max() < size:
-        return values
-    return check.indices(name, values, size, first=first)
+def by_position(values: Any) -> Any:
+    """pandas would index by label, and iterate over a frame's column names."""
+    return values.to_numpy() if hasattr(values, "iloc") else values
 
 
 def _is_listed(batch: Any) -> bool:

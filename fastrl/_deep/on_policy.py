@@ -1,6 +1,7 @@
 """Semi-gradient learners that use each transition once: no replay, and no target network."""
 
 from abc import abstractmethod
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from .agent import DeepAgent, fixed, scheduled
 from .devices import Staging
 from .predicting import rows_at_once
 from .rates import Rate
-from .task import Step, Task
+from .steps import Step
+from .task import Task
 from .training import Fit, Trainer
 
 # What one env's episode may hold. Past that, learning acts as if it had been truncated.
@@ -26,46 +28,50 @@ class Descent:
     """One step of the optimiser on ½·Σ (target − value)², over any number of rows."""
 
     def __init__(self, trainer: Trainer, n_outputs: int) -> None:
-        self._trainer, self._n_outputs = trainer, n_outputs
-        self._kept: dict[int, tuple[Staging, Fit]] = {}
+        self._trainer, self._n_outputs, self._most = trainer, n_outputs, rows_at_once(trainer.model)
+        self._kept: dict[int, tuple[Staging, Fit, list[Any]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Descent, (self._trainer, self._n_outputs)
 
-    def _room(self, n: int) -> tuple[Staging, Fit]:
+    def _room(self, n: int) -> tuple[Staging, Fit, list[Any]]:
         model = self._trainer.model
         obs = (n, *model.observations.shape), model.observations.dtype
-        columns = {"obs": obs, "actions": ((n, 1), np.int64), "targets": ((n,), np.float32)}
-        room = model.device.staging(columns), Fit(self._trainer, n, self._n_outputs, 1, False)
-        if n <= max(1, min(_LARGEST_KEPT, rows_at_once(model) // 8)):
+        columns = {"obs": obs, "actions": ((n,), np.int64), "targets": ((n,), np.float32)}
+        staging = model.device.staging(columns)
+        inputs, *others = staging.tensors.values()
+        arguments = [inputs, *map(model.device.operand, others)]
+        room = staging, Fit(model, n, self._n_outputs, 1, False), arguments
+        if n <= max(1, min(_LARGEST_KEPT, self._most // 8)):
             self._kept[n] = room
         return room
 
-    def _differentiate(self, obs: Any, actions: Any, targets: Any) -> None:
-        staging, fit = self._kept.get(len(obs)) or self._room(len(obs))
+    def _differentiate(self, obs: Any, actions: Any, targets: Any) -> Any:
+        staging, fit, arguments = self._kept.get(len(obs)) or self._room(len(obs))
         arrays = staging.arrays()
-        arrays["obs"][:], arrays["actions"][:, 0] = obs, actions
+        arrays["obs"][:], arrays["actions"][:] = obs, actions
         with np.errstate(over="ignore"):  # the loss reports it
             arrays["targets"][:] = targets
         staging.send()
-        fit.differentiate(*staging.tensors.values())
+        return fit.differentiate(*arguments)
+
+    def _add_up(self, obs: Any, actions: Any, targets: Any) -> Any:
+        gradient = self._trainer.model.gradient
+        total, loss = gradient.new_zeros(len(gradient)), 0.0
+        for start in range(0, len(obs), self._most):
+            rows = slice(start, start + self._most)
+            loss += self._differentiate(obs[rows], actions[rows], targets[rows])
+            total.add_(gradient)
+        gradient.copy_(total)
+        return loss
 
     def step(self, obs: Any, actions: Any, targets: Any, rate: float) -> None:
-        trainer, most = self._trainer, rows_at_once(self._trainer.model)
-        if len(obs) <= most:
-            self._differentiate(obs, actions, targets)
-        else:
-            gradient = trainer.model.gradient
-            total, loss = gradient.new_zeros(len(gradient)), 0.0
-            for start in range(0, len(obs), most):
-                rows = slice(start, start + most)
-                self._differentiate(obs[rows], actions[rows], targets[rows])
-                total, loss = total.add_(gradient), loss + trainer.loss
-            gradient.copy_(total)
-            trainer.latest = loss
-        trainer.model.rest()
-        trainer.prepare(rate)
-        trainer.step()
+        trainer, n = self._trainer, len(obs)
+        with trainer.model.threads(min(n, self._most)):
+            loss = (self._differentiate if n <= self._most else self._add_up)(obs, actions, targets)
+            trainer.model.rest()
+            trainer.prepare(rate)
+            trainer.step(loss)
 
 
 class OnPolicy(DeepAgent):
@@ -140,8 +146,9 @@ class OnPolicy(DeepAgent):
             next_actions = [self._drawn(step) for step in steps[reach - 1 : -1]]
         ends = np.array([step.next_obs for step in steps[reach - 1 :]])  # where some return stops
         next_values = np.zeros(n)
-        values = self._predictor.many(ends)
-        next_values[reach - 1 :] = values[np.arange(len(ends)), [*next_actions, last_action]]
+        values = self._predictor.many(ends[:-1] if terminated[-1] else ends)
+        chosen = [*next_actions, last_action][: len(values)]
+        next_values[reach - 1 :][: len(values)] = values[np.arange(len(values)), chosen]
         rewards, gammas = [step.reward for step in steps], list(map(self._discount, steps))
         return n_step_returns(rewards, next_values, terminated, gamma=gammas, n_steps=reach)
 
@@ -188,13 +195,14 @@ class DeepSarsa(OnPolicy):
         n_states: int | None = None,
         n_actions: int | None = None,
         n_envs: int | None = None,
+        autoreset_mode: str | Enum | None = None,
         device: Any = "auto",
         seed: check.Seed = None,
     ) -> None:
         self.epsilon = epsilon
         self._waits = not check.switch("resample_next_action", resample_next_action)
         super().__init__(
-            Task(env, valid, obs_shape, obs_dtype, n_states, n_actions, n_envs),
+            Task(env, valid, obs_shape, obs_dtype, n_states, n_actions, n_envs, autoreset_mode),
             network=network,
             hidden=hidden,
             optimizer=optimizer,
@@ -245,11 +253,12 @@ class DeepTD(OnPolicy):
         n_states: int | None = None,
         n_actions: int | None = None,
         n_envs: int | None = None,
+        autoreset_mode: str | Enum | None = None,
         device: Any = "auto",
         seed: check.Seed = None,
     ) -> None:
         super().__init__(
-            Task(env, valid, obs_shape, obs_dtype, n_states, n_actions, n_envs),
+            Task(env, valid, obs_shape, obs_dtype, n_states, n_actions, n_envs, autoreset_mode),
             network=network,
             hidden=hidden,
             optimizer=optimizer,

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from .. import _checks as check
+from ..kernels import descent
 from .model import Model
 
 Factory: TypeAlias = Callable[..., torch.optim.Optimizer]
 
 _NEGLIGIBLE = 1e-30
+_FEW_WEIGHTS = 2**17  # up to which a step on a CPU has no use for threads
 _FLUSH_EVERY = 128  # steps, in which Adam's mean decays from _NEGLIGIBLE to no less than 1e-36
 
 
@@ -29,13 +31,19 @@ class Optimizer:
         """The host's work before `count` steps, which follow `updates` earlier ones."""
         if rate != self._value:
             self._value = rate
-            self._rate = self._rate.fill_(rate) if isinstance(self._rate, Tensor) else rate
+            self._rate = self._rate.fill_(rate) if isinstance(self._rate, Tensor) else float(rate)
 
-    def step(self) -> None:
+    def step(self, share: float) -> None:
+        """Follow this share of the gradient."""
+        model = self._model
         if isinstance(self._rate, Tensor):
-            self._model.weights.addcmul_(self._model.gradient, self._rate, value=-1)
+            model.weights.addcmul_(model.gradient, self._rate, value=-share)
         else:
-            self._model.weights.sub_(self._model.gradient, alpha=self._rate)
+            model.weights.sub_(model.gradient, alpha=self._rate * share)
+
+    def _shorten(self, share: float) -> None:
+        if share < 1:
+            self._model.gradient.mul_(share)
 
     def state(self) -> dict[str, Any]:
         """Tensors and numbers, as in a `state_dict`."""
@@ -48,8 +56,8 @@ class Optimizer:
 
 
 class Adam(Optimizer):
-    """`torch.optim.Adam` with its defaults. Its fused kernel is called directly: the class's own
-    work per step is half of a small network's whole update."""
+    """`torch.optim.Adam` with its defaults, but without the class, whose own work per step takes
+    as long as a small network's whole update."""
 
     def __init__(self, model: Model, graphed: bool) -> None:
         super().__init__(model, graphed)
@@ -57,6 +65,10 @@ class Adam(Optimizer):
         self._mean, self._square = zeros(size), zeros(size)
         self._steps, self._one = zeros(), zeros().fill_(1)
         self._lists = [model.weights], [model.gradient], [self._mean], [self._square]
+        self._kernel: Callable[..., None] | None = None
+        if model.device.on_host and size <= _FEW_WEIGHTS:
+            flat = model.weights, model.gradient, self._mean, self._square, self._steps[None]
+            self._kernel = partial(descent.adam_step, *[tensor.numpy() for tensor in flat])
 
     def prepare(self, rate: float, updates: int, count: int) -> None:
         super().prepare(rate, updates, count)
@@ -65,16 +77,19 @@ class Adam(Optimizer):
             for average in (self._mean, self._square):
                 torch.hardshrink(average, _NEGLIGIBLE, out=average)
 
-    def step(self) -> None:
+    def step(self, share: float) -> None:
+        if self._kernel is not None:
+            return self._kernel(self._rate, share)
+        self._shorten(share)
         torch._fused_adam_(
             *self._lists,
             [],
             [self._steps.add_(self._one)],
             lr=self._rate,
-            beta1=0.9,
-            beta2=0.999,
+            beta1=descent.MEAN_DECAY,
+            beta2=descent.SQUARE_DECAY,
             weight_decay=0.0,
-            eps=1e-8,
+            eps=descent.EPSILON,
             amsgrad=False,
             maximize=False,
         )
@@ -93,7 +108,8 @@ class Borrowed(Optimizer):
             kind = type(self._inner).__name__
             raise TypeError(f"optimizer returns a {kind}; expected a torch.optim.Optimizer")
 
-    def step(self) -> None:
+    def step(self, share: float) -> None:
+        self._shorten(share)
         for group in self._inner.param_groups:
             group["lr"] = self._rate
         for parameter, gradient in zip(self._model.parameters, self._model.gradients, strict=True):

@@ -1,6 +1,7 @@
 """A model's values for observations that the host holds."""
 
 import math
+import threading
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,14 @@ _MOST_INPUTS = 2**21
 
 def rows_at_once(model: Model) -> int:
     """How many observations one pass should take."""
-    return max(1, min(_MOST_ROWS, _MOST_INPUTS // math.prod(model.observations.input_shape)))
+    return max(1, min(_MOST_ROWS, _MOST_INPUTS // model.row_size))
 
 
 class Predictor:
     def __init__(self, model: Model, n_outputs: int) -> None:
         self._model, self._n_outputs = model, n_outputs
         self._passes: dict[int, tuple[Staging, Pass]] = {}
+        self._lock = threading.Lock()  # a pass has one set of buffers, and torch lets go of the GIL
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Predictor, (self._model, self._n_outputs)
@@ -33,10 +35,11 @@ class Predictor:
         return self._passes.setdefault(n, (staging, model.new_pass(n, False)))
 
     def one(self, obs: Any) -> list[float]:
-        staging, forward = self._passes.get(1) or self._new_pass(1)
-        staging.arrays()["obs"][0] = obs
-        staging.send()
-        values = self._model.device.read_row(forward.forward(staging.tensors["obs"]))
+        with self._lock:
+            staging, forward = self._passes.get(1) or self._new_pass(1)
+            staging.arrays()["obs"][0] = obs
+            staging.send()
+            values = self._model.device.read_row(forward.forward(staging.tensors["obs"]))
         if not math.isfinite(sum(values)):
             raise FloatingPointError(DIVERGED.format("network's output"))
         return values
@@ -48,12 +51,13 @@ class Predictor:
             n = len(rows)
             grain = 1 << max(0, n.bit_length() - 3)  # four sizes per doubling, so few are kept
             size = min(most, -(-n // grain) * grain)
-            staging, forward = self._passes.get(size) or self._new_pass(size)
-            staged = staging.arrays()["obs"]
-            staged[:n], staged[n:] = rows, rows[0]
-            staging.send()
-            output = forward.forward(staging.tensors["obs"])
-            values[start : start + n] = self._model.device.read(output)[:n]
+            with self._lock, self._model.threads(size):
+                staging, forward = self._passes.get(size) or self._new_pass(size)
+                staged = staging.arrays()["obs"]
+                staged[:n], staged[n:] = rows, rows[0]
+                staging.send()
+                output = forward.forward(staging.tensors["obs"])
+                values[start : start + n] = self._model.device.read(output)[:n]
         if not np.isfinite(values).all():
             raise FloatingPointError(DIVERGED.format("network's output"))
         return values

@@ -1,11 +1,9 @@
 """DQN's updates: from batches of its memory to steps of its optimiser."""
 
 import copy
-import math
 from typing import Any
 
 import numpy as np
-import torch
 
 from .._replay.buffers import PrioritizedReplayBuffer
 from ..kernels.jit import Array
@@ -38,7 +36,7 @@ class Replayer:
     def _make_room(self) -> None:
         model, n = self.trainer.model, self.batch_size
         # The squared loss is mse_loss, which has no factor of a half.
-        self.fit = Fit(self.trainer, n, self.n_actions, (1 if self._huber else 2) / n, self._huber)
+        self.fit = Fit(model, n, self.n_actions, (1 if self._huber else 2) / n, self._huber)
         self.chooser = model.new_pass(n, False) if self.double else None
         self._bursts: dict[tuple[int, bool], _Burst] = {}
         one_by_one = self.memory.prioritized or model.noise is not None
@@ -47,6 +45,14 @@ class Replayer:
         )
 
     def train(self, updates: int, rate: float, beta: float) -> None:
+        model = self.trainer.model
+        try:
+            with model.threads(self.batch_size):
+                self._train(updates, rate, beta)
+        finally:
+            model.rest()
+
+    def _train(self, updates: int, rate: float, beta: float) -> None:
         memory = self.memory
         while updates:
             count = min(updates, self._longest_burst)
@@ -59,7 +65,6 @@ class Replayer:
             self.trainer.prepare(rate, count)
             self.target.noise = self.trainer.model.noise
             burst.run()
-            self.trainer.model.rest()
             if memory.prioritized:
                 self._unprioritized = arrays["indices"]
             updates -= count
@@ -93,15 +98,15 @@ class _Burst:
         self._trainer, self._fit, self._chooser = owner.trainer, owner.fit, owner.chooser
         self.staging = device.staging(owner.memory.columns(n, target.observations))
         self._judge = target.new_pass(n, False)
-        self._whole = whole = self.staging.tensors | {"targets": device.zeros(n)}
-        whole["actions"] = whole["actions"][:, None]
+        self._device, tensors = device, self.staging.tensors | {"targets": device.zeros(n)}
         if not owner.memory.prioritized:
-            del whole["weights"]
+            del tensors["weights"]
+        self._whole = whole = {
+            name: column if name.endswith("obs") else device.operand(column)
+            for name, column in tensors.items()
+        }
         self._spans = [slice(i, i + owner.batch_size) for i in range(0, n, owner.batch_size)]
         self._batches = [{k: column[rows] for k, column in whole.items()} for rows in self._spans]
-        self._best = device.zeros(owner.batch_size, 1, dtype=torch.int64)
-        self._ahead = device.zeros(owner.batch_size)
-        self._ahead_column = self._ahead[:, None]
         self._graphed = (
             Graphed(device) if owner.trainer.graphed and isinstance(device, Cuda) else None
         )
@@ -110,21 +115,16 @@ class _Burst:
         return self._work() if self._graphed is None else self._graphed(self._work)
 
     def _work(self) -> None:
-        whole, chooser = self._whole, self._chooser
-        ahead = self._judge.forward(whole["next_obs"])
+        chooser, operand = self._chooser, self._device.operand
+        ahead = operand(self._judge.forward(self._whole["next_obs"]))
         if chooser is None:
-            if "barred" in whole:
-                ahead = ahead.masked_fill(whole["barred"], -math.inf)
-            best = torch.amax(ahead, 1, out=whole["targets"])
-            torch.addcmul(whole["rewards"], whole["discounts"], best, out=best)
+            self._aim(self._whole, ahead, ahead)
         for rows, batch in zip(self._spans, self._batches, strict=True):
-            targets = batch["targets"]
             if chooser is not None:
-                values = chooser.forward(batch["next_obs"])
-                if "barred" in batch:
-                    values = values.masked_fill(batch["barred"], -math.inf)
-                torch.argmax(values, 1, keepdim=True, out=self._best)
-                torch.gather(ahead[rows], 1, self._best, out=self._ahead_column)
-                torch.addcmul(batch["rewards"], batch["discounts"], self._ahead, out=targets)
-            self._fit.differentiate(batch["obs"], batch["actions"], targets, batch.get("weights"))
-            self._trainer.step()
+                self._aim(batch, ahead[rows], operand(chooser.forward(batch["next_obs"])))
+            fitted = batch["obs"], batch["actions"], batch["targets"], batch.get("weights")
+            self._trainer.step(self._fit.differentiate(*fitted))
+
+    def _aim(self, batch: dict[str, Any], ahead: Any, judged: Any) -> None:
+        columns = batch.get("barred"), batch["rewards"], batch["discounts"], batch["targets"]
+        self._device.rules.q_targets(ahead, judged, *columns)

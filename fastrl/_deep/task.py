@@ -1,53 +1,29 @@
 """What a deep learner faces: its spaces, its env if it has one, and checks on what they give."""
 
-import math
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
+from gymnasium.vector import VectorEnv
 
 from .. import _checks as check
 from .. import _gym_table
 from .._compiled_env import CompiledEnv
+from .._learning.opening import MAX_ENVS
 from .._learning.rollouts import Rollout, rollout
 from .._mdp import MDP
-from .._replay.fields import as_numbers
+from .._replay.buffers import checked_mode
 from .._replay.spaces import frames_in
 from .._spaces import Numbering
 from ..envs._gym_env import ModelEnv
 from ..envs._hosted_env import HostedEnv
 from ..envs._twins import compiled_twin
 from ..kernels.jit import Array
-from .observations import LARGEST, Observations, States, for_space, offsets
+from .observations import Observations, States, for_space
 
-_PLAIN_NUMBERS = float, int, np.float64, np.float32
-
-
-class Step(NamedTuple):
-    """A checked transition, or a batch of them if `env_index` is an array."""
-
-    obs: Any  # as stored
-    action: Any  # numbered from 0
-    reward: Any
-    next_obs: Any
-    terminated: Any
-    truncated: Any
-    next_valid: Array | None  # all True at termination
-    duration: Any  # None for 1
-    env_index: Any
-
-    def part(self, rows: slice) -> "Step":
-        return Step._make(None if column is None else column[rows] for column in self)
-
-    def rows(self) -> list["Step"]:
-        columns = [
-            [None] * len(self.env_index) if c is None else c.tolist() if c.ndim == 1 else list(c)
-            for c in self
-        ]
-        return [Step._make(row) for row in zip(*columns, strict=True)]
+_MOST_STATES, _MOST_ACTIONS = 2**24, 2**20
 
 
 def _as_gymnasium(env: Any, by_twin: bool) -> Any:
@@ -70,15 +46,6 @@ def runner_for(env: Any, mask_key: str | None) -> Rollout:
     return runner
 
 
-def _model_in(env: Any) -> MDP | None:
-    """The model whose states and actions an env shows as they are."""
-    inner = env.unwrapped
-    plain = (
-        env.action_space is inner.action_space and env.observation_space is inner.observation_space
-    )
-    return inner.mdp if plain and isinstance(inner, ModelEnv) else None
-
-
 class Task:
     observations: Observations
 
@@ -91,6 +58,7 @@ class Task:
         n_states: int | None,
         n_actions: int | None,
         n_envs: int | None,
+        autoreset_mode: Any,
     ) -> None:
         """`valid` is a key of the env's info, a function of an observation, or (S, A) flags."""
         self._mask_key = valid if isinstance(valid, str) else None
@@ -100,13 +68,15 @@ class Task:
             self.remake = partial(_as_gymnasium, env, self._mask_key is None)
         self.runner = None if env is None else runner_for(env, self._mask_key)
         sizes = {"obs_shape": obs_shape, "obs_dtype": obs_dtype, "n_states": n_states}
-        sizes |= {"n_actions": n_actions, "n_envs": n_envs}
+        sizes |= {"n_actions": n_actions, "n_envs": n_envs, "autoreset_mode": autoreset_mode}
         given = [name for name, value in sizes.items() if value is not None]
         if self.runner is not None:
             if given:
                 raise TypeError(f"{given[0]} is given beside an env, which sets it")
             self.observations = for_space(self.runner.observation_space)
             action_space, self.n_envs = self.runner.action_space, self.runner.n_envs
+            if isinstance(self.runner.env, VectorEnv):
+                autoreset_mode = _gym_table.autoreset_mode(self.runner.env)
         else:
             if n_actions is None or (obs_shape is None) == (n_states is None):
                 raise TypeError(
@@ -117,13 +87,17 @@ class Task:
             if n_states is None:
                 self.observations = Observations(obs_shape, "f" if obs_dtype is None else obs_dtype)
             else:
-                self.observations = States(check.count("n_states", n_states, least=1))
-            action_space = Discrete(check.count("n_actions", n_actions, least=1))
-            self.n_envs = 1 if n_envs is None else check.count("n_envs", n_envs, least=1)
+                if obs_dtype is not None:
+                    raise TypeError("obs_dtype is given beside n_states; it goes with obs_shape")
+                self.observations = States(check.count("n_states", n_states, 1, _MOST_STATES))
+            action_space = Discrete(check.count("n_actions", n_actions, 1, _MOST_ACTIONS))
+            self.n_envs = 1 if n_envs is None else check.count("n_envs", n_envs, 1, MAX_ENVS)
+        self.autoreset_mode = checked_mode(autoreset_mode)
         self.actions = Numbering("action", action_space)
         self.n_actions = self.actions.size
-        self._first = int(action_space.start) if isinstance(action_space, Discrete) else None
-        model = None if self.runner is None else _model_in(self.runner.env)
+        self.first_action = int(action_space.start) if self.actions.is_range else 0
+        self.plain_actions = Numbering.is_plain(action_space)
+        model = None if self.runner is None else _gym_table.model_seen_through(self.runner.env)
         allowed = None if model is None else model.valid | model.terminal[:, None]
         self._by_model = None if allowed is None or allowed.all() else allowed
         self.valid = valid
@@ -143,10 +117,15 @@ class Task:
             raise TypeError(f"no table holds all {self.observations}; call act(obs, greedy=True)")
         return np.arange(self.observations.n_states)
 
+    def fixed_valid(self) -> Array | None:
+        """The (S, A) flags that a model and a table for `valid` set, or None for all."""
+        tables = [flags for flags in (self._by_model, self.valid) if isinstance(flags, np.ndarray)]
+        return np.logical_and.reduce(tables) if tables else None
+
     def valid_by_state(self) -> Array:
         """(S, A) flags, as far as they are known without an env's info."""
         valid = np.ones((len(states := self.all_states()), self.n_actions), bool)
-        if self.runner is not None and (model := _model_in(self.runner.env)):
+        if self.runner is not None and (model := _gym_table.model_seen_through(self.runner.env)):
             valid &= model.valid
         elif self.runner is not None and self.runner.mask_key is not None:
             raise TypeError(
@@ -175,14 +154,9 @@ class Task:
 
     def elements(self, actions: Array) -> Any:
         """Numbered actions as the env takes them."""
-        if self._first is not None:
-            return actions + self._first if self._first else actions
+        if self.actions.is_range:
+            return actions + self.first_action if self.first_action else actions
         return [self.actions.element(action) for action in actions.tolist()]
-
-    def _numbered(self, actions: Any, n: int) -> Array:
-        if self._first is None:
-            return check.shaped("action", np.array([*map(self.actions.index, actions)], int), (n,))
-        return offsets("action", _column("action", actions, n), self.n_actions, self._first)
 
     def streams(self, env_index: Any, obs: Any) -> Any:
         """An env's number for one observation, or an array of them for a batch."""
@@ -196,10 +170,8 @@ class Task:
             return np.arange(n)
         if type(env_index) is int and 0 <= env_index < self.n_envs:
             return env_index
-        envs = offsets("env_index", env_index, self.n_envs)
-        if envs.ndim > 1:
-            raise ValueError(f"env_index has shape {envs.shape}; expected () or (n,)")
-        return envs if envs.ndim else int(envs)
+        envs = check.indices("env_index", env_index, self.n_envs)
+        return check.column("env_index", envs) if envs.ndim else int(envs)
 
     def mask(self, name: str, given: Any, obs: Any, n: int | None, over: Any = False) -> Any:
         """The valid actions at stored observations, or None for all. None count where `over`."""
@@ -229,103 +201,3 @@ class Task:
         counts = valid.sum(axis=-1)
         check.require(f"the count of {name}", counts, counts, "at least 1 before termination")
         return valid
-
-    def step(
-        self,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        next_obs: Any,
-        terminated: Any,
-        truncated: Any,
-        next_valid: Any,
-        duration: Any,
-        env_index: Any,
-    ) -> Step:
-        envs = self.streams(env_index, obs)
-        if type(envs) is not int:
-            outcome = reward, next_obs, terminated, truncated
-            return self._batch(obs, action, *outcome, next_valid, duration, envs)
-        obs = self.observations.one("obs", obs)
-        if self._first is None or type(action) is int:
-            action = self.actions.index(action)
-        elif type(action) is np.int64:
-            action = self.actions.index(int(action))
-        else:
-            action = int(self._numbered(action, 1)[0])
-        plain = type(reward) in _PLAIN_NUMBERS and -LARGEST <= reward <= LARGEST
-        reward = float(reward if plain else _rewards(reward, 1)[0])
-        if type(terminated) is not bool or type(truncated) is not bool:
-            terminated, truncated = _flag("terminated", terminated), _flag("truncated", truncated)
-        next_obs = self._reached("next_obs", next_obs, obs, terminated)
-        valid = self.mask("next_valid", next_valid, next_obs, None, terminated)
-        times = _durations(duration, 1)
-        time = None if times is None else float(times[0])
-        return Step(obs, action, reward, next_obs, terminated, truncated, valid, time, envs)
-
-    def _reached(self, name: str, next_obs: Any, obs: Any, terminated: bool) -> Any:
-        """After termination anything will do, None included."""
-        if not terminated:
-            return self.observations.one(name, next_obs)
-        with suppress(TypeError, ValueError, IndexError):
-            return self.observations.one(name, next_obs)
-        return obs
-
-    def _batch(
-        self,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        next_obs: Any,
-        terminated: Any,
-        truncated: Any,
-        next_valid: Any,
-        duration: Any,
-        envs: Array,
-    ) -> Step:
-        n = len(envs)
-        obs = self.observations.many("obs", obs, n)
-        action = self._numbered(action, n)
-        terminated = check.flags("terminated", _column("terminated", terminated, n))
-        truncated = check.flags("truncated", _column("truncated", truncated, n))
-        try:
-            next_obs = self.observations.many("next_obs", next_obs, n)
-        except (TypeError, ValueError, IndexError):
-            rows = [None] * n if next_obs is None else next_obs
-            if not (terminated.any() and isinstance(rows, list | np.ndarray) and len(rows) == n):
-                raise
-            named = (f"next_obs[{i}]" for i in range(n))
-            next_obs = np.array(list(map(self._reached, named, rows, obs, terminated)))
-        valid = self.mask("next_valid", next_valid, next_obs, n, terminated)
-        outcome = _rewards(reward, n), next_obs, terminated, truncated
-        return Step(obs, action, *outcome, valid, _durations(duration, n), envs)
-
-
-def _column(name: str, values: Any, n: int) -> Array:
-    array = as_numbers(name, values)
-    if array.shape == (n,):
-        return array
-    shapes = ((), (1,), (1, 1)) if n == 1 else ((n,), (n, 1))
-    return check.shaped(name, array, *shapes).reshape(n)
-
-
-def _flag(name: str, value: Any) -> bool:
-    if type(value) is np.bool_ or type(value) is bool:
-        return bool(value)
-    return bool(check.flags(name, _column(name, value, 1).reshape(())))
-
-
-def _rewards(reward: Any, n: int) -> Array:
-    rewards = _column("reward", reward, n).astype(np.float64)
-    if not (good := abs(rewards) <= LARGEST).all():
-        check.require("reward", rewards.squeeze(), good.squeeze(), "a finite float32")
-    return rewards
-
-
-def _durations(duration: Any, n: int) -> Array | None:
-    if type(duration) is float and duration == 1:
-        return None
-    given = as_numbers("duration", duration)
-    check.require("duration", given, (given >= 0) & (given < math.inf), "a finite number from 0")
-    times = np.full(n, float(given)) if not given.ndim else _column("duration", given, n) + 0.0
-    return None if (times == 1).all() else times

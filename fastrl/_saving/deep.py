@@ -17,9 +17,12 @@ from .._deep.model import Model
 from .._deep.networks import ConvNet, Dueling
 from .._deep.observations import States, for_space
 from .._deep.on_policy import DeepSarsa, OnPolicy
-from .._deep.task import Step, Task
+from .._deep.resets import Resets
+from .._deep.steps import Step
+from .._deep.task import Task
 from .._deep.training import Trainer
 from .._learning.opening import MAX_ENVS
+from .._replay.buffers import checked_mode
 from . import environments, spaces
 from .environments import Absent
 from .reading import Fields, fitting
@@ -65,6 +68,8 @@ def to_fields(agent: DeepAgent) -> dict[str, Any]:
         "noise_seed": trainer.model.noise,
         "network": _arrays(_tensors(trainer.model)),
         "optimizer_state": _optimizer_fields(trainer),
+        "autoreset_mode": task.autoreset_mode,
+        "resetting": _resetting_fields(agent._resets),
     }
     if isinstance(agent, OnPolicy):
         return fields | {"episodes": [_held_fields(steps, task) for steps in agent._held]}
@@ -79,6 +84,12 @@ def to_fields(agent: DeepAgent) -> dict[str, Any]:
         "next_invalid": None if memory.barred is None else memory.barred[written],
         "extra_duration": None if memory.overtime is None else memory.overtime[written],
     }
+
+
+def _resetting_fields(resets: Resets) -> dict[str, Any] | None:
+    if resets.mode != "NextStep" or not resets.finals:
+        return None
+    return {"envs": np.array([*resets.finals]), "obs": np.array([*resets.finals.values()])}
 
 
 def _task_fields(task: Task) -> dict[str, Any]:
@@ -197,6 +208,10 @@ def from_fields(cls: Any, fields: Fields) -> DeepAgent:
         trainer.model.noise = environments.word("noise_seed", fields["noise_seed"])
     _fill(fields.part("network"), _tensors(trainer.model))
     _restore_optimizer(trainer, fields)
+    if env is shown:
+        task.autoreset_mode = agent._resets.mode = checked_mode(fields["autoreset_mode"])
+    if "resetting" in fields:
+        _restore_finals(agent, fields.part("resetting"))
     if isinstance(agent, DQN):
         _restore_replay(agent, fields)
     else:
@@ -213,6 +228,13 @@ def from_fields(cls: Any, fields: Fields) -> DeepAgent:
     if part is None or not environments.resume(agent._runner, part, own):
         agent._runner.abandon()  # ending the episodes now could update the loaded weights
     return agent
+
+
+def _restore_finals(agent: DeepAgent, fields: Fields) -> None:
+    envs = check.indices("envs", fields.array("envs", int, (None,)), agent.n_envs)
+    observations = agent._task.observations
+    finals = fields.array("obs", observations.dtype, (len(envs), *observations.shape))
+    agent._resets.finals = dict(zip(envs.tolist(), finals, strict=True))
 
 
 def _made(own: Any, game: Any, n_envs: Any) -> Any:

@@ -192,7 +192,7 @@ GOOD = {
         ({"obs": np.zeros((2, 3))}, ValueError, "a batch of 2 and n_envs is 1; pass env_index="),
         ({"next_obs": [0, 0, 1e300]}, ValueError, r"next_obs\[2\] is 1e\+300"),
         ({"next_obs": None}, TypeError, "next_obs is None"),
-        ({"action": 4}, ValueError, "action 4 is not in"),
+        ({"action": 4}, IndexError, "action.* is 4"),
         ({"action": 0.5}, ValueError, "action.* is 0.5; expected a whole number"),
         ({"reward": np.inf}, ValueError, "reward is inf"),
         ({"reward": "1"}, TypeError, "reward is '1'"),
@@ -349,3 +349,35 @@ def test_evaluation_may_take_as_many_steps_as_there_are_states():
     with agent._task.remake() as env:
         env.reset = partial(env.reset, options={"state": 0})
         assert agent.evaluate(episodes=1, env=env).tolist() == [n]
+
+
+@pytest.mark.parametrize("form", [list, np.array, torch.tensor, pd.DataFrame])
+@pytest.mark.parametrize("final", [3e38, np.nan, np.inf, 1e300])
+@pytest.mark.parametrize(
+    "kind", [partial(fastrl.DQN, **BRISK, double=True), partial(fastrl.DeepTD, n_steps=2)]
+)
+def test_what_follows_termination_is_never_read(kind, final, form):
+    clean, other = (kind(obs_shape=2, n_actions=2, hidden=(), seed=0) for _ in range(2))
+    for agent, end in (clean, 0.0), (other, final):
+        agent.network.head.weight.data.fill_(2)
+        getattr(agent, "update_target", lambda: None)()
+        next_obs = np.array([[1, 1], [end, end]] * 12)
+        outcome = [1] * 24, form(next_obs), [0, 1] * 12, [0] * 24
+        agent.observe([[0, 0], [1, 1]] * 12, [0] * 24, *outcome, env_index=[0] * 24)
+    assert_same_bits(clean, other)
+
+
+def test_states_may_be_columns_and_masks_may_have_rows_of_none():
+    clean, other = (fastrl.DQN(n_states=3, n_actions=2, n_envs=2, seed=0) for _ in range(2))
+    pair, flags = np.array([0, 1]), [[0, 0], [0, 0]]
+    clean.observe(pair, pair, pair, pair + 1, *flags, next_valid=[[1, 1], [0, 1]])
+    column = pair[:, None]
+    other.observe(column, column, column, column + 1, *flags, next_valid=[None, [0, 1]])
+    clean.train(), other.train()
+    assert_same_bits(clean, other)
+    np.testing.assert_array_equal(other.values(column), clean.values(pair))
+
+
+def test_a_policy_table_that_takes_an_invalid_action_is_refused_at_once():
+    with pytest.raises(ValueError, match=r"policy\[1\] is 2; expected a valid action"):
+        fastrl.DeepSarsa(fastrl.envs.gambler(goal=4), policy=[2] * 5)

@@ -168,9 +168,10 @@ def test_end_episode_closes_a_window():
 
 
 def test_it_finds_the_optimal_values_of_a_model_with_invalid_actions():
+    """The default rule does, from random behaviour."""
     mdp = fastrl.envs.gambler(goal=6)
     rates = {"learning_rate": fastrl.Exponential(0.03, 3e-4, 3000), "epsilon": 1.0}
-    pace = {"target_update_interval": 50, "batch_size": 256, "loss": "squared", "n_steps": 1}
+    pace = {"target_update_interval": 50, "batch_size": 256}
     agent = fastrl.DQN(mdp, hidden=(), gamma=0.9, **rates, **pace, seed=0)
     agent.learn(steps=3000)
     valid, stored = mdp.valid & ~mdp.terminal[:, None], agent.buffer.take(range(3000))
@@ -179,6 +180,16 @@ def test_it_finds_the_optimal_values_of_a_model_with_invalid_actions():
     exact = fastrl.solve(seen, gamma=0.9).q[:6]
     np.testing.assert_allclose(agent.values(range(6))[valid[:6]], exact[valid[:6]], atol=0.03)
     assert valid[range(1, 6), agent.greedy_policy()[1:6]].all()
+
+
+def test_a_rare_large_reward_counts_in_full():
+    """Clipped gradients, or Huber's loss, would give next to nothing for the mean of 1."""
+    rate = fastrl.Linear(0.02, 0, 1000)
+    agent = fastrl.DQN(n_states=1, n_actions=1, hidden=(), learning_rate=rate, seed=0)
+    rewards, zeros = 500.0 * (np.arange(500) == 0), np.zeros(500, int)
+    agent.observe(zeros, zeros, rewards, None, zeros + 1, zeros, env_index=zeros)
+    agent.train(3000)
+    assert agent.values(0) == pytest.approx([1], abs=0.5)
 
 
 def reset_lock(state, rng):
@@ -197,7 +208,7 @@ def test_a_compiled_envs_masks_and_durations_reach_the_targets():
     """Action 0 is worth 1 / (1 − γ) = 2, and action 1 is worth 2 / (1 − γ²) = 8 / 3."""
     shape = {"state": [0], "n_actions": 3, "n_states": 1, "time_limit": 9, "valid": allow_two}
     env = fastrl.CompiledEnv(reset_lock, turn_lock, **shape)
-    rule = {"optimizer": "sgd", "learning_rate": 0.2, "gamma": 0.5, "epsilon": 1.0, "n_steps": 1}
+    rule = {"optimizer": "sgd", "learning_rate": 0.2, "gamma": 0.5, "epsilon": 1.0}
     agent = fastrl.DQN(env, hidden=(), **BRISK, **rule, seed=0)
     agent.network.head.bias.data[2] = 99
     agent.update_target()
@@ -207,7 +218,7 @@ def test_a_compiled_envs_masks_and_durations_reach_the_targets():
 
 
 def test_the_convolutional_network_learns_from_pixels():
-    pace = {"learning_starts": 100, "target_update_interval": 100, "batch_size": 16, "n_steps": 1}
+    pace = {"learning_starts": 100, "target_update_interval": 100, "batch_size": 16}
     agent = fastrl.DQN(Catch(colour=True), hidden=64, epsilon=1.0, gamma=0.9, **pace, seed=0)
     assert agent.evaluate(episodes=20).mean() < 0.5
     agent.learn(steps=3000)
@@ -225,7 +236,7 @@ def test_torch_loads_on_first_use_and_a_missing_one_names_the_extra():
         "import sys; sys.modules['torch'] = None; from fastrl import *; import fastrl; fastrl.DQN"
     )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert result.stderr.endswith("need torch: install fastrl with its `torch` extra\n")
+    assert result.stderr.endswith("needs torch: install fastrl with its `torch` extra\n")
 
 
 def test_end_episode_counts_towards_training_as_a_truncation_does():

@@ -10,7 +10,7 @@ from torch import nn
 import fastrl
 from fastrl._deep.dense import DenseModel
 
-from .helpers import check_against_plain_dqn, own_module, random_rows, weights
+from .helpers import BRISK, check_against_plain_dqn, own_module, random_rows, weights
 
 EXTRAS = {"masks": True, "durations": True}
 OPTIONS = {
@@ -42,6 +42,23 @@ def test_each_option_matches_plain_autograd(network, options):
 @pytest.mark.parametrize("shape", [(), (2, 40)])
 def test_any_layer_sizes_match(hidden, shape):
     check_against_plain_dqn(rounds=4, hidden=hidden, data={"shape": shape})
+
+
+@pytest.mark.parametrize("shape", [{"hidden": ()}, {"hidden": (3, 5), "dueling": True}])
+def test_numbered_states_match_their_one_hot_vectors(shape):
+    settings = BRISK | shape | {"n_actions": 4, "double": True, "seed": 0}
+    numbered, vectors = fastrl.DQN(n_states=6, **settings), fastrl.DQN(obs_shape=6, **settings)
+    states, one_hot = np.random.default_rng(0).integers(6, size=101), np.eye(6)
+    for row, state, reached in zip(random_rows(100), states, states[1:], strict=False):
+        numbered.observe(state, row.action, row.reward, reached, row.terminated, False)
+        vectors.observe(one_hot[state], row.action, row.reward, one_hot[reached], row.terminated, 0)
+    np.testing.assert_allclose(weights(numbered.network), weights(vectors.network), atol=1e-5)
+    np.testing.assert_allclose(numbered.values(range(6)), vectors.values(one_hot), atol=1e-5)
+
+
+def test_a_large_network_matches_too():
+    """It takes torch's own step of Adam."""
+    check_against_plain_dqn(rounds=2, burst=2, hidden=(400, 400), max_grad_norm=0.1, rtol=5e-3)
 
 
 def test_a_thousand_updates_still_match():
@@ -111,6 +128,11 @@ def test_a_loss_that_is_not_finite_raises_and_spares_the_weights(network):
     with pytest.raises(FloatingPointError, match="no longer finite"):
         agent.train(1000)
     assert np.isfinite(weights(agent.network)).all()
+    made, loss = agent.updates, agent.loss
+    with pytest.raises(FloatingPointError, match="no longer finite"):
+        agent.train(1000)
+    assert (agent.updates, agent.loss) == (made, loss)
+    assert 0 < made < 32  # the length of a burst
 
 
 def test_adams_averages_never_turn_subnormal():

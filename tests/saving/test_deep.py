@@ -59,6 +59,7 @@ def test_a_deep_learner_resumes(learner, env, options, given, tmp_path):
 def test_images_masks_and_durations_resume_without_an_env(learner, tmp_path):
     def run(between):
         sizes = {"obs_shape": (2, 5, 5), "obs_dtype": "uint8", "n_actions": 3, "n_envs": 2}
+        sizes["autoreset_mode"] = "Disabled"
         agent, rng = learner(**sizes, hidden=4, seed=0), np.random.default_rng(0)
         screens = rng.integers(256, size=(31, 2, 2, 5, 5), dtype=np.uint8)
         for t in range(30):
