@@ -1,0 +1,200 @@
+import itertools
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from fastrl import DQN, DeepSarsa, DeepTD
+
+from ..deep.conftest import on_the_cpu, one_thread  # noqa: F401 (fixtures)
+from .harness import fuzz
+
+SHARED = {
+    "env": None,
+    "hidden": 2,
+    "network": "mlp",
+    "gamma": 0.5,
+    "optimizer": "sgd",
+    "max_grad_norm": 2.0,
+    "n_steps": 2,
+    "policy": None,
+    "valid": None,
+    "obs_shape": 2,
+    "obs_dtype": "float32",
+    "n_actions": 3,
+    "n_envs": 2,
+    "autoreset_mode": "Disabled",
+    "device": "cpu",
+    "seed": 0,
+}
+OWN = {
+    DQN: {
+        "epsilon": 0.5,
+        "learning_rate": 0.125,
+        "batch_size": 2,
+        "buffer_size": 9,
+        "learning_starts": 0,
+        "train_freq": 1,
+        "gradient_steps": 1,
+        "target_update_interval": 2,
+        "tau": 0.5,
+        "loss": "huber",
+        "double": True,
+        "dueling": False,
+        "prioritized": True,
+        "priority_exponent": 0.5,
+        "beta": 0.5,
+        "clip_rewards": True,
+        "frame_stack": 1,
+        "cuda_graph": False,
+    },
+    DeepSarsa: {"alpha": 0.125, "epsilon": 0.5, "per_episode": True, "resample_next_action": True},
+    DeepTD: {"alpha": 0.125, "per_episode": True},
+}
+BATCH = {
+    "obs": np.array([[0, 1], [0.5, 2]]),
+    "action": np.array([2, 0]),
+    "reward": np.array([0.5, -1]),
+    "next_obs": np.array([[1, 1], [0.25, 0]]),
+    "terminated": np.array([True, False]),
+    "truncated": np.array([False, True]),
+    "next_valid": np.array([[1, 1, 0], [0, 1, 1]], bool),
+    "duration": np.array([2, 0.5]),
+    "env_index": np.array([1, 0]),
+}
+STATES = {"obs": np.array([3, 0]), "next_obs": np.array([1, 2])}
+TABLES = {
+    "obs_shape": None,
+    "obs_dtype": None,
+    "n_states": 4,
+    "valid": np.arange(12).reshape(4, 3) != 3,
+    "policy": np.array([[0, 1, 0], [0, 1, 0], [0, 0.5, 0.5], [0, 0.25, 0.75]]),
+}
+SPACES = {"arrays": ({}, {}), "states": (TABLES, STATES)}
+LONG = pytest.mark.long
+
+
+def build(kind, **changes):
+    return kind(**SHARED | OWN[kind] | changes)
+
+
+def row(columns):
+    return {name: a[1] if a.ndim > 1 else a[1].item() for name, a in columns.items()}
+
+
+def state(agent):
+    draws = agent._chooser.rng.bit_generator.state["state"]["state"]
+    held = len(agent.buffer) if isinstance(agent, DQN) else [*map(len, agent._held)]
+    return agent.steps, agent.updates, agent._trainer.model.weights.numpy(), draws, held
+
+
+def after_use(agent):
+    agent.observe(**BATCH | (STATES if hasattr(agent._task.observations, "n_states") else {}))
+    return state(agent)
+
+
+@pytest.mark.parametrize("kind", [DQN, *(pytest.param(k, marks=LONG) for k in [DeepSarsa, DeepTD])])
+def test_building(kind):
+    arguments = SHARED | OWN[kind]
+    fuzz(kind, arguments, result=after_use, costly=arguments.keys() & {"buffer_size"})
+
+
+def test_building_with_tables():
+    tables = {name: TABLES[name] for name in ("n_states", "valid", "policy")}
+    make = partial(build, DeepSarsa, obs_shape=None, obs_dtype=None)
+    fuzz(make, tables, result=after_use, unnamed=["n_states", "valid"])
+
+
+def test_atari():
+    def make(game, n_envs):
+        return DQN.atari(game, n_envs=n_envs, buffer_size=2, hidden=1, seed=0).n_envs
+
+    fuzz(partial(make, n_envs=1), {"game": "ALE/Pong-v5"})
+    with pytest.raises(ValueError, match="n_envs is 2147483648"):
+        make("ALE/Pong-v5", 2**31)
+
+
+def cases(options, quick):
+    """Every mix of these. All but the `quick` ones are long."""
+    mixes = itertools.product(*options, ["batch", "one"])
+    return [pytest.param(*mix, marks=() if mix in quick else LONG) for mix in mixes]
+
+
+@pytest.mark.parametrize(
+    ("kind", "space", "size"),
+    cases([OWN, SPACES], [(DQN, "arrays", "one"), (DeepSarsa, "states", "batch")]),
+)
+def test_observe(kind, space, size):
+    settings, columns = SPACES[space]
+    arguments = row(BATCH | columns) if size == "one" else BATCH | columns
+    subject = partial(build, kind, **settings)
+    fuzz(kind.observe, arguments, subject=subject, state=state, unnamed=["env_index"])
+
+
+@pytest.mark.parametrize(
+    ("space", "size"), cases([SPACES], [("arrays", "batch"), ("states", "one")])
+)
+def test_acting(space, size):
+    settings, columns = SPACES[space]
+    given = {
+        "obs": (BATCH | columns)["obs"],
+        "valid": BATCH["next_valid"],
+        "env_index": BATCH["env_index"],
+    }
+    given = row(given) if size == "one" else given
+    held = {"subject": partial(build, DQN, **settings | {"policy": None}), "state": state}
+    fuzz(DQN.act, given | {"greedy": False}, unnamed=["env_index"], **held)
+    fuzz(DQN.values, {"obs": given["obs"]}, **held)
+
+
+class Parts(gym.Env):
+    observation_space = gym.spaces.Tuple([gym.spaces.Discrete(4)] * 2)
+    action_space = gym.spaces.MultiDiscrete([2, 2])
+
+
+@pytest.mark.parametrize("single", [False, True], ids=["batch", "one"])
+def test_spaces_with_parts(single):
+    def observe(agent, obs, action):
+        n = () if single else (3,)
+        agent.observe(obs, action, np.ones(n), None, np.ones(n), np.zeros(n), env_index=np.zeros(n))
+
+    given = {
+        "obs": np.array([[3, 0], [1, 2], [2, 2]]),
+        "action": np.array([[0, 1], [1, 0], [1, 1]]),
+    }
+    subject = partial(DeepSarsa, Parts(), hidden=2, seed=0)
+    fuzz(observe, row(given) if single else given, subject=subject, state=state)
+
+
+def used():
+    agent = build(DQN, **TABLES)
+    after_use(agent)
+    return agent
+
+
+def test_the_other_calls():
+    held = {"subject": used, "state": state}
+    fuzz(DQN.train, {"updates": 2}, costly=["updates"], **held)
+    fuzz(DQN.update_target, {"tau": 0.5}, **held)
+    fuzz(DQN.end_episode, {"env_index": np.array([1, 0])}, **held)
+
+
+def test_assigning():
+    def assign(agent, **settings):
+        [(name, value)] = settings.items()
+        setattr(agent, name, value)
+        return getattr(agent, name)
+
+    settings = dict.fromkeys(["gamma", "epsilon", "learning_rate", "beta"], 0.25)
+    for name, value in (settings | {"policy": TABLES["policy"]}).items():
+        fuzz(assign, {name: value}, subject=partial(build, DQN, **TABLES), state=state)
+
+
+@LONG
+def test_learning_and_evaluating():
+    held = {"subject": partial(DeepSarsa, "CartPole-v1", hidden=2, seed=0), "state": state}
+    run = {"steps": 3, "progress": False, "callback": None}
+    fuzz(DeepSarsa.learn, run, result=lambda history: history.lengths, costly=["steps"], **held)
+    run = {"episodes": 1, "env": None, "policy": None, "max_steps": 3, "seed": 0}
+    fuzz(DeepSarsa.evaluate, run, costly=["episodes"], **held)
