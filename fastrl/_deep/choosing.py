@@ -6,7 +6,6 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from .. import _checks as check
-from .._replay.fields import as_numbers
 from ..kernels.jit import Array
 from .predicting import Predictor
 from .task import Task
@@ -81,7 +80,7 @@ class Chooser:
             answer = self.policy(task.observations.original(obs) if given is None else given)
             if not isinstance(task.actions.space, Discrete) or type(answer) is int:
                 answer = task.actions.index(answer)
-            elif not (answer := as_numbers("policy(obs)", answer)).ndim:
+            elif not (answer := check.numeric("policy(obs)", answer)).ndim:
                 answer = task.actions.index(answer.item())
             else:
                 check.shaped("policy(obs)", answer, (task.n_actions,))

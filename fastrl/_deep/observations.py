@@ -11,7 +11,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from .. import _checks as check
-from .._replay.fields import Field, as_numbers, holds_objects
+from .._replay.fields import Field
 from ..kernels.jit import Array
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -46,21 +46,23 @@ class Observations:
                     return obs.astype(np.float32, copy=False)
             elif obs.dtype == self.dtype:
                 return check.finite(name, obs) if self._floats else obs
-        return self._converted(name, as_numbers(name, obs), ())
+        return self._converted(name, check.numeric(name, obs), ())
 
     def many(self, name: str, obs: Any, n: int) -> Array:
         """The stored form of n observations."""
-        return self._converted(name, as_numbers(name, obs), (n,))
+        return self._converted(name, check.numeric(name, obs), (n,))
 
     def rows(self, name: str, batch: Any) -> list[Any]:
         """The observations of a batch, unchecked."""
-        return list(batch if holds_objects(batch) else np.atleast_1d(as_numbers(name, batch)))
+        return list(
+            batch if check.holds_objects(batch) else np.atleast_1d(check.numeric(name, batch))
+        )
 
     def count(self, obs: Any) -> int | None:
         """The length of a batch, or None for one observation."""
         if type(obs) is int:
             return None
-        array = obs if type(obs) is np.ndarray else as_numbers("obs", obs)
+        array = obs if type(obs) is np.ndarray else check.numeric("obs", obs)
         return len(array) if array.ndim > len(self.shape) else None
 
     def _converted(self, name: str, array: Array, leading: tuple[int, ...]) -> Array:
@@ -92,7 +94,7 @@ class States(Observations):
     def one(self, name: str, obs: Any) -> Any:
         if type(obs) is int and 0 <= obs - self._first < self.n_states:
             return obs - self._first
-        return int(self._converted(name, as_numbers(name, obs), ()))
+        return int(self._converted(name, check.numeric(name, obs), ()))
 
     def _converted(self, name: str, array: Array, leading: tuple[int, ...]) -> Array:
         if array.shape != leading:
@@ -128,10 +130,11 @@ class Flattened(Observations):
             for path, space, start, stop in self._layout:
                 value = reduce(getitem, path, obs)
                 if type(space) is spaces.Discrete:  # Gymnasium's own code takes 15 µs
-                    number = value if type(value) is int else as_numbers(name, value).item()
+                    number = value if type(value) is int else check.numeric(name, value).item()
                     flat[start + range(space.start, space.start + space.n).index(number)] = 1
                 elif (
-                    isinstance(space, spaces.MultiDiscrete) and as_numbers(name, value) not in space
+                    isinstance(space, spaces.MultiDiscrete)
+                    and check.numeric(name, value) not in space
                 ):
                     raise ValueError(f"{value} is not in {space}")
                 else:
@@ -177,7 +180,7 @@ def _is_listed(batch: Any) -> bool:
     """Whether a batch holds whole elements. A tuple is itself an element, or holds arrays."""
     if isinstance(batch, np.ndarray | Tensor):
         return batch.ndim > 0 and not getattr(batch.dtype, "names", None)
-    return holds_objects(batch) and not isinstance(batch, tuple)
+    return check.holds_objects(batch) and not isinstance(batch, tuple)
 
 
 def _parts(space: Any) -> dict[Any, Any]:

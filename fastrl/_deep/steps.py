@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _checks as check
-from .._replay.fields import as_numbers, holds_objects
 from ..kernels.jit import Array
 from .observations import LARGEST, by_position
 from .task import Task
@@ -97,7 +96,7 @@ def many(
         named = (f"next_obs[{i}]" for i in range(n))
         given = zip(named, rows, obs, terminated, strict=True)
         next_obs = np.array([_reached(task, *row) for row in given])
-    if holds_objects(next_valid):
+    if check.holds_objects(next_valid):
         every = np.ones(task.n_actions, bool)
         next_valid = [every if row is None else row for row in next_valid]
     valid = task.mask("next_valid", next_valid, next_obs, n, terminated)
@@ -125,7 +124,7 @@ def _actions(task: Task, actions: Any, n: int) -> Array:
 
 
 def _column(name: str, values: Any, n: int) -> Array:
-    array = as_numbers(name, values)
+    array = check.numeric(name, values)
     if array.shape == (n,):
         return array
     shapes = ((), (1,), (1, 1)) if n == 1 else ((n,), (n, 1))
@@ -148,7 +147,7 @@ def _rewards(reward: Any, n: int) -> Array:
 def _durations(duration: Any, n: int) -> Array | None:
     if type(duration) is float and duration == 1:
         return None
-    given = as_numbers("duration", duration)
+    given = check.numeric("duration", duration)
     check.require("duration", given, (given >= 0) & (given < math.inf), "a finite number from 0")
     times = np.full(n, float(given)) if not given.ndim else _column("duration", given, n) + 0.0
     return None if (times == 1).all() else times

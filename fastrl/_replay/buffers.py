@@ -14,7 +14,7 @@ from .._saving.writing import Savable
 from ..kernels import ring
 from ..kernels.jit import Array
 from .batch import Batch, map_arrays
-from .fields import Field, as_numbers, holds_objects
+from .fields import Field
 from .layout import Layout, obs_fields
 from .storage import Settings, Storage
 
@@ -154,7 +154,7 @@ class ReplayBuffer(Savable):
         """
         envs: Any = env_index
         if not (type(envs) is int and 0 <= envs < self._storage.layout.n_envs):
-            envs = check.indices("env_index", as_numbers("env_index", envs), self.n_envs)
+            envs = check.indices("env_index", envs, self.n_envs)
             if envs.ndim > 1:
                 raise ValueError(f"env_index has shape {envs.shape}; expected () or (n,)")
             envs = envs.copy() if envs.ndim else int(envs)
@@ -174,10 +174,10 @@ class ReplayBuffer(Savable):
         truncated: ArrayLike,
     ) -> None:
         """Copy in many steps, time first, as `add` would one after another."""
-        rewards = as_numbers("rewards", rewards)
+        rewards = check.numeric("rewards", rewards)
         if not rewards.ndim:
             raise ValueError("rewards has shape (); expected a time axis. For one step, call add")
-        if holds_objects(next_obs):
+        if check.holds_objects(next_obs):
             next_obs = self._without_none(obs, next_obs, terminated)
         columns = obs, actions, rewards, next_obs, terminated, truncated
         if self._storage.ring.write(*columns, len(rewards)):
@@ -232,8 +232,8 @@ class ReplayBuffer(Savable):
         layout = self._storage.layout
         if missing := [step for step, row in enumerate(rows) if row is None]:
             starts = layout.split("obs", obs) if layout.keyed else obs
-            starts = map_arrays(lambda part: np.atleast_1d(as_numbers("obs", part)), starts)
-            ends = np.atleast_1d(as_numbers("terminated", terminated))
+            starts = map_arrays(lambda part: np.atleast_1d(check.numeric("obs", part)), starts)
+            ends = np.atleast_1d(check.numeric("terminated", terminated))
             map_arrays(lambda part: check.same_length(next_obs=rows, obs=part), starts)
             check.same_length(next_obs=rows, terminated=ends)
             for step in missing:
@@ -248,7 +248,7 @@ class ReplayBuffer(Savable):
                 "next_obs is None; expected the final observation, "
                 "by which the reset step is known in NextStep mode"
             )
-        return bool(check.flags("terminated", as_numbers("terminated", terminated)).all())
+        return bool(check.flags("terminated", terminated).all())
 
 
 class PrioritizedReplayBuffer(ReplayBuffer):
@@ -282,7 +282,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         update = self._storage.ring.update_priorities
         if update(indices, priorities):
             return
-        chosen, given = _as_indices(indices), as_numbers("priorities", priorities)
+        chosen, given = _as_indices(indices), check.numeric("priorities", priorities)
         if given.squeeze().shape != chosen.squeeze().shape:
             check.shaped("priorities", given, chosen.shape)
         values = given.astype(np.float64, order="C")
@@ -302,7 +302,7 @@ def checked_mode(autoreset_mode: Any) -> str | None:
 
 
 def _as_indices(indices: Any) -> Array:
-    array = as_numbers("indices", indices)
+    array = check.numeric("indices", indices)
     if array.dtype.kind != "i":
         array = check.indices("indices", array, check.UNLIMITED)
     return np.require(array, np.int64, ["C", "A"])

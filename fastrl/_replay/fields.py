@@ -48,8 +48,8 @@ class Field:
     def as_array(self, name: str, value: Any) -> Array:
         if self.dtype.kind == "c" and np.iscomplexobj(value):
             return np.asarray(value, order="C")
-        array = np.asarray(as_numbers(_label(name, self.key), value), order="C")
-        if self.dtype.kind in "iu" and array.dtype == float and holds_objects(value):
+        array = np.asarray(check.numeric(_label(name, self.key), value), order="C")
+        if self.dtype.kind in "iu" and array.dtype == float and check.holds_objects(value):
             return _unrounded(value, array, self.dtype)
         return array
 
@@ -109,38 +109,11 @@ def lengths(name: str, value: Any) -> tuple[int, ...]:
     return tuple(check.count(f"{name}[{i}]", length, least=1) for i, length in given)
 
 
-def as_numbers(name: str, value: Any) -> Array:
-    try:
-        try:
-            return check.numeric(name, value)
-        except (TypeError, RuntimeError):
-            value = _unwrapped(value)
-        return check.numeric(name, value)
-    except OverflowError as error:
-        raise ValueError(f"{name} cannot be read as an array: {error}") from error
-
-
-def holds_objects(value: Any) -> bool:
-    """Whether it is a sequence of Python objects, such as a list or a pandas column of arrays."""
-    if isinstance(value, Sequence):
-        return not isinstance(value, str | bytes | memoryview)
-    return getattr(getattr(value, "dtype", None), "kind", "") == "O" and np.ndim(value) > 0
-
-
-def _unwrapped(value: Any) -> Any:
-    """The same numbers, in lists and tensors that NumPy can read."""
-    if holds_objects(value):
-        return [_unwrapped(item) for item in value]
-    if hasattr(value, "requires_grad"):
-        return value.detach().float() if str(value.dtype) == "torch.bfloat16" else value.detach()
-    return value
-
-
 def _unrounded(value: Any, array: Array, dtype: np.dtype[Any]) -> Array:
     """Large integers, such as hashes or bitboards, which NumPy has read into floats."""
     if np.any(abs(array) >= _EXACT):
         with suppress(OverflowError, TypeError, ValueError):
-            given = np.array(_unwrapped(value), object)
+            given = np.array(check.unwrapped(value), object)
             if np.all((whole := given.astype(dtype, order="C")) == given):
                 return whole
     return array

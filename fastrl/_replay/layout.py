@@ -9,7 +9,7 @@ import numpy as np
 from .. import _checks as check
 from ..kernels.jit import Array
 from . import memory
-from .fields import Field, holds_objects
+from .fields import Field
 
 _LARGE_OBS = 1024  # bytes from which an observation is pooled even if it is no stack
 MOST_ENVS = 2**24
@@ -80,7 +80,7 @@ class Layout:
     def split(self, name: str, value: Any) -> dict[Hashable, Any]:
         """A dict observation by key, also from a list with one dict per step or env."""
         keys = [field.key for field in self.obs]
-        if holds_objects(value):
+        if check.holds_objects(value):
             rows = [self.split(f"{name}[{i}]", row) for i, row in enumerate(value)]
             return {key: [row[key] for row in rows] for key in keys}
         if not isinstance(value, Mapping):
