@@ -68,7 +68,8 @@ class Adam(Optimizer):
         self._kernel: Callable[..., None] | None = None
         if model.device.on_host and size <= _FEW_WEIGHTS:
             flat = model.weights, model.gradient, self._mean, self._square, self._steps[None]
-            self._kernel = partial(descent.adam_step, *[tensor.numpy() for tensor in flat])
+            arrays: list[Any] = [tensor.numpy() for tensor in flat]
+            self._kernel = partial(descent.adam_step, *arrays)
 
     def prepare(self, rate: float, updates: int, count: int) -> None:
         super().prepare(rate, updates, count)

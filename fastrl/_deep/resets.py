@@ -11,7 +11,7 @@ _EVIDENCE = 32  # truncations in a row; some episodes do begin where the last on
 _UNDECLARED = (
     "obs[{}] is the next_obs that ended its env's last episode, as when a vector env resets "
     "itself, and autoreset_mode is None. Make the agent with the env's mode, which is 'NextStep' "
-    "by default, or with 'Disabled' if this step is real"
+    "by default, or pass env_index= if this step is real"
 )
 
 
