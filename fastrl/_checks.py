@@ -132,6 +132,30 @@ def numeric(name: str, values: Any) -> Array:
     """An array of booleans, integers or floats, without a copy where it already is one."""
     if type(values) is np.ndarray and values.dtype.kind in "biuf":
         return values
+    try:
+        return _numeric(name, values)
+    except (TypeError, RuntimeError):  # bfloat16, or tensors and arrays within a sequence
+        values = unwrapped(values)
+    return _numeric(name, values)
+
+
+def holds_objects(value: Any) -> bool:
+    """Whether it is a sequence of Python objects, such as a list or a pandas column of arrays."""
+    if isinstance(value, Sequence):
+        return not isinstance(value, str | bytes | memoryview)
+    return getattr(getattr(value, "dtype", None), "kind", "") == "O" and np.ndim(value) > 0
+
+
+def unwrapped(value: Any) -> Any:
+    """The same numbers, in lists and tensors that NumPy can read."""
+    if holds_objects(value):
+        return [unwrapped(item) for item in value]
+    if hasattr(value, "requires_grad"):
+        return value.detach().float() if str(value.dtype) == "torch.bfloat16" else value.detach()
+    return value
+
+
+def _numeric(name: str, values: Any) -> Array:
     if values is None or isinstance(values, dict):
         raise TypeError(f"{name} is {'None' if values is None else 'a dict'}; expected an array")
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):

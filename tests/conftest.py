@@ -18,6 +18,14 @@ def ctrl_c_raises():
     signal.signal(signal.SIGINT, previous)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def sb3_logs(tmp_path_factory):
+    """Each run of Stable-Baselines3 would leave a folder behind."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SB3_LOGDIR", str(tmp_path_factory.mktemp("sb3")))
+        yield
+
+
 # Files that need the same kernels share a worker, so that each is compiled once.
 _SHARING = {
     "tables": (
