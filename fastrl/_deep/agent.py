@@ -1,5 +1,6 @@
 """What the deep learners share: a network, acting on its values, and the per-step calls."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -12,6 +13,7 @@ from torch import nn
 
 from .. import _checks as check
 from .._learning.base import BaseAgent, Runner
+from .._learning.per_step import UNMASKED_TARGETS
 from .._learning.schedules import Schedule
 from ..kernels.jit import Array
 from . import devices, networks, optimizers
@@ -52,6 +54,7 @@ class DeepAgent(BaseAgent):
     _rate: Rate
     _epsilon: Rate
     _of_states = False  # whether the network has one output rather than one per action
+    _bare: bool | None = None  # whether episodes have gone on only without next_valid
 
     def __init__(
         self,
@@ -124,6 +127,9 @@ class DeepAgent(BaseAgent):
             envs = task.streams(env_index, obs)
             batched = None if type(envs) is int else len(envs)
         if greedy is False or not check.switch("greedy", greedy):
+            if valid is not None and self._bare and not self._of_states:
+                self._bare = False
+                warnings.warn(UNMASKED_TARGETS, RuntimeWarning, 2)
             return self._chooser.act(obs, valid, batched, self._exploration())
         if self._of_states:
             raise TypeError("state values give no greedy action; learn action values")
@@ -152,15 +158,19 @@ class DeepAgent(BaseAgent):
         task, resets = self._task, self._resets
         envs = task.streams(env_index, obs)
         given = obs, action, reward, next_obs, terminated, truncated, next_valid, duration
+        # A reset step is known by its obs, which is the final next_obs.
+        whole = env_index is None and type(envs) is not int
         if type(envs) is int:
             step = checked_steps.one(task, *given, envs)
-        elif env_index is None:  # a reset step is known by its obs, which is the final next_obs
-            step = checked_steps.many(task, *given, envs, resets.mode == "NextStep")
-            return self._learn(resets.sifted(step))
         else:
-            step = checked_steps.many(task, *given, envs, False)
-        resets.finals.clear()
-        self._learn(step)
+            step = checked_steps.many(task, *given, envs, whole and resets.mode == "NextStep")
+        if next_valid is not None:
+            self._bare = False
+        elif self._bare is None and not np.all(step.terminated):
+            self._bare = True
+        if not whole:
+            resets.finals.clear()
+        self._learn(resets.sifted(step) if whole else step)
 
     def end_episode(self, env_index: Any = None) -> None:
         """End the episode of these envs, or of all, as if its last step had been truncated."""

@@ -381,3 +381,15 @@ def test_states_may_be_columns_and_masks_may_have_rows_of_none():
 def test_a_policy_table_that_takes_an_invalid_action_is_refused_at_once():
     with pytest.raises(ValueError, match=r"policy\[1\] is 2; expected a valid action"):
         fastrl.DeepSarsa(fastrl.envs.gambler(goal=4), policy=[2] * 5)
+
+
+def test_a_mask_that_only_act_gets_draws_one_warning():
+    def walk(**extras):
+        agent = fastrl.DQN(n_states=2, n_actions=2, seed=0)
+        for _ in range(3):
+            agent.observe(0, agent.act(0, valid=[1, 0]), -1.0, 0, False, False, **extras)
+
+    with pytest.warns(RuntimeWarning, match="no next_valid") as caught:
+        walk()
+    assert len(caught) == 1
+    walk(next_valid=[1, 0])
