@@ -1,7 +1,9 @@
 """A model's rows and rewards, with what planning needs to know about them."""
 
+import math
 from dataclasses import dataclass, replace
-from typing import Self
+from types import SimpleNamespace
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,6 +25,18 @@ def offsets(counts: Array) -> Array:
     totals = np.zeros(len(counts) + 1, np.uint32 if counts.sum() < 2**32 else np.uint64)
     np.cumsum(counts, out=totals[1:], dtype=totals.dtype)
     return totals
+
+
+def as_if_writable(array: Array) -> Array:
+    """The same memory, for kernels that only read it: a read-only array compiles them anew."""
+    if array.flags.writeable:
+        return array
+    interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+
+
+def for_kernels(model: Model) -> Model:
+    return Model._make(part if part is None else as_if_writable(part) for part in model)
 
 
 def stretches(rows: Array, n_outcomes: int) -> list[int]:
@@ -66,6 +80,10 @@ class Dynamics:
     terminates: bool  # False only if no episode can end
     unit: float  # see `rounding_unit`
     reward_error: float  # the most that cancellation in an expected reward can add to that
+    unevenness: float = math.inf  # no dense row is further from the even distribution, by 2-norm
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, model=for_kernels(state["model"]))  # joblib maps arrays read-only
 
     @property
     def n_states(self) -> int:

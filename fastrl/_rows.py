@@ -1,13 +1,30 @@
 """Check a model's rows, and store them in the form that planning reads."""
 
+import math
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from . import _threads
-from ._dynamics import EPS, Dynamics, offsets, rounding_unit, stretches, without_zeros
+from ._dynamics import (
+    EPS,
+    Dynamics,
+    as_if_writable,
+    for_kernels,
+    offsets,
+    rounding_unit,
+    stretches,
+    without_zeros,
+)
 from .kernels.jit import Array
-from .kernels.model import LEAST_PROBABILITY, Model, average_rewards, normalise, survey
+from .kernels.model import (
+    LEAST_PROBABILITY,
+    SUM_TOLERANCE,
+    Model,
+    average_rewards,
+    normalise,
+    survey,
+)
 
 _SPARSE_BELOW = 0.2  # the share of positive entries under which dense rows sweep faster as sparse
 
@@ -43,10 +60,11 @@ def pack(rows: Rows, copy: bool) -> tuple[Dynamics, Array | None, Array | None]:
     reward = by_row(rows.reward, np.float64) if outcome_rewards is None else np.empty(len(start))
     counts = np.full(n_states, n_actions) if live is None else np.count_nonzero(live, axis=1)
     probability = np.ascontiguousarray(rows.probability, np.float64)
-    model = Model(offsets(counts), start, stop, reward, probability, rows.successor)
+    model = for_kernels(Model(offsets(counts), start, stop, reward, probability, rows.successor))
 
     bounds = stretches(model.rows, len(probability))
-    faults, deviations, lengths, positives = zip(*_threads.run(survey, bounds, model), strict=True)
+    surveys = _threads.run(survey, bounds, model)
+    faults, deviations, lengths, positives, peaks = zip(*surveys, strict=True)
     for fault in faults:
         if fault >= 0:
             _refuse(rows, fault if live is None else np.flatnonzero(live)[fault])
@@ -59,8 +77,8 @@ def pack(rows: Rows, copy: bool) -> tuple[Dynamics, Array | None, Array | None]:
         model, kept = without_zeros(model)
         outcome_rewards = None if outcome_rewards is None else outcome_rewards[kept]
         longest = int((model.stop - model.start).max())
-    elif rows.borrowed:
-        if (copy or is_inexact()) and probability is rows.probability:
+    elif rows.borrowed or not probability.flags.writeable:
+        if (copy or is_inexact()) and np.may_share_memory(probability, rows.probability):
             model = model._replace(probability=probability.copy())
         if copy and model.successor is not None:
             model = model._replace(successor=model.successor.copy())
@@ -71,14 +89,13 @@ def pack(rows: Rows, copy: bool) -> tuple[Dynamics, Array | None, Array | None]:
 
     unit, reward_error = rounding_unit(longest), 0.0
     if outcome_rewards is not None:
-        outcome_rewards = outcome_rewards.astype(np.float64, copy=copy)
+        outcome_rewards = as_if_writable(outcome_rewards.astype(np.float64, copy=copy))
         reward_error = unit * max(_threads.run(average_rewards, bounds, model, outcome_rewards))
     terminates = bool(rows.terminal.any()) or (not rows.borrowed and _ends(model, n_states))
-    return (
-        Dynamics(model, n_outcomes, longest, terminates, unit, reward_error),
-        live,
-        outcome_rewards,
-    )
+    # ‖p − even‖² = ‖p‖² − 1/S, with room for normalising and rounding
+    unevenness = math.sqrt(max(max(peaks) * (1 + 4 * SUM_TOLERANCE) - 1 / n_states, 0))
+    dynamics = Dynamics(model, n_outcomes, longest, terminates, unit, reward_error, unevenness)
+    return dynamics, live, outcome_rewards
 
 
 def _ends(model: Model, n_states: int) -> bool:

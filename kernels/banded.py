@@ -1,5 +1,6 @@
 """Exact values of a chain whose states lead only to states with nearby numbers, as in a queue."""
 
+from .intrinsics import add_product
 from .jit import ONE, ZERO, Array, inline, kernel, signed, unsigned
 from .model import Model, span, successor_of
 
@@ -36,9 +37,10 @@ def solve_banded(
     scratch; `row` is S + ahead zeros.
     """
     n_states, ahead = unsigned(len(x)), unsigned(upper.shape[1])
+    reach = ZERO  # the last column that holds anything so far
     for state in range(ZERO, n_states):
         lost = 1 - gamma if chain.stop[state] > chain.start[state] else 1.0
-        lowest, value = state, x[state]
+        lowest, value, reach = state, x[state], max(reach, state)
         for outcome in span(chain, state):
             successor, weight = (
                 successor_of(chain, state, outcome),
@@ -48,16 +50,16 @@ def solve_banded(
                 lost += weight
             elif weight > 0:
                 row[successor] += weight
-                lowest = min(lowest, successor)
+                lowest, reach = min(lowest, successor), max(reach, successor)
         for earlier in range(lowest, state):
             weight, row[earlier] = row[earlier], 0.0
             if weight != 0:
                 lost, value = lost + weight * leak[earlier], value + weight * x[earlier]
-                for k in range(ZERO, ahead):
+                for k in range(ZERO, min(ahead, reach - earlier)):
                     row[earlier + ONE + k] += weight * upper[earlier, k]
         pivot, row[state] = lost, 0.0
-        for k in range(ZERO, ahead):
-            pivot += row[state + ONE + k]
+        for k in range(ZERO, min(ahead, reach - state)):
+            pivot = add_product(pivot, row[state + ONE + k], 1.0)
         scale = 1 / pivot
         leak[state], x[state] = lost * scale, value * scale
         for k in range(ZERO, ahead):
@@ -65,7 +67,7 @@ def solve_banded(
     for state in range(len(x) - 1, -1, -1):
         value = x[state]
         for k in range(ZERO, min(ahead, n_states - unsigned(state) - ONE)):
-            value += upper[state, k] * x[unsigned(state) + ONE + k]
+            value = add_product(value, upper[state, k], x[unsigned(state) + ONE + k])
         x[state] = value
 
 

@@ -10,7 +10,8 @@ SUM_TOLERANCE = 1e-5
 LEAST_PROBABILITY = -(2.0**-23)
 
 # Amid random reads of the values, the processor's own prefetcher feeds a sweep at half the speed.
-_LOOK_AHEAD = unsigned(512)
+LOOK_AHEAD = unsigned(128)  # outcomes; 512 is a tenth slower
+ROWS_AHEAD = unsigned(12)  # where the rows that are read do not follow each other
 _TWO, _EIGHT = unsigned(2), unsigned(8)
 
 
@@ -59,18 +60,29 @@ def _pair(probability: Array, successor: Array, at: int, values: Array) -> float
 
 
 @inline
+def _fetch(probability: Array, successor: Array | None, outcome: int, ahead: int | None) -> None:
+    if ahead is not None and successor is not None:
+        prefetch(probability, (outcome + ahead,))
+        prefetch(successor, (outcome + ahead,))
+
+
+@inline
 def expectation(
-    probability: Array, successor: Array | None, start: int, stop: int, values: Array
+    probability: Array,
+    successor: Array | None,
+    start: int,
+    stop: int,
+    values: Array,
+    ahead: int | None,
 ) -> float:
-    """Σ p(s′)·values[s′] over the outcomes start:stop."""
+    """Σ p(s′)·values[s′] over the outcomes start:stop. It fetches those that lie `ahead` further."""
     total = 0.0
     if successor is None:
         for state in range(ZERO, stop - start):
             total = add_product(total, probability[start + state], values[state])
         return total
     while True:
-        prefetch(probability, (start + _LOOK_AHEAD,))
-        prefetch(successor, (start + _LOOK_AHEAD,))
+        _fetch(probability, successor, start, ahead)
         if start + _EIGHT > stop:
             break
         for _ in range(2):
@@ -86,33 +98,42 @@ def expectation(
 
 
 @inline
-def backup(model: Model, row: int, values: Array, gamma: float) -> float:
+def backup(model: Model, row: int, values: Array, gamma: float, ahead: int) -> float:
     """r + γ·Σ p(s′)·values[s′] for one row."""
     start, stop = unsigned(model.start[row]), unsigned(model.stop[row])
     return model.reward[row] + gamma * expectation(
-        model.probability, model.successor, start, stop, values
+        model.probability, model.successor, start, stop, values, ahead
     )
 
 
+@inline
+def distance(model: Model, row: int, later: int) -> int:
+    """The `ahead` that fetches the row `later`, or else the last. It wraps if that lies behind."""
+    later = min(unsigned(later), unsigned(len(model.start) - 1))
+    return unsigned(model.start[later]) - unsigned(model.start[row])
+
+
 @kernel
-def survey(begin: int, end: int, model: Model) -> tuple[int, float, int, int]:
+def survey(begin: int, end: int, model: Model) -> tuple[int, float, int, int, float]:
     """Check the rows of some states.
 
     Return the first that is no distribution, or −1; how far the others are from being exact ones;
-    the longest; and the number of positive probabilities.
+    the longest; the number of positive probabilities; and the greatest sum of a row's squares.
     """
-    deviation, longest, positive = 0.0, 0, 0
+    deviation, longest, positive, peak = 0.0, 0, 0, 0.0
     for row in range(unsigned(model.rows[begin]), unsigned(model.rows[end])):
-        total = magnitude = 0.0
+        total = magnitude = squares = 0.0
         for outcome in span(model, row):
-            total = add_product(total, model.probability[outcome], 1.0)
-            magnitude = add_product(magnitude, abs(model.probability[outcome]), 1.0)
-            positive += model.probability[outcome] > 0
+            probability = model.probability[outcome]
+            total = add_product(total, probability, 1.0)
+            magnitude = add_product(magnitude, abs(probability), 1.0)
+            squares = add_product(squares, probability, probability)
+            positive += probability > 0
         if not (abs(total - 1) <= SUM_TOLERANCE and total - magnitude >= 2 * LEAST_PROBABILITY):
-            return signed(row), deviation, longest, positive
-        deviation = max(deviation, abs(total - 1) + (magnitude - total))
+            return signed(row), deviation, longest, positive, peak
+        deviation, peak = max(deviation, abs(total - 1) + (magnitude - total)), max(peak, squares)
         longest = max(longest, signed(model.stop[row]) - signed(model.start[row]))
-    return -1, deviation, longest, positive
+    return -1, deviation, longest, positive, peak
 
 
 @kernel
@@ -163,6 +184,9 @@ def follow(
             chain.start[state], chain.stop[state] = model.start[row], model.stop[row]
             continue
         position = chain.start[state] = state * unsigned(width)
+        ahead = distance(model, row, policy[min(state + ROWS_AHEAD, unsigned(end - 1))])
+        _fetch(model.probability, model.successor, unsigned(model.start[row]), ahead)
+        _fetch(model.probability, model.successor, unsigned(model.stop[row]), ahead)
         for outcome in span(model, row):
             chain.probability[position] = model.probability[outcome]
             _copy_successor(model.successor, chain.successor, outcome, position)

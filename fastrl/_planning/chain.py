@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from .._ordering import thin_order
 from ..kernels import banded, krylov, sweeps
 from ..kernels.jit import Array
 from ..kernels.model import Model, follow
-from .iteration import Iteration
+
+if TYPE_CHECKING:
+    from .iteration import Iteration
 
 _BAND_WORK = 40  # multiplications per outcome, up to which elimination beats iterating
 _CACHED_BAND, _CACHED_BAND_WORK = 2**17, 200  # a band that stays in the cache is that much cheaper
@@ -24,7 +26,7 @@ _SLICE = 10_000_000  # outcomes per kernel call, so that Ctrl-C acts within a mo
 
 
 class Chain:
-    def __init__(self, run: Iteration, packs: bool) -> None:
+    def __init__(self, run: "Iteration", packs: bool) -> None:
         """`packs` allows a copy of the policy's rows, which only repeated sweeps repay."""
         dynamics, model = run.dynamics, run.dynamics.model
         n_states, width = dynamics.n_states, dynamics.longest_row

@@ -28,25 +28,34 @@ def solve(
     method: Method,
     budget: Budget,
 ) -> Answer:
-    answer = _converge(method(Iteration(dynamics, gamma, start)), tol, budget)
+    run = Iteration(dynamics, gamma, start)
+    answer = _converge(method(run), tol, budget)
     if answer.bound <= tol or budget.used >= budget.limit:
         return answer
 
     # Rounding in large values hides what error is left. That error is the value of the same model
     # with advantages for rewards, whose numbers are small.
+    rows = run.ceilings.contenders(answer.values, answer.bound) if run.ceilings else None
+    del run
+    dynamics = dynamics if rows is None else dynamics.with_rows(rows)
     rewards, slack = advantages(dynamics, answer.values, gamma)
     live = dynamics.live
 
-    def floor(policy: Array) -> float:
-        return slack[policy[live]].max() / (1 - gamma) + 2 * EPS * abs(answer.values).max()
+    def floor(slacks: Array) -> float:
+        return slacks.max() / (1 - gamma) + 2 * EPS * abs(answer.values).max()
 
-    left = max(tol - floor(answer.policy), floor(answer.policy) / 8) / 2
+    taken = answer.policy[live] if rows is None else rows.searchsorted(answer.policy[live])
+    least = floor(slack.take(taken, mode="clip"))
+    left = max(tol - least, least / 8) / 2
     error = _converge(method(Iteration(dynamics.with_rewards(rewards), gamma)), left, budget)
-    bound = error.bound + floor(error.policy) + EPS * abs(error.values).max()
+    bound = error.bound + floor(slack[error.policy[live]]) + EPS * abs(error.values).max()
+    obstacle = error.obstacle or answer.obstacle
     if bound >= answer.bound:
-        return answer._replace(obstacle=error.obstacle or answer.obstacle)
-    values, obstacle = answer.values + error.values, error.obstacle or answer.obstacle
-    return Answer(values, answer.values + error.basis, error.policy, bound, obstacle)
+        return answer._replace(obstacle=obstacle)
+    policy = error.policy if rows is None else rows.take(error.policy, mode="clip")
+    return Answer(
+        answer.values + error.values, answer.values + error.basis, policy, bound, obstacle
+    )
 
 
 def _converge(method: ValueIteration, tol: float, budget: Budget) -> Answer:

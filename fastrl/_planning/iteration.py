@@ -1,7 +1,9 @@
 """The state that every solver shares: values, their greedy policy, and the sweep between them."""
 
 import math
+import weakref
 from array import array
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +13,8 @@ from .._dynamics import Dynamics
 from .._terminal import Progress
 from ..kernels import sweeps
 from ..kernels.jit import Array
-
-_SKIP_FROM = 16  # outcomes per row, from which skipping rows repays its mispredicted branches
+from .ceilings import Ceilings, pays
+from .chain import Chain
 
 
 class Sweep(NamedTuple):
@@ -40,25 +42,22 @@ class Iteration:
         self.keeps_ties = False  # whether a switch must gain more than rounding can
         self._at_zero, self._noise = values is None, 0.0
         self._stretches = dynamics.stretches()
-        # A row's backup cannot have risen by more than γ times the greatest rise of any value.
-        self._ceiling, self._rise = None, 0.0
-        n_rows = len(model.reward)
-        if skips and n_rows > 2 * dynamics.n_states and dynamics.n_outcomes >= _SKIP_FROM * n_rows:
-            self._ceiling, self._swept = model.reward.copy(), np.zeros_like(self.values)
+        self.ceilings = Ceilings(dynamics, gamma) if skips and pays(dynamics) else None
 
     def sweep(self) -> Sweep:
         """Back `values` up into `improved`, and make `policy` greedy."""
-        dynamics, model, ceiling = self.dynamics, self.dynamics.model, self._ceiling
-        if self._at_zero and not self.values.any():  # the rewards alone decide
-            model = model._replace(stop=model.start)
-        elif ceiling is not None:
-            self._raise_ceiling()
-        self._at_zero = False
+        dynamics, model = self.dynamics, self.dynamics.model
         margin = self._noise if self.keeps_ties else -1.0
-        arguments = self.values, self.gamma, self.improved, self.policy, margin, ceiling, self._rise
-        (low, high, scale, switches), *others = _threads.run(
-            sweeps.greedy_sweep, self._stretches, model, *arguments
-        )
+        gamma = 0.0 if self._at_zero and not self.values.any() else self.gamma  # reads no outcome
+        self._at_zero, task = False, (self.values, gamma, self.improved, self.policy, margin)
+        if self.ceilings and gamma:
+            self.chain.follow(0)
+            bounds = self.ceilings.at(self.values, self.chain.model)
+            arguments = model, task, bounds, dynamics.n_outcomes / len(model.reward)
+            summaries = _threads.run(sweeps.skipping_sweep, self._stretches, *arguments)
+        else:
+            summaries = _threads.run(sweeps.greedy_sweep, self._stretches, model, task)
+        (low, high, scale, switches), *others = summaries
         for other in others:
             low, high, scale = min(low, other[0]), max(high, other[1]), max(scale, other[2])
             switches += other[3]
@@ -69,12 +68,10 @@ class Iteration:
         self._noise = dynamics.unit * scale + dynamics.reward_error
         return Sweep(low, high, self._noise, switches)
 
-    def _raise_ceiling(self) -> None:
-        change = self.values - self._swept
-        self._swept[:] = self.values
-        highest = change.max() if self.dynamics.terminates else change[:-1].max()
-        scale = abs(self.values).max() + abs(highest) + abs(self._rise)
-        self._rise += self.gamma * highest + 4 * self.dynamics.unit * scale
+    @cached_property
+    def chain(self) -> Chain:
+        # A cycle of references would keep the arrays until the next collection.
+        return Chain(weakref.proxy(self), packs=not self.keeps_ties)
 
     def advance(self) -> None:
         """Make `improved` the current values."""

@@ -7,7 +7,6 @@ import numpy as np
 
 from ..kernels import sweeps
 from . import graph
-from .chain import Chain
 from .iteration import Iteration, Sweep
 
 
@@ -32,10 +31,6 @@ class ValueIteration:
         """Change to a surer way, if there is one."""
         return False
 
-    @cached_property
-    def chain(self) -> Chain:
-        return Chain(self.run, packs=not self.solves)
-
 
 class ModifiedPolicyIteration(ValueIteration):
     def __init__(self, run: Iteration, sweeps: int) -> None:
@@ -45,8 +40,8 @@ class ModifiedPolicyIteration(ValueIteration):
     def step(self, sweep: Sweep, goal: float) -> None:
         self.run.advance()
         if self._sweeps:
-            self.chain.follow(sweep.switches)
-            self.chain.sweep(self._sweeps)
+            self.run.chain.follow(sweep.switches)
+            self.run.chain.sweep(self._sweeps)
 
 
 class PolicyIteration(ValueIteration):
@@ -54,8 +49,8 @@ class PolicyIteration(ValueIteration):
     _reduction = 1e-12
 
     def step(self, sweep: Sweep, goal: float) -> None:
-        self.chain.follow(sweep.switches)
-        self.chain.solve(self._reduction, max(goal, sweep.noise) / 8)
+        self.run.chain.follow(sweep.switches)
+        self.run.chain.solve(self._reduction, max(goal, sweep.noise) / 8)
 
     def patience(self) -> float:
         return 8
@@ -83,7 +78,7 @@ class Automatic(PolicyIteration):
         switches, self._round = sweep.switches if self._round else n_states, self._round + 1
         enough, goal = max(1.5 * goal, sweep.noise / 2), max(goal, sweep.noise)
         choices = len(run.dynamics.model.reward) / n_states
-        self.chain.follow(switches)
+        run.chain.follow(switches)
         # It pays to evaluate further when few states switch, and when a greedy sweep costs more.
         reduction = max(10 * switches / n_states, 1e-3) if switches else 1e-8
         reduction = min(reduction, 1e-4 if choices > self._FEW_CHOICES else 0.1)
@@ -92,10 +87,10 @@ class Automatic(PolicyIteration):
             if self._sweep(sweep.spread, max(enough, sweep.spread * reduction)):
                 return
             self.solves = run.keeps_ties = True
-            del self.chain  # for one without the packed copy
+            del run.chain  # for one without the packed copy
             self._head_for_goals()
-            self.chain.follow(n_states)
-        self.chain.solve(min(reduction, self._reduction), goal / 8)
+            run.chain.follow(n_states)
+        run.chain.solve(min(reduction, self._reduction), goal / 8)
         cheap = choices <= self._FEW_CHOICES or self._round > choices / 4 + 8
         if switches * 1000 > n_states and choices > 1 and cheap:
             for backwards in (True, False):
@@ -112,7 +107,7 @@ class Automatic(PolicyIteration):
             if self._ratio:  # the last one measured, perhaps under the previous policy
                 needed = math.log(goal / spread) / math.log(min(self._ratio, self._SLOW))
                 count = min(math.ceil(needed), 2 * swept + 6)
-            previous, spread = spread, self.chain.sweep(count)
+            previous, spread = spread, self.run.chain.sweep(count)
             self._ratio, swept = (spread / previous) ** (1 / count), swept + count
             if spread > goal and swept > 8 and self._too_slow():
                 return False
@@ -123,7 +118,7 @@ class Automatic(PolicyIteration):
 
     @cached_property
     def _narrow(self) -> bool:
-        return self.chain.band() is not None
+        return self.run.chain.band() is not None
 
     def _head_for_goals(self) -> None:
         """Start from the shortest ways to where episodes end, if there are such places.
@@ -143,8 +138,8 @@ class Automatic(PolicyIteration):
         run, kept = self.run, self.run.values.copy()
         goals = np.arange(len(kept)) == kept[:-1].argmax()
         graph.head_for(run.dynamics.model, goals, run.policy)
-        self.chain.follow(run.dynamics.n_states)
-        self.chain.solve(1e-8, goal)
+        run.chain.follow(run.dynamics.n_states)
+        run.chain.solve(1e-8, goal)
         np.maximum(run.values, kept, out=run.values)
 
     def patience(self) -> float:

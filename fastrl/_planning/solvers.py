@@ -104,7 +104,7 @@ def backward_induction(
     rows = np.empty((horizon, mdp.n_states), np.uint32)
     if v_final is not None:
         values[-1] = padded(mdp, "v_final", v_final)
-    run, error, bound = Iteration(mdp._dynamics, gamma, values[-1]), 0.0, 0.0
+    run, error, bound = Iteration(mdp._dynamics, gamma, values[-1], horizon > 2), 0.0, 0.0
     with closing(Budget(horizon, progress)) as budget:
         for time in reversed(range(horizon)):
             run.values, run.improved = values[time + 1], values[time]

@@ -117,7 +117,7 @@ def test_skipping_rows_changes_no_bit(monkeypatch, solver):
     mdp = from_problem(structures.random_sparse(100, 8, 30))
     v0 = np.random.default_rng(0).normal(size=100)
     skipping = solver(mdp, gamma=0.99, v0=v0)
-    monkeypatch.setattr("fastrl._planning.iteration._SKIP_FROM", 10**9)
+    monkeypatch.setattr("fastrl._planning.ceilings._SKIP_FROM", 10**9)
     assert solver(mdp, gamma=0.99, v0=v0).v.tobytes() == skipping.v.tobytes()
 
 
