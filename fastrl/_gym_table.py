@@ -1,5 +1,6 @@
 """Read a Gymnasium task's `P` table, if the table shows all that the task does."""
 
+from itertools import chain
 from typing import Any
 
 import gymnasium as gym
@@ -11,6 +12,7 @@ from ._borrowing import Seal, layers, restored
 from ._mdp import MDP, start_distribution
 from ._spaces import Numbering
 from .envs._gym_env import ModelEnv, altered
+from .kernels.jit import Array
 
 _PASSIVE_WRAPPERS = (
     wrappers.TimeLimit,
@@ -98,21 +100,20 @@ def read(env: Any, start: Any) -> dict[str, Any]:
         raise NoExactTableError(f"{name} has a P table, but not two Discrete spaces to index it")
     states = Numbering("observation", task.observation_space)
     actions = Numbering("action", task.action_space)
-    rows = _rows(task, states, actions)
+    columns = _columns(task, states, actions)
     declared = getattr(task, "initial_state_distrib", None)
 
     if stock is None:
         with restored(task):
-            starts = _probe(task, states, actions, rows)
+            starts = _probe(task, states, actions, columns)
         if declared is None and start is None:
             if len(starts) > 1:
                 raise NoExactTableError(f"{name} has no initial_state_distrib; pass start=")
             start = min(starts)
         elif start is None and not np.asarray(declared)[list(starts)].all():
             raise NoExactTableError(f"{name} starts outside its initial_state_distrib; pass start=")
-    names = "state", "action", "probability", "next_state", "reward", "terminated"
     return {
-        **dict(zip(names, zip(*rows, strict=True), strict=True)),
+        **columns,
         "n_states": states.size,
         "n_actions": actions.size,
         "start": declared if start is None else start,
@@ -120,16 +121,24 @@ def read(env: Any, start: Any) -> dict[str, Any]:
     }
 
 
-def _rows(task: Any, states: Numbering, actions: Numbering) -> list[tuple[Any, ...]]:
+def _columns(task: Any, states: Numbering, actions: Numbering) -> dict[str, Array]:
     check.table_size(states.size, actions.size)
-    pairs = [(a, actions.element(a)) for a in range(actions.size)]
+    moves = [actions.element(a) for a in range(actions.size)]
     try:
-        return [
-            (s, a, probability, states.index(landing), reward, terminated)
-            for s in range(states.size)
-            for a, action in pairs
-            for probability, landing, reward, terminated in task.P[states.element(s)][action]
-        ]
+        rows = [task.P[s][a] for s in map(states.element, range(states.size)) for a in moves]
+        outcomes = list(chain.from_iterable(rows))
+        if (lengths := set(map(len, outcomes))) != {4}:
+            raise ValueError(f"its items have the lengths {lengths}")
+        table = np.fromiter(chain.from_iterable(outcomes), float).reshape(-1, 4)
+        pairs = np.arange(len(rows)).repeat(np.fromiter(map(len, rows), int))
+        return {
+            "state": pairs // actions.size,
+            "action": pairs % actions.size,
+            "probability": table[:, 0],
+            "next_state": states.read("next state", table[:, 1]),
+            "reward": table[:, 2],
+            "terminated": table[:, 3],
+        }
     except (TypeError, ValueError, LookupError) as error:
         raise NoExactTableError(
             f"{type(task).__name__}.P[state][action] is not always a list of "
@@ -163,9 +172,10 @@ def require_unaltered(env: Any, stock: type | None) -> None:
             )
 
 
-def _probe(task: Any, states: Numbering, actions: Numbering, rows: list[Any]) -> set[int]:
+def _probe(task: Any, states: Numbering, actions: Numbering, columns: dict[str, Array]) -> set[int]:
     """Check a random walk in an unknown task against its table. Return the starts."""
     task.render_mode = None
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     possible = {(s, a, *outcome) for s, a, probability, *outcome in rows if probability > 0}
     starts = {states.index(task.reset(seed=seed)[0]) for seed in range(_PROBE_RESETS)}
     state = states.index(task.reset()[0])

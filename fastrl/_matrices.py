@@ -16,7 +16,7 @@ def from_transitions(P: Any, R: Any, terminal: Any, valid: Any) -> Rows:
         raise TypeError("P is a dict; for a Gymnasium table, use MDP.from_gymnasium(env)")
     if isinstance(P, list | tuple) and any(map(_is_sparse, P[:1])):
         raise TypeError("P holds sparse matrices; for one per action, use MDP.from_action_matrices")
-    P = P if _is_sparse(P) else check.floats("P", P)
+    borrowed, P = _can_be_shared(P), P if _is_sparse(P) else check.floats("P", P)
     if _is_sparse(P) and P.ndim == 2 and P.shape[1] and P.shape[0] % P.shape[1] == 0:
         shape = P.shape[1], P.shape[0] // P.shape[1]
     elif not _is_sparse(P) and P.ndim == 3 and P.shape[0] == P.shape[2]:
@@ -28,7 +28,7 @@ def from_transitions(P: Any, R: Any, terminal: Any, valid: Any) -> Rows:
         )
     terminal, valid = _masks(shape, terminal, valid)
     reward = _rewards(R, P, ~valid | terminal[:, None], lambda unread: unread)
-    return _rows(P, lambda by_row: by_row.reshape(shape), reward, terminal, valid)
+    return _rows(P, lambda by_row: by_row.reshape(shape), reward, terminal, valid, borrowed)
 
 
 def from_action_matrices(matrices: Any, R: Any, terminal: Any, valid: Any) -> Rows:
@@ -42,11 +42,12 @@ def from_action_matrices(matrices: Any, R: Any, terminal: Any, valid: Any) -> Ro
             raise ValueError(f"R must hold {n_actions} matrices of shape {n_states, n_states}")
         R = (R.toarray() if _is_sparse(R) and not _is_sparse(P) else R).reshape(P.shape)
     reward = _rewards(R, P, ~valid | terminal[:, None], np.transpose)
-    return _rows(P, lambda by_row: by_row.reshape(shape[::-1]).T, reward, terminal, valid)
+    borrowed = _can_be_shared(matrices)
+    return _rows(P, lambda by_row: by_row.reshape(shape[::-1]).T, reward, terminal, valid, borrowed)
 
 
 def from_pairs(states: Any, actions: Any, P: Any, R: Any, terminal: Any) -> Rows:
-    P = P if _is_sparse(P) else check.floats("P", P)
+    borrowed, P = _can_be_shared(P), P if _is_sparse(P) else check.floats("P", P)
     if P.ndim != 2:
         raise ValueError(f"P has shape {P.shape}; expected one row per pair, as (L, S)")
     states = check.indices("states", check.column("states", states), P.shape[1])
@@ -70,7 +71,15 @@ def from_pairs(states: Any, actions: Any, P: Any, R: Any, terminal: Any) -> Rows
         k = np.argmax(np.bincount(pairs)[pairs] > 1)
         raise ValueError(f"state {states[k]} and action {actions[k]} are listed more than once")
     terminal, valid = _masks(shape, terminal, listed)
-    return _rows(P, arrange, arrange(check.finite("R", R, terminal[states])), terminal, valid)
+    reward = arrange(check.finite("R", R, terminal[states]))
+    return _rows(P, arrange, reward, terminal, valid, borrowed)
+
+
+def _can_be_shared(given: Any) -> bool:
+    """False if reading it makes a copy anyway, which the model then need not copy again."""
+    if isinstance(given, np.ndarray):
+        return given.flags.c_contiguous
+    return given.format == "csr" if _is_sparse(given) else not isinstance(given, list | tuple)
 
 
 def _is_sparse(matrix: Any) -> bool:
@@ -126,7 +135,12 @@ def _unsigned(indices: Array) -> Array:
 
 
 def _rows(
-    P: Any, arrange: Callable[[Array], Array], reward: Any, terminal: Array, valid: Array
+    P: Any,
+    arrange: Callable[[Array], Array],
+    reward: Any,
+    terminal: Array,
+    valid: Array,
+    borrowed: bool,
 ) -> Rows:
     """`arrange` puts values for the rows of P into an (S, A) table."""
     by_transition = reward.shape != valid.shape or _is_sparse(reward)
@@ -142,7 +156,7 @@ def _rows(
         first, probability, successor = np.arange(0, P.size + 1, P.shape[-1]), P.ravel(), None
     reward = reward.ravel() if by_transition else reward
     start, stop = arrange(first[:-1]), arrange(first[1:])
-    return Rows(start, stop, probability, successor, reward, terminal, valid, borrowed=True)
+    return Rows(start, stop, probability, successor, reward, terminal, valid, borrowed)
 
 
 def _rewards(R: Any, P: Any, unread: Array, as_in_p: Callable[[Array], Array]) -> Any:

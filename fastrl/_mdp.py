@@ -179,7 +179,9 @@ class MDP(Savable):
         self._time_limit = None if time_limit is None else check.count("time_limit", time_limit, 1)
         self._start = start_distribution(start, rows.terminal)
         self._terminal, self._valid = rows.terminal, rows.valid
-        self._dynamics, self._live, self._outcome_rewards = _rows.pack(rows, copy)
+        self._dynamics, self._live, self._outcome_rewards = _rows.pack(
+            rows, check.switch("copy", copy)
+        )
 
     @property
     def n_states(self) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 from . import _checks as check
 from ._dynamics import offsets
 from ._rows import Rows
+from .kernels import outcomes
 from .kernels.jit import Array
 from .kernels.model import LEAST_PROBABILITY
 
@@ -29,19 +30,22 @@ def from_outcomes(
     check.same_length(state=table.pair, probability=probability)
     check.require("probability", probability, probability >= LEAST_PROBABILITY, "a probability")
     terminal = check.mask("terminal", terminal, table.shape[:1], default=False)
-    rows = _rows(table, probability)
-    stranded = np.append(rows.terminal & ~terminal, False)[table.successor] & (probability > 0)
-    check.require("next_state", table.successor, ~stranded, "a state with outcomes, or termination")
+    rows = _rows(table.shape, *_in_rows(table, probability))
+    if (unlisted := rows.terminal & ~terminal).any():
+        good = ~np.append(unlisted, False)[table.successor] | (probability <= 0)
+        check.require("next_state", table.successor, good, "a state with outcomes, or termination")
     return rows._replace(terminal=rows.terminal | terminal)
 
 
 def estimate(columns: dict[str, Any], n_states: Any, n_actions: Any) -> Rows:
     log = _read(columns, n_states, n_actions)
-    keys = log.pair * (log.shape[0] + 1) + log.successor
-    keys, outcome, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    pair, successor = np.divmod(keys, log.shape[0] + 1)
-    reward = np.bincount(outcome, log.reward) / counts
-    return _rows(_Columns(log.shape, pair, reward, successor), counts / np.bincount(log.pair)[pair])
+    first, successor, reward = _in_rows(log)
+    merged = successor, reward.astype(np.float64, copy=False), np.empty(len(reward))
+    outcomes.merge_repeats(first, *merged, np.full(log.shape[0] + 1, -1))
+    successor, reward, share = (column[: first[-1]].copy() for column in merged)
+    if not np.isfinite(reward).all():
+        raise FloatingPointError("a sum of rewards overflows float64; scale them down")
+    return _rows(log.shape, first, successor, reward, share)
 
 
 def _read(given: dict[str, Any], n_states: Any, n_actions: Any) -> _Columns:
@@ -50,8 +54,12 @@ def _read(given: dict[str, Any], n_states: Any, n_actions: Any) -> _Columns:
         given[done] = np.zeros(len(check.column(s, given[s])), bool)
     columns = {name: check.column(name, values) for name, values in given.items()}
     check.same_length(**columns)
-    most_states = check.MAX_PAIRS if n_states is None else check.count("n_states", n_states, 1)
-    most_actions = check.MAX_PAIRS if n_actions is None else check.count("n_actions", n_actions, 1)
+    if not len(columns[s]):
+        raise ValueError(f"{s} is empty; expected one row at least")
+    most_states, most_actions = (
+        check.MAX_PAIRS if size is None else check.count(name, size, 1, check.MAX_PAIRS)
+        for name, size in {"n_states": n_states, "n_actions": n_actions}.items()
+    )
     state = check.indices(s, columns[s], most_states)
     action = check.indices(a, columns[a], most_actions)
     reward = check.finite(r, check.floats(r, columns[r]))
@@ -60,26 +68,33 @@ def _read(given: dict[str, Any], n_states: Any, n_actions: Any) -> _Columns:
     nowhere = terminated & ~((columns[s2] >= 0) & (columns[s2] < most_states))
     next_state = check.indices(s2, columns[s2], most_states, nowhere)
     if n_states is None:
-        most_states = int(max(state.max(initial=-1), next_state.max(initial=-1))) + 1
+        most_states = int(max(state.max(), next_state.max())) + 1
     if n_actions is None:
-        most_actions = int(action.max(initial=-1)) + 1
+        most_actions = int(action.max()) + 1
     check.table_size(most_states, most_actions)
-    successor = np.where(terminated, most_states, next_state)
-    return _Columns((most_states, most_actions), state * most_actions + action, reward, successor)
+    pair, successor = state * most_actions, next_state.astype(np.uint32)
+    pair += action
+    successor[terminated] = most_states
+    return _Columns((most_states, most_actions), pair, reward, successor)
 
 
-def _rows(table: _Columns, probability: Array) -> Rows:
+def _in_rows(table: _Columns, *columns: Array) -> list[Array]:
+    """The offsets of the pairs' rows, and copies of the successors, rewards and `columns` in that
+    order. Within a row, outcomes keep theirs.
+    """
+    first = offsets(np.bincount(table.pair, minlength=table.shape[0] * table.shape[1]))
+    columns = table.successor, table.reward, *columns
+    if (table.pair[1:] >= table.pair[:-1]).all():
+        return [first, *(column.copy() for column in columns)]
+    order = np.empty(len(table.pair), np.int64)
+    outcomes.sort_by_row(table.pair, first.copy(), order)
+    return [first, *(column.take(order) for column in columns)]
+
+
+def _rows(
+    shape: tuple[int, int], first: Array, successor: Array, reward: Array, probability: Array
+) -> Rows:
     """A pair without outcomes is not valid, and a state without any is terminal."""
-    lengths = np.bincount(table.pair, minlength=table.shape[0] * table.shape[1])
-    first, valid = offsets(lengths), (lengths > 0).reshape(table.shape)
-    order = np.argsort(table.pair, kind="stable")
-    return Rows(
-        start=first[:-1].reshape(table.shape),
-        stop=first[1:].reshape(table.shape),
-        probability=probability[order],
-        successor=table.successor[order].astype(np.uint32),
-        reward=table.reward[order],
-        terminal=~np.any(valid, axis=1),
-        valid=valid,
-        borrowed=False,
-    )
+    start, stop = first[:-1].reshape(shape), first[1:].reshape(shape)
+    terminal = start[:, 0] == stop[:, -1]
+    return Rows(start, stop, probability, successor, reward, terminal, stop > start, borrowed=False)

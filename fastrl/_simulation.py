@@ -1,31 +1,60 @@
 """Prepare a model for the compiled loop to draw episodes from."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from ._dynamics import outcomes_of
+from ._dynamics import offsets, outcomes_of
 from ._mdp import MDP
 from .kernels import simulator
 from .kernels.jit import Array
 
+_BLOCK = 2**16  # outcomes at a time, so that NumPy's temporaries stay in the cache
+
 
 def build(mdp: MDP) -> simulator.Simulator:
-    model, start = mdp._dynamics.model, start_slots(mdp.start)
-    positions, first = outcomes_of(model)
-    row = np.repeat(np.arange(len(model.reward), dtype=np.uint32), np.diff(first))
-    possible = model.probability[positions] > 0
-    if not possible.all():
-        positions, row = positions[possible], row[possible]
-    landing = positions % mdp.n_states if model.successor is None else model.successor[positions]
-    successor = np.where(np.append(mdp.terminal, True)[landing], mdp.n_states, landing)
-    reward = model.reward[row] if mdp._outcome_rewards is None else mdp._outcome_rewards[positions]
-    if len(row) == len(model.reward):
-        tables = (mdp._by_pair(x, 0).ravel() for x in (successor.astype(np.uint32), reward))
+    model, start, size = mdp._dynamics.model, start_slots(mdp.start), mdp._dynamics.n_outcomes
+    if model.successor is None:
+        possible = model.probability.reshape(-1, mdp.n_states) > 0
+        size = int(np.count_nonzero(possible, axis=1)[model.start // mdp.n_states].sum())
+    if size == len(model.reward):
+        successors, rewards = np.empty(size, np.uint32), np.empty(size)
+        for rows, _, successor, _, reward in _possible_outcomes(mdp):
+            successors[rows], rewards[rows] = successor, reward
+        tables = (mdp._by_pair(by_row, 0).ravel() for by_row in (successors, rewards))
         return simulator.Deterministic(start, *tables)
-    first = np.append(0, mdp._by_pair(np.bincount(row), 0).cumsum())
-    slots = alias_slots(first, successor, model.probability[positions], reward)
-    return simulator.Stochastic(start, slots, first)
+    slots, counts, done = np.empty(size, simulator.SLOT), np.empty(len(model.reward), np.uint32), 0
+    for rows, first, successor, probability, reward in _possible_outcomes(mdp):
+        alias_slots(first, successor, probability, reward, out=slots[done : done + first[-1]])
+        counts[rows], done = np.diff(first), done + first[-1]
+    return simulator.Stochastic(start, slots, offsets(mdp._by_pair(counts, 0).ravel()).astype(int))
+
+
+def _possible_outcomes(mdp: MDP) -> Iterator[tuple[slice, Array, Array, Array, Array]]:
+    """For some rows at a time: which, their offsets, and successors, probabilities and rewards."""
+    model, ends = mdp._dynamics.model, np.append(mdp.terminal, True)
+    step, some_end = (
+        max(1, _BLOCK * len(model.reward) // mdp._dynamics.n_outcomes),
+        mdp.terminal.any(),
+    )
+    for rows in (slice(row, row + step) for row in range(0, len(model.reward), step)):
+        positions, first = outcomes_of(
+            model._replace(start=model.start[rows], stop=model.stop[rows])
+        )
+        probability, first = model.probability[positions], first.astype(np.int64)
+        if not (possible := probability > 0).all():
+            positions, probability = positions[possible], probability[possible]
+            first = np.append(0, possible.cumsum())[first]
+        landing = (
+            positions % mdp.n_states if model.successor is None else model.successor[positions]
+        )
+        successor = np.where(ends[landing], mdp.n_states, landing) if some_end else landing
+        if mdp._outcome_rewards is None:
+            reward = model.reward[rows].repeat(np.diff(first))
+        else:
+            reward = mdp._outcome_rewards[positions]
+        yield rows, first, successor, probability, reward
 
 
 def start_slots(distribution: Array) -> Array:
@@ -33,8 +62,10 @@ def start_slots(distribution: Array) -> Array:
     return alias_slots(np.array([0, len(states)]), states, distribution[states], 0.0)
 
 
-def alias_slots(first: Array, successor: Array, probability: Array, reward: Any) -> Array:
-    slots = np.empty(len(successor), simulator.SLOT)
+def alias_slots(
+    first: Array, successor: Array, probability: Array, reward: Any, out: Array | None = None
+) -> Array:
+    slots = np.empty(len(successor), simulator.SLOT) if out is None else out
     slots["successor"], slots["reward"] = successor, reward
     simulator.fill_thresholds(first, probability, slots, np.empty(np.diff(first).max()))
     return slots

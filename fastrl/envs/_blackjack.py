@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from .. import _checks as check
 from .._mdp import MDP
 from .._saving.reading import Fields
-from ._building import amount, index, parts, switch
+from ._building import amount, index, parts
 
 STICK, HIT = 0, 1
 _DECK = {card: (4 if card == 10 else 1) / 13 for card in range(1, 11)}  # an ace is 1
@@ -153,8 +154,8 @@ def _state(hands: tuple[Hand, ...], total: Any, dealer: Any, usable_ace: Any, na
     hand = Hand(
         lowest + index("total", total, 22 - lowest, lowest),
         1 + index("dealer", dealer, 10, 1),
-        switch("usable_ace", usable_ace),
-        switch("natural", natural),
+        check.switch("usable_ace", usable_ace),
+        check.switch("natural", natural),
     )
     if hand not in hands:
         raise ValueError(f"{hand} cannot occur; a natural is 21 with a usable ace")

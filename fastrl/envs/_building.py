@@ -20,10 +20,6 @@ def amount(name: str, value: Any) -> float:
     return float(check.finite(name, np.array(check.number(name, value))))
 
 
-def switch(name: str, value: Any) -> bool:
-    return bool(check.shaped(name, check.flags(name, value), ()))
-
-
 def index(name: str, value: Any, size: int, first: int = 0) -> int:
     """One of `size` whole numbers from `first` on, as its offset from that."""
     return int(check.shaped(name, check.indices(name, value, size, first=first), ()))

@@ -5,6 +5,7 @@ import numpy as np
 from .. import _checks as check
 from .._compiled_env import CompiledEnv
 from ..kernels import classic
+from ._building import amount
 
 
 def mountain_car(*, goal_velocity: float = 0.0, time_limit: int | None = 200) -> CompiledEnv:
@@ -12,7 +13,7 @@ def mountain_car(*, goal_velocity: float = 0.0, time_limit: int | None = 200) ->
 
     The observation is the position and the velocity.
     """
-    goal = check.finite("goal_velocity", np.array(check.number("goal_velocity", goal_velocity)))
+    goal = amount("goal_velocity", goal_velocity)
     return CompiledEnv(
         classic.reset_mountain_car,
         classic.step_mountain_car,

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks as check
-from ._building import amount, parts, require_room, switch
+from ._building import amount, parts, require_room
 from ._grid import FLOOR, GOAL, JUMP, START, Grid, build, landings, state_at
 
 Cell: TypeAlias = tuple[int, int]
@@ -76,7 +76,7 @@ def windy_gridworld(
     check.require("wind", wind, wind % 1 == 0, "a whole number of cells")
     if not len(wind):
         raise ValueError("wind is empty; expected one strength per column")
-    n_actions = 8 if switch("king_moves", king_moves) else 4
+    n_actions = 8 if check.switch("king_moves", king_moves) else 4
     changes, probability = ([0, -1, 1], [1 - gust, gust / 2, gust / 2]) if gust else ([0], [1.0])
     require_room(height * len(wind) * n_actions * len(changes), height=height)
     cells = np.full((height, len(wind)), FLOOR)

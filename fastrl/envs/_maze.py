@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _checks as check
 from ..kernels.jit import Array
-from ._building import amount, require_room, switch
+from ._building import amount, require_room
 from ._drawing import Drawing
 from ._grid import FLOOR, GOAL, START, TRAP, WALL, Grid, build, landings
 
@@ -37,7 +37,7 @@ def maze(
         time_limit: Truncates simulated episodes.
     """
     read = Drawing(drawing, legend)
-    restart = switch("traps_restart", traps_restart)
+    restart = check.switch("traps_restart", traps_restart)
     starts = read.cells == START
     if restart and starts.sum() > 1:
         starts.flat[starts.argmax()] = False
