@@ -10,6 +10,8 @@ from . import _checks as check
 from ._rows import Rows
 from .kernels.jit import Array
 
+_INDEX_TYPES = frozenset(map(np.dtype, (np.int32, np.int64)))
+
 
 def from_transitions(P: Any, R: Any, terminal: Any, valid: Any) -> Rows:
     if type(P) is dict:
@@ -43,12 +45,13 @@ def from_action_matrices(matrices: Any, R: Any, terminal: Any, valid: Any) -> Ro
         R = (R.toarray() if _is_sparse(R) and not _is_sparse(P) else R).reshape(P.shape)
     reward = _rewards(R, P, ~valid | terminal[:, None], np.transpose)
     borrowed = _can_be_shared(matrices)
-    return _rows(P, lambda by_row: by_row.reshape(shape[::-1]).T, reward, terminal, valid, borrowed)
+    rows = _rows(P, lambda by_row: by_row.reshape(shape[::-1]).T, reward, terminal, valid, borrowed)
+    return rows._replace(name="matrices[{action}]")
 
 
 def from_pairs(states: Any, actions: Any, P: Any, R: Any, terminal: Any) -> Rows:
     borrowed, P = _can_be_shared(P), P if _is_sparse(P) else check.floats("P", P)
-    if P.ndim != 2:
+    if P.ndim != 2 or 0 in P.shape:
         raise ValueError(f"P has shape {P.shape}; expected one row per pair, as (L, S)")
     states = check.indices("states", check.column("states", states), P.shape[1])
     actions = check.indices("actions", check.column("actions", actions), check.MAX_PAIRS)
@@ -69,7 +72,10 @@ def from_pairs(states: Any, actions: Any, P: Any, R: Any, terminal: Any) -> Rows
     listed = arrange(np.ones(len(pairs), bool))
     if np.count_nonzero(listed) < len(pairs):
         k = np.argmax(np.bincount(pairs)[pairs] > 1)
-        raise ValueError(f"state {states[k]} and action {actions[k]} are listed more than once")
+        raise ValueError(
+            f"state {states[k]} and action {actions[k]} are listed more than once "
+            "in states and actions"
+        )
     terminal, valid = _masks(shape, terminal, listed)
     reward = arrange(check.finite("R", R, terminal[states]))
     return _rows(P, arrange, reward, terminal, valid, borrowed)
@@ -105,7 +111,14 @@ def _stack(name: str, matrices: Any) -> Any:
     if any(map(_is_sparse, matrices)):
         from scipy.sparse import csr_array, vstack
 
-        return vstack([csr_array(matrix) for matrix in matrices], format="csr")
+        named = {f"{name}[{action}]": matrix for action, matrix in enumerate(matrices)}
+        parts = [
+            _compressed(label, matrix)
+            if _is_sparse(matrix)
+            else csr_array(check.floats(label, matrix))
+            for label, matrix in named.items()
+        ]
+        return vstack(parts, format="csr")
     nested = isinstance(matrices, np.ndarray) and matrices.ndim == 1
     return check.floats(name, list(matrices) if nested else matrices)
 
@@ -121,13 +134,28 @@ def _masks(shape: tuple[int, ...], terminal: Any, valid: Any) -> tuple[Array, Ar
 
 def _compressed(name: str, matrix: Any) -> Any:
     """CSR whose indices are safe to follow, which SciPy's constructors do not see to."""
-    matrix = matrix.tocsr()
-    first, columns = matrix.indptr, _unsigned(matrix.indices)
-    ordered = first[0] >= 0 and (first[1:] >= first[:-1]).all()
-    fits = len(first) == matrix.shape[0] + 1 and first[-1] <= len(columns) == len(matrix.data)
-    if not (ordered and fits and columns.max(initial=0) < matrix.shape[1]):
+    if matrix.ndim != 2:
+        raise ValueError(f"{name} has shape {matrix.shape}; expected a matrix")
+    if matrix.format not in ("csr", "csc", "bsr"):
+        return matrix.tocsr()
+    first, indices, data = matrix.indptr, matrix.indices, matrix.data
+    n_lines, size = np.floor_divide(matrix.shape, getattr(matrix, "blocksize", 1))
+    if matrix.format == "csc":
+        n_lines, size = size, n_lines
+    if not {first.dtype, indices.dtype} <= _INDEX_TYPES:
+        raise TypeError(
+            f"{name} has indices of {first.dtype} and {indices.dtype}; expected int32 or int64"
+        )
+    if not (
+        first.shape == (n_lines + 1,)
+        and indices.shape == data.shape[: 1 if matrix.format == "bsr" else None]
+        and indices.ndim == 1
+        and first[0] == 0 <= first[-1] <= len(indices)
+        and (first[1:] >= first[:-1]).all()
+        and _unsigned(indices).max(initial=0) < size
+    ):
         raise ValueError(f"{name} is not a well-formed sparse matrix: an index is out of range")
-    return matrix
+    return matrix.tocsr()
 
 
 def _unsigned(indices: Array) -> Array:
@@ -170,7 +198,8 @@ def _rewards(R: Any, P: Any, unread: Array, as_in_p: Callable[[Array], Array]) -
         return R
     shapes = dict.fromkeys([unread.shape[:1], unread.shape, P.shape])
     if _is_sparse(R):
-        R = check.shaped("R", R, *shapes).toarray()  # type: ignore[attr-defined]
+        R = check.shaped("R", R, *shapes)
+        R = (R if R.ndim == 1 else _compressed("R", R)).toarray()
     R = check.shaped("R", check.floats("R", R), *shapes)
     if R.ndim == 1:
         return np.broadcast_to(check.finite("R", R, unread.all(axis=1))[:, None], unread.shape)

@@ -33,8 +33,9 @@ def from_outcomes(
     rows = _rows(table.shape, *_in_rows(table, probability))
     if (unlisted := rows.terminal & ~terminal).any():
         good = ~np.append(unlisted, False)[table.successor] | (probability <= 0)
-        check.require("next_state", table.successor, good, "a state with outcomes, or termination")
-    return rows._replace(terminal=rows.terminal | terminal)
+        expected = "a state with outcomes, unless it is terminal or the outcome is terminated"
+        check.require("next_state", table.successor, good, expected)
+    return rows._replace(terminal=rows.terminal | terminal, name="probability")
 
 
 def estimate(columns: dict[str, Any], n_states: Any, n_actions: Any) -> Rows:

@@ -40,6 +40,7 @@ class Rows(NamedTuple):
     terminal: Array
     valid: Array
     borrowed: bool  # whether `probability` and `successor` may be the caller's
+    name: str = "P"  # of the probabilities, in messages; "{action}" is filled in
 
 
 def pack(rows: Rows, copy: bool) -> tuple[Dynamics, Array | None, Array | None]:
@@ -105,13 +106,14 @@ def _ends(model: Model, n_states: int) -> bool:
 def _refuse(rows: Rows, pair: int) -> NoReturn:
     state, action = divmod(pair, rows.valid.shape[1])
     outcomes = slice(rows.start[state, action], rows.stop[state, action])
+    name = rows.name.format(action=action)
     values, where = rows.probability[outcomes], f"state {state}, action {action}"
     if not np.minimum(values, 0).sum(dtype=np.float64) >= LEAST_PROBABILITY:
         k = values.argmin()  # or the first NaN
         next_state = k if rows.successor is None else rows.successor[outcomes][k]
         raise ValueError(
-            f"P is {values[k]!s} at {where}, next state {next_state}; expected a probability"
+            f"{name} is {values[k]!s} at {where}, next state {next_state}; expected a probability"
         )
     total = values.sum(dtype=np.float64)
     hint = "; a row may be empty only where terminal= or valid= excuses it" if total == 0 else ""
-    raise ValueError(f"P sums to {total:.7g} at {where}; expected 1{hint}")
+    raise ValueError(f"{name} sums to {total:.7g} at {where}; expected 1{hint}")

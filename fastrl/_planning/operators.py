@@ -114,5 +114,7 @@ def _state_values(q: Array, allowed: Array, policy: Any, terminal: Array) -> Arr
     elif (weights := check.policy(policy, q.shape, allowed, terminal)).ndim == 1:
         values = q[np.arange(len(q)), weights]
     else:
-        values = np.einsum("sa,sa->s", weights, np.where(allowed, q, 0.0))
+        # The order of the sum follows the layout, which must not show in the result.
+        factors = map(np.ascontiguousarray, (weights, np.where(allowed, q, 0.0)))
+        values = np.einsum("sa,sa->s", *factors)
     return np.where(terminal, 0.0, values)

@@ -45,7 +45,7 @@ def optimise(
 
     Only a cap lets `method` and `start` show in the answer, so without one the fastest is used.
     """
-    tol = epsilon / 2 if epsilon else _exact_tolerance(mdp, gamma)
+    tol = (epsilon or 0) / 2 or _exact_tolerance(mdp, gamma)
     with _unwarned():
         if cap is None:
             found = fastrl.solve(mdp, gamma=gamma, tol=tol)
@@ -90,7 +90,7 @@ class _Exact(float):
 
 def _exact_tolerance(mdp: fastrl.MDP, gamma: float) -> float:
     # The ceiling keeps a huge penalty on one action from loosening every value.
-    size = abs(mdp._dynamics.model.reward).max() / (1 - gamma if gamma < 1 else 1)
+    size = float(abs(mdp._dynamics.model.reward).max()) / (1 - gamma if gamma < 1 else 1)
     return _Exact(min(1e-12 * size, 1e-9) or 1e-9)
 
 

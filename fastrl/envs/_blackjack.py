@@ -48,7 +48,7 @@ class Blackjack(MDP):
     hands: tuple[Hand, ...]
 
     def state(self, total: int, dealer: int, usable_ace: bool, natural: bool = False) -> int:
-        return _state(self.hands, total, dealer, usable_ace, natural)
+        return _state(self.hands, Hand(total, dealer, usable_ace, natural))
 
     def _to_fields(self) -> dict[str, Any]:
         return super()._to_fields() | {"hands": np.array(list(self.hands), _HAND)}
@@ -114,7 +114,9 @@ def game(
     names = "state", "action", "probability", "reward", "next_state", "terminated"
     columns: dict[str, Any] = dict(zip(names, np.array(rows).T, strict=True))
     model = Blackjack.from_outcomes(
-        **columns, start=dealt if start is None else _state(hands, *start), time_limit=time_limit
+        **columns,
+        start=dealt if start is None else _state(hands, start, "start's "),
+        time_limit=time_limit,
     )
     model.hands = hands
     return model
@@ -149,13 +151,13 @@ def _compare(player: Cards, dealer: Cards) -> float:
     return 1.0 if dealer.total > 21 else float(np.sign(player.total - dealer.total))
 
 
-def _state(hands: tuple[Hand, ...], total: Any, dealer: Any, usable_ace: Any, natural: Any) -> int:
+def _state(hands: tuple[Hand, ...], given: Hand, owner: str = "") -> int:
     lowest = hands[0].total
     hand = Hand(
-        lowest + index("total", total, 22 - lowest, lowest),
-        1 + index("dealer", dealer, 10, 1),
-        check.switch("usable_ace", usable_ace),
-        check.switch("natural", natural),
+        lowest + index(f"{owner}total", given.total, 22 - lowest, lowest),
+        1 + index(f"{owner}dealer", given.dealer, 10, 1),
+        check.switch(f"{owner}usable_ace", given.usable_ace),
+        check.switch(f"{owner}natural", given.natural),
     )
     if hand not in hands:
         raise ValueError(f"{hand} cannot occur; a natural is 21 with a usable ace")

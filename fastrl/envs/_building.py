@@ -2,6 +2,7 @@
 
 import operator
 import reprlib
+from collections.abc import Mapping, Set
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,8 +17,10 @@ Problem = TypeVar("Problem", bound=MDP)
 
 
 def amount(name: str, value: Any) -> float:
-    """A finite number."""
-    return float(check.finite(name, np.array(check.number(name, value))))
+    """A number that stays finite in a problem's arithmetic."""
+    if not abs(result := check.number(name, value)) <= 1e300:
+        raise ValueError(f"{name} is {result}; expected a finite number from -1e300 to 1e300")
+    return result
 
 
 def index(name: str, value: Any, size: int, first: int = 0) -> int:
@@ -27,7 +30,8 @@ def index(name: str, value: Any, size: int, first: int = 0) -> int:
 
 def parts(name: str, value: Any, *names: str) -> tuple[Any, ...]:
     """The items of a tuple that should have one for each of `names`."""
-    items = tuple(value) if np.iterable(value) else ()
+    listed = value.tolist() if hasattr(value, "tolist") else value
+    items = tuple(listed) if np.iterable(listed) and not isinstance(listed, Set | Mapping) else ()
     if len(items) != len(names):
         raise ValueError(f"{name} is {reprlib.repr(value)}; expected ({', '.join(names)})")
     return items

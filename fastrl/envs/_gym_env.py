@@ -1,6 +1,7 @@
 """Any model as a Gymnasium env."""
 
 import copy
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
 from weakref import WeakValueDictionary
@@ -82,6 +83,8 @@ class ModelEnv(gym.Env[Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[int, dict[str, Any]]:
         """Begin an episode, in `options["state"]` if that is given."""
+        if not (options is None or isinstance(options, Mapping)):
+            raise TypeError(f"options is {options!r}; expected a dict such as {{'state': 0}}")
         tables, state = self._tables, options.get("state") if options else None
         if state is not None:
             state = index("options['state']", state, tables.n_states)

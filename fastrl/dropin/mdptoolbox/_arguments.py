@@ -1,8 +1,22 @@
 """Checks on arguments for which pymdptoolbox's callers expect an AssertionError."""
 
+import math
 from typing import Any
+
+from ... import _checks as check
 
 
 def expect(good: Any, name: str, value: Any, expected: str) -> None:
     if not good:
         raise AssertionError(f"{name} is {value}; expected {expected}")
+
+
+def positive(name: str, value: Any) -> float:
+    expect(0 < (result := check.number(name, value)) < math.inf, name, value, "a number above 0")
+    return result
+
+
+def whole(name: str, value: Any, least: int, most: int = check.UNLIMITED) -> int:
+    """As in the original, a fraction is dropped."""
+    expect(least <= check.number(name, value) < most + 1, name, value, f"{least:,} to {most:,}")
+    return int(value)

@@ -40,6 +40,8 @@ def rewards(R: Any, n_states: int, n_actions: int) -> Any:
             return np.stack([_dense(part).reshape(-1) for part in given]).T
         if len(given) == n_actions and shapes == {(n_states, n_states)}:
             return given
+        if len(given) == n_states and shapes == {(n_actions,)}:
+            return np.stack(given)
         found = f"holds {len(given)} items of shape {' and '.join(map(str, sorted(shapes)))}"
     elif given.shape == (n_states,):
         return np.broadcast_to(_dense(given)[:, None], (n_states, n_actions))
@@ -93,4 +95,4 @@ def _dense(values: Any) -> Array:
 def _row_means(weights: Any, values: Any) -> Array:
     if sp.issparse(weights) or sp.issparse(values):
         return sp.csr_array(weights).multiply(values).sum(axis=1)
-    return np.einsum("ij,ij->i", weights, values)
+    return np.einsum("ij,ij->i", *map(np.ascontiguousarray, (weights, values)))

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from ... import _checks as check
 from ...kernels.jit import Array
-from ._arguments import expect
+from ._arguments import expect, positive, whole
+
+_MOST_DENSE_STATES = 2**16  # two such matrices take 64 GiB
 
 
 def forest(
@@ -19,9 +22,8 @@ def forest(
     Action 1 fells it, which pays 1, but nothing at the youngest age and `r2` at the oldest.
     Waiting pays `r1` at the oldest age. P is (2, S, S), or two CSR matrices; R is (S, 2).
     """
-    expect(S > 1, "S", S, "2 or more")
-    expect(r1 > 0, "r1", r1, "a number above 0")
-    expect(r2 > 0, "r2", r2, "a number above 0")
+    S = whole("S", S, 2, check.MAX_PAIRS // 2 if is_sparse else _MOST_DENSE_STATES)
+    r1, r2, p = positive("r1", r1), positive("r2", r2), check.number("p", p)
     expect(0 <= p <= 1, "p", p, "a number from 0 to 1")
     ages, certain = np.arange(S), np.ones(S)
     fell = sp.csr_matrix((certain, (ages, 0 * ages)), (S, S))
@@ -44,13 +46,15 @@ def rand(S: int, A: int, is_sparse: bool = False, mask: Any = None) -> tuple[Any
     P and R are (A, S, S), or lists of CSR matrices. `mask`, (S, S) or (A, S, S), is 0 where a
     transition is impossible. Numbers are drawn in the original's order, so a seed keeps its model.
     """
-    expect(S > 1, "S", S, "2 or more")
-    expect(A > 1, "A", A, "2 or more")
+    S = whole("S", S, 2, _MOST_DENSE_STATES)  # a third of a sparse one is filled
+    A = whole("A", A, 2, 2 * _MOST_DENSE_STATES**2 // S**2)
     if mask is not None:
         if not hasattr(mask, "shape"):
             raise TypeError(f"mask is a {type(mask).__name__}; expected an array")
         expect(mask.shape in [(S, S), (A, S, S)], "mask.shape", mask.shape, "(S, S) or (A, S, S)")
-        mask = np.array(mask)  # a copy, since an empty row gets a successor
+        mask = check.finite(
+            "mask", check.numeric("mask", mask)
+        ).copy()  # an empty row is written to
     masks = [mask if mask is None or mask.ndim == 2 else mask[action] for action in range(A)]
     P, R = zip(*(_random_action(S, is_sparse, allowed) for allowed in masks), strict=True)
     return (list(P), list(R)) if is_sparse else (np.stack(P), np.stack(R))

@@ -12,7 +12,7 @@ from ...kernels.jit import Array
 from .. import _solving
 from .._solving import DefaultCap
 from . import _layouts, util
-from ._arguments import expect
+from ._arguments import expect, positive, whole
 from .error import InvalidError
 
 _TEN, _THOUSAND = DefaultCap(10), DefaultCap(1000)
@@ -35,6 +35,7 @@ class MDP:
 
     V: Any
     policy: Any
+    _required: tuple[str, ...] = ()  # the settings that a solver cannot do without
 
     def __init__(
         self,
@@ -44,15 +45,14 @@ class MDP:
         epsilon: float | None,
         max_iter: int | None,
     ) -> None:
-        if discount is not None:
-            self.discount = float(discount)
+        if discount is not None or "discount" in self._required:
+            self.discount = check.number("discount", discount)
             expect(0 < self.discount <= 1, "discount", discount, "above 0 and at most 1")
-        if epsilon is not None:
-            self.epsilon = float(epsilon)
-            expect(self.epsilon > 0, "epsilon", epsilon, "a number above 0")
+        if epsilon is not None or "epsilon" in self._required:
+            self.epsilon = positive("epsilon", epsilon)
         if max_iter is not None:
-            self.max_iter = max_iter if isinstance(max_iter, DefaultCap) else int(max_iter)
-            expect(self.max_iter > 0, "max_iter", max_iter, "1 or more")
+            default = isinstance(max_iter, DefaultCap)
+            self.max_iter = max_iter if default else whole("max_iter", max_iter, 1)
         matrices = _layouts.transitions(transitions)
         self.S, self.A = matrices[0].shape[0], len(matrices)
         self.P = tuple(matrices)
@@ -110,6 +110,9 @@ class MDP:
         util.check(P, R)  # for the more specific errors
         raise refusal
 
+    def _cap(self) -> int | None:
+        return _solving.chosen_cap(getattr(self, "max_iter", None))
+
     def _store(self, v: Array, policy: Array, iterations: int) -> None:
         self.V, self.policy = tuple(v.tolist()), tuple(policy.tolist())
         self.iter += iterations
@@ -125,16 +128,17 @@ class FiniteHorizon(MDP):
     Column n of `V`, (S, N + 1), and of `policy`, (S, N), is for stage n.
     """
 
+    _required = ("discount",)
+
     def __init__(
         self, transitions: Any, reward: Any, discount: float, N: int, h: Any = None
     ) -> None:
-        self.N = int(N)
-        expect(self.N > 0, "N", N, "1 or more")
         super().__init__(transitions, reward, discount, None, None)
+        self.N = whole("N", N, 1, check.MAX_PAIRS // self.S - 1)
         del self.iter
         self.V, self.policy = np.zeros((self.S, self.N + 1)), np.zeros((self.S, self.N), int)
         if h is not None:
-            self.V[:, -1] = h
+            self.V[:, -1] = check.shaped("h", check.floats("h", h).squeeze(), (), (self.S,))
 
     def _solve(self) -> None:
         model, final = self._model(), check.finite("h", self.V[:, -1])
@@ -147,6 +151,8 @@ class PolicyIteration(MDP):
 
     `max_iter` counts the policies that are evaluated, of which `policy0` is the first.
     """
+
+    _required = ("discount",)
 
     def __init__(
         self,
@@ -165,7 +171,7 @@ class PolicyIteration(MDP):
         if policy0 is None:
             self.policy = np.argmax(self.R, axis=0)
             return
-        given = np.array(policy0)
+        given = check.numeric("policy0", policy0).copy()
         shapes = (self.S,), (self.S, 1), (1, self.S)
         expect(given.shape in shapes, "policy0's shape", given.shape, f"({self.S},)")
         self.policy = given.reshape(-1)
@@ -173,7 +179,7 @@ class PolicyIteration(MDP):
             expect(False, f"policy0[{state}]", self.policy[state], f"0 to {self.A - 1}")
 
     def _solve(self) -> None:
-        model, cap = self._model(), _solving.chosen_cap(self.max_iter)
+        model, cap = self._model(), self._cap()
         if cap is None or self.discount == 1:  # at 1, the first policy may have no values
             found = _solving.optimise(
                 fastrl.policy_iteration, model, self.discount, None, cap, None
@@ -196,11 +202,10 @@ class PolicyIterationModified(PolicyIteration):
         max_iter: int = _TEN,
     ) -> None:
         super().__init__(transitions, reward, discount, None, max_iter, "iterative")
-        self.epsilon = float(epsilon)
-        expect(self.epsilon > 0, "epsilon", epsilon, "a number above 0")
+        self.epsilon = positive("epsilon", epsilon)
         self.thresh = self._threshold()
         if self.discount < 1:
-            self.V += np.min(self.R) / (1 - self.discount)
+            self.V += float(np.min(self.R)) / (1 - self.discount)
 
     def _solve(self) -> None:
         method, model = fastrl.modified_policy_iteration, self._model()
@@ -210,6 +215,8 @@ class PolicyIterationModified(PolicyIteration):
 
 class _LP(MDP):
     """The linear program's solution, which is policy iteration's."""
+
+    _required = ("discount",)
 
     def __init__(self, transitions: Any, reward: Any, discount: float) -> None:
         super().__init__(transitions, reward, discount, None, None)
@@ -222,6 +229,7 @@ class _LP(MDP):
 class ValueIteration(MDP):
     """Values within `epsilon` / 2, or what `max_iter` sweeps make of `initial_value`."""
 
+    _required = "discount", "epsilon"
     _wrong_length: type[Exception] = AssertionError
 
     def __init__(
@@ -241,7 +249,7 @@ class ValueIteration(MDP):
         self.V = np.zeros(self.S) + check.finite("initial_value", start.reshape(-1))
 
     def _solve(self) -> None:
-        model, cap = self._model(), _solving.chosen_cap(self.max_iter)
+        model, cap = self._model(), self._cap()
         method = fastrl.value_iteration
         found = _solving.optimise(method, model, self.discount, self.epsilon, cap, self.V)
         self._store(found.v, found.policy, found.iterations)
@@ -270,6 +278,8 @@ class RelativeValueIteration(MDP):
     `V` is the bias, shifted so that the last state's is that gain.
     """
 
+    _required = ("epsilon",)
+
     def __init__(
         self, transitions: Any, reward: Any, epsilon: float = 0.01, max_iter: int = _THOUSAND
     ) -> None:
@@ -278,9 +288,11 @@ class RelativeValueIteration(MDP):
         self.average_reward: float | None = None
 
     def _solve(self) -> None:
-        cap = _solving.chosen_cap(self.max_iter)
         found = fastrl.relative_value_iteration(
-            self._model(), tol=self.epsilon / 2, v0=self.V, max_iterations=cap
+            self._model(),
+            tol=self.epsilon / 2 or self.epsilon,
+            v0=self.V,
+            max_iterations=self._cap(),
         )
         self.gain, self.average_reward = float(found.gain), np.float64(found.gain)
         self._store(found.v - found.v[-1] + found.gain, found.policy, found.iterations)
@@ -296,8 +308,7 @@ class QLearning(MDP):
     _BLOCK = 100
 
     def __init__(self, transitions: Any, reward: Any, discount: float, n_iter: int = 10000) -> None:
-        expect(int(n_iter) >= 10_000, "n_iter", n_iter, "10000 or more")
-        super().__init__(transitions, reward, None, None, n_iter)
+        super().__init__(transitions, reward, None, None, whole("n_iter", n_iter, 10_000))
         self.discount = check.fraction("discount", discount)
         self.R = reward  # not averaged: each transition pays its own
         self.Q = np.zeros((self.S, self.A))

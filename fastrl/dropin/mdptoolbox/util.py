@@ -21,7 +21,7 @@ def check(P: Any, R: Any) -> None:
 
 def checkSquareStochastic(matrix: Any) -> None:
     """Raise one of `error`'s exceptions unless `matrix` is a transition matrix."""
-    _check_matrix("the matrix", matrix)
+    _check_matrix("the matrix", _layouts.numbers("matrix", matrix))
 
 
 def isSquare(matrix: Any) -> bool:

@@ -77,7 +77,7 @@ class DiscreteDP:
         k: int = 20,
     ) -> DPSolveResult:
         """Call a method by its name, or by "vi", "pi", "mpi" or "lp"."""
-        match method:
+        match method if isinstance(method, str) else None:
             case "value_iteration" | "vi":
                 return self.value_iteration(v_init, epsilon, max_iter)
             case "policy_iteration" | "pi":
@@ -158,6 +158,8 @@ class DiscreteDP:
     ) -> Array:
         """The backup of `v`. It is written to `Tv`, and the greedy policy to `sigma`, if given."""
         beta = check.fraction("beta", self.beta)
+        _forms.output("Tv", Tv, self.num_states, "f")
+        _forms.output("sigma", sigma, self.num_states, "iuf")
         values, policy = _solving.greedy_backup(self._model(), beta, self._values("v", v))
         if sigma is not None:
             sigma[:] = self._labels(policy)
@@ -219,6 +221,8 @@ class DiscreteDP:
     ) -> Array:
         """Each state's greatest of `vals`, shaped as `R`. `out_argmax` gets its first action."""
         given = check.shaped("vals", check.numeric("vals", vals), self._shape[:-1])
+        _forms.output("out", out, self.num_states, "iuf")
+        _forms.output("out_argmax", out_argmax, self.num_states, "iuf")
         flat = given.reshape(-1)
         first = self.a_indptr[:-1] if self._sa_pair else np.arange(0, flat.size, given.shape[1])
         best = np.maximum.reduceat(flat, first)
@@ -233,7 +237,7 @@ class DiscreteDP:
             return self
         R, Q = self._arrays()
         feasible = np.nonzero(_forms.feasible(R))
-        rows = sp.csr_matrix(Q[feasible]) if sparse else Q[feasible]
+        rows = sp.csr_matrix(check.floats("Q", Q[feasible])) if sparse else Q[feasible]
         return DiscreteDP(R[feasible], rows, self.beta, *feasible)
 
     def to_product_form(self) -> "DiscreteDP":
@@ -278,11 +282,12 @@ class DiscreteDP:
     def _start(self, v: ArrayLike | None, name: str = "v_init") -> Array | None:
         if v is None:
             return None
-        return self._values(name, np.full(self.num_states, v) if np.ndim(v) == 0 else v)
+        given = check.floats(name, v)
+        return self._values(name, given if given.ndim else np.full(self.num_states, given))
 
     def _epsilon(self, given: float | None) -> float:
         epsilon = self.epsilon if given is None else given
-        return epsilon if epsilon == 0 else check.positive("epsilon", epsilon)
+        return check.number("epsilon", epsilon) and check.positive("epsilon", epsilon)
 
     def _limits(self, given: int | None) -> tuple[int, int | None]:
         """The `max_iter` to report, and the cap to keep to."""
@@ -308,9 +313,12 @@ def backward_induction(
 ) -> tuple[Array, Array]:
     """The (T + 1, n) values and (T, n) policies of T periods, which end in `v_term` or zeros."""
     if not isinstance(ddp, DiscreteDP):  # such as the original's, from quantecon's own generators
+        if not hasattr(ddp, "a_indices"):
+            raise TypeError(f"ddp is {ddp!r}; expected a DiscreteDP")
         ddp = DiscreteDP(ddp.R, ddp.Q, ddp.beta, ddp.s_indices, ddp.a_indices)
     beta, final = check.fraction("beta", ddp.beta), ddp._start(v_term, "v_term")
-    found = fastrl.backward_induction(ddp._model(), check.count("T", T), gamma=beta, v_final=final)
+    horizon = check.count("T", T, most=check.MAX_PAIRS // ddp.num_states - 1)
+    found = fastrl.backward_induction(ddp._model(), horizon, gamma=beta, v_final=final)
     return np.ascontiguousarray(found.v), ddp._labels(found.policy)
 
 

@@ -1,5 +1,6 @@
 """Read a `DiscreteDP`'s arrays, in product form or as state-action pairs."""
 
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -8,19 +9,20 @@ import scipy.sparse as sp
 import fastrl
 
 from ... import _checks as check
+from ..._matrices import _compressed
 from ...kernels.jit import Array
 
 
 def arrays(R: Any, Q: Any) -> tuple[Array, Any]:
     """R and Q as arrays or CSR, without a copy, once their shapes are known to fit."""
-    R, Q = check.numeric("R", R), Q.tocsr() if sp.issparse(Q) else check.numeric("Q", Q)
+    R, Q = check.numeric("R", R), Q if sp.issparse(Q) else check.numeric("Q", Q)
     fits = Q.ndim == 2 or (Q.ndim == 3 and Q.shape[0] == Q.shape[2])
-    if not (fits and R.shape == Q.shape[:-1] and R.size):
+    if not (fits and R.shape == Q.shape[:-1] and R.size and Q.shape[-1]):
         raise ValueError(
             f"R has shape {R.shape} and Q has shape {Q.shape}; "
             "expected (n, m) and (n, m, n), or (L,) and (L, n) for L state-action pairs"
         )
-    return R, Q
+    return R, _compressed("Q", Q) if sp.issparse(Q) and Q.format != "csr" else Q
 
 
 def pair_indices(name: str, given: Any, n_pairs: int, size: int) -> Array:
@@ -41,7 +43,10 @@ def sorting_order(states: Array, actions: Array) -> Array | None:
         return None
     order = keys.argsort()
     for k in order[1:][np.diff(keys[order]) == 0]:
-        raise ValueError(f"state {states[k]} and action {actions[k]} are a duplicate pair")
+        raise ValueError(
+            f"state {states[k]} and action {actions[k]} are a duplicate pair "
+            "in s_indices and a_indices"
+        )
     return order
 
 
@@ -51,6 +56,16 @@ def pair_keys(states: Array, actions: Array, width: int) -> Array:
     return keys
 
 
+def output(name: str, out: Any, n_states: int, kinds: str) -> None:
+    """Refuse an array to write to, unless it is None, before anything is written."""
+    if out is None:
+        return
+    if not (isinstance(out, np.ndarray) and out.dtype.kind in kinds and out.flags.writeable):
+        expected = "floats" if kinds == "f" else "numbers"
+        raise TypeError(f"{name} is {reprlib.repr(out)}; expected a writable array of {expected}")
+    check.shaped(name, out, (n_states,))
+
+
 def feasible(rewards: Array) -> Array:
     """NaN counts as feasible, so that the model refuses it."""
     return rewards != -np.inf
@@ -58,7 +73,7 @@ def feasible(rewards: Array) -> Array:
 
 def require_feasible(has_action: Array) -> None:
     if not has_action.all():
-        raise ValueError(f"state {has_action.argmin()} has no action with a finite reward")
+        raise ValueError(f"state {has_action.argmin()} has no action with a finite reward in R")
 
 
 def model(R: Array, Q: Any, first_pairs: Array | None) -> fastrl.MDP:
