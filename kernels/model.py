@@ -60,22 +60,17 @@ def _pair(probability: Array, successor: Array, at: int, values: Array) -> float
 
 
 @inline
-def _fetch(probability: Array, successor: Array | None, outcome: int, ahead: int | None) -> None:
-    if ahead is not None and successor is not None:
+def _fetch(probability: Array, successor: Array | None, outcome: int, ahead: int) -> None:
+    if successor is not None:
         prefetch(probability, (outcome + ahead,))
         prefetch(successor, (outcome + ahead,))
 
 
 @inline
 def expectation(
-    probability: Array,
-    successor: Array | None,
-    start: int,
-    stop: int,
-    values: Array,
-    ahead: int | None,
+    probability: Array, successor: Array | None, start: int, stop: int, values: Array, ahead: int
 ) -> float:
-    """Σ p(s′)·values[s′] over the outcomes start:stop. It fetches those that lie `ahead` further."""
+    """Σ p(s′)·values[s′] over the outcomes start:stop, while it fetches those `ahead` further."""
     total = 0.0
     if successor is None:
         for state in range(ZERO, stop - start):

@@ -1,3 +1,6 @@
+import pickle
+
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +8,7 @@ import scipy.sparse as sp
 import torch
 
 import fastrl
+from fastrl.kernels import model, sweeps
 
 # The forest of pymdptoolbox: wait or cut, in three ages.
 P = np.array([[[0.1, 0.9, 0], [1, 0, 0]], [[0.1, 0, 0.9], [1, 0, 0]], [[0.1, 0, 0.9], [1, 0, 0]]])
@@ -202,9 +206,61 @@ def test_an_estimate_has_the_logs_frequencies_and_mean_rewards():
 
 
 @pytest.mark.parametrize("scale", [1, 1 + 1e-6])
-@pytest.mark.parametrize("layout", [P.copy, lambda: sp.csr_array(FLAT)])
+@pytest.mark.parametrize("layout", [P.copy, lambda: sp.csr_array(FLAT), lambda: sp.coo_array(FLAT)])
 def test_a_model_that_shares_its_arrays_never_writes_to_them(layout, scale):
-    given = layout() * scale
+    given = pickle.loads(pickle.dumps(layout() * scale))  # whose dtype is not NumPy's own object
     before = given.copy()
     np.testing.assert_allclose(values(fastrl.MDP(given, R, copy=False)), FOREST)
     assert (given != before).sum() == 0
+
+
+def test_an_array_from_a_pickle_is_copied_too():
+    given = pickle.loads(pickle.dumps(P))
+    mdp = fastrl.MDP(given, R)
+    given[:] = 0
+    np.testing.assert_allclose(values(mdp), FOREST)
+
+
+@pytest.mark.parametrize("scale", [1, 1 + 1e-6])
+def test_arrays_that_are_mapped_read_only_compile_nothing(scale, tmp_path):
+    mdp = fastrl.MDP(sp.csr_array(FLAT), R)
+    values(mdp)
+    before = [*model.survey.signatures, *sweeps.greedy_sweep.signatures]
+    joblib.dump((mdp, sp.csr_array(FLAT * scale), R), tmp_path / "all")
+    mapped, *arrays = joblib.load(tmp_path / "all", mmap_mode="r")
+    for each in mapped, fastrl.MDP(*arrays, copy=False):
+        np.testing.assert_allclose(values(each), FOREST)
+    assert [*model.survey.signatures, *sweeps.greedy_sweep.signatures] == before
+
+
+def test_a_long_log_in_any_order():
+    rng, n = np.random.default_rng(0), 5000
+    s, a, s2, r = *rng.integers([[30], [3], [30]], size=(3, n)), rng.normal(size=n)
+    ended, v = rng.random(n) < 0.1, rng.normal(size=30)
+    expected = pd.Series(r + v[s2] * ~ended).groupby([s, a]).mean().unstack()
+    listed = fastrl.MDP.from_outcomes(
+        state=s,
+        action=a,
+        probability=1 / np.bincount(3 * s + a)[3 * s + a],
+        reward=r,
+        next_state=s2,
+        terminated=ended,
+    )
+    estimated = fastrl.MDP.estimate(s, a, r, s2, ended)
+    for mdp in listed, estimated:
+        np.testing.assert_allclose(fastrl.q_from_v(mdp, v, gamma=1), expected, atol=1e-12)
+    distinct = len(set(zip(s, a, np.where(ended, -1, s2), strict=True)))
+    assert f"{distinct:,} outcomes" in repr(estimated)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, lambda P: sp.csr_array(P.reshape(-1, len(P)))])
+@pytest.mark.parametrize("random", [True, False])
+def test_the_simulator_does_not_depend_on_its_blocks(layout, random, monkeypatch):
+    chances = P if random else P.round()
+    arguments = layout(chances), layout(np.arange(18.0).reshape(P.shape))
+    options = {"terminal": [0, 0, 1], "valid": [[1, 1], [1, 0], [1, 1]]}
+    whole = fastrl.MDP(*arguments, **options)._simulator
+    monkeypatch.setattr("fastrl._simulation._BLOCK", 1)
+    in_blocks = fastrl.MDP(*arguments, **options)._simulator
+    assert type(whole).__name__ == ("Stochastic" if random else "Deterministic")
+    assert all(map(np.array_equal, whole, in_blocks))

@@ -1,18 +1,24 @@
 """Upper bounds on the rows' backups, with which a sweep skips the actions that cannot be best."""
 
+import math
+
 import numpy as np
 
 from .._dynamics import Dynamics
 from ..kernels.jit import Array
 from ..kernels.model import Model
-from ..kernels.sweeps import LEADER, Bounds
+from ..kernels.skipping import LEADER, Bounds, greatest_rise
 
-_SKIP_FROM = 6  # outcomes per row, from which skipping repays its bookkeeping
+# Skipping repays its bookkeeping from so many rows per state, outcomes per row and outcomes in all.
+_PAYS_FROM = (3, 16, 50_000), (5, 6, 1_000_000)
 
 
 def pays(dynamics: Dynamics) -> bool:
-    n_rows = len(dynamics.model.reward)
-    return n_rows > 2 * dynamics.n_states and dynamics.n_outcomes >= _SKIP_FROM * n_rows
+    n_rows, size = len(dynamics.model.reward), dynamics.n_outcomes
+    return any(
+        size >= least and size >= length * n_rows and n_rows >= choices * dynamics.n_states
+        for choices, length, least in _PAYS_FROM
+    )
 
 
 class Ceilings:
@@ -22,7 +28,7 @@ class Ceilings:
         self._dynamics, self._gamma = dynamics, gamma
         self._values, self._rise = np.zeros(dynamics.n_states + 1), 0.0
         self._ceiling = dynamics.model.reward.copy()
-        self._queue = np.empty((len(self._ceiling), 2), np.uint32)
+        self._queue = np.empty(len(self._ceiling), np.uint64)
         self._leaders = np.empty(dynamics.n_states, LEADER)
 
     def at(self, values: Array, chain: Model) -> Bounds:
@@ -42,16 +48,8 @@ class Ceilings:
 
     def _move_to(self, values: Array) -> None:
         dynamics = self._dynamics
-        with np.errstate(over="ignore", invalid="ignore"):
-            change = np.subtract(values, self._values, out=self._values)
-            change = change if dynamics.terminates else change[:-1]
-            highest, lowest = float(change.max()), float(change.min())
-            largest = max(highest, -lowest)
-            if dynamics.model.successor is None and 0 < largest < np.inf:
-                # By Cauchy-Schwarz, a row that is nearly even sees nearly the mean change.
-                shares = change[: dynamics.n_states] / largest
-                swing = dynamics.unevenness * np.sqrt(np.square(shares - shares.mean()).sum())
-                highest = min(highest, float(shares.mean() + swing) * largest)
-        self._values[:] = values
-        scale = max(float(values.max()), -float(values.min())) + largest + abs(self._rise)
-        self._rise += self._gamma * highest + 4 * dynamics.unit * scale
+        dense = dynamics.model.successor is None
+        size = dynamics.n_states + (dynamics.terminates and not dense)
+        unevenness = dynamics.unevenness if dense else math.inf
+        highest, scale = greatest_rise(self._values, values, size, unevenness)
+        self._rise += self._gamma * highest + 4 * dynamics.unit * (scale + abs(self._rise))

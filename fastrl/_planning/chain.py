@@ -31,7 +31,8 @@ class Chain:
         dynamics, model = run.dynamics, run.dynamics.model
         n_states, width = dynamics.n_states, dynamics.longest_row
         self.size = max(1, dynamics.n_outcomes * n_states // len(model.reward))
-        packs, padded = packs and len(model.reward) > n_states, width * n_states
+        scattered = len(model.reward) > n_states or len(model.probability) > 2 * self.size
+        packs, padded = packs and scattered, width * n_states
         copied = packs and model.successor is not None and padded < min(2 * self.size, 2**32)
         self._run, self._width = run, width if copied else 0
         self.model = Model(

@@ -11,7 +11,7 @@ import numpy as np
 from .. import _threads
 from .._dynamics import Dynamics
 from .._terminal import Progress
-from ..kernels import sweeps
+from ..kernels import skipping, sweeps
 from ..kernels.jit import Array
 from .ceilings import Ceilings, pays
 from .chain import Chain
@@ -54,7 +54,7 @@ class Iteration:
             self.chain.follow(0)
             bounds = self.ceilings.at(self.values, self.chain.model)
             arguments = model, task, bounds, dynamics.n_outcomes / len(model.reward)
-            summaries = _threads.run(sweeps.skipping_sweep, self._stretches, *arguments)
+            summaries = _threads.run(skipping.skipping_sweep, self._stretches, *arguments)
         else:
             summaries = _threads.run(sweeps.greedy_sweep, self._stretches, model, task)
         (low, high, scale, switches), *others = summaries

@@ -65,6 +65,7 @@ class Automatic(PolicyIteration):
 
     _reduction = 0.02
     _FEW_CHOICES = 12
+    _CALL = 12_000  # outcomes that are swept in the time of another call, so better too many sweeps
     _CREEPING = 32  # rounds, after which a few switches each mean a front that has far to go
     _SLOW, _SLOW_FOR_A_BAND = 0.955, 0.75  # ratios of one sweep's spread to the last one's
 
@@ -101,12 +102,12 @@ class Automatic(PolicyIteration):
 
     def _sweep(self, spread: float, goal: float) -> bool:
         """Sweep the chain until its spread is down to `goal`, or give up as too slow."""
-        swept = 0
+        swept, spare = 0, min(self._CALL // self.run.chain.size, 8)
         while spread > goal:
-            count = 2
+            count = 2 + spare
             if self._ratio:  # the last one measured, perhaps under the previous policy
                 needed = math.log(goal / spread) / math.log(min(self._ratio, self._SLOW))
-                count = min(math.ceil(needed), 2 * swept + 6)
+                count = min(math.ceil(needed) + spare // 2, 2 * swept + 6 + 4 * spare)
             previous, spread = spread, self.run.chain.sweep(count)
             self._ratio, swept = (spread / previous) ** (1 / count), swept + count
             if spread > goal and swept > 8 and self._too_slow():

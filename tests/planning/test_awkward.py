@@ -1,5 +1,7 @@
 """Models on which the plain methods creep, stall or prove too little."""
 
+import signal
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -107,6 +109,24 @@ def test_weak_links_between_clusters_are_not_factorised(monkeypatch):
     solution = fastrl.policy_iteration(sparse(successors, weights, rewards), gamma=gamma)
     assert abs(solution.v - truth).max() <= solution.error_bound
     assert 0 < max(fills) <= 20 * n
+
+
+def test_ctrl_c_during_a_factorisation_acts_when_that_ends(monkeypatch):
+    calls, splu = [], scipy.sparse.linalg.splu
+
+    def interrupted(*args, **options):
+        calls.append(splu(*args, **options))
+        signal.raise_signal(signal.SIGINT)
+
+    mdp = slippery_grid(60, 0.3)
+    expected = fastrl.policy_iteration(mdp, gamma=0.999).v
+    with monkeypatch.context() as patch:
+        patch.setattr(scipy.sparse.linalg, "splu", interrupted)
+        patch.setattr(chain._Krylov, "solve", lambda *_: False)
+        with pytest.raises(KeyboardInterrupt):
+            fastrl.policy_iteration(mdp, gamma=0.999)
+    assert len(calls) == 1
+    assert fastrl.policy_iteration(mdp, gamma=0.999).v.tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize(

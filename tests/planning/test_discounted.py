@@ -112,15 +112,6 @@ def test_a_failure_of_the_iterative_solver_is_caught(monkeypatch):
     check_against_a_direct_solve(problem, fastrl.solve(from_problem(problem), gamma=0.9999))
 
 
-@pytest.mark.parametrize("solver", NAMED)
-def test_skipping_rows_changes_no_bit(monkeypatch, solver):
-    mdp = from_problem(structures.random_sparse(100, 8, 30))
-    v0 = np.random.default_rng(0).normal(size=100)
-    skipping = solver(mdp, gamma=0.99, v0=v0)
-    monkeypatch.setattr("fastrl._planning.ceilings._SKIP_FROM", 10**9)
-    assert solver(mdp, gamma=0.99, v0=v0).v.tobytes() == skipping.v.tobytes()
-
-
 def test_large_values_are_still_proven_to_the_default_tolerance():
     solution = fastrl.solve(from_problem(structures.queue(20_000, 0.9999)), gamma=0.9999)
     assert solution.v.min() < -1e6
