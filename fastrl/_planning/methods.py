@@ -1,6 +1,7 @@
 """What each solver does between two greedy sweeps."""
 
 import math
+from collections import deque
 from functools import cached_property
 
 import numpy as np
@@ -66,6 +67,7 @@ class Automatic(PolicyIteration):
     _reduction = 0.02
     _FEW_CHOICES = 12
     _CALL = 12_000  # outcomes that are swept in the time of another call, so better too many sweeps
+    _WORTH_A_CHANGE = 500_000  # outcomes swept, before which a small model may well be done
     _CREEPING = 32  # rounds, after which a few switches each mean a front that has far to go
     _SLOW, _SLOW_FOR_A_BAND = 0.955, 0.75  # ratios of one sweep's spread to the last one's
 
@@ -73,6 +75,7 @@ class Automatic(PolicyIteration):
         super().__init__(run)
         self.solves = run.keeps_ties = run.gamma == 1
         self._round, self._ratio = 0, 0.0
+        self._spreads: deque[float] = deque(maxlen=8)  # of the last greedy sweeps
 
     def step(self, sweep: Sweep, goal: float) -> None:
         run, n_states = self.run, self.run.dynamics.n_states
@@ -80,12 +83,15 @@ class Automatic(PolicyIteration):
         enough, goal = max(1.5 * goal, sweep.noise / 2), max(goal, sweep.noise)
         choices = len(run.dynamics.model.reward) / n_states
         run.chain.follow(switches)
+        if choices <= 1 and len(run.dynamics.model.reward) == np.count_nonzero(run.dynamics.live):
+            switches = 0  # the first policy is the only one
         # It pays to evaluate further when few states switch, and when a greedy sweep costs more.
         reduction = max(10 * switches / n_states, 1e-3) if switches else 1e-8
         reduction = min(reduction, 1e-4 if choices > self._FEW_CHOICES else 0.1)
         if not self.solves:
             run.advance()
-            if self._sweep(sweep.spread, max(enough, sweep.spread * reduction)):
+            target = max(enough, sweep.spread * reduction)
+            if not self._stalls(sweep) and self._sweep(sweep.spread, target):
                 return
             self.solves = run.keeps_ties = True
             del run.chain  # for one without the packed copy
@@ -99,6 +105,14 @@ class Automatic(PolicyIteration):
         creeping = self._round >= self._CREEPING and 0 < switches * self._CREEPING < n_states
         if creeping and self._round.bit_count() == 1 and run.gamma < 1:
             self._try_the_best_state(goal / 8)
+
+    def _stalls(self, sweep: Sweep) -> bool:
+        """Whether policies evaluate quickly but gain little, as when news spreads through a maze."""
+        self._spreads.append(sweep.spread)
+        spent = self._round * (self.run.dynamics.n_outcomes + self._CALL)
+        if len(self._spreads) != self._spreads.maxlen or spent < self._WORTH_A_CHANGE:
+            return False
+        return sweep.switches > 0 and sweep.spread > self._spreads[0] / 4
 
     def _sweep(self, spread: float, goal: float) -> bool:
         """Sweep the chain until its spread is down to `goal`, or give up as too slow."""

@@ -68,6 +68,14 @@ def test_news_of_a_far_reward_does_not_creep():
     assert solution.v[path[0]] == pytest.approx(expected, abs=2e-6)
 
 
+def test_nor_does_it_in_a_maze_without_costs():
+    n, gamma = 150, 0.99
+    maze = fastrl.envs.maze(["S" + "." * (n - 1), *["." * n] * (n - 2), "." * (n - 1) + "G"])
+    solution = fastrl.solve(maze, gamma=gamma)
+    assert solution.iterations < 20
+    assert solution.v[0] == pytest.approx(gamma ** (2 * n - 3), abs=1e-6)
+
+
 @pytest.mark.parametrize("end", [0, 1999])
 def test_jumps_to_a_terminal_state_leave_a_band_narrow(end, monkeypatch):
     monkeypatch.delattr(chain, "_Krylov")
