@@ -4,7 +4,7 @@ import math
 from typing import TypeAlias
 
 from .intrinsics import add_product, keep_scalar, select
-from .jit import ONE, Array, inline, kernel, unsigned
+from .jit import ONE, ZERO, Array, inline, kernel, unsigned
 from .model import (
     LOOK_AHEAD,
     ROWS_AHEAD,
@@ -177,3 +177,17 @@ def advantages(
             error = unit * (abs(model.reward[row]) + magnitude + abs(decay))
             upper[row] = model.reward[row] + gamma * total - decay + error
             width[row] = 2 * error
+
+
+@kernel
+def best_of_rows(q: Array, first: Array, best: Array) -> bool:
+    """Each row's greatest entry, and the first column with it. Say if all are below infinity."""
+    sound = True
+    for state in range(ZERO, unsigned(len(q))):
+        column, greatest = ZERO, -math.inf
+        for action in range(ZERO, unsigned(q.shape[1])):
+            value = q[state, action]
+            column, greatest = select(value > greatest, action, column), max(greatest, value)
+            sound &= value < math.inf
+        first[state], best[state] = column, greatest
+    return sound

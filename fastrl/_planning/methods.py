@@ -107,7 +107,7 @@ class Automatic(PolicyIteration):
             self._try_the_best_state(goal / 8)
 
     def _stalls(self, sweep: Sweep) -> bool:
-        """Whether policies evaluate quickly but gain little, as when news spreads through a maze."""
+        """Whether policies evaluate quickly but gain little, as when news crosses a maze."""
         self._spreads.append(sweep.spread)
         spent = self._round * (self.run.dynamics.n_outcomes + self._CALL)
         if len(self._spreads) != self._spreads.maxlen or spent < self._WORTH_A_CHANGE:

@@ -1,14 +1,15 @@
 """The Bellman equations, one application at a time, and greedy improvement."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks as check
-from .._dynamics import Dynamics
+from .._dynamics import Dynamics, as_if_writable
 from .._mdp import MDP
 from ..kernels.jit import Array
+from ..kernels.sweeps import best_of_rows
 from .iteration import Iteration, row_values
 
 
@@ -22,8 +23,18 @@ def v_from_q(q: ArrayLike, policy: Any = None, *, valid: ArrayLike | None = None
 
     An action worth −inf is not valid. A state with no valid action is terminal, and worth 0.
     """
-    table, allowed = _masked("q", q, valid)
-    return _state_values(table, allowed, policy, ~np.any(allowed, axis=1))
+    table, _, values = _read(q, valid)
+    terminal = values == -np.inf
+    if policy is not None:
+        allowed = table > -np.inf
+        if (weights := check.policy(policy, table.shape, allowed, terminal)).ndim == 1:
+            values = table[np.arange(len(table)), weights]
+        else:  # The order of the sum follows the layout, which must not show in the result.
+            values = np.einsum(
+                "sa,sa->s", np.ascontiguousarray(weights), np.where(allowed, table, 0)
+            )
+    values[terminal] = 0.0
+    return values
 
 
 def bellman_backup(mdp: MDP, values: ArrayLike, *, gamma: float, policy: Any = None) -> Array:
@@ -35,8 +46,8 @@ def bellman_backup(mdp: MDP, values: ArrayLike, *, gamma: float, policy: Any = N
     given = check.shaped("values", check.floats("values", values), shape[:1], shape)
     if given.ndim == 2:
         allowed = mdp.valid & ~mdp.terminal[:, None]
-        table = np.where(allowed, check.finite("values", given, ~allowed), -np.inf)
-        return q_from_v(mdp, _state_values(table, allowed, policy, mdp.terminal), gamma=gamma)
+        v = v_from_q(check.finite("values", given, ~allowed), policy, valid=allowed)
+        return q_from_v(mdp, v, gamma=gamma)
     v = padded(mdp, "values", given)
     if policy is None:
         run = Iteration(mdp._dynamics, gamma, v, skips=False)
@@ -50,22 +61,24 @@ def bellman_backup(mdp: MDP, values: ArrayLike, *, gamma: float, policy: Any = N
 
 
 def greedy_policy(q: ArrayLike, *, valid: ArrayLike | None = None) -> Array:
-    """The (S,) best valid action of each row of q; in a tie, the first."""
-    return _masked("q", q, valid)[0].argmax(axis=1)
+    """argmax_a q[s, a] among the valid actions, from (S, A) to (S,); in a tie, the first."""
+    return _read(q, valid).greedy
 
 
 def epsilon_greedy_policy(q: ArrayLike, *, epsilon: float, valid: ArrayLike | None = None) -> Array:
     """(S, A) probabilities: ε is shared among the valid actions, and the rest among the best."""
     epsilon = check.fraction("epsilon", epsilon)
-    table, allowed = _masked("q", q, valid)
-    best = table == table.max(axis=1, keepdims=True)
-    return (1 - epsilon) * evenly(best) + epsilon * evenly(allowed)
+    table, _, best = _read(q, valid)
+    return (1 - epsilon) * evenly(table == best[:, None]) + epsilon * evenly(table > -np.inf)
 
 
 def evenly(marked: Array) -> Array:
     """(S, A) probabilities, shared among each state's marked actions, or all if it has none."""
-    marked = marked | ~marked.any(axis=1, keepdims=True)
-    return marked / np.count_nonzero(marked, axis=1, keepdims=True)
+    chances = marked.astype(np.float64)
+    counts = np.einsum("sa->s", chances)  # sum() is slow along short rows
+    chances[counts == 0], counts[counts == 0] = 1.0, marked.shape[1]
+    chances /= counts[:, None]
+    return chances
 
 
 def model(mdp: Any) -> MDP:
@@ -77,8 +90,7 @@ def model(mdp: Any) -> MDP:
 def padded(mdp: MDP, name: str, v: ArrayLike) -> Array:
     """State values as kernels take them, with 0 for terminal states and for termination."""
     given = check.shaped(name, check.floats(name, v), (mdp.n_states,))
-    values = np.zeros(mdp.n_states + 1)
-    values[:-1] = check.finite(name, given, mdp.terminal)
+    values = np.append(check.finite(name, given, mdp.terminal), np.float64(0))
     values[:-1][mdp.terminal] = 0.0
     return values
 
@@ -97,24 +109,20 @@ def rows_taken(mdp: MDP, policy: Array) -> tuple[Dynamics, Array]:
     return mdp._dynamics.with_rows(taken), weights[taken]
 
 
-def _masked(name: str, q: ArrayLike, valid: ArrayLike | None) -> tuple[Array, Array]:
-    """Action values with −inf for the actions that are not valid, and the mask of the others."""
-    table = check.floats(name, q)
+class _Table(NamedTuple):
+    q: Array  # −inf for the actions that are not valid
+    greedy: Array
+    best: Array
+
+
+def _read(q: ArrayLike, valid: ArrayLike | None) -> _Table:
+    table = check.floats("q", q)
     if table.ndim != 2 or not table.shape[1]:
-        raise ValueError(f"{name} has shape {table.shape}; expected (S, A)")
+        raise ValueError(f"q has shape {table.shape}; expected (S, A)")
     if valid is not None:
         table = np.where(check.mask("valid", valid, table.shape, True), table, -np.inf)
-    check.require(name, table, table < np.inf, "a finite number, or -inf where not valid")
-    return table, table > -np.inf
-
-
-def _state_values(q: Array, allowed: Array, policy: Any, terminal: Array) -> Array:
-    if policy is None:
-        values = q[np.arange(len(q)), q.argmax(axis=1)]  # faster than max() along short rows
-    elif (weights := check.policy(policy, q.shape, allowed, terminal)).ndim == 1:
-        values = q[np.arange(len(q)), weights]
-    else:
-        # The order of the sum follows the layout, which must not show in the result.
-        factors = map(np.ascontiguousarray, (weights, np.where(allowed, q, 0.0)))
-        values = np.einsum("sa,sa->s", *factors)
-    return np.where(terminal, 0.0, values)
+    table = as_if_writable(np.ascontiguousarray(table, np.float64))
+    greedy, best = np.empty(len(table), np.int64), np.empty(len(table))
+    if not best_of_rows(table, greedy, best):
+        check.require("q", table, table < np.inf, "a finite number, or -inf where not valid")
+    return _Table(table, greedy, best)

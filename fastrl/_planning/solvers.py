@@ -23,6 +23,9 @@ from .solution import AverageRewardSolution, ConvergenceWarning, Solution
 def solve(mdp: MDP, *, gamma: float, tol: float = 1e-6, progress: bool | None = None) -> Solution:
     """The optimal values to within `tol`, by whatever method suits the model.
 
+    They solve v[s] = max_a (r(s, a) + γ·Σ p(s′ | s, a)·v[s′]). The solution's `v` and `policy` are
+    (S,), and its `q` is (S, A).
+
     At γ = 1 the values are expected total rewards, and `NoFiniteValueError` names a state if there
     are none. `progress` turns the bar on or off; by default a long solve shows it on a terminal.
     """
@@ -51,7 +54,10 @@ def policy_iteration(
     max_iterations: int | None = None,
     progress: bool | None = None,
 ) -> Solution:
-    """Solve for the values of the greedy policy, and repeat. The first is greedy on `v0`."""
+    """Solve v = r_π + γ·P_π·v for the policy π that is greedy on v, and repeat.
+
+    The first policy is greedy on the (S,) `v0`, or on zeros.
+    """
     return _optimise(mdp, PolicyIteration, gamma, tol, v0, max_iterations, progress)
 
 
@@ -65,7 +71,10 @@ def modified_policy_iteration(
     max_iterations: int | None = None,
     progress: bool | None = None,
 ) -> Solution:
-    """Follow each sweep of value iteration with `sweeps` cheaper ones under its greedy policy."""
+    """Follow each sweep of value iteration with `sweeps` of v ← r_π + γ·P_π·v, for its greedy π.
+
+    It starts from the (S,) `v0`, or from zeros.
+    """
     method = partial(ModifiedPolicyIteration, sweeps=check.count("sweeps", sweeps))
     return _optimise(mdp, method, gamma, tol, v0, max_iterations, progress)
 
@@ -73,7 +82,10 @@ def modified_policy_iteration(
 def evaluate_policy(
     mdp: MDP, policy: Any, *, gamma: float, tol: float = 1e-6, progress: bool | None = None
 ) -> Solution:
-    """The values of a policy: actions (S,), probabilities (S, A), or a function of the state."""
+    """The values v = r_π + γ·P_π·v of a policy π, to within `tol`.
+
+    `policy` is actions (S,), probabilities (S, A), or a function from a state to either.
+    """
     gamma, tol = check.fraction("gamma", gamma), check.positive("tol", tol)
     policy = check.policy(policy, model(mdp).valid.shape, mdp.valid, mdp.terminal).copy()
     dynamics, weights = rows_taken(mdp, policy)
@@ -95,6 +107,7 @@ def backward_induction(
 ) -> Solution:
     """The optimum over `horizon` steps, after which states are worth `v_final` or nothing.
 
+    v[t, s] = max_a (r(s, a) + γ·Σ p(s′ | s, a)·v[t + 1, s′]), and `v_final` is (S,).
     Row t of `v`, (horizon + 1, S), and of `policy`, (horizon, S), is for time t.
     """
     gamma, horizon = check.fraction("gamma", gamma), check.count("horizon", horizon)
