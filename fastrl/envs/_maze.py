@@ -36,7 +36,9 @@ def maze(
         legend: Further characters and what they stand for, such as `{" ": ".", "H": "X"}`.
         time_limit: Truncates simulated episodes.
     """
-    read = Drawing(drawing, legend)
+    read, slip = Drawing(drawing, legend), check.fraction("slip", slip)
+    size = "{}×{}".format(*read.cells.shape)
+    require_room(4 * read.cells.size * (3 if slip else 1), drawing=size)
     restart = check.switch("traps_restart", traps_restart)
     starts = read.cells == START
     if restart and starts.sum() > 1:
@@ -98,7 +100,6 @@ def _walk(
     time_limit: int | None,
 ) -> Grid:
     """`rewards` are for a step, a goal and a trap. Nobody ever stands on a `closed` cell."""
-    slip = check.fraction("slip", slip)
     flat, (step, goal, trap) = cells.ravel(), rewards
     traps, ahead = flat == TRAP, landings(cells.shape)
     ahead = np.where((flat == WALL)[ahead], np.arange(flat.size, dtype=ahead.dtype)[:, None], ahead)
