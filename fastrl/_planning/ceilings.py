@@ -35,16 +35,10 @@ class Ceilings:
         self._move_to(values)
         return Bounds(chain, self._ceiling, self._rise, self._queue, self._leaders)
 
-    def contenders(self, values: Array, error: float) -> Array:
-        """The rows that can be optimal, if `values` are within `error` of the optimum.
-
-        The true values add at most `error` to a backup, and take at most that from a state's value.
-        As much again covers the rounding here, since `error` is more than that of a backup.
-        """
+    def can_reach(self, values: Array, least: Array) -> Array:
+        """The rows whose backups of `values` may be their entries of `least`, or more."""
         self._move_to(values)
-        least = values[:-1] - (4 * error + self._rise)
-        beaten = self._ceiling < least.repeat(np.diff(self._dynamics.model.rows))
-        return np.flatnonzero(~beaten).astype(np.uint32)
+        return np.flatnonzero(~(self._ceiling + self._rise < least))
 
     def _move_to(self, values: Array) -> None:
         dynamics = self._dynamics

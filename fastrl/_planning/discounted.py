@@ -35,27 +35,25 @@ def solve(
 
     # Rounding in large values hides what error is left. That error is the value of the same model
     # with advantages for rewards, whose numbers are small.
-    rows = run.ceilings.contenders(answer.values, answer.bound) if run.ceilings else None
-    del run
-    dynamics = dynamics if rows is None else dynamics.with_rows(rows)
+    rows = run.contenders(answer.values, answer.bound)
+    del run  # and its memory
+    dynamics = dynamics.with_rows(rows)
     rewards, slack = advantages(dynamics, answer.values, gamma)
     live = dynamics.live
 
     def floor(slacks: Array) -> float:
         return slacks.max() / (1 - gamma) + 2 * EPS * abs(answer.values).max()
 
-    taken = answer.policy[live] if rows is None else rows.searchsorted(answer.policy[live])
-    least = floor(slack.take(taken, mode="clip"))
+    least = floor(slack.take(rows.searchsorted(answer.policy[live]), mode="clip"))
     left = max(tol - least, least / 8) / 2
     error = _converge(method(Iteration(dynamics.with_rewards(rewards), gamma)), left, budget)
     bound = error.bound + floor(slack[error.policy[live]]) + EPS * abs(error.values).max()
     obstacle = error.obstacle or answer.obstacle
     if bound >= answer.bound:
         return answer._replace(obstacle=obstacle)
-    policy = error.policy if rows is None else rows.take(error.policy, mode="clip")
-    return Answer(
-        answer.values + error.values, answer.values + error.basis, policy, bound, obstacle
-    )
+    values, basis = answer.values + error.values, answer.values + error.basis
+    policy = rows.take(error.policy, mode="clip").astype(answer.policy.dtype)
+    return Answer(values, basis, policy, bound, obstacle)
 
 
 def _converge(method: ValueIteration, tol: float, budget: Budget) -> Answer:

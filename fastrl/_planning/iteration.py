@@ -77,6 +77,20 @@ class Iteration:
         """Make `improved` the current values."""
         self.values, self.improved = self.improved, self.values
 
+    def contenders(self, values: Array, error: float) -> Array:
+        """The rows that can be optimal, if `values` are within `error` of the optimum.
+
+        The true values add at most `error` to a backup, and take at most that from a state's value.
+        """
+        dynamics = self.dynamics
+        noise = dynamics.unit * abs(values).max() + dynamics.reward_error
+        least = (values[:-1] - (2 * error + 4 * noise)).repeat(np.diff(dynamics.model.rows))
+        if self.ceilings is None:
+            return np.flatnonzero(row_values(dynamics, values, self.gamma) >= least)
+        # Ceilings depend on the number of threads, so they must not have the last word.
+        rows = self.ceilings.can_reach(values, least)
+        return rows[row_values(dynamics.with_rows(rows), values, self.gamma) >= least[rows]]
+
 
 class Budget:
     """Counts a solver's iterations, over all its stages, and shows them."""

@@ -29,10 +29,8 @@ def v_from_q(q: ArrayLike, policy: Any = None, *, valid: ArrayLike | None = None
         allowed = table > -np.inf
         if (weights := check.policy(policy, table.shape, allowed, terminal)).ndim == 1:
             values = table[np.arange(len(table)), weights]
-        else:  # The order of the sum follows the layout, which must not show in the result.
-            values = np.einsum(
-                "sa,sa->s", np.ascontiguousarray(weights), np.where(allowed, table, 0)
-            )
+        else:
+            values = np.einsum("sa,sa->s", weights, np.where(allowed, table, 0.0))
     values[terminal] = 0.0
     return values
 

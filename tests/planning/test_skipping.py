@@ -45,6 +45,11 @@ def test_skipping_changes_no_bit(problem, solver):
     assert same_bits(lambda: solver(mdp, gamma=problem.gamma))
 
 
+def test_nor_in_the_second_solve():
+    mdp = from_problem(structures.random_dense(60, 8))
+    assert same_bits(lambda: fastrl.solve(mdp, gamma=0.9999, tol=1e-8))
+
+
 @settings(max_examples=200)
 @given(models(most_states=12), generators, st.sampled_from([1e-200, 1e-3, 1, 1e3, 1e307]))
 def test_nor_from_any_values(model, rng, size):
@@ -68,6 +73,6 @@ def test_nearly_even_rows_are_ruled_out_without_being_read():
     mdp = from_problem(problem)
     solution = fastrl.solve(mdp, gamma=problem.gamma)
     ceilings = Iteration(mdp._dynamics, problem.gamma).ceilings
-    rows = ceilings.contenders(np.append(solution.v, 0), solution.error_bound)
+    rows = ceilings.can_reach(np.append(solution.v, 0), solution.v.repeat(20) - 1e-6)
     assert np.isin(np.arange(200) * 20 + solution.policy, rows).all()
     assert len(rows) < 3 * 200
