@@ -48,6 +48,13 @@ def slippery_grid(n, gamma=0.999, slip=0.1, goal=-1, costs=(1, 2)):
     return from_successors(successor, [1 - 2 * slip, slip, slip], R, gamma)
 
 
+def free_maze(n, gamma):
+    """An open grid with certain moves, in which only being at the goal pays."""
+    P, R, _ = slippery_grid(n, slip=0, costs=(0, 0))
+    R[-1] = 1 - gamma
+    return Problem(P, R, gamma)
+
+
 def river(S, gamma):
     """RiverSwim: a long chain with a small reward downstream and a large one upstream."""
     successor = (np.arange(S)[:, None, None] + np.array([[-1, 0, 1]] * 2)).clip(0, S - 1)

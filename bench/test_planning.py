@@ -128,6 +128,7 @@ def test_solve(race, quick, workload, make, size, ratio, rounds, skipped):
 # name: (a function of size and γ, the size, the peers to skip at γ = 0.9999)
 STRUCTURES = {
     "chain of 2,000": (models.river, 2000, {"mdpsolver"}),
+    "maze without costs 100×100": (models.free_maze, 100, ()),
     "queue of 20,000": (models.queue, 20_000, SWEEPING),
     "inventory of 400": (models.inventory, 400, ()),
     "tandem queues 100×100": (models.tandem_queues, 100, ()),

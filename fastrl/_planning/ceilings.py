@@ -38,7 +38,8 @@ class Ceilings:
     def can_reach(self, values: Array, least: Array) -> Array:
         """The rows whose backups of `values` may be their entries of `least`, or more."""
         self._move_to(values)
-        return np.flatnonzero(~(self._ceiling + self._rise < least))
+        with np.errstate(over="ignore", invalid="ignore"):  # NaN rules no row out
+            return np.flatnonzero(~(self._ceiling + self._rise < least))
 
     def _move_to(self, values: Array) -> None:
         dynamics = self._dynamics

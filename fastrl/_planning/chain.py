@@ -45,6 +45,8 @@ class Chain:
         )
         self._followed = np.full(n_states, len(model.reward), np.uint32)
         self._stretches = stretches(self.model.rows, self.size)
+        # Threads must meet after each sweep; a lone one need not return to Python.
+        self._batch = 1 if self.size >= 2 * OUTCOMES_PER_THREAD else _SLICE // self.size
         self._switches = n_states  # since the Krylov solver ordered the states
 
     def follow(self, switches: int) -> None:
@@ -56,16 +58,15 @@ class Chain:
     def sweep(self, count: int) -> float:
         """Sweep the values `count` times. Return half the range of the last changes."""
         run = self._run
-        # Threads must meet after each sweep; a lone one need not return to Python.
-        batch = 1 if self.size >= 2 * OUTCOMES_PER_THREAD else max(1, _SLICE // self.size)
-        for done in range(0, count, batch):
-            arguments = run.values, run.gamma, run.improved, min(batch, count - done)
-            ranges = _threads.run(
-                sweeps.chain_sweeps, self._stretches, self.model, self._width, *arguments
-            )
-            if arguments[-1] % 2:
+        while count:
+            batch = min(count, self._batch)
+            arguments = self.model, self._width, run.values, run.gamma, run.improved, batch
+            (low, high), *others = _threads.run(sweeps.chain_sweeps, self._stretches, *arguments)
+            if batch % 2:
                 run.advance()
-        low, high = min(ranges)[0], max(high for _, high in ranges)
+            count -= batch
+        for other in others:
+            low, high = min(low, other[0]), max(high, other[1])
         return (max(high, 0) - min(low, 0) if run.dynamics.terminates else high - low) / 2
 
     def band(self) -> int | None:
