@@ -64,11 +64,15 @@ def pack(rows: Rows, copy: bool) -> tuple[Dynamics, Array | None, Array | None]:
     model = for_kernels(Model(offsets(counts), start, stop, reward, probability, rows.successor))
 
     bounds = stretches(model.rows, len(probability))
-    surveys = _threads.run(survey, bounds, model)
+    scanned = model
+    if model.successor is None:  # matrices by action are read twice as fast in the order of memory
+        scanned = model._replace(start=np.sort(start), stop=np.sort(stop))
+    surveys = _threads.run(survey, bounds, scanned)
     faults, deviations, lengths, positives, peaks = zip(*surveys, strict=True)
     for fault in faults:
         if fault >= 0:
-            _refuse(rows, fault if live is None else np.flatnonzero(live)[fault])
+            row = fault if scanned is model else int(np.argmax(start == scanned.start[fault]))
+            _refuse(rows, row if live is None else np.flatnonzero(live)[row])
     longest, n_outcomes = max(lengths), len(start) * n_states
 
     def is_inexact() -> bool:

@@ -179,6 +179,7 @@ def test_a_square_layout_is_never_guessed():
     [
         (P, r"matrices\[0\] has shape \(2, 3\)"),
         (FLAT, "one .* matrix per action"),
+        (changed(BY_ACTION, (1, 0, 0), 0.9), "sums to 0.9 at state 0, action 1"),
         (changed(BY_ACTION, (1, 2, 0), 0.9), r"matrices\[1\] sums to 0.9 at state 2, action 1"),
     ],
 )
