@@ -19,6 +19,8 @@ _HAND = np.dtype([("total", "u1"), ("dealer", "u1"), ("usable_ace", "?"), ("natu
 
 
 class Hand(NamedTuple):
+    """What the player sees in a state of `Blackjack`."""
+
     total: int
     dealer: int  # the card that the dealer shows; an ace is 1
     usable_ace: bool  # whether an ace counts as 11 in the total
@@ -48,6 +50,7 @@ class Blackjack(MDP):
     hands: tuple[Hand, ...]
 
     def state(self, total: int, dealer: int, usable_ace: bool, natural: bool = False) -> int:
+        """The number of the state with this hand."""
         return _state(self.hands, Hand(total, dealer, usable_ace, natural))
 
     def _to_fields(self) -> dict[str, Any]:

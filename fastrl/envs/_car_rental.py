@@ -27,6 +27,7 @@ class CarRental(MDP):
         return np.arange(self.n_actions) - self.n_actions // 2
 
     def state(self, first: int, second: int) -> int:
+        """The state with so many cars at the first and at the second site."""
         counts = self._capacity + 1
         return index("first", first, counts) * counts + index("second", second, counts)
 

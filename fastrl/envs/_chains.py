@@ -105,6 +105,8 @@ def maximization_bias(
 
 
 class BoyanChain(MDP):
+    """The model that `boyan_chain` returns, with its features."""
+
     @property
     def features(self) -> Array:
         """(S, d) features that represent the values exactly.

@@ -31,6 +31,7 @@ class Grid(MDP):
         return self._cells.shape[0], self._cells.shape[1]
 
     def state(self, row: int, column: int) -> int:
+        """The state of a cell. Row 0 is at the top."""
         height, width = self.shape
         return index("row", row, height) * width + index("column", column, width)
 
