@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks as check
+from .._saving.writing import Savable
 from ..kernels import features as kernels
 from ..kernels.guarded import RAISED, guarded
 from ..kernels.jit import Array
 
 MAX_FEATURES = 2**30
 MAX_ACTIVE = 2**24  # for one observation
+MAX_INPUTS = 2**18
 
 
 @cache
@@ -21,7 +23,7 @@ def stock_code(body: Callable[..., int]) -> Any:
     return guarded(body, kernels.ARGUMENTS, ours=True)
 
 
-class Features:
+class Features(Savable):
     """A fixed map from an observation to `n_features` numbers. Call it to see them."""
 
     n_features: int
@@ -109,10 +111,6 @@ class Features:
                     f"feature {position} of {which} is {culprit}; expected a finite number"
                 )
         raise ValueError(f"{check.entry(name, [*row, position], culprit)}; expected a number")
-
-    def saved(self) -> dict[str, Any]:
-        """Plain arrays, numbers and strings, from which `restored_features` makes an equal."""
-        return {"kind": type(self).__name__, **self._arguments}
 
     def _define(self, arguments: dict[str, Any], *tables: Any, segment: int = 0) -> None:
         """Keep what makes an equal object, and what the compiled code reads."""

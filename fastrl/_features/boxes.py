@@ -19,10 +19,11 @@ from ..kernels.features import AXIS
 from ..kernels.jit import Array
 from ..kernels.lanes import LANES
 from ..kernels.tiles import SHIFTS
-from .base import MAX_ACTIVE, MAX_FEATURES, Features, stock_code
+from .base import MAX_ACTIVE, MAX_FEATURES, MAX_INPUTS, Features, stock_code
 
 DEFAULT_SIZE = 2**22
 _MOST_TILINGS = 2**12
+_MOST_SHIFTS = 2**22  # tilings times inputs
 _MOST_TILES = 2**24
 _FAR = 1e300  # stands for infinity, which x / (1 + |x|) would turn into NaN
 
@@ -30,7 +31,7 @@ _FAR = 1e300  # stands for infinity, which x / (1 + |x|) would turn into NaN
 class _BoxFeatures(Features):
     def __init__(self, low: Any, high: ArrayLike | None) -> None:
         self.low, self.high = bounds(low, high)
-        self.n_inputs = len(self.low)
+        self.n_inputs = check.count("the size of low and high", len(self.low), 1, MAX_INPUTS)
 
     def _per_input(self, name: str, given: Any, least: int, most: int) -> Array:
         """A whole number for each input, from one for all or one for each."""
@@ -73,15 +74,13 @@ class TileCoding(_BoxFeatures):
         size: int | None = None,
     ) -> None:
         super().__init__(low, high)
-        self.tilings = self.n_active = check.count("tilings", tilings, least=1)
-        if self.tilings > _MOST_TILINGS:
-            raise ValueError(f"tilings is {tilings}; expected at most {_MOST_TILINGS}")
+        most_tilings = min(_MOST_TILINGS, _MOST_SHIFTS // self.n_inputs)
+        self.tilings = self.n_active = check.count("tilings", tilings, 1, most_tilings)
         self.tiles = self._per_input("tiles", tiles, 1, _MOST_TILES)
-        most = DEFAULT_SIZE if size is None else check.count("size", size, least=self.tilings)
-        if most > MAX_FEATURES:
-            raise ValueError(f"size is {size}; expected at most 2**30")
-        sides = (self.tiles + (self.tilings > 1)).tolist()
-        grid = math.prod(sides)
+        size = DEFAULT_SIZE if size is None else size
+        most = check.count("size", size, self.tilings, MAX_FEATURES)
+        sides = self.tiles + (self.tilings > 1)
+        grid = int(sides.prod()) if np.log2(sides).sum() < 31 else 2**31  # more than any size
         self.hashed = self.tilings * grid > most
         self.n_features = most if self.hashed else self.tilings * grid
         self.alpha_scale = 1 / self.tilings
@@ -184,8 +183,8 @@ class RadialBasis(_Basis):
         super().__init__(low, high)
         self.centers = self._per_input("centers", centers, 2, MAX_ACTIVE)
         self.width = check.positive("width", width)
-        if not 1e-3 <= self.width <= 1e9:
-            raise ValueError(f"width is {width}; expected from 0.001 to 1e9 spacings")
+        if not 1e-3 <= self.width <= 1e4:
+            raise ValueError(f"width is {width}; expected from 0.001 to 10,000 spacings")
         axes = self._grid("number of centers", self.centers, self.centers - 1)
         axes["sharpness"] = 0.5 / self.width**2
         self.alpha_scale = 1 / math.prod(map(self._greatest_square, self.centers))
@@ -195,8 +194,9 @@ class RadialBasis(_Basis):
     def _greatest_square(self, centers: int) -> float:
         """Along one input, between the middle and the centre nearest to it."""
         places = np.linspace((centers - 1) // 2, (centers - 1) / 2, 9)
-        squares = (np.exp(-(((np.arange(centers) - x) / self.width) ** 2)).sum() for x in places)
-        return float(max(squares))
+        reach = math.ceil(7 * self.width) + 1  # beyond which squares are below 1e-21
+        near = np.arange(max(centers // 2 - reach, 0), min(centers // 2 + reach, centers))
+        return float(max(np.exp(-(((near - x) / self.width) ** 2)).sum() for x in places))
 
     def _code(self) -> Any:
         return stock_code(bases.radial)

@@ -11,12 +11,13 @@ from numba import types
 from numba.extending import is_jitted
 
 from .. import _checks as check
+from .._checks import MAX_PAIRS
 from .._user_code import result_type, with_bounds_checks
 from ..kernels import features as kernels
 from ..kernels.guarded import guarded
 from ..kernels.jit import Array
 from ..kernels.storing import storable
-from .base import MAX_ACTIVE, Features, stock_code
+from .base import MAX_ACTIVE, MAX_INPUTS, Features, stock_code
 
 
 class FunctionFeatures(Features):
@@ -42,15 +43,15 @@ class FunctionFeatures(Features):
         if (n_inputs is None) == (n_states is None):
             raise TypeError("a function of observations needs either n_inputs or n_states")
         self.function = function
-        self.n_states = None if n_states is None else check.count("n_states", n_states, least=1)
-        self.n_inputs = 1 if n_inputs is None else check.count("n_inputs", n_inputs, least=1)
+        self.n_states = (
+            None if n_states is None else check.count("n_states", n_states, 1, MAX_PAIRS)
+        )
+        self.n_inputs = 1 if n_inputs is None else check.count("n_inputs", n_inputs, 1, MAX_INPUTS)
         finite = n_states is not None
         compiled = _checked_copy(function, finite) if is_jitted(function) else None
         if n_features is None:
             n_features = self._count(compiled or function)
-        self.n_features = self.n_active = check.count("n_features", n_features, least=1)
-        if self.n_features > MAX_ACTIVE:
-            raise ValueError(f"n_features is {n_features}; expected at most 2**24")
+        self.n_features = self.n_active = check.count("n_features", n_features, 1, MAX_ACTIVE)
 
         shape = finite, self.n_inputs, self.n_features
         self._compiled = compiled and _user_code(compiled, *shape)
@@ -70,10 +71,6 @@ class FunctionFeatures(Features):
                 "FunctionFeatures(..., n_features=) does without that call"
             )
             raise
-
-    def saved(self) -> dict[str, Any]:
-        """Without the function, which `restored_features` must be given again."""
-        return {name: value for name, value in super().saved().items() if name != "function"}
 
     def _code(self) -> Any:
         return self._compiled or stock_code(kernels.ask_python)

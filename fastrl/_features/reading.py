@@ -1,19 +1,10 @@
-"""Make `Features` of what a caller passes, or of what was saved."""
+"""Make `Features` of what a caller passes."""
 
 from typing import Any
 
 from .base import Features
-from .boxes import FourierBasis, PolynomialBasis, RadialBasis, TileCoding
 from .functions import FunctionFeatures
-from .tables import ArrayFeatures, StateAggregation
-
-_KINDS: dict[str, type[Features]] = {
-    kind.__name__: kind
-    for kind in (
-        *(TileCoding, FourierBasis, PolynomialBasis, RadialBasis),
-        *(ArrayFeatures, StateAggregation, FunctionFeatures),
-    )
-}
+from .tables import ArrayFeatures
 
 
 def as_features(
@@ -49,16 +40,3 @@ def as_features(
     if not fits:
         raise ValueError(f"{name} is {features!r}, but observations are {observations}")
     return features
-
-
-def restored_features(saved: dict[str, Any], function: Any = None) -> Features:
-    """The features that gave `saved()`. Those of a function need the function again."""
-    arguments = dict(saved)
-    name = str(arguments.pop("kind"))
-    if name not in _KINDS:
-        raise ValueError(f"the saved features are of the unknown kind {name!r}")
-    if _KINDS[name] is FunctionFeatures:
-        if function is None:
-            raise TypeError("the saved features were a function's; pass it again as features=")
-        arguments["function"] = getattr(function, "function", function)
-    return _KINDS[name]._rebuild(arguments)

@@ -83,7 +83,8 @@ class ArrayFeatures(_Table):
         from scipy.sparse import csr_array
 
         parts = tuple(arguments[name] for name in ["numbers", "columns", "starts"])
-        return cls(csr_array(parts, (len(parts[2]) - 1, int(arguments["n_features"]))))
+        n_features = arguments["n_features"]
+        return cls(csr_array(parts, (len(parts[2]) - 1, check.count("n_features", n_features))))
 
 
 class StateAggregation(_Table):
@@ -96,8 +97,8 @@ class StateAggregation(_Table):
     def __init__(self, groups: ArrayLike, *, n_states: int | None = None) -> None:
         labels = check.numeric("groups", groups)
         if labels.ndim == 0 and n_states is not None:
-            n_states, n_groups = check.count("n_states", n_states, 1), check.count("groups", groups)
-            check.table_size(n_states, 1)
+            n_states = check.count("n_states", n_states, 1, check.MAX_PAIRS)
+            n_groups = check.count("groups", groups)
             if not 1 <= n_groups <= n_states:
                 raise ValueError(f"groups is {n_groups}; expected from 1 to n_states, {n_states}")
             labels = np.arange(n_states) * n_groups // n_states

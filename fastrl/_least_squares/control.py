@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,9 @@ from .. import _checks as check
 from .._features.base import Features
 from .._matrices import _is_sparse
 from .._planning.solution import ConvergenceWarning
+from .._saving.features import features_in
+from .._saving.reading import Fields
+from .._saving.writing import Savable
 from ..kernels.jit import Array
 from .prediction import checked_basis, checked_ridge, norm
 from .samples import Chunk, Rows, Transitions, part
@@ -22,7 +25,7 @@ _TIE = 1e-7  # a gain that rounding explains, relative to the greatest value
 
 
 @dataclass(frozen=True, eq=False)
-class LSPIResult:
+class LSPIResult(Savable):
     """`converged` means that the weights are those of a policy that is greedy in them."""
 
     weights: Array = field(repr=False)  # (n_features, n_actions)
@@ -60,6 +63,21 @@ class LSPIResult:
             check.require("any of valid", some, some, "an action to choose")
             values = np.where(mask, values, -np.inf)
         return values.argmax(axis=-1)
+
+    def _to_fields(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    @classmethod
+    def _from_fields(cls, fields: Fields) -> Self:
+        basis = features_in(fields, "basis")
+        weights = fields.array("weights", np.float64, (basis and basis.n_features, None))
+        check.table_size(*weights.shape)
+        return cls(
+            check.read_only(check.finite("weights", weights)),
+            check.count("iterations", fields["iterations"]),
+            check.switch("converged", fields["converged"]),
+            basis,
+        )
 
 
 def lspi(

@@ -11,9 +11,7 @@ import numpy as np
 
 from .. import _checks as check
 from .._features.base import Features
-from .._features.functions import FunctionFeatures
-from .._features.reading import _KINDS as FEATURE_KINDS
-from .._features.reading import as_features, restored_features
+from .._features.reading import as_features
 from .._learning import opening, policies, states
 from .._learning.agent import Agent
 from .._learning.base import Runner
@@ -21,6 +19,7 @@ from .._learning.learners import QLearning
 from .._learning.method import VARIANTS
 from .._learning.opening import Opened, Setting
 from .._learning.task import Task
+from .._learning.values import StateValues
 from .._mdp import MDP
 from ..kernels.control import STATE
 from ..kernels.double import Double
@@ -31,6 +30,7 @@ from ..kernels.table import Table, rank_states
 from . import environments, episodes
 from .arrays import BLOCK_BYTES
 from .environments import Absent
+from .features import features_in
 from .reading import Fields, fitting
 
 _POLICIES = {"policy": "behaviour", "target_policy": "target"}  # and their tables in the kernels
@@ -50,7 +50,7 @@ def to_fields(agent: Agent) -> dict[str, Any]:
     return {
         "settings": {name: getattr(agent, name) for name in _arguments_of(type(agent))},
         "task": _task_fields(task) | {"n_envs": agent.n_envs},
-        "features": task.features and _feature_fields(task.features),
+        "features": task.features,
         **{name: _policy_fields(agent, name) for name in _POLICIES},
         "env": environments.to_fields(runner, runner.env_id if runner else None),
         **environments.progress_of(agent),
@@ -79,13 +79,6 @@ def _task_fields(task: Task) -> dict[str, Any]:
     return fields
 
 
-def _feature_fields(features: Features) -> dict[str, Any]:
-    kinds = (name for name, kind in FEATURE_KINDS.items() if isinstance(features, kind))
-    if (kind := next(kinds, None)) is None:
-        raise TypeError(f"features is {features!r}, which a file cannot hold")
-    return features.saved() | {"kind": kind}
-
-
 def _policy_fields(agent: Agent, name: str) -> Any:
     policy = getattr(agent, name)
     if not callable(policy):
@@ -98,8 +91,11 @@ def _policy_fields(agent: Agent, name: str) -> Any:
 
 
 def from_fields(cls: Any, fields: Fields) -> Agent:
-    task, settings = _task(fields.part("task"), _features(fields)), fields.part("settings")
-    arguments = {name: settings[name] for name in _arguments_of(cls)}
+    task = _task(fields.part("task"), features_in(fields, "features"))
+    # Before anything is made of these sizes, which only an array in the file can vouch for.
+    n_rows = task.features.n_features if task.features else task.shape[0]
+    fields.require("values", float, (n_rows, 1 if issubclass(cls, StateValues) else task.n_actions))
+    arguments = {name: fields.part("settings")[name] for name in _arguments_of(cls)}
     tables = {}
     for name in _POLICIES:
         if name in fields:
@@ -128,14 +124,6 @@ def from_fields(cls: Any, fields: Fields) -> Agent:
     elif absent:
         absent.fields = fields["env"]
     return agent
-
-
-def _features(fields: Fields) -> Features | None:
-    if "features" not in fields:
-        return None
-    saved = fields["features"]
-    by_function = saved["kind"] == FunctionFeatures.__name__
-    return restored_features(saved, fields.given("features") if by_function else None)
 
 
 def _task(fields: Fields, features: Features | None) -> Task:

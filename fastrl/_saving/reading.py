@@ -9,6 +9,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import IO, Any
 from zipfile import ZIP_STORED, BadZipFile, ZipFile
 
@@ -25,9 +26,11 @@ _ZIP_OPENING, _FIRST_NAME_AT = b"PK\x03\x04", 30
 _NUMERIC = re.compile(r"[<>|][biufc]\d+")
 # What zipfile, json, NumPy, Gymnasium and the kinds' own checks raise for bytes that make no sense.
 _FAULTS = (
-    *(ArithmeticError, AssertionError, BadZipFile, EOFError, LookupError, OSError),
-    *(RuntimeError, TypeError, ValueError, struct.error),
+    *(ArithmeticError, AssertionError, AttributeError, BadZipFile, EOFError, LookupError),
+    *(OSError, RuntimeError, TypeError, ValueError, struct.error),
 )
+_MOST_AXES = 64  # NumPy's
+_DEEPEST = 4  # objects within objects; a field may be read twice, so depth would cost 2**depth
 _REQUIRED: Any = object()
 
 
@@ -91,13 +94,14 @@ class _Source:
     def __init__(self, name: str, file: IO[bytes], given: dict[str, Any]) -> None:
         self.name, self.given = name, given
         self.asked: set[str] = set()
+        self._depth = 0
         opening = file.read(_FIRST_NAME_AT + len(HEADER))
         if not (
             _ZIP_OPENING.startswith(opening[:4])
             and HEADER.encode().startswith(opening[_FIRST_NAME_AT:])
         ):
             raise FileFormatError(f"{name} is not a fastrl file, or its beginning is damaged")
-        self._unclaimed = file.seek(0, 2)  # bytes, which bound what arrays can ask for
+        self._size = self._unclaimed = file.seek(0, 2)  # bytes, which bound what arrays can ask for
         try:
             self._archive = ZipFile(file)
         except BadZipFile as error:
@@ -125,11 +129,13 @@ class _Source:
         if "$array" not in node:
             return float(node["$float"]) if "$float" in node else node
         name, shape = node["$array"], tuple(check.count("a length", n) for n in node["shape"])
+        check.count(f"the number of axes of {name}", len(shape), most=_MOST_AXES)
         if not _NUMERIC.fullmatch(node["dtype"]):
             raise ValueError(f"{name} has dtype {node['dtype']}; expected a numeric one")
         dtype = np.dtype(node["dtype"])
         self._unclaimed -= math.prod(shape) * dtype.itemsize
-        if self._unclaimed < 0:
+        # An array without entries takes no room, but a loop over its rows takes time.
+        if self._unclaimed < 0 or math.prod(takewhile(bool, shape)) > self._size:
             raise ValueError(f"{name} has shape {shape}, which is more than the file holds")
         return _Member(name, dtype, shape)
 
@@ -150,8 +156,15 @@ class _Source:
         if "$tuple" in node:
             return tuple(self.decoded(node["$tuple"]))
         if "$kind" in node:
-            return builder_of(node["$kind"])(Fields(self, node, node["$version"]))
+            return self._built(node)
         return {key: self.decoded(item) for key, item in node.items()}
+
+    def _built(self, node: dict[str, Any]) -> Any:
+        self._depth = check.count("the depth of nested objects", self._depth + 1, most=_DEEPEST)
+        try:
+            return builder_of(node["$kind"])(Fields(self, node, node["$version"]))
+        finally:
+            self._depth -= 1
 
     def read(self, member: _Member, out: Array) -> Array:
         with self._archive.open(member.name) as stream:
@@ -191,16 +204,23 @@ class Fields:
         if len(stored) != len(shape):
             raise ValueError(f"{name} has shape {stored}; expected {len(shape)} axes")
         lengths = [held if n is None else n for held, n in zip(stored, shape, strict=True)]
-        self._require(name, np.dtype(dtype), tuple(lengths))
+        self.require(name, dtype, tuple(lengths))
         return self.fill(name, np.empty(stored, dtype))
 
     def fill(self, name: str, out: Array) -> Array:
         """Read an array into `out`, which has its shape. A structured one goes by its names."""
         if not out.dtype.names:
-            return self._source.read(self._require(name, out.dtype, out.shape), out)
+            return self._source.read(self.require(name, out.dtype, out.shape), out)
         for column in out.dtype.names:
             self.part(name).fill(column, out[column])
         return out
+
+    def require(self, name: str, dtype: DTypeLike, shape: tuple[int, ...]) -> _Member:
+        """Check that an array fits this dtype and shape, without reading it."""
+        member, dtype = self._node(name, _Member), np.dtype(dtype)
+        if member.shape != shape or not np.can_cast(member.dtype, dtype):
+            raise ValueError(f"{name} is {member.dtype} {member.shape}; expected {dtype} {shape}")
+        return member
 
     def part(self, name: str) -> "Fields":
         """A nested dict, with its arrays still unread."""
@@ -221,9 +241,3 @@ class Fields:
             form = "a dict" if expected is dict else "an array"
             raise ValueError(f"{name} is {reprlib.repr(node)}; expected {form}")
         return node
-
-    def _require(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> _Member:
-        member = self._node(name, _Member)
-        if member.shape != shape or not np.can_cast(member.dtype, dtype):
-            raise ValueError(f"{name} is {member.dtype} {member.shape}; expected {dtype} {shape}")
-        return member

@@ -10,7 +10,7 @@ from scipy import sparse
 
 import fastrl
 from fastrl import ArrayFeatures, FunctionFeatures, StateAggregation, TileCoding
-from fastrl._features.reading import as_features, restored_features
+from fastrl._features.reading import as_features
 
 THIN = np.array([[0, 2, 0, 0], [0, 0, 0, 0], [-1, 0, 0, 3], [0, 0, 1, 0]])
 FULL = np.arange(12).reshape(4, 3)
@@ -94,7 +94,7 @@ def test_ctrl_c_in_a_plain_function_comes_through():
         FunctionFeatures(interrupted, n_inputs=1, n_features=1)(0)
 
 
-def test_features_survive_pickle_and_plain_files(tmp_path):
+def test_features_survive_pickle_and_files(tmp_path):
     kinds = [
         TileCoding(0, 3, tilings=5, tiles=2),
         TileCoding(-np.inf, 3, tiles=99, size=100),
@@ -107,15 +107,14 @@ def test_features_survive_pickle_and_plain_files(tmp_path):
         FunctionFeatures(np.exp, n_inputs=1),
     ]
     for features in kinds:
-        np.savez(tmp_path / "features.npz", **features.saved())
-        with np.load(tmp_path / "features.npz") as saved:
-            copies = restored_features(saved, np.exp), pickle.loads(pickle.dumps(features))
-        for other in copies:
+        features.save(path := tmp_path / "features")
+        given = {"features": np.exp} if features is kinds[-1] else {}
+        for other in fastrl.load(path, **given), pickle.loads(pickle.dumps(features)):
             assert [other == kind for kind in kinds] == [kind is features for kind in kinds]
             assert hash(other) == hash(features)
             np.testing.assert_array_equal(other(2), features(2))
-    with pytest.raises(TypeError, match="pass it again"):
-        restored_features(kinds[-1].saved())
+    with pytest.raises(TypeError, match="pass features="):
+        fastrl.load(path)
 
 
 @pytest.mark.parametrize(

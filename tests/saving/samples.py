@@ -180,6 +180,17 @@ def itself(value):
     return Sample(lambda: value, lambda loaded: loaded, value)
 
 
+def giving(features, observation, expected, given=dict):
+    """Saved weights need the very features that they were learnt with."""
+    return Sample(lambda: features, lambda x: x(observation), pytest.approx(expected), given)
+
+
+def corridor_policy():
+    cells, moves = np.repeat(np.arange(3), 2), np.tile([0, 1], 3)
+    after = (cells + 2 * moves - 1).clip(0)
+    return fastrl.lspi(cells, moves, -np.ones(6), after, after == 3, gamma=0.5, basis=np.eye(3))
+
+
 SAMPLES = {
     "MDP": Sample(
         forest,
@@ -232,6 +243,33 @@ SAMPLES = {
             ["alpha=Linear(start=1.0, end=0.0, steps=9), hidden=(), seed=4: the values diverge"],
         ),
     ),
+    "LSPIResult": Sample(
+        corridor_policy,
+        lambda result: (result.greedy_actions([0, 1, 2]).tolist(), result.converged),
+        ([1, 1, 1], True),
+    ),
+    "TileCoding": Sample(
+        lambda: fastrl.TileCoding([0, 0, -np.inf], 1, tilings=6, tiles=[9, 5, 7], size=1000),
+        lambda tiles: tiles([[0.3, 0.8, -2]]).indices.tolist(),
+        [153, 195, 336, 555, 816, 962],
+    ),
+    "FourierBasis": giving(fastrl.FourierBasis([0, 0], 3, order=1), [1, 3], [1, -1, 0.5, -0.5]),
+    "PolynomialBasis": giving(
+        fastrl.PolynomialBasis([0, -np.inf], [4, np.inf], order=[2, 1]),
+        [3, -3],
+        [1, -0.75, 0.5, -0.375, 0.25, -0.1875],
+    ),
+    "RadialBasis": giving(
+        fastrl.RadialBasis([0, 0], 2, centers=2, width=0.5), [0, 2], np.exp([-2, 0, -4, -2])
+    ),
+    "ArrayFeatures": giving(fastrl.ArrayFeatures([[0, 0, 1], [2, 0, 3]]), 1, [2, 0, 3]),
+    "StateAggregation": giving(fastrl.StateAggregation([1, 0, 1]), 2, [0, 1]),
+    "FunctionFeatures": giving(
+        fastrl.FunctionFeatures(bias_and_place, n_states=3),
+        2,
+        [1, 2],
+        lambda: {"features": bias_and_place},
+    ),
     "ByVisits": itself(fastrl.ByVisits(0.75)),
     "Exponential": itself(fastrl.Exponential(0.5, 0.125, 10)),
     "Linear": itself(fastrl.Linear(1, 0, 10)),
@@ -255,8 +293,11 @@ SAMPLES = {
     ),
     "Sarsa": Sample(
         car,
-        lambda agent: (agent.weights.shape, learnt(agent, 195).history.lengths.tolist()),
-        ((72, 3), [200]),
+        lambda agent: (
+            agent.features([[-0.5, 0.02]]).indices.tolist(),
+            learnt(agent, 195).history.lengths.tolist(),
+        ),
+        ([1, 10, 23, 31, 40, 50, 58, 67], [200]),
     ),
     "ExpectedSarsa": Sample(
         two_streams, stream_facts, ([1.75, 1.75, 1.75, 1.5, 0], [14, 14, 14, 12, 8])

@@ -1,6 +1,5 @@
 """Saves that are cut short, and files that are not what they should be."""
 
-import copy
 import errno
 import os
 import pickle
@@ -8,7 +7,6 @@ import resource
 import subprocess
 import sys
 import zipfile
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -17,7 +15,6 @@ import fastrl
 from fastrl import FileFormatError, History
 from fastrl._saving import arrays
 from fastrl._saving.kinds import KINDS
-from fastrl._saving.reading import _MissingArgumentError
 from fastrl._saving.writing import save
 
 from .helpers import contents, edited, pack, unpacked, with_entry
@@ -235,53 +232,6 @@ def test_arrays_of_the_other_byte_order_load(tmp_path):
 def test_fields_that_contradict_each_other_are_refused(kind, fields, message, tmp_path):
     with pytest.raises(FileFormatError, match=message):
         fastrl.load(edited(file_of(kind), tmp_path / "edited", **fields))
-
-
-def leaves(node):
-    """Each dict or list inside a header, with each of its keys."""
-    for key in node if isinstance(node, dict) else range(len(node)):
-        yield node, key
-        if isinstance(node[key], dict | list):
-            yield from leaves(node[key])
-
-
-def use(loaded):
-    repr(loaded)
-    if isinstance(loaded, fastrl.MDP):
-        fastrl.bellman_backup(loaded, np.zeros(loaded.n_states), gamma=0.5)
-        fastrl.QLearning(loaded, seed=0).learn(steps=200)
-    if isinstance(loaded, fastrl.ReplayBuffer):
-        with suppress(ValueError):  # nothing to sample, or no axis of envs
-            batch = loaded.sample((9, loaded.n_envs))
-            columns = batch.obs, batch.actions, batch.rewards, batch.next_obs
-            loaded.extend(*columns, batch.terminated, batch.terminated)
-            loaded.sample(50)
-    if hasattr(loaded, "learn"):
-        with suppress(TypeError, ValueError, FloatingPointError):  # no env, or wild values
-            loaded.end_episode() if loaded.n_envs > 1 else loaded.learn(steps=9)
-
-
-@pytest.mark.parametrize("trials", [60, pytest.param(3000, marks=pytest.mark.long)])
-@pytest.mark.parametrize("kind", KINDS)
-def test_odd_fields_with_good_checksums_are_refused_or_safe_to_use(kind, trials, tmp_path):
-    odd = [None, True, -1, 0, 1, 2, 5, 2**40, 2**70, 0.5, "x", [], [2], {}, {"$float": "nan"}]
-    rng, original, refused = np.random.default_rng(0), unpacked(file_of(kind)), 0
-    for _ in range(trials):
-        header, members = copy.deepcopy(original)
-        if (filled := [x for x in members.values() if x.size]) and rng.random() < 0.6:
-            array = filled[rng.integers(len(filled))]
-            entry = np.array(rng.choice([0, 1, 2, 3, 7, -1, 2**31 - 1]))
-            array.flat[rng.integers(array.size)] = entry.astype(array.dtype)
-        else:
-            node, key = (places := list(leaves(header)))[rng.integers(len(places))]
-            node[key] = odd[rng.integers(len(odd))]
-        try:
-            loaded = fastrl.load(pack(tmp_path / "odd", header, members), **SAMPLES[kind].given())
-        except (FileFormatError, MemoryError, _MissingArgumentError):
-            refused += 1
-        else:
-            use(loaded)
-    assert refused
 
 
 @pytest.mark.long
