@@ -1,4 +1,4 @@
-"""The sums of LSTD(λ) over a chunk of samples: A += z·(φ − γφ′)ᵀ and b += z·r, for a trace z."""
+"""The sums of LSTD(λ) for sparse features: A += z·(φ − γφ′)ᵀ and b += z·r, for a trace z."""
 
 from typing import NamedTuple
 
@@ -23,33 +23,6 @@ class Sparse(NamedTuple):
     starts: Array
     columns: Array  # uint32
     values: Array  # float64
-
-
-@kernel
-def prepare_dense(
-    now: Array, following: Array, samples: Array, sums: Array, differences: Array, traces: Array
-) -> None:
-    """Write φ − γφ′, and z unless `traces` is empty. The rows of `sums` are z, b and Σφ²."""
-    trace, b, power = sums[0], sums[1], sums[2]
-    for t in range(len(now)):
-        reward, discount, decay = samples[t].reward, samples[t].discount, samples[t].decay
-        if discount:
-            for i in range(len(b)):
-                differences[t, i] = now[t, i] - discount * following[t, i]
-        else:  # the next features may hold anything
-            for i in range(len(b)):
-                differences[t, i] = now[t, i]
-        for i in range(len(b)):
-            power[i] += now[t, i] * now[t, i]
-        if len(traces):
-            for i in range(len(b)):
-                z = trace[i] + now[t, i]
-                b[i] += z * reward
-                # Subnormal numbers would slow the matrix product.
-                traces[t, i], trace[i] = z, z * decay if abs(z) > 1e-200 else 0.0
-        else:
-            for i in range(len(b)):
-                b[i] += now[t, i] * reward
 
 
 @inline

@@ -12,7 +12,7 @@ from .._matrices import _is_sparse
 from ..kernels.jit import Array
 from .solving import System
 
-_DENSE_ENTRIES, _SPARSE_ENTRIES = 2**17, 2**19  # in a chunk
+_DENSE_ENTRIES, _SPARSE_ENTRIES = 2**20, 2**19  # in a chunk
 _FEWEST_ROWS = 512  # of a dense chunk; a matrix product of fewer is bound by memory
 
 
@@ -30,7 +30,8 @@ class Rows:
             self._matrix = (sparse_matrix if self.sparse else check.numeric)(name, given)
             if self._matrix.ndim != 2 or not self._matrix.shape[1]:
                 shape = self._matrix.shape
-                raise ValueError(f"{name} has shape {shape}; expected (n_samples, n_features)")
+                expected = "(n_samples, n_features), or observations together with basis="
+                raise ValueError(f"{name} has shape {shape}; expected {expected}")
             self.n_features = self._matrix.shape[1]
 
     def __len__(self) -> int:
@@ -44,7 +45,9 @@ class Rows:
     def stretches(self) -> Iterator[slice]:
         """The chunks to read it in."""
         if not self.sparse:
-            size = max(_DENSE_ENTRIES // self.n_features, min(_FEWEST_ROWS, self.n_features))
+            size = max(
+                _DENSE_ENTRIES // max(self.n_features, 16), min(_FEWEST_ROWS, self.n_features)
+            )
         else:
             size = max(int(_SPARSE_ENTRIES / max(self.n_active, 8)), 1)
         return (slice(k, min(k + size, len(self))) for k in range(0, len(self), size))
@@ -129,7 +132,7 @@ class Transitions:
         self._rewards = check.column(self._reward_name, rewards)
         self._terminated = check.column("terminated", terminated)
         self._truncated = None if truncated is None else check.column("truncated", truncated)
-        if np.ndim(gamma):
+        if not check.is_lone(gamma):
             self._gamma = check.column("gamma", gamma)
         else:
             self._gamma = np.broadcast_to(check.fraction("gamma", gamma), len(now))

@@ -7,15 +7,21 @@ import numpy as np
 
 from .. import _checks as check
 from .. import _threads
+from ..kernels import dense_sums
 from ..kernels import least_squares as kernels
+from ..kernels.dense_sums import TILE_ROWS
 from ..kernels.jit import Array
+from ..kernels.lanes import LANES
 from ..kernels.least_squares import ENTRY, FEATURE, SAMPLE, Sparse
 from .factors import MOST_DENSE, as_array
 from .samples import Chunk, Rows, csr
 from .solving import System
 
 _SHARED_ENTRIES = 2**15  # in a chunk that is worth several threads
+_SHARED_WIDTH = 48  # dense features; with fewer, each thread's reading is most of its work
 _MOST_THREADS = 8
+_MOST_TILED = 256  # dense features; BLAS is faster for more
+_BLOCK = 32  # samples that stay in the cache
 _MOST_SCATTERED = 2**13  # features: 620 MiB
 
 Packed: TypeAlias = tuple[Array, Sparse, Sparse]  # samples, features and next features
@@ -34,6 +40,16 @@ def _array(matrix: Any) -> Array:
     return check.read_only(as_array(matrix))
 
 
+def _n_shares(n_parts: int) -> int:
+    return min(_threads.get_num_threads(), n_parts, _MOST_THREADS)
+
+
+def _aligned(n_rows: int, n_columns: int) -> Array:
+    """Zeros that begin a cache line."""
+    room = np.zeros(n_rows * n_columns + LANES)
+    return room[-room.ctypes.data // 8 % LANES :][: n_rows * n_columns].reshape(n_rows, -1)
+
+
 class DenseSums:
     def __init__(self, n_features: int, lam: float, trace: Any) -> None:
         if n_features > MOST_DENSE:
@@ -46,16 +62,40 @@ class DenseSums:
         self.lam, self.vectors[0] = lam, trace
 
     def add(self, chunk: Chunk) -> None:
-        now, following = _array(chunk.now), _array(chunk.following)
-        differences, traces = np.empty(now.shape), np.empty(now.shape if self.lam else (0, 0))
-        vectors = np.zeros_like(self.vectors)
-        vectors[0] = self.vectors[0]
-        samples = _samples(chunk, self.lam)
-        kernels.prepare_dense(now, following, samples, vectors, differences, traces)
-        self.vectors[0] = vectors[0]
-        self.vectors[1:] += vectors[1:]
+        inputs = _array(chunk.now), _array(chunk.following), _samples(chunk, self.lam)
+        size = len(self.a)
+        if size <= _MOST_TILED:
+            n_tiles = -(-size // TILE_ROWS)
+            shared = size >= _SHARED_WIDTH and inputs[0].size >= 4 * _SHARED_ENTRIES
+            n_shares = _n_shares(n_tiles) if shared else 1
+            bounds = [n_tiles * k // n_shares * TILE_ROWS for k in range(n_shares + 1)]
+            _threads.run(self._add_rows, bounds, inputs)
+            return
+        now = inputs[0]
+        differences, traces = np.empty((2, *now.shape))
+        self._with_vectors(slice(None), dense_sums.prepare, inputs, differences, traces)
         # NumPy halves the work for a matrix times its own transpose.
-        self.a += (traces if self.lam else now).T @ (differences if chunk.discounts.any() else now)
+        self.a += traces.T @ differences if chunk.discounts.any() else now.T @ now
+
+    def _add_rows(self, begin: int, end: int, inputs: tuple[Array, ...]) -> None:
+        """Threads share out the rows of A, so the sums have the same bits for any number."""
+        rows = self.a[begin:end]
+        part = _aligned(end - begin, -(-len(self.a) // LANES) * LANES)
+        scratch = _aligned(_BLOCK, part.shape[1]), _aligned(_BLOCK, len(part))
+        self._with_vectors(
+            slice(begin, end), dense_sums.add_block, (*inputs, begin), *scratch, part
+        )
+        with np.errstate(all="ignore"):  # each thread has its own
+            rows += part[: len(rows), : len(self.a)]
+
+    def _with_vectors(self, own: slice, kernel: Any, inputs: Any, *outputs: Array) -> None:
+        """A chunk's sums begin at 0, which keeps rounding to that of one chunk."""
+        vectors = self.vectors[:, own].copy()
+        vectors[1:] = 0
+        kernel(*inputs, vectors, *outputs)
+        with np.errstate(all="ignore"):
+            vectors[1:] += self.vectors[1:, own]
+        self.vectors[:, own] = vectors
 
     def add_by_action(self, chunk: Chunk, actions: Array, next_actions: Array) -> None:
         """The same without traces, for features that stand in the block of their action."""
@@ -91,7 +131,7 @@ class _SparseSums:
         self.n_features, self.lam = n_features, lam
         self._features = np.zeros(n_features, FEATURE)
         self._features["trace"] = trace
-        n_shares = min(_threads.get_num_threads(), n_features, _MOST_THREADS)
+        n_shares = _n_shares(n_features)
         self._bounds = [n_features * k // n_shares for k in range(n_shares + 1)]
 
     def add(self, chunk: Chunk) -> None:
