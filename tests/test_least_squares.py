@@ -161,13 +161,25 @@ def test_a_ring_of_one_hot_states(n_states):
     np.testing.assert_allclose(weights, values - values.mean(), atol=1e-8)
 
 
+@pytest.mark.parametrize("width", [1, 5, 6, 8, 49, 100, 256, 257])
+def test_dense_features_of_any_width(width):
+    rng = np.random.default_rng(0)
+    path, (terminated, truncated) = rng.normal(size=(2801, width)), rng.random((2, 2800)) < 0.03
+    batch = path[:-1], rng.normal(size=2800), path[1:], terminated, truncated
+    expected = textbook(*batch, 0.9, 0.5)
+    np.testing.assert_allclose(fastrl.lstd(*batch, gamma=0.9, lam=0.5), expected, atol=1e-10)
+    expected = np.linalg.lstsq(*batch[:2])[0]
+    np.testing.assert_allclose(fastrl.least_squares_mc(*batch[:2]), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("basis", [BASES["few tiles"], fastrl.FourierBasis([0, 0], 1, order=7)])
 @pytest.mark.parametrize("lam", [0, 0.5])
-def test_threads_change_no_bit(lam):
+def test_threads_change_no_bit(lam, basis):
     batch, results, before = episodes(10_000), [], fastrl.get_num_threads()
     try:
         for count in 1, 3:
             fastrl.set_num_threads(count)
-            results.append(fastrl.lstd(*batch, gamma=0.9, lam=lam, basis=BASES["few tiles"]))
+            results.append(fastrl.lstd(*batch, gamma=0.9, lam=lam, basis=basis))
     finally:
         fastrl.set_num_threads(before)
     np.testing.assert_array_equal(*results)
@@ -258,9 +270,36 @@ def test_lspi_stops_at_a_cycle():
     """Two states share their feature: each action looks the better while the other is taken."""
     log = [[1], [1]], [0, 1], [1, 1], [[2], [-1]], [False, False]
     with pytest.warns(fastrl.ConvergenceWarning, match="cycle"):
-        result = fastrl.lspi(*log, gamma=0.9)
+        result = fastrl.lspi(*log, gamma=0.9, ridge=0)
     assert not result.converged
     assert result.iterations < 9
+
+
+def test_lspi_needs_no_ridge_for_a_table_however_long_it_takes():
+    cells, moves = np.repeat(np.arange(30), 2), np.tile([0, 1], 30)
+    after = (cells + 2 * moves - 1).clip(0)
+    result = fastrl.lspi(cells, moves, after == 30, after, after == 30, gamma=0.9, basis=np.eye(30))
+    assert (result.converged, result.ridge) == (True, 0)
+    assert result.iterations > 10
+    np.testing.assert_allclose(result.weights[:, 1], 0.9 ** np.arange(30)[::-1])
+
+
+def test_lspi_settles_on_mountain_car_with_rarely_visited_tiles():
+    car, rng, rows = fastrl.envs.mountain_car(), np.random.default_rng(0), []
+    env = car.to_gymnasium()
+    seen, _ = env.reset(seed=0)
+    for _ in range(20_000):
+        action = int(rng.integers(3) if rng.random() < 0.4 else 2 * (seen[1] >= 0))
+        after, reward, terminated, truncated, _ = env.step(action)
+        rows.append((seen, action, reward, after, terminated))
+        seen = env.reset()[0] if terminated or truncated else after
+    tiles = fastrl.TileCoding(car.low, car.high)
+    result = fastrl.lspi(*zip(*rows, strict=True), gamma=0.99, basis=tiles)
+    assert (result.converged, result.ridge) == (True, 1)
+    seen, terminated = env.reset()[0], False
+    while not terminated:
+        seen, _, terminated, truncated, _ = env.step(result.greedy_actions(seen))
+        assert not truncated
 
 
 def test_lspi_balances_a_pole():

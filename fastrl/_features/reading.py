@@ -20,7 +20,7 @@ def as_features(
             "an (n_states, n_features) array or a function"
         )
     elif not callable(given):
-        features = ArrayFeatures(given)
+        features = ArrayFeatures(given, _name=name)
     elif n_states is not None:
         features = FunctionFeatures(given, n_states=n_states)
     elif n_inputs is not None:

@@ -41,12 +41,12 @@ class ArrayFeatures(_Table):
     If at most half the entries are non-zero, only those are kept and used.
     """
 
-    def __init__(self, features: Any) -> None:
+    def __init__(self, features: Any, *, _name: str = "features") -> None:
         sparse = _is_sparse(features)
-        matrix: Any = (sparse_matrix if sparse else check.numeric)("features", features)
+        matrix: Any = (sparse_matrix if sparse else check.numeric)(_name, features)
         if matrix.ndim != 2 or 0 in matrix.shape or matrix.shape[1] > MAX_FEATURES:
             raise ValueError(
-                f"features has shape {matrix.shape}; expected (n_states, n_features), "
+                f"{_name} has shape {matrix.shape}; expected (n_states, n_features), "
                 "with 1 to 2**30 features"
             )
         self.n_states, self.n_features = matrix.shape
@@ -57,11 +57,11 @@ class ArrayFeatures(_Table):
             starts, columns, numbers = matrix.indptr, matrix.indices, matrix.data
             for k in np.flatnonzero(~np.isfinite(numbers)):
                 position = np.searchsorted(starts, k, "right") - 1, columns[k]
-                fault = check.entry("features", position, numbers[k])
+                fault = check.entry(_name, position, numbers[k])
                 raise ValueError(f"{fault}; expected a finite number")
             n_entries = len(numbers)
         else:
-            n_entries = int(np.count_nonzero(check.finite("features", matrix)))
+            n_entries = int(np.count_nonzero(check.finite(_name, matrix)))
 
         if 2 * n_entries > self.n_states * self.n_features:
             matrix = np.array(matrix.toarray() if sparse else matrix, np.float64, order="C")

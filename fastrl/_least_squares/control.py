@@ -22,23 +22,30 @@ from .solving import solve
 from .sums import sums_for
 
 _TIE = 1e-7  # a gain that rounding explains, relative to the greatest value
+_MOST_FALLS = 3
+_WANDERS = "its policies wander"
 
 
 @dataclass(frozen=True, eq=False)
 class LSPIResult(Savable):
-    """`converged` means that the weights are those of a policy that is greedy in them."""
+    """What `lspi` found: `weights`, (n_features, A), with the `ridge` that it used.
 
-    weights: Array = field(repr=False)  # (n_features, n_actions)
+    `converged` means that the weights are those of a policy that is greedy in them.
+    """
+
+    weights: Array = field(repr=False)
     iterations: int
     converged: bool
+    ridge: float
     basis: Features | None = None
 
     def values(self, features: Any) -> Array:
         """Action values (n, A) for rows as `lspi` took them, or (A,) for one."""
+        features = features if _is_sparse(features) else check.numeric("features", features)
         if self.basis is not None:
             features, single = self.basis.rows("features", features)
-        elif single := not _is_sparse(features) and np.ndim(features) == 1:
-            features = check.numeric("features", features)[None]
+        elif single := features.ndim == 1:
+            features = features.reshape(1, -1)
         rows = Rows("features", features, self.basis)
         if rows.n_features != len(self.weights):
             raise ValueError(
@@ -76,6 +83,7 @@ class LSPIResult(Savable):
             check.read_only(check.finite("weights", weights)),
             check.count("iterations", fields["iterations"]),
             check.switch("converged", fields["converged"]),
+            checked_ridge(fields["ridge"]),
             basis,
         )
 
@@ -90,7 +98,7 @@ def lspi(
     gamma: float | ArrayLike,
     n_actions: int | None = None,
     next_valid: ArrayLike | None = None,
-    ridge: float = 0.0,
+    ridge: float | None = None,
     basis: Any = None,
     max_iterations: int = 50,
 ) -> LSPIResult:
@@ -100,27 +108,49 @@ def lspi(
     evaluates the greedy policy by LSTD. It stops when no sample's next action would change, and
     warns if the policies cycle or `max_iterations` comes first. `next_valid` is (n, A).
     `n_actions` defaults to its width, or else to the greatest action plus 1.
+
+    By default there is no `ridge`. But if the policies get worse rather than settle, it starts
+    again with a ridge that weighs like one sample.
     """
-    ridge, basis = checked_ridge(ridge), checked_basis(basis)
+    ridge, basis = None if ridge is None else checked_ridge(ridge), checked_basis(basis)
     max_iterations = check.count("max_iterations", max_iterations, least=1)
     now, following = Rows("features", features, basis), Rows("next_features", next_features, basis)
     transitions = Transitions(now, rewards, following, terminated, None, gamma)
     log = _Log(transitions, check.column("actions", actions), n_actions, next_valid)
 
+    with np.errstate(all="ignore"):
+        weights, iterations, fault = _iterate(log, ridge or 0.0, max_iterations, ridge is None)
+        if fault == _WANDERS:
+            ridge = log.one_sample()
+            weights, iterations, fault = _iterate(log, ridge, max_iterations, False)
+    if fault:
+        message = f"lspi stopped after {iterations} iterations: {fault}. A ridge above"
+        warnings.warn(f"{message} {ridge or 0:.3g} may help", ConvergenceWarning, stacklevel=2)
+    return LSPIResult(check.read_only(weights), iterations, not fault, ridge or 0.0, basis)
+
+
+def _iterate(log: "_Log", ridge: float, most: int, on_trial: bool) -> tuple[Array, int, str]:
+    """The weights, the iterations, and why it stopped if it did not converge.
+
+    Exact policy iteration never lowers a value. A run `on_trial` ends once that has happened
+    several times, which so spares every problem that the features can represent.
+    """
     # Brent's search for a cycle keeps one earlier policy, at powers of two.
-    weights = landmark = np.zeros((now.n_features, log.n_actions))
-    for iteration in range(1, max_iterations + 1):
-        with np.errstate(all="ignore"):
-            previous, weights = weights, log.evaluate_greedy(weights, ridge)
-            converged = log.stays_greedy(previous, weights)
-        if converged or (cycles := np.array_equal(weights, landmark)):
-            break
+    weights = landmark = np.zeros(log.shape)
+    level, falls = -np.inf, 0
+    for iteration in range(1, most + 1):
+        previous, weights = weights, log.evaluate_greedy(weights, ridge)
+        before, (converged, level) = level, log.review(previous, weights)
+        falls += level < before - _TIE * abs(before)
+        cycles = np.array_equal(weights, landmark)
+        if converged:
+            return weights, iteration, ""
+        if on_trial and (cycles or falls == _MOST_FALLS):
+            return weights, iteration, _WANDERS
+        if cycles:
+            return weights, iteration, "its policies cycle"
         landmark = landmark if iteration & (iteration - 1) else weights
-    if not converged:
-        reason = "its policies cycle" if cycles else "it reached max_iterations"
-        message = f"lspi stopped after {iteration} iterations: {reason}. A larger ridge may help"
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    return LSPIResult(check.read_only(weights), iteration, converged, basis)
+    return weights, most, "it reached max_iterations"
 
 
 class _Log:
@@ -134,13 +164,14 @@ class _Log:
         if not len(actions):
             raise ValueError("there are no samples; expected at least one")
         if n_actions is not None:
-            self.n_actions = check.count("n_actions", n_actions, least=1)
+            self.n_actions = check.count("n_actions", n_actions, 1, check.MAX_PAIRS)
         elif self._valid is not None and self._valid.ndim == 2:
             self.n_actions = self._valid.shape[1]
         else:  # a bad action is named when its chunk is read
             self.n_actions = (
                 int(np.clip(np.nan_to_num(float(np.fmax.reduce(actions))), 0, 2**31)) + 1
             )
+        self.shape = transitions.now.n_features, self.n_actions
         if transitions.now.n_features * self.n_actions > check.MAX_PAIRS:
             raise ValueError(
                 f"{transitions.now.n_features:,} features and {self.n_actions:,} actions need "
@@ -162,15 +193,27 @@ class _Log:
         found = solve(system, ridge, norm(np.array(norms)), only_seen=True)
         return np.ascontiguousarray(found.reshape(self.n_actions, -1).T)
 
-    def stays_greedy(self, old: Array, new: Array) -> bool:
-        """Whether the actions that the old weights choose are among the best under the new."""
+    def review(self, old: Array, new: Array) -> tuple[bool, float]:
+        """Whether the old weights choose best actions of the new, and the sum of the new values."""
+        stays, level = True, 0.0
         for chunk in self._transitions:
-            chosen = self._next_values(chunk, old).argmax(axis=1)
             values = self._next_values(chunk, new)
             best = values.max(axis=1)
-            if (best - values[np.arange(len(values)), chosen] > _TIE * abs(best).max()).any():
-                return False
-        return True
+            level += best.sum()
+            if stays:
+                chosen = values[
+                    np.arange(len(values)), self._next_values(chunk, old).argmax(axis=1)
+                ]
+                stays = not (best - chosen > _TIE * abs(best).max()).any()
+        return stays, level
+
+    def one_sample(self) -> float:
+        """The mean square of the features that are not 0, which for tiles is 1."""
+        squares, count = 0.0, 0
+        for chunk in self._transitions:
+            entries = chunk.now.data if _is_sparse(chunk.now) else chunk.now
+            squares, count = squares + np.square(entries).sum(), count + np.count_nonzero(entries)
+        return float(squares / count)
 
     def _next_values(self, chunk: Chunk, weights: Array) -> Array:
         values, ignored = chunk.following @ weights, chunk.discounts == 0

@@ -56,7 +56,7 @@ def solve(system: System, ridge: float, reward_norm: float, only_seen: bool = Fa
                 weights[kept] = found
                 return weights
     raise np.linalg.LinAlgError(
-        "the system is singular, and no weights were found that solve it; pass "
+        "features and next_features make a singular system, which no weights solve; pass "
         + (f"a ridge above {ridge:g}" if ridge else "ridge, such as ridge=1e-3")
     )
 
