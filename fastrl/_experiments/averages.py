@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._learning.history import History
 from ..kernels.jit import Array
 
 CONFIDENCE = 0.95
@@ -39,23 +40,40 @@ def stretch_ends(total: int, most: int) -> Array:
     return numbers * size + numbers * rest // max(n, 1)
 
 
-def by_episodes(values: Array, ends: Array) -> Array:
-    """The mean of each stretch of episodes, or NaN if the run stopped before it."""
+def thinned(values: Array, ends: Array) -> Array:
+    """The mean of each stretch of values, or NaN if they stop before it."""
     if len(values) == len(ends) and (not len(ends) or ends[-1] == len(ends)):
         return values
     return _means(values, np.minimum(ends, len(values)))
 
 
-def by_steps(values: Array, lengths: Array, ends: Array) -> Array:
+def by_episodes(run: History, ends: Array) -> Array:
+    """The mean return of each stretch of episodes, or NaN if the run stopped before it.
+
+    A group of episodes counts where it ends, and also for any stretch that lies within it.
+    """
+    if run.group == 1 or not len(run.returns):
+        return thinned(run.returns, ends)
+    stops = np.minimum(ends // run.group, len(run.returns))
+    means, began = _means(run.returns, stops), np.append(0, ends[:-1]) < len(run)
+    return np.where(np.isnan(means) & began, run.returns.take(stops, mode="clip"), means)
+
+
+def by_steps(run: History, ends: Array) -> Array:
     """The mean of the episodes that end in each stretch of steps, or else of the last that did."""
-    means = _means(values, np.searchsorted(np.cumsum(lengths), ends, side="right"))
+    stops = np.searchsorted(np.cumsum(run.lengths) * run.group, ends, side="right")
+    means = _means(run.returns, stops)
     return means[np.maximum.accumulate(np.where(np.isnan(means), 0, np.arange(len(means))))]
+
+
+BY = {"episodes": by_episodes, "steps": by_steps}
 
 
 def _means(values: Array, stops: Array) -> Array:
     starts = np.concatenate(([0], stops))[:-1]
     filled, means = stops > starts, np.full(len(stops), np.nan)
     if filled.any():
-        sums = np.add.reduceat(values[: stops[-1]], starts[filled], dtype=np.float64)
+        with np.errstate(all="ignore"):  # a run that overflows fails by its score
+            sums = np.add.reduceat(values[: stops[-1]], starts[filled], dtype=np.float64)
         means[filled] = sums / (stops - starts)[filled]
     return means

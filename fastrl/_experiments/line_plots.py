@@ -22,6 +22,7 @@ from .settings import as_list, identity, is_number, label
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+MOST_POINTS = 2**22  # in a plot
 _MOST_MARKERS = 40
 _MOST_IN_A_LEGEND = 24
 
@@ -36,7 +37,8 @@ def plot_curves(
     `points` stretches, and each run is averaged within each. A line by steps begins once every run
     has ended an episode. Runs of unequal length count as far as they go.
     """
-    by, points = check.choice("by", by, ("episodes", "steps")), check.count("points", points, 1)
+    by = check.choice("by", by, list(averages.BY))
+    points = check.count("points", points, 1, MOST_POINTS)
     lines = [(name, *_curves(_runs(x, by), by, points)) for name, x in _named(runs)]
     ax = axes(ax)
     for name, x, curves in lines:
@@ -55,9 +57,7 @@ def plot_study(
 
     `scores` is (n,) or (n, runs), or a dict of these for a line per key. NaN is a failed run.
     """
-    if not np.iterable(values):
-        raise TypeError(f"values is {reprlib.repr(values)}; expected those of a parameter")
-    tried, studies = as_list(values), []
+    tried, studies = as_list("values", values), []
     for name, given in _named(scores):
         table = check.floats("scores", given)
         if table.ndim not in (1, 2) or len(table) != len(tried) or not table.size:
@@ -115,8 +115,8 @@ def draw_thinned(
     """Each line has a name and (runs, len(x)) values, which are averaged down to `points`."""
     ends, ax = averages.stretch_ends(len(x), check.count("points", points, least=1)), axes(ax)
     for name, curves in lines:
-        thinned = _once_all_began(np.array([averages.by_episodes(curve, ends) for curve in curves]))
-        _draw_band(ax, averages.by_episodes(x, ends), thinned, {"label": name} | style)
+        thinned = _once_all_began(np.array([averages.thinned(curve, ends) for curve in curves]))
+        _draw_band(ax, averages.thinned(x, ends), thinned, {"label": name} | style)
     return ax
 
 
@@ -200,16 +200,14 @@ def _runs(given: Any, by: str) -> list[History]:
 
 def _curves(runs: list[History], by: str, points: int) -> tuple[Array, Array]:
     """The middle of each stretch, and each run's mean in it, which is NaN after the run's end."""
-    totals = np.array([len(run) if by == "episodes" else run.lengths.sum() for run in runs], int)
+    steps = by == "steps"
+    totals = np.array([run.lengths.sum() * run.group if steps else len(run) for run in runs], int)
     ends = averages.stretch_ends(int(totals.max(initial=0)), points)
     starts, curves = np.append(0, ends)[:-1], np.empty((len(runs), len(ends)))
     for curve, run in zip(curves, runs, strict=True):
-        if by == "episodes":
-            curve[:] = averages.by_episodes(run.returns, ends)
-        else:
-            curve[:] = averages.by_steps(run.returns, run.lengths, ends)
+        curve[:] = averages.BY[by](run, ends)
     curves = np.where(starts < totals[:, None], curves, np.nan)
-    return (starts + 1 + ends) / 2, _once_all_began(curves) if by == "steps" else curves
+    return (starts + 1 + ends) / 2, _once_all_began(curves) if steps else curves
 
 
 def _once_all_began(curves: Array) -> Array:

@@ -108,7 +108,7 @@ class SweepResult(Savable):
             return self.plot_curves(ax, **style)
         if x is None:
             x = max(varied, key=lambda k: (all(map(is_number, values[k].values())), len(values[k])))
-        if x not in values:
+        if x not in list(values):
             raise ValueError(f"x is {x!r}; expected one of the parameters {list(values)}")
         lines: dict[Any, list[int]] = defaultdict(list)
         for k, setting in enumerate(self.settings):

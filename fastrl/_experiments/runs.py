@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _checks as check
+from .._learning.history import History
 from .._mdp import MDP
 from ..kernels.jit import Array
 from . import averages
@@ -27,7 +28,8 @@ def _last(returns: Array, share: int) -> float:
     if not (n := len(returns)):
         raise _FailedRunError("no episode ended, so there is no return; see metric=")
     n = math.ceil(n / share)
-    return returns[-n:].sum() / n
+    with np.errstate(all="ignore"):
+        return returns[-n:].sum() / n
 
 
 def _mean_return(agent: Any) -> float:
@@ -67,6 +69,8 @@ class Batch(NamedTuple):
 
 class Plan:
     """What all runs share. It is no dataclass, because Dask would take one apart."""
+
+    abandoned = False
 
     def __init__(
         self,
@@ -118,17 +122,22 @@ class Plan:
 
     def _train(self, agent: Any) -> tuple[float, Array]:
         if self.every is None:
-            history = agent.learn(**{self.unit: self.length}, progress=False)
-            if self.unit == "episodes":
-                return self._measure(agent), averages.by_episodes(history.returns, self.ends)
-            curve = averages.by_steps(history.returns, history.lengths, self.ends)
-            return self._measure(agent), curve
+            history = self._learn(agent, self.length)
+            return self._measure(agent), averages.BY[self.unit](history, self.ends)
         curve = np.empty(len(self.ends))
         for k, done in enumerate(range(0, self.length, self.every)):
-            agent.learn(**{self.unit: min(self.every, self.length - done)}, progress=False)
+            self._learn(agent, min(self.every, self.length - done))
             curve[k] = self._measure(agent)
         shares = np.diff(self.ends, prepend=0) / self.length  # the last stretch may be short
         return (curve * shares).sum(), curve
+
+    def _learn(self, agent: Any, length: int) -> History:
+        return agent.learn(**{self.unit: length}, progress=False, callback=self._require_wanted)
+
+    def _require_wanted(self, agent: Any) -> None:
+        """joblib ends worker processes after Ctrl-C or an error, but cannot end threads."""
+        if self.abandoned:
+            raise RuntimeError("the sweep has ended")
 
     def _measure(self, agent: Any) -> float:
         value = self.metric(agent)

@@ -1,10 +1,11 @@
 """A sweep's settings: the combinations of a grid, and their names."""
 
-import itertools
 import math
 import numbers
+import operator
 import reprlib
 from collections.abc import Callable, Mapping, Set
+from itertools import islice, product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ Setting: TypeAlias = dict[str, Any]
 Learner: TypeAlias = Callable[..., Any]
 
 LEARNER = "learner"  # the parameter that tells several learners apart
+_MOST_SETTINGS = 2**20
 
 
 def learners_by_name(learner: Any) -> dict[str | None, Learner]:
@@ -45,9 +47,11 @@ def combinations(grid: Any, fixed: Mapping[str, Any], reserved: list[str]) -> li
         )
     if not grids:
         raise ValueError("grid is an empty list; expected at least one dict")
-    settings = []
+    settings: list[Setting] = []
     for part in grids:
         for name in (*part, *fixed):
+            if not isinstance(name, str):
+                raise TypeError(f"{name!r} is a key of grid or fixed; expected an argument's name")
             if name in reserved:
                 raise ValueError(
                     f"{name} is among the settings, but is an argument of sweep itself"
@@ -55,7 +59,9 @@ def combinations(grid: Any, fixed: Mapping[str, Any], reserved: list[str]) -> li
             if name in part and name in fixed:
                 raise ValueError(f"{name} is in both grid and fixed")
         choices = [_choices(name, values) for name, values in part.items()]
-        settings += [dict(zip(part, row, strict=True)) for row in itertools.product(*choices)]
+        if len(settings) + math.prod(map(len, choices)) > _MOST_SETTINGS:
+            raise ValueError(f"grid has more than {_MOST_SETTINGS:,} combinations")
+        settings += [dict(zip(part, row, strict=True)) for row in product(*choices)]
     return settings
 
 
@@ -65,7 +71,7 @@ def _choices(name: str, values: Any) -> list[Any]:
             f"grid[{name!r}] is {reprlib.repr(values)}; expected a list of values to try. "
             "One that all runs share goes in fixed="
         )
-    if not (choices := as_list(values)):
+    if not (choices := as_list(f"grid[{name!r}]", values)):
         raise ValueError(f"grid[{name!r}] is empty; expected at least one value")
     return choices
 
@@ -76,9 +82,13 @@ def checked_seed(name: str, seed: Any) -> int:
     return int(seed) if large else check.count(name, seed)
 
 
-def as_list(values: Any) -> list[Any]:
+def as_list(name: str, values: Any, most: int = _MOST_SETTINGS) -> list[Any]:
     """The items of a list, array, column or tensor, with its scalars as Python's own."""
-    return [x.item() if getattr(x, "ndim", None) == 0 else x for x in values]
+    if isinstance(values, str | bytes | Mapping) or not np.iterable(values):
+        raise TypeError(f"{name} is {reprlib.repr(values)}; expected a list")
+    if operator.length_hint(values) > most or len(items := [*islice(values, most + 1)]) > most:
+        raise ValueError(f"{name} has more than {most:,} items")
+    return [x.item() if getattr(x, "ndim", None) == 0 else x for x in items]
 
 
 def identity(value: Any) -> Any:

@@ -3,7 +3,7 @@
 import math
 import reprlib
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -19,6 +19,7 @@ from .runs import METRICS, MOST_POINTS, Batch, Plan, Run, one_torch_thread
 from .settings import (
     LEARNER,
     Learner,
+    as_list,
     checked_seed,
     combinations,
     identity,
@@ -26,6 +27,7 @@ from .settings import (
     learners_by_name,
 )
 
+_MOST_RUNS, _MOST_JOBS = 2**24, 1024
 _BATCH_SECONDS = 0.02, 0.5  # a batch costs 2 ms to hand out, and progress shows only at its end
 
 
@@ -73,14 +75,19 @@ def sweep(
     length, minimize = check.count(unit, length, least=1), check.switch("minimize", minimize)
     every = None if every is None else check.count("every", every, least=1)
     metric = metric if callable(metric) else check.choice("metric", metric, list(METRICS))
+    if n_jobs is not None and not (
+        n_jobs := check.count("n_jobs", n_jobs, -_MOST_JOBS, _MOST_JOBS)
+    ):
+        raise ValueError("n_jobs is 0; expected a number of workers, or -1 for all cores")
+    progress = None if progress is None else check.switch("progress", progress)
     fixed, learners, seeds = dict(fixed or {}), learners_by_name(learner), _seeds(seeds)
     tried = combinations(grid, fixed, ["env", "seed"] + [LEARNER] * (None not in learners))
     n_points = min(length, MOST_POINTS) if every is None else -(-length // every)
     shape = len(learners) * len(tried), len(seeds), n_points
-    if math.prod(shape) > check.MAX_PAIRS:
+    if shape[0] * shape[1] > _MOST_RUNS or math.prod(shape) > check.MAX_PAIRS:
         raise ValueError(
-            "{:,} settings, {:,} seeds and curves of {:,} points ".format(*shape)
-            + f"make more than {check.MAX_PAIRS:,} values"
+            "{:,} settings, {:,} seeds and curves of {:,} points (see every=) ".format(*shape)
+            + f"make more than {check.MAX_PAIRS:,} values or {_MOST_RUNS:,} runs"
         )
     plan = Plan(env, fixed, unit, length, every, metric if callable(metric) else METRICS[metric])
 
@@ -89,10 +96,11 @@ def sweep(
     runs = [Run(make, x, seed) for seed in seeds for make in makers for x in tried]
     scores, curves = np.empty(shape[:2]), np.empty(shape)
     reasons: dict[int, str] = {}
-    with closing(Progress(progress, len(runs), "run")) as bar, one_torch_thread():
+    batches = _performed(plan, runs, n_jobs)
+    with closing(Progress(progress, len(runs), "run")) as bar, one_torch_thread(), closing(batches):
         _try_each_value(plan, runs[: shape[0]])
         done = 0
-        for batch in _performed(plan, runs, n_jobs):
+        for batch in batches:
             place = np.divmod(batch.first + np.arange(len(batch.scores)), shape[0])[::-1]
             scores[place], curves[place] = batch.scores, batch.curves
             reasons.update(batch.failures)
@@ -114,7 +122,8 @@ def sweep(
 def _seeds(seeds: Any) -> Sequence[int]:
     if not np.iterable(seeds):
         return range(check.count("seeds", seeds, least=1))
-    given: Array = np.array([checked_seed(f"seeds[{i}]", x) for i, x in enumerate(seeds)], object)
+    listed = enumerate(as_list("seeds", seeds, _MOST_RUNS))
+    given: Array = np.array([checked_seed(f"seeds[{i}]", x) for i, x in listed], object)
     if not len(given):
         raise ValueError("seeds is empty; expected a count, or at least one seed")
     firsts = np.isin(np.arange(len(given)), np.unique(given, return_index=True)[1])
@@ -132,21 +141,24 @@ def _try_each_value(plan: Plan, runs: list[Run]) -> None:
             seen |= values
 
 
-def _performed(plan: Plan, runs: list[Run], n_jobs: Any) -> Iterator[Batch]:
+def _performed(plan: Plan, runs: list[Run], n_jobs: int | None) -> Generator[Batch]:
     import joblib
 
-    if n_jobs is not None and not (check.number("n_jobs", n_jobs).is_integer() and n_jobs):
-        raise ValueError(f"n_jobs is {n_jobs}; expected a number of workers, or -1 for all cores")
-    n_jobs = n_jobs and int(n_jobs)
+    # joblib's "multiprocessing" back end gives its results only at the end.
+    streams = joblib.parallel.get_active_backend()[0].supports_return_generator
+    return_as = "generator_unordered" if streams else "list"
     # Large arrays reach workers as shared pages. Read-only ones would compile every loop anew.
-    pool = joblib.Parallel(n_jobs, return_as="generator_unordered", batch_size=1, mmap_mode="c")
+    pool = joblib.Parallel(n_jobs, return_as=return_as, batch_size=1, mmap_mode="c")
     workers = joblib.effective_n_jobs(pool.n_jobs)
     if workers > 1 and isinstance(plan.env, MDP):
         plan.env._simulator  # noqa: B018 (built here once, rather than for every batch)
     task, pace = joblib.delayed(plan.perform), _Pace()
-    for batch in pool(task(k, runs[k:stop]) for k, stop in pace.batches(len(runs), workers)):
-        pace.runs, pace.seconds = pace.runs + len(batch.scores), pace.seconds + batch.seconds
-        yield batch
+    try:
+        for batch in pool(task(k, runs[k:stop]) for k, stop in pace.batches(len(runs), workers)):
+            pace.runs, pace.seconds = pace.runs + len(batch.scores), pace.seconds + batch.seconds
+            yield batch
+    finally:
+        plan.abandoned = True
 
 
 class _Pace:

@@ -1,5 +1,6 @@
 """Values over two dimensions: on a grid of cells, and as a surface."""
 
+import math
 import reprlib
 from typing import TYPE_CHECKING, Any
 
@@ -10,12 +11,13 @@ from .. import _checks as check
 from .._mdp import MDP
 from .._planning.solution import Solution
 from ..kernels.jit import Array
-from .line_plots import axes
+from .line_plots import MOST_POINTS, axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_NUMBERED = 16  # cells along a side, beyond which numbers would not fit
+_MOST_CELLS = 2**26
 _MOST_ARROWS = 48  # along a side
 _QUIVER = {"units": "xy", "angles": "xy", "scale_units": "xy", "scale": 1}  # sizes are in cells
 _QUIVER |= {"headwidth": 4, "headlength": 3.5, "headaxislength": 3}
@@ -121,7 +123,9 @@ def plot_surface(
     ]
     check.require("high", corners[1], corners[1] > corners[0], "more than low")
     given = check.shaped("points", check.numeric("points", points), (), (2,))
-    counts = [check.count("points", n, least=2) for n in np.broadcast_to(given, 2)]
+    counts = [
+        check.count("points", n, 2, math.isqrt(MOST_POINTS)) for n in np.broadcast_to(given, 2)
+    ]
     x, y = np.meshgrid(*map(np.linspace, *corners, counts))
     z = check.floats("values", function(np.stack([x.ravel(), y.ravel()], axis=1)))
     z = _values(z, x.size)[0].reshape(x.shape)
@@ -145,7 +149,7 @@ def _shape(grid: Any) -> tuple[int, int]:
             f"grid is {reprlib.repr(grid)}; expected a grid of fastrl.envs, or (height, width)"
         )
     height, width = (check.count(f"grid[{i}]", n, least=1) for i, n in enumerate(grid))
-    check.table_size(height * width, 1)
+    check.count("the number of cells in grid", height * width, most=_MOST_CELLS)
     return height, width
 
 
@@ -163,7 +167,9 @@ def _values(source: Any, n_states: int) -> tuple[Array, Array]:
 
 
 def _chances(policy: Any, terminal: Array, n_moves: int) -> Array:
-    sample = [policy(int(terminal.argmin()))] if callable(policy) else policy
+    sample = (
+        [policy(int(terminal.argmin()))] if callable(policy) else check.numeric("policy", policy)
+    )
     n_actions = (*np.shape(sample)[1:], n_moves)[0]
     table = check.policy(policy, (len(terminal), n_actions), None, terminal)
     return table if table.ndim == 2 else table[:, None] == np.arange(n_actions)

@@ -38,6 +38,14 @@ def arrows(ax):
     return found
 
 
+def test_groups_of_episodes_lie_where_their_episodes_did():
+    grouped = History(np.array([1.0, 3.0]), np.array([2.5, 1.0]), group=4, left_out=1)
+    assert drawn(grouped.plot()) == [[list(range(1, 10)), [1] * 4 + [3] * 5]]
+    np.testing.assert_array_equal(
+        drawn(grouped.plot(by="steps"))[0][1], [np.nan] * 9 + [1] * 4 + [3]
+    )
+
+
 def test_a_history_draws_on_the_axes_given_and_keeps_their_labels():
     ax = Figure().add_subplot(ylabel="score")
     assert history([1, 5, 3]).plot(ax, label="mine", color="red") is ax

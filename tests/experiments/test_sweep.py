@@ -1,6 +1,9 @@
 import itertools
 import os
+import signal
+import subprocess
 import sys
+import threading
 import tracemalloc
 
 import gymnasium as gym
@@ -26,7 +29,7 @@ class Scripted:
     def __init__(self, env, *, seed, pay=0.0, length=1, diverges=(), **_):
         self.first, self.length, self.done, self.fails = pay + seed, length, 0, seed in diverges
 
-    def learn(self, *, progress, episodes=None, steps=None):
+    def learn(self, *, progress, callback, episodes=None, steps=None):
         if self.fails:
             raise FloatingPointError("the values diverge")
         numbers = self.done + np.arange(episodes or steps // self.length)
@@ -189,6 +192,56 @@ def test_any_number_of_workers_gives_the_same_bits(backend):
         assert_same(mixed_sweep(n_jobs=2), expected)
 
 
+@pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=pytest.mark.long)])
+def test_a_pool_of_multiprocessing_gives_the_same_bits(method):
+    program = f"""
+import multiprocessing, joblib, fastrl
+def scores(n_jobs):
+    cliff, grid = fastrl.envs.cliff_walking(), {{"alpha": [0.1, 0.5]}}
+    return fastrl.sweep(fastrl.Sarsa, cliff, grid, episodes=20, n_jobs=n_jobs).scores.tolist()
+expected = scores(1)
+multiprocessing.set_start_method("{method}", force=True)
+with joblib.parallel_config("multiprocessing"):
+    assert scores(2) == expected
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=200)
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
+def test_threads_do_not_run_on_after_the_sweep_has_ended(error):
+    began, ended = threading.Event(), threading.Event()
+
+    class Endless(Sarsa):
+        def learn(self, **options):
+            if self.alpha == 0.5:
+                began.wait()
+                if error is ZeroDivisionError:
+                    raise error
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            began.set()
+            try:
+                return super().learn(**options)
+            finally:
+                ended.set()
+
+    with joblib.parallel_config("threading"), pytest.raises(error):
+        sweep(Endless, CLIFF, {"alpha": [0.1, 0.5]}, seeds=1, steps=10**15, n_jobs=2)
+    assert ended.wait(60)
+
+
+@pytest.mark.parametrize("unit", ["episodes", "steps"])
+def test_a_history_of_groups_gives_the_same_curve(unit):
+    class Forgetful(Scripted):
+        def learn(self, **options):
+            whole = super().learn(**options)
+            columns = (x.reshape(-1, 4).mean(axis=1) for x in (whole.returns, whole.lengths))
+            self.history = History(*columns, group=4)
+            return self.history
+
+    options = {unit: 80, "every": 16, "seeds": 2, "fixed": {"length": 2}}
+    assert_same(sweep(Forgetful, None, **options), sweep(Scripted, None, **options))
+
+
 def test_runs_take_place_in_the_workers_that_joblib_is_told_to_use():
     with joblib.parallel_config(n_jobs=2):
         result = sweep(Sarsa, CLIFF, seeds=4, steps=1, metric=lambda _: os.getpid())
@@ -276,6 +329,10 @@ def test_another_error_in_a_worker_names_its_run():
         ({"fixed": [1]}, TypeError, "fixed is"),
         ({"seeds": 0}, ValueError, "seeds is 0"),
         ({"seeds": 10**12}, ValueError, "more than 1,073,741,824 values"),
+        ({"seeds": range(10**12)}, ValueError, "seeds has more than 16,777,216 items"),
+        ({"grid": {"alpha": itertools.count()}}, ValueError, "has more than 1,048,576 items"),
+        ({"grid": dict.fromkeys("abcdefghij", range(10))}, ValueError, "combinations"),
+        ({"n_jobs": 10**5}, ValueError, "n_jobs is 100000"),
         ({"seeds": []}, ValueError, "seeds is empty"),
         ({"seeds": [1, -1]}, ValueError, r"seeds\[1\] is -1"),
         ({"seeds": [1, 2, 1]}, ValueError, r"seeds\[2\] is 1; expected each seed once"),
