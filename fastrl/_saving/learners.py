@@ -110,6 +110,8 @@ def from_fields(cls: Any, fields: Fields) -> Agent:
     if part:
         absent = Absent({name: part[name] for name in ("name", "time_limit", "mask_key")})
         task.masks = absent.mask_key is not None
+    if "episodes" in fields:
+        fields.part("episodes").require("linked", bool, (fields.part("task")["n_envs"],))
     agent = cls(Opened(task, absent), n_envs=fields.part("task")["n_envs"], **arguments)
     for name, table in tables.items():
         _restore_chances(agent, name, table)

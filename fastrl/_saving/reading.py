@@ -38,7 +38,7 @@ class FileFormatError(ValueError):
     """A file is not fastrl's, or is truncated, damaged or from a newer version."""
 
 
-class _MissingArgumentError(TypeError):
+class _ArgumentError(TypeError):
     pass
 
 
@@ -58,7 +58,7 @@ def load(path: FilePath, env: Any = None, **given: Any) -> Any:
         try:
             source = _Source(name, file, given)
             value = source.decoded(source.content())
-        except (FileFormatError, MemoryError, _MissingArgumentError, _MisfitError):
+        except (FileFormatError, MemoryError, _ArgumentError, _MisfitError):
             raise
         except _FAULTS as error:
             if isinstance(error, OSError) and error.errno != errno.EINVAL:  # a seek to nowhere
@@ -66,7 +66,7 @@ def load(path: FilePath, env: Any = None, **given: Any) -> Any:
             misfit = f", or does not fit the {' and '.join(given)} given" if given else ""
             raise FileFormatError(f"{name} is damaged{misfit}: {error}") from error
     for unused in sorted(given.keys() - source.asked):
-        raise TypeError(f"{name} holds a {type(value).__name__}, which takes no {unused}=")
+        raise _ArgumentError(f"{name} holds a {type(value).__name__}, which takes no {unused}=")
     return value
 
 
@@ -231,7 +231,7 @@ class Fields:
         source = self._source
         source.asked.add(name)
         if name not in source.given and default is _REQUIRED:
-            raise _MissingArgumentError(f"{source.name} does not hold its {name}; pass {name}=")
+            raise _ArgumentError(f"{source.name} does not hold its {name}; pass {name}=")
         return source.given.get(name, default)
 
     def _node(self, name: str, expected: type) -> Any:

@@ -1,9 +1,14 @@
 """Gymnasium's spaces as plain fields."""
 
+import math
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+
+from .. import _checks as check
+
+_MOST_BITS = 2**24  # no array in the file vouches for these
 
 
 def described(space: Any) -> dict[str, Any] | None:
@@ -39,7 +44,9 @@ def rebuilt(saved: dict[str, Any]) -> Any:
             sizes = np.asarray(saved["nvec"])
             return spaces.MultiDiscrete(sizes, sizes.dtype.type, start=saved["start"])
         case "MultiBinary":
-            return spaces.MultiBinary(saved["n"])
+            space = spaces.MultiBinary(saved["n"])
+            check.count("the size of a MultiBinary", math.prod(space.shape), most=_MOST_BITS)
+            return space
         case "Tuple":
             return spaces.Tuple(map(rebuilt, saved["parts"]))
         case "Dict":  # pairs keep their order, whereas a dict would be sorted

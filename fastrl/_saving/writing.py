@@ -32,15 +32,24 @@ class Savable:
         """Write a file for `fastrl.load`. An earlier file there stays whole until this one is."""
         save(self, path)
 
+    def _revision(self) -> object:
+        """What differs after a change, for a class that another thread could change in mid-save."""
+        return None
+
 
 def save(value: Any, path: FilePath) -> None:
     members: dict[str, Pieces] = {}
+    revision = value._revision if isinstance(value, Savable) else lambda: None
+    before = revision()
     header = {"version": FORMAT_VERSION, "content": _encoded(value, (), members)}
     with _replacing(checked_path(path)) as file, ZipFile(file, "w") as archive:
         archive.writestr(ZipInfo(HEADER), json.dumps(header))
         for name, array in members.items():
             with archive.open(name, "w", force_zip64=True) as stream:
                 arrays.write(stream, array)
+        if revision() != before:
+            name = type(value).__name__
+            raise RuntimeError(f"another thread changed the {name} while it was being saved")
 
 
 def checked_path(path: Any) -> Path:

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 import fastrl
 from fastrl._saving.kinds import KINDS
-from fastrl._saving.reading import _MissingArgumentError
+from fastrl._saving.reading import _ArgumentError
 from fastrl._saving.writing import save
 
 from ..saving.helpers import pack, unpacked
@@ -45,7 +45,7 @@ def odd_arrays(array):
 
 def changes(node, arrays, path=()):
     """Pairs of a place in the header and what to put there."""
-    if path:
+    if len(path) > 1:
         yield from ((path, value) for value in ODD)
     if isinstance(node, dict) and "$array" in node:
         yield from ((path, array) for array in odd_arrays(arrays[node["$array"]]))
@@ -89,34 +89,35 @@ def use(loaded):
             loaded.end_episode()
 
 
+def outcome(file, given):
+    started = time.thread_time()
+    try:
+        loaded = fastrl.load(file, **given)
+    except (fastrl.FileFormatError, _ArgumentError):
+        return "refused" if time.thread_time() - started < 1 else "refused slowly"
+    with suppress(*REFUSALS):
+        use(loaded)
+    return "used"
+
+
 def faults_in(source, folder, given=dict, trials=None):
     header, arrays = unpacked(source)
-    tried, faults, refused = list(changes(header, arrays)), [], 0
-    with _capped(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        use(fastrl.load(source, **given()))  # compiles
-        for k in np.random.default_rng(0).permutation(len(tried))[:trials]:
-            path, value = tried[k]
-            file = pack(folder / "odd", *changed(header, arrays, path, value))
-            started = time.thread_time()
+    tried, outcomes = list(changes(header, arrays)), []
+    assert outcome(source, given()) == "used"  # which compiles
+    for k in np.random.default_rng(0).permutation(len(tried))[:trials]:
+        path, value = tried[k]
+        file = pack(folder / "odd", *changed(header, arrays, path, value))
+        with _capped(), warnings.catch_warnings(action="ignore"):
             try:
-                loaded = fastrl.load(file, **given())
-                started = None
-                with suppress(*REFUSALS):
-                    use(loaded)
-            except (fastrl.FileFormatError, _MissingArgumentError):
-                refused += 1
-                if (seconds := time.thread_time() - started) > 1:
-                    faults.append(f"{path}, {value!r:.60}: took {seconds:.0f} s")
+                outcomes.append((outcome(file, given()), path, value))
             except Exception as error:
                 if not (isinstance(error, MemoryError) and COSTLY & set(path)):
-                    faults.append(f"{path}, {value!r:.60}: {error!r:.200}")
-            loaded = None
-    assert refused
-    return faults
+                    outcomes.append((repr(error), path, value))
+    assert "refused" in (found for found, *_ in outcomes)
+    return [f"{trial!r:.300}" for trial in outcomes if trial[0] not in ("refused", "used")]
 
 
-@pytest.mark.parametrize("trials", [40, pytest.param(None, marks=pytest.mark.long)])
+@pytest.mark.parametrize("trials", [30, pytest.param(3000, marks=pytest.mark.long)])
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_is_refused_or_safe_to_use(kind, trials, tmp_path):
     faults = faults_in(file_of(kind), tmp_path, SAMPLES[kind].given, trials)

@@ -4,6 +4,7 @@ import copy
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 
 import fastrl
 from fastrl import FileFormatError, envs
+from fastrl._saving import writing
 from fastrl._saving.kinds import KINDS
 
 from ..learning.test_agents import ALL, OFF, POLICY, VALID, each, world
@@ -261,6 +263,43 @@ for path in sys.argv[1:]:
         agent.learn(steps=300)
         agent.save(tmp_path / "whole")
         assert contents(tmp_path / str(k)) == contents(tmp_path / "whole")
+
+
+def test_another_threads_learning_cannot_tear_a_file(tmp_path, monkeypatch):
+    agent, path, write = fastrl.QLearning(corridor()), tmp_path / "agent", writing.arrays.write
+
+    def checkpoint(agent):
+        agent.save(path)
+        with ThreadPoolExecutor() as pool, pytest.raises(RuntimeError, match="thread is learning"):
+            pool.submit(agent.save, path).result()
+
+    agent.learn(steps=5, callback=checkpoint)
+    monkeypatch.setattr(writing.arrays, "write", lambda *x: (agent.learn(steps=1), write(*x)))
+    with pytest.raises(RuntimeError, match="another thread changed the QLearning"):
+        agent.save(path)
+    assert fastrl.load(path).steps == 5
+
+
+@pytest.mark.long
+def test_a_learner_above_4_gib_reaches_a_new_process(tmp_path):
+    program = """
+import resource, sys, fastrl
+if sys.argv[2] == "save":
+    agent = fastrl.QLearning(n_states=2**20, n_actions=520, n_envs=2, alpha=1)
+    agent.observe([0, 2**20 - 1], [1, 519], [2, 3], [0, 0], True)
+    agent.save(sys.argv[1])
+else:
+    agent = fastrl.load(sys.argv[1])
+print(agent.values([0, 2**20 - 1]).sum(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+    command = [sys.executable, "-c", program, tmp_path / "agent"]
+    reports = [subprocess.check_output([*command, task]).split() for task in ("save", "load")]
+    size = (tmp_path / "agent").stat().st_size
+    (tmp_path / "agent").unlink()
+    assert size > 2**32
+    for total, peak in reports:
+        assert float(total) == 5
+        assert int(peak) * 1024 < 1.1 * size
 
 
 def test_a_large_table_has_no_second_copy(tmp_path):
