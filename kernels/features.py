@@ -8,7 +8,7 @@ from numba import types
 
 from .guarded import OK, call_python
 from .intrinsics import select, unlikely
-from .jit import Array, Record, inline, kernel, unsigned
+from .jit import Array, Record, inline, kernel, signed, unsigned
 from .pointers import array_at, caller, read_only
 from .storing import store_numbers
 
@@ -17,10 +17,7 @@ HEADER = np.dtype(
         ("errors", "u8"),  # the address of the list that `guarded` expects first
         ("tables", "u8", 3),  # addresses, whose meaning depends on the kind
         *((name, "i8") for name in ["n_inputs", "n_states", "n_active"]),
-        (
-            "segment",
-            "i8",
-        ),  # features per hashed tiling, or the start of Fourier's last block
+        ("segment", "i8"),  # features per hashed tiling, or the start of Fourier's last block
         # Written only by a call that fails.
         ("fault", "i8"),
         ("position", "i8"),
@@ -29,6 +26,7 @@ HEADER = np.dtype(
     align=True,
 )
 BAD_INPUT, BAD_STATE, BAD_LENGTH, BAD_FEATURE = range(1, 5)
+_FEWER = 5  # plus their number: the result of a callback that wrote fewer than n_active features
 
 AXIS = np.dtype(
     [
@@ -54,25 +52,33 @@ class Encoder(NamedTuple):
 
 
 @inline
-def encode(encoder: Encoder, observation: Array, indices: Array, values: Array) -> bool:
-    """Write an observation's features, and tell whether that went well.
+def encode(encoder: Encoder, observation: Array, indices: Array, values: Array) -> int:
+    """Write an observation's features. Return their number, or -1 after a fault.
 
     All three arrays are contiguous: (n_inputs,) float64, (n_active,) uint32 and (n_active,)
     float64. Dense kinds leave `indices` alone.
     """
     code = _encode(encoder.address, (encoder.header, observation, indices, values))
-    if unlikely(code != OK):
-        encoder.header[0].fault = code
-    return code == OK
+    if not unlikely(code != OK):
+        return len(values)
+    if code >= _FEWER:
+        return code - _FEWER
+    encoder.header[0].fault = code
+    return -1
 
 
 @kernel
-def encode_rows(encoder: Encoder, observations: Array, indices: Array, values: Array) -> int:
-    """Return the first row that fails, or -1."""
+def encode_rows(
+    encoder: Encoder, observations: Array, indices: Array, values: Array
+) -> tuple[int, int]:
+    """Return the first row that fails, or -1, and the most features that a row had."""
+    longest = 0
     for row in range(len(observations)):
-        if not encode(encoder, observations[row], indices[row], values[row]):
-            return row
-    return -1
+        length = encode(encoder, observations[row], indices[row], values[row])
+        if length < 0:
+            return row, 0
+        longest = max(longest, length)
+    return -1, longest
 
 
 @inline
@@ -124,7 +130,7 @@ def _is_state(header: Record, x: float) -> bool:
 
 
 def look_up(address: Any, observation: Any, indices: Any, values: Any) -> int:
-    """A state's row of a CSR matrix, padded with zeros."""
+    """A state's row of a CSR matrix."""
     header, x = header_at(address), array_at(observation, (1,), np.float64)[0]
     if unlikely(not _is_state(header, x)):
         return fail(header, BAD_STATE, 0, x)
@@ -134,11 +140,10 @@ def look_up(address: Any, observation: Any, indices: Any, values: Any) -> int:
     numbers = array_at(header.tables[2], (stop,), np.float64)
     indices = array_at(indices, (header.n_active,), np.uint32)
     values = array_at(values, (header.n_active,), np.float64)
-    for k in range(unsigned(header.n_active)):
-        inside = first + k < stop
-        indices[k] = columns[first + k] if inside else np.uint32(0)
-        values[k] = numbers[first + k] if inside else 0.0
-    return OK
+    for k in range(stop - first):
+        indices[k], values[k] = columns[first + k], numbers[first + k]
+    length = signed(stop - first)
+    return OK if length == header.n_active else _FEWER + length
 
 
 def copy_row(address: Any, observation: Any, indices: Any, values: Any) -> int:

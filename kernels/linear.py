@@ -32,6 +32,7 @@ class Linear(NamedTuple):
     latest: Array  # (n_envs,) uint64: the slot that each stream has reached
     # The features of recent slots. Slot k has line k mod E, where E is a power of two.
     owners: Array  # (E,) uint64
+    lengths: Array  # (E,) uint32: how much of a line is in use
     indices: Array  # (E, n_active) uint32
     values: Array  # (E, n_active) float64
 
@@ -44,11 +45,12 @@ def _line(linear: Linear, slot: int) -> int:
 @inline
 def _encode(linear: Linear, slot: int) -> bool:
     line = _line(linear, slot)
-    done = encode(
+    length = encode(
         linear.encoder, linear.observations[slot], linear.indices[line], linear.values[line]
     )
-    linear.owners[line] = slot if done else unsigned(NO_STATE)
-    return done
+    linear.owners[line] = slot if length >= 0 else unsigned(NO_STATE)
+    linear.lengths[line] = max(length, 0)
+    return length >= 0
 
 
 @inline
@@ -113,7 +115,7 @@ def evaluate(linear: Linear, weights: Values, control: Record, slot: int) -> Non
     line, row, table = features_of(linear, control, slot), row_of(linear, slot), linear.table
     for column in range(0, weights.shape[1], LANES):
         total = lanes.zeros()
-        for k in range(ZERO, unsigned(linear.indices.shape[1])):
+        for k in range(ZERO, unsigned(linear.lengths[line])):
             weighed = row_lanes(weights, unsigned(linear.indices[line, k]), column, 0.0)
             total = lanes.add(total, lanes.multiply(weighed, linear.values[line, k]))
         set_row(table, row, column, total)
@@ -126,7 +128,7 @@ def evaluate(linear: Linear, weights: Values, control: Record, slot: int) -> Non
 def product(linear: Linear, weights: Values, line: int, column: int) -> float:
     """One column of the weights, times a line of features."""
     total = 0.0
-    for k in range(ZERO, unsigned(linear.indices.shape[1])):
+    for k in range(ZERO, unsigned(linear.lengths[line])):
         total += entry(weights, unsigned(linear.indices[line, k]), column) * linear.values[line, k]
     return total
 
@@ -150,5 +152,5 @@ def move_weights(
         control.diverged = True
         return
     step, control.led = double(alpha) * linear.alpha_scale * error, NO_STATE
-    for k in range(ZERO, unsigned(linear.indices.shape[1])):
+    for k in range(ZERO, unsigned(linear.lengths[line])):
         weights[unsigned(linear.indices[line, k]), column] += step * linear.values[line, k]

@@ -29,7 +29,7 @@ class Features(Savable):
     n_features: int
     n_inputs: int  # numbers in an observation; 1 for a state index
     n_states: int | None = None  # None unless observations are state indices
-    n_active: int  # entries that an observation gives; the rest are 0
+    n_active: int  # entries that an observation gives at most; the rest are 0
     dense: bool  # whether those entries are all the features, in order
     alpha_scale: float = 1.0  # what learners multiply alpha by
 
@@ -39,20 +39,21 @@ class Features(Savable):
         One observation gives an array (n_features,).
         """
         rows, single = self.rows("observations", observations)
-        indices, values = self.entries("observations", rows)
-        if self.dense:
-            return values[0] if single else values
-        if single:
-            return np.bincount(indices[0], values[0], self.n_features)
-        from scipy.sparse import csr_array
+        if single and not self.dense:
+            indices, values = self.entries("observations", rows)
+            return np.bincount(indices[0], values[0], self.n_features).astype(float, copy=False)
+        matrix = self.matrix("observations", rows)
+        return matrix[0] if single else matrix
 
-        starts = np.arange(
-            0, values.size + 1, self.n_active, dtype=np.int32 if values.size < 2**31 else np.int64
-        )
-        parts = values.ravel(), indices.view(np.int32).ravel(), starts
-        matrix = csr_array(parts, (len(rows), self.n_features))
-        matrix.eliminate_zeros()
-        return matrix
+    def usual_alpha(self, decay: float = 0.0) -> float:
+        """A learner's default step size, if its traces accumulate and decay by so much a step.
+
+        Such a trace can reach 1 / (1 − decay) times the features, so the step shrinks above 0.9.
+        """
+        return float(f"{self._one_step_alpha() * min(max(10 * (1 - decay), 0.1), 1):.3g}")
+
+    def _one_step_alpha(self) -> float:
+        return 0.1
 
     def rows(self, name: str, observations: Any) -> tuple[Array, bool]:
         """Observations as (n, n_inputs), uncopied if they are an array, and whether it was one."""
@@ -67,16 +68,35 @@ class Features(Savable):
         return np.atleast_2d(array), array.ndim == 1
 
     def entries(self, name: str, rows: Array, numbers: Any = None) -> tuple[Array, Array]:
-        """Indices and values, both (n, n_active). Dense kinds give no indices.
+        """Indices and values, both (n, k), padded with zeros. Dense kinds give no indices.
 
         `numbers` are the rows' positions in what the caller was given, for a message.
         """
-        indices = np.empty((len(rows), 0 if self.dense else self.n_active), np.uint32)
-        values = np.empty((len(rows), self.n_active))
-        rows = check.read_only(np.ascontiguousarray(rows, np.float64))
-        if (row := kernels.encode_rows(self.encoder, rows, indices, values)) >= 0:
+        room = np.empty if self.mean_active == self.n_active else np.zeros
+        indices = room((len(rows), 0 if self.dense else self.n_active), np.uint32)
+        values = room((len(rows), self.n_active))
+        rows = check.read_only(np.require(rows, np.float64, ["C", "A"]))
+        row, longest = kernels.encode_rows(self.encoder, rows, indices, values)
+        if row >= 0:
             self.raise_fault(name, row if numbers is None else int(numbers[row]))
-        return indices, values
+        used = slice(longest if len(rows) else None)
+        return indices[:, used], values[:, used]
+
+    def matrix(self, name: str, rows: Array, numbers: Any = None) -> Any:
+        """The same as an (n, n_features) array if `dense`, and else as SciPy CSR."""
+        indices, values = self.entries(name, rows, numbers)
+        if self.dense:
+            return values
+        from scipy.sparse import csr_array
+
+        position = np.int32 if values.size < 2**31 else np.int64
+        starts = np.arange(0, values.size + 1, self.n_active, dtype=position)
+        parts = values.ravel(), indices.view(np.int32).ravel(), starts
+        return csr_array(parts, (len(rows), self.n_features))
+
+    @property
+    def mean_active(self) -> float:
+        return self.n_active
 
     @cached_property
     def encoder(self) -> kernels.Encoder:

@@ -89,6 +89,7 @@ class TileCoding(_BoxFeatures):
         shifts = np.zeros((len(numbers), self.n_inputs), SHIFTS)
         steps = np.array(_displacements(self.tilings, self.n_inputs))
         shifts["offsets"] = numbers[:, None] * steps[:, None] % self.tilings / self.tilings
+        multipliers: Array
         if self.hashed:
             words = np.random.SeedSequence(0).generate_state(self.n_inputs + numbers.size)
             multipliers, starts = words[: self.n_inputs] | 1, words[self.n_inputs :]
@@ -165,6 +166,11 @@ class PolynomialBasis(_Basis):
         self.order = self._per_input("order", order, 0, MAX_ACTIVE)
         arguments = {"low": self.low, "high": self.high, "order": self.order}
         self._define(arguments, self._grid("order", self.order + 1))
+
+    def _one_step_alpha(self) -> float:
+        """Only in the box's corners is every feature ±1. Elsewhere they are far smaller."""
+        mean_square = math.prod((1 / np.arange(1, 2 * k + 2, 2)).sum() for k in self.order)
+        return min(super()._one_step_alpha() * self.n_features / mean_square, 1.0)
 
     def _code(self) -> Any:
         return stock_code(bases.polynomial)

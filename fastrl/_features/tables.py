@@ -1,5 +1,6 @@
 """Features of numbered states, which a table holds."""
 
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -30,6 +31,26 @@ class _Table(Features):
         starts, columns, numbers = map(np.ascontiguousarray, parts, [np.int64, np.uint32, float])
         self.dense, self.n_active = False, max(int(np.diff(starts).max()), 1)
         self._define(arguments, starts, columns, numbers)
+
+    @property
+    def mean_active(self) -> float:
+        return self.n_active if self.dense else len(self._tables[2]) / self.n_states
+
+    def matrix(self, name: str, rows: Array, numbers: Any = None) -> Any:
+        if self.mean_active == self.n_active:
+            return super().matrix(name, rows, numbers)
+        states = rows[:, 0].astype(np.float64)
+        good = (states >= 0) & (states < self.n_states) & (np.floor(states) == states)
+        for k in np.flatnonzero(~good):  # which raises
+            self.entries(name, rows[k : k + 1], [k if numbers is None else numbers[k]])
+        return self._uneven[states.astype(np.int64)]
+
+    @cached_property
+    def _uneven(self) -> Any:
+        """Rows that would otherwise be padded to the length of the fullest."""
+        from scipy.sparse import csr_array
+
+        return csr_array(self._tables[::-1], (self.n_states, self.n_features))
 
     def _code(self) -> Any:
         return stock_code(kernels.copy_row if self.dense else kernels.look_up)
@@ -75,6 +96,17 @@ class ArrayFeatures(_Table):
         self._define_rows({"n_features": self.n_features}, starts, columns, numbers)
         parts = map(check.read_only, self._tables)
         self._arguments.update(zip(["starts", "columns", "numbers"], parts, strict=True))
+
+    def _one_step_alpha(self) -> float:
+        """A tenth of the way to its target, for the row of the greatest norm."""
+        with np.errstate(over="ignore"):
+            if self.dense:
+                squares = np.einsum("sk,sk->s", *self._tables * 2)
+            else:
+                starts, _, numbers = self._tables
+                states = np.repeat(np.arange(self.n_states), np.diff(starts))
+                squares = np.bincount(states, np.square(numbers), 1)
+        return super()._one_step_alpha() / max(float(squares.max()), 0.1)
 
     @classmethod
     def _rebuild(cls, arguments: dict[str, Any]) -> Self:

@@ -77,7 +77,7 @@ class LSPIResult(Savable):
     @classmethod
     def _from_fields(cls, fields: Fields) -> Self:
         basis = features_in(fields, "basis")
-        weights = fields.array("weights", np.float64, (basis and basis.n_features, None))
+        weights = fields.array("weights", np.float64, (basis.n_features if basis else None, None))
         check.table_size(*weights.shape)
         return cls(
             check.read_only(check.finite("weights", weights)),
@@ -212,7 +212,10 @@ class _Log:
         squares, count = 0.0, 0
         for chunk in self._transitions:
             entries = chunk.now.data if _is_sparse(chunk.now) else chunk.now
-            squares, count = squares + np.square(entries).sum(), count + np.count_nonzero(entries)
+            squares, count = (
+                squares + np.square(entries).sum(),
+                count + int(np.count_nonzero(entries)),
+            )
         return float(squares / count)
 
     def _next_values(self, chunk: Chunk, weights: Array) -> Array:

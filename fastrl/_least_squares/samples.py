@@ -40,7 +40,9 @@ class Rows:
     @property
     def n_active(self) -> float:
         """Entries in a sparse row, on average."""
-        return self._basis.n_active if self._basis else self._matrix.nnz / max(len(self), 1)
+        if self._basis is None:
+            return self._matrix.nnz / max(len(self), 1)
+        return max(self._basis.mean_active, self._basis.n_active / 64)  # samples may favour some
 
     def stretches(self) -> Iterator[slice]:
         """The chunks to read it in."""
@@ -67,14 +69,14 @@ class Rows:
         wanted = ~np.broadcast_to(ignored, rows.stop - rows.start)
         numbers = np.flatnonzero(wanted) + rows.start
         observations = self._matrix[rows] if wanted.all() else self._matrix.take(numbers, axis=0)
-        indices, values = basis.entries(self.name, observations, numbers)
+        found = basis.matrix(self.name, observations, numbers)
         if self.sparse:
-            starts = np.append(0, np.cumsum(wanted)) * basis.n_active
-            return csr(values.ravel(), indices.ravel().view(np.int32), starts, self.n_features)
+            starts = found.indptr[np.append(0, np.cumsum(wanted))]
+            return csr(found.data, found.indices, starts, self.n_features)
         if wanted.all():
-            return values
+            return found
         matrix = np.zeros((len(wanted), self.n_features))
-        matrix[wanted] = values
+        matrix[wanted] = found
         return matrix
 
     def require_finite(self, rows: slice, ignored: Any = False) -> None:

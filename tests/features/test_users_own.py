@@ -39,6 +39,14 @@ def test_a_table_is_copied_and_summed():
     assert ArrayFeatures(sparse.eye_array(10**6)).n_active == 1
 
 
+def test_one_full_row_does_not_widen_the_others():
+    n = 100_000
+    features = ArrayFeatures(sparse.vstack([np.ones((1, n)), sparse.eye_array(n)]))
+    assert features(np.arange(n + 1)).nnz == 2 * n  # padded, they would take 120 GB
+    weights = fastrl.least_squares_mc([5, 7, 7], [1, 2, 4], basis=features)
+    np.testing.assert_allclose(weights[[4, 5, 6]], [1, 0, 3])
+
+
 def test_state_aggregation():
     np.testing.assert_array_equal(
         StateAggregation([2, 0, 2])([0, 1, 2]).toarray(), np.eye(3)[[2, 0, 2]]

@@ -118,7 +118,7 @@ def test_any_features_follow_the_textbook(learner, n_actions, spread, form):
 
 def test_gradient_monte_carlo_is_the_forward_view_at_lambda_1():
     agent, episode = (
-        fastrl.MCPrediction(n_states=15, features=X),
+        fastrl.MCPrediction(n_states=15, features=X, alpha=0.1),
         [(3, 0, 1.0), (4, 0, 2.0), (3, 0, 5.0)],
     )
     for k, (s, a, r) in enumerate(episode):
@@ -129,7 +129,9 @@ def test_gradient_monte_carlo_is_the_forward_view_at_lambda_1():
 def test_off_policy_td_weighs_its_step():
     """Eq. 11.2."""
     agent, w = (
-        bare(fastrl.TDPrediction, {"policy": POLICY, "target_policy": TARGET}, features=X),
+        bare(
+            fastrl.TDPrediction, {"policy": POLICY, "target_policy": TARGET}, features=X, alpha=0.1
+        ),
         np.zeros(11),
     )
     for row in random_rows(np.random.default_rng(0), VALID, 200, 10):

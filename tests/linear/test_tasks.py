@@ -83,6 +83,31 @@ def test_alpha_is_shared_out_over_the_tilings():
     assert agent.values([0, 0]).tolist() == [2]
 
 
+@pytest.mark.parametrize(
+    ("features", "options", "alpha"),
+    [
+        (TILES, {"lam": 0.9, "gamma": 1}, 0.1),
+        (TILES, {"lam": 0.96, "gamma": 1}, 0.04),
+        (TILES, {"lam": 1, "gamma": 1}, 0.01),
+        (TILES, {"lam": 1, "trace": "dutch"}, 0.1),
+        (np.eye(3), {}, 0.1),
+        ([[1, 0], [3, 4]], {}, 0.004),
+        ([[1, 0, 0, 0], [0, 3, 4, 0]], {}, 0.004),
+        (np.eye(3) / 100, {}, 1),
+        (fastrl.PolynomialBasis(0, 1, order=1), {}, 0.15),
+    ],
+)
+def test_the_default_alpha_suits_the_features_and_the_traces(features, options, alpha):
+    assert fastrl.Sarsa(features=features, n_actions=2, **options).alpha == alpha
+
+
+def test_the_default_alpha_learns_from_large_features():
+    chain = fastrl.envs.boyan_chain()
+    agent = fastrl.Sarsa(chain, features=30 * chain.features, gamma=1, seed=0)
+    agent.learn(episodes=3000)
+    np.testing.assert_allclose(30 * agent.weights[:, 0], [-24, -16, -8, 0], atol=1.5)
+
+
 def test_a_policy_function_is_asked_even_in_a_compiled_env():
     agent = fastrl.TDPrediction(
         "MountainCar-v0", features=TILES, policy=pumping, gamma=1, lam=0.9, seed=0
