@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import _checks as check
 from .._extras import require_extra
+from .._features.base import Features
 from .._learning.schedules import ByVisits, Exponential, Linear
 from .._saving.reading import Fields
 from .._saving.writing import Savable
@@ -186,7 +187,7 @@ def _storable(value: Any, met: dict[str, list[Any]]) -> Any:
         return (list if isinstance(value, list) else tuple)(_storable(x, met) for x in value)
     plain = isinstance(value, int | float | str | Linear | Exponential | ByVisits | None)
     numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
-    if plain or numeric:
+    if plain or numeric or (isinstance(value, Features) and not hasattr(value, "function")):
         return value
     namesakes = met[name := label(value)]
     if (key := identity(value)) not in namesakes:

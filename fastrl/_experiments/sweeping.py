@@ -79,7 +79,6 @@ def sweep(
         n_jobs := check.count("n_jobs", n_jobs, -_MOST_JOBS, _MOST_JOBS)
     ):
         raise ValueError("n_jobs is 0; expected a number of workers, or -1 for all cores")
-    progress = None if progress is None else check.switch("progress", progress)
     fixed, learners, seeds = dict(fixed or {}), learners_by_name(learner), _seeds(seeds)
     tried = combinations(grid, fixed, ["env", "seed"] + [LEARNER] * (None not in learners))
     n_points = min(length, MOST_POINTS) if every is None else -(-length // every)

@@ -382,12 +382,12 @@ def test_progress(capsys):
 
 
 def test_a_result_is_saved_with_names_for_its_functions(tmp_path):
-    grid = {"pay": [1, 2], "diverges": [(), (1, 2)], "hook": [[print, 3]]}
+    grid = {"pay": [1, 2], "diverges": [(), (1, 2)], "hook": [[print, TILES]]}
     with pytest.warns(RuntimeWarning):
         result = sweep(Scripted, None, grid, seeds=3, episodes=4)
     result.save(tmp_path / "result")
     for setting in result.settings:
-        setting["hook"] = ["print", 3]
+        setting["hook"] = ["print", TILES]
     assert_same(fastrl.load(tmp_path / "result"), result)
 
 

@@ -270,7 +270,7 @@ def test_another_threads_learning_cannot_tear_a_file(tmp_path, monkeypatch):
 
     def checkpoint(agent):
         agent.save(path)
-        with ThreadPoolExecutor() as pool, pytest.raises(RuntimeError, match="thread is learning"):
+        with ThreadPoolExecutor() as pool, pytest.raises(RuntimeError, match="in another thread"):
             pool.submit(agent.save, path).result()
 
     agent.learn(steps=5, callback=checkpoint)
