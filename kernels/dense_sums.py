@@ -65,7 +65,8 @@ def _add_tile(_: Any, a: Any, left: Any, right: Any, n: Any, row: Any, column: A
             )
             return builder.bitcast(entry, kind.as_pointer())
 
-        checks, rows = context.enable_boundscheck, [builder.add(args[4], I64(k)) for k in offsets]
+        checks = context.enable_boundscheck
+        rows = [builder.add(args[4], I64(k)) for k in range(TILE_ROWS)]
         totals = [cgutils.alloca_once_value(builder, _DOUBLES(None)) for _ in rows]
         with cgutils.for_range(builder, args[3]) as loop:
             eight = builder.load(at(2, loop.index, args[5]), align=8)
@@ -75,11 +76,9 @@ def _add_tile(_: Any, a: Any, left: Any, right: Any, n: Any, row: Any, column: A
                 builder.store(call_llvm(builder, "llvm.fmuladd.v8f64", _DOUBLES, *terms), total)
         for i, total in zip(rows, totals, strict=True):
             entries = at(0, i, args[5])
-            builder.store(
-                builder.fadd(builder.load(entries, align=8), builder.load(total)), entries, 8
-            )
+            updated = builder.fadd(builder.load(entries, align=8), builder.load(total))
+            builder.store(updated, entries, align=8)
 
-    offsets = range(TILE_ROWS)
     return types.void(a, left, right, types.intp, types.intp, types.intp), generate
 
 

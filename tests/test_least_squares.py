@@ -168,6 +168,10 @@ def test_dense_features_of_any_width(width):
     batch = path[:-1], rng.normal(size=2800), path[1:], terminated, truncated
     expected = textbook(*batch, 0.9, 0.5)
     np.testing.assert_allclose(fastrl.lstd(*batch, gamma=0.9, lam=0.5), expected, atol=1e-10)
+    parts, last = fastrl.LeastSquaresTD(lam=0.5), terminated.argmax()
+    for rows in slice(last), slice(last, last + 1), slice(last + 1, None):  # a trace meets an end
+        parts.add(*(column[rows] for column in batch), gamma=0.9)
+    np.testing.assert_allclose(parts.solve(), expected, atol=1e-10)
     expected = np.linalg.lstsq(*batch[:2])[0]
     np.testing.assert_allclose(fastrl.least_squares_mc(*batch[:2]), expected, atol=1e-10)
 

@@ -75,16 +75,15 @@ class DenseSums:
         differences, traces = np.empty((2, *now.shape))
         self._with_vectors(slice(None), dense_sums.prepare, inputs, differences, traces)
         # NumPy halves the work for a matrix times its own transpose.
-        self.a += traces.T @ differences if chunk.discounts.any() else now.T @ now
+        self.a += traces.T @ differences if self.lam or chunk.discounts.any() else now.T @ now
 
     def _add_rows(self, begin: int, end: int, inputs: tuple[Array, ...]) -> None:
         """Threads share out the rows of A, so the sums have the same bits for any number."""
         rows = self.a[begin:end]
         part = _aligned(end - begin, -(-len(self.a) // LANES) * LANES)
         scratch = _aligned(_BLOCK, part.shape[1]), _aligned(_BLOCK, len(part))
-        self._with_vectors(
-            slice(begin, end), dense_sums.add_block, (*inputs, begin), *scratch, part
-        )
+        own = slice(begin, end)
+        self._with_vectors(own, dense_sums.add_block, (*inputs, begin), *scratch, part)
         with np.errstate(all="ignore"):  # each thread has its own
             rows += part[: len(rows), : len(self.a)]
 
