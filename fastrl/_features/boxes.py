@@ -89,7 +89,7 @@ class TileCoding(_BoxFeatures):
         shifts = np.zeros((len(numbers), self.n_inputs), SHIFTS)
         steps = np.array(_displacements(self.tilings, self.n_inputs))
         shifts["offsets"] = numbers[:, None] * steps[:, None] % self.tilings / self.tilings
-        multipliers: Array
+        starts: Array
         if self.hashed:
             words = np.random.SeedSequence(0).generate_state(self.n_inputs + numbers.size)
             multipliers, starts = words[: self.n_inputs] | 1, words[self.n_inputs :]
