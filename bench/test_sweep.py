@@ -1,6 +1,6 @@
 """S1: a sweep on two workers, beside one worker, and beside the most that two cores can do.
 
-Workers stay alive between sweeps, so their start is paid by the check and is not timed.
+Processes stay alive between sweeps, so their start is paid by the check and is not timed.
 """
 
 import joblib

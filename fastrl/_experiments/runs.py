@@ -11,13 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _checks as check
+from .._features.functions import FunctionFeatures
+from .._learning.agent import Agent
 from .._learning.history import History
+from .._learning.runners import Hosting, Simulating
 from .._mdp import MDP
 from ..kernels.jit import Array
 from . import averages
 from .settings import Learner, Setting, describe
 
 MOST_POINTS = 1000  # of a run's curve, so that memory does not grow with the length of runs
+_LONG_STEPS = 10**6  # beside which a run's time in Python is a few percent
 
 
 class _FailedRunError(Exception):
@@ -85,6 +89,9 @@ class Plan:
         self.unit, self.length = unit, length
         # Returns are all on record at the end, and a single stretch may see no episode end.
         self.every = None if metric in (_mean_return, _final_return) else every
+        # Threads cost nothing to start or to feed, but only compiled code runs in several at once.
+        stock, stretch = metric in METRICS.values(), min(length, self.every or length)
+        self.suits_threads = stock and unit == "steps" and stretch >= _LONG_STEPS
         if every is None:
             self.ends = averages.stretch_ends(length, MOST_POINTS)
         else:
@@ -92,8 +99,8 @@ class Plan:
 
     def try_out(self, run: Run) -> None:
         """Raise now what the learner's constructor would raise in this run."""
-        with self._agent(run):
-            pass
+        with self._agent(run) as agent:
+            self.suits_threads &= _runs_compiled(agent)
 
     def perform(self, first: int, runs: list[Run]) -> Batch:
         scores, curves = np.full(len(runs), np.nan), np.full((len(runs), len(self.ends)), np.nan)
@@ -145,6 +152,12 @@ class Plan:
         if not math.isfinite(score):
             raise _FailedRunError(f"the metric is {score}")
         return score
+
+
+def _runs_compiled(agent: Any) -> bool:
+    if not isinstance(agent, Agent) or isinstance(agent.features, FunctionFeatures):
+        return False
+    return isinstance(agent._runner, Simulating | Hosting) and agent._asker is None
 
 
 def _own(value: Any) -> Any:

@@ -61,7 +61,7 @@ def sweep(
         every: Take the metric after each stretch of so many episodes or steps. These values are
             then the run's curve, and its score is their mean, weighted by the stretches' lengths.
             With "mean_return" and "final_return" it only spaces the points of the curve.
-        n_jobs: Worker processes, or −1 for one per core. None is 1, or what
+        n_jobs: Workers, or −1 for one per core. None is 1, or what
             `joblib.parallel_config` says. Results are the same for any number.
         progress: Turns the bar on or off; by default a long sweep shows it on a terminal.
 
@@ -146,8 +146,9 @@ def _performed(plan: Plan, runs: list[Run], n_jobs: int | None) -> Generator[Bat
     # joblib's "multiprocessing" back end gives its results only at the end.
     streams = joblib.parallel.get_active_backend()[0].supports_return_generator
     return_as = "generator_unordered" if streams else "list"
+    prefer = "threads" if plan.suits_threads else None  # a hint, which `parallel_config` overrules
     # Large arrays reach workers as shared pages. Read-only ones would compile every loop anew.
-    pool = joblib.Parallel(n_jobs, return_as=return_as, batch_size=1, mmap_mode="c")
+    pool = joblib.Parallel(n_jobs, return_as=return_as, prefer=prefer, batch_size=1, mmap_mode="c")
     workers = joblib.effective_n_jobs(pool.n_jobs)
     if workers > 1 and isinstance(plan.env, MDP):
         plan.env._simulator  # noqa: B018 (built here once, rather than for every batch)

@@ -242,6 +242,18 @@ def test_a_history_of_groups_gives_the_same_curve(unit):
     assert_same(sweep(Forgetful, None, **options), sweep(Scripted, None, **options))
 
 
+def test_long_compiled_runs_go_to_threads():
+    places = []
+
+    def learner(env, seed):
+        places.append(threading.get_ident())  # a process would append to its own copy
+        return Sarsa(env, seed=seed)
+
+    result = sweep(learner, CLIFF, seeds=2, steps=10**6, n_jobs=2)
+    assert set(places) - {threading.get_ident()}
+    assert_same(result, sweep(Sarsa, CLIFF, seeds=2, steps=10**6))
+
+
 def test_runs_take_place_in_the_workers_that_joblib_is_told_to_use():
     with joblib.parallel_config(n_jobs=2):
         result = sweep(Sarsa, CLIFF, seeds=4, steps=1, metric=lambda _: os.getpid())
