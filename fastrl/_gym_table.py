@@ -55,11 +55,8 @@ def time_limit(env: Any) -> int | None:
 
 
 def autoreset_mode(env: Any) -> gym.vector.AutoresetMode:
-    """Before Gymnasium 1.4, vector envs of one task shared their `metadata`, mode and all."""
-    declared = env.metadata.get("autoreset_mode", gym.vector.AutoresetMode.NEXT_STEP)
-    if env.metadata is env.unwrapped.metadata:
-        declared = getattr(env.unwrapped, "autoreset_mode", declared)
-    return gym.vector.AutoresetMode(declared)
+    modes = gym.vector.AutoresetMode
+    return modes(env.metadata.get("autoreset_mode", modes.NEXT_STEP))
 
 
 def model_behind(env: Any, start: Any) -> MDP | None:

@@ -20,21 +20,6 @@ def call_llvm(builder: Any, name: str, result: Any, *args: Any, **flags: Any) ->
 
 
 @intrinsic
-def prefetch(_: Any, table: Any, index: Any) -> Any:
-    """Start loading table[index] into the cache. Any tuple of indices is harmless."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        array = context.make_array(table)(context, builder, args[0])
-        indices = cgutils.unpack_tuple(builder, args[1])
-        pointer = cgutils.get_item_pointer(context, builder, table, array, indices)
-        address = builder.bitcast(pointer, cgutils.voidptr_t)
-        read, every_level, data = I32(0), I32(3), I32(1)
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, every_level, data)
-
-    return types.void(table, types.UniTuple(types.intp, table.ndim)), generate
-
-
-@intrinsic
 def multiply_high(_: Any, a: Any, b: Any) -> Any:
     """The upper 64 bits of the product of two unsigned 64-bit integers."""
 

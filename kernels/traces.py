@@ -125,7 +125,7 @@ def _trace_weights(linear: Linear, credit: Traces, control: Record, step: Step) 
     alpha, n_active = step.alpha * linear.alpha_scale, linear.indices.shape[1]
     overlap = alpha * product(linear, credit.traces, line, column) if control.dutch else 0.0
     visit, lack = alpha / control.scale, alpha * lack
-    for k in range(ZERO, unsigned(n_active) if alpha else ZERO):
+    for k in range(ZERO, unsigned(linear.lengths[line]) if alpha else ZERO):
         row, x = unsigned(linear.indices[line, k]), linear.values[line, k]
         if not unlikely(x == 0):
             old = credit.traces[row, column]

@@ -35,8 +35,15 @@ _SHARING = {
         "test_learners",
         "test_gymnasium",
         "saving/test_learners",
+        "fuzz/test_saving",
     ),
-    "features": ("linear/", "features/", "test_least_squares"),
+    "features": (
+        "linear/",
+        "features/",
+        "test_least_squares",
+        "fuzz/test_features",
+        "fuzz/test_least_squares",
+    ),
 }
 
 

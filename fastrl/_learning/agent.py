@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..kernels.control import EXPECTED, GREEDY, RESAMPLED, STATE
 from ..kernels.episode import Episode
 from ..kernels.jit import Array
 from ..kernels.linear import Linear
+from ..kernels.traces import Traces
 from . import method as methods
 from . import schedules, states
 from .base import BaseAgent, Runner
@@ -39,7 +40,7 @@ class Agent(PerStep, BaseAgent):
         self,
         setting: Setting,
         method: Method,
-        rates: dict[str, Schedule],
+        rates: Mapping[str, Schedule | None],
         gamma: float,
         policy: Any,
         target_policy: Any,
@@ -56,10 +57,18 @@ class Agent(PerStep, BaseAgent):
         self._set_policies(policy, target_policy)
         self.gamma = gamma
         for name, value in rates.items():
-            self._set_rate(name, value)
+            self._set_rate(
+                name, self._usual_alpha() if name == "alpha" and value is None else value
+            )
         self._state.control["rng"] = own_seed
         self._steps_at_pause = 0
         self._snapshot: tuple[bytes, Array] | None = None
+
+    def _usual_alpha(self) -> float:
+        method = self._method
+        piles_up = method.credit is Traces and method.trace == "accumulating"
+        decay = piles_up * self.gamma * method.lam
+        return 0.1 if self.features is None else self.features.usual_alpha(decay)
 
     def _run(
         self,
@@ -210,7 +219,7 @@ class Agent(PerStep, BaseAgent):
     def alpha(self, value: Schedule) -> None:
         self._set_rate("alpha", value)
 
-    def _set_rate(self, name: str, value: Schedule) -> None:
+    def _set_rate(self, name: str, value: Any) -> None:
         value, visits = schedules.checked(name, value), self._state.visits
         if isinstance(value, ByVisits) and self.features is not None:
             raise ValueError(f"{name} is {value}, but features have no visits to count")

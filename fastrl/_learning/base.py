@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from .. import _checks as check
-from .._saving.writing import FilePath, Savable
+from .._saving.writing import Savable
 from .._terminal import Progress, deferred_interrupt, insistent_interrupt
 from ..kernels.jit import Array
 from .history import MAX_HISTORY, NO_HISTORY, EpisodeLog, History
@@ -190,10 +190,9 @@ class BaseAgent(Savable, ABC):
         if self._log is not None and self._thread != threading.get_ident():
             raise RuntimeError("this agent is learning in another thread; use learn's callback=")
 
-    def save(self, path: FilePath) -> None:
-        """Write a file for `fastrl.load`. An earlier file there stays whole until this one is."""
+    def _revision(self) -> object:
         self._require_at_rest()
-        super().save(path)
+        return self.steps  # type: ignore[attr-defined]
 
     def __getstate__(self) -> dict[str, Any]:
         self._require_at_rest()

@@ -9,7 +9,8 @@ _ARGUMENTS = """
     env: An `MDP`, a `CompiledEnv`, a Gymnasium id, or a Gymnasium env or vector env. The first
         two, and an id that has an exact one, run compiled; an env object is stepped as it is.
 
-    alpha: The step size, a number from 0 to 1 or a schedule.
+    alpha: The step size, a number from 0 to 1 or a schedule. By default it is 0.1, or what suits
+        the `features`.
 
     gamma: The discount, from 0 to 1.
 

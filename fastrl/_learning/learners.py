@@ -22,13 +22,15 @@ def _actions_of(env: Any, n_actions: int | None) -> int | None:
     return 1 if env is None and n_actions is None else n_actions
 
 
-def _monte_carlo_defaults(alpha: Any, first_visit: Any, features: Any) -> tuple[Schedule, Any]:
+def _monte_carlo_defaults(
+    alpha: Any, first_visit: Any, features: Any
+) -> tuple[Schedule | None, Any]:
     """Features neither count visits nor tell a first one from a later one."""
     if features is None:
         return ByVisits() if alpha is None else alpha, True if first_visit is None else first_visit
     if first_visit is not None and check.switch("first_visit", first_visit):
         raise ValueError("first_visit does not combine with features, which learn at every visit")
-    return 0.1 if alpha is None else alpha, False
+    return alpha, False
 
 
 @described
@@ -42,7 +44,7 @@ class QLearning(ActionValues):
         self,
         env: Any = None,
         *,
-        alpha: Schedule = 0.1,
+        alpha: Schedule | None = None,
         gamma: float = 0.99,
         epsilon: Schedule = 0.1,
         n_steps: int = 1,
@@ -103,7 +105,7 @@ class Sarsa(ActionValues):
         self,
         env: Any = None,
         *,
-        alpha: Schedule = 0.1,
+        alpha: Schedule | None = None,
         gamma: float = 0.99,
         epsilon: Schedule = 0.1,
         n_steps: int = 1,
@@ -138,7 +140,7 @@ class ExpectedSarsa(ActionValues):
         self,
         env: Any = None,
         *,
-        alpha: Schedule = 0.1,
+        alpha: Schedule | None = None,
         gamma: float = 0.99,
         epsilon: Schedule = 0.1,
         n_steps: int = 1,
@@ -209,7 +211,7 @@ class TDPrediction(StateValues):
         self,
         env: Any = None,
         *,
-        alpha: Schedule = 0.1,
+        alpha: Schedule | None = None,
         gamma: float = 0.99,
         n_steps: int = 1,
         lam: float = 0.0,

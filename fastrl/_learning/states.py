@@ -81,6 +81,7 @@ def _linear(task: Task, features: Features, table: Table, n_envs: int, ring: int
         ring=np.uint64(ring),  # type: ignore[arg-type]
         latest=np.arange(n_envs, dtype=np.uint64) * np.uint64(ring),
         owners=np.full(lines, NO_STATE, np.uint64),
+        lengths=np.zeros(lines, np.uint32),
         indices=indices,
         values=np.zeros(indices.shape),
     )

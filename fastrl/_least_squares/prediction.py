@@ -118,6 +118,7 @@ class LeastSquaresTD(_Batch):
         *,
         gamma: float | ArrayLike,
     ) -> None:
+        """Take in more transitions, shaped as for `lstd`."""
         now = Rows("features", features, self._basis)
         following = Rows("next_features", next_features, self._basis)
         self._add(Transitions(now, rewards, following, terminated, truncated, gamma))
@@ -130,6 +131,7 @@ class LeastSquaresMC(_Batch):
         super().__init__(0.0, basis)
 
     def add(self, features: Any, returns: ArrayLike) -> None:
+        """Take in more samples, shaped as for `least_squares_mc`."""
         rows = Rows("features", features, self._basis)
         self._add(Transitions(rows, returns, rows, np.broadcast_to(True, len(rows)), None, 0.0))
 

@@ -366,6 +366,8 @@ def _held_steps(held: dict[str, Any], task: Task, env: int) -> list[Step]:
         check.finite(name, check.shaped(name, check.floats(name, held[name]), (n,))).tolist()
         for name in ("rewards", "durations")
     )
+    if min(durations, default=0) < 0:
+        raise ValueError(f"durations holds {min(durations)}; expected 0 or more")
     valid = check.mask("next_valid", held["next_valid"], (n, task.n_actions), default=True)
     check.some_action(valid, np.zeros(n, bool))
     return [
