@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from . import kernels
-from ._compiled_env import CompiledEnv
-from ._episode_updates import (
+from ._batched.episodes import (
     double_q_learning_update,
     expected_sarsa_lambda_update,
     monte_carlo_q_update,
@@ -19,10 +18,13 @@ from ._episode_updates import (
     sarsa_lambda_update,
     td_lambda_update,
 )
+from ._batched.one_step import expected_sarsa_update, q_learning_update, sarsa_update, td_update
+from ._batched.returns import discounted_returns, lambda_returns, n_step_returns, update_traces
 from ._features.base import Features
 from ._features.boxes import FourierBasis, PolynomialBasis, RadialBasis, TileCoding
 from ._features.functions import FunctionFeatures
 from ._features.tables import ArrayFeatures, StateAggregation
+from ._hosting.compiled_env import CompiledEnv
 from ._learning.history import History
 from ._learning.learners import (
     DoubleQLearning,
@@ -34,7 +36,7 @@ from ._learning.learners import (
     TDPrediction,
 )
 from ._learning.schedules import ByVisits, Exponential, Linear
-from ._mdp import MDP
+from ._models.mdp import MDP
 from ._planning.episodic import NoFiniteValueError
 from ._planning.operators import (
     bellman_backup,
@@ -55,14 +57,12 @@ from ._planning.solvers import (
 )
 from ._replay.batch import Batch
 from ._replay.buffers import PrioritizedReplayBuffer, ReplayBuffer
-from ._returns import discounted_returns, lambda_returns, n_step_returns, update_traces
 from ._saving.reading import FileFormatError, load
 from ._threads import get_num_threads, set_num_threads
-from ._updates import expected_sarsa_update, q_learning_update, sarsa_update, td_update
 
 # These load on first use, which keeps every import short. `import *` leaves out those of torch.
 _LATER = {
-    "._check_env": ("check_env",),
+    "._hosting.check_env": ("check_env",),
     "._experiments.line_plots": ("plot_convergence", "plot_curves", "plot_study"),
     "._experiments.result": ("SweepResult",),
     "._experiments.sweeping": ("sweep",),
@@ -75,7 +75,6 @@ _LATER = {
 
 if TYPE_CHECKING:
     from . import envs
-    from ._check_env import check_env
     from ._deep.dqn import DQN as DQN
     from ._deep.on_policy import DeepSarsa as DeepSarsa
     from ._deep.on_policy import DeepTD as DeepTD
@@ -83,6 +82,7 @@ if TYPE_CHECKING:
     from ._experiments.result import SweepResult
     from ._experiments.sweeping import sweep
     from ._experiments.value_plots import plot_grid, plot_surface
+    from ._hosting.check_env import check_env
     from ._least_squares.control import LSPIResult, lspi
     from ._least_squares.prediction import LeastSquaresMC, LeastSquaresTD, least_squares_mc, lstd
 else:

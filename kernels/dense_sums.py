@@ -10,9 +10,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from .intrinsics import I64, call_llvm, intrinsic, prefetch
+from .intrinsics import I64, call_llvm, intrinsic
 from .jit import Array, inline, kernel
 from .lanes import _DOUBLES, LANES, _repeat
+from .prefetching import prefetch
 
 TILE_ROWS = 6  # of eight entries each: as many as AVX2 and NEON have registers for
 

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .intrinsics import prefetch, select, unlikely
+from .intrinsics import select, unlikely
 from .jit import ONE, Array, inline, kernel, signed, unsigned
+from .prefetching import prefetch
 
 # `first` and `first_next` are where the sample's features and next features begin.
 SAMPLE = np.dtype(

@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from .intrinsics import add_product, prefetch
+from .intrinsics import add_product
 from .jit import ONE, ZERO, Array, inline, kernel, signed, unsigned
+from .prefetching import prefetch
 
 # Both admit float32's rounding, in a sum and in a remainder such as 1 − 0.9 − 0.1.
 SUM_TOLERANCE = 1e-5

@@ -1,7 +1,7 @@
 """Gather outcomes that come in any order into rows, in time that is linear in their number."""
 
-from .intrinsics import prefetch
 from .jit import ONE, ZERO, Array, kernel, signed, unsigned
+from .prefetching import prefetch
 
 _AHEAD = unsigned(16)
 

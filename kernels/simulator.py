@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .intrinsics import multiply_high, prefetch, select
+from .intrinsics import multiply_high, select
 from .jit import ONE, ZERO, Array, Record, by_class, inline, kernel, unsigned
+from .prefetching import prefetch
 from .rng import random_bits
 
 # A draw picks one of its row's slots evenly, then one of the slot's two outcomes.

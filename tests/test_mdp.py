@@ -261,7 +261,7 @@ def test_the_simulator_does_not_depend_on_its_blocks(layout, random, monkeypatch
     arguments = layout(chances), layout(np.arange(18.0).reshape(P.shape))
     options = {"terminal": [0, 0, 1], "valid": [[1, 1], [1, 0], [1, 1]]}
     whole = fastrl.MDP(*arguments, **options)._simulator
-    monkeypatch.setattr("fastrl._simulation._BLOCK", 1)
+    monkeypatch.setattr("fastrl._models.simulation._BLOCK", 1)
     in_blocks = fastrl.MDP(*arguments, **options)._simulator
     assert type(whole).__name__ == ("Stochastic" if random else "Deterministic")
     assert all(map(np.array_equal, whole, in_blocks))

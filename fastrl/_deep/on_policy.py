@@ -8,8 +8,8 @@ import numpy as np
 from torch import nn
 
 from .. import _checks as check
+from .._batched.returns import n_step_returns
 from .._learning.schedules import Schedule
-from .._returns import n_step_returns
 from ..kernels.jit import Array
 from .agent import DeepAgent, fixed, scheduled
 from .devices import Staging

@@ -9,14 +9,14 @@ from gymnasium.spaces import Discrete
 from gymnasium.vector import VectorEnv
 
 from .. import _checks as check
-from .. import _gym_table
-from .._compiled_env import CompiledEnv
+from .._gym import gym_table
+from .._gym.spaces import Numbering
+from .._hosting.compiled_env import CompiledEnv
 from .._learning.opening import MAX_ENVS
 from .._learning.rollouts import Rollout, rollout
-from .._mdp import MDP
+from .._models.mdp import MDP
 from .._replay.buffers import checked_mode
 from .._replay.spaces import frames_in
-from .._spaces import Numbering
 from ..envs._gym_env import ModelEnv
 from ..envs._hosted_env import HostedEnv
 from ..envs._twins import compiled_twin
@@ -27,7 +27,7 @@ _MOST_STATES, _MOST_ACTIONS = 2**24, 2**20
 
 
 def _as_gymnasium(env: Any, by_twin: bool) -> Any:
-    made = _gym_table.make(env.to_gymnasium() if isinstance(env, MDP | CompiledEnv) else env, True)
+    made = gym_table.make(env.to_gymnasium() if isinstance(env, MDP | CompiledEnv) else env, True)
     twin = compiled_twin(made) if by_twin and isinstance(env, str) else None
     return made if twin is None else twin.to_gymnasium()
 
@@ -76,7 +76,7 @@ class Task:
             self.observations = for_space(self.runner.observation_space)
             action_space, self.n_envs = self.runner.action_space, self.runner.n_envs
             if isinstance(self.runner.env, VectorEnv):
-                autoreset_mode = _gym_table.autoreset_mode(self.runner.env)
+                autoreset_mode = gym_table.autoreset_mode(self.runner.env)
         else:
             if n_actions is None or (obs_shape is None) == (n_states is None):
                 raise TypeError(
@@ -97,7 +97,7 @@ class Task:
         self.n_actions = self.actions.size
         self.first_action = int(action_space.start) if self.actions.is_range else 0
         self.plain_actions = Numbering.is_plain(action_space)
-        model = None if self.runner is None else _gym_table.model_seen_through(self.runner.env)
+        model = None if self.runner is None else gym_table.model_seen_through(self.runner.env)
         allowed = None if model is None else model.valid | model.terminal[:, None]
         self._by_model = None if allowed is None or allowed.all() else allowed
         self.valid = valid
@@ -125,7 +125,7 @@ class Task:
     def valid_by_state(self) -> Array:
         """(S, A) flags, as far as they are known without an env's info."""
         valid = np.ones((len(states := self.all_states()), self.n_actions), bool)
-        if self.runner is not None and (model := _gym_table.model_seen_through(self.runner.env)):
+        if self.runner is not None and (model := gym_table.model_seen_through(self.runner.env)):
             valid &= model.valid
         elif self.runner is not None and self.runner.mask_key is not None:
             raise TypeError(

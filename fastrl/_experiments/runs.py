@@ -15,7 +15,7 @@ from .._features.functions import FunctionFeatures
 from .._learning.agent import Agent
 from .._learning.history import History
 from .._learning.runners import Hosting, Simulating
-from .._mdp import MDP
+from .._models.mdp import MDP
 from ..kernels.jit import Array
 from . import averages
 from .settings import Learner, Setting, describe

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks as check
-from .._mdp import MDP
+from .._models.mdp import MDP
 from .._terminal import Progress
 from ..kernels.jit import Array
 from .result import Failure, SweepResult

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks as check
-from .._mdp import MDP
+from .._models.mdp import MDP
 from .._planning.solution import Solution
 from ..kernels.jit import Array
 from .line_plots import MOST_POINTS, axes

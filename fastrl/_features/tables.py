@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks as check
-from .._matrices import _compressed, _is_sparse
+from .._sparse import compressed, is_sparse
 from ..kernels import features as kernels
 from ..kernels.jit import Array
 from .base import MAX_FEATURES, Features, stock_code
@@ -19,7 +19,7 @@ def sparse_matrix(name: str, matrix: Any) -> Any:
         raise ValueError(
             f"{name} has shape {matrix.shape} and dtype {matrix.dtype}; expected a real matrix"
         )
-    return _compressed(name, matrix)
+    return compressed(name, matrix)
 
 
 class _Table(Features):
@@ -63,7 +63,7 @@ class ArrayFeatures(_Table):
     """
 
     def __init__(self, features: Any, *, _name: str = "features") -> None:
-        sparse = _is_sparse(features)
+        sparse = is_sparse(features)
         matrix: Any = (sparse_matrix if sparse else check.numeric)(_name, features)
         if matrix.ndim != 2 or 0 in matrix.shape or matrix.shape[1] > MAX_FEATURES:
             raise ValueError(

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from .. import _gym_table
-from .._compiled_env import CompiledEnv
-from .._mdp import MDP
+from .._gym import gym_table
+from .._hosting.compiled_env import CompiledEnv
+from .._models.mdp import MDP
 from ..envs import _twins
 from ..kernels.jit import Array
 
@@ -30,7 +30,7 @@ def exact_forms(env_id: str) -> tuple[Exact | None, Any]:
     """An id's forms, and an unused env of it if one had to be made."""
     if (recipe := _recipe(gym.registry.get(env_id))) is not None:
         return _remembered(env_id, recipe), None
-    made = _gym_table.make(env_id)
+    made = gym_table.make(env_id)
     return _forms_of(made), made
 
 
@@ -46,15 +46,15 @@ def _recipe(spec: Any) -> bytes | None:
 
 @lru_cache(maxsize=16)
 def _remembered(env_id: str, recipe: bytes) -> Exact | None:
-    return _forms_of(_gym_table.make(env_id))
+    return _forms_of(gym_table.make(env_id))
 
 
 def _forms_of(made: Any) -> Exact | None:
     # Only Gymnasium's own tasks are known to do exactly what their tables say.
-    if not _gym_table.stock_class(made.unwrapped):
+    if not gym_table.stock_class(made.unwrapped):
         return None
     model = None
-    with suppress(_gym_table.NoExactTableError):
+    with suppress(gym_table.NoExactTableError):
         model = MDP.from_gymnasium(made)
     twins = _twins.compiled_twin(made), _twins.twin(made)
     return Exact(made.observation_space, made.action_space, *twins, model)

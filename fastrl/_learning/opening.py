@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _checks as check
-from .._compiled_env import CompiledEnv
 from .._features.reading import as_features
-from .._mdp import MDP
+from .._hosting.compiled_env import CompiledEnv
+from .._models.mdp import MDP
 from ..kernels.jit import Array
 from .base import Runner
 from .runners import Hosting, Simulating
@@ -119,7 +119,7 @@ def _hosted(env: CompiledEnv, setting: Setting) -> tuple[Task, Runner]:
 
 def _of_spaces(source: Any, setting: Setting) -> Task:
     """Features read a finite space by its numbers only if they can read nothing else."""
-    from .._spaces import Flattening, Numbering, is_finite
+    from .._gym.spaces import Flattening, Numbering, is_finite
 
     actions, space = Numbering("action", source.action_space), source.observation_space
     states: Numbering | Flattening
@@ -136,16 +136,16 @@ def _of_spaces(source: Any, setting: Setting) -> Task:
 
 
 def _stepped(env: Any, setting: Setting, any_start: bool) -> tuple[Task, Runner]:
-    from .. import _gym_table
+    from .._gym import gym_table
     from .rollouts import Stepped, rollout
 
-    made = _gym_table.make(env, vector=True)
+    made = gym_table.make(env, vector=True)
     key, valid = (setting.valid, None) if isinstance(setting.valid, str) else (None, setting.valid)
     runner = rollout(made, key)
     runner.env_id = made.spec.id if isinstance(setting.env, str) else None
     task = _of_spaces(runner, setting)
     task.masks = runner.mask_key is not None
-    if isinstance(runner, Stepped) and (mdp := _gym_table.model_seen_through(made)):
+    if isinstance(runner, Stepped) and (mdp := gym_table.model_seen_through(made)):
         task.restrict(valid, mdp.valid, mdp.terminal)
         runner.starts = np.flatnonzero(~mdp.terminal) if any_start else None
     else:

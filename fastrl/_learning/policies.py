@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _checks as check
+from .._models.simulation import alias_slots
 from .._planning.operators import evenly
-from .._simulation import alias_slots
 from ..kernels.control import EXPECTED, GREEDY, RESAMPLED, STATE
 from ..kernels.jit import Array
 from ..kernels.learner import Learner

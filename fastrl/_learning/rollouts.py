@@ -16,8 +16,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from .. import _checks as check
-from .. import _gym_table
-from .._borrowing import Seal, lift_seal, restored
+from .._gym import gym_table
+from .._gym.borrowing import Seal, lift_seal, restored
 from ..kernels.jit import Array
 from .base import Runner
 from .history import EpisodeLog
@@ -39,7 +39,7 @@ class Rollout(Runner):
 
     def __init__(self, env: Any, mask_key: str | None, duration_key: str | None) -> None:
         self.env, self.mask_key, self._duration_key = env, mask_key, duration_key
-        self.time_limit = _gym_table.time_limit(env)
+        self.time_limit = gym_table.time_limit(env)
 
     def begin(self, seed: int, max_length: int = check.UNLIMITED) -> None:
         self._seed: int | None = seed
@@ -182,7 +182,7 @@ class Vectored(Rollout):
         super().__init__(env, mask_key, duration_key)
         self.observation_space = env.single_observation_space
         self.action_space, self.n_envs = env.single_action_space, env.num_envs
-        self._mode = _gym_table.autoreset_mode(env)
+        self._mode = gym_table.autoreset_mode(env)
         self._all = np.arange(self.n_envs)
 
     @property

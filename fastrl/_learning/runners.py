@@ -5,9 +5,9 @@ from typing import Any, Self
 import numpy as np
 
 from .. import _checks as check
-from .._compiled_env import CompiledEnv
-from .._mdp import MDP, start_distribution
-from .._simulation import start_slots
+from .._hosting.compiled_env import CompiledEnv
+from .._models.mdp import MDP, start_distribution
+from .._models.simulation import start_slots
 from ..kernels import hosted_loop, loop
 from ..kernels.embedded import DIVERGED, OK
 from ..kernels.jit import Array

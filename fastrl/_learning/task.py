@@ -12,8 +12,8 @@ from .._features.base import Features
 from ..kernels.jit import Array
 
 if TYPE_CHECKING:
-    from .._mdp import MDP
-    from .._spaces import Flattening, Numbering
+    from .._gym.spaces import Flattening, Numbering
+    from .._models.mdp import MDP
 
 
 class Task:

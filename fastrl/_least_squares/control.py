@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 
 from .. import _checks as check
 from .._features.base import Features
-from .._matrices import _is_sparse
 from .._planning.solution import ConvergenceWarning
 from .._saving.features import features_in
 from .._saving.reading import Fields
 from .._saving.writing import Savable
+from .._sparse import is_sparse
 from ..kernels.jit import Array
 from .prediction import checked_basis, checked_ridge, norm
 from .samples import Chunk, Rows, Transitions, part
@@ -41,7 +41,7 @@ class LSPIResult(Savable):
 
     def values(self, features: Any) -> Array:
         """Action values (n, A) for rows as `lspi` took them, or (A,) for one."""
-        features = features if _is_sparse(features) else check.numeric("features", features)
+        features = features if is_sparse(features) else check.numeric("features", features)
         if self.basis is not None:
             features, single = self.basis.rows("features", features)
         elif single := features.ndim == 1:
@@ -211,7 +211,7 @@ class _Log:
         """The mean square of the features that are not 0, which for tiles is 1."""
         squares, count = 0.0, 0
         for chunk in self._transitions:
-            entries = chunk.now.data if _is_sparse(chunk.now) else chunk.now
+            entries = chunk.now.data if is_sparse(chunk.now) else chunk.now
             squares, count = (
                 squares + np.square(entries).sum(),
                 count + int(np.count_nonzero(entries)),

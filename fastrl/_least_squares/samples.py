@@ -8,7 +8,7 @@ import numpy as np
 from .. import _checks as check
 from .._features.base import Features
 from .._features.tables import sparse_matrix
-from .._matrices import _is_sparse
+from .._sparse import is_sparse
 from ..kernels.jit import Array
 from .solving import System
 
@@ -26,7 +26,7 @@ class Rows:
             self._matrix, _ = basis.rows(name, given)
             self.sparse, self.n_features = not basis.dense, basis.n_features
         else:
-            self.sparse = _is_sparse(given)
+            self.sparse = is_sparse(given)
             self._matrix = (sparse_matrix if self.sparse else check.numeric)(name, given)
             if self._matrix.ndim != 2 or not self._matrix.shape[1]:
                 shape = self._matrix.shape

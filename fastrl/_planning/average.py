@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._checks import UNLIMITED
-from .._dynamics import Dynamics, select_rows
+from .._models.dynamics import Dynamics, select_rows
 from ..kernels.jit import Array
 from . import discounted, graph
 from .discounted import Answer

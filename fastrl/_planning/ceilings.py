@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .._dynamics import Dynamics
+from .._models.dynamics import Dynamics
 from ..kernels.jit import Array
 from ..kernels.model import Model
 from ..kernels.skipping import LEADER, Bounds, greatest_rise

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import _threads
-from .._dynamics import OUTCOMES_PER_THREAD, outcomes_of, stretches
+from .._models.dynamics import OUTCOMES_PER_THREAD, outcomes_of, stretches
 from .._ordering import thin_order
 from ..kernels import banded, krylov, sweeps
 from ..kernels.jit import Array

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._dynamics import Dynamics, offsets, select_rows, without_zeros
+from .._models.dynamics import Dynamics, offsets, select_rows, without_zeros
 from ..kernels.jit import Array
 from ..kernels.model import Model
 from . import graph

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._dynamics import EPS, Dynamics
+from .._models.dynamics import EPS, Dynamics
 from ..kernels.jit import Array
 from .iteration import Budget, Headway, Iteration, advantages
 from .methods import ValueIteration

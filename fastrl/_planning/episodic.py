@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._checks import UNLIMITED
-from .._dynamics import EPS, Dynamics, select_rows
+from .._models.dynamics import EPS, Dynamics, select_rows
 from ..kernels.jit import Array
 from . import average, discounted, graph
 from .collapse import Collapse, lump

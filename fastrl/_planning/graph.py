@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._dynamics import select_rows
+from .._models.dynamics import select_rows
 from ..kernels import graph
 from ..kernels.jit import Array
 from ..kernels.model import Model

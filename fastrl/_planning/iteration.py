@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _threads
-from .._dynamics import Dynamics
+from .._models.dynamics import Dynamics
 from .._terminal import Progress
 from ..kernels import skipping, sweeps
 from ..kernels.jit import Array

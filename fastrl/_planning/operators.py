@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks as check
-from .._dynamics import Dynamics, as_if_writable
-from .._mdp import MDP
+from .._models.dynamics import Dynamics, as_if_writable
+from .._models.mdp import MDP
 from ..kernels.jit import Array
 from ..kernels.sweeps import best_of_rows
 from .iteration import Iteration, row_values

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks as check
-from .._dynamics import Dynamics
-from .._mdp import MDP
+from .._models.dynamics import Dynamics
+from .._models.mdp import MDP
 from ..kernels.jit import Array
 from . import average, discounted, episodic
 from .discounted import Answer, Method

@@ -7,18 +7,18 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import FrameStackObservation
 
-from .. import _gym_table
+from .._gym import gym_table
 
 
 def arguments_for(env: Any) -> dict[str, Any]:
     if isinstance(env, str):
-        with _gym_table.make(env) as made:
+        with gym_table.make(env) as made:
             return arguments_for(made)
     if isinstance(env, VectorEnv):
         arguments = _for_spaces(env.single_observation_space, env.single_action_space)
         return arguments | {
             "n_envs": env.num_envs,
-            "autoreset_mode": _gym_table.autoreset_mode(env),
+            "autoreset_mode": gym_table.autoreset_mode(env),
             "frame_stack": frames_in(env),
         }
     if not isinstance(env, gymnasium.Env):

@@ -6,12 +6,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .. import _checks as check
-from .._compiled_env import CompiledEnv
+from .._hosting.compiled_env import CompiledEnv
+from .._hosting.running import Running
 from .._learning.base import BaseAgent, Runner
 from .._learning.history import History
 from .._learning.runners import Hosting, Simulating
-from .._mdp import MDP
-from .._running import Running
+from .._models.mdp import MDP
 from ..envs._classic import acrobot, cart_pole, mountain_car
 from .reading import Fields
 
@@ -204,7 +204,7 @@ def _resume_running(running: Running, fields: Fields) -> None:
 
 
 def _resume_stepped(runner: Any, fields: Fields) -> None:
-    from .._borrowing import Seal
+    from .._gym.borrowing import Seal
 
     env = runner.env
     runner._seed = check.count("seed", fields["seed"]) if "seed" in fields else None

@@ -16,7 +16,7 @@ class Kind(NamedTuple):
 
 # The keys are the classes' names, and stay when a class moves.
 KINDS = {
-    "MDP": Kind("fastrl._mdp"),
+    "MDP": Kind("fastrl._models.mdp"),
     "Blackjack": Kind("fastrl.envs._blackjack"),
     "BoyanChain": Kind("fastrl.envs._chains"),
     "CarRental": Kind("fastrl.envs._car_rental"),

@@ -20,7 +20,7 @@ from .._learning.method import VARIANTS
 from .._learning.opening import Opened, Setting
 from .._learning.task import Task
 from .._learning.values import StateValues
-from .._mdp import MDP
+from .._models.mdp import MDP
 from ..kernels.control import STATE
 from ..kernels.double import Double
 from ..kernels.episode import Episode
@@ -138,7 +138,7 @@ def _task(fields: Fields, features: Features | None) -> Task:
     task = Task(n_states, check.count("n_actions", fields["n_actions"], least=1), features)
     task.restrict(fields["valid"], terminal=terminal)
     if "observation_space" in fields or "action_space" in fields:
-        from .._spaces import Flattening, Numbering
+        from .._gym.spaces import Flattening, Numbering
         from .spaces import rebuilt
 
         if "observation_space" in fields:

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import _checks as check
-from .._dynamics import offsets, outcomes_of
-from .._rows import Rows
+from .._models.dynamics import offsets, outcomes_of
+from .._models.rows import Rows
 from ..kernels.jit import Array
 from ..kernels.model import Model
 from .arrays import BLOCK_BYTES, Pieces
 from .reading import Fields
 
 if TYPE_CHECKING:
-    from .._mdp import MDP
+    from .._models.mdp import MDP
 
 
 def to_fields(mdp: "MDP") -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from .. import _checks as check
-from .._mdp import MDP
+from .._models.mdp import MDP
 from .._saving.reading import Fields
 from ._building import amount, index, parts
 

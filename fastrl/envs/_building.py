@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks as check
-from .._mdp import MDP
-from .._rows import Rows
+from .._models.mdp import MDP
+from .._models.rows import Rows
 from ..kernels.jit import Array
 
 Problem = TypeVar("Problem", bound=MDP)

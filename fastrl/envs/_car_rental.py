@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks as check
-from .._mdp import MDP
+from .._models.mdp import MDP
 from .._saving.reading import Fields
 from ..kernels.jit import Array
 from ._building import amount, index, require_room

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks as check
-from .._mdp import MDP
+from .._models.mdp import MDP
 from ..kernels.jit import Array
 from ._building import amount, require_room, tabulate
 

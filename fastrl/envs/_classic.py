@@ -3,7 +3,7 @@
 import numpy as np
 
 from .. import _checks as check
-from .._compiled_env import CompiledEnv
+from .._hosting.compiled_env import CompiledEnv
 from ..kernels import classic
 from ._building import amount
 

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from .. import _checks as check
-from .._mdp import MDP
+from .._models.mdp import MDP
 from ..kernels.jit import Array
 from ..kernels.simulator import Deterministic
 from ._building import checked_action, index, nearest_valid

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from .. import _checks as check
-from .._compiled_env import CompiledEnv
+from .._hosting.compiled_env import CompiledEnv
 from ..kernels.hosted import RESET
 from ._building import checked_action, nearest_valid
 

@@ -7,10 +7,10 @@ import numpy as np
 from gymnasium.envs.classic_control import AcrobotEnv, CartPoleEnv, MountainCarEnv
 from gymnasium.envs.toy_text.blackjack import BlackjackEnv
 
-from .. import _gym_table
-from .._compiled_env import CompiledEnv
-from .._mdp import MDP
-from .._spaces import Numbering
+from .._gym import gym_table
+from .._gym.spaces import Numbering
+from .._hosting.compiled_env import CompiledEnv
+from .._models.mdp import MDP
 from ..kernels.jit import Array
 from ._blackjack import Cards, game
 from ._classic import acrobot, cart_pole, mountain_car
@@ -33,8 +33,8 @@ def twin(env: Any) -> tuple[MDP, Array] | None:
     if type(task) is not BlackjackEnv:
         return None
     try:
-        _gym_table.require_unaltered(env, BlackjackEnv)
-    except _gym_table.NoExactTableError:
+        gym_table.require_unaltered(env, BlackjackEnv)
+    except gym_table.NoExactTableError:
         return None
 
     def natural_payoff(dealer: Cards) -> float:
@@ -42,7 +42,7 @@ def twin(env: Any) -> tuple[MDP, Array] | None:
             return 0.0 if dealer.natural else 1.0
         return 0.0 if dealer.total == 21 else 1.5 if task.natural else 1.0
 
-    model = game(4, natural_payoff, natural_may_hit=True, time_limit=_gym_table.time_limit(env))
+    model = game(4, natural_payoff, natural_may_hit=True, time_limit=gym_table.time_limit(env))
     numbering = Numbering("observation", env.observation_space)
     return model, np.array([numbering.index(hand[:3]) for hand in model.hands], np.uint32)
 
@@ -55,8 +55,8 @@ def compiled_twin(env: Any) -> CompiledEnv | None:
     make, attributes = _CLASSIC[type(task)]
     parameters = {name: getattr(task, attribute) for name, attribute in attributes.items()}
     try:
-        _gym_table.require_unaltered(env, type(task))
-    except _gym_table.NoExactTableError:
+        gym_table.require_unaltered(env, type(task))
+    except gym_table.NoExactTableError:
         return None
     stock = type(task)(**parameters)
     for name in vars(task).keys() - _NOT_PARAMETERS:  # such as gravity, or a render_mode
@@ -64,4 +64,4 @@ def compiled_twin(env: Any) -> CompiledEnv | None:
             getattr(task, name), getattr(stock, name, np.nan)
         ):
             return None
-    return make(**parameters, time_limit=_gym_table.time_limit(env))
+    return make(**parameters, time_limit=gym_table.time_limit(env))

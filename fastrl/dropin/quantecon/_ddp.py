@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 import fastrl
 
 from ... import _checks as check
-from ..._matrices import _compressed
+from ..._sparse import compressed
 from ...kernels.jit import Array
 from .. import _solving
 from . import _forms
@@ -63,7 +63,7 @@ class DiscreteDP:
         actions = _forms.pair_indices("a_indices", a_indices, len(self.R), 2**31)
         if (order := _forms.sorting_order(states, actions)) is not None:
             states, actions = states[order], actions[order]
-            Q = _compressed("Q", self.Q) if self._sparse else self.Q  # SciPy trusts its indices
+            Q = compressed("Q", self.Q) if self._sparse else self.Q  # SciPy trusts its indices
             self.R, self.Q = self.R[order], Q[order]
         counts = np.bincount(states, minlength=self.num_states)
         _forms.require_feasible(counts > 0)

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import fastrl
 
 from ... import _checks as check
-from ..._matrices import _compressed
+from ..._sparse import compressed
 from ...kernels.jit import Array
 
 
@@ -22,7 +22,7 @@ def arrays(R: Any, Q: Any) -> tuple[Array, Any]:
             f"R has shape {R.shape} and Q has shape {Q.shape}; "
             "expected (n, m) and (n, m, n), or (L,) and (L, n) for L state-action pairs"
         )
-    return R, _compressed("Q", Q) if sp.issparse(Q) and Q.format != "csr" else Q
+    return R, compressed("Q", Q) if sp.issparse(Q) and Q.format != "csr" else Q
 
 
 def pair_indices(name: str, given: Any, n_pairs: int, size: int) -> Array:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from . import _checks as check
-from .kernels import hosted
-from .kernels.jit import Array
+from .. import _checks as check
+from ..kernels import hosted
+from ..kernels.jit import Array
 
 if TYPE_CHECKING:
-    from ._compiled_env import CompiledEnv
+    from .compiled_env import CompiledEnv
 
 _Advance = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64)
 

@@ -10,15 +10,15 @@ from numba import types
 from numba.core.errors import NumbaError
 from numpy.typing import ArrayLike
 
-from . import _checks as check
-from ._bounds import bounds
-from ._running import Running
-from ._user_code import jitted, refuse_rounding, result_type, with_bounds_checks
-from .kernels import classic
-from .kernels.guarded import guarded
-from .kernels.hosted import ARGUMENTS, GENERATOR, Layout, advancing
-from .kernels.jit import Array
-from .kernels.storing import REAL, storable
+from .. import _checks as check
+from .._bounds import bounds
+from .._user_code import jitted, refuse_rounding, result_type, with_bounds_checks
+from ..kernels import classic
+from ..kernels.guarded import guarded
+from ..kernels.hosted import ARGUMENTS, GENERATOR, Layout, advancing
+from ..kernels.jit import Array
+from ..kernels.storing import REAL, storable
+from .running import Running
 
 if TYPE_CHECKING:
     import gymnasium as gym
@@ -107,7 +107,7 @@ class CompiledEnv:
 
         Most agents know nothing of masks, so it replaces an invalid action with the nearest valid.
         """
-        from .envs._hosted_env import HostedEnv
+        from ..envs._hosted_env import HostedEnv
 
         return HostedEnv(self)
 

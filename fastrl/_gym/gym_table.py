@@ -7,12 +7,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
 
-from . import _checks as check
-from ._borrowing import Seal, layers, restored
-from ._mdp import MDP, start_distribution
-from ._spaces import Numbering
-from .envs._gym_env import ModelEnv, altered
-from .kernels.jit import Array
+from .. import _checks as check
+from .._models.mdp import MDP, start_distribution
+from ..envs._gym_env import ModelEnv, altered
+from ..kernels.jit import Array
+from .borrowing import Seal, layers, restored
+from .spaces import Numbering
 
 _PASSIVE_WRAPPERS = (
     wrappers.TimeLimit,

@@ -5,8 +5,17 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from . import _threads
-from ._dynamics import (
+from .. import _threads
+from ..kernels.jit import Array
+from ..kernels.model import (
+    LEAST_PROBABILITY,
+    SUM_TOLERANCE,
+    Model,
+    average_rewards,
+    normalise,
+    survey,
+)
+from .dynamics import (
     EPS,
     Dynamics,
     as_if_writable,
@@ -15,15 +24,6 @@ from ._dynamics import (
     rounding_unit,
     stretches,
     without_zeros,
-)
-from .kernels.jit import Array
-from .kernels.model import (
-    LEAST_PROBABILITY,
-    SUM_TOLERANCE,
-    Model,
-    average_rewards,
-    normalise,
-    survey,
 )
 
 _SPARSE_BELOW = 0.2  # the share of positive entries under which dense rows sweep faster as sparse

@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _checks as check
-from .kernels.batch import CACHED_BYTES, NO_FAULT, apply_transitions
-from .kernels.jit import Array
+from .. import _checks as check
+from ..kernels.batch import CACHED_BYTES, NO_FAULT, apply_transitions
+from ..kernels.jit import Array
 
 # The dtypes that the kernel reads as they are. Each costs a compilation; others cost a copy.
 _INDICES = frozenset(map(np.dtype, (np.int32, np.int64)))

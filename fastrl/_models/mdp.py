@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _checks as check
-from . import _matrices, _outcomes, _rows
-from ._saving import models
-from ._saving.reading import Fields
-from ._saving.writing import Savable
-from .kernels.jit import Array
-from .kernels.simulator import Simulator
+from .. import _checks as check
+from .._saving import models
+from .._saving.reading import Fields
+from .._saving.writing import Savable
+from ..kernels.jit import Array
+from ..kernels.simulator import Simulator
+from . import matrices as layouts
+from . import outcomes
+from .rows import Rows, pack
 
 if TYPE_CHECKING:
-    from .envs._gym_env import ModelEnv
+    from ..envs._gym_env import ModelEnv
 
 
 class MDP(Savable):
@@ -45,7 +47,7 @@ class MDP(Savable):
         time_limit: int | None = None,
         copy: bool = True,
     ) -> None:
-        self._build(_matrices.from_transitions(P, R, terminal, valid), start, time_limit, copy)
+        self._build(layouts.from_transitions(P, R, terminal, valid), start, time_limit, copy)
 
     @classmethod
     def from_action_matrices(
@@ -63,7 +65,7 @@ class MDP(Savable):
 
         `R` is (S,), (S, A), or one (S, S) matrix per action. The rest is as for `MDP`.
         """
-        rows = _matrices.from_action_matrices(matrices, R, terminal, valid)
+        rows = layouts.from_action_matrices(matrices, R, terminal, valid)
         return cls._from_rows(rows, start, time_limit, copy)
 
     @classmethod
@@ -83,7 +85,7 @@ class MDP(Savable):
 
         `P` is (L, S), dense or sparse, and `R` is (L,). The rest is as for `MDP`.
         """
-        rows = _matrices.from_pairs(states, actions, P, R, terminal)
+        rows = layouts.from_pairs(states, actions, P, R, terminal)
         return cls._from_rows(rows, start, time_limit, copy)
 
     @classmethod
@@ -114,7 +116,7 @@ class MDP(Savable):
             "next_state": next_state,
             "terminated": terminated,
         }
-        rows = _outcomes.from_outcomes(columns, probability, n_states, n_actions, terminal)
+        rows = outcomes.from_outcomes(columns, probability, n_states, n_actions, terminal)
         return cls._from_rows(rows, start, time_limit, copy=False)
 
     @classmethod
@@ -142,7 +144,7 @@ class MDP(Savable):
             "next_states": next_states,
             "terminated": terminated,
         }
-        rows = _outcomes.estimate(columns, n_states, n_actions)
+        rows = outcomes.estimate(columns, n_states, n_actions)
         return cls._from_rows(rows, start, time_limit, copy=False)
 
     @classmethod
@@ -152,11 +154,11 @@ class MDP(Savable):
         An env from `to_gymnasium` gives its model back. Raises ValueError if a wrapper, option or
         subclass does what the table cannot show.
         """
-        from . import _gym_table
+        from .._gym import gym_table
 
-        env = _gym_table.make(env)
-        model: Any = _gym_table.model_behind(env, start)
-        return model or cls.from_outcomes(**_gym_table.read(env, start))
+        env = gym_table.make(env)
+        model: Any = gym_table.model_behind(env, start)
+        return model or cls.from_outcomes(**gym_table.read(env, start))
 
     def to_gymnasium(self, *, render_mode: str | None = None) -> "ModelEnv":
         """A Gymnasium env that simulates this model, which is its attribute `mdp`.
@@ -165,23 +167,21 @@ class MDP(Savable):
         in number. An outcome that terminates without a next state shows the state that it left.
         `render_mode` may be "ansi".
         """
-        from .envs._gym_env import ModelEnv, tables_of
+        from ..envs._gym_env import ModelEnv, tables_of
 
         return ModelEnv(tables_of(self), render_mode)
 
     @classmethod
-    def _from_rows(cls, rows: _rows.Rows, start: Any, time_limit: int | None, copy: bool) -> Self:
+    def _from_rows(cls, rows: Rows, start: Any, time_limit: int | None, copy: bool) -> Self:
         mdp = cls.__new__(cls)
         mdp._build(rows, start, time_limit, copy)
         return mdp
 
-    def _build(self, rows: _rows.Rows, start: Any, time_limit: int | None, copy: bool) -> None:
+    def _build(self, rows: Rows, start: Any, time_limit: int | None, copy: bool) -> None:
         self._time_limit = None if time_limit is None else check.count("time_limit", time_limit, 1)
         self._start = start_distribution(start, rows.terminal)
         self._terminal, self._valid = rows.terminal, rows.valid
-        self._dynamics, self._live, self._outcome_rewards = _rows.pack(
-            rows, check.switch("copy", copy)
-        )
+        self._dynamics, self._live, self._outcome_rewards = pack(rows, check.switch("copy", copy))
 
     @property
     def n_states(self) -> int:
@@ -258,9 +258,9 @@ class MDP(Savable):
 
     @cached_property
     def _simulator(self) -> Simulator:
-        from . import _simulation
+        from . import simulation
 
-        return _simulation.build(self)
+        return simulation.build(self)
 
 
 def start_distribution(start: ArrayLike | None, terminal: Array) -> Array:

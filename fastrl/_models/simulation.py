@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ._dynamics import offsets, outcomes_of
-from ._mdp import MDP
-from .kernels import simulator
-from .kernels.jit import Array
+from ..kernels import simulator
+from ..kernels.jit import Array
+from .dynamics import offsets, outcomes_of
+from .mdp import MDP
 
 _BLOCK = 2**16  # outcomes at a time, so that NumPy's temporaries stay in the cache
 

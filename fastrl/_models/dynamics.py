@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from . import _threads
-from .kernels.jit import Array
-from .kernels.model import Model
+from .. import _threads
+from ..kernels.jit import Array
+from ..kernels.model import Model
 
 EPS = float(np.finfo(np.float64).eps)
 OUTCOMES_PER_THREAD = 150_000  # less is done before another thread has woken up

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _checks as check
-from ._learning.method import TRACES, new_control
-from .kernels.jit import Array
-from .kernels.returns import fill_lambda_returns, fill_n_step_returns
-from .kernels.table import TOP, Table
-from .kernels.traces import mark_visits
-from .kernels.window import WINDOW_STEP, Window
+from .. import _checks as check
+from .._learning.method import TRACES, new_control
+from ..kernels.jit import Array
+from ..kernels.returns import fill_lambda_returns, fill_n_step_returns
+from ..kernels.table import TOP, Table
+from ..kernels.traces import mark_visits
+from ..kernels.window import WINDOW_STEP, Window
 
 
 def discounted_returns(

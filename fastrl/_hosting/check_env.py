@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from . import _checks as check
-from ._compiled_env import CompiledEnv, user_code
-from ._running import Running
-from .kernels.hosted import RESET
+from .. import _checks as check
+from ..kernels.hosted import RESET
+from .compiled_env import CompiledEnv, user_code
+from .running import Running
 
 _FEWEST_EPISODES = 4
 

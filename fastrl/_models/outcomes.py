@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _checks as check
-from ._dynamics import offsets
-from ._rows import Rows
-from .kernels import outcomes
-from .kernels.jit import Array
-from .kernels.model import LEAST_PROBABILITY
+from .. import _checks as check
+from ..kernels import outcomes
+from ..kernels.jit import Array
+from ..kernels.model import LEAST_PROBABILITY
+from .dynamics import offsets
+from .rows import Rows
 
 
 class _Columns(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from . import _checks as check
+from .. import _checks as check
 
 
 class Numbering:

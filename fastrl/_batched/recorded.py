@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _checks as check
+from .._learning import method as methods
+from .._learning import policies, schedules
+from .._learning.method import Method
 from ..kernels.control import EXPECTED, RESAMPLED, SAMPLED, STATE
 from ..kernels.double import Double
 from ..kernels.jit import Array
 from ..kernels.recorded import learn_rows, renumber
-from . import method as methods
-from . import policies, schedules
-from .method import Method
 
 _UNREAD = check.read_only(np.empty(0, np.int64))
 _OPTIONAL = "next_actions", "truncated"

@@ -12,12 +12,12 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from . import _checks as check
-from ._learning.method import Method, monte_carlo, sarsa_target, temporal_difference
-from ._learning.recorded import Rows, learn
-from .kernels.control import EXPECTED, GREEDY, SAMPLED, STATE
-from .kernels.double import Double
-from .kernels.jit import Array
+from .. import _checks as check
+from .._learning.method import Method, monte_carlo, sarsa_target, temporal_difference
+from ..kernels.control import EXPECTED, GREEDY, SAMPLED, STATE
+from ..kernels.double import Double
+from ..kernels.jit import Array
+from .recorded import Rows, learn
 
 
 def td_lambda_update(

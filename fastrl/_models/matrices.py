@@ -1,27 +1,25 @@
 """Read a model that is held as matrices of transition probabilities."""
 
-import sys
 from collections.abc import Callable, Iterator, ValuesView
 from typing import Any
 
 import numpy as np
 
-from . import _checks as check
-from ._rows import Rows
-from .kernels.jit import Array
-
-_INDEX_TYPES = frozenset(map(np.dtype, (np.int32, np.int64)))
+from .. import _checks as check
+from .._sparse import compressed, is_sparse, unsigned
+from ..kernels.jit import Array
+from .rows import Rows
 
 
 def from_transitions(P: Any, R: Any, terminal: Any, valid: Any) -> Rows:
     if type(P) is dict:
         raise TypeError("P is a dict; for a Gymnasium table, use MDP.from_gymnasium(env)")
-    if isinstance(P, list | tuple) and any(map(_is_sparse, P[:1])):
+    if isinstance(P, list | tuple) and any(map(is_sparse, P[:1])):
         raise TypeError("P holds sparse matrices; for one per action, use MDP.from_action_matrices")
-    borrowed, P = _can_be_shared(P), P if _is_sparse(P) else check.floats("P", P)
-    if _is_sparse(P) and P.ndim == 2 and P.shape[1] and P.shape[0] % P.shape[1] == 0:
+    borrowed, P = _can_be_shared(P), P if is_sparse(P) else check.floats("P", P)
+    if is_sparse(P) and P.ndim == 2 and P.shape[1] and P.shape[0] % P.shape[1] == 0:
         shape = P.shape[1], P.shape[0] // P.shape[1]
-    elif not _is_sparse(P) and P.ndim == 3 and P.shape[0] == P.shape[2]:
+    elif not is_sparse(P) and P.ndim == 3 and P.shape[0] == P.shape[2]:
         shape = P.shape[:2]
     else:
         raise ValueError(
@@ -42,7 +40,7 @@ def from_action_matrices(matrices: Any, R: Any, terminal: Any, valid: Any) -> Ro
         R = _stack("R", R)
         if np.prod(R.shape) != np.prod(P.shape):
             raise ValueError(f"R must hold {n_actions} matrices of shape {n_states, n_states}")
-        R = (R.toarray() if _is_sparse(R) and not _is_sparse(P) else R).reshape(P.shape)
+        R = (R.toarray() if is_sparse(R) and not is_sparse(P) else R).reshape(P.shape)
     reward = _rewards(R, P, ~valid | terminal[:, None], np.transpose)
     borrowed = _can_be_shared(matrices)
     rows = _rows(P, lambda by_row: by_row.reshape(shape[::-1]).T, reward, terminal, valid, borrowed)
@@ -50,7 +48,7 @@ def from_action_matrices(matrices: Any, R: Any, terminal: Any, valid: Any) -> Ro
 
 
 def from_pairs(states: Any, actions: Any, P: Any, R: Any, terminal: Any) -> Rows:
-    borrowed, P = _can_be_shared(P), P if _is_sparse(P) else check.floats("P", P)
+    borrowed, P = _can_be_shared(P), P if is_sparse(P) else check.floats("P", P)
     if P.ndim != 2 or 0 in P.shape:
         raise ValueError(f"P has shape {P.shape}; expected one row per pair, as (L, S)")
     states = check.indices("states", check.column("states", states), P.shape[1])
@@ -85,19 +83,14 @@ def _can_be_shared(given: Any) -> bool:
     """False if reading it makes a copy anyway, which the model then need not copy again."""
     if isinstance(given, np.ndarray):
         return given.flags.c_contiguous
-    return given.format == "csr" if _is_sparse(given) else not isinstance(given, list | tuple)
-
-
-def _is_sparse(matrix: Any) -> bool:
-    sparse = sys.modules.get("scipy.sparse")  # whoever holds a sparse matrix has imported it
-    return sparse is not None and sparse.issparse(matrix)
+    return given.format == "csr" if is_sparse(given) else not isinstance(given, list | tuple)
 
 
 def _holds_matrices(values: Any) -> bool:
-    if _is_sparse(values) or hasattr(values, "columns") or not np.iterable(values):
+    if is_sparse(values) or hasattr(values, "columns") or not np.iterable(values):
         return False
     first = next(iter(values), 0)
-    return _is_sparse(first) or np.ndim(first) == 2
+    return is_sparse(first) or np.ndim(first) == 2
 
 
 def _stack(name: str, matrices: Any) -> Any:
@@ -108,13 +101,13 @@ def _stack(name: str, matrices: Any) -> Any:
     for action, shape in enumerate(shapes):
         if shape != (shapes[0][0],) * 2:
             raise ValueError(f"{name}[{action}] has shape {shape}; expected {(shapes[0][0],) * 2}")
-    if any(map(_is_sparse, matrices)):
+    if any(map(is_sparse, matrices)):
         from scipy.sparse import csr_array, vstack
 
         named = {f"{name}[{action}]": matrix for action, matrix in enumerate(matrices)}
         parts = [
-            _compressed(label, matrix)
-            if _is_sparse(matrix)
+            compressed(label, matrix)
+            if is_sparse(matrix)
             else csr_array(check.floats(label, matrix))
             for label, matrix in named.items()
         ]
@@ -132,36 +125,6 @@ def _masks(shape: tuple[int, ...], terminal: Any, valid: Any) -> tuple[Array, Ar
     return terminal, allowed
 
 
-def _compressed(name: str, matrix: Any) -> Any:
-    """CSR whose indices are safe to follow, which SciPy's constructors do not see to."""
-    if matrix.ndim != 2:
-        raise ValueError(f"{name} has shape {matrix.shape}; expected a matrix")
-    if matrix.format not in ("csr", "csc", "bsr"):
-        return matrix.tocsr()
-    first, indices, data = matrix.indptr, matrix.indices, matrix.data
-    n_lines, size = np.floor_divide(matrix.shape, getattr(matrix, "blocksize", 1))
-    if matrix.format == "csc":
-        n_lines, size = size, n_lines
-    if not {first.dtype, indices.dtype} <= _INDEX_TYPES:
-        raise TypeError(
-            f"{name} has indices of {first.dtype} and {indices.dtype}; expected int32 or int64"
-        )
-    if not (
-        first.shape == (n_lines + 1,)
-        and indices.shape == data.shape[: 1 if matrix.format == "bsr" else None]
-        and indices.ndim == 1
-        and first[0] == 0 <= first[-1] <= len(indices)
-        and (first[1:] >= first[:-1]).all()
-        and _unsigned(indices).max(initial=0) < size
-    ):
-        raise ValueError(f"{name} is not a well-formed sparse matrix: an index is out of range")
-    return matrix.tocsr()
-
-
-def _unsigned(indices: Array) -> Array:
-    return np.ascontiguousarray(indices).view(f"u{indices.itemsize}")
-
-
 def _rows(
     P: Any,
     arrange: Callable[[Array], Array],
@@ -171,11 +134,11 @@ def _rows(
     borrowed: bool,
 ) -> Rows:
     """`arrange` puts values for the rows of P into an (S, A) table."""
-    by_transition = reward.shape != valid.shape or _is_sparse(reward)
-    if _is_sparse(P):
-        P = _compressed("P", P)
-        first, probability = _unsigned(P.indptr), check.floats("P", P.data)
-        successor = _unsigned(P.indices).astype(np.uint32, copy=False)
+    by_transition = reward.shape != valid.shape or is_sparse(reward)
+    if is_sparse(P):
+        P = compressed("P", P)
+        first, probability = unsigned(P.indptr), check.floats("P", P.data)
+        successor = unsigned(P.indices).astype(np.uint32, copy=False)
         if by_transition:
             entry_rows = np.repeat(np.arange(P.shape[0]), np.diff(P.indptr))
             entries = reward[entry_rows, P.indices[: len(entry_rows)]] if len(entry_rows) else []
@@ -189,17 +152,17 @@ def _rows(
 
 def _rewards(R: Any, P: Any, unread: Array, as_in_p: Callable[[Array], Array]) -> Any:
     """Finite rewards as (S, A), or shaped as P. `as_in_p` orders an (S, A) table as P's rows."""
-    if _is_sparse(R) and R.shape == P.shape != unread.shape:
-        R = _compressed("R", R)
+    if is_sparse(R) and R.shape == P.shape != unread.shape:
+        R = compressed("R", R)
         for k in np.flatnonzero(~np.isfinite(R.data)):
             row = np.searchsorted(R.indptr, k, side="right") - 1
             if not as_in_p(unread).flat[row]:
                 check.finite(f"R[{row}, {R.indices[k]}]", R.data[k])
         return R
     shapes = dict.fromkeys([unread.shape[:1], unread.shape, P.shape])
-    if _is_sparse(R):
+    if is_sparse(R):
         R = check.shaped("R", R, *shapes)
-        R = (R if R.ndim == 1 else _compressed("R", R)).toarray()
+        R = (R if R.ndim == 1 else compressed("R", R)).toarray()
     R = check.shaped("R", check.floats("R", R), *shapes)
     if R.ndim == 1:
         return np.broadcast_to(check.finite("R", R, unread.all(axis=1))[:, None], unread.shape)

@@ -1,0 +1,1 @@
+"""Updates and returns on the caller's own arrays."""

@@ -1,0 +1,1 @@
+"""Reading Gymnasium's envs and spaces."""

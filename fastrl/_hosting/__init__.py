@@ -1,0 +1,1 @@
+"""Environments that are the user's own compiled code."""

@@ -1,0 +1,1 @@
+"""Finite models: reading, checking and storing them."""
