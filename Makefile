@@ -6,7 +6,7 @@ OLDEST := build/oldest
 INSTALLS ?= install
 WORKERS ?= -n 2 --dist loadgroup
 
-.PHONY: demo test test-long test-install test-oldest test-asan lint bench bench-quick cuda
+.PHONY: demo test test-long test-bounds test-install test-oldest test-asan lint bench bench-quick cuda
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
@@ -17,7 +17,9 @@ test: $(VENV)/.group-test
 
 test-long: $(VENV)/.group-test
 	$(BIN)/pytest -m "long and not install"
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(WORKERS) tests/embedding tests/linear tests/features
+
+test-bounds: $(VENV)/.group-test
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(WORKERS) tests/fuzz tests/embedding tests/linear tests/features
 
 # A wheel, an sdist and a git URL, each in a clean environment.
 test-install: $(VENV)/.group-test $(VENV)/.group-lint
@@ -34,7 +36,7 @@ test-oldest:
 		--editable . -r pyproject.toml --all-extras --group test-tools
 	cd $(OLDEST) && .venv/bin/pytest $(WORKERS) $(ARGS)
 
-# The replay tests on a copy of the package whose extension is built with AddressSanitizer (GCC).
+# Tests on a copy of the package whose extensions are built with AddressSanitizer (GCC).
 test-asan: $(VENV)/.group-test
 	rm -rf $(ASAN)
 	mkdir -p $(ASAN)/source
@@ -43,7 +45,8 @@ test-asan: $(VENV)/.group-test
 		$(BIN)/python -m pip install --quiet --no-deps --target $(ASAN)/site $(ASAN)/source
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
-		$(BIN)/pytest --capture=sys -o "pythonpath=$(ASAN)/site ." tests/replay
+		$(BIN)/pytest --capture=sys -o "pythonpath=$(ASAN)/site ." tests/replay \
+		tests/embedding/test_input.py tests/fuzz/test_learners.py tests/fuzz/test_replay.py
 
 lint: $(VENV)/.group-lint
 	$(BIN)/ruff check .

@@ -84,8 +84,14 @@ def refuse_rounding(function: Any) -> None:
                 part = part.typeof(field) if field in part.fields else None
             elif part == compiled.signature.args[0] or isinstance(part, types.NestedArray):
                 part = getattr(part, "dtype", None)
-            if isinstance(part, types.Integer) and isinstance(kinds[node.value.name], types.Float):
+            if isinstance(part, types.Integer) and _has_floats(kinds[node.value.name]):
                 raise ValueError(
                     f"{function.__name__} puts a float into integers of state, at line "
                     f"{node.loc.line}; give state a float dtype, or round with int()"
                 )
+
+
+def _has_floats(kind: Any) -> bool:
+    if isinstance(kind, types.BaseTuple):
+        return any(map(_has_floats, kind))
+    return isinstance(getattr(kind, "dtype", kind), types.Float)

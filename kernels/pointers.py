@@ -48,16 +48,6 @@ def _argument(context: Any, builder: Any, value: Any, kind: Any, wanted: Any) ->
 
 
 @intrinsic
-def address_of(_: Any, array: Any) -> Any:
-    """The address of an array's data, as uint64."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, I64)
-
-    return types.uint64(array), generate
-
-
-@intrinsic
 def array_at(_: Any, address: Any, shape: Any, dtype: Any) -> Any:
     """The C-contiguous array at an address or pointer: `array_at(address, (n,), np.float64)`.
 

@@ -87,6 +87,7 @@ def test_one_agent_refuses_a_second_thread(entrance):
         lambda: agent.act(0),
         lambda: agent.observe(0, 0, -1.0, 1, False),
         lambda: agent.learn(steps=1),
+        lambda: setattr(agent, "alpha", 0.5),
         lambda: simulate(agent, np.ones(2, int)),
     ]
     with ThreadPoolExecutor(1) as pool:

@@ -340,3 +340,13 @@ def test_lspi_names_bad_input(changes, error, message):
     good = {"actions": [0, 1], "rewards": [0, 1], "terminated": [0, 0], "gamma": 0.9}
     with pytest.raises(error, match=message):
         fastrl.lspi(features=np.eye(2), next_features=np.eye(2), **good | changes)
+
+
+def test_lspi_does_without_a_ridge_if_only_that_converges():
+    rng = np.random.default_rng(50)
+    here, actions = rng.random((400, 2)), rng.integers(0, 3, 400)
+    moves = 0.1 * np.array([[1, 0], [0, 1], [-1, -1]])[actions] + 0.02 * rng.normal(size=(400, 2))
+    there, basis = np.clip(here + moves, 0, 1), fastrl.RadialBasis([0, 0], [1, 1], centers=4)
+    log = here, actions, -np.ones(400), there, there.sum(axis=1) > 1.7
+    result = fastrl.lspi(*log, gamma=0.95, basis=basis)
+    assert (result.converged, result.ridge) == (True, 0)

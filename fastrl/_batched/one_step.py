@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks as check
+from .._policy import policy_at
 from ..kernels.batch import CACHED_BYTES, NO_FAULT, apply_transitions
 from ..kernels.jit import Array
 
@@ -178,7 +179,7 @@ def _apply(
     if by_row:
         policy = _policy_by_row(policy, q.shape, valid, s2, ends)
     elif policy is not None:
-        policy = check.policy_at(slice(None), policy, q.shape, valid, "policy")
+        policy = policy_at(slice(None), policy, q.shape, valid, "policy")
     if policy is not None and policy.ndim == 1:  # the expectation over one action is SARSA's target
         a2, policy = policy if by_row else policy.take(s2, mode="clip"), None
 
@@ -203,7 +204,7 @@ def _policy_by_row(
 ) -> Array:
     """The policy in each row's next state. The kernel refuses one that is out of range."""
     read = ~ends & (next_states >= 0) & (next_states < shape[0])
-    part = check.policy_at(next_states[read], policy, shape, valid, "policy")
+    part = policy_at(next_states[read], policy, shape, valid, "policy")
     rows = np.zeros((len(ends), *part.shape[1:]), part.dtype)
     rows[read] = part
     return rows

@@ -13,6 +13,7 @@ from .. import _checks as check
 from .._learning import method as methods
 from .._learning import policies, schedules
 from .._learning.method import Method
+from .._policy import policy_at
 from ..kernels.control import EXPECTED, RESAMPLED, SAMPLED, STATE
 from ..kernels.double import Double
 from ..kernels.jit import Array
@@ -182,7 +183,7 @@ def _policies(
         return None, None
 
     def read(name: str, given: Any) -> Array:
-        return policies.probabilities(check.policy_at(used, given, shape, valid, name), shape[1])
+        return policies.probabilities(policy_at(used, given, shape, valid, name), shape[1])
 
     if target_policy is None:
         if method.target not in (EXPECTED, RESAMPLED):

@@ -104,12 +104,12 @@ class DeepAgent(BaseAgent):
                 name = "dueling" if dueling else "hidden"
                 raise ValueError(f"{name} shapes the built-in networks; network is your own module")
             module, draws = networks.adopt(network, observations, self._n_outputs, device, seed)
-            return Model(module, observations, device, seed if draws else None)
+            return Model(module, observations, self._n_outputs, device, seed if draws else None)
         module = networks.build(network, hidden, observations, self._n_outputs, dueling, seed)
         # Other optimisers may not expect the strides of a DenseModel's parameters.
         if isinstance(module, networks.Mlp) and isinstance(optimizer, str):
-            return DenseModel(module, observations, device, None)
-        return Model(module, observations, device, None)
+            return DenseModel(module, observations, self._n_outputs, device, None)
+        return Model(module, observations, self._n_outputs, device, None)
 
     def act(
         self, obs: Any, *, greedy: bool = False, valid: Any = None, env_index: Any = None
@@ -158,12 +158,11 @@ class DeepAgent(BaseAgent):
         task, resets = self._task, self._resets
         envs = task.streams(env_index, obs)
         given = obs, action, reward, next_obs, terminated, truncated, next_valid, duration
-        # A reset step is known by its obs, which is the final next_obs.
         whole = env_index is None and type(envs) is not int
         if type(envs) is int:
             step = checked_steps.one(task, *given, envs)
         else:
-            step = checked_steps.many(task, *given, envs, whole and resets.mode == "NextStep")
+            step = checked_steps.many(task, *given, envs, whole and resets.mode is None)
         if next_valid is not None:
             self._bare = False
         elif self._bare is None and not np.all(step.terminated):
@@ -173,7 +172,10 @@ class DeepAgent(BaseAgent):
         self._learn(resets.sifted(step) if whole else step)
 
     def end_episode(self, env_index: Any = None) -> None:
-        """End the episode of these envs, or of all, as if its last step had been truncated."""
+        """End the episode of these envs, or of all, as if its last step had been truncated.
+
+        Call it after resetting a vector env yourself: no reset step is then awaited.
+        """
         self._require_at_rest()
         n_envs = self._task.n_envs
         envs = (
@@ -181,7 +183,9 @@ class DeepAgent(BaseAgent):
             if env_index is None
             else check.indices("env_index", env_index, n_envs)
         )
-        self._end_episodes(envs.ravel().tolist())
+        for env in (ended := envs.ravel().tolist()):
+            self._resets.finals.pop(env, None)
+        self._end_episodes(ended)
 
     def values(self, obs: Any) -> Array:
         """The network's float32 values: (A,) for one observation, and (n, A) for a batch.

@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from .. import _checks as check
+from .._policy import read_policy
 from ..kernels.jit import Array
 from .predicting import Predictor
 from .task import Task
@@ -17,7 +18,7 @@ def checked_policy(task: Task, policy: Any) -> Any:
         return policy
     shape, valid = task.table_shape("policy"), task.fixed_valid()
     ignored = False if valid is None else ~valid.any(axis=1)
-    return check.read_only(check.policy(policy, shape, valid, ignored).copy())
+    return check.read_only(read_policy(policy, shape, valid, ignored).copy())
 
 
 class Chooser:

@@ -19,7 +19,12 @@ _relu_backward = torch.ops.aten.threshold_backward.grad_input
 
 class DenseModel(Model):
     def __init__(
-        self, module: Mlp, observations: Observations, device: Device, noise: int | None
+        self,
+        module: Mlp,
+        observations: Observations,
+        n_outputs: int,
+        device: Device,
+        noise: int | None,
     ) -> None:
         self._head = head = module.head
         # On a GPU, adding up the gradients of a state's rows would not be deterministic.
@@ -31,7 +36,7 @@ class DenseModel(Model):
         ]
         if isinstance(head, Dueling):  # one matrix, in which neither stream reads the other's half
             self.shapes.append((2 * head.value.in_features, 1 + head.advantage.out_features))
-        super().__init__(module, observations, device, noise)
+        super().__init__(module, observations, n_outputs, device, noise)
         if self.looks_up:
             self.row_size = self.shapes[0][1]
         self.connected: Tensor | None = None

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from .devices import Device
-from .networks import ConvNet, Mlp
+from .networks import ConvNet, Mlp, require_fit
 from .observations import Observations
 from .threads import OneThread
 
@@ -39,11 +39,16 @@ class Pass(Protocol):
 
 class Model:
     def __init__(
-        self, module: nn.Module, observations: Observations, device: Device, noise: int | None
+        self,
+        module: nn.Module,
+        observations: Observations,
+        n_outputs: int,
+        device: Device,
+        noise: int | None,
     ) -> None:
         """It takes `module` over. `noise` seeds the next passes of one that draws numbers."""
         self.module, self.observations, self.device = module.to(device.place), observations, device
-        self.noise = noise
+        self.n_outputs, self.noise = n_outputs, noise
         self.row_size = math.prod(observations.input_shape)  # the floats that a pass takes in
         self.parameters = [p for p in module.eval().parameters() if p.requires_grad]
         self.weights = device.zeros(self._size())
@@ -114,7 +119,9 @@ class Model:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         self.require_intact()
-        return self._around_copy(self.module, self.observations, self.device, self.noise)
+        return self._around_copy(
+            self.module, self.observations, self.n_outputs, self.device, self.noise
+        )
 
     @classmethod
     def _around_copy(cls, module: nn.Module, *arguments: Any) -> Self:
@@ -125,7 +132,13 @@ class Model:
         self.require_intact()
         # A copy, since each view would be pickled with all of the flat tensor.
         module = copy.deepcopy(self.module).cpu()
-        return self._around_copy, (module, self.observations, self.device, self.noise)
+        return self._around_copy, (
+            module,
+            self.observations,
+            self.n_outputs,
+            self.device,
+            self.noise,
+        )
 
 
 class _AutogradPass:
@@ -151,6 +164,7 @@ class _AutogradPass:
             output = model.module(self._inputs)
             if output.ndim < 2:  # one output, or a batch of one that the module squeezed
                 output = output.reshape(len(obs), -1)
+        require_fit(self._inputs, output, model.n_outputs)  # kernels read it unchecked
         self._output = output if training else None
         return output.detach().float().contiguous()
 

@@ -136,12 +136,22 @@ def build(
     return module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
+def require_fit(inputs: Tensor, output: Tensor, n_outputs: int) -> None:
+    if output.shape != (len(inputs), n_outputs):
+        raise ValueError(
+            f"network turns input {tuple(inputs.shape)} into {tuple(output.shape)}; "
+            f"expected {(len(inputs), n_outputs)}"
+        )
+
+
 def adopt(
     given: nn.Module, observations: Observations, n_outputs: int, device: Device, seed: int
 ) -> tuple[nn.Module, bool]:
     """A float32 copy of a user's module that fits the task, and whether it draws random numbers."""
     module = copy.deepcopy(given).to(device.place, torch.float32).eval()
-    inputs = device.zeros(2, *observations.input_shape)
+    inputs = device.zeros(
+        3 if n_outputs == 2 else 2, *observations.input_shape
+    )  # shows a transpose
     with device.seeded(seed), torch.no_grad():
         try:
             output = module(inputs)  # a lazy module makes its parameters here
@@ -154,11 +164,7 @@ def adopt(
         after = [generator.get_state() for generator in device.generators()]
     if not isinstance(output, Tensor):
         raise TypeError(f"network returns a {type(output).__name__}; expected a tensor")
-    if output.shape != (2, n_outputs) and (output.shape, n_outputs) != ((2,), 1):
-        raise ValueError(
-            f"network turns input {tuple(inputs.shape)} into {tuple(output.shape)}; "
-            f"expected {(2, n_outputs)}"
-        )
+    require_fit(inputs, output[:, None] if output.ndim == n_outputs == 1 else output, n_outputs)
     if not any(parameter.requires_grad for parameter in module.parameters()):
         raise ValueError("network has no parameter to train")
     return module, not all(map(torch.equal, before, after))

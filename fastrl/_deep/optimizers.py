@@ -65,11 +65,10 @@ class Adam(Optimizer):
         self._mean, self._square = zeros(size), zeros(size)
         self._steps, self._one = zeros(), zeros().fill_(1)
         self._lists = [model.weights], [model.gradient], [self._mean], [self._square]
-        self._kernel: Callable[..., None] | None = None
+        self._arrays: list[Any] = []
         if model.device.on_host and size <= _FEW_WEIGHTS:
-            flat = model.weights, model.gradient, self._mean, self._square, self._steps[None]
-            arrays: list[Any] = [tensor.numpy() for tensor in flat]
-            self._kernel = partial(descent.adam_step, *arrays)
+            flat = model.gradient, self._mean, self._square, self._steps[None]
+            self._arrays = [tensor.numpy() for tensor in flat]
 
     def prepare(self, rate: float, updates: int, count: int) -> None:
         super().prepare(rate, updates, count)
@@ -79,8 +78,9 @@ class Adam(Optimizer):
                 torch.hardshrink(average, _NEGLIGIBLE, out=average)
 
     def step(self, share: float) -> None:
-        if self._kernel is not None:
-            return self._kernel(self._rate, share)
+        if self._arrays:  # the weights anew, since `share_memory` moves them
+            weights, (gradient, mean, square, steps) = self._model.weights.numpy(), self._arrays
+            return descent.adam_step(weights, gradient, mean, square, steps, self._rate, share)
         self._shorten(share)
         torch._fused_adam_(
             *self._lists,

@@ -10,8 +10,8 @@ from .steps import Step
 _EVIDENCE = 32  # truncations in a row; some episodes do begin where the last one was cut
 _UNDECLARED = (
     "obs[{}] is the next_obs that ended its env's last episode, as when a vector env resets "
-    "itself, and autoreset_mode is None. Make the agent with the env's mode, which is 'NextStep' "
-    "by default, or pass env_index= if this step is real"
+    "itself, and autoreset_mode is None. Make the agent with 'NextStep' for Gymnasium's default "
+    "vector envs, or with 'SameStep' for those that reset within a step, as Stable-Baselines3's do"
 )
 
 
@@ -21,26 +21,30 @@ class Resets:
     def __init__(self, mode: str | None) -> None:
         self.mode = mode
         self.finals: dict[int, Array] = {}  # by env, for the episodes that the last batch ended
-        self._suspects = 0
+        self.suspects = 0
 
     def sifted(self, step: Step) -> Step:
         """The true transitions. It raises, with nothing changed, at signs of another mode."""
         if self.mode == "Disabled":
             return step
         ended = step.terminated | step.truncated
+        if self.mode == "NextStep":
+            resetting = [env for env in self.finals if not ended[env]]
+            self._watch(step, ended)
+            return step.part(np.delete(step.env_index, resetting)) if resetting else step
         following = [env for env, obs in self.finals.items() if np.array_equal(obs, step.obs[env])]
-        resetting = [env for env in following if not ended[env]]
-        if self.mode is None and resetting:
-            raise ValueError(_UNDECLARED.format(resetting[0]))
+        for env in following:
+            if self.mode is None and not ended[env]:
+                raise ValueError(_UNDECLARED.format(env))
         if len(following) < len(self.finals):  # such an episode opens as no reset step does
             self.mode = {None: "SameStep", "SameStep": "Disabled"}.get(self.mode, self.mode)
         elif self.mode == "SameStep":
             moved = sum(not np.array_equal(step.obs[k], step.next_obs[k]) for k in following)
-            if self._suspects + moved >= _EVIDENCE:
+            if self.suspects + moved >= _EVIDENCE:
                 raise ValueError(LOOP_FAULTS[LOST_FINAL_OBS])
-            self._suspects += moved
-        watched = ended & ~step.terminated if self.mode == "SameStep" else ended
-        self.finals = {env: np.array(step.next_obs[env]) for env in watched.nonzero()[0].tolist()}
-        if self.mode == "NextStep" and resetting:
-            return step.part(np.delete(step.env_index, resetting))
+            self.suspects += moved
+        self._watch(step, ended & ~step.terminated if self.mode == "SameStep" else ended)
         return step
+
+    def _watch(self, step: Step, envs: Array) -> None:
+        self.finals = {env: np.array(step.next_obs[env]) for env in envs.nonzero()[0].tolist()}

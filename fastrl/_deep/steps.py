@@ -87,9 +87,12 @@ def many(
     truncated = check.flags("truncated", _column("truncated", truncated, n))
     try:
         next_obs = task.observations.many("next_obs", next_obs, n)
-    except (TypeError, ValueError, IndexError):
-        if needs_finals or not terminated.any():
+    except (TypeError, ValueError, IndexError) as error:
+        if not terminated.any():
             raise
+        if needs_finals:  # a reset step is known by its obs, which is the final next_obs
+            advice = "to leave it out at termination, give the agent its env's autoreset_mode"
+            raise type(error)(f"{error}; {advice}") from error
         rows = [None] * n if next_obs is None else task.observations.rows("next_obs", next_obs)
         if len(rows) != n:
             raise

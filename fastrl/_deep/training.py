@@ -88,7 +88,8 @@ class Trainer:
 def _on_cpu(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _on_cpu(part) for key, part in value.items()}
-    return value.cpu() if isinstance(value, Tensor) else copy.copy(value)
+    # A copy, because multiprocessing moves what it sends into shared memory.
+    return value.to("cpu", copy=True) if isinstance(value, Tensor) else copy.copy(value)
 
 
 class Fit:

@@ -143,9 +143,10 @@ def _try_each_value(plan: Plan, runs: list[Run]) -> None:
 def _performed(plan: Plan, runs: list[Run], n_jobs: int | None) -> Generator[Batch]:
     import joblib
 
+    backend, configured = joblib.parallel.get_active_backend()
+    n_jobs = configured if n_jobs is None else n_jobs  # a preference for threads would reset it
     # joblib's "multiprocessing" back end gives its results only at the end.
-    streams = joblib.parallel.get_active_backend()[0].supports_return_generator
-    return_as = "generator_unordered" if streams else "list"
+    return_as = "generator_unordered" if backend.supports_return_generator else "list"
     prefer = "threads" if plan.suits_threads else None  # a hint, which `parallel_config` overrules
     # Large arrays reach workers as shared pages. Read-only ones would compile every loop anew.
     pool = joblib.Parallel(n_jobs, return_as=return_as, prefer=prefer, batch_size=1, mmap_mode="c")

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from .. import _checks as check
 from .._models.mdp import MDP
 from .._planning.solution import Solution
+from .._policy import read_policy
 from ..kernels.jit import Array
 from .line_plots import MOST_POINTS, axes
 
@@ -171,7 +172,7 @@ def _chances(policy: Any, terminal: Array, n_moves: int) -> Array:
         [policy(int(terminal.argmin()))] if callable(policy) else check.numeric("policy", policy)
     )
     n_actions = (*np.shape(sample)[1:], n_moves)[0]
-    table = check.policy(policy, (len(terminal), n_actions), None, terminal)
+    table = read_policy(policy, (len(terminal), n_actions), None, terminal)
     return table if table.ndim == 2 else table[:, None] == np.arange(n_actions)
 
 

@@ -106,6 +106,8 @@ class ArrayFeatures(_Table):
                 starts, _, numbers = self._tables
                 states = np.repeat(np.arange(self.n_states), np.diff(starts))
                 squares = np.bincount(states, np.square(numbers), 1)
+        if not np.isfinite(squares).all():
+            raise ValueError("features are so large that their squares overflow; scale them down")
         return super()._one_step_alpha() / max(float(squares.max()), 0.1)
 
     @classmethod

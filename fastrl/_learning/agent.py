@@ -78,7 +78,6 @@ class Agent(PerStep, BaseAgent):
         progress: bool | None,
         report: Callable[[], bool],
     ) -> None:
-        self._require_exploration()
         if self.steps != self._steps_at_pause:  # the caller's episodes are not the env's
             self.end_episode()
         may_stall = self._method.credit is Episode
@@ -98,8 +97,13 @@ class Agent(PerStep, BaseAgent):
             del loan  # a traceback would keep it
             self._steps_at_pause = self.steps
 
-    def _require_exploration(self) -> None:
+    def _require_at_rest(self) -> None:
+        super()._require_at_rest()
+        self._lend()  # which raises while another thread's compiled function has the agent
+
+    def _require_ready(self) -> None:
         """A greedy behaviour never takes some actions of the target, which biases the ratios."""
+        super()._require_ready()
         settings = self._state.control[0]
         epsilon = settings["epsilon"]
         greedy = self._policy is None and epsilon["end"] == 0 and self.steps >= epsilon["until"]

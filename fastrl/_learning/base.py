@@ -129,6 +129,7 @@ class BaseAgent(Savable, ABC):
 
         # Room that stays untouched costs nothing, whereas growing costs a tenth of a fast run.
         log = EpisodeLog(min(steps // 8, episodes, MAX_HISTORY + 1), most)
+        self._require_ready()
         thread = threading.get_ident()
         if self._log is not None:
             raise RuntimeError("this agent is learning already, in a callback or another thread")
@@ -136,8 +137,14 @@ class BaseAgent(Savable, ABC):
             self._log, self._thread, self._history = log, thread, NO_HISTORY
             self._run(runner, steps, episodes, progress, report)
         finally:
-            self._history, self._log = log.closed(), None
+            # The first stands if Ctrl-C stops the second, which may copy much.
+            self._log, self._history = None, log.history()
+            self._history = log.closed()
         return self._history
+
+    def _require_ready(self) -> None:
+        """Raise for what would stop `learn` before its first step."""
+        self._require_at_rest()
 
     def evaluate(
         self,
@@ -226,9 +233,9 @@ def drive(
         while not done:
             with deferred_interrupt():
                 taken += runner.run(actor, steps - taken, episodes - log.count, log)
+                log.settle()
             done = taken == steps or log.count == episodes
             if done or time.monotonic() >= due:
-                log.settle()
                 bar.update(taken if by_steps else log.count, log.recent)
                 done |= not report()
                 due = time.monotonic() + _REPORT_SECONDS

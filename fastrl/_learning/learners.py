@@ -166,7 +166,7 @@ class ExpectedSarsa(ActionValues):
 class MonteCarlo(ActionValues):
     """Monte Carlo control: q[s, a] += α·(G − q[s, a]), by default the mean of the returns G.
 
-    With `features` it is gradient Monte Carlo, at every visit and by default with α = 0.1. A
+    With `features` it is gradient Monte Carlo, at every visit and with a constant α. A
     truncated episode bootstraps from the current values. With `exploring_starts`, episodes begin
     with any state and action, and `epsilon` defaults to 0 rather than 0.1. `target_policy` may be
     "greedy", and is corrected for by "weighted" or "ordinary" `importance` sampling.

@@ -140,7 +140,7 @@ def reserved(shape: tuple[int, ...], dtype: Any) -> Array:
         return np.zeros(shape, dtype)
     if size > _MOST_RESERVED:
         raise ValueError(
-            f"n_envs is {shape[0]:,}, and their episodes could take {size / 2**30:,.0f} GiB; "
+            f"n_envs is {shape[0]:,}, whose episodes could take {math.ceil(size / 2**30):,} GiB; "
             "expected at most 4 GiB, so use fewer, or a one-step method"
         )
     # NumPy would ask for huge pages, and the start of each row would touch one of its own.

@@ -22,8 +22,8 @@ from .task import Task
 
 _MESSAGES = (ctypes.c_char_p * len(MESSAGES))(*(text.encode() for text in MESSAGES))
 UNMASKED_TARGETS = (
-    "act got valid=, but observe has had no next_valid=, so targets count actions that are not "
-    "allowed; pass the same flags to both, or next_valid with all flags set if you mean this"
+    "act got valid=, but observe has had no next_valid=, so targets can count actions that are "
+    "not allowed; pass the same flags to both, or next_valid with all flags set if you mean this"
 )
 _ERRORS: list[BaseException] = []
 _ACT = "state", "greedy", "valid", "env_index"

@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import _checks as check
 from .._features.base import Features
+from .._policy import read_policy
 from ..kernels.jit import Array
 
 if TYPE_CHECKING:
@@ -105,7 +106,7 @@ class Task:
         """A policy as checked actions or probabilities."""
         self.require_numbered(f"a table for {name}")
         given = partial(self.ask, policy) if callable(policy) else policy
-        return check.policy(given, self.shape, self.valid, self.terminal, name)
+        return read_policy(given, self.shape, self.valid, self.terminal, name)
 
 
 def _fitted(ignored: Any, shape: tuple[int, ...]) -> Any:

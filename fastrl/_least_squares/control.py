@@ -110,7 +110,7 @@ def lspi(
     `n_actions` defaults to its width, or else to the greatest action plus 1.
 
     By default there is no `ridge`. But if the policies get worse rather than settle, it starts
-    again with a ridge that weighs like one sample.
+    again with a ridge that weighs like one sample, and if that fails, once more without.
     """
     ridge, basis = None if ridge is None else checked_ridge(ridge), checked_basis(basis)
     max_iterations = check.count("max_iterations", max_iterations, least=1)
@@ -123,6 +123,8 @@ def lspi(
         if fault == _WANDERS:
             ridge = log.one_sample()
             weights, iterations, fault = _iterate(log, ridge, max_iterations, False)
+            if fault and not (exact := _iterate(log, 0.0, max_iterations, False))[2]:
+                ridge, (weights, iterations, fault) = 0.0, exact
     if fault:
         message = f"lspi stopped after {iterations} iterations: {fault}. A ridge above"
         warnings.warn(f"{message} {ridge or 0:.3g} may help", ConvergenceWarning, stacklevel=2)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from .. import _checks as check
 from .._models.dynamics import Dynamics, as_if_writable
 from .._models.mdp import MDP
+from .._policy import read_policy
 from ..kernels.jit import Array
 from ..kernels.sweeps import best_of_rows
 from .iteration import Iteration, row_values
@@ -27,7 +28,7 @@ def v_from_q(q: ArrayLike, policy: Any = None, *, valid: ArrayLike | None = None
     terminal = values == -np.inf
     if policy is not None:
         allowed = table > -np.inf
-        if (weights := check.policy(policy, table.shape, allowed, terminal)).ndim == 1:
+        if (weights := read_policy(policy, table.shape, allowed, terminal)).ndim == 1:
             values = table[np.arange(len(table)), weights]
         else:
             values = np.einsum("sa,sa->s", weights, np.where(allowed, table, 0.0))
@@ -51,7 +52,7 @@ def bellman_backup(mdp: MDP, values: ArrayLike, *, gamma: float, policy: Any = N
         run = Iteration(mdp._dynamics, gamma, v, skips=False)
         run.sweep()
         return run.improved[:-1]
-    dynamics, weights = rows_taken(mdp, check.policy(policy, shape, mdp.valid, mdp.terminal))
+    dynamics, weights = rows_taken(mdp, read_policy(policy, shape, mdp.valid, mdp.terminal))
     result, live = np.zeros(shape[0]), dynamics.live
     backups = weights * row_values(dynamics, v, gamma)
     result[live] = np.add.reduceat(backups, dynamics.model.rows[:-1][live])

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from .. import _checks as check
 from .._models.dynamics import Dynamics
 from .._models.mdp import MDP
+from .._policy import read_policy
 from ..kernels.jit import Array
 from . import average, discounted, episodic
 from .discounted import Answer, Method
@@ -87,7 +88,7 @@ def evaluate_policy(
     `policy` is actions (S,), probabilities (S, A), or a function from a state to either.
     """
     gamma, tol = check.fraction("gamma", gamma), check.positive("tol", tol)
-    policy = check.policy(policy, model(mdp).valid.shape, mdp.valid, mdp.terminal).copy()
+    policy = read_policy(policy, model(mdp).valid.shape, mdp.valid, mdp.terminal).copy()
     dynamics, weights = rows_taken(mdp, policy)
     if len(weights) > np.count_nonzero(dynamics.live):
         dynamics = dynamics.mixed(weights)

@@ -69,7 +69,7 @@ def to_fields(agent: DeepAgent) -> dict[str, Any]:
         "network": _arrays(_tensors(trainer.model)),
         "optimizer_state": _optimizer_fields(trainer),
         "autoreset_mode": task.autoreset_mode,
-        "resetting": _resetting_fields(agent._resets),
+        "resetting": _resetting_fields(agent._resets, task),
     }
     if isinstance(agent, OnPolicy):
         return fields | {"episodes": [_held_fields(steps, task) for steps in agent._held]}
@@ -86,10 +86,11 @@ def to_fields(agent: DeepAgent) -> dict[str, Any]:
     }
 
 
-def _resetting_fields(resets: Resets) -> dict[str, Any] | None:
-    if resets.mode != "NextStep" or not resets.finals:
-        return None
-    return {"envs": np.array([*resets.finals]), "obs": np.array([*resets.finals.values()])}
+def _resetting_fields(resets: Resets, task: Task) -> dict[str, Any]:
+    observations, finals = task.observations, [*resets.finals.values()]
+    obs = np.array(finals, observations.dtype).reshape(len(finals), *observations.shape)
+    envs = np.array([*resets.finals], np.int64)
+    return {"mode": resets.mode, "suspects": resets.suspects, "envs": envs, "obs": obs}
 
 
 def _task_fields(task: Task) -> dict[str, Any]:
@@ -209,9 +210,9 @@ def from_fields(cls: Any, fields: Fields) -> DeepAgent:
     _fill(fields.part("network"), _tensors(trainer.model))
     _restore_optimizer(trainer, fields)
     if env is shown:
-        task.autoreset_mode = agent._resets.mode = checked_mode(fields["autoreset_mode"])
-    if "resetting" in fields:
-        _restore_finals(agent, fields.part("resetting"))
+        task.autoreset_mode = checked_mode(fields["autoreset_mode"])
+    if task.autoreset_mode == fields["autoreset_mode"]:
+        _restore_resets(agent, fields.part("resetting"))
     if isinstance(agent, DQN):
         _restore_replay(agent, fields)
     else:
@@ -230,7 +231,9 @@ def from_fields(cls: Any, fields: Fields) -> DeepAgent:
     return agent
 
 
-def _restore_finals(agent: DeepAgent, fields: Fields) -> None:
+def _restore_resets(agent: DeepAgent, fields: Fields) -> None:
+    agent._resets.mode = checked_mode(fields["mode"])
+    agent._resets.suspects = check.count("suspects", fields["suspects"])
     envs = check.indices("envs", fields.array("envs", int, (None,)), agent.n_envs)
     observations = agent._task.observations
     finals = fields.array("obs", observations.dtype, (len(envs), *observations.shape))

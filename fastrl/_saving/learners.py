@@ -21,6 +21,7 @@ from .._learning.opening import Opened, Setting
 from .._learning.task import Task
 from .._learning.values import StateValues
 from .._models.mdp import MDP
+from .._policy import read_policy
 from ..kernels.control import STATE
 from ..kernels.double import Double
 from ..kernels.episode import Episode
@@ -160,7 +161,7 @@ def _restore_chances(agent: Agent, name: str, saved: Any) -> None:
     task, tables = agent._task, agent._state.policies
     if np.ndim(saved) != 2 or tables is None:
         return
-    checked = check.policy(saved, task.shape, task.valid, task.terminal, name)
+    checked = read_policy(saved, task.shape, task.valid, task.terminal, name)
     chances = getattr(tables, _POLICIES[name])
     chances[...] = np.where(np.isclose(saved, checked, rtol=1e-9, atol=0), saved, checked)
     if name == "policy":

@@ -94,6 +94,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
                 timeouts = [info.get("TimeLimit.truncated", False) for info in infos]
             except (AttributeError, TypeError):
                 timeouts = []
+            if len(timeouts) == 1:  # it serves all envs, as in Stable-Baselines3
+                timeouts *= self.n_envs
             if len(timeouts) != self.n_envs:
                 raise TypeError(f"infos is {reprlib.repr(infos)}; expected a dict for each env")
             if any(timeouts):

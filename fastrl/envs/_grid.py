@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from .. import _checks as check
 from .._models.mdp import MDP
+from .._policy import read_policy
 from .._saving.reading import Fields
 from ..kernels.jit import Array
 from ._building import index, parts, tabulate
@@ -43,7 +44,7 @@ class Grid(MDP):
         """The grid as text, with arrows for a policy's likeliest moves and @ at state `agent`."""
         cells = self._cells.flatten()
         if policy is not None:
-            policy = check.policy(policy, self.valid.shape, None, self.terminal)
+            policy = read_policy(policy, self.valid.shape, None, self.terminal)
             arrows = np.array(list(ARROWS))[policy if policy.ndim == 1 else policy.argmax(axis=1)]
             cells = np.where(self.terminal | (cells == JUMP), cells, arrows)
         if agent is not None:

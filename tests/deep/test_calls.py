@@ -228,8 +228,8 @@ def test_a_bad_transition_is_refused_and_changes_nothing(kind, change, error, me
         ({"hidden": (10**6, 10**6)}, ValueError, "needs .* GiB"),
         ({"network": "cnn"}, ValueError, "needs images"),
         ({"network": nn.Linear}, TypeError, "expected an nn.Module"),
-        ({"network": own_module()}, ValueError, r"network fails on float32 input \(2, 4\)"),
-        ({"network": own_module(n_inputs=4)}, ValueError, r"into \(2, 4\); expected \(2, 2\)"),
+        ({"network": own_module()}, ValueError, r"network fails on float32 input \(3, 4\)"),
+        ({"network": own_module(n_inputs=4)}, ValueError, r"into \(3, 4\); expected \(3, 2\)"),
         ({"network": own_module(), "dueling": True}, ValueError, "dueling shapes the built-in"),
         ({"optimizer": "lbfgs"}, ValueError, "optimizer is 'lbfgs'"),
         ({"optimizer": partial(torch.optim.RMSprop, lr=0.1)}, ValueError, "optimizer sets lr=0.1"),
@@ -393,3 +393,14 @@ def test_a_mask_that_only_act_gets_draws_one_warning():
         walk()
     assert len(caught) == 1
     walk(next_valid=[1, 0])
+
+
+def test_a_network_whose_output_changes_shape_is_refused():
+    class Transposing(torch.nn.Linear):
+        def forward(self, obs):
+            return super().forward(obs).T if len(obs) > 3 else super().forward(obs)
+
+    agent = fastrl.DQN(obs_shape=4, n_actions=2, network=Transposing(4, 2), batch_size=8)
+    agent.observe(np.zeros(4), 0, 1, np.zeros(4), False, False)
+    with pytest.raises(ValueError, match=r"network turns input \(8, 4\) into \(2, 8\)"):
+        agent.train()

@@ -1,7 +1,7 @@
 """The deep learners beside torch's threads, and in other threads and processes."""
 
 import copy
-import multiprocessing
+import multiprocessing.reduction
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -79,6 +79,13 @@ def test_an_agent_goes_to_a_spawned_process_and_back():
             result = pool.submit(agent.evaluate, episodes=3).result()
             np.testing.assert_array_equal(result, agent.evaluate(episodes=3))
             assert_same_bits(pool.submit(copy.copy, agent).result(), agent)
+
+
+def test_an_agent_learns_on_after_its_tensors_move_to_shared_memory():
+    undisturbed, sent = (learnt(agents()[0]) for _ in range(2))
+    multiprocessing.reduction.ForkingPickler.dumps(sent)
+    sent.network.share_memory()
+    assert_same_bits(learnt(sent), learnt(undisturbed))
 
 
 FORKING = """

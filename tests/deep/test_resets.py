@@ -31,16 +31,13 @@ def new(kind, mode):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_reset_steps_are_dropped_also_after_loading(kind, tmp_path):
-    plain, careful, mixed = (new(kind, mode) for mode in ("NextStep", None, "NextStep"))
+    plain, careful = new(kind, "NextStep"), new(kind, None)
     for t, (step, real) in enumerate(played("NextStep", 24)):
         plain.observe(*step)
         careful.observe(*(column[real] for column in step), env_index=real)
-        if len(real):
-            mixed.observe(*(c[real] for c in step), env_index=None if len(real) == 3 else real)
         plain = reloaded(plain, tmp_path) if t in (2, 3) else plain
     assert careful.steps < 3 * 24
     assert_same_bits(plain, careful)
-    assert_same_bits(mixed, careful)
 
 
 @pytest.mark.parametrize("mode", [None, "NextStep", "SameStep", "Disabled"])
@@ -72,10 +69,29 @@ def test_without_a_mode_the_first_reset_step_is_refused(kind):
     assert agent.steps == before > 0
 
 
-def test_a_reset_step_is_known_only_by_the_final_observation():
-    agent, ones = new(fastrl.DQN, "NextStep"), [1] * 3
-    with pytest.raises(TypeError, match="next_obs is None"):
-        agent.observe([[0]] * 3, ones, ones, None, ones, ones)
+def test_only_a_declared_mode_does_without_final_observations():
+    ones, zeros = [1] * 3, [0] * 3
+    ending, going_on = (
+        ([[0]] * 3, ones, ones, None, ones, zeros),
+        ([[5]] * 3, ones, ones, [[6]] * 3, zeros, zeros),
+    )
+    with pytest.raises(TypeError, match=r"next_obs is None.*autoreset_mode"):
+        new(fastrl.DQN, None).observe(*ending)
+    agent = new(fastrl.DQN, "NextStep")
+    agent.observe(*ending)
+    agent.end_episode(1)  # after a reset of the caller's own
+    agent.observe(*going_on)
+    assert agent.steps == 4
+
+
+def test_a_file_keeps_the_mode_that_the_steps_have_shown(tmp_path):
+    agent, no = fastrl.DQN(n_states=5, n_actions=2, n_envs=2, seed=0), [0, 0]
+    agent.observe([0, 0], no, no, [3, 1], no, [1, 0])
+    agent.observe([0, 1], no, no, [1, 2], no, no)
+    agent = reloaded(agent, tmp_path)
+    agent.observe([1, 2], no, no, [0, 1], no, [1, 0])
+    agent.observe([0, 1], no, no, [1, 2], no, no)  # alone, this would pass for a reset step
+    assert (agent.steps, agent.autoreset_mode) == (8, None)
 
 
 @pytest.mark.parametrize("mode", [None, "SameStep"])

@@ -290,8 +290,13 @@ def test_a_state_of_integers_does_not_drop_fractions():
         state[0] += 0.1
         return 0, 0.0, False
 
-    with pytest.raises(ValueError, match="creep puts a float into integers of state"):
-        fastrl.CompiledEnv(lambda state, rng: 0, creep, state=[0, 0], n_actions=2, n_states=1)
+    def jump(state, action, rng):
+        state[:] = 0.5, 1.5
+        return 0, 0.0, False
+
+    for step in creep, jump:
+        with pytest.raises(ValueError, match=f"{step.__name__} puts a float into integers"):
+            fastrl.CompiledEnv(lambda state, rng: 0, step, state=[0, 0], n_actions=2, n_states=1)
 
 
 @pytest.mark.parametrize(

@@ -242,14 +242,16 @@ def test_a_history_of_groups_gives_the_same_curve(unit):
     assert_same(sweep(Forgetful, None, **options), sweep(Scripted, None, **options))
 
 
-def test_long_compiled_runs_go_to_threads():
+@pytest.mark.parametrize("n_jobs", [2, None])
+def test_long_compiled_runs_go_to_threads(n_jobs):
     places = []
 
     def learner(env, seed):
         places.append(threading.get_ident())  # a process would append to its own copy
         return Sarsa(env, seed=seed)
 
-    result = sweep(learner, CLIFF, seeds=2, steps=10**6, n_jobs=2)
+    with joblib.parallel_config(n_jobs=1 if n_jobs else 2):
+        result = sweep(learner, CLIFF, seeds=2, steps=10**6, n_jobs=n_jobs)
     assert set(places) - {threading.get_ident()}
     assert_same(result, sweep(Sarsa, CLIFF, seeds=2, steps=10**6))
 

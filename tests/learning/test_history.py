@@ -72,3 +72,15 @@ def test_a_billion_episodes_fit_in_half_a_gibibyte():
     tracemalloc.stop()
     assert (len(history), history.returns.min()) == (10**9, 1)
     assert peak < 0.51 * 2**30
+
+
+def test_ctrl_c_as_a_run_closes_leaves_its_history_and_an_agent_that_can_learn(monkeypatch):
+    def interrupted(log):
+        raise KeyboardInterrupt
+
+    agent = fastrl.QLearning("Taxi-v4", seed=0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(EpisodeLog, "closed", interrupted)
+        agent.learn(episodes=3)
+    assert len(agent.history) == 3
+    assert len(agent.learn(episodes=2)) == 2
