@@ -1,13 +1,11 @@
 """One run of a sweep, as a worker does it."""
 
 import copy
-import inspect
 import math
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -141,8 +139,7 @@ class Plan:
         return (curve * shares).sum(), curve
 
     def _learn(self, agent: Any, length: int) -> History:
-        watch = {"callback": self._require_wanted} if _takes_callback(type(agent).learn) else {}
-        return agent.learn(**{self.unit: length}, progress=False, **watch)
+        return agent.learn(**{self.unit: length}, progress=False, callback=self._require_wanted)
 
     def _require_wanted(self, agent: Any) -> None:
         """joblib ends worker processes after Ctrl-C or an error, but cannot end threads."""
@@ -181,9 +178,3 @@ def one_torch_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
-
-
-@lru_cache
-def _takes_callback(learn: Callable[..., Any]) -> bool:
-    """A subclass that does not name it may pass one of its own."""
-    return "callback" in inspect.signature(learn).parameters
