@@ -124,7 +124,7 @@ class Automatic(PolicyIteration):
                 count = min(math.ceil(needed) + spare // 2, 2 * swept + 6 + 4 * spare)
             previous, spread = spread, self.run.chain.sweep(count)
             self._ratio, swept = (spread / previous) ** (1 / count), swept + count
-            if spread > goal and swept > 8 and self._too_slow():
+            if swept > 8 and self._too_slow() and (spread > goal or self._narrow):
                 return False
         return True
 

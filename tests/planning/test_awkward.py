@@ -8,6 +8,7 @@ import scipy.sparse as sp
 import scipy.sparse.linalg
 
 import fastrl
+from bench import models as structures
 from fastrl._planning import chain
 
 from .helpers import SOLVERS, deterministic
@@ -66,6 +67,12 @@ def test_news_of_a_far_reward_does_not_creep():
     assert solution.iterations < 50
     expected = (1.001 * gamma ** (n - 1) - 1e-3) / (1 - gamma)
     assert solution.v[path[0]] == pytest.approx(expected, abs=2e-6)
+
+
+@pytest.mark.parametrize("gamma", [0.8, 0.9, 0.95])
+def test_nor_along_a_chain_whose_policies_evaluate_quickly(gamma):
+    river = structures.river(2000, gamma)
+    assert fastrl.solve(fastrl.MDP(river.P, river.R), gamma=gamma).iterations < 6
 
 
 def test_nor_does_it_in_a_maze_without_costs():
