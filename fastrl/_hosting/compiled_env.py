@@ -142,11 +142,13 @@ class CompiledEnv:
 def _initial_state(given: Any) -> Array:
     structured = getattr(getattr(given, "dtype", None), "names", None)
     state = np.array(given if structured else np.atleast_1d(check.numeric("state", given)))
+    odd_float = state.dtype.kind == "f" and state.itemsize not in (4, 8)
+    state = state.astype(np.float64 if odd_float else state.dtype.newbyteorder("="))
     try:
         numba.from_dtype(state.dtype)
     except NumbaError as error:
         raise TypeError(f"state has dtype {state.dtype}, which Numba cannot hold") from error
-    if state.dtype == np.float16 or state.dtype.hasobject or not state.dtype.isnative:
+    if state.dtype.hasobject:
         raise TypeError(f"state has dtype {state.dtype}, which Numba cannot hold")
     return check.read_only(state.copy(order="C"))
 

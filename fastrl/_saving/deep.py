@@ -196,6 +196,8 @@ def from_fields(cls: Any, fields: Fields) -> DeepAgent:
     game = part["atari"] if env is None and part and "atari" in part else None
     if env is None:
         env = _made(own, game, saved["n_envs"]) or shown or fields.given("env")
+    if "episodes" in fields and len(fields["episodes"]) != saved["n_envs"]:  # before making them
+        raise ValueError(f"episodes does not have one entry for each of {saved['n_envs']} envs")
     agent = cls(env, **_arguments(cls, fields, part))
     task, trainer = agent._task, agent._trainer
     if shown:

@@ -308,7 +308,7 @@ def test_a_state_of_integers_does_not_drop_fractions():
         ({"n_actions": 0}, ValueError, "n_actions is 0"),
         ({"time_limit": 0}, ValueError, "time_limit is 0"),
         ({"state": {"x": 1}}, TypeError, "state is a dict"),
-        ({"state": np.zeros(1, np.float16)}, TypeError, "state has dtype float16"),
+        ({"state": np.zeros(1, [("x", object)])}, TypeError, "state has dtype"),
         ({"state": np.zeros(1, [("x", object)])}, TypeError, "state has dtype"),
         ({"step": print}, TypeError, "step is <built-in"),
         ({"reset": lambda state: 0}, TypeError, r"cannot compile reset\(state, rng\)"),
