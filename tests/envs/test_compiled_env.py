@@ -309,7 +309,6 @@ def test_a_state_of_integers_does_not_drop_fractions():
         ({"time_limit": 0}, ValueError, "time_limit is 0"),
         ({"state": {"x": 1}}, TypeError, "state is a dict"),
         ({"state": np.zeros(1, [("x", object)])}, TypeError, "state has dtype"),
-        ({"state": np.zeros(1, [("x", object)])}, TypeError, "state has dtype"),
         ({"step": print}, TypeError, "step is <built-in"),
         ({"reset": lambda state: 0}, TypeError, r"cannot compile reset\(state, rng\)"),
         ({"reset": lambda state, rng: (0, 0)}, TypeError, "reset returns an observation of type"),
