@@ -19,7 +19,7 @@ test-long: $(VENV)/.group-test
 	$(BIN)/pytest -m "long and not install"
 
 test-bounds: $(VENV)/.group-test
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(WORKERS) tests/fuzz tests/embedding tests/linear tests/features
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(WORKERS) tests/fuzz tests/td/embedding tests/td/linear tests/features
 
 # A wheel, an sdist and a git URL, each in a clean environment.
 test-install: $(VENV)/.group-test $(VENV)/.group-lint
@@ -46,7 +46,7 @@ test-asan: $(VENV)/.group-test
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
 		$(BIN)/pytest --capture=sys -o "pythonpath=$(ASAN)/site ." tests/replay \
-		tests/embedding/test_input.py tests/fuzz/test_learners.py tests/fuzz/test_replay.py
+		tests/td/embedding/test_input.py tests/fuzz/test_learners.py tests/fuzz/test_replay.py
 
 lint: $(VENV)/.group-lint
 	$(BIN)/ruff check .
@@ -66,7 +66,7 @@ cuda: $(VENV)/.group-test $(VENV)/.group-bench
 	$(BIN)/pytest tests/deep/test_cuda.py
 	$(BIN)/pytest bench/test_deep.py -k cuda $(ARGS)
 
-$(VENV)/.package: pyproject.toml setup.py $(wildcard kernels/*.pyx kernels/*/*.pxi kernels/*/*.h)
+$(VENV)/.package: pyproject.toml setup.py $(wildcard kernels/*/*.pyx kernels/*/*.pxi kernels/*/*/*.h)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	$(BIN)/python -m pip install --quiet --editable .

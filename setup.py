@@ -9,23 +9,27 @@ from setuptools import Extension, find_packages, setup
 
 # Some Pythons build at -O2 by default. A level in CFLAGS stands.
 TUNED = sys.platform == "win32" or "-O" in os.environ.get("CFLAGS", "")
+INCLUDE = "kernels/embedding/include"
 
 
-def extension(name: str) -> Extension:
+def extension(folder: str, name: str) -> Extension:
     return Extension(
-        f"fastrl.kernels.{name}",
-        [f"kernels/{name}.pyx"],
-        depends=sorted(glob(f"kernels/{name}_parts/*.pxi") + glob("kernels/include/*.h")),
-        include_dirs=[numpy.get_include(), "kernels/include"],
+        f"fastrl.kernels.{folder}.{name}",
+        [f"kernels/{folder}/{name}.pyx"],
+        depends=sorted(glob(f"kernels/{folder}/*.pxi") + glob(f"{INCLUDE}/*.h")),
+        include_dirs=[numpy.get_include(), INCLUDE],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=[] if TUNED else ["-O3", "-g1"],
     )
 
 
 setup(
-    packages=sorted({*find_packages(include=["fastrl", "fastrl.*"]), "fastrl.kernels"}),
+    packages=[
+        *find_packages(include=["fastrl", "fastrl.*"], exclude=["fastrl.kernels*"]),
+        *(f"fastrl.{name}" for name in find_packages(include=["kernels", "kernels.*"])),
+    ],
     package_dir={"fastrl": "fastrl", "fastrl.kernels": "kernels"},
-    package_data={"fastrl": ["py.typed"], "fastrl.kernels": ["*.pyi", "include/*.h"]},
+    package_data={"": ["py.typed", "*.pyi", "include/*.h"]},
     include_package_data=False,
-    ext_modules=[extension("calls"), extension("ring")],
+    ext_modules=[extension("embedding", "calls"), extension("replay", "ring")],
 )

@@ -5,7 +5,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from . import kernels
-from ._batched.episodes import (
+from ._compiled_env.compiled_env import CompiledEnv
+from ._core.history import History
+from ._core.schedules import ByVisits, Exponential, Linear
+from ._features.base import Features
+from ._features.boxes import FourierBasis, PolynomialBasis, RadialBasis, TileCoding
+from ._features.functions import FunctionFeatures
+from ._features.tables import ArrayFeatures, StateAggregation
+from ._io.reading import FileFormatError, load
+from ._mdp.mdp import MDP
+from ._offline.episodes import (
     double_q_learning_update,
     expected_sarsa_lambda_update,
     monte_carlo_q_update,
@@ -18,25 +27,8 @@ from ._batched.episodes import (
     sarsa_lambda_update,
     td_lambda_update,
 )
-from ._batched.one_step import expected_sarsa_update, q_learning_update, sarsa_update, td_update
-from ._batched.returns import discounted_returns, lambda_returns, n_step_returns, update_traces
-from ._features.base import Features
-from ._features.boxes import FourierBasis, PolynomialBasis, RadialBasis, TileCoding
-from ._features.functions import FunctionFeatures
-from ._features.tables import ArrayFeatures, StateAggregation
-from ._hosting.compiled_env import CompiledEnv
-from ._learning.history import History
-from ._learning.learners import (
-    DoubleQLearning,
-    ExpectedSarsa,
-    MCPrediction,
-    MonteCarlo,
-    QLearning,
-    Sarsa,
-    TDPrediction,
-)
-from ._learning.schedules import ByVisits, Exponential, Linear
-from ._models.mdp import MDP
+from ._offline.one_step import expected_sarsa_update, q_learning_update, sarsa_update, td_update
+from ._offline.returns import discounted_returns, lambda_returns, n_step_returns, update_traces
 from ._planning.episodic import NoFiniteValueError
 from ._planning.operators import (
     bellman_backup,
@@ -57,24 +49,38 @@ from ._planning.solvers import (
 )
 from ._replay.batch import Batch
 from ._replay.buffers import PrioritizedReplayBuffer, ReplayBuffer
-from ._saving.reading import FileFormatError, load
-from ._threads import get_num_threads, set_num_threads
+from ._td.learners import (
+    DoubleQLearning,
+    ExpectedSarsa,
+    MCPrediction,
+    MonteCarlo,
+    QLearning,
+    Sarsa,
+    TDPrediction,
+)
+from ._utils.threads import get_num_threads, set_num_threads
 
 # These load on first use, which keeps every import short. `import *` leaves out those of torch.
 _LATER = {
-    "._hosting.check_env": ("check_env",),
+    "._compiled_env.check_env": ("check_env",),
     "._experiments.line_plots": ("plot_convergence", "plot_curves", "plot_study"),
     "._experiments.result": ("SweepResult",),
     "._experiments.sweeping": ("sweep",),
     "._experiments.value_plots": ("plot_grid", "plot_surface"),
-    "._least_squares.control": ("LSPIResult", "lspi"),
-    "._least_squares.prediction": ("LeastSquaresMC", "LeastSquaresTD", "least_squares_mc", "lstd"),
+    "._offline.least_squares.control": ("LSPIResult", "lspi"),
+    "._offline.least_squares.prediction": (
+        "LeastSquaresMC",
+        "LeastSquaresTD",
+        "least_squares_mc",
+        "lstd",
+    ),
     "._deep.dqn": ("DQN",),
     "._deep.on_policy": ("DeepSarsa", "DeepTD"),
 }
 
 if TYPE_CHECKING:
     from . import envs
+    from ._compiled_env.check_env import check_env
     from ._deep.dqn import DQN as DQN
     from ._deep.on_policy import DeepSarsa as DeepSarsa
     from ._deep.on_policy import DeepTD as DeepTD
@@ -82,9 +88,13 @@ if TYPE_CHECKING:
     from ._experiments.result import SweepResult
     from ._experiments.sweeping import sweep
     from ._experiments.value_plots import plot_grid, plot_surface
-    from ._hosting.check_env import check_env
-    from ._least_squares.control import LSPIResult, lspi
-    from ._least_squares.prediction import LeastSquaresMC, LeastSquaresTD, least_squares_mc, lstd
+    from ._offline.least_squares.control import LSPIResult, lspi
+    from ._offline.least_squares.prediction import (
+        LeastSquaresMC,
+        LeastSquaresTD,
+        least_squares_mc,
+        lstd,
+    )
 else:
 
     def __getattr__(name: str) -> object:
@@ -102,7 +112,7 @@ else:
 
 def get_include() -> str:
     """The folder that holds fastrl.h, for a C compiler's -I."""
-    return str(Path(kernels.__file__).parent / "include")
+    return str(Path(kernels.__file__).parent / "embedding" / "include")
 
 
 __all__ = [

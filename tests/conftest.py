@@ -29,18 +29,18 @@ def sb3_logs(tmp_path_factory):
 # Files that need the same kernels share a worker, so that each is compiled once.
 _SHARING = {
     "tables": (
-        "embedding/",
-        "learning/",
-        "kernels/test_loop",
-        "test_learners",
-        "test_gymnasium",
-        "saving/test_learners",
+        "td/embedding/",
+        "td/test_",
+        "core/",
+        "offline/test_recorded",
+        "kernels/td/test_loop",
+        "io/test_learners",
         "fuzz/test_saving",
     ),
     "features": (
-        "linear/",
+        "td/linear/",
         "features/",
-        "test_least_squares",
+        "offline/test_least_squares",
         "fuzz/test_features",
         "fuzz/test_least_squares",
     ),

@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 def test_importing_loads_no_heavy_library():
     program = "import sys, fastrl; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert "fastrl.kernels.batch" in loaded
+    assert "fastrl.kernels.offline.one_step" in loaded
     heavy = {"torch", "matplotlib", "gymnasium", "scipy.sparse", "tqdm", "joblib", "pandas"}
     assert not heavy & set(loaded)
 

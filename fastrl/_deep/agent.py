@@ -11,15 +11,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from .. import _checks as check
-from .._learning.base import BaseAgent, Runner
-from .._learning.per_step import UNMASKED_TARGETS
-from .._learning.schedules import Schedule
-from ..kernels.jit import Array
+from .._core.agent import BaseAgent, Runner
+from .._core.schedules import Schedule
+from .._td.per_step import UNMASKED_TARGETS
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
 from . import devices, networks, optimizers
 from . import steps as checked_steps
-from .choosing import Chooser, Follower, checked_policy
 from .dense import DenseModel
+from .exploration import Chooser, Follower, checked_policy
 from .model import Model
 from .predicting import Predictor
 from .rates import Rate

@@ -7,9 +7,9 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, TimeLimit
 
-from .. import _checks as check
-from .._extras import require_extra
-from .._learning.schedules import Linear
+from .._core.schedules import Linear
+from .._utils import checks as check
+from .._utils.extras import require_extra
 
 _LONGEST_GAME = 27_000  # steps, or 30 minutes of play
 _MOST_GAMES = 1024

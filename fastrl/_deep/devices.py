@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..kernels import descent
-from ..kernels.jit import Array
+from ..kernels.compiler.jit import Array
+from ..kernels.deep import descent
 from . import gpu_rules
 
 Columns: TypeAlias = Mapping[str, tuple[tuple[int, ...], Any]]  # a shape and a dtype by name

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from torch import nn
 
-from .. import _checks as check
-from .._learning.schedules import Linear, Schedule
+from .._core.schedules import Linear, Schedule
 from .._replay.buffers import PrioritizedReplayBuffer, ReplayBuffer
 from .._replay.memory import CapacityError
+from .._utils import checks as check
 from . import atari
 from .agent import DeepAgent, fixed, scheduled
 from .memory import Memory

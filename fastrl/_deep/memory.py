@@ -6,7 +6,7 @@ import numpy as np
 
 from .._replay.batch import Batch
 from .._replay.buffers import PrioritizedReplayBuffer, ReplayBuffer
-from ..kernels.jit import Array
+from ..kernels.compiler.jit import Array
 from .devices import Columns
 from .observations import Observations
 from .steps import Step

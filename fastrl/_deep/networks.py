@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .. import _checks as check
 from .._replay import memory
 from .._replay.fields import lengths
+from .._utils import checks as check
 from .devices import Device
 from .observations import Observations
 

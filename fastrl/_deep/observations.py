@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium import spaces
 from torch import Tensor
 
-from .. import _checks as check
 from .._replay.fields import Field
-from ..kernels.jit import Array
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
 
 LARGEST = float(np.finfo(np.float32).max)
 _FEW = 48  # entries, up to which Python tests them faster than NumPy

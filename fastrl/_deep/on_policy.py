@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from .. import _checks as check
-from .._batched.returns import n_step_returns
-from .._learning.schedules import Schedule
-from ..kernels.jit import Array
+from .._core.schedules import Schedule
+from .._offline.returns import n_step_returns
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
 from .agent import DeepAgent, fixed, scheduled
 from .devices import Staging
 from .predicting import rows_at_once

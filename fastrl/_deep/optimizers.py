@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from .. import _checks as check
-from ..kernels import descent
+from .._utils import checks as check
+from ..kernels.deep import descent
 from .model import Model
 
 Factory: TypeAlias = Callable[..., torch.optim.Optimizer]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.jit import Array
+from ..kernels.compiler.jit import Array
 from .devices import Staging
 from .model import Model, Pass
 from .training import DIVERGED

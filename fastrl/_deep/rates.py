@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .._learning import schedules
-from ..kernels.schedules import SCHEDULE, scheduled_value
+from .._core import schedules
+from ..kernels.numerics.schedules import SCHEDULE, scheduled_value
 
 
 class Rate:

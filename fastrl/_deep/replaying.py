@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._replay.buffers import PrioritizedReplayBuffer
-from ..kernels.jit import Array
+from ..kernels.compiler.jit import Array
 from .devices import Cuda, Graphed
 from .memory import Memory
 from .model import Model

@@ -3,8 +3,8 @@
 import numpy as np
 
 from .._replay.storage import LOOP_FAULTS
-from ..kernels.jit import Array
-from ..kernels.ring import LOST_FINAL_OBS
+from ..kernels.compiler.jit import Array
+from ..kernels.replay.ring import LOST_FINAL_OBS
 from .steps import Step
 
 _EVIDENCE = 32  # truncations in a row; some episodes do begin where the last one was cut

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _checks as check
-from ..kernels.jit import Array
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
 from .observations import LARGEST, by_position
 from .task import Task
 

@@ -8,19 +8,19 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from gymnasium.vector import VectorEnv
 
-from .. import _checks as check
-from .._gym import gym_table
-from .._gym.spaces import Numbering
-from .._hosting.compiled_env import CompiledEnv
-from .._learning.opening import MAX_ENVS
-from .._learning.rollouts import Rollout, rollout
-from .._models.mdp import MDP
+from .._compiled_env.compiled_env import CompiledEnv
+from .._compiled_env.gym_env import HostedEnv
+from .._core.collector import Rollout, rollout
+from .._core.resolve_env import MAX_ENVS
+from .._mdp import gym_table
+from .._mdp.gym_env import ModelEnv
+from .._mdp.mdp import MDP
 from .._replay.buffers import checked_mode
 from .._replay.spaces import frames_in
-from ..envs._gym_env import ModelEnv
-from ..envs._hosted_env import HostedEnv
+from .._utils import checks as check
+from .._utils.spaces import Numbering
 from ..envs._twins import compiled_twin
-from ..kernels.jit import Array
+from ..kernels.compiler.jit import Array
 from .observations import Observations, States, for_space
 
 _MOST_STATES, _MOST_ACTIONS = 2**24, 2**20

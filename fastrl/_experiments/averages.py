@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._learning.history import History
-from ..kernels.jit import Array
+from .._core.history import History
+from ..kernels.compiler.jit import Array
 
 CONFIDENCE = 0.95
 

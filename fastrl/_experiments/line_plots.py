@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks as check
-from .._extras import require_extra
-from .._learning.history import History
+from .._core.history import History
 from .._planning.solution import Solution
-from ..kernels.jit import Array
+from .._utils import checks as check
+from .._utils.extras import require_extra
+from ..kernels.compiler.jit import Array
 from . import averages
 from .settings import as_list, identity, is_number, label
 

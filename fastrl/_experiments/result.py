@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from .. import _checks as check
-from .._extras import require_extra
+from .._core.schedules import ByVisits, Exponential, Linear
 from .._features.base import Features
-from .._learning.schedules import ByVisits, Exponential, Linear
-from .._saving.reading import Fields
-from .._saving.writing import Savable
-from ..kernels.jit import Array
+from .._io.reading import Fields
+from .._io.writing import Savable
+from .._utils import checks as check
+from .._utils.extras import require_extra
+from ..kernels.compiler.jit import Array
 from . import line_plots
 from .averages import Estimate, estimate
 from .settings import LEARNER, Setting, checked_seed, describe, identity, is_number, label

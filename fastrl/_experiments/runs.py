@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _checks as check
+from .._core.history import History
 from .._features.functions import FunctionFeatures
-from .._learning.agent import Agent
-from .._learning.history import History
-from .._learning.runners import Hosting, Simulating
-from .._models.mdp import MDP
-from ..kernels.jit import Array
+from .._mdp.mdp import MDP
+from .._td.agent import Agent
+from .._td.compiled_collector import Hosting, Simulating
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
 from . import averages
 from .settings import Learner, Setting, describe
 

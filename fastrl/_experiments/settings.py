@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .. import _checks as check
+from .._utils import checks as check
 
 Setting: TypeAlias = dict[str, Any]
 Learner: TypeAlias = Callable[..., Any]

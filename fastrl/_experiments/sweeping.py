@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks as check
-from .._models.mdp import MDP
-from .._terminal import Progress
-from ..kernels.jit import Array
+from .._mdp.mdp import MDP
+from .._utils import checks as check
+from .._utils.terminal import Progress
+from ..kernels.compiler.jit import Array
 from .result import Failure, SweepResult
 from .runs import METRICS, MOST_POINTS, Batch, Plan, Run, one_torch_thread
 from .settings import (

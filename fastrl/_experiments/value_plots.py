@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks as check
-from .._models.mdp import MDP
+from .._mdp.mdp import MDP
 from .._planning.solution import Solution
-from .._policy import read_policy
-from ..kernels.jit import Array
+from .._utils import checks as check
+from .._utils.policy import read_policy
+from ..kernels.compiler.jit import Array
 from .line_plots import MOST_POINTS, axes
 
 if TYPE_CHECKING:

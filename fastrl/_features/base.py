@@ -7,11 +7,11 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks as check
-from .._saving.writing import Savable
-from ..kernels import features as kernels
-from ..kernels.guarded import RAISED, guarded
-from ..kernels.jit import Array
+from .._io.writing import Savable
+from .._utils import checks as check
+from ..kernels.compiler.callbacks import RAISED, guarded
+from ..kernels.compiler.jit import Array
+from ..kernels.features import encoder as kernels
 
 MAX_FEATURES = 2**30
 MAX_ACTIVE = 2**24  # for one observation

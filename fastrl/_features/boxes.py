@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks as check
-from .._bounds import bounds
-from ..kernels import bases, tiles
-from ..kernels.features import AXIS
-from ..kernels.jit import Array
-from ..kernels.lanes import LANES
-from ..kernels.tiles import SHIFTS
+from .._utils import checks as check
+from .._utils.bounds import bounds
+from ..kernels.compiler.jit import Array
+from ..kernels.compiler.simd import LANES
+from ..kernels.features import bases, tiles
+from ..kernels.features.encoder import AXIS
+from ..kernels.features.tiles import SHIFTS
 from .base import MAX_ACTIVE, MAX_FEATURES, MAX_INPUTS, Features, stock_code
 
 DEFAULT_SIZE = 2**22

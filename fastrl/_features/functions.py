@@ -10,13 +10,13 @@ import numpy as np
 from numba import types
 from numba.extending import is_jitted
 
-from .. import _checks as check
-from .._checks import MAX_PAIRS
-from .._user_code import result_type, with_bounds_checks
-from ..kernels import features as kernels
-from ..kernels.guarded import guarded
-from ..kernels.jit import Array
-from ..kernels.storing import storable
+from .._utils import checks as check
+from .._utils.checks import MAX_PAIRS
+from .._utils.user_code import result_type, with_bounds_checks
+from ..kernels.compiler.callbacks import guarded
+from ..kernels.compiler.coerce import storable
+from ..kernels.compiler.jit import Array
+from ..kernels.features import encoder as kernels
 from .base import MAX_ACTIVE, MAX_INPUTS, Features, stock_code
 
 

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks as check
-from .._sparse import compressed, is_sparse
-from ..kernels import features as kernels
-from ..kernels.jit import Array
+from .._utils import checks as check
+from .._utils.sparse import compressed, is_sparse
+from ..kernels.compiler.jit import Array
+from ..kernels.features import encoder as kernels
 from .base import MAX_FEATURES, Features, stock_code
 
 

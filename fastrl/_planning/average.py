@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .._checks import UNLIMITED
-from .._models.dynamics import Dynamics, select_rows
-from ..kernels.jit import Array
+from .._mdp.dynamics import Dynamics, select_rows
+from .._utils.checks import UNLIMITED
+from ..kernels.compiler.jit import Array
 from . import discounted, graph
 from .discounted import Answer
 from .iteration import Budget, Iteration, Sweep, advantages

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._models.dynamics import EPS, Dynamics
-from ..kernels.jit import Array
+from .._mdp.dynamics import EPS, Dynamics
+from ..kernels.compiler.jit import Array
 from .iteration import Budget, Headway, Iteration, advantages
 from .methods import ValueIteration
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._checks import UNLIMITED
-from .._models.dynamics import EPS, Dynamics, select_rows
-from ..kernels.jit import Array
+from .._mdp.dynamics import EPS, Dynamics, select_rows
+from .._utils.checks import UNLIMITED
+from ..kernels.compiler.jit import Array
 from . import average, discounted, graph
-from .collapse import Collapse, lump
 from .discounted import Answer, Method
+from .end_components import Collapse, lump
 from .iteration import Budget, Headway, Iteration, Sweep, advantages, row_values
 from .methods import Automatic, ValueIteration
 

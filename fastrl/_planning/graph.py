@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .._models.dynamics import select_rows
-from ..kernels import graph
-from ..kernels.jit import Array
-from ..kernels.model import Model
+from .._mdp.dynamics import select_rows
+from ..kernels.compiler.jit import Array
+from ..kernels.dp import graph
+from ..kernels.dp.model import Model
 
 
 def incoming(model: Model) -> graph.Incoming:

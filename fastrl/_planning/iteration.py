@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _threads
-from .._models.dynamics import Dynamics
-from .._terminal import Progress
-from ..kernels import skipping, sweeps
-from ..kernels.jit import Array
-from .ceilings import Ceilings, pays
-from .chain import Chain
+from .._mdp.dynamics import Dynamics
+from .._utils import threads
+from .._utils.terminal import Progress
+from ..kernels.compiler.jit import Array
+from ..kernels.dp import action_elimination, sweeps
+from .action_elimination import Ceilings, pays
+from .policy_evaluation import Chain
 
 
 class Sweep(NamedTuple):
@@ -54,9 +54,9 @@ class Iteration:
             self.chain.follow(0)
             bounds = self.ceilings.at(self.values, self.chain.model)
             arguments = model, task, bounds, dynamics.n_outcomes / len(model.reward)
-            summaries = _threads.run(skipping.skipping_sweep, self._stretches, *arguments)
+            summaries = threads.run(action_elimination.skipping_sweep, self._stretches, *arguments)
         else:
-            summaries = _threads.run(sweeps.greedy_sweep, self._stretches, model, task)
+            summaries = threads.run(sweeps.greedy_sweep, self._stretches, model, task)
         (low, high, scale, switches), *others = summaries
         for other in others:
             low, high, scale = min(low, other[0]), max(high, other[1]), max(scale, other[2])
@@ -129,7 +129,7 @@ class Headway:
 
 def row_values(dynamics: Dynamics, values: Array, gamma: float) -> Array:
     q = np.empty(len(dynamics.model.reward))
-    _threads.run(sweeps.row_values, dynamics.stretches(), dynamics.model, values, gamma, q)
+    threads.run(sweeps.row_values, dynamics.stretches(), dynamics.model, values, gamma, q)
     return q
 
 
@@ -140,7 +140,7 @@ def advantages(dynamics: Dynamics, values: Array, gamma: float) -> tuple[Array, 
     """
     upper, width = np.empty((2, len(dynamics.model.reward)))
     arguments = dynamics.model, values, gamma, dynamics.unit, upper, width
-    _threads.run(sweeps.advantages, dynamics.stretches(), *arguments)
+    threads.run(sweeps.advantages, dynamics.stretches(), *arguments)
     upper += dynamics.reward_error
     width += 2 * dynamics.reward_error
     return upper, width

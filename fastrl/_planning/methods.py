@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..kernels import sweeps
+from ..kernels.dp import sweeps
 from . import graph
 from .iteration import Iteration, Sweep
 

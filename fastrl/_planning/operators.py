@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks as check
-from .._models.dynamics import Dynamics, as_if_writable
-from .._models.mdp import MDP
-from .._policy import read_policy
-from ..kernels.jit import Array
-from ..kernels.sweeps import best_of_rows
+from .._mdp.dynamics import Dynamics, as_if_writable
+from .._mdp.mdp import MDP
+from .._utils import checks as check
+from .._utils.policy import read_policy
+from ..kernels.compiler.jit import Array
+from ..kernels.dp.sweeps import best_of_rows
 from .iteration import Iteration, row_values
 
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from .. import _checks as check
-from .._saving.reading import Fields
-from .._saving.writing import Savable
-from ..kernels.jit import Array
+from .._io.reading import Fields
+from .._io.writing import Savable
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

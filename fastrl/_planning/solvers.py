@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks as check
-from .._models.dynamics import Dynamics
-from .._models.mdp import MDP
-from .._policy import read_policy
-from ..kernels.jit import Array
+from .._mdp.dynamics import Dynamics
+from .._mdp.mdp import MDP
+from .._utils import checks as check
+from .._utils.policy import read_policy
+from ..kernels.compiler.jit import Array
 from . import average, discounted, episodic
 from .discounted import Answer, Method
 from .iteration import Budget, Iteration

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._extras import require_extra
+from .._utils.extras import require_extra
 
 
 class Batch(NamedTuple):

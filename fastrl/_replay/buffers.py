@@ -9,10 +9,10 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .. import _checks as check
-from .._saving.writing import Savable
-from ..kernels import ring
-from ..kernels.jit import Array
+from .._io.writing import Savable
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
+from ..kernels.replay import ring
 from .batch import Batch, map_arrays
 from .fields import Field
 from .layout import Layout, obs_fields

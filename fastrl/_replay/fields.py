@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks as check
-from ..kernels.jit import Array
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
 
 _MOST_AXES, _MOST_ENTRIES = 30, 2**28
 _EXACT = 2**53  # from here on, float64 skips whole numbers

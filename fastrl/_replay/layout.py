@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks as check
-from ..kernels.jit import Array
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
 from . import memory
 from .fields import Field
 

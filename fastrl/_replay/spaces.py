@@ -7,7 +7,7 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import FrameStackObservation
 
-from .._gym import gym_table
+from .._mdp import gym_table
 
 
 def arguments_for(env: Any) -> dict[str, Any]:

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .. import _checks as check
-from ..kernels.jit import Array
-from ..kernels.ring import LINK_SHIFT, LOST_FINAL_OBS, REUSED_ARRAY, STORED_RESET, Ring
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
+from ..kernels.replay.ring import LINK_SHIFT, LOST_FINAL_OBS, REUSED_ARRAY, STORED_RESET, Ring
 from . import memory
 from .batch import Batch
 from .layout import Layout

@@ -10,8 +10,8 @@ import numpy as np
 
 import fastrl
 
-from .. import _checks as check
-from ..kernels.jit import Array
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
 
 _NEARLY_EXACT = 1e-7  # the relative error above which an exact method admits to falling short
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from .. import _checks as check
-from .._extras import require_extra
 from .._replay import buffers as replay
 from .._replay.batch import Batch, map_arrays, torch_device
 from .._replay.layout import MOST_ENVS
-from ..kernels.jit import Array
-from ..kernels.ring import IS_TERMINATED, IS_TRUNCATED
+from .._utils import checks as check
+from .._utils.extras import require_extra
+from ..kernels.compiler.jit import Array
+from ..kernels.replay.ring import IS_TERMINATED, IS_TRUNCATED
 
 require_extra("stable_baselines3.common", __name__, extra="sb3")
 

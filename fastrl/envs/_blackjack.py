@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from .. import _checks as check
-from .._models.mdp import MDP
-from .._saving.reading import Fields
+from .._io.reading import Fields
+from .._mdp.mdp import MDP
+from .._utils import checks as check
 from ._building import amount, index, parts
 
 STICK, HIT = 0, 1

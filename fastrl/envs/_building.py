@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks as check
-from .._models.mdp import MDP
-from .._models.rows import Rows
-from ..kernels.jit import Array
+from .._mdp.mdp import MDP
+from .._mdp.rows import Rows
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
 
 Problem = TypeVar("Problem", bound=MDP)
 

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks as check
-from .._models.mdp import MDP
-from ..kernels.jit import Array
+from .._mdp.mdp import MDP
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
 from ._building import amount, require_room, tabulate
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .. import _checks as check
-from .._hosting.compiled_env import CompiledEnv
-from ..kernels import classic
+from .._compiled_env.compiled_env import CompiledEnv
+from .._utils import checks as check
+from ..kernels.envs import classic
 from ._building import amount
 
 

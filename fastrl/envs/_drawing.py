@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels.jit import Array
+from ..kernels.compiler.jit import Array
 from ._grid import FLOOR, GOAL, START, TRAP, WALL
 
 _MEANINGS = {FLOOR: "floor", WALL: "wall", START: "start", GOAL: "goal", TRAP: "trap"}

@@ -5,11 +5,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks as check
-from .._models.mdp import MDP
-from .._policy import read_policy
-from .._saving.reading import Fields
-from ..kernels.jit import Array
+from .._io.reading import Fields
+from .._mdp.mdp import MDP
+from .._utils import checks as check
+from .._utils.policy import read_policy
+from ..kernels.compiler.jit import Array
 from ._building import index, parts, tabulate
 
 FLOOR, WALL, START, GOAL, TRAP, JUMP, AGENT = ".#SGXJ@"

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks as check
+from .._utils import checks as check
 from ._building import amount, parts, require_room
 from ._grid import FLOOR, GOAL, JUMP, START, Grid, build, landings, state_at
 

@@ -5,8 +5,8 @@ from os import PathLike
 
 import numpy as np
 
-from .. import _checks as check
-from ..kernels.jit import Array
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
 from ._building import amount, require_room
 from ._drawing import Drawing
 from ._grid import FLOOR, GOAL, START, TRAP, WALL, Grid, build, landings

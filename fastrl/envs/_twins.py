@@ -7,11 +7,11 @@ import numpy as np
 from gymnasium.envs.classic_control import AcrobotEnv, CartPoleEnv, MountainCarEnv
 from gymnasium.envs.toy_text.blackjack import BlackjackEnv
 
-from .._gym import gym_table
-from .._gym.spaces import Numbering
-from .._hosting.compiled_env import CompiledEnv
-from .._models.mdp import MDP
-from ..kernels.jit import Array
+from .._compiled_env.compiled_env import CompiledEnv
+from .._mdp import gym_table
+from .._mdp.mdp import MDP
+from .._utils.spaces import Numbering
+from ..kernels.compiler.jit import Array
 from ._blackjack import Cards, game
 from ._classic import acrobot, cart_pole, mountain_car
 

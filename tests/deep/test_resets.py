@@ -9,7 +9,7 @@ from gymnasium.wrappers import TimeLimit
 
 import fastrl
 
-from ..saving.helpers import reloaded
+from ..io.helpers import reloaded
 from .helpers import BRISK, Counter, assert_same_bits
 
 KINDS = [partial(fastrl.DQN, **BRISK), fastrl.DeepSarsa, partial(fastrl.DeepTD, n_steps=2)]

@@ -7,7 +7,7 @@ from gymnasium.envs.toy_text import blackjack as stock
 
 import fastrl
 from fastrl import envs
-from fastrl._gym.spaces import Numbering
+from fastrl._utils.spaces import Numbering
 from fastrl.envs._twins import twin
 
 from .helpers import assert_frequencies, transitions

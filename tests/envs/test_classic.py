@@ -10,7 +10,7 @@ from gymnasium.utils.env_checker import check_env
 
 import fastrl
 from fastrl.envs._twins import compiled_twin
-from fastrl.kernels.trig import sincos
+from fastrl.kernels.numerics.trig import sincos
 
 # Policies that reach the ends, the walls and the speed limits, mixed with random actions.
 TASKS = {

@@ -11,7 +11,7 @@ from scipy import stats
 import fastrl
 from fastrl import History, plot_convergence, plot_curves, plot_grid, plot_study, plot_surface
 
-from ..saving.samples import forest
+from ..io.samples import forest
 from .test_sweep import Scripted
 
 MAZE = fastrl.envs.maze("S.#\n.X.\n..G")

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 import fastrl
 
 from ..experiments.test_sweep import Scripted
-from ..saving.samples import file_of
+from ..io.samples import file_of
 from .harness import fuzz
 
 rng = np.random.default_rng(0)

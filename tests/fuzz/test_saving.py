@@ -11,12 +11,12 @@ import pytest
 from gymnasium import spaces
 
 import fastrl
-from fastrl._saving.kinds import KINDS
-from fastrl._saving.reading import _ArgumentError
-from fastrl._saving.writing import save
+from fastrl._io.kinds import KINDS
+from fastrl._io.reading import _ArgumentError
+from fastrl._io.writing import save
 
-from ..saving.helpers import pack, unpacked
-from ..saving.samples import SAMPLES, corridor, file_of, learnt
+from ..io.helpers import pack, unpacked
+from ..io.samples import SAMPLES, corridor, file_of, learnt
 from .harness import REFUSALS, _capped, fuzz
 
 NO_COLUMNS = {"$array": "none.npy", "dtype": "<f8", "shape": [2**40, 0]}

@@ -74,7 +74,7 @@ def test_the_wheel_holds_the_package_and_nothing_else(source, from_sdist):
     names = (file.relative_to(source).as_posix() for file in files)
     wanted = {name for name in names if name.endswith((".py", ".pyi", ".h", "py.typed"))}
     assert {name.replace("fastrl/kernels/", "kernels/") for name in held - extensions} == wanted
-    assert len(extensions) == len(list(source.glob("kernels/*.pyx")))
+    assert len(extensions) == len(list(source.glob("kernels/*/*.pyx")))
 
 
 def test_the_sdist_runs_the_main_job(from_sdist, tmp_path):

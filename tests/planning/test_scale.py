@@ -54,7 +54,7 @@ def test_any_thread_count_gives_the_same_bits(make):
 
 def test_only_a_large_model_uses_threads(monkeypatch):
     fastrl.set_num_threads(4)
-    monkeypatch.setattr("fastrl._threads._pool", None)
+    monkeypatch.setattr("fastrl._utils.threads._pool", None)
     assert bits(structures.random_sparse(500, 6, 3))
     with pytest.raises(AttributeError, match="submit"):
         bits(structures.random_sparse(40_000, 2, 12))

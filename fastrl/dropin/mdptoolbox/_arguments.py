@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ... import _checks as check
+from ..._utils import checks as check
 
 
 def expect(good: Any, name: str, value: Any, expected: str) -> None:

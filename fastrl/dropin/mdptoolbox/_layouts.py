@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ... import _checks as check
-from ...kernels.jit import Array
+from ..._utils import checks as check
+from ...kernels.compiler.jit import Array
 from .error import InvalidError, SquareError
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ... import _checks as check
-from ...kernels.jit import Array
+from ..._utils import checks as check
+from ...kernels.compiler.jit import Array
 from ._arguments import expect, positive, whole
 
 _MOST_DENSE_STATES = 2**16  # two such matrices take 64 GiB

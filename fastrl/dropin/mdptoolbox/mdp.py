@@ -7,8 +7,8 @@ import numpy as np
 
 import fastrl
 
-from ... import _checks as check
-from ...kernels.jit import Array
+from ..._utils import checks as check
+from ...kernels.compiler.jit import Array
 from .. import _solving
 from .._solving import DefaultCap
 from . import _layouts, util

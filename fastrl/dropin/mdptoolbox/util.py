@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ...kernels.jit import Array
-from ...kernels.model import LEAST_PROBABILITY, SUM_TOLERANCE
+from ...kernels.compiler.jit import Array
+from ...kernels.dp.model import LEAST_PROBABILITY, SUM_TOLERANCE
 from . import _layouts
 from .error import NonNegativeError, SquareError, StochasticError
 

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 import fastrl
 
-from ... import _checks as check
-from ..._sparse import compressed
-from ...kernels.jit import Array
+from ..._utils import checks as check
+from ..._utils.sparse import compressed
+from ...kernels.compiler.jit import Array
 from .. import _solving
 from . import _forms
 from ._result import DPSolveResult, PendingChain, markov_chain

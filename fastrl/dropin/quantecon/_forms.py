@@ -8,9 +8,9 @@ import scipy.sparse as sp
 
 import fastrl
 
-from ... import _checks as check
-from ..._sparse import compressed
-from ...kernels.jit import Array
+from ..._utils import checks as check
+from ..._utils.sparse import compressed
+from ...kernels.compiler.jit import Array
 
 
 def arrays(R: Any, Q: Any) -> tuple[Array, Any]:

@@ -1,0 +1,88 @@
+"""Look for the faults in a compiled env that would spoil learning without raising an error."""
+
+from typing import Any
+
+import numpy as np
+
+from .._utils import checks as check
+from ..kernels.envs.compiled_env import RESET
+from .compiled_env import CompiledEnv, user_code
+from .instance import Running
+
+_FEWEST_EPISODES = 4
+
+
+def check_env(
+    env: CompiledEnv, *, steps: int = 5000, seed: check.Seed = 0, carry_over: bool = False
+) -> None:
+    """Take random valid actions with every index checked, and raise for the first fault.
+
+    Besides the errors that any run raises, it is a ValueError if:
+    - two instances with one seed differ, as they do when randomness bypasses `rng`;
+    - an episode depends on those before it, unless `carry_over` says that this is meant;
+    - an observation, other than one at termination, lies outside `low` and `high`.
+    """
+    if not isinstance(env, CompiledEnv):
+        raise TypeError(f"env is {env!r}; expected a CompiledEnv")
+    steps, carry_over = check.count("steps", steps, 1), check.switch("carry_over", carry_over)
+    env_seed, action_seed = check.seeds(seed, 2)
+    code = user_code(*env._functions, env._layout, strict=True)
+    first, second, fresh = instances = [env._start(env_seed) for _ in range(3)]
+    for instance in instances:
+        instance.run_code_at(code.address)
+
+    actions = np.random.default_rng(action_seed)
+    longest = min(env.time_limit or steps, -(-steps // _FEWEST_EPISODES))
+    taken = episode = 0
+    while taken < steps:
+        fresh.state[...], fresh.rng.bit_generator.state = env.state, first.rng.bit_generator.state
+        action = RESET
+        for step in range(longest + 1):
+            try:
+                outcome, ended = _advance(first, action)
+                if _advance(second, action)[0] != outcome:
+                    raise ValueError(
+                        "two instances with one seed and the same actions differ; draw only from "
+                        "rng, never from np.random or random, and keep all that changes in state"
+                    )
+                if not carry_over and _advance(fresh, action)[0] != outcome:
+                    raise ValueError(
+                        "an episode depends on those before it, and now differs in "
+                        f"{_differences(first, fresh)}; have reset set all that step changes, "
+                        "or pass carry_over=True if this is meant"
+                    )
+            except Exception as error:
+                call = "reset" if action == RESET else f"step {step}, with action {action},"
+                error.add_note(f"check_env found this in {call} of episode {episode + 1}")
+                raise
+            if ended:
+                break
+            valid = first.hosted.valid
+            choices = np.flatnonzero(valid) if len(valid) else range(env.n_actions)
+            action = int(choices[actions.integers(len(choices))])
+        taken, episode = taken + step, episode + 1
+
+
+def _advance(instance: Running, action: int) -> tuple[Any, bool]:
+    """All that a learner sees of a reset or a step, and whether the episode has ended."""
+    instance.advance(action)
+    frame, observation, valid = instance.hosted
+    results: Any = frame[["reward", "duration", "terminated", "truncated"]].item(0)
+    _, _, terminated, truncated = results = (0, 0, False, False) if action == RESET else results
+    low, high = instance.env.low, instance.env.high
+    if low is not None and high is not None and not terminated:
+        for i in np.flatnonzero((observation < low) | (observation > high)):
+            nearest = np.clip(observation[i], low[i], high[i])
+            if abs(observation[i] - nearest) > 2**-23 * abs(nearest):  # float32's rounding
+                fault = check.entry("the env's observation", [i], observation[i])
+                raise ValueError(f"{fault}; expected a number from {low[i]} to {high[i]}")
+    return (results, observation.tolist(), valid.tolist()), terminated or truncated
+
+
+def _differences(first: Running, second: Running) -> str:
+    a, b = first.state, second.state
+    if a.dtype.names:
+        parts = [repr(name) for name in a.dtype.names if a[name].tobytes() != b[name].tobytes()]
+    else:
+        parts = [", ".join(map(str, position)) for position in np.argwhere(a != b)[:5]]
+    return " and ".join(f"state[{part}]" for part in parts) or "what it returns"

@@ -1,0 +1,77 @@
+"""A compiled env as a Gymnasium env."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from .._utils import checks as check
+from ..envs._building import checked_action, nearest_valid
+from ..kernels.envs.compiled_env import RESET
+from .compiled_env import CompiledEnv
+
+
+class HostedEnv(gym.Env[Any, Any]):
+    """What `CompiledEnv.to_gymnasium` returns."""
+
+    def __init__(self, env: CompiledEnv) -> None:
+        self.compiled = env
+        # Wrappers and vector envs pass this on, so learners find the keys through any of them.
+        keys = {"mask_key": "action_mask" if env.masked else None, "duration_key": "duration"}
+        self.metadata = {**self.metadata, "fastrl": keys}
+        if env.low is None or env.high is None:
+            self.observation_space = gym.spaces.Discrete(env.n_states or 0)
+        else:
+            self.observation_space = gym.spaces.Box(env.low, env.high, dtype=np.float64)
+        self.action_space = gym.spaces.Discrete(env.n_actions)
+        self.spec = EnvSpec(
+            "fastrl/CompiledEnv-v0",
+            f"{__name__}:HostedEnv",
+            max_episode_steps=env.time_limit,
+            kwargs={"env": env},
+        )
+        self._n_actions, self._finite = env.n_actions, env.n_states is not None
+        self._time_limit = env.time_limit or check.UNLIMITED
+        self._steps, self._under_way = 0, False
+        self._running = env._start(None)
+
+    @property
+    def state(self) -> Any:
+        """The array that the env's functions work on."""
+        return self._running.state
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Begin an episode. A seed also puts back the state that the env was defined with."""
+        super().reset(seed=seed)
+        if seed is not None:
+            self._running.state[...] = self.compiled.state
+        observation, info = self._advance(RESET)
+        self._steps, self._under_way = 0, True
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if not self._under_way:
+            raise gym.error.ResetNeeded("no episode is under way; call reset() before step()")
+        action, mask = checked_action(action, self._n_actions), self._running.hosted.valid
+        if len(mask) and not mask[action]:
+            action = nearest_valid(action, mask)
+
+        observation, info = self._advance(action)
+        reward, info["duration"], terminated, truncated = self._running.outcome.item(0)
+        self._steps += 1
+        self._under_way = not terminated
+        truncated = truncated or (self._steps >= self._time_limit and not terminated)
+        return observation, reward, terminated, truncated, info
+
+    def _advance(self, action: int) -> tuple[Any, dict[str, Any]]:
+        running = self._running
+        if running.rng is not self._np_random:  # Gymnasium expects it to be the only generator
+            running.draw_from(self.np_random)
+        self._under_way = False  # unless this goes well
+        running.advance(action)
+        _, observation, mask = running.hosted
+        info = {"action_mask": mask.astype(np.int8)} if len(mask) else {}
+        return int(observation[0]) if self._finite else observation.copy(), info

@@ -1,0 +1,115 @@
+"""One instance of a compiled env."""
+
+import ctypes
+import json
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
+from ..kernels.envs import compiled_env
+
+if TYPE_CHECKING:
+    from .compiled_env import CompiledEnv
+
+_Advance = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64)
+
+
+class Running:
+    """Owns all that the addresses in `hosted` point to. One thread may use it at a time."""
+
+    def __init__(self, env: "CompiledEnv", rng: np.random.Generator) -> None:
+        self.env, self.state = env, env.state.copy()
+        self._errors: list[BaseException] = []
+        self.hosted = compiled_env.Hosted(
+            frame=np.zeros(1, compiled_env.FRAME),
+            observation=np.zeros(env._layout.n_inputs),
+            valid=np.ones(env.n_actions if env.masked else 0, bool),
+        )
+        frame = self.hosted.frame
+        self.outcome: Any = frame[["reward", "duration", "terminated", "truncated"]]  # a view
+        frame["errors"], frame["n_states"] = id(self._errors), env.n_states or 0
+        for name, array in self._arrays().items():
+            frame[name] = array.ctypes.data
+        self.run_code_at(env._address)
+        self.draw_from(rng)
+
+    def run_code_at(self, address: int) -> None:
+        self.hosted.frame["advance"] = address
+        self._advance = partial(_Advance(address), self.hosted.frame.ctypes.data)
+
+    def draw_from(self, rng: np.random.Generator) -> None:
+        frame = self.hosted.frame
+        frame["bit_generator"] = rng.bit_generator.ctypes.bit_generator.value
+        frame["generator"], self.rng = id(rng), rng
+
+    def advance(self, action: int) -> None:
+        """Take a step from Python, or begin an episode if the action is `compiled_env.RESET`."""
+        if self._advance(action):
+            self.raise_fault()
+
+    def raise_fault(self) -> NoReturn:
+        """Raise the error of the reset or step that has just failed."""
+        if self._errors:
+            error = self._errors.pop()
+            error.add_note(f"raised in a function of {self.env!r}")
+            raise error
+        frame, observation = self.hosted.frame[0], self.hosted.observation
+        culprit, n_states = frame["culprit"], self.env.n_states
+        match frame["fault"]:
+            case compiled_env.BAD_ACTION if 0 <= culprit < self.env.n_actions:
+                allowed = np.flatnonzero(self.hosted.valid).tolist()
+                raise ValueError(f"action is {culprit}; expected one that is valid now: {allowed}")
+            case compiled_env.BAD_ACTION:
+                last = self.env.n_actions - 1
+                raise IndexError(f"action is {culprit}; expected an index from 0 to {last}")
+            case compiled_env.BAD_OBSERVATION if n_states is not None:
+                raise IndexError(
+                    f"the env returned the state {observation[0]:.16g}; "
+                    f"expected an index from 0 to {n_states - 1}"
+                )
+            case compiled_env.BAD_OBSERVATION:
+                fault = check.entry("observation", [culprit], observation[culprit])
+                raise ValueError(f"the env's {fault}; expected a finite number")
+            case compiled_env.BAD_LENGTH:
+                raise ValueError(
+                    f"the env's observation has {culprit} numbers; "
+                    f"expected {len(observation)}, as low and high have"
+                )
+            case compiled_env.BAD_REWARD:
+                raise ValueError(f"the env's reward is {frame['reward']}; expected a finite number")
+            case compiled_env.BAD_DURATION:
+                raise ValueError(
+                    f"the env's duration is {frame['duration']}; expected a finite number from 0"
+                )
+        raise ValueError(f"the env allows no action at {observation}, but has not terminated")
+
+    def saved(self) -> dict[str, Any]:
+        """Plain arrays and a string, from which `restore` carries on with the same bits."""
+        arrays = {name: array.copy() for name, array in self._arrays().items()}
+        return arrays | {"rng": json.dumps(self.rng.bit_generator.state, default=np.ndarray.tolist)}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        arrays = self._arrays()
+        for name, array in arrays.items():
+            given = check.shaped(f"the env's saved {name}", np.asarray(saved[name]), array.shape)
+            if given.dtype != array.dtype:
+                raise ValueError(
+                    f"the env's saved {name} has dtype {given.dtype}; expected {array.dtype}"
+                )
+        if self.env.n_states is not None:  # loops index with it, unchecked
+            check.indices("the env's saved state", saved["observation"], self.env.n_states)
+        self.rng.bit_generator.state = json.loads(str(saved["rng"]))
+        for name, array in arrays.items():
+            array[...] = saved[name]
+
+    def _arrays(self) -> dict[str, Array]:
+        _, observation, valid = self.hosted
+        return {"state": self.state, "observation": observation, "valid": valid}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Running, (self.env, self.rng), self.saved()
+
+    __setstate__ = restore

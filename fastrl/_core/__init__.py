@@ -1,0 +1,1 @@
+"""What all learners share: `EnvSpec`, `Transitions`, `Collector` and the `Agent` contract."""

@@ -1,0 +1,60 @@
+"""The forms in which a Gymnasium id runs compiled. Finding them costs many short runs."""
+
+import pickle
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+
+from .._compiled_env.compiled_env import CompiledEnv
+from .._mdp import gym_table
+from .._mdp.mdp import MDP
+from ..envs import _twins
+from ..kernels.compiler.jit import Array
+
+_STOCK = "gymnasium.envs.toy_text", "gymnasium.envs.classic_control"
+
+
+class Exact(NamedTuple):
+    """None of these ever changes, so agents can share them."""
+
+    observation_space: Any
+    action_space: Any
+    compiled: CompiledEnv | None
+    twin: tuple[MDP, Array] | None
+    model: MDP | None
+
+
+def exact_forms(env_id: str) -> tuple[Exact | None, Any]:
+    """An id's forms, and an unused env of it if one had to be made."""
+    if (recipe := _recipe(gym.registry.get(env_id))) is not None:
+        return _remembered(env_id, recipe), None
+    made = gym_table.make(env_id)
+    return _forms_of(made), made
+
+
+def _recipe(spec: Any) -> bytes | None:
+    """All that a registration says, if that settles what the env does."""
+    stock = str(getattr(spec, "entry_point", "")).startswith(_STOCK)
+    # With no map's name, FrozenLake draws a new map each time.
+    if stock and all(value is not None for value in spec.kwargs.values()):
+        with suppress(pickle.PicklingError, AttributeError, TypeError):
+            return pickle.dumps(spec)
+    return None
+
+
+@lru_cache(maxsize=16)
+def _remembered(env_id: str, recipe: bytes) -> Exact | None:
+    return _forms_of(gym_table.make(env_id))
+
+
+def _forms_of(made: Any) -> Exact | None:
+    # Only Gymnasium's own tasks are known to do exactly what their tables say.
+    if not gym_table.stock_class(made.unwrapped):
+        return None
+    model = None
+    with suppress(gym_table.NoExactTableError):
+        model = MDP.from_gymnasium(made)
+    twins = _twins.compiled_twin(made), _twins.twin(made)
+    return Exact(made.observation_space, made.action_space, *twins, model)

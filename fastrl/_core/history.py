@@ -1,0 +1,167 @@
+"""The record of finished episodes."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from .._io.reading import Fields
+from .._io.writing import Savable
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MAX_HISTORY = 2**24  # entries, of 16 bytes
+_STAGE = 2**15  # episodes that wait to be averaged, few enough to stay in the cache
+
+
+@dataclass(frozen=True, eq=False)
+class History(Savable):
+    """The episodes that one call finished: undiscounted `returns` and `lengths` in steps, as (n,).
+
+    An entry is one episode, unless the call finished more than its `max_history`. Then it is the
+    mean of `group` consecutive ones, and the last `left_out`, too few for a group, have none.
+    `len(history)` counts every episode.
+    """
+
+    returns: Array
+    lengths: Array
+    group: int = 1
+    left_out: int = 0
+
+    def __len__(self) -> int:
+        return len(self.returns) * self.group + self.left_out
+
+    def __repr__(self) -> str:
+        if not len(self.returns):
+            return f"History({len(self):,} episodes)"
+        last = self.returns[-max(100 // self.group, 1) :]
+        recent = f"mean return {last.mean():.4g} in the last {len(last) * self.group:,}"
+        if self.group > 1:
+            return f"History({len(self):,} episodes as means of {self.group:,}, {recent})"
+        return f"History({len(self):,} episodes, {recent}, {self.lengths.sum():,} steps in all)"
+
+    def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
+        """Draw the learning curve. `options` are those of `fastrl.plot_curves`."""
+        from .._experiments.line_plots import plot_curves
+
+        return plot_curves(self, ax=ax, **options)
+
+    def _to_fields(self) -> dict[str, Any]:
+        grouping = {"group": self.group, "left_out": self.left_out} if self.group > 1 else {}
+        return {"returns": self.returns, "lengths": self.lengths, **grouping}
+
+    @classmethod
+    def _from_fields(cls, fields: Fields) -> Self:
+        returns = fields.array("returns", np.float64, (None,))
+        if "group" not in fields:
+            return cls(returns, fields.array("lengths", np.int64, returns.shape))
+        group = check.count("group", fields["group"], 2, check.UNLIMITED // (len(returns) + 1))
+        left_out = check.count("left_out", fields["left_out"], most=group - 1)
+        return cls(returns, fields.array("lengths", np.float64, returns.shape), group, left_out)
+
+
+NO_HISTORY = History(np.empty(0), np.empty(0, np.int64))
+
+
+class EpisodeLog:
+    """A history that grows to `most` entries, with room at its end for a kernel to write into."""
+
+    def __init__(self, capacity: int, most: int = check.UNLIMITED) -> None:
+        self._most, self.count = most, 0
+        self._returns, self._lengths = _columns(min(capacity, most + 1))
+        self._means: _Means | None = None  # once there are too many; the columns are then a stage
+
+    def _used(self) -> int:
+        return self.count - (self._means.count if self._means else 0)
+
+    def room(self, most: int) -> tuple[Array, Array]:
+        """Free entries for returns and lengths, 1 to `most` of them. Add those used to `count`."""
+        if self._used() == len(self._returns):
+            if self.count > self._most:
+                self.settle()
+            else:
+                self._resize(min(2 * self.count + 1, self._most + 1))
+        free = slice(used := self._used(), used + most)
+        return self._returns[free], self._lengths[free]
+
+    def append(self, total: float, length: int) -> None:
+        returns, lengths = self.room(1)
+        returns[0], lengths[0] = total, length
+        self.count += 1
+
+    def _resize(self, capacity: int) -> None:
+        kept, (returns, lengths) = self.history(), _columns(capacity)
+        returns[: self.count], lengths[: self.count] = kept.returns, kept.lengths
+        self._returns, self._lengths = returns, lengths
+
+    def settle(self) -> None:
+        """Bring `history` up to date. No kernel may be writing."""
+        if self.count <= self._most:
+            return
+        means, used = self._means or _Means(self._most), self._used()
+        for first in range(0, used, _STAGE):
+            part = slice(first, min(first + _STAGE, used))
+            means.extend(np.array([self._returns[part], self._lengths[part]]))
+        if self._means is None:
+            self._means, (self._returns, self._lengths) = means, _columns(_STAGE)
+
+    def history(self) -> History:
+        returns, lengths, count = self._returns, self._lengths, self.count
+        return self._means.history if self._means else History(returns[:count], lengths[:count])
+
+    def closed(self) -> History:
+        """The final history, without room that is mostly unused."""
+        self.settle()
+        if self._means is None and self.count < len(self._returns) // 4:
+            self._resize(self.count)
+        return self.history()
+
+    def recent(self) -> str:
+        last = self.history().returns[-100:]
+        return f"return {last.mean():.4g}" if len(last) else ""
+
+
+def _columns(length: int) -> tuple[Array, Array]:
+    return np.empty(length), np.empty(length, np.int64)
+
+
+class _Means:
+    """At most `most` means of returns and lengths, as two rows, kept so by averaging pairs.
+
+    Each mean is a fixed tree of sums, so it has the same bits however the episodes arrived.
+    """
+
+    def __init__(self, most: int) -> None:
+        self._kept, self._filled, self.count = np.empty((2, most)), 0, 0
+        self._unpaired = [np.empty((2, 0))]  # for each halving, what waits for its partner
+        self.history = NO_HISTORY
+
+    def extend(self, rows: Array) -> None:
+        self.count += rows.shape[1]
+        for level in range(len(self._unpaired)):
+            rows = self._halved(level, rows)
+        while self._filled + rows.shape[1] > self._kept.shape[1]:
+            # Into a new array, because an earlier history is a view of this one.
+            earlier, self._kept = self._kept[:, : self._filled], np.empty_like(self._kept)
+            self._unpaired.append(np.empty((2, 0)))
+            self._filled = 0
+            for first in range(0, earlier.shape[1], _STAGE):
+                self._keep(self._halved(-1, earlier[:, first : first + _STAGE]))
+            rows = self._halved(-1, rows)
+        self._keep(rows)
+        group, (returns, lengths) = 2 ** len(self._unpaired), self._kept[:, : self._filled]
+        self.history = History(returns, lengths, group, self.count % group)
+
+    def _keep(self, rows: Array) -> None:
+        self._kept[:, self._filled : self._filled + rows.shape[1]] = rows
+        self._filled += rows.shape[1]
+
+    def _halved(self, level: int, rows: Array) -> Array:
+        if self._unpaired[level].size:
+            rows = np.concatenate([self._unpaired[level], rows], axis=1)
+        even = rows.shape[1] // 2 * 2
+        self._unpaired[level] = rows[:, even:].copy()
+        return (rows[:, 0:even:2] + rows[:, 1:even:2]) * 0.5

@@ -1,1 +1,0 @@
-"""Reading Gymnasium's envs and spaces."""

@@ -1,0 +1,243 @@
+"""Read an object from a file, trusting nothing in it."""
+
+import errno
+import json
+import math
+import re
+import reprlib
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import IO, Any
+from zipfile import ZIP_STORED, BadZipFile, ZipFile
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
+from . import arrays
+from .kinds import KINDS, builder_of
+from .writing import FORMAT_VERSION, HEADER, FilePath, checked_path
+
+_ZIP_OPENING, _FIRST_NAME_AT = b"PK\x03\x04", 30
+_NUMERIC = re.compile(r"[<>|][biufc]\d+")
+# What zipfile, json, NumPy, Gymnasium and the kinds' own checks raise for bytes that make no sense.
+_FAULTS = (
+    *(ArithmeticError, AssertionError, AttributeError, BadZipFile, EOFError, LookupError),
+    *(OSError, RuntimeError, TypeError, ValueError, struct.error),
+)
+_MOST_AXES = 64  # NumPy's
+_DEEPEST = 4  # objects within objects; a field may be read twice, so depth would cost 2**depth
+_REQUIRED: Any = object()
+
+
+class FileFormatError(ValueError):
+    """A file is not fastrl's, or is truncated, damaged or from a newer version."""
+
+
+class _ArgumentError(TypeError):
+    pass
+
+
+class _MisfitError(ValueError):
+    pass
+
+
+def load(path: FilePath, env: Any = None, **given: Any) -> Any:
+    """The object that `save` wrote to a file. Nothing in the file is run as code.
+
+    `env` and `given` are what a file cannot hold, such as env objects and functions. A file that
+    is truncated, damaged or from a newer version raises `FileFormatError`.
+    """
+    path, given = checked_path(path), given if env is None else {"env": env, **given}
+    name = repr(str(path))
+    with path.open("rb") as file:
+        try:
+            source = _Source(name, file, given)
+            value = source.decoded(source.content())
+        except (FileFormatError, MemoryError, _ArgumentError, _MisfitError):
+            raise
+        except _FAULTS as error:
+            if isinstance(error, OSError) and error.errno != errno.EINVAL:  # a seek to nowhere
+                raise
+            misfit = f", or does not fit the {' and '.join(given)} given" if given else ""
+            raise FileFormatError(f"{name} is damaged{misfit}: {error}") from error
+    for unused in sorted(given.keys() - source.asked):
+        raise _ArgumentError(f"{name} holds a {type(value).__name__}, which takes no {unused}=")
+    return value
+
+
+@contextmanager
+def fitting(fields: "Fields") -> Iterator[None]:
+    """A block whose faults are those of the env that was given, if one was, and not the file's."""
+    try:
+        yield
+    except ValueError as error:
+        if fields.given("env", None) is None:
+            raise
+        raise _MisfitError(str(error)) from error
+
+
+@dataclass(frozen=True)
+class _Member:
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+
+class _Source:
+    """An open file, with the arguments of `load`."""
+
+    def __init__(self, name: str, file: IO[bytes], given: dict[str, Any]) -> None:
+        self.name, self.given = name, given
+        self.asked: set[str] = set()
+        self._depth = 0
+        opening = file.read(_FIRST_NAME_AT + len(HEADER))
+        if not (
+            _ZIP_OPENING.startswith(opening[:4])
+            and HEADER.encode().startswith(opening[_FIRST_NAME_AT:])
+        ):
+            raise FileFormatError(f"{name} is not a fastrl file, or its beginning is damaged")
+        self._size = self._unclaimed = file.seek(0, 2)  # bytes, which bound what arrays can ask for
+        try:
+            self._archive = ZipFile(file)
+        except BadZipFile as error:
+            raise FileFormatError(f"{name} is truncated, or its end is damaged") from error
+        if any(entry.compress_type != ZIP_STORED for entry in self._archive.infolist()):
+            raise ValueError("a member is compressed")
+
+    def content(self) -> Any:
+        text = self._archive.read(HEADER)
+        self._require_known("the format", json.loads(text)["version"], FORMAT_VERSION)
+        content = json.loads(text, object_hook=self._parsed)["content"]
+        if not (isinstance(content, dict) and "$kind" in content):
+            raise ValueError("its content has no kind")
+        return content
+
+    def _parsed(self, node: dict[str, Any]) -> Any:
+        """Check a JSON object, before any array is read."""
+        if "$kind" in node:
+            kind = node["$kind"]
+            if kind not in KINDS:
+                raise FileFormatError(
+                    f"{self.name} holds a {reprlib.repr(kind)}, which needs a newer fastrl"
+                )
+            self._require_known(kind, node["$version"], KINDS[kind].version)
+        if "$array" not in node:
+            return float(node["$float"]) if "$float" in node else node
+        name, shape = node["$array"], tuple(check.count("a length", n) for n in node["shape"])
+        check.count(f"the number of axes of {name}", len(shape), most=_MOST_AXES)
+        if not _NUMERIC.fullmatch(node["dtype"]):
+            raise ValueError(f"{name} has dtype {node['dtype']}; expected a numeric one")
+        dtype = np.dtype(node["dtype"])
+        self._unclaimed -= math.prod(shape) * dtype.itemsize
+        # An array without entries takes no room, but a loop over its rows takes time.
+        if self._unclaimed < 0 or math.prod(takewhile(bool, shape)) > self._size:
+            raise ValueError(f"{name} has shape {shape}, which is more than the file holds")
+        return _Member(name, dtype, shape)
+
+    def _require_known(self, what: str, version: Any, newest: int) -> None:
+        if check.count(f"the version of {what}", version, least=1) > newest:
+            raise FileFormatError(
+                f"{self.name} has version {version} of {what}, which needs a newer fastrl; "
+                f"this one reads up to version {newest}"
+            )
+
+    def decoded(self, node: Any) -> Any:
+        if isinstance(node, _Member):
+            return self.read(node, np.empty(node.shape, node.dtype.newbyteorder("=")))
+        if isinstance(node, list):
+            return [self.decoded(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        if "$tuple" in node:
+            return tuple(self.decoded(node["$tuple"]))
+        if "$kind" in node:
+            return self._built(node)
+        return {key: self.decoded(item) for key, item in node.items()}
+
+    def _built(self, node: dict[str, Any]) -> Any:
+        self._depth = check.count("the depth of nested objects", self._depth + 1, most=_DEEPEST)
+        try:
+            return builder_of(node["$kind"])(Fields(self, node, node["$version"]))
+        finally:
+            self._depth -= 1
+
+    def read(self, member: _Member, out: Array) -> Array:
+        with self._archive.open(member.name) as stream:
+            arrays.read(stream, member.dtype, out)
+        return out
+
+
+@dataclass(frozen=True)
+class Fields:
+    """The dict that `_to_fields` gave, whose arrays are read when they are asked for.
+
+    Its values may be anything, so `_from_fields` checks them as it would a user's. What such a
+    check raises reaches the caller of `load` as a `FileFormatError`.
+    """
+
+    _source: _Source = field(repr=False)
+    _nodes: dict[str, Any]
+    version: int  # of the kind, in the release that wrote it
+
+    def __getitem__(self, name: str) -> Any:
+        """A field as it was saved, with new arrays and rebuilt objects inside it."""
+        return self._source.decoded(self._node(name, object))
+
+    def __contains__(self, name: str) -> bool:
+        """Whether a field is there, and is not None."""
+        return self._nodes.get(name) is not None
+
+    def names(self) -> set[str]:
+        return set(self._nodes)
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self._node(name, _Member).shape
+
+    def array(self, name: str, dtype: DTypeLike, shape: tuple[int | None, ...]) -> Array:
+        """A new array of this dtype and shape, in which None stands for any length."""
+        stored = self.shape(name)
+        if len(stored) != len(shape):
+            raise ValueError(f"{name} has shape {stored}; expected {len(shape)} axes")
+        lengths = [held if n is None else n for held, n in zip(stored, shape, strict=True)]
+        self.require(name, dtype, tuple(lengths))
+        return self.fill(name, np.empty(stored, dtype))
+
+    def fill(self, name: str, out: Array) -> Array:
+        """Read an array into `out`, which has its shape. A structured one goes by its names."""
+        if not out.dtype.names:
+            return self._source.read(self.require(name, out.dtype, out.shape), out)
+        for column in out.dtype.names:
+            self.part(name).fill(column, out[column])
+        return out
+
+    def require(self, name: str, dtype: DTypeLike, shape: tuple[int, ...]) -> _Member:
+        """Check that an array fits this dtype and shape, without reading it."""
+        member, dtype = self._node(name, _Member), np.dtype(dtype)
+        if member.shape != shape or not np.can_cast(member.dtype, dtype):
+            raise ValueError(f"{name} is {member.dtype} {member.shape}; expected {dtype} {shape}")
+        return member
+
+    def part(self, name: str) -> "Fields":
+        """A nested dict, with its arrays still unread."""
+        return Fields(self._source, self._node(name, dict), self.version)
+
+    def given(self, name: str, default: Any = _REQUIRED) -> Any:
+        """An argument of `load`. One that no object asks for is refused."""
+        source = self._source
+        source.asked.add(name)
+        if name not in source.given and default is _REQUIRED:
+            raise _ArgumentError(f"{source.name} does not hold its {name}; pass {name}=")
+        return source.given.get(name, default)
+
+    def _node(self, name: str, expected: type) -> Any:
+        if name not in self._nodes:
+            raise ValueError(f"{name} is missing")
+        if not isinstance(node := self._nodes[name], expected):
+            form = "a dict" if expected is dict else "an array"
+            raise ValueError(f"{name} is {reprlib.repr(node)}; expected {form}")
+        return node

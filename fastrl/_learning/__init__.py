@@ -1,1 +1,0 @@
-"""Tabular learners: their methods, their policies, and the loops that run them."""

@@ -1,0 +1,123 @@
+"""Check a model's rows, and store them in the form that planning reads."""
+
+import math
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from .._utils import threads
+from ..kernels.compiler.jit import Array
+from ..kernels.dp.model import (
+    LEAST_PROBABILITY,
+    SUM_TOLERANCE,
+    Model,
+    average_rewards,
+    normalise,
+    survey,
+)
+from .dynamics import (
+    EPS,
+    Dynamics,
+    as_if_writable,
+    for_kernels,
+    offsets,
+    rounding_unit,
+    stretches,
+    without_zeros,
+)
+
+_SPARSE_BELOW = 0.2  # the share of positive entries under which dense rows sweep faster as sparse
+
+
+class Rows(NamedTuple):
+    """A model as it was given: the arrays may be the caller's, and the rows no distributions."""
+
+    start: Array  # (S, A): where each pair's outcomes begin and end
+    stop: Array
+    probability: Array
+    successor: Array | None  # S means termination; None for dense rows
+    reward: Array  # (S, A), or flat with one per outcome
+    terminal: Array
+    valid: Array
+    borrowed: bool  # whether `probability` and `successor` may be the caller's
+    name: str = "P"  # of the probabilities, in messages; "{action}" is filled in
+
+
+def pack(rows: Rows, copy: bool) -> tuple[Dynamics, Array | None, Array | None]:
+    """The dynamics, the pairs that have a row (None if all do), and the outcomes' rewards."""
+    (n_states, n_actions), all_live = rows.valid.shape, rows.valid.all() and not rows.terminal.any()
+    live = None if all_live else rows.valid & ~rows.terminal[:, None]
+
+    def by_row(table: Array, dtype: type) -> Array:
+        picked = table.reshape(-1) if live is None else table[live]
+        return picked.astype(dtype, order="C", copy=copy and live is None)
+
+    position = np.uint32 if len(rows.probability) < 2**32 else np.uint64
+    start, stop = by_row(rows.start, position), by_row(rows.stop, position)
+    if copy and np.array_equal(start[1:], stop[:-1]):  # one array serves as both
+        first = np.append(start, stop[-1:])
+        start, stop = first[:-1], first[1:]
+    outcome_rewards = rows.reward if rows.reward.ndim == 1 else None
+    reward = by_row(rows.reward, np.float64) if outcome_rewards is None else np.empty(len(start))
+    counts = np.full(n_states, n_actions) if live is None else np.count_nonzero(live, axis=1)
+    probability = np.ascontiguousarray(rows.probability, np.float64)
+    model = for_kernels(Model(offsets(counts), start, stop, reward, probability, rows.successor))
+
+    bounds = stretches(model.rows, len(probability))
+    scanned = model
+    if model.successor is None:  # matrices by action are read twice as fast in the order of memory
+        scanned = model._replace(start=np.sort(start), stop=np.sort(stop))
+    surveys = threads.run(survey, bounds, scanned)
+    faults, deviations, lengths, positives, peaks = zip(*surveys, strict=True)
+    for fault in faults:
+        if fault >= 0:
+            row = fault if scanned is model else int(np.argmax(start == scanned.start[fault]))
+            _refuse(rows, row if live is None else np.flatnonzero(live)[row])
+    longest, n_outcomes = max(lengths), len(start) * n_states
+
+    def is_inexact() -> bool:
+        return max(deviations) > (longest + 4) * EPS / 2
+
+    if model.successor is None and sum(positives) < _SPARSE_BELOW * n_outcomes:
+        model, kept = without_zeros(model)
+        outcome_rewards = None if outcome_rewards is None else outcome_rewards[kept]
+        longest = int((model.stop - model.start).max())
+    elif rows.borrowed or not probability.flags.writeable:
+        if (copy or is_inexact()) and np.may_share_memory(probability, rows.probability):
+            model = model._replace(probability=probability.copy())
+        if copy and model.successor is not None:
+            model = model._replace(successor=model.successor.copy())
+    if model.successor is not None:
+        n_outcomes = sum(positives)
+    if is_inexact():  # for the rows as they are kept, whose length sets the rounding unit
+        threads.run(normalise, bounds, model)
+
+    unit, reward_error = rounding_unit(longest), 0.0
+    if outcome_rewards is not None:
+        outcome_rewards = as_if_writable(outcome_rewards.astype(np.float64, copy=copy))
+        reward_error = unit * max(threads.run(average_rewards, bounds, model, outcome_rewards))
+    terminates = bool(rows.terminal.any()) or (not rows.borrowed and _ends(model, n_states))
+    # ‖p − even‖² = ‖p‖² − 1/S, with room for normalising and rounding
+    unevenness = math.sqrt(max(max(peaks) * (1 + 4 * SUM_TOLERANCE) - 1 / n_states, 0))
+    dynamics = Dynamics(model, n_outcomes, longest, terminates, unit, reward_error, unevenness)
+    return dynamics, live, outcome_rewards
+
+
+def _ends(model: Model, n_states: int) -> bool:
+    return model.successor is not None and bool(model.successor.max() == n_states)
+
+
+def _refuse(rows: Rows, pair: int) -> NoReturn:
+    state, action = divmod(pair, rows.valid.shape[1])
+    outcomes = slice(rows.start[state, action], rows.stop[state, action])
+    name = rows.name.format(action=action)
+    values, where = rows.probability[outcomes], f"state {state}, action {action}"
+    if not np.minimum(values, 0).sum(dtype=np.float64) >= LEAST_PROBABILITY:
+        k = values.argmin()  # or the first NaN
+        next_state = k if rows.successor is None else rows.successor[outcomes][k]
+        raise ValueError(
+            f"{name} is {values[k]!s} at {where}, next state {next_state}; expected a probability"
+        )
+    total = values.sum(dtype=np.float64)
+    hint = "; a row may be empty only where terminal= or valid= excuses it" if total == 0 else ""
+    raise ValueError(f"{name} sums to {total:.7g} at {where}; expected 1{hint}")

@@ -1,0 +1,139 @@
+"""The solution of least norm of A·w = b, where A is square, unsymmetric and often singular.
+
+A singular value decomposition always finds it, but is far too slow for 4,000 unknowns. So two
+faster methods go first, and every answer is checked against the equations.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...kernels.compiler.jit import Array
+from .factors import MOST_DENSE, as_array, damped_gram, diagonal, factorised
+
+_FEW, _MOST_FOR_SVD = 200, 2500  # unknowns
+_NOISE = 1e-13  # a singular value that rounding in the sums explains, relative to the greatest
+_FAINT = 1e-4  # a feature beside the greatest
+_ROUNDS = 30
+
+
+class System(NamedTuple):
+    a: Any  # an array or CSR
+    b: Array
+    power: Array  # each feature's sum of squares
+    unit: Array  # and its order of magnitude
+    trace: Array  # after the last sample
+
+    def then(self, later: "System") -> "System":
+        """The system of both's samples."""
+        sums = self.a + later.a, self.b + later.b, self.power + later.power
+        return System(*sums, np.maximum(self.unit, later.unit), later.trace)
+
+
+def solve(system: System, ridge: float, reward_norm: float, only_seen: bool = False) -> Array:
+    """With `only_seen`, a feature that occurs only among next features keeps the weight 0."""
+    a, b, power, unit, _ = system
+    used = power > 0
+    reach = np.zeros(len(b))
+    if not (used.all() or only_seen or ridge):
+        # Such a feature has no scale but that of its column.
+        reach = abs(a).T @ np.divide(1, np.sqrt(power), out=np.zeros(len(b)), where=used)
+        used |= reach > 0
+    weights, kept = np.zeros(len(b)), np.flatnonzero(used)
+    if not b.any():
+        return weights
+    a, b = (a if used.all() else a[kept][:, kept]), b[kept]
+    size, unit = (np.where(power > 0, x, reach)[kept] for x in (np.sqrt(power), unit))
+    if ridge:
+        a, size = a + diagonal(a, np.full(len(b), ridge)), np.sqrt(size**2 + ridge)
+
+    lopsided = bool(reach[power == 0].any())  # then A and Aᵀ have different null spaces
+    with np.errstate(all="ignore"):
+        for found, tolerance in _candidates(a, b, size, unit, ridge, lopsided):
+            # With no weights, an equation is out by about the rewards' norm at most.
+            if found is not None and (abs(b - a @ found) <= tolerance * reward_norm).all():
+                weights[kept] = found
+                return weights
+    raise np.linalg.LinAlgError(
+        "features and next_features make a singular system, which no weights solve; pass "
+        + (f"a ridge above {ridge:g}" if ridge else "ridge, such as ridge=1e-3")
+    )
+
+
+def _candidates(
+    a: Any, b: Array, size: Array, unit: Array, ridge: float, lopsided: bool
+) -> Iterator[tuple[Array | None, Array]]:
+    """Weights by each method that suits, the fastest first, and each equation's allowed error.
+
+    A singular system is not scaled all the way. Else a bump whose centre no sample came near
+    would get a vast weight, to fit one sample with its tail.
+    """
+    floored, unit = (np.maximum(x, _FAINT * x.max()) for x in (size, unit))
+    if len(b) > _FEW:
+        if not lopsided:
+            yield _by_lu(a, b, unit, ridge), 1e-9 * size
+        if len(b) <= MOST_DENSE:
+            rows = unit / floored**2 / unit.max()  # scaling an equation changes no solution
+            scaled = a * rows[:, None] if isinstance(a, np.ndarray) else diagonal(a, rows) @ a
+            yield _by_qr(scaled, b * rows), (1e-8 if len(b) <= _MOST_FOR_SVD else 1e-6) * floored
+    if len(b) <= _MOST_FOR_SVD:
+        if (size < floored).any():
+            nearly = np.maximum(size, _FAINT**2 * size.max())
+            yield _by_svd(a, b, nearly, only_regular=True), 1e-6 * nearly
+        yield _by_svd(a, b, floored), 1e-6 * floored
+
+
+def _by_svd(a: Any, b: Array, size: Array, only_regular: bool = False) -> Array | None:
+    """The rank is judged with every feature at one scale, and the norm in the features' own."""
+    left, values, right = np.linalg.svd(as_array(a) / size / size[:, None])
+    # Sparse sums add one term at a time, and so round more than a matrix product does.
+    noise = _NOISE if isinstance(a, np.ndarray) else 100 * _NOISE
+    rank = np.count_nonzero(values > noise * max(values[0], 1))
+    if only_regular and rank < len(b):
+        return None
+    weights = (left[:, :rank].T @ (b / size) / values[:rank]) @ right[:rank] / size
+    null, _ = np.linalg.qr((right[rank:] / size).T)
+    return weights - null @ (null.T @ weights)
+
+
+def _by_qr(a: Any, b: Array) -> Array:
+    """w = Aᵀ(AAᵀ + μ²I)⁻¹b, refined until the damping μ has no effect but on the null space."""
+    inverse = damped_gram(a, 1000 * _NOISE * max(abs(a).sum(axis=1).max(), 1))
+    return _refined(a, b, lambda residual: a.T @ inverse(residual))
+
+
+def _by_lu(a: Any, b: Array, unit: Array, ridge: float) -> Array | None:
+    """One factorisation of A + εI, with which ε(A + εI)⁻¹ projects onto A's null space.
+
+    That gives a solution in A's range. It has the least norm if A and Aᵀ have one null space, as
+    when every next state is also sampled as a state. Otherwise the result is None.
+    """
+    greatest = max((abs(a) @ (1 / unit) / unit).max(), 1.0)
+    regular = ridge >= 10 * _NOISE * greatest * unit.max() ** 2
+    shift = (0.0 if regular else 100 * _NOISE * greatest) * unit**2
+    inverse = factorised(a + diagonal(a, shift))
+    if inverse is None:
+        return None
+    weights = _refined(a, b, lambda residual: inverse(residual, False))
+    if regular:
+        return weights
+    for _ in range(2):  # rounding in the sums has moved the weights along the null space
+        drift = inverse(shift * inverse(shift * weights, False), False)
+        weights -= drift
+        if np.linalg.norm(drift) <= 1e-5 * np.linalg.norm(weights):
+            break
+    spare = shift * inverse(shift * inverse(weights, True), True)
+    return weights if np.linalg.norm(spare) <= 1e-8 * np.linalg.norm(weights) else None
+
+
+def _refined(a: Any, b: Array, nearly_inverse: Callable[[Array], Array]) -> Array:
+    """Correct the weights until only noise moves them, by the same amount in every round."""
+    weights, last = np.zeros(len(b)), np.inf
+    for _ in range(_ROUNDS):
+        step = nearly_inverse(b - a @ weights)
+        weights += step
+        if not 1e-11 * abs(weights).max() < abs(step).max() < last / 2:
+            break
+        last = abs(step).max()
+    return weights

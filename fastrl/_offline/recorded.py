@@ -1,0 +1,258 @@
+"""Run a learner over recorded episodes, on the caller's own table.
+
+It works on a float64 copy of the rows that the episodes visit, and writes them back at the end. So
+a failed call changes nothing, the cost follows the batch, and one compilation serves every dtype.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core import schedules
+from .._td import method as methods
+from .._td import policies
+from .._td.method import Method
+from .._utils import checks as check
+from .._utils.policy import policy_at
+from ..kernels.compiler.jit import Array
+from ..kernels.offline.episodes import learn_rows, renumber
+from ..kernels.td.control import EXPECTED, RESAMPLED, SAMPLED, STATE
+from ..kernels.td.credit.double import Double
+
+_UNREAD = check.read_only(np.empty(0, np.int64))
+_OPTIONAL = "next_actions", "truncated"
+_ENTRIES_PER_ROW = 16  # up to which copying the whole table beats finding the states visited
+
+
+class Rows(NamedTuple):
+    """The columns, first as the caller gave them and then checked."""
+
+    states: Any
+    actions: Any
+    rewards: Any
+    next_states: Any
+    next_actions: Any
+    terminated: Any
+    truncated: Any  # once checked: whether an episode ends, for any reason
+
+
+def learn(
+    method: Method,
+    tables: dict[str, Any],
+    given: Rows,
+    alpha: Any,
+    gamma: Any,
+    *,
+    valid: Any = None,
+    epsilon: Any = None,
+    policy: Any = None,
+    target_policy: Any = None,
+    seed: check.Seed = 0,
+) -> None:
+    """`tables` are updated in place: the values, then Double Q's second or Monte Carlo's counts."""
+    by_state, off_policy = method.target == STATE, target_policy is not None
+    arrays = _tables(tables, by_state)
+    shape = arrays[0].shape
+    if by_state and off_policy:
+        shape = shape[0], _n_actions(policy, shape[0])
+    valid = None if valid is None else check.shaped("valid", check.flags("valid", valid), shape)
+    linked = method.credit is not Double
+    rows = _checked(given, shape, linked, acts=off_policy or not by_state)
+    rate = schedules.ByVisits() if "counts" in tables else check.fraction("alpha", alpha)
+    gamma = check.fraction("gamma", gamma)
+    epsilon = 0.0 if epsilon is None else check.fraction("epsilon", epsilon)
+    if method.target == SAMPLED and not off_policy and given.next_actions is None:
+        unknown = ~rows.truncated | rows.terminated
+        check.require("terminated", rows.terminated, unknown, "next_actions to bootstrap from")
+
+    used: Any = slice(None)
+    numbered, n_values = rows, 2 if method.credit is Double else 1
+    large = shape[0] * shape[1] > _ENTRIES_PER_ROW * len(rows.states)
+    plain = valid is None and not large and _are_usable(tables, arrays)
+    if not plain:
+        used, numbered = _renumbered(rows, linked)
+    behaviour, target = _policies(method, used, numbered, shape, valid, policy, target_policy)
+    if not len(rows.states):
+        return
+    copies = [array[used].astype(np.float64, order="C", copy=plain) for array in arrays]
+    allowed = None
+    if not plain and (valid is not None or not _are_usable(tables, copies)):
+        parts = dict(zip(tables, copies, strict=True))
+        allowed = _allowed(parts, n_values, used, None if valid is None else valid[used], by_state)
+    if allowed is not None:
+        _require_allowed(allowed, rows, numbered)
+        if target is not None:
+            _require_unweighted("target_policy" if off_policy else "policy", target, used, allowed)
+        copies[:n_values] = (np.where(allowed, values, -np.inf) for values in copies[:n_values])
+
+    masked, room = allowed is not None, (1, len(rows.states) + 1)
+    learner = methods.new_learner(method, methods.new_table(copies[0]), masked, room, *copies[1:])
+    known = policies.tables(shape[1], behaviour, target, draws=method.resample_next_action)
+    learner = methods.configured(learner, method, known, off_policy, 1, acts=False)
+    settings = learner.control[0]
+    settings["alpha"], settings["gamma"] = schedules.as_record(rate), gamma
+    settings["epsilon"] = schedules.as_record(epsilon)
+    if method.credit is Double or method.resample_next_action:
+        settings["rng"] = check.seeds(seed, 1)[0]
+    learn_rows(learner, *map(check.read_only, numbered))
+
+    if isinstance(learner.credit, Double):
+        copies = [learner.credit.pair.q[k::2] for k in (0, 1)]
+    for k, array in enumerate(arrays):
+        if allowed is not None:
+            copies[k] = np.where(allowed, copies[k], 0)
+        if array.dtype != np.float64:
+            with np.errstate(over="ignore"):
+                copies[k] = copies[k].astype(array.dtype)
+        if settings["diverged"] or not check.every(np.isfinite(copies[k])):
+            raise FloatingPointError(f"the values diverge: an update overflows {array.dtype}")
+    for array, result in zip(arrays, copies, strict=True):
+        array[used] = result if allowed is None else np.where(allowed, result, array[used])
+
+
+def _tables(tables: dict[str, Any], by_state: bool) -> list[Array]:
+    layout = ("(S,)", 1) if by_state else ("(S, A)", 2)
+    first, *others = arrays = [check.table(name, table, *layout) for name, table in tables.items()]
+    for name, other in zip(list(tables)[1:], others, strict=True):
+        if np.shares_memory(first, check.shaped(name, other, first.shape)):
+            raise ValueError(f"{name} shares memory with {next(iter(tables))}; expected its own")
+    return [array[:, None] for array in arrays] if by_state else arrays
+
+
+def _n_actions(policy: Any, n_states: int) -> int:
+    """State values do not tell how many actions there are, so the policies must."""
+    if policy is None:
+        raise TypeError("target_policy needs policy=, which the episodes followed")
+    table = check.numeric("policy", policy(0) if callable(policy) else policy)
+    if table.shape[:-1] != (() if callable(policy) else (n_states,)) or not (
+        table.ndim and table.size
+    ):
+        raise ValueError(f"policy has shape {table.shape}; expected probabilities ({n_states}, A)")
+    return table.shape[-1]
+
+
+def _checked(given: Rows, shape: tuple[int, ...], linked: bool, acts: bool) -> Rows:
+    """`linked` rows form episodes: each goes on from the one before, unless that is flagged."""
+    columns = {
+        name: check.column(name, values)
+        for name, values in zip(Rows._fields, given, strict=True)
+        if (acts if name == "actions" else values is not None or name not in _OPTIONAL)
+    }
+    check.same_length(**columns)
+    terminated = np.ascontiguousarray(check.flags("terminated", columns["terminated"]))
+    ended = check.episode_ends(terminated, columns.get("truncated"))
+
+    def indices(name: str, size: int, ignored: Any = False) -> Array:
+        if name not in columns:
+            return _UNREAD
+        return np.ascontiguousarray(check.indices(name, columns[name], size, ignored))
+
+    states, next_states = indices("states", shape[0]), indices("next_states", shape[0], terminated)
+    actions, next_actions = (
+        indices("actions", shape[1]),
+        indices("next_actions", shape[1], terminated),
+    )
+    rewards = np.ascontiguousarray(check.finite("rewards", columns["rewards"]), np.float64)
+    for name, this, following in ("state", states, next_states), ("action", actions, next_actions):
+        if (
+            linked
+            and len(following)
+            and not check.every(fits := (following[:-1] == this[1:]) | ended[:-1])
+        ):
+            k = fits.argmin()
+            raise ValueError(
+                f"next_{name}s[{k}] is {following[k]} but {name}s[{k + 1}] is {this[k + 1]}; "
+                "where an episode ends, set terminated or truncated"
+            )
+    return Rows(states, actions, rewards, next_states, next_actions, terminated, ended)
+
+
+def _policies(
+    method: Method,
+    used: Any,
+    numbered: Rows,
+    shape: tuple[int, ...],
+    valid: Array | None,
+    policy: Any,
+    target_policy: Any,
+) -> tuple[Array | None, Array | None]:
+    """The probabilities of the behaviour and of the target in the states `used`, if needed."""
+    if method.resample_next_action and (policy is None or target_policy is not None):
+        raise TypeError("resample_next_action needs a policy= to draw from, and no target_policy")
+    if policy is None and target_policy is None:
+        return None, None
+
+    def read(name: str, given: Any) -> Array:
+        return policies.probabilities(policy_at(used, given, shape, valid, name), shape[1])
+
+    if target_policy is None:
+        if method.target not in (EXPECTED, RESAMPLED):
+            raise TypeError("policy is read only with a target_policy, to weigh the episodes by")
+        return (table := read("policy", policy)), table
+    greedy = methods.named_target(method, target_policy)
+    target = None if greedy else read("target_policy", target_policy)
+    behaviour = None if policy is None else read("policy", policy)
+    if not methods.weighs(method, off_policy=True):
+        return None, target
+    if behaviour is None:
+        raise TypeError("target_policy needs policy=, which the episodes followed")
+    if target is not None:
+        unread = False if valid is None else ~valid[used].any(axis=1)
+        policies.require_coverage(behaviour, target, unread, used)
+    taken = behaviour[numbered.states, numbered.actions] > 0
+    check.require("actions", numbered.actions, taken, "one that policy can take in its state")
+    return behaviour, target
+
+
+def _renumbered(rows: Rows, linked: bool) -> tuple[Array, Rows]:
+    """The states that occur, and the rows with their places among those."""
+    # Where rows are linked, only a truncation leads to a state that the next row does not hold.
+    later = np.flatnonzero((rows.truncated if linked else True) & ~rows.terminated)
+    occurring = np.append(rows.states, rows.next_states[later])
+    numbers, distinct = np.empty((2, len(occurring)), np.int64)
+    slots = np.zeros(2 << len(occurring).bit_length(), np.uint32)
+    count = renumber(occurring, numbers, distinct, slots)
+    states, next_states = numbers[: len(rows.states)], np.zeros_like(rows.states)
+    next_states[:-1], next_states[later] = states[1:], numbers[len(states) :]
+    return distinct[:count], rows._replace(states=states, next_states=next_states)
+
+
+def _usable(name: str, values: Array) -> Array:
+    return np.isfinite(values) & (values >= 0) if name == "counts" else np.isfinite(values)
+
+
+def _are_usable(names: Iterable[str], tables: list[Array]) -> bool:
+    return all(map(check.every, map(_usable, names, tables)))
+
+
+def _allowed(
+    parts: dict[str, Array], n_values: int, used: Array, valid: Array | None, by_state: bool
+) -> Array | None:
+    """Which entries of the rows in use are valid, or None if all are. So is none that is −inf."""
+    allowed = np.ones(next(iter(parts.values())).shape, bool) if valid is None else valid
+    for values in list(parts.values())[: 0 if by_state else n_values]:
+        allowed = allowed & (values != -np.inf)
+    for name, values in parts.items():
+        if (bad := allowed & ~_usable(name, values)).any():
+            row, column = np.argwhere(bad)[0]
+            position = (used[row], column)[: 2 - by_state]
+            fault = check.entry(name, position, values[row, column])
+            raise ValueError(f"{fault}, and the episodes visit that state")
+    return None if allowed.all() else allowed
+
+
+def _require_allowed(allowed: Array, rows: Rows, numbered: Rows) -> None:
+    good = allowed[numbered.states, rows.actions]
+    check.require("actions", rows.actions, good, "one that is valid in its state")
+    good = np.any(allowed, axis=1)[numbered.next_states] | rows.terminated
+    check.require("next_states", rows.next_states, good, "a state with a valid action")
+    if len(rows.next_actions):
+        good = allowed[numbered.next_states, rows.next_actions] | rows.terminated
+        check.require("next_actions", rows.next_actions, good, "one that is valid in its state")
+
+
+def _require_unweighted(name: str, target: Array, used: Array, allowed: Array) -> None:
+    for row, action in np.argwhere((target > 0) & ~allowed):
+        fault = check.entry(name, (used[row], action), target[row, action])
+        raise ValueError(f"{fault}; expected 0 for an action that is worth -inf")

@@ -1,0 +1,178 @@
+"""Returns and traces on the caller's own arrays.
+
+Returns take arrays of shape (T,), or (T, N) for N environments, and give float64 of that shape.
+`terminated` or `truncated` ends an episode, and so does the last step. `next_values[t]` is the
+value of the state that step t led to, which is not read where it terminated. `gamma` is a number,
+or one discount per step.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._td.method import TRACES, new_control
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
+from ..kernels.offline.returns import fill_lambda_returns, fill_n_step_returns
+from ..kernels.td.credit.n_step import WINDOW_STEP, Window
+from ..kernels.td.credit.traces import mark_visits
+from ..kernels.td.values.table import TOP, Table
+
+
+def discounted_returns(
+    rewards: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike | None = None,
+    *,
+    gamma: float | ArrayLike,
+    next_values: ArrayLike | None = None,
+) -> Array:
+    """G[t] = r[t] + γ·G[t + 1]. A truncated episode goes on with `next_values`, or else with 0.
+
+    Only there is a next value read. Arrays are (T,), or (T, N) for N environments.
+    """
+    values = 0.0 if next_values is None else next_values
+    return lambda_returns(rewards, values, terminated, truncated, gamma=gamma, lam=1.0)
+
+
+def lambda_returns(
+    rewards: ArrayLike,
+    next_values: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike | None = None,
+    *,
+    gamma: float | ArrayLike,
+    lam: float,
+) -> Array:
+    """G[t] = r[t] + γ·((1 − λ)·next_values[t] + λ·G[t + 1]): Sutton and Barto, eq. 12.18.
+
+    Arrays are (T,), or (T, N) for N environments. `next_values[t]` is the value of the state that
+    step t led to, and stands for G[t + 1] where an episode is truncated.
+    """
+    lam = check.fraction("lam", lam)
+    shape, steps = _steps(rewards, next_values, terminated, truncated, gamma, only_ends=lam == 1)
+    returns = np.empty(steps[0].shape)
+    fill_lambda_returns(*steps, lam, returns)
+    _require_finite(check.every(np.isfinite(returns)))
+    return returns.reshape(shape)
+
+
+def n_step_returns(
+    rewards: ArrayLike,
+    next_values: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike | None = None,
+    *,
+    gamma: float | ArrayLike,
+    n_steps: int,
+) -> Array:
+    """G[t] = r[t] + γ·r[t + 1] + … + γⁿ·next_values[t + n − 1], shorter at an episode's end.
+
+    Arrays are (T,), or (T, N) for N environments. `next_values[t]` is the value of the state that
+    step t led to.
+    """
+    n_steps = check.count("n_steps", n_steps, least=1)
+    shape, steps = _steps(rewards, next_values, terminated, truncated, gamma)
+    returns = Table(np.zeros(steps[0].shape), np.empty(0, TOP), np.empty(0, np.int32))
+    if returns.q.size:
+        n_envs = returns.q.shape[1]
+        window = Window(np.empty((n_envs, min(n_steps, shape[0])), WINDOW_STEP))
+        fill_n_step_returns(*steps, window, controls := new_control(n_envs), returns)
+        _require_finite(not controls["diverged"].any())
+    return returns.q.reshape(shape)
+
+
+def update_traces(
+    traces: Array,
+    visits: Any,
+    *,
+    gamma: float,
+    lam: float,
+    trace: str = "accumulating",
+    alpha: float | None = None,
+) -> None:
+    """For each visit in turn, decay all `traces` by γλ and mark the visited entry, in place.
+
+    For (S,) traces, `visits` is one state or a sequence. For (S, A) it is a pair, a list or (n, 2)
+    array of pairs, or a tuple of two arrays as in indexing. A mark adds 1 to an "accumulating"
+    trace z, sets a "replacing" one to 1, and makes a "dutch" one (1 − `alpha`)·z + 1.
+    """
+    by_pair = getattr(traces, "ndim", None) == 2
+    table = check.table("traces", traces, "(S,) or (S, A)", 2 if by_pair else 1)
+    decay = check.fraction("gamma", gamma) * check.fraction("lam", lam)
+    trace = check.choice("trace", trace, TRACES)
+    if trace == "dutch" and alpha is None:
+        raise TypeError("dutch traces need alpha=")
+    alpha = 0.0 if alpha is None else check.fraction("alpha", alpha)
+    if by_pair:
+        states, actions = _pairs(visits, table.shape)
+    else:
+        states = np.array(check.indices("visits", check.column("visits", visits), len(table)))
+        table, actions = table[:, None], np.zeros_like(states)
+    table *= decay ** len(states)
+    mark_visits(table, states, actions, decay, alpha, trace == "replacing", trace == "dutch")
+
+
+def _pairs(visits: Any, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    pairs = check.numeric("visits", visits)
+    if isinstance(visits, tuple) and pairs.ndim == 2 and len(visits) == 2:
+        if pairs.shape == (2, 2) and isinstance(visits[0], tuple):
+            raise ValueError(f"visits is {visits}, which reads two ways; pass a list of pairs")
+        pairs = pairs.T
+    if pairs.ndim not in (1, 2) or (pairs.shape[-1] != 2 and pairs.size):
+        raise ValueError(f"visits has shape {pairs.shape}; expected pairs of state and action")
+    pairs = pairs.reshape(-1, 2)
+    checked = (
+        check.indices("visits", pairs, size, np.arange(2) != k) for k, size in enumerate(shape)
+    )
+    states, actions = (indices[:, k].copy() for k, indices in enumerate(checked))
+    return states, actions
+
+
+def _steps(
+    rewards: Any,
+    next_values: Any,
+    terminated: Any,
+    truncated: Any,
+    gamma: Any,
+    only_ends: bool = False,
+) -> tuple[tuple[int, ...], tuple[Array, Array, Array, Array, Array]]:
+    """The caller's shape, and the arguments that both kernels begin with.
+
+    With `only_ends`, a next value counts only where an episode ends.
+    """
+    rewards = check.finite("rewards", check.numeric("rewards", rewards))
+    if (shape := rewards.shape) == () or len(shape) > 2:
+        raise ValueError(f"rewards has shape {shape}; expected (T,) or (T, N)")
+    full = shape[0], shape[1] if len(shape) == 2 else 1
+    shapes = dict.fromkeys([shape, full, *([shape[:1]] if full[1] == 1 else [])])
+
+    def read(name: str, values: Any, *others: tuple[int, ...]) -> Array:
+        if (array := check.numeric(name, values)).shape not in (*shapes, *others):
+            raise ValueError(f"{name} has shape {array.shape} but rewards has {shape}")
+        return array.reshape(shape) if array.ndim else array
+
+    def plain(array: Array, dtype: type) -> Array:
+        grid = array.reshape(full if array.ndim else (1, 1))
+        return check.read_only(np.ascontiguousarray(grid, dtype))
+
+    terminated = check.flags("terminated", read("terminated", terminated))
+    truncated = None if truncated is None else read("truncated", truncated)
+    ended = check.episode_ends(terminated, truncated)
+    values = read("next_values", next_values, ())
+    if only_ends and values.ndim and not check.every(np.isfinite(values)):
+        values = np.where(ended, values, 0)
+    check.finite("next_values", values, terminated if values.ndim else False)
+    gammas = read("gamma", gamma, ())
+    if gammas.ndim:
+        check.require("gamma", gammas, (gammas >= 0) & (gammas <= 1), "a number from 0 to 1")
+    else:
+        check.fraction("gamma", gamma)
+    flags = plain(terminated, bool), plain(ended, bool)
+    return shape, (plain(rewards, float), plain(values, float), *flags, plain(gammas, float))
+
+
+def _require_finite(finite: bool) -> None:
+    if not finite:
+        raise FloatingPointError("the returns overflow float64")

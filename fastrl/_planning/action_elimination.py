@@ -1,0 +1,50 @@
+"""Upper bounds on the rows' backups, with which a sweep skips the actions that cannot be best."""
+
+import math
+
+import numpy as np
+
+from .._mdp.dynamics import Dynamics
+from ..kernels.compiler.jit import Array
+from ..kernels.dp.action_elimination import LEADER, Bounds, greatest_rise
+from ..kernels.dp.model import Model
+
+# Skipping repays its bookkeeping from so many rows per state, outcomes per row and outcomes in all.
+_PAYS_FROM = (3, 16, 50_000), (5, 6, 1_000_000)
+
+
+def pays(dynamics: Dynamics) -> bool:
+    n_rows, size = len(dynamics.model.reward), dynamics.n_outcomes
+    return any(
+        size >= least and size >= length * n_rows and n_rows >= choices * dynamics.n_states
+        for choices, length, least in _PAYS_FROM
+    )
+
+
+class Ceilings:
+    """Each row's last backup less what `rise` was then, and the most that any can have risen."""
+
+    def __init__(self, dynamics: Dynamics, gamma: float) -> None:
+        self._dynamics, self._gamma = dynamics, gamma
+        self._values, self._rise = np.zeros(dynamics.n_states + 1), 0.0
+        self._ceiling = dynamics.model.reward.copy()
+        self._queue = np.empty(len(self._ceiling), np.uint64)
+        self._leaders = np.empty(dynamics.n_states, LEADER)
+
+    def at(self, values: Array, chain: Model) -> Bounds:
+        self._move_to(values)
+        return Bounds(chain, self._ceiling, self._rise, self._queue, self._leaders)
+
+    def can_reach(self, values: Array, least: Array) -> Array:
+        """The rows whose backups of `values` may be their entries of `least`, or more."""
+        self._move_to(values)
+        with np.errstate(over="ignore", invalid="ignore"):  # NaN rules no row out
+            return np.flatnonzero(~(self._ceiling + self._rise < least))
+
+    def _move_to(self, values: Array) -> None:
+        dynamics = self._dynamics
+        dense = dynamics.model.successor is None
+        size = dynamics.n_states + (dynamics.terminates and not dense)
+        unevenness = dynamics.unevenness if dense else math.inf
+        highest, scale = greatest_rise(self._values, values, size, unevenness)
+        self._rise += self._gamma * highest + 4 * dynamics.unit * (scale + abs(self._rise))

@@ -1,0 +1,1 @@
+"""The learners that keep a table or linear weights."""

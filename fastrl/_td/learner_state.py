@@ -1,0 +1,177 @@
+"""Make, read and set the arrays of an agent's compiled state."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._core.env_spec import Task
+from .._features.base import Features
+from ..kernels.compiler.jit import Array
+from ..kernels.td.control import NO_STATE, STATE
+from ..kernels.td.credit.dispatch import OneStep
+from ..kernels.td.credit.double import Double
+from ..kernels.td.credit.monte_carlo import Episode
+from ..kernels.td.credit.n_step import Window
+from ..kernels.td.credit.traces import Traces
+from ..kernels.td.learner import Learner
+from ..kernels.td.values.linear import Linear
+from ..kernels.td.values.table import Table, rank_states
+from .method import Method, new_learner, new_table, reserved
+
+# The steps or traces of one episode that a learner holds. Past that, learning acts as if the
+# episode had been truncated, so that one without end cannot fill the memory.
+LONGEST_EPISODE = 2**22
+_SHARED_STEPS, _LEAST_STEPS = 2**24, 2**10  # among all streams and inputs; for each stream
+_SPARE_SLOTS = 4  # for the transition that waits, the one at hand, and a state to act in
+_CACHED_FEATURES = 2**16
+
+
+def longest_episode(task: Task, n_envs: int) -> int:
+    return min(LONGEST_EPISODE, max(_LEAST_STEPS, _SHARED_STEPS // (n_envs * task.n_inputs)))
+
+
+def new_state(task: Task, method: Method, n_envs: int, time_limit: int | None) -> Learner:
+    """A learner whose values are all 0. Pass it to `configured`."""
+    if method.target == STATE:
+        q = np.zeros((task.shape[0], 1))
+    else:
+        q = np.zeros(task.shape) if task.valid is None else np.where(task.valid, 0, -np.inf)
+    longest = longest_episode(task, n_envs)
+    room = max(min(time_limit or longest, longest - 1) + 1, min(method.n_steps, LONGEST_EPISODE))
+    store: Table | Linear = new_table(q)
+    if task.features is not None:
+        held = {Window: min(method.n_steps, room), Episode: room}.get(method.credit, 0)
+        store = _linear(task, task.features, new_table(q), n_envs, held + _SPARE_SLOTS)
+    masked = method.target != STATE and task.valid is not None
+    return new_learner(method, store, masked, (n_envs, room))
+
+
+def rehoused(
+    learner: Learner, task: Task, method: Method, n_envs: int, time_limit: int | None
+) -> Learner:
+    """A learner whose episodes have all ended, with room for those of another env."""
+    store, blank = learner.store, copy.copy(task)
+    if isinstance(store, Table):  # a second table must stay untouched, and so cost no memory
+        blank.valid = None
+        method = replace(method, credit=OneStep) if method.credit is Double else method
+    fresh = new_state(blank, method, n_envs, time_limit)
+    if isinstance(store, Linear):
+        store = fresh.store._replace(q=store.q)
+    for name in ("stream", "led", "total", "scale", "held"):
+        learner.control[name] = fresh.control[name]
+    streams = None if learner.streams is None else fresh.streams
+    return with_buffers(learner._replace(store=store, streams=streams), buffers(fresh))
+
+
+def _linear(task: Task, features: Features, table: Table, n_envs: int, ring: int) -> Linear:
+    wanted = min(n_envs * ring, max(4, _CACHED_FEATURES // features.n_active))
+    lines = 1 << (wanted - 1).bit_length()
+    indices = np.zeros((lines, features.n_active), np.uint32)
+    if features.dense:
+        indices[:] = np.arange(features.n_active)
+    return Linear(
+        q=np.zeros((features.n_features, table.q.shape[1])),
+        alpha_scale=float(features.alpha_scale),
+        table=table,
+        finite=task.n_states is not None,
+        encoder=features.encoder,
+        observations=reserved((n_envs, ring, task.n_inputs), np.float64).reshape(-1, task.n_inputs),
+        ring=np.uint64(ring),  # type: ignore[arg-type]
+        latest=np.arange(n_envs, dtype=np.uint64) * np.uint64(ring),
+        owners=np.full(lines, NO_STATE, np.uint64),
+        lengths=np.zeros(lines, np.uint32),
+        indices=indices,
+        values=np.zeros(indices.shape),
+    )
+
+
+def current_values(learner: Learner, rows: Any = slice(None)) -> Array:
+    """A copy of some rows of the table or the weights, with what traces still owe them."""
+    values = np.array(learner.store.q[rows])
+    if isinstance(learner.credit, Traces) and learner.control["count"][0]:
+        values += learner.credit.traces[rows] * learner.control["total"][0]
+    return values
+
+
+def linear_values(learner: Learner, features: Features, rows: Array) -> Array:
+    """(n, columns) for (n, n_inputs) observations, at a cost that follows their active features."""
+    values = np.empty((len(rows), learner.store.q.shape[1]))
+    step = max(1, _CACHED_FEATURES // features.n_active)
+    dense = current_values(learner) if features.dense else None
+    for first in range(0, len(rows), step):
+        part = slice(first, first + step)
+        indices, x = features.entries("states", rows[part], range(first, first + step))
+        if dense is None:
+            values[part] = np.einsum("nk,nka->na", x, current_values(learner, indices))
+        else:
+            values[part] = x @ dense
+    return values
+
+
+def renewed(learner: Learner, features: Features) -> Linear:
+    """Its store with this process's addresses, and no features at hand."""
+    assert isinstance(learner.store, Linear)
+    learner.store.owners[:] = learner.control["led"] = NO_STATE
+    return learner.store._replace(encoder=features.encoder)
+
+
+def assign_values(learner: Learner, values: Array) -> None:
+    """Set the table or the weights. Traces stay, whereas averages start afresh."""
+    learner.store.q[...] = values
+    learner.control["led"] = NO_STATE
+    if isinstance(learner.store, Table):
+        rank_states(learner.store)
+    match learner.credit:
+        case Traces() if learner.streams is not None:
+            learner.control[["total", "held"]] = learner.streams[["total", "held"]] = 0.0, np.nan
+        case Episode(weights=weights):
+            weights[...] = 0
+        case Double(pair):
+            pair.q[::2] = pair.q[1::2] = values
+            rank_states(pair)
+
+
+def buffers(learner: Learner) -> dict[str, Array]:
+    """The arrays with a row per stream that are sized for the longest episode."""
+    credit, store = learner.credit._asdict(), learner.store
+    found = {name: array for name, array in credit.items() if name in ("steps", "traced", "parked")}
+    if isinstance(store, Linear):
+        found["observations"] = store.observations.reshape(len(store.latest), int(store.ring), -1)
+    return found
+
+
+def with_buffers(learner: Learner, arrays: dict[str, Array]) -> Learner:
+    arrays = dict(arrays)
+    if (observations := arrays.pop("observations", None)) is not None:
+        flat = observations.reshape(-1, observations.shape[-1])
+        learner = learner._replace(store=learner.store._replace(observations=flat))  # type: ignore[call-arg]
+    return learner._replace(credit=learner.credit._replace(**arrays))  # type: ignore[arg-type]
+
+
+def buffers_in_use(learner: Learner) -> dict[str, Array]:
+    """Copies of the buffers' first columns, with 0 wherever nothing is held."""
+    whole, streams, control = buffers(learner), learner.streams, learner.control[0]
+    if streams is None or not whole:
+        return {}
+    counts, filled = streams["count"].astype(np.int64), streams["filled"].copy()
+    counts[control["stream"]], filled[control["stream"]] = control["count"], control["filled"]
+    used = {}
+    for name, array in whole.items():
+        if name != "observations":
+            held = np.where(filled, array.shape[1], counts)
+            used[name] = part = array[:, : held.max()].copy()
+            part[np.arange(part.shape[1]) >= held[:, None]] = 0
+    if isinstance(store := learner.store, Linear):
+        slots = [store.latest, streams["state"], streams["next_state"]]
+        slots += [used["steps"]["state"].ravel()] if "steps" in used else []
+        reach = int((np.concatenate(slots) % store.ring).max()) + 1
+        used["observations"] = whole["observations"][:, :reach].copy()
+    return used
+
+
+def regrown(used: Array, length: int) -> Array:
+    whole = reserved((len(used), length, *used.shape[2:]), used.dtype)
+    whole[:, : used.shape[1]] = used
+    return whole

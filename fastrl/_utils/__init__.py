@@ -1,0 +1,1 @@
+"""Input checks and other helpers that belong to no one subject."""

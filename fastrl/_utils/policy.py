@@ -1,0 +1,87 @@
+"""Read a policy that is given as actions, as probabilities or as a function."""
+
+from typing import Any
+
+import numpy as np
+
+from ..kernels.compiler.jit import Array
+from . import checks as check
+
+_SECOND_ASKS = 256
+
+
+def read_policy(
+    values: Any,
+    shape: tuple[int, ...],
+    valid: Array | None,
+    ignored: Any = False,
+    name: str = "policy",
+) -> Array:
+    """Actions as (S,) int64, or probabilities as (S, A) float64. `ignored` marks states.
+
+    A callable is asked for each other state's action or probabilities.
+    """
+    if callable(values):
+        values = _tabulated(name, values, np.broadcast_to(ignored, shape[:1]), shape[1])
+    array = check.shaped(name, check.numeric(name, values), shape[:1], shape)
+    if array.ndim == 1:
+        result = check.indices(name, array, shape[1], ignored)
+        if valid is not None:
+            check.require(
+                name, array, valid[np.arange(len(array)), result] | ignored, "a valid action"
+            )
+    else:
+        result = check.distributions(name, array, ignored)
+        if valid is not None:
+            good = valid | (result == 0) | np.expand_dims(ignored, -1)
+            check.require(name, array, good, "0 for an action that is not valid")
+    return result
+
+
+def policy_at(
+    states: Array | slice, values: Any, shape: tuple[int, ...], valid: Array | None, name: str
+) -> Array:
+    """As `read_policy`, but only the rows of some `states`, at a cost that follows their number."""
+    allowed, part = None if valid is None else valid[states], values
+    ignored = False if allowed is None else ~allowed.any(axis=1)
+    if isinstance(states, slice):
+        return read_policy(values, shape, allowed, ignored, name)
+    if callable(values):
+        part = lambda k: values(int(states[k]))  # noqa: E731
+    else:
+        part = check.shaped(name, check.numeric(name, values), shape[:1], shape)[states]
+    try:
+        return read_policy(part, (len(states), shape[1]), allowed, ignored, name)
+    except (ValueError, IndexError):
+        policy_at(slice(None), values, shape, valid, name)  # which names the state by its number
+        raise
+
+
+def _tabulated(name: str, function: Any, ignored: Array, n_actions: int) -> Array:
+    """A function that draws its action would be frozen at one draw, so some are asked again."""
+    states = np.flatnonzero(~ignored)
+    given = [function(state) for state in states.tolist()]
+    try:
+        answers = check.numeric(name, given)
+    except ValueError:  # actions in some states, and probabilities in others
+        pairs = zip(states, given, strict=True)
+        answers = np.array([_chances(f"{name}({s})", answer, n_actions) for s, answer in pairs])
+    if answers.dtype == bool:  # such as total < 20, which an env takes for an action
+        answers = answers.astype(np.int64)
+    if answers.ndim == 1 and len(states):
+        for k in np.linspace(0, len(states), _SECOND_ASKS, endpoint=False).astype(int):
+            if (again := function(int(states[k]))) != answers[k] == answers[k]:
+                raise ValueError(
+                    f"{name} gave the actions {answers[k]} and {again} in state {states[k]}; "
+                    "to choose at random here, return the probabilities of the actions"
+                )
+    table = np.zeros((len(ignored), *answers.shape[1:]), answers.dtype)
+    table[states] = answers
+    return table
+
+
+def _chances(name: str, answer: Any, n_actions: int) -> Array:
+    array = check.shaped(name, check.numeric(name, answer), (), (n_actions,))
+    return (
+        array if array.ndim else np.arange(n_actions) == check.indices(name, array + 0, n_actions)
+    )

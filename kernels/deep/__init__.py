@@ -1,0 +1,1 @@
+"""Targets, losses and Adam for a network on the CPU."""

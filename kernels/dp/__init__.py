@@ -1,0 +1,1 @@
+"""Dynamic programming: Bellman backups, policy evaluation and the structure of a model."""

@@ -1,0 +1,92 @@
+"""Exact values of a chain whose states lead only to states with nearby numbers, as in a queue."""
+
+from ..compiler.intrinsics import add_product
+from ..compiler.jit import ONE, ZERO, Array, inline, kernel, signed, unsigned
+from .model import Model, span, successor_of
+
+
+@inline
+def _ends(chain: Model, state: int) -> bool:
+    """A terminal state is worth 0 wherever it is numbered, so a jump to it widens no band."""
+    return state == unsigned(len(chain.reward)) or chain.stop[state] == chain.start[state]
+
+
+@kernel
+def bandwidth(chain: Model) -> tuple[int, int]:
+    """How far back the states lead, in total, and the furthest that any leads ahead."""
+    n_states, back, ahead = unsigned(len(chain.reward)), 0, 0
+    for state in range(ZERO, n_states):
+        lowest = highest = state
+        for outcome in span(chain, state):
+            successor = successor_of(chain, state, outcome)
+            wider = not lowest <= successor <= highest
+            if wider and chain.probability[outcome] > 0 and not _ends(chain, successor):
+                lowest, highest = min(lowest, successor), max(highest, successor)
+        back, ahead = back + signed(state - lowest), max(ahead, signed(highest - state))
+    return back, ahead
+
+
+@kernel
+def solve_banded(
+    chain: Model, gamma: float, x: Array, upper: Array, leak: Array, row: Array
+) -> None:
+    """x ← (I − γP)⁻¹·x by Gaussian elimination, which needs no pivoting on such a matrix.
+
+    Each pivot is a sum of what leaves its state, never a difference, so it loses no digits however
+    near γ is to 1 (Grassmann, Taksar and Heyman, 1985). `upper` is (S, ahead) and `leak` (S,) of
+    scratch; `row` is S + ahead zeros.
+    """
+    n_states, ahead = unsigned(len(x)), unsigned(upper.shape[1])
+    reach = ZERO  # the last column that holds anything so far
+    for state in range(ZERO, n_states):
+        lost = 1 - gamma if chain.stop[state] > chain.start[state] else 1.0
+        lowest, value, reach = state, x[state], max(reach, state)
+        for outcome in span(chain, state):
+            successor, weight = (
+                successor_of(chain, state, outcome),
+                gamma * chain.probability[outcome],
+            )
+            if _ends(chain, successor):
+                lost += weight
+            elif weight > 0:
+                row[successor] += weight
+                lowest, reach = min(lowest, successor), max(reach, successor)
+        for earlier in range(lowest, state):
+            weight, row[earlier] = row[earlier], 0.0
+            if weight != 0:
+                lost, value = lost + weight * leak[earlier], value + weight * x[earlier]
+                for k in range(ZERO, min(ahead, reach - earlier)):
+                    row[earlier + ONE + k] += weight * upper[earlier, k]
+        pivot, row[state] = lost, 0.0
+        for k in range(ZERO, min(ahead, reach - state)):
+            pivot = add_product(pivot, row[state + ONE + k], 1.0)
+        scale = 1 / pivot
+        leak[state], x[state] = lost * scale, value * scale
+        for k in range(ZERO, ahead):
+            upper[state, k], row[state + ONE + k] = row[state + ONE + k] * scale, 0.0
+    for state in range(len(x) - 1, -1, -1):
+        value = x[state]
+        for k in range(ZERO, min(ahead, n_states - unsigned(state) - ONE)):
+            value = add_product(value, upper[state, k], x[unsigned(state) + ONE + k])
+        x[state] = value
+
+
+@kernel
+def fits_work(first: Array, neighbours: Array, scratch: Array, most: int) -> bool:
+    """Whether eliminating a symmetric pattern, band or not, takes at most `most` multiplications.
+
+    Each row fills in along its paths up the elimination tree. `scratch` is (3, S) zeros.
+    """
+    parent, seen, filled, work = scratch[0], scratch[1], scratch[2], 0
+    for row in range(len(parent)):
+        for k in range(first[row], first[row + 1]):
+            column = neighbours[k]
+            while column < row and seen[column] != row:
+                if parent[column] == 0:
+                    parent[column] = row
+                work += 2 * filled[column] + 1  # a column costs the square of its entries
+                filled[column] += 1
+                seen[column], column = row, parent[column]
+        if work > most:
+            return False
+    return True

@@ -1,0 +1,185 @@
+"""Values of a chain that mixes slowly, by BiCGSTAB (van der Vorst, 1992).
+
+States are numbered along the chain's main flow, so that one triangular solve carries a value down
+a whole path. With I − γP = D′ − L − U in that order, the preconditioner is (D − L)·D⁻¹·(D − U), and
+applying it together with the matrix costs one pass over L and U (Eisenstat, 1981).
+"""
+
+from typing import NamedTuple
+
+from ..compiler.intrinsics import add_product, select
+from ..compiler.jit import ONE, ZERO, Array, inline, kernel, signed, unsigned
+from .model import Model, span, successor_of
+
+# D makes up this share of the preconditioner's error on constant vectors. All of it would suit a
+# chain that flows to one goal, but takes five times as long on one with many traps.
+_COMPENSATION = 0.9
+_UNSEEN, _ON_PATH = -1, -2
+
+
+class Entries(NamedTuple):
+    """Entries of D⁻¹·L or D⁻¹·U, in solving order. A flat list has no row ends to mispredict."""
+
+    row: Array
+    column: Array
+    weight: Array
+
+
+@kernel
+def flow_order(chain: Model, order: Array, rank: Array, depth: Array) -> None:
+    """Order the states by their distance, along likeliest moves, from termination or a cycle.
+
+    `order` is (S,), `rank` its (S + 1,) inverse, and `depth` signed scratch as long or longer.
+    """
+    n_states = len(order)
+    likeliest = rank
+    for state in range(ZERO, unsigned(n_states)):
+        most, likeliest[state], depth[state] = 0.0, n_states, _UNSEEN
+        for outcome in span(chain, state):
+            successor = successor_of(chain, state, outcome)
+            weight = select(successor == state, 0.0, chain.probability[outcome])
+            likeliest[state] = select(weight > most, successor, likeliest[state])
+            most = max(most, weight)
+    depth[n_states], path = 0, order
+    for first in range(n_states):
+        length, state = 0, first
+        while depth[state] == _UNSEEN:
+            depth[state], path[length] = _ON_PATH, state
+            length, state = length + 1, signed(likeliest[state])
+        level = max(depth[state], 0)
+        for k in range(length):
+            depth[path[k]] = level + length - k
+
+    place = rank  # a counting sort by depth, which is 1 to S
+    place[:] = 0
+    for state in range(n_states):
+        place[depth[state]] += 1
+    for level in range(n_states):
+        place[level + 1] += place[level]
+    for state in range(n_states):
+        order[place[depth[state] - 1]] = state
+        place[depth[state] - 1] += 1
+    for position in range(n_states):
+        rank[order[position]] = position
+    rank[n_states] = n_states
+
+
+@kernel
+def factorise(
+    chain: Model,
+    gamma: float,
+    order: Array,
+    rank: Array,
+    entries: Entries,
+    inverse: Array,
+    excess: Array,
+    upper_sum: Array,
+) -> tuple[int, int]:
+    """Fill `entries` with L from the front and U from the back; return where L ends and U begins.
+
+    `inverse` gets 1 / D and `excess` D′ / D − 2; `upper_sum` is scratch.
+    """
+    n_states, low, high = unsigned(len(order)), ZERO, unsigned(len(entries.weight))
+    for i in range(ZERO, n_states):
+        state, first_low, first_high = unsigned(order[i]), low, high
+        diagonal = 1 - gamma if chain.stop[state] > chain.start[state] else 1.0
+        onward = dropped = 0.0
+        for outcome in span(chain, state):
+            j = unsigned(rank[successor_of(chain, state, outcome)])
+            weight = gamma * chain.probability[outcome]
+            if j == i or weight <= 0:
+                continue
+            diagonal += weight
+            if j < i:
+                entries.row[low], entries.column[low], entries.weight[low] = i, j, weight
+                low, dropped = low + ONE, dropped + weight * upper_sum[j]
+            elif j < n_states:
+                high, onward = high - ONE, onward + weight
+                entries.row[high], entries.column[high], entries.weight[high] = i, j, weight
+        scale = inverse[i] = 1 / (diagonal - _COMPENSATION * dropped)
+        upper_sum[i], excess[i] = onward * scale, diagonal * scale - 2
+        for k in range(first_low, low):
+            entries.weight[k] *= scale
+        for k in range(high, first_high):
+            entries.weight[k] *= scale
+    return signed(low), signed(high)
+
+
+@kernel
+def permute(source: Array, positions: Array, target: Array) -> None:
+    """target[i] = source[positions[i]], without the 64-bit copy of `positions` that NumPy makes."""
+    for i in range(ZERO, unsigned(len(target))):
+        target[i] = source[positions[i]]
+
+
+@kernel
+def substitute(entries: Entries, x: Array) -> None:
+    """x ← (I − T)⁻¹·x for a triangular T."""
+    for k in range(ZERO, unsigned(len(entries.weight))):
+        x[entries.row[k]] += entries.weight[k] * x[entries.column[k]]
+
+
+@inline
+def _apply(lower: Entries, upper: Entries, excess: Array, x: Array, half: Array, y: Array) -> None:
+    n = unsigned(len(x))
+    for i in range(ZERO, n):
+        half[i] = x[i]
+    substitute(upper, half)
+    for i in range(ZERO, n):
+        y[i] = x[i] + excess[i] * half[i]
+    substitute(lower, y)
+    for i in range(ZERO, n):
+        y[i] += half[i]
+
+
+@inline
+def _dot(a: Array, b: Array) -> float:
+    total = 0.0
+    for i in range(ZERO, unsigned(len(a))):
+        total = add_product(total, a[i], b[i])
+    return total
+
+
+@kernel
+def bicgstab(
+    lower: Entries,
+    upper: Entries,
+    excess: Array,
+    shadow: Array,
+    work: Array,
+    goal: float,
+    most: int,
+) -> float:
+    """Take up to `most` steps, until the residual's square, which is returned, is at most `goal`.
+
+    The rows of `work` are the solution, the residual, the search direction and three of scratch.
+    A breakdown shows as NaN.
+    """
+    x, residual, direction, image, second, half = (
+        work[0],
+        work[1],
+        work[2],
+        work[3],
+        work[4],
+        work[5],
+    )
+    n, rho, square = unsigned(len(x)), _dot(shadow, residual), _dot(residual, residual)
+    for _ in range(most):
+        if not square > goal:
+            break
+        _apply(lower, upper, excess, direction, half, image)
+        alpha = rho / _dot(shadow, image)
+        for i in range(ZERO, n):
+            x[i], residual[i] = x[i] + alpha * direction[i], residual[i] - alpha * image[i]
+        square = _dot(residual, residual)
+        if not square > goal:
+            break
+        _apply(lower, upper, excess, residual, half, second)
+        omega = _dot(second, residual) / _dot(second, second)
+        for i in range(ZERO, n):
+            x[i], residual[i] = x[i] + omega * residual[i], residual[i] - omega * second[i]
+        square, previous, rho = _dot(residual, residual), rho, _dot(shadow, residual)
+        beta = rho / previous * alpha / omega
+        for i in range(ZERO, n):
+            direction[i] = residual[i] + beta * (direction[i] - omega * image[i])
+    return square

@@ -1,0 +1,192 @@
+"""The one form in which planning sees a model, and the passes that prepare its rows."""
+
+from typing import Any, NamedTuple
+
+from ..compiler.intrinsics import add_product
+from ..compiler.jit import ONE, ZERO, Array, inline, kernel, signed, unsigned
+from ..compiler.prefetch import prefetch
+
+# Both admit float32's rounding, in a sum and in a remainder such as 1 − 0.9 − 0.1.
+SUM_TOLERANCE = 1e-5
+LEAST_PROBABILITY = -(2.0**-23)
+
+# Amid random reads of the values, the processor's own prefetcher feeds a sweep at half the speed.
+LOOK_AHEAD = unsigned(128)  # outcomes; 512 is a tenth slower
+ROWS_AHEAD = unsigned(12)  # where the rows that are read do not follow each other
+_TWO, _EIGHT = unsigned(2), unsigned(8)
+
+
+class Model(NamedTuple):
+    """State s has the rows rows[s]:rows[s + 1], one per valid action; a terminal state has none.
+
+    Row k has the outcomes start[k]:stop[k], so rows can be picked and reordered without moving
+    outcomes. The successor S means termination: values have S + 1 entries, and the last one, like
+    those of terminal states, stays 0.
+    """
+
+    rows: Array  # uint32
+    start: Array  # uint32, or uint64 from 2³² outcomes on
+    stop: Array
+    reward: Array  # float64, the expected reward of each row
+    probability: Array  # float64; may hold zeros
+    successor: Array | None  # uint32; None if each row lists all S states
+
+
+@inline
+def span(model: Model, row: int) -> range:
+    return range(unsigned(model.start[row]), unsigned(model.stop[row]))
+
+
+@inline
+def rows_of(model: Model, state: int) -> range:
+    return range(unsigned(model.rows[state]), unsigned(model.rows[state + ONE]))
+
+
+@inline
+def _successor(successor: Array | None, outcome: int, start: int) -> int:
+    if successor is None:
+        return outcome - start
+    return unsigned(successor[outcome])
+
+
+@inline
+def successor_of(model: Model, row: int, outcome: int) -> int:
+    return _successor(model.successor, outcome, unsigned(model.start[row]))
+
+
+@inline
+def _pair(probability: Array, successor: Array, at: int, values: Array) -> float:
+    first = probability[at] * values[successor[at]]
+    return first + probability[at + ONE] * values[successor[at + ONE]]
+
+
+@inline
+def _fetch(probability: Array, successor: Array | None, outcome: int, ahead: int) -> None:
+    if successor is not None:
+        prefetch(probability, (outcome + ahead,))
+        prefetch(successor, (outcome + ahead,))
+
+
+@inline
+def expectation(
+    probability: Array, successor: Array | None, start: int, stop: int, values: Array, ahead: int
+) -> float:
+    """Σ p(s′)·values[s′] over the outcomes start:stop, while it fetches those `ahead` further."""
+    total = 0.0
+    if successor is None:
+        for state in range(ZERO, stop - start):
+            total = add_product(total, probability[start + state], values[state])
+        return total
+    while True:
+        _fetch(probability, successor, start, ahead)
+        if start + _EIGHT > stop:
+            break
+        for _ in range(2):
+            pair = _pair(probability, successor, start, values)
+            total += pair + _pair(probability, successor, start + _TWO, values)
+            start += _TWO + _TWO
+    while start + ONE < stop:
+        total += _pair(probability, successor, start, values)
+        start += _TWO
+    if start < stop:
+        total += probability[start] * values[successor[start]]
+    return total
+
+
+@inline
+def backup(model: Model, row: int, values: Array, gamma: float, ahead: int) -> float:
+    """r + γ·Σ p(s′)·values[s′] for one row."""
+    start, stop = unsigned(model.start[row]), unsigned(model.stop[row])
+    return model.reward[row] + gamma * expectation(
+        model.probability, model.successor, start, stop, values, ahead
+    )
+
+
+@inline
+def distance(model: Model, row: int, later: int) -> int:
+    """The `ahead` that fetches the row `later`, or else the last. It wraps if that lies behind."""
+    later = min(unsigned(later), unsigned(len(model.start) - 1))
+    return unsigned(model.start[later]) - unsigned(model.start[row])
+
+
+@kernel
+def survey(begin: int, end: int, model: Model) -> tuple[int, float, int, int, float]:
+    """Check the rows of some states.
+
+    Return the first that is no distribution, or −1; how far the others are from being exact ones;
+    the longest; the number of positive probabilities; and the greatest sum of a row's squares.
+    """
+    deviation, longest, positive, peak = 0.0, 0, 0, 0.0
+    for row in range(unsigned(model.rows[begin]), unsigned(model.rows[end])):
+        total = magnitude = squares = 0.0
+        for outcome in span(model, row):
+            probability = model.probability[outcome]
+            total = add_product(total, probability, 1.0)
+            magnitude = add_product(magnitude, abs(probability), 1.0)
+            squares = add_product(squares, probability, probability)
+            positive += probability > 0
+        if not (abs(total - 1) <= SUM_TOLERANCE and total - magnitude >= 2 * LEAST_PROBABILITY):
+            return signed(row), deviation, longest, positive, peak
+        deviation, peak = max(deviation, abs(total - 1) + (magnitude - total)), max(peak, squares)
+        longest = max(longest, signed(model.stop[row]) - signed(model.start[row]))
+    return -1, deviation, longest, positive, peak
+
+
+@kernel
+def normalise(begin: int, end: int, model: Model) -> None:
+    for row in range(unsigned(model.rows[begin]), unsigned(model.rows[end])):
+        total = 0.0
+        for outcome in span(model, row):
+            total += max(model.probability[outcome], 0.0)
+        for outcome in span(model, row):
+            model.probability[outcome] = max(model.probability[outcome], 0.0) / total
+
+
+@kernel
+def average_rewards(begin: int, end: int, model: Model, outcome_rewards: Array) -> float:
+    """Fill `model.reward`. Return the most that cancels, Σp|r| − |Σpr|, for its rounding error."""
+    cancelled = 0.0
+    for row in range(unsigned(model.rows[begin]), unsigned(model.rows[end])):
+        mean = magnitude = 0.0
+        for outcome in span(model, row):
+            mean += model.probability[outcome] * outcome_rewards[outcome]
+            magnitude += model.probability[outcome] * abs(outcome_rewards[outcome])
+        model.reward[row] = mean
+        cancelled = max(cancelled, magnitude - abs(mean))
+    return cancelled
+
+
+@inline
+def _copy_successor(source: Array | None, target: Any, outcome: int, position: int) -> None:
+    if source is not None:
+        target[position] = source[outcome]
+
+
+@kernel
+def follow(
+    begin: int, end: int, model: Model, policy: Array, chain: Model, followed: Array, width: int
+) -> None:
+    """Give each state of `chain` the row that `policy` picks, unless `followed` says it has it.
+
+    With a `width`, outcomes are copied to slots that wide, padded with zeros, which sweeps
+    then read as one regular stream. Without, `chain` shares them with `model`.
+    """
+    for state in range(unsigned(begin), unsigned(end)):
+        row = unsigned(policy[state])
+        if row == followed[state] or model.rows[state] == model.rows[state + ONE]:
+            continue
+        followed[state], chain.reward[state] = row, model.reward[row]
+        if width == 0:
+            chain.start[state], chain.stop[state] = model.start[row], model.stop[row]
+            continue
+        position = chain.start[state] = state * unsigned(width)
+        ahead = distance(model, row, policy[min(state + ROWS_AHEAD, unsigned(end - 1))])
+        _fetch(model.probability, model.successor, unsigned(model.start[row]), ahead)
+        _fetch(model.probability, model.successor, unsigned(model.stop[row]), ahead)
+        for outcome in span(model, row):
+            chain.probability[position] = model.probability[outcome]
+            _copy_successor(model.successor, chain.successor, outcome, position)
+            position += ONE
+        chain.stop[state] = position
+        for padding in range(position, (state + ONE) * unsigned(width)):
+            chain.probability[padding] = 0.0

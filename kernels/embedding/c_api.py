@@ -1,0 +1,90 @@
+"""The checked calls as C functions, which Python reaches through `calls.pyx`.
+
+Their first argument is the packed `Embedded` tuple. A state is its index, or else the
+address of its doubles.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from ..compiler.callbacks import guarded
+from ..compiler.intrinsics import unlikely
+from ..compiler.jit import Array, inline, outline, signed
+from ..compiler.packing import Packed
+from ..compiler.pointers import array_at
+from ..td.policy import Policies
+from .checked_calls import Embedded, try_act, try_observe
+
+
+@inline
+def _state(agent: Embedded, given: int) -> tuple[int, Array]:
+    return given, array_at(given, (signed(agent.n_inputs) if given else 0,), np.float64)
+
+
+@inline
+def _mask(agent: Embedded, address: int) -> tuple[bool, Array]:
+    return address != 0, array_at(address, (signed(agent.n_actions),), np.uint8)
+
+
+@inline
+def _is_plain(agent: Embedded, policies: Policies | None) -> bool:
+    """Then a second copy of the rules, for calls with no options, is small and pays."""
+    if policies is not None:
+        return False
+    return not len(agent.allowed)
+
+
+@outline
+def _act_with(agent: Embedded, state: int, valid: int, env_index: int, flags: int) -> int:
+    return try_act(agent, *_state(agent, state), *_mask(agent, valid), env_index, flags)
+
+
+def _act(agent: Embedded, state: int, valid: int, env_index: int, flags: int) -> int:
+    if _is_plain(agent, agent.learner.policies) and not unlikely(valid | flags != 0):
+        return try_act(agent, *_state(agent, state), *_mask(agent, 0), env_index, 0)
+    return _act_with(agent, state, valid, env_index, flags)
+
+
+@inline
+def _observe_any(
+    agent: Embedded, step: Any, flags: int, env_index: int, duration: float, next_valid: int
+) -> int:
+    state, action, reward, next_state = step
+    here, there, mask = _state(agent, state), _state(agent, next_state), _mask(agent, next_valid)
+    return try_observe(agent, *here, action, reward, *there, *mask, duration, env_index, flags)
+
+
+@outline
+def _observe_with(agent: Embedded, step: Any, options: Any) -> int:
+    return _observe_any(agent, step, *options)
+
+
+def _observe(
+    agent: Embedded,
+    state: int,
+    action: int,
+    reward: float,
+    next_state: int,
+    flags: int,
+    env_index: int,
+    duration: float,
+    next_valid: int,
+) -> int:
+    step, special = (state, action, reward, next_state), next_valid | flags != 0 or duration != 1
+    if _is_plain(agent, agent.learner.policies) and not unlikely(special):
+        return _observe_any(agent, step, 0, env_index, 1.0, 0)
+    return _observe_with(agent, step, (flags, env_index, duration, next_valid))
+
+
+_WHOLE, _REAL = types.int64, types.float64
+_ACT, _OBSERVE = (_WHOLE,) * 4, (_WHOLE, _WHOLE, _REAL, _WHOLE, _WHOLE, _WHOLE, _REAL, _WHOLE)
+
+
+@functools.cache
+def entrances(layout: Any) -> tuple[Any, Any]:
+    """`act` and `observe` for the Numba type of an `Embedded`. Each has an `address`."""
+    agent = Packed(layout)
+    return guarded(_act, (agent, *_ACT), True), guarded(_observe, (agent, *_OBSERVE), True)

@@ -1,0 +1,166 @@
+"""Environments that a loop reaches through an address, so that one loop serves them all."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import overload
+
+from ..compiler.callbacks import OK
+from ..compiler.coerce import store_numbers
+from ..compiler.intrinsics import I64, intrinsic, unlikely
+from ..compiler.jit import Array, double, inline, unsigned
+from ..compiler.pointers import array_at, caller
+
+FRAME = np.dtype(
+    [
+        # Addresses. `errors` is the list that `guarded` expects first.
+        *((name, "u8") for name in ["errors", "advance", "state", "observation", "valid"]),
+        *((name, "u8") for name in ["generator", "bit_generator"]),
+        ("n_states", "f8"),
+        # The last step.
+        ("reward", "f8"),
+        ("duration", "f8"),
+        ("terminated", "?"),
+        ("truncated", "?"),
+        ("fault", "i4"),
+        ("culprit", "i8"),  # the action or the length that `fault` is about
+    ],
+    align=True,
+)
+BAD_ACTION, BAD_LENGTH, BAD_OBSERVATION, BAD_REWARD, BAD_DURATION, NO_ACTION = range(1, 7)
+RESET = -1  # in place of an action
+ARGUMENTS = types.voidptr, types.int64
+_advance = caller(types.int32(*ARGUMENTS))
+
+
+class Hosted(NamedTuple):
+    """A running env. The frame's addresses are good while the object that made it lives."""
+
+    frame: Array  # one FRAME
+    observation: Array  # (n_inputs,) float64; a finite env's state is observation[0]
+    valid: Array  # (A,) bool, or empty if every action is always valid
+
+
+class Layout(NamedTuple):
+    """What an env's code is compiled for."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]  # of the state; () for one record
+    n_inputs: int
+    n_actions: int
+    finite: bool
+
+
+@inline
+def reset_hosted(hosted: Hosted) -> bool:
+    """Begin an episode, and tell whether that went well."""
+    return _advance(hosted.frame[0].advance, (hosted.frame, RESET)) == OK
+
+
+@inline
+def step_hosted(hosted: Hosted, action: int) -> tuple[bool, float, float, bool, bool]:
+    """Take an action, and return (ok, reward, duration, terminated, truncated).
+
+    After termination the observation is in range but may mean nothing, and every action is valid.
+    """
+    frame = hosted.frame[0]
+    ok = _advance(frame.advance, (hosted.frame, action)) == OK
+    return ok, frame.reward, frame.duration, frame.terminated, frame.truncated
+
+
+def advancing(reset: Any, step: Any, valid: Any, layout: Layout) -> Callable[[Any, int], int]:
+    """The body of the callback that resets or steps an env, and checks all that it returns."""
+    dtype, shape, n_inputs, n_actions, finite = layout
+    lone, masked = not shape, valid is not None
+
+    def advance(address: Any, action: int) -> int:
+        frame = array_at(address, (1,), FRAME)[0]
+        if lone:
+            state = array_at(frame.state, (1,), dtype)[0]
+        else:
+            state = array_at(frame.state, shape, dtype)
+        rng = _generator_at(frame.generator, frame.bit_generator)
+        observation = array_at(frame.observation, (n_inputs,), np.float64)
+        mask = array_at(frame.valid, (n_actions,), np.bool_)
+
+        if unlikely(action == RESET):
+            length, terminated = store_numbers(observation, reset(state, rng)), False
+        else:
+            if unlikely(unsigned(action) >= unsigned(n_actions) or (masked and not mask[action])):
+                return _fail(frame, BAD_ACTION, action)
+            seen, reward, terminated, truncated, duration = _in_full(step(state, action, rng))
+            length = store_numbers(observation, seen)
+            frame.reward, frame.duration = reward, duration
+            frame.terminated, frame.truncated = terminated, truncated
+            if unlikely(not math.isfinite(reward)):
+                return _fail(frame, BAD_REWARD, 0)
+            if unlikely(not 0 <= duration < math.inf):
+                return _fail(frame, BAD_DURATION, 0)
+
+        if unlikely(length != n_inputs):
+            return _fail(frame, BAD_LENGTH, length)
+        for i in range(n_inputs):
+            x = observation[i]
+            good = 0 <= x < frame.n_states and x == np.floor(x) if finite else math.isfinite(x)
+            if unlikely(not good):
+                if not terminated:
+                    return _fail(frame, BAD_OBSERVATION, i)
+                observation[i] = 0
+
+        if masked:
+            for a in range(n_actions):
+                mask[a] = terminated
+            if not terminated:
+                valid(state, mask)
+            some = False
+            for a in range(n_actions):
+                some |= mask[a]
+            if unlikely(not some):
+                return _fail(frame, NO_ACTION, 0)
+        return OK
+
+    return advance
+
+
+@inline
+def _fail(frame: Any, fault: int, culprit: int) -> int:
+    frame.fault, frame.culprit = fault, culprit
+    return fault
+
+
+def _in_full(result: Any) -> Any:
+    """What a step returned, as (observation, reward, terminated, truncated, duration)."""
+
+
+@overload(_in_full, jit_options={"forceinline": True}, strict=False)  # type: ignore[untyped-decorator]
+def _choose_padding(result: Any) -> Callable[[Any], Any]:
+    return {
+        3: lambda r: (r[0], double(r[1]), r[2] != 0, False, 1.0),
+        4: lambda r: (r[0], double(r[1]), r[2] != 0, r[3] != 0, 1.0),
+        5: lambda r: (r[0], double(r[1]), r[2] != 0, r[3] != 0, double(r[4])),
+    }[len(result)]
+
+
+GENERATOR = types.NumPyRandomGeneratorType("generator")
+
+
+@intrinsic
+def _generator_at(_: Any, generator: Any, bit_generator: Any) -> Any:
+    """A np.random.Generator as Numba sees it, from its address and that of its C `bitgen_t`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = context.make_helper(builder, types.NumPyRandomBitGeneratorType("bit_generator"))
+        words = builder.inttoptr(args[1], I64.as_pointer())
+        members = "state", "fnptr_next_uint64", "fnptr_next_uint32", "fnptr_next_double"
+        for k, member in enumerate(members):
+            setattr(bits, member, builder.load(builder.gep(words, [I64(k)])))
+        whole = context.make_helper(builder, GENERATOR)
+        whole.bit_generator = bits._getvalue()
+        whole.parent = builder.inttoptr(args[0], cgutils.voidptr_t)
+        return whole._getvalue()
+
+    return GENERATOR(types.uint64, types.uint64), generate

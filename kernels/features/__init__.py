@@ -1,0 +1,1 @@
+"""Feature maps for linear function approximation."""

@@ -1,0 +1,1 @@
+"""Random numbers, schedules and trigonometry for use inside compiled loops."""

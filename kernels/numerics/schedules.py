@@ -1,0 +1,33 @@
+"""Step sizes and exploration rates that change as a learner goes."""
+
+import math
+
+import numpy as np
+
+from ..compiler.intrinsics import unlikely
+from ..compiler.jit import Record, inline
+
+LINEAR, EXPONENTIAL, BY_VISITS = range(3)
+
+# From step `until` on the value is `end`, so a constant is a schedule with until = 0.
+SCHEDULE = np.dtype(
+    [("kind", "i8"), ("until", "i8"), ("start", "f8"), ("rate", "f8"), ("end", "f8")], align=True
+)
+
+
+@inline
+def by_visits(schedule: Record, share: float) -> float:
+    """The value on a visit that makes up this share of all so far."""
+    return share**schedule.rate if unlikely(schedule.rate != 1) else share
+
+
+@inline
+def scheduled_value(schedule: Record, step: int, visits: int) -> float:
+    """The value after `step` steps, on the `visits`-th visit."""
+    if step >= schedule.until:
+        return schedule.end
+    if schedule.kind == LINEAR:
+        return schedule.start + schedule.rate * step
+    if schedule.kind == EXPONENTIAL:
+        return schedule.start * math.exp(schedule.rate * step)
+    return by_visits(schedule, 1 / visits)

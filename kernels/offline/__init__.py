@@ -1,0 +1,1 @@
+"""Updates and returns on recorded transitions."""

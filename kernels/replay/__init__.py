@@ -1,0 +1,1 @@
+"""The ring buffer behind experience replay, in Cython."""

@@ -1,0 +1,50 @@
+"""The scalars of a learner: its settings, and where its episode stands."""
+
+import numpy as np
+
+from ..numerics.rng import RNG
+from ..numerics.schedules import SCHEDULE
+
+# What a target takes for the value of the next state: its one value; that of the action taken
+# next; that of a fresh draw; their mean under a policy; or their maximum.
+STATE, SAMPLED, RESAMPLED, EXPECTED, GREEDY = range(5)
+
+NO_STATE = 2**64 - 1
+
+CONTROL = np.dtype(
+    [
+        ("steps", "i8"),
+        ("gamma", "f8"),
+        ("alpha", SCHEDULE),
+        ("epsilon", SCHEDULE),
+        ("rng", RNG),
+        ("masked", "?"),  # whether any action is not valid, or has been in a call
+        ("diverged", "?"),  # an update was dropped because it overflowed
+        ("unreadable", "?"),  # with `diverged`: rather, a state's features could not be had
+        # The method
+        ("target", "i1"),
+        ("waits", "?"),  # an update needs the action that follows its transition
+        ("links", "?"),  # each transition must begin where the one before it ended
+        ("even", "?"),  # the policy is uniform over whichever actions a call allows
+        ("unmaskable", "?"),  # its importance ratios would take no notice of a call's mask
+        ("off_policy", "?"),
+        ("weighs", "?"),  # by importance ratios
+        ("corrects", "?"),  # later steps correct this one's target rather than replace it
+        ("ranked", "?"),  # the table's leaders are needed, and kept up to date
+        ("explores_first", "?"),
+        ("first_visit", "?"),
+        ("weighted", "?"),  # ratios weigh the returns rather than scale them
+        ("dutch", "?"),
+        ("replacing", "?"),
+        ("lam", "f8"),
+        # The episode
+        ("stream", "u8"),  # whose it is
+        ("filled", "?"),  # the window has n steps
+        ("count", "u8"),  # the steps or traces that the credit holds
+        ("led", "u8"),  # with traces or features, the one state whose leader is up to date
+        ("total", "f8"),  # these three belong to a window or to traces, which explain them
+        ("scale", "f8"),
+        ("held", "f8"),
+    ],
+    align=True,
+)

@@ -1,0 +1,1 @@
+"""Credit assignment: which earlier steps a TD target updates, and when."""

@@ -1,0 +1,71 @@
+"""Masks that come with a call, and so can differ between two visits to one state.
+
+While a rule reads a state, its forbidden actions are worth −inf in the table itself. So no rule
+needs to know of masks. The plain methods read so little that they do it through `allowed`.
+"""
+
+import math
+from typing import NamedTuple
+
+from ..compiler import simd
+from ..compiler.intrinsics import keep_scalar, unlikely
+from ..compiler.jit import ZERO, Array, Record, inline, outline, unsigned
+from ..compiler.simd import LANES
+from .control import NO_STATE
+from .values.table import Table, rank
+from .values.views import Allowed, row_lanes
+
+
+class Masks(NamedTuple):
+    flags: Array  # (n_envs + 1, A) bool: each stream's last mask, and then the call's
+    stash: Array  # (2, A + 3) float64: the row as it was, and below it its top and leader
+
+
+class Mask(NamedTuple):
+    on: bool
+    row: int  # of `flags`, read only if `on`
+    masks: Masks
+
+
+@inline
+def allowed(q: Array, mask: Mask) -> Allowed:
+    # Byte by byte as they were just stored: one wide load would wait for all earlier work to end.
+    flags, first = mask.masks.flags, ZERO
+    for action in range(ZERO, unsigned(min(q.shape[1], LANES))):
+        keep_scalar()
+        first |= unsigned(flags[mask.row, action]) << action
+    return Allowed(q, flags, mask.row, first, q.shape)
+
+
+@outline
+def _hide(table: Table, state: int, mask: Mask) -> None:
+    q, stash, top = table.q, mask.masks.stash, table.top[state]
+    stash[1, 0], stash[1, 1], stash[1, 2] = top.best, top.runner_up, table.leader[state]
+    view = allowed(q, mask)
+    top.best, top.runner_up, table.leader[state] = rank(view, state)
+    for column in range(0, q.shape[1], LANES):
+        simd.store(stash, 0, column, row_lanes(q, state, column, 0.0))
+        simd.store(q, state, column, row_lanes(view, state, column, -math.inf))
+
+
+@inline
+def _reveal(table: Table, state: int, stash: Array) -> None:
+    top = table.top[state]
+    top.best, top.runner_up, table.leader[state] = stash[1, 0], stash[1, 1], stash[1, 2]
+    for column in range(0, table.q.shape[1], LANES):
+        simd.store(table.q, state, column, simd.load(stash, 0, column, 0.0))
+
+
+@inline
+def hide(table: Table, control: Record, state: int, mask: Mask | None) -> None:
+    """Call `reveal` before any update. To draw or to average, `control.masked` must be set."""
+    if mask is not None and unlikely(mask.on):
+        _hide(table, state, mask)
+        control.led = NO_STATE
+
+
+@inline
+def reveal(table: Table, control: Record, state: int, mask: Mask | None) -> None:
+    if mask is not None and unlikely(mask.on):
+        _reveal(table, state, mask.masks.stash)
+        control.led = NO_STATE

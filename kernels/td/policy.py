@@ -1,0 +1,85 @@
+"""The policy that a learner follows, the one that it evaluates, and how the two compare."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..compiler.intrinsics import select
+from ..compiler.jit import Array, Record, inline, signed, unsigned
+from ..numerics.rng import random_bits
+from ..numerics.schedules import scheduled_value
+from .control import GREEDY
+from .values.table import (
+    LEAST_VALID,
+    Table,
+    choose_action,
+    count_at_least,
+    scale_bits,
+    update_leader,
+)
+from .values.views import entry
+
+# A draw picks a column evenly, and keeps it with the chance threshold / 2³², else takes its alias.
+CHOICE = np.dtype([("threshold", "u4"), ("alias", "u4")])
+
+
+class Policies(NamedTuple):
+    """Tables of shape (S, A). One that does not apply has no rows."""
+
+    choices: Array  # CHOICE, to draw from `behaviour`
+    behaviour: Array  # probabilities; with none, it is ε-greedy
+    target: Array  # probabilities; with none, it is greedy or ε-greedy
+
+
+@inline
+def epsilon_in(control: Record, visits: Array | None, state: int) -> float:
+    if visits is None:
+        return control.epsilon.end
+    if control.steps >= control.epsilon.until:
+        return control.epsilon.end
+    visit = visits[state, -1] + 1 if len(visits) else 0
+    return scheduled_value(control.epsilon, control.steps, visit)
+
+
+@inline
+def threshold_in(control: Record, visits: Array | None, state: int) -> int:
+    return unsigned(signed(epsilon_in(control, visits, state) * 2.0**32))
+
+
+@inline
+def draw_action(
+    table: Table, policies: Policies | None, visits: Array | None, control: Record, state: int
+) -> int:
+    """An action of the behaviour policy."""
+    bits = random_bits(control.rng)
+    if policies is not None:
+        if len(policies.choices):
+            column = scale_bits(bits >> unsigned(32), policies.choices.shape[1])
+            choice = policies.choices[state, column]
+            return select(np.uint32(bits) < choice.threshold, column, unsigned(choice.alias))
+        update_leader(table.q, table, control, state)
+    return choose_action(table, state, control.masked, threshold_in(control, visits, state), bits)
+
+
+@inline
+def is_greedy(table: Table, state: int, action: int) -> bool:
+    """Rounding can split a tie in a table that lags, so a near miss counts."""
+    best = table.top[state].best
+    return entry(table.q, state, action) >= best - 1e-11 * math.fabs(best)
+
+
+@inline
+def importance(
+    table: Table, policies: Policies, visits: Array, control: Record, state: int, action: int
+) -> float:
+    """π(action | state) / b(action | state). A greedy π counts as 1, and is judged later."""
+    chance = 1.0 if control.target == GREEDY else policies.target[state, action]
+    if len(policies.behaviour):
+        return chance / policies.behaviour[state, action]
+    update_leader(table.q, table, control, state)
+    q, best, epsilon = table.q, table.top[state].best, epsilon_in(control, visits, state)
+    n_valid = signed(count_at_least(q, state, LEAST_VALID)) if control.masked else q.shape[1]
+    n_best = 1 if table.leader[state] >= 0 else signed(count_at_least(q, state, best))
+    share = select(entry(q, state, action) >= best, 1 - epsilon, 0.0)
+    return chance * (n_valid * n_best) / (epsilon * n_best + share * n_valid)

@@ -1,0 +1,1 @@
+"""Where a learner keeps its values: in a table, or in the weights of linear features."""

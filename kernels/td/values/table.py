@@ -1,0 +1,258 @@
+"""A learner's table of action values, which keeps each state's best value and action at hand.
+
+A step then waits for one load to know its action, whatever the number of actions. A row is
+searched again only when an update may have changed which actions lead it.
+"""
+
+import math
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...compiler import simd
+from ...compiler.intrinsics import select, unlikely
+from ...compiler.jit import (
+    ONE,
+    ZERO,
+    Array,
+    Record,
+    by_class,
+    inline,
+    kernel,
+    outline,
+    signed,
+    unsigned,
+)
+from ...compiler.simd import LANES
+from ..rules import row_maximum, td_step
+from .views import Lagging, Values, entry, row_lanes
+
+# No action but the leader is worth more than `runner_up`, which equals `best` in a tie.
+TOP = np.dtype([("best", "f8"), ("runner_up", "f8")])
+
+LEAST_VALID = -sys.float_info.max
+_WIDE_TIE = -(1 << LANES)
+
+# For each set of eight actions, as a byte: their number, their positions, and their `leader`.
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
+_COUNT = _BITS.sum(axis=1, dtype=np.uint8)
+_POSITIONS = np.argsort(_BITS == 0, axis=1, kind="stable").astype(np.uint8)
+_LEADER = np.where(_COUNT == 1, _POSITIONS[:, 0], -np.arange(256)).astype(np.int32)
+
+
+class Table(NamedTuple):
+    q: Any  # (S, A) float64, −inf where an action is not valid; to read only, also `Lagging`
+    top: Array  # (S,) TOP
+    # (S,) int32: the best action. In a tie, minus the byte of tied actions, or _WIDE_TIE if the
+    # row is too wide for a byte.
+    leader: Array
+
+
+@inline
+def _at_least(q: Values, state: int, column: int, floor: float) -> int:
+    return simd.at_least(row_lanes(q, state, column, -math.inf), floor)
+
+
+@inline
+def scale_bits(fraction: int, count: int) -> int:
+    """An integer below `count`, from 32 random bits."""
+    return fraction * unsigned(count) >> unsigned(32)
+
+
+@inline
+def count_at_least(q: Values, state: int, floor: float) -> int:
+    count, column = unsigned(_COUNT[_at_least(q, state, 0, floor)]), LANES
+    while unlikely(column < q.shape[1]):
+        count += _COUNT[_at_least(q, state, column, floor)]
+        column += LANES
+    return count
+
+
+@inline
+def valid_mean(q: Values, state: int) -> float:
+    running, count, column = simd.zeros(), 0, 0
+    while column < q.shape[1]:
+        row = row_lanes(q, state, column, -math.inf)
+        running = simd.add(running, simd.valid_part(row))
+        count += _COUNT[simd.at_least(row, LEAST_VALID)]
+        column += LANES
+    return simd.total(running) * (1 / count)
+
+
+@inline
+def _draw_of(flags: int, fraction: int) -> int:
+    return unsigned(_POSITIONS[flags, scale_bits(fraction, _COUNT[flags])])
+
+
+@outline
+def _draw_at_least(q: Values, state: int, floor: float, fraction: int) -> int:
+    """Draw evenly from the actions worth `floor` or more."""
+    skip = scale_bits(fraction, count_at_least(q, state, floor))
+    for column in range(0, q.shape[1], LANES):
+        flags = _at_least(q, state, column, floor)
+        if skip < _COUNT[flags]:
+            return unsigned(column) + _POSITIONS[flags, skip]
+        skip -= _COUNT[flags]
+    return ZERO
+
+
+@inline
+def _rank_lanes(values: object) -> tuple[float, float, int]:
+    """The best value, the runner-up, and the byte of the lanes that have the best."""
+    best = simd.greatest(values)
+    flags = simd.at_least(values, best)
+    return best, simd.greatest(simd.replace(values, _POSITIONS[flags, 0], -math.inf)), flags
+
+
+@outline
+def rank(q: Values, state: int) -> tuple[float, float, int]:
+    """A row's `best`, `runner_up` and `leader`."""
+    firsts = row_lanes(q, state, 0, -math.inf)
+    if q.shape[1] <= LANES:
+        best, runner_up, flags = _rank_lanes(firsts)
+        return best, runner_up, _LEADER[flags]
+    # Each lane keeps its two best, so that the lanes are compared only once.
+    firsts, seconds = simd.order(firsts, row_lanes(q, state, LANES, -math.inf))
+    for column in range(2 * LANES, q.shape[1], LANES):
+        firsts, beaten = simd.order(firsts, row_lanes(q, state, column, -math.inf))
+        seconds = simd.order(seconds, beaten)[0]
+    best, runner_up, flags = _rank_lanes(firsts)
+    runner_up, leader = max(runner_up, simd.greatest(seconds)), signed(_POSITIONS[flags, 0])
+    if not best > runner_up:
+        return best, runner_up, _WIDE_TIE
+    while leader + LANES < q.shape[1] and not _at_least(q, state, leader, best) & ONE:
+        leader += LANES
+    return best, runner_up, leader
+
+
+@inline
+def first_best(q: Values, state: int) -> int:
+    return _draw_at_least(q, state, rank(q, state)[0], ZERO)
+
+
+@inline
+def rank_state(table: Table, state: int) -> None:
+    """Bring a row's `top` and `leader` up to date with `q`."""
+    top = table.top[state]
+    top.best, top.runner_up, table.leader[state] = rank(table.q, state)
+
+
+@outline
+def _rank_apart(table: Table, state: int) -> None:
+    """A packed table is one word to pass, whereas its array is nine."""
+    rank_state(table, state)
+
+
+@kernel
+def rank_states(table: Table) -> None:
+    for state in range(ZERO, unsigned(len(table.q))):
+        rank_state(table, state)
+
+
+@inline
+def set_row(table: Table, state: int, column: int, values: object) -> None:
+    """Set the valid ones among eight entries. If they are the whole row, find its leader too."""
+    row = simd.keep_invalid(values, row_lanes(table.q, state, column, -math.inf))
+    simd.store(table.q, state, column, row)
+    table.top[state].best = best = simd.greatest(row)
+    table.leader[state] = _LEADER[simd.at_least(row, best)]
+
+
+@inline
+def set_value(table: Table, state: int, action: int, value: float) -> None:
+    """q[state, action] = value, for a valid action and a finite value."""
+    q, top = table.q, table.top[state]
+    previous = q[state, action]
+    if not unlikely(signed(action) != table.leader[state] or value <= top.runner_up):
+        q[state, action] = top.best = value
+    elif max(value, previous) < top.best:
+        q[state, action], top.runner_up = value, max(top.runner_up, value)
+    elif value != previous:
+        if unlikely(q.shape[1] > LANES):
+            q[state, action] = value
+            _rank_apart(table, state)
+        else:
+            # Loading the row before the store spares the wait for that store to reach the cache.
+            row = simd.replace(row_lanes(q, state, 0, -math.inf), action, value)
+            q[state, action] = value
+            top.best, top.runner_up, flags = _rank_lanes(row)
+            table.leader[state] = _LEADER[flags]
+
+
+@inline
+def store_value(table: Table, ranked: bool, state: int, action: int, value: float) -> None:
+    if ranked:
+        set_value(table, state, action, value)
+    else:
+        table.q[state, action] = value
+
+
+@inline
+def move_value(
+    table: Table,
+    control: Record,
+    ranked: bool,
+    state: int,
+    action: int,
+    reward: float,
+    next_value: float,
+    alpha: float,
+    gamma: float,
+) -> None:
+    """Apply `td_step` to an entry, unless that overflows."""
+    value = td_step(table.q[state, action], reward, next_value, alpha, gamma)
+    if unlikely(not math.isfinite(value)):
+        control.diverged = True
+    else:
+        store_value(table, ranked, state, action, value)
+
+
+def _check_leader(q: Lagging, table: Table, control: Record, state: int) -> None:
+    if control.led == state:
+        return
+    # The old leader is mostly right, so the processor goes on with it while this is checked.
+    leader = signed(table.leader[state])
+    best = entry(q, state, unsigned(max(leader, 0)))
+    if unlikely(leader < 0 or count_at_least(q, state, best) != 1):
+        best, _, table.leader[state] = rank(q, state)
+    table.top[state].best, control.led = best, state
+
+
+# (table.q, table, control, state): a table that lags finds a state's best and leader on demand.
+update_leader = by_class({Lagging: _check_leader, object: lambda q, table, control, state: None})
+
+
+@inline
+def _split(threshold: int, bits: int) -> tuple[bool, int]:
+    """Whether to explore, and 32 bits to pick an action by."""
+    return unsigned(np.uint32(bits)) < threshold, bits >> unsigned(32)
+
+
+@inline
+def choose_action(table: Table, state: int, masked: bool, threshold: int, bits: int) -> int:
+    """An ε-greedy action from 64 random bits, with ties broken evenly. `threshold` is ε·2³².
+
+    `masked` says whether any action in the table is not valid.
+    """
+    explores, fraction = _split(threshold, bits)
+    if unlikely(explores):
+        if unlikely(masked):
+            return _draw_at_least(table.q, state, LEAST_VALID, fraction)
+        return scale_bits(fraction, table.q.shape[1])
+    leader = signed(table.leader[state])
+    if not unlikely(leader < 0):
+        return unsigned(leader)
+    if unlikely(leader == _WIDE_TIE):
+        return _draw_at_least(table.q, state, table.top[state].best, fraction)
+    return _draw_of(unsigned(-leader), fraction)
+
+
+@inline
+def choose_unranked(q: Values, state: int, threshold: int, bits: int) -> int:
+    """The action of `choose_action`, from a row alone."""
+    explores, fraction = _split(threshold, bits)
+    floor = select(explores, LEAST_VALID, row_maximum(q, state))
+    if q.shape[1] <= LANES:
+        return _draw_of(_at_least(q, state, 0, floor), fraction)
+    return _draw_at_least(q, state, floor, fraction)
