@@ -7,7 +7,7 @@ import numpy as np
 from .._utils import checks as check
 from ..kernels.envs.compiled_env import RESET
 from .compiled_env import CompiledEnv, user_code
-from .instance import Running
+from .instance import EnvInstance
 
 _FEWEST_EPISODES = 4
 
@@ -57,16 +57,16 @@ def check_env(
                 raise
             if ended:
                 break
-            valid = first.hosted.valid
+            valid = first.handle.valid
             choices = np.flatnonzero(valid) if len(valid) else range(env.n_actions)
             action = int(choices[actions.integers(len(choices))])
         taken, episode = taken + step, episode + 1
 
 
-def _advance(instance: Running, action: int) -> tuple[Any, bool]:
+def _advance(instance: EnvInstance, action: int) -> tuple[Any, bool]:
     """All that a learner sees of a reset or a step, and whether the episode has ended."""
     instance.advance(action)
-    frame, observation, valid = instance.hosted
+    frame, observation, valid = instance.handle
     results: Any = frame[["reward", "duration", "terminated", "truncated"]].item(0)
     _, _, terminated, truncated = results = (0, 0, False, False) if action == RESET else results
     low, high = instance.env.low, instance.env.high
@@ -79,7 +79,7 @@ def _advance(instance: Running, action: int) -> tuple[Any, bool]:
     return (results, observation.tolist(), valid.tolist()), terminated or truncated
 
 
-def _differences(first: Running, second: Running) -> str:
+def _differences(first: EnvInstance, second: EnvInstance) -> str:
     a, b = first.state, second.state
     if a.dtype.names:
         parts = [repr(name) for name in a.dtype.names if a[name].tobytes() != b[name].tobytes()]

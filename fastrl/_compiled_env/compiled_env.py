@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike
 from .._utils import checks as check
 from .._utils.bounds import bounds
 from .._utils.user_code import jitted, refuse_rounding, result_type, with_bounds_checks
-from ..kernels.compiler.callbacks import guarded
+from ..kernels.compiler.callbacks import compile_callback
 from ..kernels.compiler.coerce import REAL, storable
 from ..kernels.compiler.jit import Array
 from ..kernels.envs import classic
-from ..kernels.envs.compiled_env import ARGUMENTS, GENERATOR, Layout, advancing
-from .instance import Running
+from ..kernels.envs.compiled_env import ARGUMENTS, GENERATOR, EnvLayout, advancing
+from .instance import EnvInstance
 
 if TYPE_CHECKING:
     import gymnasium as gym
@@ -58,7 +58,7 @@ class CompiledEnv:
         self._bounds = bounds(low, high) if n_states is None else (None, None)
         self._time_limit = None if time_limit is None else check.count("time_limit", time_limit, 1)
         self._state = _initial_state(state)
-        self._layout = Layout(
+        self._layout = EnvLayout(
             self._state.dtype,
             self._state.shape,
             n_inputs=1 if self.low is None else len(self.low),
@@ -107,13 +107,13 @@ class CompiledEnv:
 
         Most agents know nothing of masks, so it replaces an invalid action with the nearest valid.
         """
-        from .gym_env import HostedEnv
+        from .gym_env import CompiledGymEnv
 
-        return HostedEnv(self)
+        return CompiledGymEnv(self)
 
-    def _start(self, seed: check.Seed) -> Running:
+    def _start(self, seed: check.Seed) -> EnvInstance:
         """An instance with its own state and generator, which awaits its first reset."""
-        return Running(self, np.random.Generator(np.random.SFC64(check.seeds(seed, 2))))
+        return EnvInstance(self, np.random.Generator(np.random.SFC64(check.seeds(seed, 2))))
 
     def _compile(self) -> int:
         reset, step, valid = self._functions
@@ -154,16 +154,16 @@ def _initial_state(given: Any) -> Array:
 
 
 @lru_cache
-def _stock_code(reset: Any, step: Any, layout: Layout) -> Any:
+def _stock_code(reset: Any, step: Any, layout: EnvLayout) -> Any:
     """Our own functions stand among the kernels, whose stamp makes them safe to keep on disk."""
     advance = advancing(reset, step, None, layout)
     sizes = "_".join(map(str, [layout.dtype.name, *layout.shape, *layout[2:]]))
     advance.__qualname__ = f"{reset.__name__}_{step.__name__}_{sizes}"  # names the cache's file
-    return guarded(advance, ARGUMENTS, ours=True)
+    return compile_callback(advance, ARGUMENTS, ours=True)
 
 
 @lru_cache
-def user_code(reset: Any, step: Any, valid: Any, layout: Layout, strict: bool = False) -> Any:
+def user_code(reset: Any, step: Any, valid: Any, layout: EnvLayout, strict: bool = False) -> Any:
     """The callback for an env's jitted functions. If `strict`, none may forgo bounds checks."""
     reset, step, valid = (with_bounds_checks(function, strict) for function in (reset, step, valid))
     element = numba.from_dtype(layout.dtype)
@@ -188,10 +188,10 @@ def user_code(reset: Any, step: Any, valid: Any, layout: Layout, strict: bool = 
             raise TypeError(f"valid returns {returned}; expected it to fill the mask in place")
     refuse_rounding(reset)
     refuse_rounding(step)
-    return guarded(advancing(reset, step, valid, layout), ARGUMENTS, ours=False)
+    return compile_callback(advancing(reset, step, valid, layout), ARGUMENTS, ours=False)
 
 
-def _check_observation(name: str, kind: Any, layout: Layout) -> None:
+def _check_observation(name: str, kind: Any, layout: EnvLayout) -> None:
     if not (isinstance(kind, REAL) if layout.finite else storable(kind)):
         expected = "an integer" if layout.finite else "a tuple or a 1-D array of numbers"
         raise TypeError(f"{name} returns an observation of type {kind}; expected {expected}")

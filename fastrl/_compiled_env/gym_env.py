@@ -12,7 +12,7 @@ from ..kernels.envs.compiled_env import RESET
 from .compiled_env import CompiledEnv
 
 
-class HostedEnv(gym.Env[Any, Any]):
+class CompiledGymEnv(gym.Env[Any, Any]):
     """What `CompiledEnv.to_gymnasium` returns."""
 
     def __init__(self, env: CompiledEnv) -> None:
@@ -27,7 +27,7 @@ class HostedEnv(gym.Env[Any, Any]):
         self.action_space = gym.spaces.Discrete(env.n_actions)
         self.spec = EnvSpec(
             "fastrl/CompiledEnv-v0",
-            f"{__name__}:HostedEnv",
+            f"{__name__}:CompiledGymEnv",
             max_episode_steps=env.time_limit,
             kwargs={"env": env},
         )
@@ -55,7 +55,7 @@ class HostedEnv(gym.Env[Any, Any]):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not self._under_way:
             raise gym.error.ResetNeeded("no episode is under way; call reset() before step()")
-        action, mask = checked_action(action, self._n_actions), self._running.hosted.valid
+        action, mask = checked_action(action, self._n_actions), self._running.handle.valid
         if len(mask) and not mask[action]:
             action = nearest_valid(action, mask)
 
@@ -72,6 +72,6 @@ class HostedEnv(gym.Env[Any, Any]):
             running.draw_from(self.np_random)
         self._under_way = False  # unless this goes well
         running.advance(action)
-        _, observation, mask = running.hosted
+        _, observation, mask = running.handle
         info = {"action_mask": mask.astype(np.int8)} if len(mask) else {}
         return int(observation[0]) if self._finite else observation.copy(), info

@@ -17,18 +17,18 @@ if TYPE_CHECKING:
 _Advance = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64)
 
 
-class Running:
-    """Owns all that the addresses in `hosted` point to. One thread may use it at a time."""
+class EnvInstance:
+    """Owns all that the addresses in `handle` point to. One thread may use it at a time."""
 
     def __init__(self, env: "CompiledEnv", rng: np.random.Generator) -> None:
         self.env, self.state = env, env.state.copy()
         self._errors: list[BaseException] = []
-        self.hosted = compiled_env.Hosted(
+        self.handle = compiled_env.EnvHandle(
             frame=np.zeros(1, compiled_env.FRAME),
             observation=np.zeros(env._layout.n_inputs),
             valid=np.ones(env.n_actions if env.masked else 0, bool),
         )
-        frame = self.hosted.frame
+        frame = self.handle.frame
         self.outcome: Any = frame[["reward", "duration", "terminated", "truncated"]]  # a view
         frame["errors"], frame["n_states"] = id(self._errors), env.n_states or 0
         for name, array in self._arrays().items():
@@ -37,11 +37,11 @@ class Running:
         self.draw_from(rng)
 
     def run_code_at(self, address: int) -> None:
-        self.hosted.frame["advance"] = address
-        self._advance = partial(_Advance(address), self.hosted.frame.ctypes.data)
+        self.handle.frame["advance"] = address
+        self._advance = partial(_Advance(address), self.handle.frame.ctypes.data)
 
     def draw_from(self, rng: np.random.Generator) -> None:
-        frame = self.hosted.frame
+        frame = self.handle.frame
         frame["bit_generator"] = rng.bit_generator.ctypes.bit_generator.value
         frame["generator"], self.rng = id(rng), rng
 
@@ -56,11 +56,11 @@ class Running:
             error = self._errors.pop()
             error.add_note(f"raised in a function of {self.env!r}")
             raise error
-        frame, observation = self.hosted.frame[0], self.hosted.observation
+        frame, observation = self.handle.frame[0], self.handle.observation
         culprit, n_states = frame["culprit"], self.env.n_states
         match frame["fault"]:
             case compiled_env.BAD_ACTION if 0 <= culprit < self.env.n_actions:
-                allowed = np.flatnonzero(self.hosted.valid).tolist()
+                allowed = np.flatnonzero(self.handle.valid).tolist()
                 raise ValueError(f"action is {culprit}; expected one that is valid now: {allowed}")
             case compiled_env.BAD_ACTION:
                 last = self.env.n_actions - 1
@@ -106,10 +106,10 @@ class Running:
             array[...] = saved[name]
 
     def _arrays(self) -> dict[str, Array]:
-        _, observation, valid = self.hosted
+        _, observation, valid = self.handle
         return {"state": self.state, "observation": observation, "valid": valid}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Running, (self.env, self.rng), self.saved()
+        return EnvInstance, (self.env, self.rng), self.saved()
 
     __setstate__ = restore

@@ -18,9 +18,9 @@ from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from . import devices, networks, optimizers
 from . import steps as checked_steps
-from .dense import DenseModel
+from .dense import FlatMlp
 from .exploration import Chooser, Follower, checked_policy
-from .model import Model
+from .model import FlatNetwork
 from .predicting import Predictor
 from .rates import Rate
 from .resets import Resets
@@ -97,19 +97,21 @@ class DeepAgent(BaseAgent):
         optimizer: Any,
         device: devices.Device,
         seed: int,
-    ) -> Model:
+    ) -> FlatNetwork:
         observations = self._task.observations
         if isinstance(network, nn.Module):
             if hidden is not None or dueling:
                 name = "dueling" if dueling else "hidden"
                 raise ValueError(f"{name} shapes the built-in networks; network is your own module")
             module, draws = networks.adopt(network, observations, self._n_outputs, device, seed)
-            return Model(module, observations, self._n_outputs, device, seed if draws else None)
+            return FlatNetwork(
+                module, observations, self._n_outputs, device, seed if draws else None
+            )
         module = networks.build(network, hidden, observations, self._n_outputs, dueling, seed)
         # Other optimisers may not expect the strides of a DenseModel's parameters.
         if isinstance(module, networks.Mlp) and isinstance(optimizer, str):
-            return DenseModel(module, observations, self._n_outputs, device, None)
-        return Model(module, observations, self._n_outputs, device, None)
+            return FlatMlp(module, observations, self._n_outputs, device, None)
+        return FlatNetwork(module, observations, self._n_outputs, device, None)
 
     def act(
         self, obs: Any, *, greedy: bool = False, valid: Any = None, env_index: Any = None

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from .devices import Device
-from .model import Model, Pass, padded
-from .networks import Dueling, Linear, Mlp
+from .model import FlatNetwork, Pass, padded
+from .networks import DenseLayer, Dueling, Mlp
 from .observations import Observations, States
 
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 
 
-class DenseModel(Model):
+class FlatMlp(FlatNetwork):
     def __init__(
         self,
         module: Mlp,
@@ -32,7 +32,7 @@ class DenseModel(Model):
         self.shapes = [
             (layer.in_features, layer.out_features)
             for layer in [*module.hidden, head]
-            if isinstance(layer, Linear)
+            if isinstance(layer, DenseLayer)
         ]
         if isinstance(head, Dueling):  # one matrix, in which neither stream reads the other's half
             self.shapes.append((2 * head.value.in_features, 1 + head.advantage.out_features))
@@ -81,7 +81,7 @@ def _with_ones(device: Device, n: int, width: int) -> tuple[Tensor, Tensor, Tens
 
 
 class _DensePass:
-    def __init__(self, model: DenseModel, n: int, training: bool) -> None:
+    def __init__(self, model: FlatMlp, n: int, training: bool) -> None:
         zeros, matrices = model.device.zeros, model.matrices(model.weights)
         gradients = model.matrices(model.gradient)
         hidden = [_with_ones(model.device, n, n_in) for n_in, _ in model.shapes[1:]]
@@ -110,14 +110,14 @@ class _DensePass:
             torch.mm(inputs, matrix, out=outputs)
         return self._outputs if self._connected is None else self._streams.join()
 
-    def backward(self, slopes: Tensor) -> None:
+    def backward(self, grad: Tensor) -> None:
         if self._connected is not None:
-            slopes = self._streams.split(slopes)
+            grad = self._streams.split(grad)
         for inputs, gradient, weights, units, below in self._backwards:
-            torch.mm(inputs, slopes, out=gradient)
-            torch.mm(slopes, weights, out=below)
-            slopes = _relu_backward(below, units, 0, grad_input=below)
-        self._entry.backward(slopes)
+            torch.mm(inputs, grad, out=gradient)
+            torch.mm(grad, weights, out=below)
+            grad = _relu_backward(below, units, 0, grad_input=below)
+        self._entry.backward(grad)
         if self._connected is not None:
             self._head_gradient.mul_(self._connected)
 
@@ -125,7 +125,7 @@ class _DensePass:
 class _Product:
     """The first layer, which takes stored observations."""
 
-    def __init__(self, model: DenseModel, matrix: Tensor, gradient: Tensor, out: Tensor) -> None:
+    def __init__(self, model: FlatMlp, matrix: Tensor, gradient: Tensor, out: Tensor) -> None:
         observations, n = model.observations, len(out)
         _, units, self._inputs = _with_ones(model.device, n, model.shapes[0][0])
         self._load, self._obs = observations.load, units.view(n, *observations.input_shape)
@@ -136,14 +136,14 @@ class _Product:
         self._load(obs, self._obs)
         torch.mm(self._inputs, self._matrix, out=self._out)
 
-    def backward(self, slopes: Tensor) -> None:
-        torch.mm(self._transposed, slopes, out=self._gradient)
+    def backward(self, grad: Tensor) -> None:
+        torch.mm(self._transposed, grad, out=self._gradient)
 
 
 class _Lookup:
     """The same for numbered states: a one-hot vector picks a row, however many there are."""
 
-    def __init__(self, model: DenseModel, matrix: Tensor, gradient: Tensor, out: Tensor) -> None:
+    def __init__(self, model: FlatMlp, matrix: Tensor, gradient: Tensor, out: Tensor) -> None:
         self._matrix, self._biases, self._out = matrix, matrix[-1], out
         self._gradient, self._by_bias = gradient, gradient[-1]
 
@@ -151,9 +151,9 @@ class _Lookup:
         self._states = obs
         torch.add(self._matrix.index_select(0, obs), self._biases, out=self._out)
 
-    def backward(self, slopes: Tensor) -> None:
-        self._gradient.zero_().index_add_(0, self._states, slopes)
-        torch.sum(slopes, 0, out=self._by_bias)
+    def backward(self, grad: Tensor) -> None:
+        self._gradient.zero_().index_add_(0, self._states, grad)
+        torch.sum(grad, 0, out=self._by_bias)
 
 
 class _Streams:
@@ -170,9 +170,9 @@ class _Streams:
         torch.add(self._advantages, self._value, out=self._q)
         return self._q.sub_(self._total, alpha=self._share)
 
-    def split(self, slopes: Tensor) -> Tensor:
+    def split(self, grad: Tensor) -> Tensor:
         """The slopes of the outputs, in their place."""
-        torch.sum(slopes, 1, keepdim=True, out=self._total)
-        torch.sub(slopes, self._total, alpha=self._share, out=self._advantages)
+        torch.sum(grad, 1, keepdim=True, out=self._total)
+        torch.sub(grad, self._total, alpha=self._share, out=self._advantages)
         self._value.copy_(self._total)
         return self._outputs

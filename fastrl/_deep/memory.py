@@ -17,8 +17,8 @@ class Memory:
         self.buffer, self._n_actions = buffer, n_actions
         self.prioritized = isinstance(buffer, PrioritizedReplayBuffer)
         # By slot, from their first use on. Zeros are the usual case, and cost no memory.
-        self.barred: Array | None = None  # the actions that are not valid after the transition
-        self.overtime: Array | None = None  # its duration minus 1
+        self.invalid: Array | None = None  # the actions that are not valid after the transition
+        self.extra_duration: Array | None = None  # its duration minus 1
 
     def add(self, step: Step) -> None:
         """One transition, or a batch."""
@@ -30,20 +30,20 @@ class Memory:
             buffer.add(*transition)
         else:
             buffer.add_from(envs, *transition)
-        if valid is not None and self.barred is None:
-            self.barred = np.zeros((buffer.capacity, self._n_actions), bool)
-        if duration is not None and self.overtime is None:
-            self.overtime = np.zeros(buffer.capacity)
-        if self.barred is None and self.overtime is None:
+        if valid is not None and self.invalid is None:
+            self.invalid = np.zeros((buffer.capacity, self._n_actions), bool)
+        if duration is not None and self.extra_duration is None:
+            self.extra_duration = np.zeros(buffer.capacity)
+        if self.invalid is None and self.extra_duration is None:
             return
         stop = buffer.indices.stop
         slots = (
             stop - 1 if type(envs) is int else np.arange(stop - len(envs), stop)
         ) % buffer.capacity
-        if self.barred is not None:
-            self.barred[slots] = False if valid is None else ~valid
-        if self.overtime is not None:
-            self.overtime[slots] = 0 if duration is None else duration - 1
+        if self.invalid is not None:
+            self.invalid[slots] = False if valid is None else ~valid
+        if self.extra_duration is not None:
+            self.extra_duration[slots] = 0 if duration is None else duration - 1
 
     def end_episodes(self, envs: list[int]) -> int:
         """Close the open episodes of these envs, and count them."""
@@ -65,38 +65,38 @@ class Memory:
             "indices": ((n,), np.int64),
             "weights": number,
         }
-        if self.barred is not None:
-            columns["barred"] = (n, self._n_actions), bool
+        if self.invalid is not None:
+            columns["invalid"] = (n, self._n_actions), bool
         return columns
 
     def sample(self, arrays: dict[str, Array], beta: float) -> None:
         buffer, columns = self.buffer, [*arrays.values()]
         out = Batch(*columns[: 8 if self.prioritized else 7])
         buffer._sample(len(out.indices), out, beta)
-        if self.barred is None and self.overtime is None:
+        if self.invalid is None and self.extra_duration is None:
             return
         last = out.indices % buffer.capacity
         steps, rewards = last[:, None], out.rewards[:, None]
         if buffer.n_steps > 1:
             steps, rewards = buffer._storage.ring.windows(last)
             last = steps[np.arange(len(steps)), (steps >= 0).sum(axis=1) - 1]
-        if self.barred is not None:
-            self.barred.take(last, axis=0, out=arrays["barred"])
-        if self.overtime is not None:
+        if self.invalid is not None:
+            self.invalid.take(last, axis=0, out=arrays["invalid"])
+        if self.extra_duration is not None:
             assert buffer.gamma is not None
-            elapsed = np.where(steps >= 0, self.overtime[steps] + 1, 0).cumsum(axis=1)
+            elapsed = np.where(steps >= 0, self.extra_duration[steps] + 1, 0).cumsum(axis=1)
             discounts = buffer.gamma**elapsed
             out.rewards[:] = rewards[:, 0] + (rewards[:, 1:] * discounts[:, :-1]).sum(axis=1)
             out.discounts[:] = discounts[:, -1] * ~out.terminated
 
     def __getstate__(self) -> dict[str, Any]:
         written = slice(self.buffer.indices.stop)
-        extras = {"barred": self.barred, "overtime": self.overtime}
+        extras = {"invalid": self.invalid, "extra_duration": self.extra_duration}
         return vars(self) | {name: a[written] for name, a in extras.items() if a is not None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        for name in ("barred", "overtime"):
+        for name in ("invalid", "extra_duration"):
             if (written := state[name]) is not None:
                 whole = np.zeros((self.buffer.capacity, *written.shape[1:]), written.dtype)
                 whole[: len(written)] = written

@@ -33,11 +33,11 @@ class Pass(Protocol):
     def forward(self, obs: Tensor) -> Tensor:
         """Stored observations to values, (n, outputs), which the next call may overwrite."""
 
-    def backward(self, slopes: Tensor) -> None:
+    def backward(self, grad: Tensor) -> None:
         """Set the model's `gradient`, given the loss's gradient by the last values."""
 
 
-class Model:
+class FlatNetwork:
     def __init__(
         self,
         module: nn.Module,
@@ -96,7 +96,7 @@ class Model:
         if self.module.training:
             self.module.eval()
 
-    def follow(self, leader: "Model", tau: float) -> None:
+    def follow(self, leader: "FlatNetwork", tau: float) -> None:
         """Move this share of the way to another model's weights, and copy its constants."""
         with self.threads(1):
             if tau == 1:
@@ -142,7 +142,7 @@ class Model:
 
 
 class _AutogradPass:
-    def __init__(self, model: Model, n: int, training: bool) -> None:
+    def __init__(self, model: FlatNetwork, n: int, training: bool) -> None:
         self._model, self._training = model, training
         self._inputs = model.device.zeros(n, *model.observations.input_shape)
         if isinstance(model.module, ConvNet):
@@ -168,10 +168,10 @@ class _AutogradPass:
         self._output = output if training else None
         return output.detach().float().contiguous()
 
-    def backward(self, slopes: Tensor) -> None:
+    def backward(self, grad: Tensor) -> None:
         model, output, self._output = self._model, self._output, None
         assert output is not None
-        gradients = torch.autograd.grad(output, model.parameters, slopes, materialize_grads=True)
+        gradients = torch.autograd.grad(output, model.parameters, grad, materialize_grads=True)
         torch._foreach_copy_(model.gradients, gradients)
         if model.noise is not None:
             model.noise += 1

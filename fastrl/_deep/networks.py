@@ -24,7 +24,7 @@ _FOR_SCREENS = (32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)
 _FOR_BOARDS = (16, 3, 1, 1), (32, 3, 2, 1), (32, 3, 1, 1)
 
 
-class Linear(nn.Linear):
+class DenseLayer(nn.Linear):
     def reset_parameters(self) -> None:
         """`build` sets them, without torch's global generator."""
 
@@ -39,7 +39,7 @@ class Dueling(nn.Module):
 
     def __init__(self, width: int, n_actions: int) -> None:
         super().__init__()
-        self.value, self.advantage = Linear(width, 1), Linear(width, n_actions)
+        self.value, self.advantage = DenseLayer(width, 1), DenseLayer(width, n_actions)
 
     def forward(self, features: Tensor) -> Tensor:
         for_value, for_advantage = features.chunk(2, dim=1)
@@ -59,8 +59,8 @@ class Mlp(nn.Module):
                 f"hidden is {hidden} after {n_inputs:,} inputs, which needs {n_bytes / 2**30:,.1f} "
                 f"GiB to train; this machine has {memory.installed() / 2**30:,.1f} GiB"
             )
-        self.hidden = nn.ModuleList(Linear(*pair) for pair in pairwise(widths))
-        self.head = Dueling(hidden[-1], n_outputs) if dueling else Linear(widths[-1], n_outputs)
+        self.hidden = nn.ModuleList(DenseLayer(*pair) for pair in pairwise(widths))
+        self.head = Dueling(hidden[-1], n_outputs) if dueling else DenseLayer(widths[-1], n_outputs)
 
     def forward(self, obs: Tensor) -> Tensor:
         features = obs.reshape(obs.shape[0], -1)
@@ -128,7 +128,7 @@ def build(
     module.to("cpu", torch.float32)
     generator = torch.Generator("cpu").manual_seed(seed)
     for layer in module.modules():
-        if isinstance(layer, Linear | Conv2d):
+        if isinstance(layer, DenseLayer | Conv2d):
             bound = layer.weight[0].numel() ** -0.5
             for parameter in layer.parameters():
                 nn.init.uniform_(parameter, -bound, bound, generator=generator)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._utils import checks as check
 from ..kernels.deep import descent
-from .model import Model
+from .model import FlatNetwork
 
 Factory: TypeAlias = Callable[..., torch.optim.Optimizer]
 
@@ -22,7 +22,7 @@ _FLUSH_EVERY = 128  # steps, in which Adam's mean decays from _NEGLIGIBLE to no 
 class Optimizer:
     """Plain gradient descent, and the base of the others."""
 
-    def __init__(self, model: Model, graphed: bool) -> None:
+    def __init__(self, model: FlatNetwork, graphed: bool) -> None:
         self._model, self._value = model, -1.0
         # A graph would freeze a Python number at its capture.
         self._rate: Any = model.device.zeros() if graphed and not model.device.on_host else 0.0
@@ -59,7 +59,7 @@ class Adam(Optimizer):
     """`torch.optim.Adam` with its defaults, but without the class, whose own work per step takes
     as long as a small network's whole update."""
 
-    def __init__(self, model: Model, graphed: bool) -> None:
+    def __init__(self, model: FlatNetwork, graphed: bool) -> None:
         super().__init__(model, graphed)
         zeros, size = model.device.zeros, len(model.weights)
         self._mean, self._square = zeros(size), zeros(size)
@@ -102,7 +102,7 @@ class Adam(Optimizer):
 class Borrowed(Optimizer):
     """One of `torch.optim`, on the module's own parameters."""
 
-    def __init__(self, model: Model, factory: Factory) -> None:
+    def __init__(self, model: FlatNetwork, factory: Factory) -> None:
         super().__init__(model, graphed=False)
         self._inner = factory(model.parameters, lr=1e-3)
         if not isinstance(self._inner, torch.optim.Optimizer):
@@ -140,7 +140,7 @@ def checked(value: Any) -> str | Factory:
     return value
 
 
-def build(choice: str | Factory, model: Model, graphed: bool) -> Optimizer:
+def build(choice: str | Factory, model: FlatNetwork, graphed: bool) -> Optimizer:
     if isinstance(choice, str):
         return (Adam if choice == "adam" else Optimizer)(model, graphed)
     return Borrowed(model, choice)

@@ -8,20 +8,20 @@ import numpy as np
 
 from ..kernels.compiler.jit import Array
 from .devices import Staging
-from .model import Model, Pass
+from .model import FlatNetwork, Pass
 from .training import DIVERGED
 
 _MOST_ROWS = 512  # more would push a layer's units out of the cache
 _MOST_INPUTS = 2**21
 
 
-def rows_at_once(model: Model) -> int:
+def rows_at_once(model: FlatNetwork) -> int:
     """How many observations one pass should take."""
     return max(1, min(_MOST_ROWS, _MOST_INPUTS // model.row_size))
 
 
 class Predictor:
-    def __init__(self, model: Model, n_outputs: int) -> None:
+    def __init__(self, model: FlatNetwork, n_outputs: int) -> None:
         self._model, self._n_outputs = model, n_outputs
         self._passes: dict[int, tuple[Staging, Pass]] = {}
         self._lock = threading.Lock()  # a pass has one set of buffers, and torch lets go of the GIL

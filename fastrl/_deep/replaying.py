@@ -9,7 +9,7 @@ from .._replay.buffers import PrioritizedReplayBuffer
 from ..kernels.compiler.jit import Array
 from .devices import Cuda, Graphed
 from .memory import Memory
-from .model import Model
+from .model import FlatNetwork
 from .predicting import rows_at_once
 from .training import Fit, Trainer
 
@@ -56,7 +56,7 @@ class Replayer:
         memory = self.memory
         while updates:
             count = min(updates, self._longest_burst)
-            key = count, memory.barred is None
+            key = count, memory.invalid is None
             burst = self._bursts.get(key) or self._bursts.setdefault(key, _Burst(self, count))
             self.settle()
             arrays = burst.staging.arrays()
@@ -93,11 +93,11 @@ class _Burst:
     once. Nothing here reads a result on the host or changes a Python value, as a graph demands."""
 
     def __init__(self, owner: Replayer, count: int) -> None:
-        target: Model = owner.target
+        target: FlatNetwork = owner.target
         device, n = target.device, count * owner.batch_size
         self._trainer, self._fit, self._chooser = owner.trainer, owner.fit, owner.chooser
         self.staging = device.staging(owner.memory.columns(n, target.observations))
-        self._judge = target.new_pass(n, False)
+        self._target_pass = target.new_pass(n, False)
         self._device, tensors = device, self.staging.tensors | {"targets": device.zeros(n)}
         if not owner.memory.prioritized:
             del tensors["weights"]
@@ -116,15 +116,15 @@ class _Burst:
 
     def _work(self) -> None:
         chooser, operand = self._chooser, self._device.operand
-        ahead = operand(self._judge.forward(self._whole["next_obs"]))
+        q_next = operand(self._target_pass.forward(self._whole["next_obs"]))
         if chooser is None:
-            self._aim(self._whole, ahead, ahead)
+            self._aim(self._whole, q_next, q_next)
         for rows, batch in zip(self._spans, self._batches, strict=True):
             if chooser is not None:
-                self._aim(batch, ahead[rows], operand(chooser.forward(batch["next_obs"])))
+                self._aim(batch, q_next[rows], operand(chooser.forward(batch["next_obs"])))
             fitted = batch["obs"], batch["actions"], batch["targets"], batch.get("weights")
             self._trainer.step(self._fit.differentiate(*fitted))
 
-    def _aim(self, batch: dict[str, Any], ahead: Any, judged: Any) -> None:
-        columns = batch.get("barred"), batch["rewards"], batch["discounts"], batch["targets"]
-        self._device.rules.q_targets(ahead, judged, *columns)
+    def _aim(self, batch: dict[str, Any], q_next: Any, q_selector: Any) -> None:
+        columns = batch.get("invalid"), batch["rewards"], batch["discounts"], batch["targets"]
+        self._device.rules.q_targets(q_next, q_selector, *columns)

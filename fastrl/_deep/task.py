@@ -9,7 +9,7 @@ from gymnasium.spaces import Discrete
 from gymnasium.vector import VectorEnv
 
 from .._compiled_env.compiled_env import CompiledEnv
-from .._compiled_env.gym_env import HostedEnv
+from .._compiled_env.gym_env import CompiledGymEnv
 from .._core.collector import Rollout, rollout
 from .._core.resolve_env import MAX_ENVS
 from .._mdp import gym_table
@@ -41,7 +41,7 @@ def runner_for(env: Any, mask_key: str | None) -> Rollout:
     runner = rollout(made, mask_key)
     if isinstance(made, ModelEnv):
         runner.endless = made.mdp.time_limit is None and not made.mdp._dynamics.terminates
-    if runner.time_limit is None and isinstance(made, ModelEnv | HostedEnv) and made.spec:
+    if runner.time_limit is None and isinstance(made, ModelEnv | CompiledGymEnv) and made.spec:
         runner.time_limit = made.spec.max_episode_steps
     return runner
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from . import optimizers
-from .model import Model
+from .model import FlatNetwork
 from .observations import LARGEST
 
 _CHECK_EVERY = 1024  # updates between two looks at a GPU's losses
@@ -24,7 +24,7 @@ class Trainer:
 
     def __init__(
         self,
-        model: Model,
+        model: FlatNetwork,
         optimizer: str | optimizers.Factory,
         max_grad_norm: float | None,
         graphed: bool,
@@ -98,17 +98,19 @@ class Fit:
     A row's loss is e² / 2 for an error e, or with `huber` linear beyond 1.
     """
 
-    def __init__(self, model: Model, n: int, n_outputs: int, scale: float, huber: bool) -> None:
+    def __init__(
+        self, model: FlatNetwork, n: int, n_outputs: int, scale: float, huber: bool
+    ) -> None:
         self._device = device = model.device
         self._pass = model.new_pass(n, True)
         self.errors = device.zeros(n)  # estimate minus target
-        self._slopes = device.zeros(n, n_outputs)
-        outputs = map(device.operand, (self.errors, self._slopes))
+        self._grad = device.zeros(n, n_outputs)
+        outputs = map(device.operand, (self.errors, self._grad))
         self._fixed = float(scale), 1.0 if huber else math.inf, *outputs
 
     def differentiate(self, obs: Tensor, actions: Any, targets: Any, weights: Any = None) -> Any:
         """Set the model's gradient, and return the loss. All but `obs` are (n,) operands."""
         values = self._device.operand(self._pass.forward(obs))
-        loss = self._device.rules.loss_slopes(values, actions, targets, weights, *self._fixed)
-        self._pass.backward(self._slopes)
+        loss = self._device.rules.loss_gradient(values, actions, targets, weights, *self._fixed)
+        self._pass.backward(self._grad)
         return loss

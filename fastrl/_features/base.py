@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from .._io.writing import Savable
 from .._utils import checks as check
-from ..kernels.compiler.callbacks import RAISED, guarded
+from ..kernels.compiler.callbacks import RAISED, compile_callback
 from ..kernels.compiler.jit import Array
 from ..kernels.features import encoder as kernels
 
@@ -20,7 +20,7 @@ MAX_INPUTS = 2**18
 
 @cache
 def stock_code(body: Callable[..., int]) -> Any:
-    return guarded(body, kernels.ARGUMENTS, ours=True)
+    return compile_callback(body, kernels.ARGUMENTS, ours=True)
 
 
 class Features(Savable):

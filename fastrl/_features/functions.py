@@ -13,7 +13,7 @@ from numba.extending import is_jitted
 from .._utils import checks as check
 from .._utils.checks import MAX_PAIRS
 from .._utils.user_code import result_type, with_bounds_checks
-from ..kernels.compiler.callbacks import guarded
+from ..kernels.compiler.callbacks import compile_callback
 from ..kernels.compiler.coerce import storable
 from ..kernels.compiler.jit import Array
 from ..kernels.features import encoder as kernels
@@ -90,7 +90,7 @@ def _checked_copy(function: Any, finite: bool) -> Any:
 
 @lru_cache
 def _user_code(function: Any, *shape: Any) -> Any:
-    return guarded(kernels.asking(function, *shape), kernels.ARGUMENTS, ours=False)
+    return compile_callback(kernels.asking(function, *shape), kernels.ARGUMENTS, ours=False)
 
 
 def _as_row(result: Any) -> Array:

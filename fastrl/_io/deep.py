@@ -13,7 +13,7 @@ from .._core.resolve_env import MAX_ENVS
 from .._deep import atari
 from .._deep.agent import DeepAgent
 from .._deep.dqn import DQN
-from .._deep.model import Model
+from .._deep.model import FlatNetwork
 from .._deep.networks import ConvNet, Dueling
 from .._deep.observations import States, for_space
 from .._deep.on_policy import DeepSarsa, OnPolicy
@@ -81,8 +81,8 @@ def to_fields(agent: DeepAgent) -> dict[str, Any]:
         "steps_since_training": agent._uncounted_steps,
         "episodes_since_training": agent._uncounted_episodes,
         "buffer": agent.buffer,
-        "next_invalid": None if memory.barred is None else memory.barred[written],
-        "extra_duration": None if memory.overtime is None else memory.overtime[written],
+        "next_invalid": None if memory.invalid is None else memory.invalid[written],
+        "extra_duration": None if memory.extra_duration is None else memory.extra_duration[written],
     }
 
 
@@ -131,7 +131,7 @@ def _architecture(module: Any) -> dict[str, Any]:
     return {"network": "mlp" if dense is module else "cnn", "hidden": hidden, "dueling": dueling}
 
 
-def _tensors(model: Model) -> dict[str, Tensor]:
+def _tensors(model: FlatNetwork) -> dict[str, Tensor]:
     return {**dict(model.module.named_parameters()), **dict(model.module.named_buffers())}
 
 
@@ -142,7 +142,7 @@ def _arrays(tensors: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _trained_names(model: Model) -> list[str]:
+def _trained_names(model: FlatNetwork) -> list[str]:
     return [name for name, tensor in model.module.named_parameters() if tensor.requires_grad]
 
 
@@ -346,11 +346,13 @@ def _restore_replay(agent: DQN, fields: Fields) -> None:
             check.indices(side, saved.part(side)["0"], states.n_states)
     memory.buffer, written = buffer, slice(buffer.indices.stop)
     if "next_invalid" in fields:
-        memory.barred = np.zeros((buffer.capacity, n_actions), bool)
-        fields.fill("next_invalid", memory.barred[written])
+        memory.invalid = np.zeros((buffer.capacity, n_actions), bool)
+        fields.fill("next_invalid", memory.invalid[written])
     if "extra_duration" in fields:
-        memory.overtime = np.zeros(buffer.capacity)
-        check.finite("extra_duration", fields.fill("extra_duration", memory.overtime[written]))
+        memory.extra_duration = np.zeros(buffer.capacity)
+        check.finite(
+            "extra_duration", fields.fill("extra_duration", memory.extra_duration[written])
+        )
     _fill(fields.part("target_network"), _tensors(agent._replayer.target))
     table = agent._timetable
     most = {"steps": agent.steps if table.by_episodes else table.train_freq * agent.n_envs - 1}

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._compiled_env.compiled_env import CompiledEnv
-from .._compiled_env.instance import Running
+from .._compiled_env.instance import EnvInstance
 from .._core.agent import BaseAgent, Runner
 from .._core.history import History
 from .._mdp.mdp import MDP
@@ -74,11 +74,13 @@ def _source_of(runner: Runner) -> MDP | CompiledEnv | None:
     """The model or the compiled env that a runner steps, with no wrapper between."""
     if isinstance(runner, COMPILED):
         return runner._mdp if isinstance(runner, Simulating) else runner._env
-    from .._compiled_env.gym_env import HostedEnv
+    from .._compiled_env.gym_env import CompiledGymEnv
     from .._mdp.gym_env import ModelEnv
 
     env = vars(runner)["env"]
-    return env.mdp if type(env) is ModelEnv else env.compiled if type(env) is HostedEnv else None
+    return (
+        env.mdp if type(env) is ModelEnv else env.compiled if type(env) is CompiledGymEnv else None
+    )
 
 
 def _identity(env: CompiledEnv) -> dict[str, Any]:
@@ -95,7 +97,7 @@ def _stock_name(env: CompiledEnv) -> str | None:
     return name if name in _STOCK and code(env) == code(_STOCK[name]()) else None
 
 
-def _running_fields(running: Running) -> dict[str, Any]:
+def _running_fields(running: EnvInstance) -> dict[str, Any]:
     return running._arrays() | {"generator": running.rng.bit_generator.state}
 
 
@@ -195,10 +197,10 @@ def _live_state(name: str, given: Any, mdp: MDP) -> int:
     return state
 
 
-def _resume_running(running: Running, fields: Fields) -> None:
+def _resume_running(running: EnvInstance, fields: Fields) -> None:
     for name, array in running._arrays().items():
         fields.fill(name, array)
-    observation = check.finite("observation", running.hosted.observation)
+    observation = check.finite("observation", running.handle.observation)
     if running.env.n_states is not None:
         check.indices("observation", observation, running.env.n_states)
 
@@ -212,15 +214,15 @@ def _resume_stepped(runner: Any, fields: Fields) -> None:
     if "generator" in fields:
         env.np_random = np.random.default_rng(0)
         env.np_random.bit_generator.state = fields["generator"]
-    if hosted := hasattr(env, "compiled"):
+    if compiled := hasattr(env, "compiled"):
         _resume_running(env._running, fields)
     runner._under_way = check.switch("under_way", fields["under_way"])
     if not runner._under_way or check.switch("disturbed", fields["disturbed"]):
         return
     runner._length = env._steps = _length(fields, runner)
     runner._total = check.number("return", fields["return"])
-    if hosted:
-        _, observation, mask = env._running.hosted
+    if compiled:
+        _, observation, mask = env._running.handle
         runner._observation = int(observation[0]) if env.compiled.n_states else observation.copy()
         env._under_way = True
     else:

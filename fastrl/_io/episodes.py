@@ -11,11 +11,11 @@ import numpy as np
 from .._td.agent import Agent
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
-from ..kernels.td.credit.monte_carlo import Episode
-from ..kernels.td.credit.n_step import Window
+from ..kernels.td.credit.monte_carlo import WholeEpisode
+from ..kernels.td.credit.n_step import NStep
 from ..kernels.td.credit.traces import _LARGEST, _RANGE, Traces
 from ..kernels.td.learner import Learner
-from ..kernels.td.values.linear import Linear
+from ..kernels.td.values.linear import LinearValues
 from .reading import Fields
 
 _SHARED = ["filled", "count", "total", "scale", "held"]  # the control has the latest stream's
@@ -29,10 +29,10 @@ def to_fields(agent: Agent) -> dict[str, Any] | None:
         return None
     streams, credit = learner.streams.copy(), learner.credit
     for name in _SHARED:
-        streams[name][control["stream"]] = control[name]
+        streams[name][control["env_index"]] = control[name]
     waiting, open_ = streams["waiting"], streams["waiting"] | streams["linked"]
     fields = {
-        "latest": control["stream"],
+        "latest": control["env_index"],
         **{name: streams[name] for name in ("linked", "waiting", "exploring", "alpha")},
         **{name: streams[name][waiting] for name in ("action", "reward", "gamma")},
         "state": _shown(learner, streams["state"][waiting]),
@@ -40,16 +40,16 @@ def to_fields(agent: Agent) -> dict[str, Any] | None:
         "masked": streams["masked"],
         "next_valid": agent._masks[:-1][streams["masked"]],
     }
-    if isinstance(credit, Window | Traces):
+    if isinstance(credit, NStep | Traces):
         fields |= {name: streams[own] for name, own in _SUMS.items()}
     counts = streams["count"].astype(np.int64)
     if isinstance(credit, Traces):
         places = owners, _ = _places(counts)
         entries, traces = credit.traced[places], credit.parked[places]
-        live = owners == control["stream"]
+        live = owners == control["env_index"]
         traces[live] = credit.traces.ravel()[entries[live]]
         return fields | {"count": counts, "traces": {"entry": entries, "trace": traces}}
-    if isinstance(credit, Window | Episode):
+    if isinstance(credit, NStep | WholeEpisode):
         folded = np.where(streams["filled"], credit.steps.shape[1] - 1 - counts, 0)
         steps = credit.steps[_step_places(counts + folded, folded, credit.steps.shape[1])]
         columns = {name: steps[name] for name in steps.dtype.names or ()}
@@ -59,7 +59,7 @@ def to_fields(agent: Agent) -> dict[str, Any] | None:
 
 
 def _shown(learner: Learner, states: Array) -> Array:
-    if not isinstance(store := learner.store, Linear):
+    if not isinstance(store := learner.store, LinearValues):
         return states.astype(np.int64)
     observations = store.observations[states]
     return observations[:, 0].astype(np.int64) if store.finite else observations
@@ -85,13 +85,13 @@ def restore(agent: Agent, fields: Fields) -> None:
         fields.fill(name, streams[name])
     check.require("alpha", streams["alpha"], streams["alpha"] >= 0, "0 or more")
     reader, credit = _StateReader(agent), learner.credit
-    if isinstance(credit, Window | Traces):
+    if isinstance(credit, NStep | Traces):
         for name, own in _SUMS.items():
             fields.fill(name, streams[own])
-    control["stream"] = latest = int(check.indices("latest", fields["latest"], len(streams)))
+    control["env_index"] = latest = int(check.indices("latest", fields["latest"], len(streams)))
     if isinstance(credit, Traces):
         _restore_traces(learner, credit, streams, fields)
-    elif isinstance(credit, Window | Episode):
+    elif isinstance(credit, NStep | WholeEpisode):
         _restore_steps(learner, credit.steps, streams, fields, reader)
 
     waiting = np.flatnonzero(streams["waiting"])
@@ -128,7 +128,7 @@ class _StateReader:
         else:
             rows = check.indices(name, fields.array(name, np.int64, owners.shape), task.n_states)
             given = rows[:, None]
-        if not isinstance(store, Linear):
+        if not isinstance(store, LinearValues):
             return rows, rows
         counts, first = np.bincount(owners, minlength=len(self._used)), int(store.ring)
         slots = owners * first + self._used[owners] + _places(counts)[1]
@@ -149,7 +149,7 @@ def _restore_steps(
 ) -> None:
     most, saved = steps.shape[1] - 1, fields.part("steps")
     counts = _counts(fields, "count", streams, most)
-    folded = _counts(fields, "folded", streams, most if isinstance(learner.credit, Window) else 0)
+    folded = _counts(fields, "folded", streams, most if isinstance(learner.credit, NStep) else 0)
     check.require("count", counts, (counts == most) | (folded == 0), f"{most} in a full window")
     if saved.shape("column") != (counts.sum(),):
         raise ValueError("count does not add up to the steps")
@@ -163,19 +163,21 @@ def _restore_steps(
 
 def _restore_traces(learner: Learner, credit: Traces, streams: Array, fields: Fields) -> None:
     store, saved = learner.store, fields.part("traces")
-    n_marks = store.indices.shape[1] if isinstance(store, Linear) else 1
+    n_marks = store.indices.shape[1] if isinstance(store, LinearValues) else 1
     counts = _counts(fields, "count", streams, credit.traced.shape[1] - n_marks)
     entries = saved.array("entry", np.uint32, (counts.sum(),))
     check.indices("entry", entries, store.q.size)
     traces, scale = saved.array("trace", float, entries.shape), streams["scale"]
-    largest = np.inf if isinstance(store, Linear) else _LARGEST_TRACE
+    largest = np.inf if isinstance(store, LinearValues) else _LARGEST_TRACE
     check.require("trace", traces, abs(traces) < largest, f"a number within {largest}")
-    if not isinstance(store, Linear):  # a row that lagged to −inf would have no action to choose
+    if not isinstance(
+        store, LinearValues
+    ):  # a row that lagged to −inf would have no action to choose
         traced = store.q.ravel()[entries]
         check.require("a traced value", traced, traced > -1e308, "more than -1e308")
     check.require("scale", scale, (scale > 1 / _RANGE) & (scale < _RANGE), "1e-4 to 1e4")
     check.require("total", streams["total"], abs(streams["total"]) < _LARGEST, "a finite number")
     places = owners, _ = _places(counts)
     streams["count"], credit.traced[places], credit.parked[places] = counts, entries, traces
-    live = owners == learner.control["stream"][0]
+    live = owners == learner.control["env_index"][0]
     credit.traces.ravel()[entries[live]] = traces[live]

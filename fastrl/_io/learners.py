@@ -27,7 +27,7 @@ from ..kernels.compiler.jit import Array
 from ..kernels.envs.simulator import Stochastic
 from ..kernels.td.control import STATE
 from ..kernels.td.credit.double import Double
-from ..kernels.td.credit.monte_carlo import Episode
+from ..kernels.td.credit.monte_carlo import WholeEpisode
 from ..kernels.td.values.table import Table, rank_states
 from . import environments, episodes
 from .arrays import BLOCK_BYTES
@@ -48,7 +48,7 @@ def _arguments_of(cls: type[Agent]) -> list[str]:
 def to_fields(agent: Agent) -> dict[str, Any]:
     learner, task, runner = agent._state, agent._task, agent._runner
     control, credit, visits = learner.control[0], learner.credit, learner.visits
-    averages = isinstance(credit, Episode) and task.features is None
+    averages = isinstance(credit, WholeEpisode) and task.features is None
     return {
         "settings": {name: getattr(agent, name) for name in _arguments_of(type(agent))},
         "task": _task_fields(task) | {"n_envs": agent.n_envs},
@@ -189,7 +189,7 @@ def _restore_learnt(agent: Agent, fields: Fields) -> None:
         for estimate in fields.fill("estimates", _estimates(credit)).swapaxes(0, 1):
             _require_values("estimates", estimate, valid)
         rank_states(credit.pair)
-    if isinstance(credit, Episode) and tabular:
+    if isinstance(credit, WholeEpisode) and tabular:
         weights = fields.fill("return_weights", credit.weights)
         if not weights.min() >= 0:
             raise ValueError("return_weights has an entry that is not 0 or more")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._mdp.dynamics import offsets, outcomes_of
-from .._mdp.rows import Rows
+from .._mdp.rows import OutcomeRows
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.dp.model import Model
@@ -52,7 +52,7 @@ def _row_after_row(values: Array, model: Model, first: Array) -> Iterator[Array]
             yield values[outcomes_of(model._replace(start=start, stop=stop))[0]]
 
 
-def rows_from(fields: Fields) -> Rows:
+def rows_from(fields: Fields) -> OutcomeRows:
     """Rows whose positions and successors are safe to follow. `pack` checks the probabilities."""
     valid = fields.array("valid", bool, (None, None))
     check.table_size(*valid.shape)
@@ -84,7 +84,7 @@ def rows_from(fields: Fields) -> Rows:
     else:
         reward = by_pair(_rewards(fields, "pair_reward", (n_rows,)))
     start, stop = by_pair(first[:-1]), by_pair(first[1:])
-    return Rows(start, stop, probability, successor, reward, terminal, valid, borrowed=False)
+    return OutcomeRows(start, stop, probability, successor, reward, terminal, valid, borrowed=False)
 
 
 def _rewards(fields: Fields, name: str, shape: tuple[int, ...]) -> Array:

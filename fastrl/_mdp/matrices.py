@@ -8,10 +8,10 @@ import numpy as np
 from .._utils import checks as check
 from .._utils.sparse import compressed, is_sparse, unsigned
 from ..kernels.compiler.jit import Array
-from .rows import Rows
+from .rows import OutcomeRows
 
 
-def from_transitions(P: Any, R: Any, terminal: Any, valid: Any) -> Rows:
+def from_transitions(P: Any, R: Any, terminal: Any, valid: Any) -> OutcomeRows:
     if type(P) is dict:
         raise TypeError("P is a dict; for a Gymnasium table, use MDP.from_gymnasium(env)")
     if isinstance(P, list | tuple) and any(map(is_sparse, P[:1])):
@@ -31,7 +31,7 @@ def from_transitions(P: Any, R: Any, terminal: Any, valid: Any) -> Rows:
     return _rows(P, lambda by_row: by_row.reshape(shape), reward, terminal, valid, borrowed)
 
 
-def from_action_matrices(matrices: Any, R: Any, terminal: Any, valid: Any) -> Rows:
+def from_action_matrices(matrices: Any, R: Any, terminal: Any, valid: Any) -> OutcomeRows:
     matrices, R = (list(x) if isinstance(x, Iterator | ValuesView) else x for x in (matrices, R))
     P = _stack("matrices", matrices)
     shape = n_states, n_actions = P.shape[-1], int(np.prod(P.shape[:-1])) // max(P.shape[-1], 1)
@@ -47,7 +47,7 @@ def from_action_matrices(matrices: Any, R: Any, terminal: Any, valid: Any) -> Ro
     return rows._replace(name="matrices[{action}]")
 
 
-def from_pairs(states: Any, actions: Any, P: Any, R: Any, terminal: Any) -> Rows:
+def from_pairs(states: Any, actions: Any, P: Any, R: Any, terminal: Any) -> OutcomeRows:
     borrowed, P = _can_be_shared(P), P if is_sparse(P) else check.floats("P", P)
     if P.ndim != 2 or 0 in P.shape:
         raise ValueError(f"P has shape {P.shape}; expected one row per pair, as (L, S)")
@@ -132,7 +132,7 @@ def _rows(
     terminal: Array,
     valid: Array,
     borrowed: bool,
-) -> Rows:
+) -> OutcomeRows:
     """`arrange` puts values for the rows of P into an (S, A) table."""
     by_transition = reward.shape != valid.shape or is_sparse(reward)
     if is_sparse(P):
@@ -147,7 +147,7 @@ def _rows(
         first, probability, successor = np.arange(0, P.size + 1, P.shape[-1]), P.ravel(), None
     reward = reward.ravel() if by_transition else reward
     start, stop = arrange(first[:-1]), arrange(first[1:])
-    return Rows(start, stop, probability, successor, reward, terminal, valid, borrowed)
+    return OutcomeRows(start, stop, probability, successor, reward, terminal, valid, borrowed)
 
 
 def _rewards(R: Any, P: Any, unread: Array, as_in_p: Callable[[Array], Array]) -> Any:

@@ -14,7 +14,7 @@ from ..kernels.compiler.jit import Array
 from ..kernels.envs.simulator import Simulator
 from . import matrices as layouts
 from . import outcomes
-from .rows import Rows, pack
+from .rows import OutcomeRows, pack
 
 if TYPE_CHECKING:
     from .gym_env import ModelEnv
@@ -172,12 +172,12 @@ class MDP(Savable):
         return ModelEnv(tables_of(self), render_mode)
 
     @classmethod
-    def _from_rows(cls, rows: Rows, start: Any, time_limit: int | None, copy: bool) -> Self:
+    def _from_rows(cls, rows: OutcomeRows, start: Any, time_limit: int | None, copy: bool) -> Self:
         mdp = cls.__new__(cls)
         mdp._build(rows, start, time_limit, copy)
         return mdp
 
-    def _build(self, rows: Rows, start: Any, time_limit: int | None, copy: bool) -> None:
+    def _build(self, rows: OutcomeRows, start: Any, time_limit: int | None, copy: bool) -> None:
         self._time_limit = None if time_limit is None else check.count("time_limit", time_limit, 1)
         self._start = start_distribution(start, rows.terminal)
         self._terminal, self._valid = rows.terminal, rows.valid

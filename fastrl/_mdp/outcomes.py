@@ -9,7 +9,7 @@ from ..kernels.compiler.jit import Array
 from ..kernels.dp import outcomes
 from ..kernels.dp.model import LEAST_PROBABILITY
 from .dynamics import offsets
-from .rows import Rows
+from .rows import OutcomeRows
 
 
 class _Columns(NamedTuple):
@@ -21,7 +21,7 @@ class _Columns(NamedTuple):
 
 def from_outcomes(
     columns: dict[str, Any], probability: Any, n_states: Any, n_actions: Any, terminal: Any
-) -> Rows:
+) -> OutcomeRows:
     """`columns` are the state, action, reward, next state and flag, by the caller's names."""
     if n_states is None and terminal is not None:
         n_states = check.numeric("terminal", terminal).size
@@ -38,7 +38,7 @@ def from_outcomes(
     return rows._replace(terminal=rows.terminal | terminal, name="probability")
 
 
-def estimate(columns: dict[str, Any], n_states: Any, n_actions: Any) -> Rows:
+def estimate(columns: dict[str, Any], n_states: Any, n_actions: Any) -> OutcomeRows:
     log = _read(columns, n_states, n_actions)
     first, successor, reward = _in_rows(log)
     merged = successor, reward.astype(np.float64, copy=False), np.empty(len(reward))
@@ -94,8 +94,10 @@ def _in_rows(table: _Columns, *columns: Array) -> list[Array]:
 
 def _rows(
     shape: tuple[int, int], first: Array, successor: Array, reward: Array, probability: Array
-) -> Rows:
+) -> OutcomeRows:
     """A pair without outcomes is not valid, and a state without any is terminal."""
     start, stop = first[:-1].reshape(shape), first[1:].reshape(shape)
     terminal = start[:, 0] == stop[:, -1]
-    return Rows(start, stop, probability, successor, reward, terminal, stop > start, borrowed=False)
+    return OutcomeRows(
+        start, stop, probability, successor, reward, terminal, stop > start, borrowed=False
+    )

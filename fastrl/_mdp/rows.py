@@ -29,7 +29,7 @@ from .dynamics import (
 _SPARSE_BELOW = 0.2  # the share of positive entries under which dense rows sweep faster as sparse
 
 
-class Rows(NamedTuple):
+class OutcomeRows(NamedTuple):
     """A model as it was given: the arrays may be the caller's, and the rows no distributions."""
 
     start: Array  # (S, A): where each pair's outcomes begin and end
@@ -43,7 +43,7 @@ class Rows(NamedTuple):
     name: str = "P"  # of the probabilities, in messages; "{action}" is filled in
 
 
-def pack(rows: Rows, copy: bool) -> tuple[Dynamics, Array | None, Array | None]:
+def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array | None]:
     """The dynamics, the pairs that have a row (None if all do), and the outcomes' rewards."""
     (n_states, n_actions), all_live = rows.valid.shape, rows.valid.all() and not rows.terminal.any()
     live = None if all_live else rows.valid & ~rows.terminal[:, None]
@@ -107,7 +107,7 @@ def _ends(model: Model, n_states: int) -> bool:
     return model.successor is not None and bool(model.successor.max() == n_states)
 
 
-def _refuse(rows: Rows, pair: int) -> NoReturn:
+def _refuse(rows: OutcomeRows, pair: int) -> NoReturn:
     state, action = divmod(pair, rows.valid.shape[1])
     outcomes = slice(rows.start[state, action], rows.stop[state, action])
     name = rows.name.format(action=action)

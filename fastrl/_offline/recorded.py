@@ -193,7 +193,7 @@ def _policies(
     greedy = methods.named_target(method, target_policy)
     target = None if greedy else read("target_policy", target_policy)
     behaviour = None if policy is None else read("policy", policy)
-    if not methods.weighs(method, off_policy=True):
+    if not methods.importance_sampling(method, off_policy=True):
         return None, target
     if behaviour is None:
         raise TypeError("target_policy needs policy=, which the episodes followed")

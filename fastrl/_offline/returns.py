@@ -15,7 +15,7 @@ from .._td.method import TRACES, new_control
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.offline.returns import fill_lambda_returns, fill_n_step_returns
-from ..kernels.td.credit.n_step import WINDOW_STEP, Window
+from ..kernels.td.credit.n_step import N_STEP_ENTRY, NStep
 from ..kernels.td.credit.traces import mark_visits
 from ..kernels.td.values.table import TOP, Table
 
@@ -77,7 +77,7 @@ def n_step_returns(
     returns = Table(np.zeros(steps[0].shape), np.empty(0, TOP), np.empty(0, np.int32))
     if returns.q.size:
         n_envs = returns.q.shape[1]
-        window = Window(np.empty((n_envs, min(n_steps, shape[0])), WINDOW_STEP))
+        window = NStep(np.empty((n_envs, min(n_steps, shape[0])), N_STEP_ENTRY))
         fill_n_step_returns(*steps, window, controls := new_control(n_envs), returns)
         _require_finite(not controls["diverged"].any())
     return returns.q.reshape(shape)

@@ -17,9 +17,9 @@ from .._features.base import Features
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.td.control import EXPECTED, GREEDY, RESAMPLED, STATE
-from ..kernels.td.credit.monte_carlo import Episode
+from ..kernels.td.credit.monte_carlo import WholeEpisode
 from ..kernels.td.credit.traces import Traces
-from ..kernels.td.values.linear import Linear
+from ..kernels.td.values.linear import LinearValues
 from . import learner_state
 from . import method as methods
 from .compiled_collector import Hosting, Simulating
@@ -83,7 +83,7 @@ class Agent(PerStep, BaseAgent):
     ) -> None:
         if self.steps != self._steps_at_pause:  # the caller's episodes are not the env's
             self.end_episode()
-        may_stall = self._method.credit is Episode
+        may_stall = self._method.credit is WholeEpisode
         longest = learner_state.longest_episode(self._task, self.n_envs)
 
         def watch() -> bool:
@@ -110,7 +110,7 @@ class Agent(PerStep, BaseAgent):
         settings = self._state.control[0]
         epsilon = settings["epsilon"]
         greedy = self._policy is None and epsilon["end"] == 0 and self.steps >= epsilon["until"]
-        by_table = settings["weighs"] and settings["target"] == EXPECTED
+        by_table = settings["importance_sampling"] and settings["target"] == EXPECTED
         if greedy and by_table:
             raise ValueError(
                 "epsilon is 0; importance sampling for a target_policy needs more, or a policy="
@@ -232,7 +232,7 @@ class Agent(PerStep, BaseAgent):
             raise ValueError(f"{name} is {value}, but features have no visits to count")
         if not isinstance(value, float) and (visits is None or not len(visits)):
             # Learning from whole episodes counts the returns that it averages instead.
-            counts_returns = name == "alpha" and self._method.credit is Episode
+            counts_returns = name == "alpha" and self._method.credit is WholeEpisode
             if isinstance(value, ByVisits) and not counts_returns:
                 columns = 1 if self._method.target == STATE else self.n_actions + 1
                 visits = np.zeros((self._task.shape[0], columns), np.int64)
@@ -303,7 +303,7 @@ class Agent(PerStep, BaseAgent):
         learner, self._masks = copy.deepcopy((learner, self._masks))
         whole = {name: learner_state.regrown(part, lengths[name]) for name, part in used.items()}
         learner = learner_state.with_buffers(learner, whole)
-        if isinstance(learner.store, Linear) and self.features is not None:
+        if isinstance(learner.store, LinearValues) and self.features is not None:
             learner = learner._replace(store=learner_state.renewed(learner, self.features))
         self._asker = None
         if state["_asker"]:

@@ -86,7 +86,7 @@ class Hosting(_Compiled):
 
     def run(self, actor: Any, steps: int, episodes: int, log: EpisodeLog) -> int:
         greedy = isinstance(actor, Greedy)
-        agent, env = actor.agent if greedy else actor, self._running.hosted
+        agent, env = actor.agent if greedy else actor, self._running.handle
         if (not greedy and agent._asker is not None) != (self._stepped is not None):
             self._change_over(agent)
         if self._stepped is not None:

@@ -12,11 +12,11 @@ from ..kernels.compiler.jit import Array
 from ..kernels.td.control import NO_STATE, STATE
 from ..kernels.td.credit.dispatch import OneStep
 from ..kernels.td.credit.double import Double
-from ..kernels.td.credit.monte_carlo import Episode
-from ..kernels.td.credit.n_step import Window
+from ..kernels.td.credit.monte_carlo import WholeEpisode
+from ..kernels.td.credit.n_step import NStep
 from ..kernels.td.credit.traces import Traces
 from ..kernels.td.learner import Learner
-from ..kernels.td.values.linear import Linear
+from ..kernels.td.values.linear import LinearValues
 from ..kernels.td.values.table import Table, rank_states
 from .method import Method, new_learner, new_table, reserved
 
@@ -40,9 +40,9 @@ def new_state(task: Task, method: Method, n_envs: int, time_limit: int | None) -
         q = np.zeros(task.shape) if task.valid is None else np.where(task.valid, 0, -np.inf)
     longest = longest_episode(task, n_envs)
     room = max(min(time_limit or longest, longest - 1) + 1, min(method.n_steps, LONGEST_EPISODE))
-    store: Table | Linear = new_table(q)
+    store: Table | LinearValues = new_table(q)
     if task.features is not None:
-        held = {Window: min(method.n_steps, room), Episode: room}.get(method.credit, 0)
+        held = {NStep: min(method.n_steps, room), WholeEpisode: room}.get(method.credit, 0)
         store = _linear(task, task.features, new_table(q), n_envs, held + _SPARE_SLOTS)
     masked = method.target != STATE and task.valid is not None
     return new_learner(method, store, masked, (n_envs, room))
@@ -57,21 +57,21 @@ def rehoused(
         blank.valid = None
         method = replace(method, credit=OneStep) if method.credit is Double else method
     fresh = new_state(blank, method, n_envs, time_limit)
-    if isinstance(store, Linear):
+    if isinstance(store, LinearValues):
         store = fresh.store._replace(q=store.q)
-    for name in ("stream", "led", "total", "scale", "held"):
+    for name in ("env_index", "cached_state", "total", "scale", "held"):
         learner.control[name] = fresh.control[name]
     streams = None if learner.streams is None else fresh.streams
     return with_buffers(learner._replace(store=store, streams=streams), buffers(fresh))
 
 
-def _linear(task: Task, features: Features, table: Table, n_envs: int, ring: int) -> Linear:
+def _linear(task: Task, features: Features, table: Table, n_envs: int, ring: int) -> LinearValues:
     wanted = min(n_envs * ring, max(4, _CACHED_FEATURES // features.n_active))
     lines = 1 << (wanted - 1).bit_length()
     indices = np.zeros((lines, features.n_active), np.uint32)
     if features.dense:
         indices[:] = np.arange(features.n_active)
-    return Linear(
+    return LinearValues(
         q=np.zeros((features.n_features, table.q.shape[1])),
         alpha_scale=float(features.alpha_scale),
         table=table,
@@ -110,23 +110,23 @@ def linear_values(learner: Learner, features: Features, rows: Array) -> Array:
     return values
 
 
-def renewed(learner: Learner, features: Features) -> Linear:
+def renewed(learner: Learner, features: Features) -> LinearValues:
     """Its store with this process's addresses, and no features at hand."""
-    assert isinstance(learner.store, Linear)
-    learner.store.owners[:] = learner.control["led"] = NO_STATE
+    assert isinstance(learner.store, LinearValues)
+    learner.store.owners[:] = learner.control["cached_state"] = NO_STATE
     return learner.store._replace(encoder=features.encoder)
 
 
 def assign_values(learner: Learner, values: Array) -> None:
     """Set the table or the weights. Traces stay, whereas averages start afresh."""
     learner.store.q[...] = values
-    learner.control["led"] = NO_STATE
+    learner.control["cached_state"] = NO_STATE
     if isinstance(learner.store, Table):
         rank_states(learner.store)
     match learner.credit:
         case Traces() if learner.streams is not None:
             learner.control[["total", "held"]] = learner.streams[["total", "held"]] = 0.0, np.nan
-        case Episode(weights=weights):
+        case WholeEpisode(weights=weights):
             weights[...] = 0
         case Double(pair):
             pair.q[::2] = pair.q[1::2] = values
@@ -137,7 +137,7 @@ def buffers(learner: Learner) -> dict[str, Array]:
     """The arrays with a row per stream that are sized for the longest episode."""
     credit, store = learner.credit._asdict(), learner.store
     found = {name: array for name, array in credit.items() if name in ("steps", "traced", "parked")}
-    if isinstance(store, Linear):
+    if isinstance(store, LinearValues):
         found["observations"] = store.observations.reshape(len(store.latest), int(store.ring), -1)
     return found
 
@@ -156,14 +156,14 @@ def buffers_in_use(learner: Learner) -> dict[str, Array]:
     if streams is None or not whole:
         return {}
     counts, filled = streams["count"].astype(np.int64), streams["filled"].copy()
-    counts[control["stream"]], filled[control["stream"]] = control["count"], control["filled"]
+    counts[control["env_index"]], filled[control["env_index"]] = control["count"], control["filled"]
     used = {}
     for name, array in whole.items():
         if name != "observations":
             held = np.where(filled, array.shape[1], counts)
             used[name] = part = array[:, : held.max()].copy()
             part[np.arange(part.shape[1]) >= held[:, None]] = 0
-    if isinstance(store := learner.store, Linear):
+    if isinstance(store := learner.store, LinearValues):
         slots = [store.latest, streams["state"], streams["next_state"]]
         slots += [used["steps"]["state"].ravel()] if "steps" in used else []
         reach = int((np.concatenate(slots) % store.ring).max()) + 1

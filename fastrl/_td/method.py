@@ -12,12 +12,12 @@ from ..kernels.compiler.jit import Array
 from ..kernels.td.control import CONTROL, EXPECTED, GREEDY, NO_STATE, RESAMPLED, SAMPLED, STATE
 from ..kernels.td.credit.dispatch import Credit, OneStep
 from ..kernels.td.credit.double import Double
-from ..kernels.td.credit.monte_carlo import EPISODE_STEP, Episode
-from ..kernels.td.credit.n_step import WINDOW_STEP, Window
+from ..kernels.td.credit.monte_carlo import EPISODE_STEP, WholeEpisode
+from ..kernels.td.credit.n_step import N_STEP_ENTRY, NStep
 from ..kernels.td.credit.traces import Traces
 from ..kernels.td.learner import STREAM, Learner
 from ..kernels.td.policy import Policies
-from ..kernels.td.values.linear import Linear
+from ..kernels.td.values.linear import LinearValues
 from ..kernels.td.values.store import Store
 from ..kernels.td.values.table import TOP, Table, rank_states
 
@@ -53,7 +53,7 @@ class Method:
 
     @property
     def view(self) -> str:
-        return "forward" if self.credit is Episode else "backward"
+        return "forward" if self.credit is WholeEpisode else "backward"
 
     @property
     def resample_next_action(self) -> bool:
@@ -76,14 +76,14 @@ def temporal_difference(target: int, n_steps: Any, lam: Any, trace: Any, view: A
         raise ValueError(f"n_steps is {n_steps}, which does not combine with lam, trace or view")
     if view == "forward" and trace != TRACES[0]:
         raise ValueError(f"trace is {trace!r}, but the forward view has no traces")
-    credit: type[Credit] = Window if n_steps > 1 else Traces if lam > 0 else OneStep
-    return Method(target, Episode if view == "forward" else credit, n_steps, lam, trace)
+    credit: type[Credit] = NStep if n_steps > 1 else Traces if lam > 0 else OneStep
+    return Method(target, WholeEpisode if view == "forward" else credit, n_steps, lam, trace)
 
 
 def monte_carlo(target: int, first_visit: Any, importance: Any, exploring: Any = False) -> Method:
     return Method(
         target,
-        Episode,
+        WholeEpisode,
         lam=1.0,
         monte_carlo=True,
         first_visit=check.switch("first_visit", first_visit),
@@ -99,7 +99,7 @@ def _blank(dtype: np.dtype[Any], **fields: Any) -> bytes:
 
 
 # As bytes, since NumPy copies a record field by field.
-_NEW_CONTROL = _blank(CONTROL, scale=1.0, held=np.nan, led=NO_STATE)
+_NEW_CONTROL = _blank(CONTROL, scale=1.0, held=np.nan, cached_state=NO_STATE)
 _NEW_STREAM = _blank(STREAM, scale=1.0, held=np.nan)
 
 
@@ -148,17 +148,19 @@ def reserved(shape: tuple[int, ...], dtype: Any) -> Array:
 
 
 def _credit(method: Method, store: Store, n_envs: int, room: int, second: Array | None) -> Credit:
-    linear = isinstance(store, Linear)
-    q, n_marks = store.q, store.indices.shape[1] if isinstance(store, Linear) else 1
-    if method.credit is Window:
-        return Window(reserved((n_envs, min(method.n_steps, room)), WINDOW_STEP))
+    linear = isinstance(store, LinearValues)
+    q, n_marks = store.q, store.indices.shape[1] if isinstance(store, LinearValues) else 1
+    if method.credit is NStep:
+        return NStep(reserved((n_envs, min(method.n_steps, room)), N_STEP_ENTRY))
     if method.credit is Traces:
         shape = n_envs, min(q.size, room * n_marks) + n_marks
         return Traces(np.zeros(q.shape), reserved(shape, np.uint32), reserved(shape, np.float64))
-    if method.credit is Episode:
+    if method.credit is WholeEpisode:
         shape = (0, 0) if linear else q.shape
         weights = np.zeros(shape) if second is None else second
-        return Episode(reserved((n_envs, room), EPISODE_STEP), weights, np.zeros(shape, np.uint32))
+        return WholeEpisode(
+            reserved((n_envs, room), EPISODE_STEP), weights, np.zeros(shape, np.uint32)
+        )
     if method.credit is Double:
         pair = new_table(q.repeat(2, axis=0))
         if second is not None:
@@ -175,7 +177,7 @@ def named_target(method: Method, target_policy: Any) -> str | None:
     return None
 
 
-def weighs(method: Method, off_policy: bool) -> bool:
+def importance_sampling(method: Method, off_policy: bool) -> bool:
     """Whether it needs importance ratios. Tree backup and Watkins's cut do without."""
     if method.monte_carlo or method.target == STATE:
         return off_policy
@@ -194,25 +196,31 @@ def configured(
     target, settings, store = method.target, learner.control[0], learner.store
     if off_policy and target == SAMPLED:
         target = EXPECTED if len(policies.target) else GREEDY
-    corrects = not method.monte_carlo and (off_policy or target == GREEDY)
+    control_variate = not method.monte_carlo and (off_policy or target == GREEDY)
     if target != STATE:
-        corrects |= method.credit is Traces and target != SAMPLED
-        corrects &= method.credit not in (OneStep, Double)
+        control_variate |= method.credit is Traces and target != SAMPLED
+        control_variate &= method.credit not in (OneStep, Double)
     compares = target == GREEDY or (target == EXPECTED and not len(policies.target))
     ranked = (compares and method.credit is not Double) or (acts and not len(policies.choices))
-    settings["target"], settings["off_policy"], settings["corrects"] = target, off_policy, corrects
-    settings["weighs"] = weighs(method, off_policy)
+    settings["target"], settings["off_policy"], settings["control_variate"] = (
+        target,
+        off_policy,
+        control_variate,
+    )
+    settings["importance_sampling"] = importance_sampling(method, off_policy)
     settings["weighted"] = method.monte_carlo and off_policy and method.importance == "weighted"
-    settings["waits"] = target != STATE and (target == SAMPLED or corrects or method.monte_carlo)
-    settings["links"] = settings["waits"] or method.credit not in (OneStep, Double)
+    settings["needs_next_action"] = target != STATE and (
+        target == SAMPLED or control_variate or method.monte_carlo
+    )
+    settings["links"] = settings["needs_next_action"] or method.credit not in (OneStep, Double)
     if ranked and not settings["ranked"] and isinstance(store, Table):
         rank_states(store)
-    settings["ranked"], settings["led"] = ranked, NO_STATE
+    settings["ranked"], settings["cached_state"] = ranked, NO_STATE
 
     streams = new_streams(n_envs) if learner.streams is None else learner.streams
     simple = method.credit is OneStep and method.target == target and target in (SAMPLED, GREEDY)
     if simple and acts and not len(policies.choices):
-        holds = target == SAMPLED or isinstance(store, Linear)
+        holds = target == SAMPLED or isinstance(store, LinearValues)
         return learner._replace(streams=streams if holds else None, policies=None)
     visits = no_visits() if learner.visits is None else learner.visits
     return learner._replace(streams=streams, visits=visits, policies=policies)

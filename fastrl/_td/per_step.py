@@ -174,7 +174,9 @@ class PerStep(Calls):
         single, columns = self._cleaned_observe(*given)
         self._check_rows((*columns[:6], None, *columns[7:]), single)  # no mask until it is asked
         for row in self._rows(columns):
-            if not row[4] and (always or row[6] is not None or (row[5] and settings["waits"])):
+            if not row[4] and (
+                always or row[6] is not None or (row[5] and settings["needs_next_action"])
+            ):
                 asker.note(row[3])
             self._observe(*row)
 

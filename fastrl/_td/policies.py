@@ -13,7 +13,7 @@ from ..kernels.compiler.jit import Array
 from ..kernels.td.control import EXPECTED, GREEDY, RESAMPLED, STATE
 from ..kernels.td.learner import Learner
 from ..kernels.td.policy import CHOICE, Policies
-from ..kernels.td.values.linear import Linear
+from ..kernels.td.values.linear import LinearValues
 from . import method as methods
 from .method import Method
 
@@ -106,7 +106,7 @@ class Asker:
     def note_latest(self, learner: Learner, stream: int) -> None:
         """Ask about the state that a stream has reached."""
         state = learner.streams["next_state"][stream]  # type: ignore[index]
-        if isinstance(store := learner.store, Linear):
+        if isinstance(store := learner.store, LinearValues):
             state = (
                 store.observations[state, 0] if store.finite else store.observations[state].copy()
             )
@@ -136,8 +136,15 @@ def with_policies(
         table = check.read_only(task.table(name, given).copy())
         return given if callable(given) else table, probabilities(table, task.n_actions).copy()
 
-    weighs, behaviour, target = methods.weighs(method, off_policy), None, None
-    live, even = callable(policy) and asks and not weighs, policy is None and method.target == STATE
+    importance_sampling, behaviour, target = (
+        methods.importance_sampling(method, off_policy),
+        None,
+        None,
+    )
+    live, even = (
+        callable(policy) and asks and not importance_sampling,
+        policy is None and method.target == STATE,
+    )
     if off_policy:
         task.require_numbered("target_policy")
     if live and method.target in (EXPECTED, RESAMPLED):
@@ -152,7 +159,7 @@ def with_policies(
         target_policy, target = read("target_policy", target_policy)
     elif method.target != GREEDY:
         target = behaviour
-    if weighs and behaviour is not None and target is not None:
+    if importance_sampling and behaviour is not None and target is not None:
         require_coverage(behaviour, target, task.terminal)
 
     known = tables(task.n_actions, behaviour, target)

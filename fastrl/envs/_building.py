@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._mdp.mdp import MDP
-from .._mdp.rows import Rows
+from .._mdp.rows import OutcomeRows
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 
@@ -70,7 +70,7 @@ def tabulate(
     first = np.arange(0, successor.size, width, dtype=np.uint32).reshape(n_states, n_actions)
     # Terminal states allow every action, which spares most problems the cost of a mask.
     valid = np.broadcast_to(valid, first.shape) | terminal[:, None]
-    rows = Rows(first, first + width, probability, successor, reward, terminal, valid, False)
+    rows = OutcomeRows(first, first + width, probability, successor, reward, terminal, valid, False)
     return kind._from_rows(rows, start, time_limit, copy=False)
 
 

@@ -20,7 +20,7 @@ from .pipeline import KernelCompiler
 OK, RAISED = 0, -1
 
 
-def guarded(function: Callable[..., int], arguments: tuple[Any, ...], ours: bool) -> Any:
+def compile_callback(function: Callable[..., int], arguments: tuple[Any, ...], ours: bool) -> Any:
     """Compile a C function that returns an int32; its `.address` lasts as long as the process.
 
     The first argument must point to the address of a Python list. An exception is appended to that

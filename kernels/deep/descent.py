@@ -14,53 +14,54 @@ MEAN_DECAY, SQUARE_DECAY, EPSILON = 0.9, 0.999, 1e-8  # those of torch.optim.Ada
 
 @kernel
 def q_targets(
-    ahead: Array,
-    judged: Array,
-    barred: Array | None,
+    q_next: Array,
+    q_selector: Array,
+    invalid: Array | None,
     rewards: Array,
     discounts: Array,
     targets: Array,
 ) -> None:
-    """reward + discount · ahead[a], for the first a that is not barred and is `judged` best.
+    """reward + discount · ahead[a], for the first a that is not barred and is `q_selector` best.
 
     A discount of 0 ignores the value, finite or not. Otherwise a NaN is passed on.
     """
     for i in range(len(targets)):
         best = -1
-        for a in range(judged.shape[1]):
-            if barred is not None and barred[i, a]:
+        for a in range(q_selector.shape[1]):
+            if invalid is not None and invalid[i, a]:
                 continue
-            if best < 0 or judged[i, a] > judged[i, best] or math.isnan(judged[i, a]):
+            if best < 0 or q_selector[i, a] > q_selector[i, best] or math.isnan(q_selector[i, a]):
                 best = a
-        targets[i] = rewards[i] + discounts[i] * ahead[i, best] if discounts[i] else rewards[i]
+        targets[i] = rewards[i] + discounts[i] * q_next[i, best] if discounts[i] else rewards[i]
 
 
 @kernel
-def loss_slopes(
+def loss_gradient(
     values: Array,
     actions: Array,
     targets: Array,
     weights: Array | None,
     scale: float,
-    bend: float,
+    huber_delta: float,
     errors: Array,
-    slopes: Array,
+    grad: Array,
 ) -> float:
     """Write the errors of the actions' values, and the loss's gradient by all `values`.
 
-    A row's loss is e² / 2 up to an error of `bend`, and linear beyond. Returns their weighted sum.
+    A row's loss is e² / 2 up to an error of `huber_delta`, and linear beyond.
+    Returns the weighted sum of the losses.
     """
     loss = 0.0
     for i in range(len(targets)):
         for a in range(values.shape[1]):
-            slopes[i, a] = 0
+            grad[i, a] = 0
         errors[i] = error = values[i, actions[i]] - targets[i]
-        bent = min(max(error, -bend), bend)
-        slope = bent * scale
+        clipped = min(max(error, -huber_delta), huber_delta)
+        slope = clipped * scale
         if weights is not None:
             slope *= weights[i]
-        slopes[i, actions[i]] = slope
-        loss += (error - bent / 2) * slope
+        grad[i, actions[i]] = slope
+        loss += (error - clipped / 2) * slope
     return loss
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from ..compiler.callbacks import guarded
+from ..compiler.callbacks import compile_callback
 from ..compiler.intrinsics import unlikely
 from ..compiler.jit import Array, inline, outline, signed
 from ..compiler.packing import Packed
@@ -87,4 +87,6 @@ _ACT, _OBSERVE = (_WHOLE,) * 4, (_WHOLE, _WHOLE, _REAL, _WHOLE, _WHOLE, _WHOLE, 
 def entrances(layout: Any) -> tuple[Any, Any]:
     """`act` and `observe` for the Numba type of an `Embedded`. Each has an `address`."""
     agent = Packed(layout)
-    return guarded(_act, (agent, *_ACT), True), guarded(_observe, (agent, *_OBSERVE), True)
+    return compile_callback(_act, (agent, *_ACT), True), compile_callback(
+        _observe, (agent, *_OBSERVE), True
+    )

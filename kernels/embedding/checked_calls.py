@@ -161,7 +161,7 @@ def _has_only_states(policies: Policies | None, control: Record) -> bool:
 
 @inline
 def choose(
-    agent: Embedded, control: Record, stream: int, state: int, masked: bool, greedy: bool
+    agent: Embedded, control: Record, env_index: int, state: int, masked: bool, greedy: bool
 ) -> int:
     """An action for a state that is located, and whose mask has just been checked."""
     if unlikely(masked) and control.even:
@@ -169,17 +169,17 @@ def choose(
     mask = _mask(agent, control, agent.n_envs, masked)
     if unlikely(mask.on) and not greedy:
         control.masked = True
-    return act(agent.learner, control, stream, state, mask, greedy)
+    return act(agent.learner, control, env_index, state, mask, greedy)
 
 
 @inline
 def try_act(
-    agent: Embedded, index: int, vector: Any, masked: bool, valid: Any, env_index: int, flags: int
+    agent: Embedded, index: int, vector: Any, masked: bool, valid: Any, given_index: int, flags: int
 ) -> int:
     """An action, or a fault. `valid` is read only if `masked`."""
-    learner, stream, greedy = agent.learner, unsigned(env_index), flags & GREEDY != 0
+    learner, env_index, greedy = agent.learner, unsigned(given_index), flags & GREEDY != 0
     control = learner.control[0]
-    if unlikely(stream >= agent.n_envs):
+    if unlikely(env_index >= agent.n_envs):
         return BAD_ENV_INDEX
     if unlikely(not _fits(agent, index, vector)):
         return BAD_STATE
@@ -188,70 +188,70 @@ def try_act(
     code = check_mask(agent, learner.policies, index, masked, valid, not (greedy or control.even))
     if unlikely(code != OK):
         return code
-    state, found = locate(learner.store, control, stream, unsigned(index), vector)
+    state, found = locate(learner.store, control, env_index, unsigned(index), vector)
     if unlikely(not found or flags & CHECK_ONLY != 0):
         return OK if found else BAD_FEATURES
-    return signed(choose(agent, control, stream, state, masked, greedy))
+    return signed(choose(agent, control, env_index, state, masked, greedy))
 
 
 @inline
 def _never_taken(policies: Policies | None, control: Record, index: int, action: int) -> bool:
     """Its importance ratio would be infinite."""
-    if policies is not None and control.weighs and len(policies.behaviour):
+    if policies is not None and control.importance_sampling and len(policies.behaviour):
         return policies.behaviour[index, action] == 0
     return False
 
 
 @inline
 def _check_link(
-    agent: Embedded, streams: Array | None, stream: int, state: int, action: int
+    agent: Embedded, streams: Array | None, env_index: int, state: int, action: int
 ) -> int:
-    if streams is not None and streams[stream].linked:
-        if unlikely(state != streams[stream].next_state):
+    if streams is not None and streams[env_index].linked:
+        if unlikely(state != streams[env_index].next_state):
             return BROKEN_EPISODE
-        if unlikely(streams[stream].masked) and not agent.masks.flags[stream, action]:
+        if unlikely(streams[env_index].masked) and not agent.masks.flags[env_index, action]:
             return ACTION_NOT_VALID
     return OK
 
 
 @inline
-def _is_open(streams: Array | None, stream: int) -> bool:
-    return streams is not None and streams[stream].linked
+def _is_open(streams: Array | None, env_index: int) -> bool:
+    return streams is not None and streams[env_index].linked
 
 
 @inline
-def _last_mask(agent: Embedded, streams: Array | None, control: Record, stream: int) -> Mask:
+def _last_mask(agent: Embedded, streams: Array | None, control: Record, env_index: int) -> Mask:
     on = False
     if streams is not None:
-        on = streams[stream].masked
-    return _mask(agent, control, stream, on)
+        on = streams[env_index].masked
+    return _mask(agent, control, env_index, on)
 
 
 @inline
-def _keep_mask(agent: Embedded, streams: Array | None, stream: int, masked: bool) -> None:
+def _keep_mask(agent: Embedded, streams: Array | None, env_index: int, masked: bool) -> None:
     if streams is not None:
-        streams[stream].masked = masked
+        streams[env_index].masked = masked
         for action in range(agent.n_actions if unlikely(masked) else ZERO):
-            agent.masks.flags[stream, action] = agent.masks.flags[agent.n_envs, action]
+            agent.masks.flags[env_index, action] = agent.masks.flags[agent.n_envs, action]
 
 
 @inline
-def take(agent: Embedded, control: Record, stream: int, seen: Transition, masked: bool) -> None:
+def take(agent: Embedded, control: Record, env_index: int, seen: Transition, masked: bool) -> None:
     """Learn from a checked transition of the control's stream."""
     learner = agent.learner
-    mask = _last_mask(agent, learner.streams, control, stream)
+    mask = _last_mask(agent, learner.streams, control, env_index)
     next_mask = _mask(agent, control, agent.n_envs, masked)
     if unlikely(next_mask.on):
         control.masked = True
     observe(learner, control, seen, mask, next_mask)
-    _keep_mask(agent, learner.streams, stream, masked)
+    _keep_mask(agent, learner.streams, env_index, masked)
 
 
 @inline
-def close(agent: Embedded, control: Record, stream: int) -> None:
+def close(agent: Embedded, control: Record, env_index: int) -> None:
     learner = agent.learner
-    end_episode(learner, control, _last_mask(agent, learner.streams, control, stream))
-    _keep_mask(agent, learner.streams, stream, False)
+    end_episode(learner, control, _last_mask(agent, learner.streams, control, env_index))
+    _keep_mask(agent, learner.streams, env_index, False)
 
 
 @inline
@@ -266,13 +266,13 @@ def try_observe(
     masked: bool,
     next_valid: Any,
     duration: float,
-    env_index: int,
+    given_index: int,
     flags: int,
 ) -> int:
     """OK, or a fault. `next_valid` is read only if `masked`, and no next state if TERMINATED."""
-    learner, stream, taken = agent.learner, unsigned(env_index), unsigned(action)
+    learner, env_index, taken = agent.learner, unsigned(given_index), unsigned(action)
     control, store, terminated = learner.control[0], learner.store, flags & TERMINATED != 0
-    if unlikely(stream >= agent.n_envs):
+    if unlikely(env_index >= agent.n_envs):
         return BAD_ENV_INDEX
     seen = Transition(ZERO, taken, reward, ZERO, terminated, math.nan, control.gamma)
     if not unlikely(flags & END_ONLY != 0):
@@ -291,8 +291,10 @@ def try_observe(
             return ACTION_NOT_VALID
         if unlikely(_never_taken(learner.policies, control, unsigned(index), taken)):
             return ACTION_NOT_VALID
-        state, found = locate(store, control, stream, unsigned(index), vector)
-        code = _check_link(agent, learner.streams, stream, state, taken) if found else BAD_FEATURES
+        state, found = locate(store, control, env_index, unsigned(index), vector)
+        code = (
+            _check_link(agent, learner.streams, env_index, state, taken) if found else BAD_FEATURES
+        )
         if unlikely(code != OK):
             return code
         next_state, masked = state, masked and not terminated
@@ -302,17 +304,17 @@ def try_observe(
             follows = not control.even
             code = check_mask(agent, learner.policies, next_index, masked, next_valid, follows)
             reached = unsigned(next_index), next_vector
-            next_state, found = locate_next(store, control, stream, state, *reached)
+            next_state, found = locate_next(store, control, env_index, state, *reached)
         if unlikely(code != OK or not found or flags & CHECK_ONLY != 0):
             return code if found else BAD_FEATURES
         seen = Transition(state, taken, reward, next_state, terminated, math.nan, gamma)
-    elif not _is_open(learner.streams, stream):
+    elif not _is_open(learner.streams, env_index):
         return OK
-    switch(learner, control, stream)
+    switch(learner, control, env_index)
     if not unlikely(flags & END_ONLY != 0):
-        take(agent, control, stream, seen, masked)
+        take(agent, control, env_index, seen, masked)
     if unlikely(flags != 0):
-        close(agent, control, stream)
+        close(agent, control, env_index)
     if unlikely(control.diverged):
         control.diverged = False
         return DIVERGED
@@ -320,6 +322,6 @@ def try_observe(
 
 
 @inline
-def try_end(agent: Embedded, env_index: int) -> int:
+def try_end(agent: Embedded, given_index: int) -> int:
     nothing = 0, NO_VECTOR, 0, 0.0, 0, NO_VECTOR, False, NO_VECTOR, 1.0
-    return try_observe(agent, *nothing, env_index, END_ONLY)
+    return try_observe(agent, *nothing, given_index, END_ONLY)

@@ -17,7 +17,7 @@ from ..compiler.pointers import array_at, caller
 
 FRAME = np.dtype(
     [
-        # Addresses. `errors` is the list that `guarded` expects first.
+        # Addresses. `errors` is the list that `compile_callback` expects first.
         *((name, "u8") for name in ["errors", "advance", "state", "observation", "valid"]),
         *((name, "u8") for name in ["generator", "bit_generator"]),
         ("n_states", "f8"),
@@ -37,7 +37,7 @@ ARGUMENTS = types.voidptr, types.int64
 _advance = caller(types.int32(*ARGUMENTS))
 
 
-class Hosted(NamedTuple):
+class EnvHandle(NamedTuple):
     """A running env. The frame's addresses are good while the object that made it lives."""
 
     frame: Array  # one FRAME
@@ -45,7 +45,7 @@ class Hosted(NamedTuple):
     valid: Array  # (A,) bool, or empty if every action is always valid
 
 
-class Layout(NamedTuple):
+class EnvLayout(NamedTuple):
     """What an env's code is compiled for."""
 
     dtype: np.dtype[Any]
@@ -56,23 +56,23 @@ class Layout(NamedTuple):
 
 
 @inline
-def reset_hosted(hosted: Hosted) -> bool:
+def reset_env(handle: EnvHandle) -> bool:
     """Begin an episode, and tell whether that went well."""
-    return _advance(hosted.frame[0].advance, (hosted.frame, RESET)) == OK
+    return _advance(handle.frame[0].advance, (handle.frame, RESET)) == OK
 
 
 @inline
-def step_hosted(hosted: Hosted, action: int) -> tuple[bool, float, float, bool, bool]:
+def step_env(handle: EnvHandle, action: int) -> tuple[bool, float, float, bool, bool]:
     """Take an action, and return (ok, reward, duration, terminated, truncated).
 
     After termination the observation is in range but may mean nothing, and every action is valid.
     """
-    frame = hosted.frame[0]
-    ok = _advance(frame.advance, (hosted.frame, action)) == OK
+    frame = handle.frame[0]
+    ok = _advance(frame.advance, (handle.frame, action)) == OK
     return ok, frame.reward, frame.duration, frame.terminated, frame.truncated
 
 
-def advancing(reset: Any, step: Any, valid: Any, layout: Layout) -> Callable[[Any, int], int]:
+def advancing(reset: Any, step: Any, valid: Any, layout: EnvLayout) -> Callable[[Any, int], int]:
     """The body of the callback that resets or steps an env, and checks all that it returns."""
     dtype, shape, n_inputs, n_actions, finite = layout
     lone, masked = not shape, valid is not None

@@ -14,7 +14,7 @@ from ..compiler.pointers import array_at, caller, read_only
 
 HEADER = np.dtype(
     [
-        ("errors", "u8"),  # the address of the list that `guarded` expects first
+        ("errors", "u8"),  # the address of the list that `compile_callback` expects first
         ("tables", "u8", 3),  # addresses, whose meaning depends on the kind
         *((name, "i8") for name in ["n_inputs", "n_states", "n_active"]),
         ("segment", "i8"),  # features per hashed tiling, or the start of Fourier's last block

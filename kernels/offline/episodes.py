@@ -46,12 +46,12 @@ def learn_rows(
         state, next_state = unsigned(states[row]), unsigned(next_states[row])
         action, rates = _action(actions, row), (control.alpha.end, control.gamma)
         seen = Transition(state, action, rewards[row], next_state, terminated[row], *rates)
-        goes_on, last = control.waits, unlikely(ended[row])
+        has_next_action, last = control.needs_next_action, unlikely(ended[row])
         if last:
-            goes_on, next_action = control.target == SAMPLED, _action(next_actions, row)
+            has_next_action, next_action = control.target == SAMPLED, _action(next_actions, row)
         else:
             next_action = _action(actions, row + ONE)
-        learn_from(learner, learner.policies, control, seen, None, next_action, goes_on)
+        learn_from(learner, learner.policies, control, seen, None, next_action, has_next_action)
         if last:
             settle(learner.credit, learner.store, control)
     copy_back(learner.control[0], control)

@@ -4,9 +4,9 @@ import math
 
 from ..compiler.intrinsics import copy_back, local_copy, select, unlikely
 from ..compiler.jit import ONE, ZERO, Array, inline, kernel, unsigned
-from ..td.credit.n_step import Window, drain, slide
+from ..td.credit.n_step import NStep, drain, slide
 from ..td.rules import lambda_return
-from ..td.targets import Step
+from ..td.targets import Backup
 from ..td.values.table import Table
 
 _TURN = unsigned(8)
@@ -51,7 +51,7 @@ def fill_n_step_returns(
     terminated: Array,
     ended: Array,
     gammas: Array,
-    window: Window,
+    window: NStep,
     controls: Array,
     returns: Table,
 ) -> None:
@@ -65,10 +65,10 @@ def fill_n_step_returns(
     for first in range(ZERO, n_steps, turn):
         for env in range(ZERO, n_envs):
             control = local_copy(controls[env])
-            control.stream = env
+            control.env_index = env
             for t in range(first, min(first + turn, n_steps)):
                 gamma, value = _ahead(next_values, terminated, gammas, t, env)
-                step = Step(t, env, rewards[t, env], gamma, value, math.nan, 1.0, 1.0)
+                step = Backup(t, env, rewards[t, env], gamma, value, math.nan, 1.0, 1.0)
                 slide(window, returns, control, step)
                 if unlikely(ended[t, env]):
                     drain(window, returns, control)

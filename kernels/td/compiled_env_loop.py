@@ -14,7 +14,7 @@ from ..embedding.checked_calls import (
     close,
     take,
 )
-from ..envs.compiled_env import Hosted, reset_hosted, step_hosted
+from ..envs.compiled_env import EnvHandle, reset_env, step_env
 from .learner import switch
 from .targets import Transition
 from .values.store import locate, locate_next
@@ -23,12 +23,12 @@ ENV_FAULT = 1
 
 
 @inline
-def _index(agent: Embedded, env: Hosted) -> int:
+def _index(agent: Embedded, env: EnvHandle) -> int:
     return unsigned(signed(env.observation[0])) if agent.n_states else ZERO
 
 
 @inline
-def _check(agent: Embedded, control: Record, env: Hosted, greedy: bool) -> int:
+def _check(agent: Embedded, control: Record, env: EnvHandle, greedy: bool) -> int:
     mask = len(env.valid) > 0, env.valid, not (greedy or control.even)
     return check_mask(agent, agent.learner.policies, _index(agent, env), *mask)
 
@@ -36,7 +36,7 @@ def _check(agent: Embedded, control: Record, env: Hosted, greedy: bool) -> int:
 @kernel
 def run(
     agent: Embedded,
-    env: Hosted,
+    env: EnvHandle,
     current: Array,
     only_greedy: bool,
     time_limit: int,
@@ -57,7 +57,7 @@ def run(
     while taken < max_steps:
         if unlikely(not known):
             if episode.length < 0:
-                if not reset_hosted(env):
+                if not reset_env(env):
                     code = ENV_FAULT
                     break
                 episode.length, episode.total = 0, 0.0
@@ -66,7 +66,7 @@ def run(
             if code != OK:
                 break
         action = choose(agent, control, ZERO, state, masked, only_greedy)
-        done, reward, duration, terminated, truncated = step_hosted(env, action)
+        done, reward, duration, terminated, truncated = step_env(env, action)
         if unlikely(not done):
             code = ENV_FAULT
             break

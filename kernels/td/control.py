@@ -23,13 +23,13 @@ CONTROL = np.dtype(
         ("unreadable", "?"),  # with `diverged`: rather, a state's features could not be had
         # The method
         ("target", "i1"),
-        ("waits", "?"),  # an update needs the action that follows its transition
+        ("needs_next_action", "?"),  # an update needs the action that follows its transition
         ("links", "?"),  # each transition must begin where the one before it ended
         ("even", "?"),  # the policy is uniform over whichever actions a call allows
         ("unmaskable", "?"),  # its importance ratios would take no notice of a call's mask
         ("off_policy", "?"),
-        ("weighs", "?"),  # by importance ratios
-        ("corrects", "?"),  # later steps correct this one's target rather than replace it
+        ("importance_sampling", "?"),  # by importance ratios
+        ("control_variate", "?"),  # later steps correct this one's target rather than replace it
         ("ranked", "?"),  # the table's leaders are needed, and kept up to date
         ("explores_first", "?"),
         ("first_visit", "?"),
@@ -38,10 +38,10 @@ CONTROL = np.dtype(
         ("replacing", "?"),
         ("lam", "f8"),
         # The episode
-        ("stream", "u8"),  # whose it is
+        ("env_index", "u8"),  # whose it is
         ("filled", "?"),  # the window has n steps
         ("count", "u8"),  # the steps or traces that the credit holds
-        ("led", "u8"),  # with traces or features, the one state whose leader is up to date
+        ("cached_state", "u8"),  # with traces or features, the one state whose leader is up to date
         ("total", "f8"),  # these three belong to a window or to traces, which explain them
         ("scale", "f8"),
         ("held", "f8"),

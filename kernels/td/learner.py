@@ -110,19 +110,19 @@ def _draw(
 
 
 @inline
-def _explores(streams: Array | None, policies: Policies | None, stream: int) -> bool:
-    if streams is not None and policies is not None and unlikely(streams[stream].exploring):
-        streams[stream].exploring = False
+def _explores(streams: Array | None, policies: Policies | None, env_index: int) -> bool:
+    if streams is not None and policies is not None and unlikely(streams[env_index].exploring):
+        streams[env_index].exploring = False
         return True
     return False
 
 
 @inline
 def act(
-    learner: Learner, control: Record, stream: int, state: int, mask: Mask | None, greedy: bool
+    learner: Learner, control: Record, env_index: int, state: int, mask: Mask | None, greedy: bool
 ) -> int:
     """Draw an action from the behaviour policy. A `greedy` one is the first best, with no draw."""
-    exploring = not greedy and _explores(learner.streams, learner.policies, stream)
+    exploring = not greedy and _explores(learner.streams, learner.policies, env_index)
     return _draw(learner, learner.policies, control, state, mask, exploring, greedy)
 
 
@@ -134,18 +134,28 @@ def learn_from(
     seen: Transition,
     mask: Mask | None,
     next_action: int,
-    goes_on: bool,
+    has_next_action: bool,
 ) -> None:
-    """Learn from a transition, and if `goes_on`, from the action that follows it."""
+    """Learn from a transition, and if `has_next_action`, from the action that follows it."""
     store, credit, table = learner.store, learner.credit, table_of(learner.store)
     if policies is not None:
-        learn(credit, store, policies, learner.visits, control, seen, mask, next_action, goes_on)
+        learn(
+            credit,
+            store,
+            policies,
+            learner.visits,
+            control,
+            seen,
+            mask,
+            next_action,
+            has_next_action,
+        )
         return
     value = 0.0
     if not unlikely(seen.terminated):
         row = row_of(store, seen.next_state)
         prepare(store, credit, control, seen.next_state)
-        if goes_on:
+        if has_next_action:
             value = table.q[row, next_action]
         elif mask is not None and unlikely(mask.on):
             value = row_maximum(allowed(table.q, mask), row)
@@ -161,12 +171,12 @@ def _complete(
     last: Record,
     mask: Mask | None,
     next_action: int,
-    goes_on: bool,
+    has_next_action: bool,
 ) -> None:
     last.waiting = False
     rates = last.alpha, last.gamma
     seen = Transition(last.state, last.action, last.reward, last.next_state, False, *rates)
-    learn_from(learner, learner.policies, control, seen, mask, next_action, goes_on)
+    learn_from(learner, learner.policies, control, seen, mask, next_action, has_next_action)
 
 
 @inline
@@ -179,14 +189,14 @@ def _observe(
     mask: Mask | None,
     next_mask: Mask | None,
 ) -> None:
-    if streams is not None and streams[control.stream].waiting:
-        _complete(learner, control, streams[control.stream], mask, given.action, True)
+    if streams is not None and streams[control.env_index].waiting:
+        _complete(learner, control, streams[control.env_index], mask, given.action, True)
     alpha = _count_step(control, learner.visits, given.state, given.action)
     if streams is not None:
-        last = streams[control.stream]
+        last = streams[control.env_index]
         last.next_state, last.alpha, last.linked = given.next_state, alpha, control.links
         arrive(learner.store, control, given.next_state)
-        if control.waits and not unlikely(given.terminated):
+        if control.needs_next_action and not unlikely(given.terminated):
             last.state, last.action, last.reward = given.state, given.action, given.reward
             last.gamma, last.waiting = given.gamma, True
             return
@@ -218,7 +228,7 @@ def _end(
     mask: Mask | None,
 ) -> None:
     if streams is not None:
-        last, next_action = streams[control.stream], ZERO
+        last, next_action = streams[control.env_index], ZERO
         if last.waiting:
             sampled = policies is None or control.target == SAMPLED
             if sampled:
@@ -239,21 +249,25 @@ def end_episode(learner: Learner, control: Record, mask: Mask | None) -> None:
 
 @inline
 def _switch(
-    learner: Learner, streams: Array | None, policies: Policies | None, control: Record, stream: int
+    learner: Learner,
+    streams: Array | None,
+    policies: Policies | None,
+    control: Record,
+    env_index: int,
 ) -> None:
-    if streams is not None and policies is not None and unlikely(stream != control.stream):
-        old, new = streams[control.stream], streams[stream]
+    if streams is not None and policies is not None and unlikely(env_index != control.env_index):
+        old, new = streams[control.env_index], streams[env_index]
         leave(learner.credit, learner.store, control, old.alpha)
         old.filled, old.count, old.held = control.filled, control.count, control.held
         old.total, old.scale = control.total, control.scale
         control.filled, control.count, control.held = new.filled, new.count, new.held
-        control.total, control.scale, control.stream = new.total, new.scale, stream
+        control.total, control.scale, control.env_index = new.total, new.scale, env_index
         enter(learner.credit, control)
     if streams is not None and policies is None:
-        control.stream = stream
+        control.env_index = env_index
 
 
 @inline
-def switch(learner: Learner, control: Record, stream: int) -> None:
+def switch(learner: Learner, control: Record, env_index: int) -> None:
     """Make this the stream that `observe` and `end_episode` are about."""
-    _switch(learner, learner.streams, learner.policies, control, stream)
+    _switch(learner, learner.streams, learner.policies, control, env_index)

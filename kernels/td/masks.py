@@ -40,9 +40,9 @@ def allowed(q: Array, mask: Mask) -> Allowed:
 @outline
 def _hide(table: Table, state: int, mask: Mask) -> None:
     q, stash, top = table.q, mask.masks.stash, table.top[state]
-    stash[1, 0], stash[1, 1], stash[1, 2] = top.best, top.runner_up, table.leader[state]
+    stash[1, 0], stash[1, 1], stash[1, 2] = top.best, top.runner_up, table.greedy_action[state]
     view = allowed(q, mask)
-    top.best, top.runner_up, table.leader[state] = rank(view, state)
+    top.best, top.runner_up, table.greedy_action[state] = rank(view, state)
     for column in range(0, q.shape[1], LANES):
         simd.store(stash, 0, column, row_lanes(q, state, column, 0.0))
         simd.store(q, state, column, row_lanes(view, state, column, -math.inf))
@@ -51,7 +51,7 @@ def _hide(table: Table, state: int, mask: Mask) -> None:
 @inline
 def _reveal(table: Table, state: int, stash: Array) -> None:
     top = table.top[state]
-    top.best, top.runner_up, table.leader[state] = stash[1, 0], stash[1, 1], stash[1, 2]
+    top.best, top.runner_up, table.greedy_action[state] = stash[1, 0], stash[1, 1], stash[1, 2]
     for column in range(0, table.q.shape[1], LANES):
         simd.store(table.q, state, column, simd.load(stash, 0, column, 0.0))
 
@@ -61,11 +61,11 @@ def hide(table: Table, control: Record, state: int, mask: Mask | None) -> None:
     """Call `reveal` before any update. To draw or to average, `control.masked` must be set."""
     if mask is not None and unlikely(mask.on):
         _hide(table, state, mask)
-        control.led = NO_STATE
+        control.cached_state = NO_STATE
 
 
 @inline
 def reveal(table: Table, control: Record, state: int, mask: Mask | None) -> None:
     if mask is not None and unlikely(mask.on):
         _reveal(table, state, mask.masks.stash)
-        control.led = NO_STATE
+        control.cached_state = NO_STATE

@@ -16,7 +16,7 @@ from .values.table import (
     choose_action,
     count_at_least,
     scale_bits,
-    update_leader,
+    update_greedy_action,
 )
 from .values.views import entry
 
@@ -58,7 +58,7 @@ def draw_action(
             column = scale_bits(bits >> unsigned(32), policies.choices.shape[1])
             choice = policies.choices[state, column]
             return select(np.uint32(bits) < choice.threshold, column, unsigned(choice.alias))
-        update_leader(table.q, table, control, state)
+        update_greedy_action(table.q, table, control, state)
     return choose_action(table, state, control.masked, threshold_in(control, visits, state), bits)
 
 
@@ -77,9 +77,9 @@ def importance(
     chance = 1.0 if control.target == GREEDY else policies.target[state, action]
     if len(policies.behaviour):
         return chance / policies.behaviour[state, action]
-    update_leader(table.q, table, control, state)
+    update_greedy_action(table.q, table, control, state)
     q, best, epsilon = table.q, table.top[state].best, epsilon_in(control, visits, state)
     n_valid = signed(count_at_least(q, state, LEAST_VALID)) if control.masked else q.shape[1]
-    n_best = 1 if table.leader[state] >= 0 else signed(count_at_least(q, state, best))
+    n_best = 1 if table.greedy_action[state] >= 0 else signed(count_at_least(q, state, best))
     share = select(entry(q, state, action) >= best, 1 - epsilon, 0.0)
     return chance * (n_valid * n_best) / (epsilon * n_best + share * n_valid)

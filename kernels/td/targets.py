@@ -11,7 +11,7 @@ from ..compiler.jit import ZERO, Array, Record, inline
 from .control import GREEDY, RESAMPLED, STATE
 from .policy import Policies, draw_action, epsilon_in, importance, is_greedy
 from .rules import epsilon_mixture, policy_value, uniform_value
-from .values.table import Table, update_leader, valid_mean
+from .values.table import Table, update_greedy_action, valid_mean
 from .values.views import entry
 
 
@@ -25,7 +25,7 @@ class Transition(NamedTuple):
     gamma: float  # this step's own discount
 
 
-class Step(NamedTuple):
+class Backup(NamedTuple):
     state: int
     column: int  # the action, or 0 for state values
     base: float
@@ -45,7 +45,7 @@ def _state_value(
         return entry(table.q, state, draw_action(table, policies, visits, control, state))
     if len(policies.target):
         return policy_value(table.q, state, policies.target, state)
-    update_leader(table.q, table, control, state)
+    update_greedy_action(table.q, table, control, state)
     best = table.top[state].best
     if control.target == GREEDY:
         return best
@@ -56,51 +56,51 @@ def _state_value(
 @inline
 def _state_step(
     table: Table, policies: Policies, visits: Array, control: Record, seen: Transition
-) -> Step:
+) -> Backup:
     factor, value = 0.0, 0.0
     if not unlikely(seen.terminated):
         factor, value = seen.gamma, entry(table.q, seen.next_state, ZERO)
     base, ratio = seen.reward, 1.0
-    if control.weighs:
+    if control.importance_sampling:
         state, action = seen.state, seen.action
         ratio = policies.target[state, action] / policies.behaviour[state, action]
-        if control.corrects:  # eq. 7.13
+        if control.control_variate:  # eq. 7.13
             base = ratio * base + (1 - ratio) * entry(table.q, state, ZERO)
             factor, ratio = ratio * factor, 1.0
-    return Step(seen.state, ZERO, base, factor, value, base + factor * value, ratio, seen.alpha)
+    return Backup(seen.state, ZERO, base, factor, value, base + factor * value, ratio, seen.alpha)
 
 
 @inline
-def look_ahead(
+def td_target(
     table: Table,
     policies: Policies,
     visits: Array,
     control: Record,
     seen: Transition,
     next_action: int,
-    goes_on: bool,
-) -> Step:
-    """A transition's step. `next_action` is read only if `goes_on`."""
+    has_next_action: bool,
+) -> Backup:
+    """A transition's step. `next_action` is read only if `has_next_action`."""
     if control.target == STATE:
         return _state_step(table, policies, visits, control, seen)
     base, factor, value, ratio, state = seen.reward, seen.gamma, 0.0, 1.0, seen.next_state
     if unlikely(seen.terminated):
-        return Step(seen.state, seen.action, base, 0.0, value, base, ratio, seen.alpha)
-    if not goes_on or control.corrects or control.target == GREEDY:
+        return Backup(seen.state, seen.action, base, 0.0, value, base, ratio, seen.alpha)
+    if not has_next_action or control.control_variate or control.target == GREEDY:
         value = _state_value(table, policies, visits, control, state)
     else:
         value = entry(table.q, state, next_action)
     target = base + factor * value
-    if goes_on and control.weighs:
+    if has_next_action and control.importance_sampling:
         ratio = importance(table, policies, visits, control, state, next_action)
-    if goes_on and control.corrects:
+    if has_next_action and control.control_variate:
         taken = entry(table.q, state, next_action)
         if control.target != GREEDY:  # by the ratio, eq. 7.14, or by tree backup, eq. 7.16
-            tree = control.off_policy and not control.weighs
+            tree = control.off_policy and not control.importance_sampling
             factor *= policies.target[state, next_action] if tree else ratio
             base, value, ratio = target - factor * taken, taken, 1.0
         elif unlikely(not is_greedy(table, state, next_action)):  # Watkins's cut
             base, factor, value = target, 0.0, taken
         else:
             value, target = taken, base + factor * taken
-    return Step(seen.state, seen.action, base, factor, value, target, ratio, seen.alpha)
+    return Backup(seen.state, seen.action, base, factor, value, target, ratio, seen.alpha)

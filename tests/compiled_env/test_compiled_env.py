@@ -14,7 +14,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import fastrl
-from fastrl.kernels.envs.compiled_env import RESET, reset_hosted, step_hosted
+from fastrl.kernels.envs.compiled_env import RESET, reset_env, step_env
 
 QUEUE = np.dtype([("waiting", "i8"), ("rate", "f8"), ("room", "i4")])
 
@@ -46,20 +46,20 @@ def queue(**options):
 
 
 @numba.njit(nogil=True)
-def fill(hosted, rows):
+def fill(handle, rows):
     for i in range(len(rows)):
-        ok, reward, duration, terminated, truncated = step_hosted(hosted, 1 * hosted.valid[1])
-        rows[i, 0], rows[i, 1], rows[i, 4] = hosted.observation[0], reward, duration
+        ok, reward, duration, terminated, truncated = step_env(handle, 1 * handle.valid[1])
+        rows[i, 0], rows[i, 1], rows[i, 4] = handle.observation[0], reward, duration
         rows[i, 2], rows[i, 3] = terminated, truncated
-        if not ok or ((terminated or truncated) and not reset_hosted(hosted)):
+        if not ok or ((terminated or truncated) and not reset_env(handle)):
             return i
     return len(rows)
 
 
-def walk(hosted, n):
+def walk(handle, n):
     """The steps of action 1 wherever it is valid, up to a fault."""
     rows = np.zeros((n, 5))
-    return rows[: fill(hosted, rows)]
+    return rows[: fill(handle, rows)]
 
 
 def begun(env, seed=0):
@@ -77,7 +77,7 @@ def test_the_loop_sees_what_plain_python_does():
         if any(expected[-1][2:4]):
             open_queue.py_func(state, rng)
     running.advance(RESET)
-    np.testing.assert_array_equal(walk(running.hosted, 1000), np.array(expected, float))
+    np.testing.assert_array_equal(walk(running.handle, 1000), np.array(expected, float))
     assert running.env.state["waiting"] == 0
 
 
@@ -91,13 +91,13 @@ def through_a_file(running, folder):
 
 def test_a_copy_carries_on_with_the_same_bits(tmp_path):
     running = begun(queue())
-    walk(running.hosted, 37)
+    walk(running.handle, 37)
     copies = [copy.deepcopy(running), pickle.loads(pickle.dumps(running))]
     copies.append(through_a_file(running, tmp_path))
-    assert {tuple(c.hosted.valid) for c in copies} == {tuple(running.hosted.valid)}
-    expected = walk(running.hosted, 200)
+    assert {tuple(c.handle.valid) for c in copies} == {tuple(running.handle.valid)}
+    expected = walk(running.handle, 200)
     for other in copies:
-        np.testing.assert_array_equal(walk(other.hosted, 200), expected)
+        np.testing.assert_array_equal(walk(other.handle, 200), expected)
     with pytest.raises(ValueError, match=r"saved state has shape \(3,\); expected \(\)"):
         running.restore(begun(fastrl.envs.mountain_car()).saved())
     with pytest.raises(IndexError, match="expected an index from 0 to 5"):
@@ -107,7 +107,7 @@ def test_a_copy_carries_on_with_the_same_bits(tmp_path):
 def test_threads_share_a_description():
     def run(seed):
         running = begun(env, seed)
-        return walk(running.hosted, 100_000)
+        return walk(running.handle, 100_000)
 
     env = queue()
     with ThreadPoolExecutor(2) as pool:
@@ -226,12 +226,12 @@ def faulty(mode, x=0.0):
 )
 def test_a_fault_stops_the_loop_and_is_raised(mode, x, error, message):
     running = begun(faulty(mode, x))
-    assert len(walk(running.hosted, 5)) == 0
+    assert len(walk(running.handle, 5)) == 0
     with pytest.raises(error, match=message):
         running.raise_fault()
     running.state[0] = 0
     running.advance(RESET)
-    assert len(walk(running.hosted, 5)) == 5
+    assert len(walk(running.handle, 5)) == 5
 
 
 def test_bad_actions_never_reach_the_env():
@@ -256,8 +256,8 @@ def test_a_state_out_of_range():
 def test_nothing_is_asked_of_the_last_observation():
     running = begun(faulty("end", np.nan))
     running.advance(0)
-    assert running.hosted.observation.tolist() == [0]
-    assert running.hosted.valid.all()
+    assert running.handle.observation.tolist() == [0]
+    assert running.handle.valid.all()
 
 
 def test_the_checker():

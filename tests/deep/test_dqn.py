@@ -15,7 +15,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from torch import nn
 
 import fastrl
-from fastrl._deep.model import Model
+from fastrl._deep.model import FlatNetwork
 
 from .helpers import BRISK, Catch, Counter, assert_same_bits, own_module, random_rows, weights
 
@@ -30,7 +30,7 @@ def target_updates(monkeypatch):
 
     def watch(agent):
         steps = []
-        monkeypatch.setattr(Model, "follow", lambda *_: steps.append(agent.steps))
+        monkeypatch.setattr(FlatNetwork, "follow", lambda *_: steps.append(agent.steps))
         return steps
 
     return watch

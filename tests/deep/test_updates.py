@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import fastrl
-from fastrl._deep.dense import DenseModel
+from fastrl._deep.dense import FlatMlp
 
 from .helpers import BRISK, check_against_plain_dqn, own_module, random_rows, weights
 
@@ -35,7 +35,7 @@ OPTIONS = {
 def test_each_option_matches_plain_autograd(network, options):
     shape = {"network": own_module()} if network == "own" else {"dueling": network == "dueling"}
     agent = check_against_plain_dqn(**shape, **options)
-    assert isinstance(agent._trainer.model, DenseModel) == (network != "own")
+    assert isinstance(agent._trainer.model, FlatMlp) == (network != "own")
 
 
 @pytest.mark.parametrize("hidden", [(), 1, (15,), (16, 2, 33)])

@@ -17,7 +17,7 @@ from ..._utils import checks as check
 from ..._utils.sparse import is_sparse
 from ...kernels.compiler.jit import Array
 from .prediction import checked_basis, checked_ridge, norm
-from .samples import Chunk, Rows, Transitions, part
+from .samples import Chunk, FeatureRows, Transitions, part
 from .solving import solve
 from .sums import sums_for
 
@@ -46,7 +46,7 @@ class LSPIResult(Savable):
             features, single = self.basis.rows("features", features)
         elif single := features.ndim == 1:
             features = features.reshape(1, -1)
-        rows = Rows("features", features, self.basis)
+        rows = FeatureRows("features", features, self.basis)
         if rows.n_features != len(self.weights):
             raise ValueError(
                 f"features has {rows.n_features} columns; expected {len(self.weights)}"
@@ -114,7 +114,10 @@ def lspi(
     """
     ridge, basis = None if ridge is None else checked_ridge(ridge), checked_basis(basis)
     max_iterations = check.count("max_iterations", max_iterations, least=1)
-    now, following = Rows("features", features, basis), Rows("next_features", next_features, basis)
+    now, following = (
+        FeatureRows("features", features, basis),
+        FeatureRows("next_features", next_features, basis),
+    )
     transitions = Transitions(now, rewards, following, terminated, None, gamma)
     log = _Log(transitions, check.column("actions", actions), n_actions, next_valid)
 

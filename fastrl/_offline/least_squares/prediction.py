@@ -10,7 +10,7 @@ from ..._features.base import Features
 from ..._features.reading import as_features
 from ..._utils import checks as check
 from ...kernels.compiler.jit import Array
-from .samples import Chunk, Rows, Transitions
+from .samples import Chunk, FeatureRows, Transitions
 from .solving import System, solve
 from .sums import sums_for
 
@@ -119,8 +119,8 @@ class LeastSquaresTD(_Batch):
         gamma: float | ArrayLike,
     ) -> None:
         """Take in more transitions, shaped as for `lstd`."""
-        now = Rows("features", features, self._basis)
-        following = Rows("next_features", next_features, self._basis)
+        now = FeatureRows("features", features, self._basis)
+        following = FeatureRows("next_features", next_features, self._basis)
         self._add(Transitions(now, rewards, following, terminated, truncated, gamma))
 
 
@@ -132,7 +132,7 @@ class LeastSquaresMC(_Batch):
 
     def add(self, features: Any, returns: ArrayLike) -> None:
         """Take in more samples, shaped as for `least_squares_mc`."""
-        rows = Rows("features", features, self._basis)
+        rows = FeatureRows("features", features, self._basis)
         self._add(Transitions(rows, returns, rows, np.broadcast_to(True, len(rows)), None, 0.0))
 
 

@@ -16,7 +16,7 @@ _DENSE_ENTRIES, _SPARSE_ENTRIES = 2**20, 2**19  # in a chunk
 _FEWEST_ROWS = 512  # of a dense chunk; a matrix product of fewer is bound by memory
 
 
-class Rows:
+class FeatureRows:
     """A feature matrix: an array, a SciPy matrix, or observations and the basis to encode them."""
 
     def __init__(self, name: str, given: Any, basis: Features | None) -> None:
@@ -122,7 +122,13 @@ class Transitions:
     """Iterate over it for its chunks."""
 
     def __init__(
-        self, now: Rows, rewards: Any, following: Rows, terminated: Any, truncated: Any, gamma: Any
+        self,
+        now: FeatureRows,
+        rewards: Any,
+        following: FeatureRows,
+        terminated: Any,
+        truncated: Any,
+        gamma: Any,
     ) -> None:
         self.now, self.following = now, following
         if following.n_features != now.n_features:

@@ -14,7 +14,7 @@ from ...kernels.lstd import sparse_sums as kernels
 from ...kernels.lstd.dense_sums import TILE_ROWS
 from ...kernels.lstd.sparse_sums import ENTRY, FEATURE, SAMPLE, Sparse
 from .factors import MOST_DENSE, as_array
-from .samples import Chunk, Rows, csr
+from .samples import Chunk, FeatureRows, csr
 from .solving import System
 
 _SHARED_ENTRIES = 2**15  # in a chunk that is worth several threads
@@ -251,7 +251,7 @@ def _arrays(matrix: Any) -> Sparse:
 
 
 def sums_for(
-    rows: Rows, n_blocks: int = 1, lam: float = 0.0, trace: Any = 0.0
+    rows: FeatureRows, n_blocks: int = 1, lam: float = 0.0, trace: Any = 0.0
 ) -> DenseSums | _SparseSums:
     """Empty sums for `n_blocks` times the rows' features. `trace` is what earlier rows left."""
     n_features = n_blocks * rows.n_features

@@ -8,13 +8,13 @@ from ...compiler.prefetch import prefetch_far
 from ..control import STATE
 from ..masks import Mask, hide, reveal
 from ..policy import Policies
-from ..targets import Step, Transition, look_ahead
-from ..values.linear import Linear, evaluate
+from ..targets import Backup, Transition, td_target
+from ..values.linear import LinearValues, evaluate
 from ..values.store import Store, move, row_of, table_of
 from ..values.table import Table
 from .double import Double, learn_double
-from .monte_carlo import Episode, finish, record
-from .n_step import Window, drain, slide
+from .monte_carlo import WholeEpisode, finish, record
+from .n_step import NStep, drain, slide
 from .traces import Traces, clear, lagging, park, resume, trace
 
 
@@ -22,11 +22,11 @@ class OneStep(NamedTuple):
     pass
 
 
-Credit: TypeAlias = OneStep | Window | Traces | Episode | Double
+Credit: TypeAlias = OneStep | NStep | Traces | WholeEpisode | Double
 
 
 @inline
-def _update(credit: OneStep, store: Store, control: Record, step: Step) -> None:
+def _update(credit: OneStep, store: Store, control: Record, step: Backup) -> None:
     target = step.base, step.bootstrap, step.alpha, step.factor
     move(store, control, control.ranked, step.state, step.column, *target)
 
@@ -36,13 +36,13 @@ _paid = by_class({Traces: lagging, object: lambda credit, array, control: array}
 
 
 def _lagging_table(credit: Traces, table: Table, control: Record) -> Table:
-    return Table(lagging(credit, table.q, control), table.top, table.leader)
+    return Table(lagging(credit, table.q, control), table.top, table.greedy_action)
 
 
 _paid_table = by_class({Traces: _lagging_table, object: lambda credit, table, control: table})
 
 
-def _evaluate(linear: Linear, credit: Credit, control: Record, state: int) -> None:
+def _evaluate(linear: LinearValues, credit: Credit, control: Record, state: int) -> None:
     evaluate(linear, _paid(credit, linear.q, control), control, state)
 
 
@@ -50,16 +50,16 @@ def _evaluate(linear: Linear, credit: Credit, control: Record, state: int) -> No
 current = by_class(
     {
         Table: lambda table, credit, control: _paid_table(credit, table, control),
-        Linear: lambda store, credit, control: store.table,
+        LinearValues: lambda store, credit, control: store.table,
     }
 )
 
 # (store, credit, control, state)
-prepare = by_class({Table: lambda table, credit, control, state: None, Linear: _evaluate})
+prepare = by_class({Table: lambda table, credit, control, state: None, LinearValues: _evaluate})
 
 # (credit, store, control): make the updates that an episode's end leaves due
 settle = by_class(
-    {Window: drain, Traces: clear, Episode: finish, object: lambda credit, store, control: None}
+    {NStep: drain, Traces: clear, WholeEpisode: finish, object: lambda credit, store, control: None}
 )
 
 # (credit, store, control, alpha) before another stream takes over; (credit, control) afterwards
@@ -75,7 +75,7 @@ anticipate = by_class(
     }
 )
 
-_spread = by_class({OneStep: _update, Window: slide, Traces: trace, Episode: record})
+_spread = by_class({OneStep: _update, NStep: slide, Traces: trace, WholeEpisode: record})
 
 
 def _learn_by_target(
@@ -87,10 +87,12 @@ def _learn_by_target(
     seen: Transition,
     mask: Mask | None,
     next_action: int,
-    goes_on: bool,
+    has_next_action: bool,
 ) -> None:
     row, next_row = row_of(store, seen.state), ZERO
-    if control.target == STATE and control.corrects:  # the one target that reads its own value
+    if (
+        control.target == STATE and control.control_variate
+    ):  # the one target that reads its own value
         prepare(store, credit, control, seen.state)
     if not unlikely(seen.terminated):
         next_row = row_of(store, seen.next_state)
@@ -98,9 +100,9 @@ def _learn_by_target(
     hide(table_of(store), control, next_row, mask)
     rows = Transition(row, seen.action, seen.reward, next_row, *seen[4:])
     table = current(store, credit, control)
-    step = look_ahead(table, policies, visits, control, rows, next_action, goes_on)
+    step = td_target(table, policies, visits, control, rows, next_action, has_next_action)
     reveal(table_of(store), control, next_row, mask)
-    _spread(credit, store, control, Step(seen.state, *step[1:]))
+    _spread(credit, store, control, Backup(seen.state, *step[1:]))
 
 
 # (credit, store, policies, visits, control, transition, next state's mask, next_action, goes_on)

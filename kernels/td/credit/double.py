@@ -26,7 +26,7 @@ def learn_double(
     seen: Transition,
     mask: Mask | None,
     next_action: int,
-    goes_on: bool,
+    has_next_action: bool,
 ) -> None:
     """A coin picks the estimate to update and to choose the best action; the other values it."""
     pair, bits, value = double.pair, random_bits(control.rng), 0.0

@@ -10,7 +10,7 @@ from ...compiler.jit import ONE, ZERO, Array, Record, inline, signed, unsigned
 from ...numerics.schedules import BY_VISITS, by_visits, scheduled_value
 from ..control import GREEDY
 from ..rules import lambda_return
-from ..targets import Step
+from ..targets import Backup
 from ..values.store import Store, move, table_of
 from ..values.table import choose_action
 
@@ -30,7 +30,7 @@ EPISODE_STEP = np.dtype(
 )
 
 
-class Episode(NamedTuple):
+class WholeEpisode(NamedTuple):
     # (n_envs, room) EPISODE_STEP. When a row is full, learning takes that for a truncation.
     steps: Array
     # These two are (S, A), and serve tables alone.
@@ -39,8 +39,8 @@ class Episode(NamedTuple):
 
 
 @inline
-def record(episode: Episode, store: Store, control: Record, step: Step) -> None:
-    slot = episode.steps[control.stream, control.count]
+def record(episode: WholeEpisode, store: Store, control: Record, step: Backup) -> None:
+    slot = episode.steps[control.env_index, control.count]
     slot.state, slot.column, slot.base, slot.factor = step[:4]
     slot.bootstrap, slot.ratio = step.bootstrap, step.ratio
     control.count += ONE
@@ -49,16 +49,16 @@ def record(episode: Episode, store: Store, control: Record, step: Step) -> None:
 
 
 @inline
-def _note_visit(episode: Episode, control: Record, k: int) -> None:
-    step = episode.steps[control.stream, k]
+def _note_visit(episode: WholeEpisode, control: Record, k: int) -> None:
+    step = episode.steps[control.env_index, k]
     if control.first_visit:
         episode.first[unsigned(step.state), unsigned(step.column)] = k
 
 
 @inline
-def _average(episode: Episode, store: Store, control: Record, k: int, alpha: float) -> None:
+def _average(episode: WholeEpisode, store: Store, control: Record, k: int, alpha: float) -> None:
     """Move a value towards the return `step.base`, whose bootstrap weighs `step.factor`."""
-    step = episode.steps[control.stream, k]
+    step = episode.steps[control.env_index, k]
     where = unsigned(step.state), unsigned(step.column)
     if control.first_visit and episode.first[where] != k:
         return
@@ -81,17 +81,17 @@ def _average(episode: Episode, store: Store, control: Record, k: int, alpha: flo
 
 
 @inline
-def finish(episode: Episode, store: Store, control: Record) -> None:
+def finish(episode: WholeEpisode, store: Store, control: Record) -> None:
     """Update the recorded steps, oldest first.
 
     Only for a greedy target it is newest first, since each update decides whether its action was
     the target's (Sutton and Barto, section 5.7). That is the first of tied actions: if each of
     them counted as certain, the ratios would grow by their number at every step.
     """
-    steps, count = episode.steps[control.stream], control.count
+    steps, count = episode.steps[control.env_index], control.count
     if count == ZERO:
         return
-    last, chasing = steps[count - ONE], control.weighs and control.target == GREEDY
+    last, chasing = steps[count - ONE], control.importance_sampling and control.target == GREEDY
     later, ratio, guessed = last.bootstrap, 1.0, 1.0 * (control.lam == 1)
     alpha, control.count = scheduled_value(control.alpha, control.steps - 1, 1), ZERO
     if chasing:

@@ -12,15 +12,15 @@ import numpy as np
 
 from ...compiler.intrinsics import unlikely
 from ...compiler.jit import ONE, ZERO, Array, Record, inline, signed, unsigned
-from ..targets import Step
+from ..targets import Backup
 from ..values.store import Store, move
 
-WINDOW_STEP = np.dtype(
+N_STEP_ENTRY = np.dtype(
     [("state", "u4"), ("column", "u4"), ("base", "f8"), ("factor", "f8"), ("alpha", "f8")]
 )
 
 
-class Window(NamedTuple):
+class NStep(NamedTuple):
     steps: Array  # (n_envs, n) WINDOW_STEP
 
 
@@ -40,9 +40,9 @@ def _update(store: Store, control: Record, step: Record, rest: float) -> None:
 
 
 @inline
-def slide(window: Window, store: Store, control: Record, step: Step) -> None:
+def slide(window: NStep, store: Store, control: Record, step: Backup) -> None:
     """Add a step, and update the one that came n − 1 before it."""
-    steps = window.steps[control.stream]
+    steps = window.steps[control.env_index]
     slot = steps[control.count]
     slot.state, slot.column, slot.alpha = step.state, step.column, step.alpha
     slot.base, slot.factor = step.base, step.factor
@@ -58,9 +58,9 @@ def slide(window: Window, store: Store, control: Record, step: Step) -> None:
 
 
 @inline
-def drain(window: Window, store: Store, control: Record) -> None:
+def drain(window: NStep, store: Store, control: Record) -> None:
     """Update an episode's last steps, oldest first, with their shorter returns."""
-    steps = window.steps[control.stream]
+    steps = window.steps[control.env_index]
     if control.filled:
         rest = control.total + control.scale * control.held
         for k in range(control.count + ONE, unsigned(len(steps))):

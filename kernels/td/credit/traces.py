@@ -15,8 +15,8 @@ from typing import NamedTuple
 from ...compiler.intrinsics import select, unlikely
 from ...compiler.jit import ZERO, Array, Record, by_class, double, inline, kernel, outline, unsigned
 from ..control import NO_STATE
-from ..targets import Step
-from ..values.linear import LARGEST_ERROR, Linear, features_of, product
+from ..targets import Backup
+from ..values.linear import LARGEST_ERROR, LinearValues, features_of, product
 from ..values.store import Store
 from ..values.table import Table
 from ..values.views import Lagging
@@ -65,12 +65,12 @@ def _fold(
 @inline
 def _pay_out(credit: Traces, q: Array, control: Record, scale: float, alpha: float) -> None:
     owed = control.count, control.total, scale, _NEGLIGIBLE * alpha
-    control.count = _fold(credit.traces, credit.traced[control.stream], q, *owed)
-    control.total, control.scale, control.led = 0.0, 1.0, NO_STATE
+    control.count = _fold(credit.traces, credit.traced[control.env_index], q, *owed)
+    control.total, control.scale, control.cached_state = 0.0, 1.0, NO_STATE
 
 
 @inline
-def _error(control: Record, step: Step, value: float) -> tuple[float, float]:
+def _error(control: Record, step: Backup, value: float) -> tuple[float, float]:
     """The next `total`, and what the visited value lacks apart from it.
 
     True online learning (van Seijen and Sutton, 2014) measures the error from `held`, the value
@@ -87,22 +87,22 @@ def _mark(
     """Give an entry this value and this trace, which is not 0."""
     listed = credit.traces[row, column] != 0
     credit.traces[row, column], q[row, column] = new, value - new * control.total
-    credit.traced[control.stream, control.count] = row * unsigned(q.shape[1]) + column
+    credit.traced[control.env_index, control.count] = row * unsigned(q.shape[1]) + column
     control.count += unsigned(not listed)
 
 
 @inline
 def _decay(
-    credit: Traces, q: Array, control: Record, step: Step, total: float, n_marks: int
+    credit: Traces, q: Array, control: Record, step: Backup, total: float, n_marks: int
 ) -> None:
-    control.total, control.held, control.led = total, step.bootstrap, NO_STATE
+    control.total, control.held, control.cached_state = total, step.bootstrap, NO_STATE
     control.scale *= step.factor * control.lam
     full = control.count + unsigned(n_marks) > unsigned(credit.traced.shape[1])
     if unlikely(not 1 / _RANGE < control.scale < _RANGE or full):
         _pay_out(credit, q, control, 0.0 if full else control.scale, step.alpha)
 
 
-def _trace_table(table: Table, credit: Traces, control: Record, step: Step) -> None:
+def _trace_table(table: Table, credit: Traces, control: Record, step: Backup) -> None:
     q, old, alpha = table.q, credit.traces[step.state, step.column], step.alpha
     value = q[step.state, step.column] + old * control.total
     total, lack = _error(control, step, value)
@@ -116,7 +116,7 @@ def _trace_table(table: Table, credit: Traces, control: Record, step: Step) -> N
     _decay(credit, q, control, step, total, 1)
 
 
-def _trace_weights(linear: Linear, credit: Traces, control: Record, step: Step) -> None:
+def _trace_weights(linear: LinearValues, credit: Traces, control: Record, step: Backup) -> None:
     w, column, line = linear.q, step.column, features_of(linear, control, step.state)
     total, lack = _error(control, step, product(linear, lagging(credit, w, control), line, column))
     if unlikely(not math.fabs(total) < LARGEST_ERROR):
@@ -135,11 +135,11 @@ def _trace_weights(linear: Linear, credit: Traces, control: Record, step: Step) 
     _decay(credit, w, control, step, total, n_active)
 
 
-_trace = by_class({Table: _trace_table, Linear: _trace_weights})
+_trace = by_class({Table: _trace_table, LinearValues: _trace_weights})
 
 
 @inline
-def trace(credit: Traces, store: Store, control: Record, step: Step) -> None:
+def trace(credit: Traces, store: Store, control: Record, step: Backup) -> None:
     """Mark the step's entries, spread its TD error over all traces, and decay them."""
     _trace(store, credit, control, step)
 
@@ -148,23 +148,23 @@ def trace(credit: Traces, store: Store, control: Record, step: Step) -> None:
 def clear(credit: Traces, store: Store, control: Record) -> None:
     if control.count:
         _pay_out(credit, store.q, control, 0.0, 0.0)
-    control.total, control.scale, control.held, control.led = 0.0, 1.0, math.nan, NO_STATE
+    control.total, control.scale, control.held, control.cached_state = 0.0, 1.0, math.nan, NO_STATE
 
 
 @inline
 def park(credit: Traces, store: Store, control: Record, alpha: float) -> None:
     """Pay out what the stream's traces owe, and take them off the table."""
     _pay_out(credit, store.q, control, control.scale, alpha)
-    flat, traced = credit.traces.flat, credit.traced[control.stream]
-    parked = credit.parked[control.stream]
+    flat, traced = credit.traces.flat, credit.traced[control.env_index]
+    parked = credit.parked[control.env_index]
     for k in range(ZERO, control.count):
         parked[k], flat[unsigned(traced[k])] = flat[unsigned(traced[k])], 0.0
 
 
 @inline
 def resume(credit: Traces, control: Record) -> None:
-    flat, traced = credit.traces.flat, credit.traced[control.stream]
-    parked = credit.parked[control.stream]
+    flat, traced = credit.traces.flat, credit.traced[control.env_index]
+    parked = credit.parked[control.env_index]
     for k in range(ZERO, control.count):
         flat[unsigned(traced[k])] = parked[k]
 

@@ -21,7 +21,7 @@ from .views import Values, entry, row_lanes
 LARGEST_ERROR = 1e140  # times any feature that has a finite square, it still fits a weight
 
 
-class Linear(NamedTuple):
+class LinearValues(NamedTuple):
     q: Array  # the weights: (F, A), or (F, 1) for state values
     alpha_scale: float
     table: Table  # a row per state, or one for all if observations are vectors
@@ -38,12 +38,12 @@ class Linear(NamedTuple):
 
 
 @inline
-def _line(linear: Linear, slot: int) -> int:
+def _line(linear: LinearValues, slot: int) -> int:
     return slot & unsigned(len(linear.owners) - 1)
 
 
 @inline
-def _encode(linear: Linear, slot: int) -> bool:
+def _encode(linear: LinearValues, slot: int) -> bool:
     line = _line(linear, slot)
     length = encode(
         linear.encoder, linear.observations[slot], linear.indices[line], linear.values[line]
@@ -54,7 +54,7 @@ def _encode(linear: Linear, slot: int) -> bool:
 
 
 @inline
-def features_of(linear: Linear, control: Record, slot: int) -> int:
+def features_of(linear: LinearValues, control: Record, slot: int) -> int:
     """The line of `indices` and `values` that holds a slot's features, until the next call."""
     line = _line(linear, slot)
     if unlikely(linear.owners[line] != slot) and not _encode(linear, slot):
@@ -63,7 +63,7 @@ def features_of(linear: Linear, control: Record, slot: int) -> int:
 
 
 @inline
-def _holds(linear: Linear, slot: int, index: int, vector: Any) -> bool:
+def _holds(linear: LinearValues, slot: int, index: int, vector: Any) -> bool:
     if linear.finite:
         return linear.observations[slot, 0] == index
     k = ZERO
@@ -74,11 +74,11 @@ def _holds(linear: Linear, slot: int, index: int, vector: Any) -> bool:
 
 @inline
 def slot_after(
-    linear: Linear, control: Record, stream: int, slot: int, index: int, vector: Any
+    linear: LinearValues, control: Record, env_index: int, slot: int, index: int, vector: Any
 ) -> tuple[int, bool]:
     """Put a state in the slot after `slot`. Return that, and whether its features could be had."""
     slot += ONE
-    if slot == (stream + ONE) * linear.ring:
+    if slot == (env_index + ONE) * linear.ring:
         slot -= linear.ring
     if linear.finite:
         linear.observations[slot, 0] = index
@@ -86,31 +86,31 @@ def slot_after(
         for k in range(ZERO, unsigned(len(vector))):
             linear.observations[slot, k] = vector[k]
             keep_scalar()
-    if control.led == slot:
-        control.led = NO_STATE
+    if control.cached_state == slot:
+        control.cached_state = NO_STATE
     return slot, _encode(linear, slot)
 
 
 @inline
 def slot_of(
-    linear: Linear, control: Record, stream: int, index: int, vector: Any
+    linear: LinearValues, control: Record, env_index: int, index: int, vector: Any
 ) -> tuple[int, bool]:
     """The stream's latest slot if that holds the state, else the one after it."""
-    slot = linear.latest[stream]
+    slot = linear.latest[env_index]
     if unlikely(not _holds(linear, slot, index, vector)):
-        return slot_after(linear, control, stream, slot, index, vector)
+        return slot_after(linear, control, env_index, slot, index, vector)
     return slot, linear.owners[_line(linear, slot)] == slot or _encode(linear, slot)
 
 
 @inline
-def row_of(linear: Linear, slot: int) -> int:
+def row_of(linear: LinearValues, slot: int) -> int:
     return unsigned(linear.observations[slot, 0]) if linear.finite else ZERO
 
 
 @inline
-def evaluate(linear: Linear, weights: Values, control: Record, slot: int) -> None:
+def evaluate(linear: LinearValues, weights: Values, control: Record, slot: int) -> None:
     """Write a state's values into its row of the table."""
-    if control.led == slot:
+    if control.cached_state == slot:
         return
     line, row, table = features_of(linear, control, slot), row_of(linear, slot), linear.table
     for column in range(0, weights.shape[1], LANES):
@@ -121,11 +121,11 @@ def evaluate(linear: Linear, weights: Values, control: Record, slot: int) -> Non
         set_row(table, row, column, total)
     if unlikely(weights.shape[1] > LANES):
         rank_state(table, row)
-    control.led = slot
+    control.cached_state = slot
 
 
 @inline
-def product(linear: Linear, weights: Values, line: int, column: int) -> float:
+def product(linear: LinearValues, weights: Values, line: int, column: int) -> float:
     """One column of the weights, times a line of features."""
     total = 0.0
     for k in range(ZERO, unsigned(linear.lengths[line])):
@@ -135,7 +135,7 @@ def product(linear: Linear, weights: Values, line: int, column: int) -> float:
 
 @inline
 def move_weights(
-    linear: Linear,
+    linear: LinearValues,
     control: Record,
     ranked: bool,
     slot: int,
@@ -151,6 +151,6 @@ def move_weights(
     if unlikely(not math.fabs(error) < LARGEST_ERROR):
         control.diverged = True
         return
-    step, control.led = double(alpha) * linear.alpha_scale * error, NO_STATE
+    step, control.cached_state = double(alpha) * linear.alpha_scale * error, NO_STATE
     for k in range(ZERO, unsigned(linear.lengths[line])):
         weights[unsigned(linear.indices[line, k]), column] += step * linear.values[line, k]

@@ -1,6 +1,6 @@
 """Where a learner keeps its values, behind one set of calls that picks by class.
 
-The rules know a state by a number: its row in a `Table`, or its slot in a `Linear`. In both,
+The rules know a state by a number: its row in a `Table`, or its slot in a `LinearValues`. In both,
 `q` is the array that is learnt.
 """
 
@@ -8,47 +8,52 @@ from typing import TypeAlias
 
 from ...compiler.jit import Record, by_class
 from . import linear
-from .linear import Linear
+from .linear import LinearValues
 from .table import Table, move_value
 
-Store: TypeAlias = Table | Linear
+Store: TypeAlias = Table | LinearValues
 
 NO_VECTOR = (0.0,)  # for a state that has an index
 
 # (store) -> the table that the rules read
-table_of = by_class({Table: lambda table: table, Linear: lambda store: store.table})
+table_of = by_class({Table: lambda table: table, LinearValues: lambda store: store.table})
 
 # (store, state) -> its row in that table, and in those of the policies
-row_of = by_class({Table: lambda table, state: state, Linear: lambda *args: linear.row_of(*args)})
+row_of = by_class(
+    {Table: lambda table, state: state, LinearValues: lambda *args: linear.row_of(*args)}
+)
 
 # (store, control, ranked, state, column, reward, next_value, alpha, gamma): one TD step
-move = by_class({Table: move_value, Linear: linear.move_weights})
+move = by_class({Table: move_value, LinearValues: linear.move_weights})
 
 # (store, control, stream, index, vector) -> (state, whether its features could be had)
 locate = by_class(
-    {Table: lambda table, control, stream, index, vector: (index, True), Linear: linear.slot_of}
+    {
+        Table: lambda table, control, env_index, index, vector: (index, True),
+        LinearValues: linear.slot_of,
+    }
 )
 
 # (store, control, stream, state, index, vector) -> the same, for the state that follows `state`
 locate_next = by_class(
     {
-        Table: lambda table, control, stream, state, index, vector: (index, True),
-        Linear: linear.slot_after,
+        Table: lambda table, control, env_index, state, index, vector: (index, True),
+        LinearValues: linear.slot_after,
     }
 )
 
 
-def _arrive(store: Linear, control: Record, state: int) -> None:
-    store.latest[control.stream] = state
+def _arrive(store: LinearValues, control: Record, state: int) -> None:
+    store.latest[control.env_index] = state
 
 
 # (store, control, state): the stream has reached a state
-arrive = by_class({Table: lambda table, control, state: None, Linear: _arrive})
+arrive = by_class({Table: lambda table, control, state: None, LinearValues: _arrive})
 
 # (store, control): with its episode over, a stream needs its slots no more
 rewind = by_class(
     {
         Table: lambda table, control: None,
-        Linear: lambda store, control: arrive(store, control, control.stream * store.ring),
+        LinearValues: lambda store, control: arrive(store, control, control.env_index * store.ring),
     }
 )

@@ -34,11 +34,11 @@ TOP = np.dtype([("best", "f8"), ("runner_up", "f8")])
 LEAST_VALID = -sys.float_info.max
 _WIDE_TIE = -(1 << LANES)
 
-# For each set of eight actions, as a byte: their number, their positions, and their `leader`.
+# For each set of eight actions, as a byte: their number, their positions, and `greedy_action`.
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
 _COUNT = _BITS.sum(axis=1, dtype=np.uint8)
 _POSITIONS = np.argsort(_BITS == 0, axis=1, kind="stable").astype(np.uint8)
-_LEADER = np.where(_COUNT == 1, _POSITIONS[:, 0], -np.arange(256)).astype(np.int32)
+_GREEDY_ACTION = np.where(_COUNT == 1, _POSITIONS[:, 0], -np.arange(256)).astype(np.int32)
 
 
 class Table(NamedTuple):
@@ -46,7 +46,7 @@ class Table(NamedTuple):
     top: Array  # (S,) TOP
     # (S,) int32: the best action. In a tie, minus the byte of tied actions, or _WIDE_TIE if the
     # row is too wide for a byte.
-    leader: Array
+    greedy_action: Array
 
 
 @inline
@@ -107,23 +107,23 @@ def _rank_lanes(values: object) -> tuple[float, float, int]:
 
 @outline
 def rank(q: Values, state: int) -> tuple[float, float, int]:
-    """A row's `best`, `runner_up` and `leader`."""
+    """A row's `best`, `runner_up` and `greedy_action`."""
     firsts = row_lanes(q, state, 0, -math.inf)
     if q.shape[1] <= LANES:
         best, runner_up, flags = _rank_lanes(firsts)
-        return best, runner_up, _LEADER[flags]
+        return best, runner_up, _GREEDY_ACTION[flags]
     # Each lane keeps its two best, so that the lanes are compared only once.
     firsts, seconds = simd.order(firsts, row_lanes(q, state, LANES, -math.inf))
     for column in range(2 * LANES, q.shape[1], LANES):
         firsts, beaten = simd.order(firsts, row_lanes(q, state, column, -math.inf))
         seconds = simd.order(seconds, beaten)[0]
     best, runner_up, flags = _rank_lanes(firsts)
-    runner_up, leader = max(runner_up, simd.greatest(seconds)), signed(_POSITIONS[flags, 0])
+    runner_up, greedy_action = max(runner_up, simd.greatest(seconds)), signed(_POSITIONS[flags, 0])
     if not best > runner_up:
         return best, runner_up, _WIDE_TIE
-    while leader + LANES < q.shape[1] and not _at_least(q, state, leader, best) & ONE:
-        leader += LANES
-    return best, runner_up, leader
+    while greedy_action + LANES < q.shape[1] and not _at_least(q, state, greedy_action, best) & ONE:
+        greedy_action += LANES
+    return best, runner_up, greedy_action
 
 
 @inline
@@ -133,9 +133,9 @@ def first_best(q: Values, state: int) -> int:
 
 @inline
 def rank_state(table: Table, state: int) -> None:
-    """Bring a row's `top` and `leader` up to date with `q`."""
+    """Bring a row's `top` and `greedy_action` up to date with `q`."""
     top = table.top[state]
-    top.best, top.runner_up, table.leader[state] = rank(table.q, state)
+    top.best, top.runner_up, table.greedy_action[state] = rank(table.q, state)
 
 
 @outline
@@ -156,7 +156,7 @@ def set_row(table: Table, state: int, column: int, values: object) -> None:
     row = simd.keep_invalid(values, row_lanes(table.q, state, column, -math.inf))
     simd.store(table.q, state, column, row)
     table.top[state].best = best = simd.greatest(row)
-    table.leader[state] = _LEADER[simd.at_least(row, best)]
+    table.greedy_action[state] = _GREEDY_ACTION[simd.at_least(row, best)]
 
 
 @inline
@@ -164,7 +164,7 @@ def set_value(table: Table, state: int, action: int, value: float) -> None:
     """q[state, action] = value, for a valid action and a finite value."""
     q, top = table.q, table.top[state]
     previous = q[state, action]
-    if not unlikely(signed(action) != table.leader[state] or value <= top.runner_up):
+    if not unlikely(signed(action) != table.greedy_action[state] or value <= top.runner_up):
         q[state, action] = top.best = value
     elif max(value, previous) < top.best:
         q[state, action], top.runner_up = value, max(top.runner_up, value)
@@ -177,7 +177,7 @@ def set_value(table: Table, state: int, action: int, value: float) -> None:
             row = simd.replace(row_lanes(q, state, 0, -math.inf), action, value)
             q[state, action] = value
             top.best, top.runner_up, flags = _rank_lanes(row)
-            table.leader[state] = _LEADER[flags]
+            table.greedy_action[state] = _GREEDY_ACTION[flags]
 
 
 @inline
@@ -208,19 +208,21 @@ def move_value(
         store_value(table, ranked, state, action, value)
 
 
-def _check_leader(q: Lagging, table: Table, control: Record, state: int) -> None:
-    if control.led == state:
+def _check_greedy_action(q: Lagging, table: Table, control: Record, state: int) -> None:
+    if control.cached_state == state:
         return
     # The old leader is mostly right, so the processor goes on with it while this is checked.
-    leader = signed(table.leader[state])
-    best = entry(q, state, unsigned(max(leader, 0)))
-    if unlikely(leader < 0 or count_at_least(q, state, best) != 1):
-        best, _, table.leader[state] = rank(q, state)
-    table.top[state].best, control.led = best, state
+    greedy_action = signed(table.greedy_action[state])
+    best = entry(q, state, unsigned(max(greedy_action, 0)))
+    if unlikely(greedy_action < 0 or count_at_least(q, state, best) != 1):
+        best, _, table.greedy_action[state] = rank(q, state)
+    table.top[state].best, control.cached_state = best, state
 
 
 # (table.q, table, control, state): a table that lags finds a state's best and leader on demand.
-update_leader = by_class({Lagging: _check_leader, object: lambda q, table, control, state: None})
+update_greedy_action = by_class(
+    {Lagging: _check_greedy_action, object: lambda q, table, control, state: None}
+)
 
 
 @inline
@@ -240,12 +242,12 @@ def choose_action(table: Table, state: int, masked: bool, threshold: int, bits: 
         if unlikely(masked):
             return _draw_at_least(table.q, state, LEAST_VALID, fraction)
         return scale_bits(fraction, table.q.shape[1])
-    leader = signed(table.leader[state])
-    if not unlikely(leader < 0):
-        return unsigned(leader)
-    if unlikely(leader == _WIDE_TIE):
+    greedy_action = signed(table.greedy_action[state])
+    if not unlikely(greedy_action < 0):
+        return unsigned(greedy_action)
+    if unlikely(greedy_action == _WIDE_TIE):
         return _draw_at_least(table.q, state, table.top[state].best, fraction)
-    return _draw_of(unsigned(-leader), fraction)
+    return _draw_of(unsigned(-greedy_action), fraction)
 
 
 @inline

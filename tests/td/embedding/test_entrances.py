@@ -72,12 +72,12 @@ def test_the_short_path_of_calls_without_options(library):
 def numba_and_compiled_env(learner, options):
     expected, agent = bits(own_loop(learner, options)), bare(learner, options)
     jitted(agent, 300)
-    hosted = learner(loops.compiled_world(), valid=VALID, seed=5, **options)
+    handle = learner(loops.compiled_world(), valid=VALID, seed=5, **options)
     for steps in 1, 7, 292:
-        hosted.learn(steps=steps)
-        if hasattr(hosted, "q") and "policy" not in options and "target_policy" not in options:
-            hosted.evaluate(episodes=2)
-    assert bits(agent) == bits(hosted) == expected
+        handle.learn(steps=steps)
+        if hasattr(handle, "q") and "policy" not in options and "target_policy" not in options:
+            handle.evaluate(episodes=2)
+    assert bits(agent) == bits(handle) == expected
 
 
 @each([PLAIN, TRACES])
