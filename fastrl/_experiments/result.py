@@ -9,7 +9,7 @@ import numpy as np
 
 from .._core.schedules import ByVisits, Exponential, Linear
 from .._features.base import Features
-from .._io.reading import Fields
+from .._io.fields import Fields
 from .._io.writing import Savable
 from .._utils import checks as check
 from .._utils.extras import require_extra

@@ -1,6 +1,6 @@
 """Move arrays to and from .npy streams a block at a time, so that none is held twice."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -14,17 +14,40 @@ _OPENING = b"\x93NUMPY\x01\x00"
 
 @dataclass(frozen=True)
 class Pieces:
-    """An array that is saved without being assembled: `parts` are its stretches along axis 0."""
+    """An array that is saved without being assembled: `parts()` are its slices along axis 0.
+
+    A pickle or a deep copy of it is the assembled array.
+    """
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
-    parts: Iterable[Array]
+    parts: Callable[[], Iterable[Array]]
+
+    def copy_to(self, out: Array) -> Array:
+        first = 0
+        for part in self.parts():
+            rows = part.reshape(-1, *self.shape[1:])  # a part may be the flat form of its rows
+            out[first : first + len(rows)] = rows
+            first += len(rows)
+        return out
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return self.copy_to(np.empty(self.shape, dtype or self.dtype))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _assembled, (self.dtype, self.shape, list(self.parts()))
+
+
+def _assembled(dtype: np.dtype[Any], shape: tuple[int, ...], parts: list[Array]) -> Array:
+    if len(parts) == 1:
+        return parts[0].astype(dtype, copy=False).reshape(shape)
+    return np.asarray(Pieces(dtype, shape, lambda: parts))
 
 
 def write(stream: IO[bytes], array: Pieces) -> None:
     header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
     np.lib.format.write_array_header_1_0(stream, header)
-    for part in array.parts:
+    for part in array.parts():
         for block in _blocks(part):
             if not (block.flags.c_contiguous and block.dtype == array.dtype):
                 block = _copied(block, np.empty(block.shape, array.dtype))

@@ -14,7 +14,7 @@ from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.replay.ring import IS_TERMINATED, IS_TRUNCATED, LINK_SHIFT
 from .arrays import BLOCK_BYTES, Pieces
-from .reading import Fields
+from .fields import Fields
 
 _SETTINGS = "capacity", "n_envs", "n_steps", "gamma", "frame_stack"
 _SIDES = "obs", "next_obs"
@@ -34,15 +34,19 @@ def to_fields(buffer: ReplayBuffer) -> dict[str, Any]:
             raise RuntimeError("another thread changed the buffer while it was being saved")
 
     def column(*parts: Array) -> Pieces:
-        return Pieces(parts[0].dtype, (sum(map(len, parts)), *parts[0].shape[1:]), watched(parts))
+        return Pieces(
+            parts[0].dtype, (sum(map(len, parts)), *parts[0].shape[1:]), lambda: watched(parts)
+        )
 
     def by_key(*blocks: Array) -> dict[str, Pieces]:
         keys = zip(*(_by_key(layout, block) for block in blocks), strict=True)
         return {str(k): column(*parts) for k, parts in enumerate(keys)}
 
     def marks(dtype: type, mask: int, shift: int = 0) -> Pieces:
-        parts = (records["marks"][i : i + _ROWS] for i in range(0, len(records), _ROWS))
-        return Pieces(np.dtype(dtype), records.shape, watched((x >> shift) & mask for x in parts))
+        parts = [records["marks"][i : i + _ROWS] for i in range(0, len(records), _ROWS)]
+        return Pieces(
+            np.dtype(dtype), records.shape, lambda: watched((x >> shift) & mask for x in parts)
+        )
 
     modes = {code: mode for mode, code in _AUTORESET_MODES.items()}
     return {

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from .reading import Fields
+from .fields import Fields
 
 
 def to_fields(value: Any) -> dict[str, Any]:

@@ -25,7 +25,8 @@ from .._replay.buffers import checked_mode
 from .._utils import checks as check
 from . import environments, spaces
 from .environments import Absent
-from .reading import Fields, fitting
+from .fields import Fields
+from .reading import fitting
 
 _SETTINGS = {
     DQN: (

@@ -13,7 +13,7 @@ from .._mdp.mdp import MDP
 from .._td.compiled_collector import Hosting, Simulating
 from .._utils import checks as check
 from ..envs._classic import acrobot, cart_pole, mountain_car
-from .reading import Fields
+from .fields import Fields
 
 _STOCK = {make.__name__: make for make in (acrobot, cart_pole, mountain_car)}
 COMPILED = Simulating, Hosting

@@ -16,7 +16,7 @@ from ..kernels.td.credit.n_step import NStep
 from ..kernels.td.credit.traces import _LARGEST, _RANGE, Traces
 from ..kernels.td.learner import Learner
 from ..kernels.td.values.linear import LinearValues
-from .reading import Fields
+from .fields import Fields
 
 _SHARED = ["filled", "count", "total", "scale", "held"]  # the control has the latest stream's
 _SUMS = {"total": "total", "scale": "scale", "bootstrap": "held"}

@@ -7,7 +7,7 @@ such as another hash or other shifts of the tilings, needs a new version of that
 from typing import Any
 
 from .._features.base import Features
-from .reading import Fields
+from .fields import Fields
 
 _BOX = "low", "high"
 _ARGUMENTS = {

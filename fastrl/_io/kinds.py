@@ -59,14 +59,19 @@ def kind_of(value: Any) -> str | None:
     return None
 
 
+def class_of(kind: str) -> Any:
+    return getattr(import_module(KINDS[kind].module), kind)
+
+
 def fields_of(value: Any, kind: str) -> dict[str, Any]:
+    if hasattr(value, "state_dict"):
+        return value.state_dict()
     adapter = KINDS[kind].adapter
     return import_module(adapter, __package__).to_fields(value) if adapter else value._to_fields()
 
 
 def builder_of(kind: str) -> Callable[[Any], Any]:
-    module, _, adapter = KINDS[kind]
-    cls = getattr(import_module(module), kind)
-    if adapter:
+    cls, adapter = class_of(kind), KINDS[kind].adapter
+    if adapter and not hasattr(cls, "_from_fields"):
         return partial(import_module(adapter, __package__).from_fields, cls)
     return cls._from_fields

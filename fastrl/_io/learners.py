@@ -33,7 +33,8 @@ from . import environments, episodes
 from .arrays import BLOCK_BYTES
 from .environments import Absent
 from .features import features_in
-from .reading import Fields, fitting
+from .fields import Fields
+from .reading import fitting
 
 _POLICIES = {"policy": "behaviour", "target_policy": "target"}  # and their tables in the kernels
 

@@ -12,7 +12,7 @@ from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.dp.model import Model
 from .arrays import BLOCK_BYTES, Pieces
-from .reading import Fields
+from .fields import Fields
 
 if TYPE_CHECKING:
     from .._mdp.mdp import MDP
@@ -26,7 +26,7 @@ def to_fields(mdp: "MDP") -> dict[str, Any]:
     def in_order(values: Array | None) -> Pieces | None:
         if values is None:
             return None
-        return Pieces(values.dtype, shape, _row_after_row(values, model, first))
+        return Pieces(values.dtype, shape, lambda: _row_after_row(values, model, first))
 
     return {
         "terminal": mdp.terminal,

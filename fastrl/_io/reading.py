@@ -8,17 +8,16 @@ import reprlib
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import IO, Any
 from zipfile import ZIP_STORED, BadZipFile, ZipFile
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from . import arrays
+from .fields import ArgumentError, Fields, Source, StoredArray
 from .kinds import KINDS, builder_of
 from .writing import FORMAT_VERSION, HEADER, FilePath, checked_path
 
@@ -31,15 +30,10 @@ _FAULTS = (
 )
 _MOST_AXES = 64  # NumPy's
 _DEEPEST = 4  # objects within objects; a field may be read twice, so depth would cost 2**depth
-_REQUIRED: Any = object()
 
 
 class FileFormatError(ValueError):
     """A file is not fastrl's, or is truncated, damaged or from a newer version."""
-
-
-class _ArgumentError(TypeError):
-    pass
 
 
 class _MisfitError(ValueError):
@@ -56,9 +50,9 @@ def load(path: FilePath, env: Any = None, **given: Any) -> Any:
     name = repr(str(path))
     with path.open("rb") as file:
         try:
-            source = _Source(name, file, given)
+            source = _File(name, file, given)
             value = source.decoded(source.content())
-        except (FileFormatError, MemoryError, _ArgumentError, _MisfitError):
+        except (FileFormatError, MemoryError, ArgumentError, _MisfitError):
             raise
         except _FAULTS as error:
             if isinstance(error, OSError) and error.errno != errno.EINVAL:  # a seek to nowhere
@@ -66,12 +60,12 @@ def load(path: FilePath, env: Any = None, **given: Any) -> Any:
             misfit = f", or does not fit the {' and '.join(given)} given" if given else ""
             raise FileFormatError(f"{name} is damaged{misfit}: {error}") from error
     for unused in sorted(given.keys() - source.asked):
-        raise _ArgumentError(f"{name} holds a {type(value).__name__}, which takes no {unused}=")
+        raise ArgumentError(f"{name} holds a {type(value).__name__}, which takes no {unused}=")
     return value
 
 
 @contextmanager
-def fitting(fields: "Fields") -> Iterator[None]:
+def fitting(fields: Fields) -> Iterator[None]:
     """A block whose faults are those of the env that was given, if one was, and not the file's."""
     try:
         yield
@@ -81,20 +75,12 @@ def fitting(fields: "Fields") -> Iterator[None]:
         raise _MisfitError(str(error)) from error
 
 
-@dataclass(frozen=True)
-class _Member:
-    name: str
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-
-
-class _Source:
+class _File(Source):
     """An open file, with the arguments of `load`."""
 
     def __init__(self, name: str, file: IO[bytes], given: dict[str, Any]) -> None:
-        self.name, self.given = name, given
-        self.asked: set[str] = set()
-        self._depth = 0
+        super().__init__(given)
+        self.name, self._depth = name, 0
         opening = file.read(_FIRST_NAME_AT + len(HEADER))
         if not (
             _ZIP_OPENING.startswith(opening[:4])
@@ -137,7 +123,7 @@ class _Source:
         # An array without entries takes no room, but a loop over its rows takes time.
         if self._unclaimed < 0 or math.prod(takewhile(bool, shape)) > self._size:
             raise ValueError(f"{name} has shape {shape}, which is more than the file holds")
-        return _Member(name, dtype, shape)
+        return StoredArray(name, dtype, shape)
 
     def _require_known(self, what: str, version: Any, newest: int) -> None:
         if check.count(f"the version of {what}", version, least=1) > newest:
@@ -147,7 +133,7 @@ class _Source:
             )
 
     def decoded(self, node: Any) -> Any:
-        if isinstance(node, _Member):
+        if isinstance(node, StoredArray):
             return self.read(node, np.empty(node.shape, node.dtype.newbyteorder("=")))
         if isinstance(node, list):
             return [self.decoded(item) for item in node]
@@ -162,82 +148,11 @@ class _Source:
     def _built(self, node: dict[str, Any]) -> Any:
         self._depth = check.count("the depth of nested objects", self._depth + 1, most=_DEEPEST)
         try:
-            return builder_of(node["$kind"])(Fields(self, node, node["$version"]))
+            return builder_of(node["$kind"])(Fields(node, self, node["$version"]))
         finally:
             self._depth -= 1
 
-    def read(self, member: _Member, out: Array) -> Array:
+    def read(self, member: StoredArray, out: Array) -> Array:
         with self._archive.open(member.name) as stream:
             arrays.read(stream, member.dtype, out)
         return out
-
-
-@dataclass(frozen=True)
-class Fields:
-    """The dict that `_to_fields` gave, whose arrays are read when they are asked for.
-
-    Its values may be anything, so `_from_fields` checks them as it would a user's. What such a
-    check raises reaches the caller of `load` as a `FileFormatError`.
-    """
-
-    _source: _Source = field(repr=False)
-    _nodes: dict[str, Any]
-    version: int  # of the kind, in the release that wrote it
-
-    def __getitem__(self, name: str) -> Any:
-        """A field as it was saved, with new arrays and rebuilt objects inside it."""
-        return self._source.decoded(self._node(name, object))
-
-    def __contains__(self, name: str) -> bool:
-        """Whether a field is there, and is not None."""
-        return self._nodes.get(name) is not None
-
-    def names(self) -> set[str]:
-        return set(self._nodes)
-
-    def shape(self, name: str) -> tuple[int, ...]:
-        return self._node(name, _Member).shape
-
-    def array(self, name: str, dtype: DTypeLike, shape: tuple[int | None, ...]) -> Array:
-        """A new array of this dtype and shape, in which None stands for any length."""
-        stored = self.shape(name)
-        if len(stored) != len(shape):
-            raise ValueError(f"{name} has shape {stored}; expected {len(shape)} axes")
-        lengths = [held if n is None else n for held, n in zip(stored, shape, strict=True)]
-        self.require(name, dtype, tuple(lengths))
-        return self.fill(name, np.empty(stored, dtype))
-
-    def fill(self, name: str, out: Array) -> Array:
-        """Read an array into `out`, which has its shape. A structured one goes by its names."""
-        if not out.dtype.names:
-            return self._source.read(self.require(name, out.dtype, out.shape), out)
-        for column in out.dtype.names:
-            self.part(name).fill(column, out[column])
-        return out
-
-    def require(self, name: str, dtype: DTypeLike, shape: tuple[int, ...]) -> _Member:
-        """Check that an array fits this dtype and shape, without reading it."""
-        member, dtype = self._node(name, _Member), np.dtype(dtype)
-        if member.shape != shape or not np.can_cast(member.dtype, dtype):
-            raise ValueError(f"{name} is {member.dtype} {member.shape}; expected {dtype} {shape}")
-        return member
-
-    def part(self, name: str) -> "Fields":
-        """A nested dict, with its arrays still unread."""
-        return Fields(self._source, self._node(name, dict), self.version)
-
-    def given(self, name: str, default: Any = _REQUIRED) -> Any:
-        """An argument of `load`. One that no object asks for is refused."""
-        source = self._source
-        source.asked.add(name)
-        if name not in source.given and default is _REQUIRED:
-            raise _ArgumentError(f"{source.name} does not hold its {name}; pass {name}=")
-        return source.given.get(name, default)
-
-    def _node(self, name: str, expected: type) -> Any:
-        if name not in self._nodes:
-            raise ValueError(f"{name} is missing")
-        if not isinstance(node := self._nodes[name], expected):
-            form = "a dict" if expected is dict else "an array"
-            raise ValueError(f"{name} is {reprlib.repr(node)}; expected {form}")
-        return node

@@ -15,8 +15,10 @@ from zipfile import ZipFile, ZipInfo
 
 import numpy as np
 
+from ..kernels.compiler.jit import Array
 from . import arrays
 from .arrays import Pieces
+from .fields import External
 from .kinds import KINDS, fields_of, kind_of
 
 FORMAT_VERSION = 1
@@ -39,7 +41,7 @@ class Savable:
 
 def save(value: Any, path: FilePath) -> None:
     members: dict[str, Pieces] = {}
-    revision = value._revision if isinstance(value, Savable) else lambda: None
+    revision = getattr(value, "_revision", lambda: None)
     before = revision()
     header = {"version": FORMAT_VERSION, "content": _encoded(value, (), members)}
     with _replacing(checked_path(path)) as file, ZipFile(file, "w") as archive:
@@ -62,6 +64,8 @@ def checked_path(path: Any) -> Path:
 
 def _encoded(value: Any, place: tuple[str, ...], members: dict[str, Pieces]) -> Any:
     """A value as JSON holds it. Its arrays go into `members`, named by their place."""
+    if isinstance(value, External):
+        value = value.stand_in
     if isinstance(value, np.generic) and value.dtype.kind in "biuf":
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -73,7 +77,7 @@ def _encoded(value: Any, place: tuple[str, ...], members: dict[str, Pieces]) -> 
         return items if isinstance(value, list) else {"$tuple": items}
     if isinstance(value, np.ndarray):
         names = value.dtype.names
-        value = {k: value[k] for k in names} if names else Pieces(value.dtype, value.shape, [value])
+        value = {k: value[k] for k in names} if names else _whole(value)
     if isinstance(value, Pieces) and value.dtype.kind in "biufc":
         name = "/".join(quote(key, safe="") for key in place) + ".npy"
         members[name] = value
@@ -86,6 +90,10 @@ def _encoded(value: Any, place: tuple[str, ...], members: dict[str, Pieces]) -> 
     raise TypeError(
         f"{'.'.join(place) or 'the object'} is {reprlib.repr(value)}, which a file cannot hold"
     )
+
+
+def _whole(array: Array) -> Pieces:
+    return Pieces(array.dtype, array.shape, lambda: [array])
 
 
 @contextmanager

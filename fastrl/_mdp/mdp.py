@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._io import models
-from .._io.reading import Fields
+from .._io.fields import Fields
 from .._io.writing import Savable
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from .._io.reading import Fields
+from .._io.fields import Fields
 from .._io.writing import Savable
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from .._io.reading import Fields
+from .._io.fields import Fields
 from .._mdp.mdp import MDP
 from .._utils import checks as check
 from ._building import amount, index, parts

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._io.reading import Fields
+from .._io.fields import Fields
 from .._mdp.mdp import MDP
 from .._utils import checks as check
 from .._utils.policy import read_policy

@@ -11,8 +11,8 @@ import pytest
 from gymnasium import spaces
 
 import fastrl
+from fastrl._io.fields import ArgumentError
 from fastrl._io.kinds import KINDS
-from fastrl._io.reading import _ArgumentError
 from fastrl._io.writing import save
 
 from ..io.helpers import pack, unpacked
@@ -93,7 +93,7 @@ def outcome(file, given):
     started = time.thread_time()
     try:
         loaded = fastrl.load(file, **given)
-    except (fastrl.FileFormatError, _ArgumentError):
+    except (fastrl.FileFormatError, ArgumentError):
         return "refused" if time.thread_time() - started < 1 else "refused slowly"
     with suppress(*REFUSALS):
         use(loaded)

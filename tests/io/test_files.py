@@ -39,7 +39,7 @@ def assert_untouched(path):
 def test_a_process_killed_in_mid_save_leaves_the_earlier_file(earlier):
     program = """
 import sys, numpy as np, fastrl
-from fastrl._saving import arrays
+from fastrl._io import arrays
 write = arrays.write
 def write_and_wait(*arguments):
     write(*arguments)

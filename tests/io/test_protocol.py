@@ -51,7 +51,7 @@ def test_arrays_and_objects_nest(tmp_path):
 
 def test_arrays_are_streamed_and_read_in_place(tmp_path):
     records = np.array([(1, (2, 3)), (4, (5, 6))], [("n", "u2"), ("x", "f8", 2)])
-    rows = Pieces(np.dtype("f4"), (3, 2), (np.full((n, 2), n) for n in (1, 2)))
+    rows = Pieces(np.dtype("f4"), (3, 2), lambda: (np.full((n, 2), n) for n in (1, 2)))
     out, wide = np.zeros_like(records), np.zeros((3, 4))
 
     def rebuild(fields):

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ..._features.base import Features
 from ..._io.features import features_in
-from ..._io.reading import Fields
+from ..._io.fields import Fields
 from ..._io.writing import Savable
 from ..._planning.solution import ConvergenceWarning
 from ..._utils import checks as check
