@@ -12,8 +12,8 @@ from ..kernels.dp.model import (
     SUM_TOLERANCE,
     Model,
     average_rewards,
+    check_rows,
     normalise,
-    survey,
 )
 from .dynamics import (
     EPS,
@@ -67,7 +67,7 @@ def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array |
     scanned = model
     if model.successor is None:  # matrices by action are read twice as fast in the order of memory
         scanned = model._replace(start=np.sort(start), stop=np.sort(stop))
-    surveys = threads.run(survey, bounds, scanned)
+    surveys = threads.run(check_rows, bounds, scanned)
     faults, deviations, lengths, positives, peaks = zip(*surveys, strict=True)
     for fault in faults:
         if fault >= 0:

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._mdp.dynamics import Dynamics
 from ..kernels.compiler.jit import Array
-from ..kernels.dp.action_elimination import LEADER, Bounds, greatest_rise
+from ..kernels.dp.action_elimination import BEST_ROW, RowBounds, max_increase
 from ..kernels.dp.model import Model
 
 # Skipping repays its bookkeeping from so many rows per state, outcomes per row and outcomes in all.
@@ -29,11 +29,11 @@ class Ceilings:
         self._values, self._rise = np.zeros(dynamics.n_states + 1), 0.0
         self._ceiling = dynamics.model.reward.copy()
         self._queue = np.empty(len(self._ceiling), np.uint64)
-        self._leaders = np.empty(dynamics.n_states, LEADER)
+        self._leaders = np.empty(dynamics.n_states, BEST_ROW)
 
-    def at(self, values: Array, chain: Model) -> Bounds:
+    def at(self, values: Array, chain: Model) -> RowBounds:
         self._move_to(values)
-        return Bounds(chain, self._ceiling, self._rise, self._queue, self._leaders)
+        return RowBounds(chain, self._ceiling, self._rise, self._queue, self._leaders)
 
     def can_reach(self, values: Array, least: Array) -> Array:
         """The rows whose backups of `values` may be their entries of `least`, or more."""
@@ -46,5 +46,5 @@ class Ceilings:
         dense = dynamics.model.successor is None
         size = dynamics.n_states + (dynamics.terminates and not dense)
         unevenness = dynamics.unevenness if dense else math.inf
-        highest, scale = greatest_rise(self._values, values, size, unevenness)
+        highest, scale = max_increase(self._values, values, size, unevenness)
         self._rise += self._gamma * highest + 4 * dynamics.unit * (scale + abs(self._rise))

@@ -8,10 +8,10 @@ from ..kernels.dp import graph
 from ..kernels.dp.model import Model
 
 
-def incoming(model: Model) -> graph.Incoming:
+def incoming(model: Model) -> graph.ReverseGraph:
     size = int((model.stop - model.start).sum())
     first, owner = np.zeros(len(model.rows) + 1, np.int64), np.empty(len(model.reward), np.uint32)
-    result = graph.Incoming(first, np.empty(size, np.uint32), owner)
+    result = graph.ReverseGraph(first, np.empty(size, np.uint32), owner)
     graph.transpose(model, result)
     return result
 
@@ -19,25 +19,25 @@ def incoming(model: Model) -> graph.Incoming:
 def moves(model: Model, most: int = 2**31 - 1) -> Array:
     """For each state, and last for termination, how many of its rows can leave it."""
     counts = np.zeros(len(model.rows), np.int32)
-    graph.count_moves(model, counts[:-1], most)
+    graph.count_exits(model, counts[:-1], most)
     return counts
 
 
 def distances(model: Model, goals: Array) -> Array:
     """The fewest steps in which each state can reach one of the (S + 1,) `goals`, or −1."""
     distance = np.where(goals, np.int32(0), np.int32(graph.UNREACHED))
-    graph.spread_back(incoming(model), distance, np.empty_like(distance))
+    graph.breadth_first(incoming(model), distance, np.empty_like(distance))
     return distance
 
 
 def head_for(model: Model, goals: Array, policy: Array) -> Array:
     """Point `policy` at the goals from each state that can reach one. Return which states can."""
     distance = distances(model, goals)
-    graph.approach(model, distance, policy)
+    graph.shortest_path_policy(model, distance, policy)
     return distance[:-1] >= 0
 
 
-def _components(edges: graph.Incoming) -> Array:
+def _components(edges: graph.ReverseGraph) -> Array:
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import connected_components
 
@@ -67,7 +67,9 @@ def end_components(model: Model, rows: Array) -> tuple[Array, Array]:
         part = select_rows(model, rows)
         edges, kept = incoming(part), np.ones(len(rows), bool)
         component = _components(edges)
-        graph.drop_exits(edges, component, kept, moves(part), np.empty(len(component), np.uint32))
+        graph.drop_leaving_rows(
+            edges, component, kept, moves(part), np.empty(len(component), np.uint32)
+        )
         if kept.all():
             return rows, component[:-1]
         rows = rows[kept]

@@ -54,7 +54,9 @@ class Iteration:
             self.chain.follow(0)
             bounds = self.ceilings.at(self.values, self.chain.model)
             arguments = model, task, bounds, dynamics.n_outcomes / len(model.reward)
-            summaries = threads.run(action_elimination.skipping_sweep, self._stretches, *arguments)
+            summaries = threads.run(
+                action_elimination.eliminating_sweep, self._stretches, *arguments
+            )
         else:
             summaries = threads.run(sweeps.greedy_sweep, self._stretches, model, task)
         (low, high, scale, switches), *others = summaries

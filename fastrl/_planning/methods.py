@@ -101,7 +101,7 @@ class Automatic(PolicyIteration):
         cheap = choices <= self._FEW_CHOICES or self._round > choices / 4 + 8
         if switches * 1000 > n_states and choices > 1 and cheap:
             for backwards in (True, False):
-                sweeps.in_place_sweep(run.dynamics.model, run.values, run.gamma, backwards)
+                sweeps.gauss_seidel_sweep(run.dynamics.model, run.values, run.gamma, backwards)
         creeping = self._round >= self._CREEPING and 0 < switches * self._CREEPING < n_states
         if creeping and self._round.bit_count() == 1 and run.gamma < 1:
             self._try_the_best_state(goal / 8)

@@ -10,7 +10,7 @@ from .._mdp.mdp import MDP
 from .._utils import checks as check
 from .._utils.policy import read_policy
 from ..kernels.compiler.jit import Array
-from ..kernels.dp.sweeps import best_of_rows
+from ..kernels.dp.sweeps import max_and_argmax
 from .iteration import Iteration, row_values
 
 
@@ -122,6 +122,6 @@ def _read(q: ArrayLike, valid: ArrayLike | None) -> _Table:
         table = np.where(check.mask("valid", valid, table.shape, True), table, -np.inf)
     table = as_if_writable(np.ascontiguousarray(table, np.float64))
     greedy, best = np.empty(len(table), np.int64), np.empty(len(table))
-    if not best_of_rows(table, greedy, best):
+    if not max_and_argmax(table, greedy, best):
         check.require("q", table, table < np.inf, "a finite number, or -inf where not valid")
     return _Table(table, greedy, best)

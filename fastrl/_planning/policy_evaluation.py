@@ -11,7 +11,7 @@ from .._utils import threads
 from .._utils.ordering import thin_order
 from ..kernels.compiler.jit import Array
 from ..kernels.dp import banded, krylov, sweeps
-from ..kernels.dp.model import Model, follow
+from ..kernels.dp.model import Model, load_policy
 
 if TYPE_CHECKING:
     from .iteration import Iteration
@@ -52,7 +52,7 @@ class Chain:
     def follow(self, switches: int) -> None:
         """Catch up with the policy, in which that many states have switched."""
         arguments = self._run.policy, self.model, self._followed, self._width
-        threads.run(follow, self._stretches, self._run.dynamics.model, *arguments)
+        threads.run(load_policy, self._stretches, self._run.dynamics.model, *arguments)
         self._switches += switches
 
     def sweep(self, count: int) -> float:
@@ -61,7 +61,9 @@ class Chain:
         while count:
             batch = min(count, self._batch)
             arguments = self.model, self._width, run.values, run.gamma, run.improved, batch
-            (low, high), *others = threads.run(sweeps.chain_sweeps, self._stretches, *arguments)
+            (low, high), *others = threads.run(
+                sweeps.evaluation_sweeps, self._stretches, *arguments
+            )
             if batch % 2:
                 run.advance()
             count -= batch
@@ -118,7 +120,7 @@ class _Krylov:
         self._entries = _entries(0)
 
     def order(self, chain: Model) -> None:
-        krylov.flow_order(chain, self._order, self._rank, self._work.reshape(-1).view(np.int32))
+        krylov.order_states(chain, self._order, self._rank, self._work.reshape(-1).view(np.int32))
 
     def solve(self, chain: Model, gamma: float, given: Array, reduction: float) -> bool:
         """given ← (I − γP)⁻¹·given. If the iteration fails, return False and change nothing."""

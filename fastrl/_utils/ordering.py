@@ -20,4 +20,4 @@ def thin_order(dominant: Any, links: Any, most_work: int) -> Array | None:
     links = links.tocsr()[order][:, order]
     pattern = links.indptr.astype(np.int64), links.indices.astype(np.int64)
     scratch = np.zeros((3, len(order)), np.int64)
-    return order if banded.fits_work(*pattern, scratch, most_work) else None
+    return order if banded.lu_is_affordable(*pattern, scratch, most_work) else None

@@ -7,29 +7,29 @@ import numpy as np
 
 from ..compiler.intrinsics import add_product, select
 from ..compiler.jit import ONE, ZERO, Array, inline, kernel, signed, unsigned
-from .model import ROWS_AHEAD, Model, backup, distance, rows_of
-from .sweeps import Greedy, Summary, note, sweep_all_rows
+from .model import PREFETCH_ROWS, Model, backup, prefetch_offset, rows_of
+from .sweeps import GreedyArgs, SweepSummary, record, sweep_all_rows
 
 # A state's best row so far, and the backup of the row that it had
-LEADER = np.dtype([("row", "u4"), ("held", "f8")], align=True)
+BEST_ROW = np.dtype([("row", "u4"), ("current", "f8")], align=True)
 
-_BLOCK, _PLAIN_BLOCKS = unsigned(256), 31  # a block's states stay in the cache for three passes
+_BLOCK, _FULL_BLOCKS = unsigned(256), 31  # a block's states stay in the cache for three passes
 _HALF, _LOWER = unsigned(32), unsigned(2**32 - 1)
-_JUMP = 30  # what it costs to read a row out of order, in outcomes
+_RANDOM_READ = 30  # what it costs to read a row out of order, in outcomes
 
 
-class Bounds(NamedTuple):
+class RowBounds(NamedTuple):
     """No row's backup exceeds ceiling[row] + rise."""
 
-    chain: Model  # the policy's rows, as `follow` leaves them
-    ceiling: Array
-    rise: float
+    chain: Model  # the policy's rows, as `load_policy` leaves them
+    bound: Array
+    drift: float
     queue: Array  # uint64 scratch, one per row: the states and rows to read, listed to fetch ahead
-    leaders: Array  # (S,) LEADER of scratch
+    best_rows: Array  # (S,) LEADER of scratch
 
 
 @kernel
-def greatest_rise(old: Array, new: Array, size: int, unevenness: float) -> tuple[float, float]:
+def max_increase(old: Array, new: Array, size: int, unevenness: float) -> tuple[float, float]:
     """The most that a row's mean of the first `size` values can have risen, and their magnitude.
 
     By Cauchy-Schwarz, a row within `unevenness` of the even one sees nearly the mean change.
@@ -53,59 +53,62 @@ def greatest_rise(old: Array, new: Array, size: int, unevenness: float) -> tuple
 
 
 @inline
-def _sweep_contenders(
-    states: range, model: Model, sweep: Greedy, summary: Summary, bounds: Bounds
-) -> tuple[Summary, int]:
+def _sweep_candidates(
+    states: range, model: Model, args: GreedyArgs, summary: SweepSummary, bounds: RowBounds
+) -> tuple[SweepSummary, int]:
     """Also return what that cost, as a number of outcomes read in order."""
-    values, gamma, improved, policy, margin = sweep
-    chain, ceiling, rise, queue, leaders = bounds
+    values, gamma, improved, policy, margin = args
+    chain, bound, drift, queue, best_rows = bounds
     head = tail = unsigned(model.rows[states.start])
     for state in states:
         if model.rows[state] == model.rows[state + ONE]:
             continue
-        incumbent, ahead = unsigned(policy[state]), distance(chain, state, state + ROWS_AHEAD)
-        improved[state] = held = backup(chain, state, values, gamma, ahead)
-        leaders[state].row, leaders[state].held, ceiling[incumbent] = incumbent, held, -math.inf
+        old_row, offset = (
+            unsigned(policy[state]),
+            prefetch_offset(chain, state, state + PREFETCH_ROWS),
+        )
+        improved[state] = current = backup(chain, state, values, gamma, offset)
+        best_rows[state].row, best_rows[state].current, bound[old_row] = old_row, current, -math.inf
         for row in rows_of(model, state):
             queue[tail] = state << _HALF | row
-            tail += unsigned(not ceiling[row] + rise < held)  # NaN, from an overflow, skips none
+            tail += unsigned(not bound[row] + drift < current)  # NaN, from an overflow, skips none
     cost = 0
     for k in range(head, tail):
         row, state = queue[k] & _LOWER, queue[k] >> _HALF
-        best, leader = improved[state], unsigned(leaders[state].row)
-        if not ceiling[row] + rise < best:
-            ahead = distance(model, row, queue[min(k + ROWS_AHEAD, tail - ONE)] & _LOWER)
-            value = backup(model, row, values, gamma, ahead)
-            ceiling[row], improved[state] = value - rise, max(best, value)
-            leads = (value > best) | ((value == best) & (row < leader))
-            leaders[state].row = select(leads, row, leader)
-            cost += signed(model.stop[row] - model.start[row]) + _JUMP
+        best, best_row = improved[state], unsigned(best_rows[state].row)
+        if not bound[row] + drift < best:
+            offset = prefetch_offset(model, row, queue[min(k + PREFETCH_ROWS, tail - ONE)] & _LOWER)
+            value = backup(model, row, values, gamma, offset)
+            bound[row], improved[state] = value - drift, max(best, value)
+            is_best = (value > best) | ((value == best) & (row < best_row))
+            best_rows[state].row = select(is_best, row, best_row)
+            cost += signed(model.stop[row] - model.start[row]) + _RANDOM_READ
     for state in states:
         if model.rows[state] == model.rows[state + ONE]:
             continue
-        best, held, incumbent = improved[state], leaders[state].held, policy[state]
-        ceiling[incumbent] = held - rise
-        policy[state] = select(best - held > margin, leaders[state].row, incumbent)
-        summary = note(summary, values[state], best, policy[state] != incumbent)
+        best, current, old_row = improved[state], best_rows[state].current, policy[state]
+        bound[old_row] = current - drift
+        policy[state] = select(best - current > margin, best_rows[state].row, old_row)
+        summary = record(summary, values[state], best, policy[state] != old_row)
     return summary, cost
 
 
 @kernel
-def skipping_sweep(
-    begin: int, end: int, model: Model, sweep: Greedy, bounds: Bounds, row_length: float
-) -> Summary:
+def eliminating_sweep(
+    begin: int, end: int, model: Model, args: GreedyArgs, bounds: RowBounds, row_length: float
+) -> SweepSummary:
     """`greedy_sweep` without the rows that cannot be best. The others renew their ceilings.
 
     Where too few rows can be skipped, the next blocks of states read all of theirs.
     """
-    summary, plain = (math.inf, -math.inf, 0.0, 0), 0
+    summary, full_blocks = (math.inf, -math.inf, 0.0, 0), 0
     for first in range(unsigned(begin), unsigned(end), _BLOCK):
         states = range(first, min(first + _BLOCK, unsigned(end)))
-        if plain:
-            summary = sweep_all_rows(states, model, sweep, summary, bounds.ceiling, bounds.rise)
-            plain -= 1
+        if full_blocks:
+            summary = sweep_all_rows(states, model, args, summary, bounds.bound, bounds.drift)
+            full_blocks -= 1
         else:
-            summary, cost = _sweep_contenders(states, model, sweep, summary, bounds)
+            summary, cost = _sweep_candidates(states, model, args, summary, bounds)
             if cost > row_length * (model.rows[states.stop] - model.rows[first]):
-                plain = _PLAIN_BLOCKS
+                full_blocks = _FULL_BLOCKS
     return summary

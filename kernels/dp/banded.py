@@ -2,11 +2,11 @@
 
 from ..compiler.intrinsics import add_product
 from ..compiler.jit import ONE, ZERO, Array, inline, kernel, signed, unsigned
-from .model import Model, span, successor_of
+from .model import Model, outcome_range, successor_of
 
 
 @inline
-def _ends(chain: Model, state: int) -> bool:
+def _is_terminal(chain: Model, state: int) -> bool:
     """A terminal state is worth 0 wherever it is numbered, so a jump to it widens no band."""
     return state == unsigned(len(chain.reward)) or chain.stop[state] == chain.start[state]
 
@@ -17,10 +17,10 @@ def bandwidth(chain: Model) -> tuple[int, int]:
     n_states, back, ahead = unsigned(len(chain.reward)), 0, 0
     for state in range(ZERO, n_states):
         lowest = highest = state
-        for outcome in span(chain, state):
+        for outcome in outcome_range(chain, state):
             successor = successor_of(chain, state, outcome)
             wider = not lowest <= successor <= highest
-            if wider and chain.probability[outcome] > 0 and not _ends(chain, successor):
+            if wider and chain.probability[outcome] > 0 and not _is_terminal(chain, successor):
                 lowest, highest = min(lowest, successor), max(highest, successor)
         back, ahead = back + signed(state - lowest), max(ahead, signed(highest - state))
     return back, ahead
@@ -37,28 +37,28 @@ def solve_banded(
     scratch; `row` is S + ahead zeros.
     """
     n_states, ahead = unsigned(len(x)), unsigned(upper.shape[1])
-    reach = ZERO  # the last column that holds anything so far
+    last = ZERO  # the last column that holds anything so far
     for state in range(ZERO, n_states):
         lost = 1 - gamma if chain.stop[state] > chain.start[state] else 1.0
-        lowest, value, reach = state, x[state], max(reach, state)
-        for outcome in span(chain, state):
+        lowest, value, last = state, x[state], max(last, state)
+        for outcome in outcome_range(chain, state):
             successor, weight = (
                 successor_of(chain, state, outcome),
                 gamma * chain.probability[outcome],
             )
-            if _ends(chain, successor):
+            if _is_terminal(chain, successor):
                 lost += weight
             elif weight > 0:
                 row[successor] += weight
-                lowest, reach = min(lowest, successor), max(reach, successor)
+                lowest, last = min(lowest, successor), max(last, successor)
         for earlier in range(lowest, state):
             weight, row[earlier] = row[earlier], 0.0
             if weight != 0:
                 lost, value = lost + weight * leak[earlier], value + weight * x[earlier]
-                for k in range(ZERO, min(ahead, reach - earlier)):
+                for k in range(ZERO, min(ahead, last - earlier)):
                     row[earlier + ONE + k] += weight * upper[earlier, k]
         pivot, row[state] = lost, 0.0
-        for k in range(ZERO, min(ahead, reach - state)):
+        for k in range(ZERO, min(ahead, last - state)):
             pivot = add_product(pivot, row[state + ONE + k], 1.0)
         scale = 1 / pivot
         leak[state], x[state] = lost * scale, value * scale
@@ -72,8 +72,8 @@ def solve_banded(
 
 
 @kernel
-def fits_work(first: Array, neighbours: Array, scratch: Array, most: int) -> bool:
-    """Whether eliminating a symmetric pattern, band or not, takes at most `most` multiplications.
+def lu_is_affordable(first: Array, neighbours: Array, scratch: Array, max_work: int) -> bool:
+    """Whether eliminating a symmetric pattern, band or not, takes at most `max_work` multiplications.
 
     Each row fills in along its paths up the elimination tree. `scratch` is (3, S) zeros.
     """
@@ -87,6 +87,6 @@ def fits_work(first: Array, neighbours: Array, scratch: Array, most: int) -> boo
                 work += 2 * filled[column] + 1  # a column costs the square of its entries
                 filled[column] += 1
                 seen[column], column = row, parent[column]
-        if work > most:
+        if work > max_work:
             return False
     return True

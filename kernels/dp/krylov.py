@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from ..compiler.intrinsics import add_product, select
 from ..compiler.jit import ONE, ZERO, Array, inline, kernel, signed, unsigned
-from .model import Model, span, successor_of
+from .model import Model, outcome_range, successor_of
 
 # D makes up this share of the preconditioner's error on constant vectors. All of it would suit a
 # chain that flows to one goal, but takes five times as long on one with many traps.
-_COMPENSATION = 0.9
+_RELAXATION = 0.9
 _UNSEEN, _ON_PATH = -1, -2
 
 
@@ -26,7 +26,7 @@ class Entries(NamedTuple):
 
 
 @kernel
-def flow_order(chain: Model, order: Array, rank: Array, depth: Array) -> None:
+def order_states(chain: Model, order: Array, rank: Array, depth: Array) -> None:
     """Order the states by their distance, along likeliest moves, from termination or a cycle.
 
     `order` is (S,), `rank` its (S + 1,) inverse, and `depth` signed scratch as long or longer.
@@ -35,7 +35,7 @@ def flow_order(chain: Model, order: Array, rank: Array, depth: Array) -> None:
     likeliest = rank
     for state in range(ZERO, unsigned(n_states)):
         most, likeliest[state], depth[state] = 0.0, n_states, _UNSEEN
-        for outcome in span(chain, state):
+        for outcome in outcome_range(chain, state):
             successor = successor_of(chain, state, outcome)
             weight = select(successor == state, 0.0, chain.probability[outcome])
             likeliest[state] = select(weight > most, successor, likeliest[state])
@@ -83,8 +83,8 @@ def factorise(
     for i in range(ZERO, n_states):
         state, first_low, first_high = unsigned(order[i]), low, high
         diagonal = 1 - gamma if chain.stop[state] > chain.start[state] else 1.0
-        onward = dropped = 0.0
-        for outcome in span(chain, state):
+        upper_total = dropped = 0.0
+        for outcome in outcome_range(chain, state):
             j = unsigned(rank[successor_of(chain, state, outcome)])
             weight = gamma * chain.probability[outcome]
             if j == i or weight <= 0:
@@ -94,10 +94,10 @@ def factorise(
                 entries.row[low], entries.column[low], entries.weight[low] = i, j, weight
                 low, dropped = low + ONE, dropped + weight * upper_sum[j]
             elif j < n_states:
-                high, onward = high - ONE, onward + weight
+                high, upper_total = high - ONE, upper_total + weight
                 entries.row[high], entries.column[high], entries.weight[high] = i, j, weight
-        scale = inverse[i] = 1 / (diagonal - _COMPENSATION * dropped)
-        upper_sum[i], excess[i] = onward * scale, diagonal * scale - 2
+        scale = inverse[i] = 1 / (diagonal - _RELAXATION * dropped)
+        upper_sum[i], excess[i] = upper_total * scale, diagonal * scale - 2
         for k in range(first_low, low):
             entries.weight[k] *= scale
         for k in range(high, first_high):

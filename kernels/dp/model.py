@@ -11,8 +11,8 @@ SUM_TOLERANCE = 1e-5
 LEAST_PROBABILITY = -(2.0**-23)
 
 # Amid random reads of the values, the processor's own prefetcher feeds a sweep at half the speed.
-LOOK_AHEAD = unsigned(128)  # outcomes; 512 is a tenth slower
-ROWS_AHEAD = unsigned(12)  # where the rows that are read do not follow each other
+PREFETCH_OUTCOMES = unsigned(128)  # outcomes; 512 is a tenth slower
+PREFETCH_ROWS = unsigned(12)  # where the rows that are read do not follow each other
 _TWO, _EIGHT = unsigned(2), unsigned(8)
 
 
@@ -33,7 +33,7 @@ class Model(NamedTuple):
 
 
 @inline
-def span(model: Model, row: int) -> range:
+def outcome_range(model: Model, row: int) -> range:
     return range(unsigned(model.start[row]), unsigned(model.stop[row]))
 
 
@@ -61,24 +61,24 @@ def _pair(probability: Array, successor: Array, at: int, values: Array) -> float
 
 
 @inline
-def _fetch(probability: Array, successor: Array | None, outcome: int, ahead: int) -> None:
+def _prefetch(probability: Array, successor: Array | None, outcome: int, offset: int) -> None:
     if successor is not None:
-        prefetch(probability, (outcome + ahead,))
-        prefetch(successor, (outcome + ahead,))
+        prefetch(probability, (outcome + offset,))
+        prefetch(successor, (outcome + offset,))
 
 
 @inline
 def expectation(
-    probability: Array, successor: Array | None, start: int, stop: int, values: Array, ahead: int
+    probability: Array, successor: Array | None, start: int, stop: int, values: Array, offset: int
 ) -> float:
-    """Σ p(s′)·values[s′] over the outcomes start:stop, while it fetches those `ahead` further."""
+    """Σ p(s′)·values[s′] over the outcomes start:stop, while it fetches those `offset` further."""
     total = 0.0
     if successor is None:
         for state in range(ZERO, stop - start):
             total = add_product(total, probability[start + state], values[state])
         return total
     while True:
-        _fetch(probability, successor, start, ahead)
+        _prefetch(probability, successor, start, offset)
         if start + _EIGHT > stop:
             break
         for _ in range(2):
@@ -94,51 +94,54 @@ def expectation(
 
 
 @inline
-def backup(model: Model, row: int, values: Array, gamma: float, ahead: int) -> float:
+def backup(model: Model, row: int, values: Array, gamma: float, offset: int) -> float:
     """r + γ·Σ p(s′)·values[s′] for one row."""
     start, stop = unsigned(model.start[row]), unsigned(model.stop[row])
     return model.reward[row] + gamma * expectation(
-        model.probability, model.successor, start, stop, values, ahead
+        model.probability, model.successor, start, stop, values, offset
     )
 
 
 @inline
-def distance(model: Model, row: int, later: int) -> int:
-    """The `ahead` that fetches the row `later`, or else the last. It wraps if that lies behind."""
+def prefetch_offset(model: Model, row: int, later: int) -> int:
+    """The `offset` that fetches the row `later`, or else the last. It wraps if that lies behind."""
     later = min(unsigned(later), unsigned(len(model.start) - 1))
     return unsigned(model.start[later]) - unsigned(model.start[row])
 
 
 @kernel
-def survey(begin: int, end: int, model: Model) -> tuple[int, float, int, int, float]:
+def check_rows(begin: int, end: int, model: Model) -> tuple[int, float, int, int, float]:
     """Check the rows of some states.
 
     Return the first that is no distribution, or −1; how far the others are from being exact ones;
     the longest; the number of positive probabilities; and the greatest sum of a row's squares.
     """
-    deviation, longest, positive, peak = 0.0, 0, 0, 0.0
+    deviation, longest, positive, most_squares = 0.0, 0, 0, 0.0
     for row in range(unsigned(model.rows[begin]), unsigned(model.rows[end])):
         total = magnitude = squares = 0.0
-        for outcome in span(model, row):
+        for outcome in outcome_range(model, row):
             probability = model.probability[outcome]
             total = add_product(total, probability, 1.0)
             magnitude = add_product(magnitude, abs(probability), 1.0)
             squares = add_product(squares, probability, probability)
             positive += probability > 0
         if not (abs(total - 1) <= SUM_TOLERANCE and total - magnitude >= 2 * LEAST_PROBABILITY):
-            return signed(row), deviation, longest, positive, peak
-        deviation, peak = max(deviation, abs(total - 1) + (magnitude - total)), max(peak, squares)
+            return signed(row), deviation, longest, positive, most_squares
+        deviation, most_squares = (
+            max(deviation, abs(total - 1) + (magnitude - total)),
+            max(most_squares, squares),
+        )
         longest = max(longest, signed(model.stop[row]) - signed(model.start[row]))
-    return -1, deviation, longest, positive, peak
+    return -1, deviation, longest, positive, most_squares
 
 
 @kernel
 def normalise(begin: int, end: int, model: Model) -> None:
     for row in range(unsigned(model.rows[begin]), unsigned(model.rows[end])):
         total = 0.0
-        for outcome in span(model, row):
+        for outcome in outcome_range(model, row):
             total += max(model.probability[outcome], 0.0)
-        for outcome in span(model, row):
+        for outcome in outcome_range(model, row):
             model.probability[outcome] = max(model.probability[outcome], 0.0) / total
 
 
@@ -148,7 +151,7 @@ def average_rewards(begin: int, end: int, model: Model, outcome_rewards: Array) 
     cancelled = 0.0
     for row in range(unsigned(model.rows[begin]), unsigned(model.rows[end])):
         mean = magnitude = 0.0
-        for outcome in span(model, row):
+        for outcome in outcome_range(model, row):
             mean += model.probability[outcome] * outcome_rewards[outcome]
             magnitude += model.probability[outcome] * abs(outcome_rewards[outcome])
         model.reward[row] = mean
@@ -163,27 +166,27 @@ def _copy_successor(source: Array | None, target: Any, outcome: int, position: i
 
 
 @kernel
-def follow(
-    begin: int, end: int, model: Model, policy: Array, chain: Model, followed: Array, width: int
+def load_policy(
+    begin: int, end: int, model: Model, policy: Array, chain: Model, loaded: Array, width: int
 ) -> None:
-    """Give each state of `chain` the row that `policy` picks, unless `followed` says it has it.
+    """Give each state of `chain` the row that `policy` picks, unless `loaded` says it has it.
 
     With a `width`, outcomes are copied to slots that wide, padded with zeros, which sweeps
     then read as one regular stream. Without, `chain` shares them with `model`.
     """
     for state in range(unsigned(begin), unsigned(end)):
         row = unsigned(policy[state])
-        if row == followed[state] or model.rows[state] == model.rows[state + ONE]:
+        if row == loaded[state] or model.rows[state] == model.rows[state + ONE]:
             continue
-        followed[state], chain.reward[state] = row, model.reward[row]
+        loaded[state], chain.reward[state] = row, model.reward[row]
         if width == 0:
             chain.start[state], chain.stop[state] = model.start[row], model.stop[row]
             continue
         position = chain.start[state] = state * unsigned(width)
-        ahead = distance(model, row, policy[min(state + ROWS_AHEAD, unsigned(end - 1))])
-        _fetch(model.probability, model.successor, unsigned(model.start[row]), ahead)
-        _fetch(model.probability, model.successor, unsigned(model.stop[row]), ahead)
-        for outcome in span(model, row):
+        offset = prefetch_offset(model, row, policy[min(state + PREFETCH_ROWS, unsigned(end - 1))])
+        _prefetch(model.probability, model.successor, unsigned(model.start[row]), offset)
+        _prefetch(model.probability, model.successor, unsigned(model.stop[row]), offset)
+        for outcome in outcome_range(model, row):
             chain.probability[position] = model.probability[outcome]
             _copy_successor(model.successor, chain.successor, outcome, position)
             position += ONE

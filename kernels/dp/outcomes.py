@@ -25,14 +25,14 @@ def merge_repeats(first: Array, successor: Array, reward: Array, share: Array, s
     """
     begin = kept = 0
     for row in range(ONE, unsigned(len(first))):
-        opening, end = kept, signed(first[row])
+        row_start, end = kept, signed(first[row])
         for k in range(begin, end):
-            landing, paid = unsigned(successor[k]), reward[k]
-            if seen[landing] < opening:
-                successor[kept], reward[kept], share[kept] = landing, 0.0, 0.0
-                seen[landing], kept = kept, kept + 1
-            slot = unsigned(seen[landing])
-            reward[slot], share[slot] = reward[slot] + paid, share[slot] + 1
-        for k in range(opening, kept):
+            state, amount = unsigned(successor[k]), reward[k]
+            if seen[state] < row_start:
+                successor[kept], reward[kept], share[kept] = state, 0.0, 0.0
+                seen[state], kept = kept, kept + 1
+            slot = unsigned(seen[state])
+            reward[slot], share[slot] = reward[slot] + amount, share[slot] + 1
+        for k in range(row_start, kept):
             reward[k], share[k] = reward[k] / share[k], share[k] / (end - begin)
         begin, first[row] = end, kept

@@ -86,13 +86,13 @@ def test_bad_input(call, message):
 
 
 @given(any_models, generators, st.booleans())
-def test_in_place_sweep(model, rng, backwards):
+def test_gauss_seidel_sweep(model, rng, backwards):
     (P, R), values = dense(model), random_values(model, rng)
     v = values[:-1].copy()
     for s in np.flatnonzero(~model.terminal)[:: -1 if backwards else 1]:
         v[s] = 0
         v[s] = ((R[s] + 0.9 * P[s] @ v) / (1 - 0.9 * P[s, :, s]))[model.valid[s]].max()
-    sweeps.in_place_sweep(model.mdp()._dynamics.model, values, 0.9, backwards)
+    sweeps.gauss_seidel_sweep(model.mdp()._dynamics.model, values, 0.9, backwards)
     close(values[:-1], v, model)
 
 
