@@ -1,4 +1,7 @@
-"""A greedy sweep that skips the rows whose backups cannot be best, and gives the same bits."""
+"""Action elimination: a greedy sweep that does not read the rows that provably cannot be best.
+
+It gives the same bits as the full sweep.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,39 +10,56 @@ import numpy as np
 
 from ..compiler.intrinsics import add_product, select
 from ..compiler.jit import ONE, ZERO, Array, inline, kernel, signed, unsigned
-from .model import PREFETCH_ROWS, Model, backup, prefetch_offset, rows_of
-from .sweeps import GreedyArgs, SweepSummary, record, sweep_all_rows
+from .model import ROWS_AHEAD, Model, backup, prefetch_offset, rows_of
+from .sweeps import GreedyArgs, Summary, record, sweep_all_rows
 
-# A state's best row so far, and the backup of the row that it had
 BEST_ROW = np.dtype([("row", "u4"), ("current", "f8")], align=True)
 
-_BLOCK, _FULL_BLOCKS = unsigned(256), 31  # a block's states stay in the cache for three passes
+_BLOCK, _FULL_BLOCKS = unsigned(256), 31  # a block of states stays in the cache for three passes
 _HALF, _LOWER = unsigned(32), unsigned(2**32 - 1)
-_RANDOM_READ = 30  # what it costs to read a row out of order, in outcomes
+_RANDOM_READ = 30  # the extra cost of reading a row out of order, in outcomes
 
 
 class RowBounds(NamedTuple):
-    """No row's backup exceeds ceiling[row] + rise."""
+    """Upper bounds on the backups: no row's backup exceeds bound[row] + drift.
 
-    chain: Model  # the policy's rows, as `load_policy` leaves them
+    Attributes
+    ----------
+    chain : Model
+        The current policy's rows, from `load_policy`.
+    bound : float64
+        Each row's last computed backup, minus the drift at that time.
+    drift : float
+        The most that any backup can have increased since the start of the solve.
+    queue : uint64
+        Scratch with an entry per row. It lists the (state, row) pairs to be read, in the upper and
+        lower 32 bits, so that they can be prefetched.
+    best_rows : (S,) BEST_ROW
+        Scratch for each state's best `row` so far, and the backup of its `current` row.
+    """
+
+    chain: Model
     bound: Array
     drift: float
-    queue: Array  # uint64 scratch, one per row: the states and rows to read, listed to fetch ahead
-    best_rows: Array  # (S,) LEADER of scratch
+    queue: Array
+    best_rows: Array
 
 
 @kernel
 def max_increase(old: Array, new: Array, size: int, unevenness: float) -> tuple[float, float]:
-    """The most that a row's mean of the first `size` values can have risen, and their magnitude.
+    """Bound how much any row's expectation of the first `size` values grew from `old` to `new`.
 
-    By Cauchy-Schwarz, a row within `unevenness` of the even one sees nearly the mean change.
-    `old` becomes `new`.
+    The largest change of a value is always a bound. If every row is within `unevenness` of the
+    uniform distribution in the 2-norm, Cauchy-Schwarz gives another: the mean change, plus
+    `unevenness` times the norm of the deviations from it.
+
+    Return the bound and the magnitude of the values, and copy `new` into `old`.
     """
     states, highest, scale = range(ZERO, unsigned(size)), -math.inf, 0.0
     for state in states:
         highest = max(highest, new[state] - old[state])
         scale = max(scale, abs(new[state]) + abs(old[state]))
-    if unevenness < math.inf and 1e-100 < scale < 1e100:  # no square overflows, or matters if lost
+    if unevenness < math.inf and 1e-100 < scale < 1e100:  # the squares stay in range
         mean = squares = 0.0
         for state in states:
             mean = add_product(mean, new[state] - old[state], 1 / size)
@@ -54,30 +74,32 @@ def max_increase(old: Array, new: Array, size: int, unevenness: float) -> tuple[
 
 @inline
 def _sweep_candidates(
-    states: range, model: Model, args: GreedyArgs, summary: SweepSummary, bounds: RowBounds
-) -> tuple[SweepSummary, int]:
-    """Also return what that cost, as a number of outcomes read in order."""
+    states: range, model: Model, args: GreedyArgs, summary: Summary, bounds: RowBounds
+) -> tuple[Summary, int]:
+    """Sweep a block of states, and also return the cost as a number of sequential outcome reads.
+
+    The first pass backs up each state's current row, and queues the rows whose bounds reach that
+    value. The second backs up the queued rows. The third updates the policy.
+    """
     values, gamma, improved, policy, margin = args
     chain, bound, drift, queue, best_rows = bounds
     head = tail = unsigned(model.rows[states.start])
     for state in states:
         if model.rows[state] == model.rows[state + ONE]:
             continue
-        old_row, offset = (
-            unsigned(policy[state]),
-            prefetch_offset(chain, state, state + PREFETCH_ROWS),
-        )
+        old_row = unsigned(policy[state])
+        offset = prefetch_offset(chain, state, state + ROWS_AHEAD)
         improved[state] = current = backup(chain, state, values, gamma, offset)
         best_rows[state].row, best_rows[state].current, bound[old_row] = old_row, current, -math.inf
         for row in rows_of(model, state):
             queue[tail] = state << _HALF | row
-            tail += unsigned(not bound[row] + drift < current)  # NaN, from an overflow, skips none
+            tail += unsigned(not bound[row] + drift < current)  # a NaN bound keeps the row
     cost = 0
     for k in range(head, tail):
         row, state = queue[k] & _LOWER, queue[k] >> _HALF
         best, best_row = improved[state], unsigned(best_rows[state].row)
         if not bound[row] + drift < best:
-            offset = prefetch_offset(model, row, queue[min(k + PREFETCH_ROWS, tail - ONE)] & _LOWER)
+            offset = prefetch_offset(model, row, queue[min(k + ROWS_AHEAD, tail - ONE)] & _LOWER)
             value = backup(model, row, values, gamma, offset)
             bound[row], improved[state] = value - drift, max(best, value)
             is_best = (value > best) | ((value == best) & (row < best_row))
@@ -96,10 +118,11 @@ def _sweep_candidates(
 @kernel
 def eliminating_sweep(
     begin: int, end: int, model: Model, args: GreedyArgs, bounds: RowBounds, row_length: float
-) -> SweepSummary:
-    """`greedy_sweep` without the rows that cannot be best. The others renew their ceilings.
+) -> Summary:
+    """`greedy_sweep` with action elimination. Each row that is read gets a new bound.
 
-    Where too few rows can be skipped, the next blocks of states read all of theirs.
+    If a block of states costs more than reading all its rows of mean length `row_length` would,
+    the next `_FULL_BLOCKS` blocks are swept in full.
     """
     summary, full_blocks = (math.inf, -math.inf, 0.0, 0), 0
     for first in range(unsigned(begin), unsigned(end), _BLOCK):

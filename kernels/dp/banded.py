@@ -1,4 +1,4 @@
-"""Exact values of a chain whose states lead only to states with nearby numbers, as in a queue."""
+"""Direct policy evaluation for a banded transition matrix, such as that of a queue."""
 
 from ..compiler.intrinsics import add_product
 from ..compiler.jit import ONE, ZERO, Array, inline, kernel, signed, unsigned
@@ -7,13 +7,13 @@ from .model import Model, outcome_range, successor_of
 
 @inline
 def _is_terminal(chain: Model, state: int) -> bool:
-    """A terminal state is worth 0 wherever it is numbered, so a jump to it widens no band."""
+    """Whether a state's value is fixed at 0, so that transitions to it do not widen the band."""
     return state == unsigned(len(chain.reward)) or chain.stop[state] == chain.start[state]
 
 
 @kernel
 def bandwidth(chain: Model) -> tuple[int, int]:
-    """How far back the states lead, in total, and the furthest that any leads ahead."""
+    """Return the lower bandwidths summed over all rows, and the largest upper bandwidth."""
     n_states, back, ahead = unsigned(len(chain.reward)), 0, 0
     for state in range(ZERO, n_states):
         lowest = highest = state
@@ -32,20 +32,21 @@ def solve_banded(
 ) -> None:
     """x ← (I − γP)⁻¹·x by Gaussian elimination, which needs no pivoting on such a matrix.
 
-    Each pivot is a sum of what leaves its state, never a difference, so it loses no digits however
-    near γ is to 1 (Grassmann, Taksar and Heyman, 1985). `upper` is (S, ahead) and `leak` (S,) of
-    scratch; `row` is S + ahead zeros.
+    Each pivot is computed as the sum of the probability that leaves its state, with no subtraction,
+    so it loses no digits however near γ is to 1 (Grassmann, Taksar and Heyman, 1985).
+
+    The rest is scratch. `upper`, (S, ahead), gets the upper factor, where ahead is the upper
+    bandwidth. `leak`, (S,), gets the share of each eliminated row that is lost to discounting and
+    termination. `row` must hold S + ahead zeros.
     """
     n_states, ahead = unsigned(len(x)), unsigned(upper.shape[1])
-    last = ZERO  # the last column that holds anything so far
+    last = ZERO  # the last nonzero column so far
     for state in range(ZERO, n_states):
         lost = 1 - gamma if chain.stop[state] > chain.start[state] else 1.0
         lowest, value, last = state, x[state], max(last, state)
         for outcome in outcome_range(chain, state):
-            successor, weight = (
-                successor_of(chain, state, outcome),
-                gamma * chain.probability[outcome],
-            )
+            successor = successor_of(chain, state, outcome)
+            weight = gamma * chain.probability[outcome]
             if _is_terminal(chain, successor):
                 lost += weight
             elif weight > 0:
@@ -73,9 +74,10 @@ def solve_banded(
 
 @kernel
 def lu_is_affordable(first: Array, neighbours: Array, scratch: Array, max_work: int) -> bool:
-    """Whether eliminating a symmetric pattern, band or not, takes at most `max_work` multiplications.
+    """Whether factorising a symmetric pattern takes at most `max_work` multiplications.
 
-    Each row fills in along its paths up the elimination tree. `scratch` is (3, S) zeros.
+    This is a symbolic factorisation: each row of the CSR pattern (`first`, `neighbours`) fills in
+    along its paths up the elimination tree. `scratch` must hold (3, S) zeros.
     """
     parent, seen, filled, work = scratch[0], scratch[1], scratch[2], 0
     for row in range(len(parent)):

@@ -1,4 +1,4 @@
-"""Which states can reach which: the structure of a model, whatever its probabilities."""
+"""Reachability in a model's transition graph, which has an edge per positive probability."""
 
 import math
 from typing import NamedTuple
@@ -10,16 +10,20 @@ UNREACHED = -1
 
 
 class ReverseGraph(NamedTuple):
-    """sources[first[s]:first[s + 1]] are the rows that can lead to s from another state."""
+    """The edges into each state, without self-loops.
 
-    first: Array  # (S + 2,), termination included
+    sources[first[s]:first[s + 1]] are the rows that can lead to s, and owner[row] is the state of
+    a row. Termination counts as a state, so `first` has S + 2 entries.
+    """
+
+    first: Array
     sources: Array
-    owner: Array  # the state of each row
+    owner: Array
 
 
 @kernel
 def transpose(model: Model, edges: ReverseGraph) -> None:
-    """Fill `edges`, whose `first` holds zeros."""
+    """Fill `edges`, whose `first` must hold zeros. One pass counts, and the next places."""
     first = edges.first
     for placing in (False, True):
         for state in range(ZERO, unsigned(len(model.rows) - 1)):
@@ -41,7 +45,7 @@ def transpose(model: Model, edges: ReverseGraph) -> None:
 
 @kernel
 def breadth_first(edges: ReverseGraph, distance: Array, queue: Array) -> None:
-    """The fewest steps to a state of distance 0, for those that are UNREACHED and can get there."""
+    """Replace each UNREACHED by the fewest steps to a state of distance 0, if there is a path."""
     head = tail = 0
     for state in range(len(distance)):
         if distance[state] == 0:
@@ -56,7 +60,7 @@ def breadth_first(edges: ReverseGraph, distance: Array, queue: Array) -> None:
 
 @kernel
 def shortest_path_policy(model: Model, distance: Array, policy: Array) -> None:
-    """Of the rows that can lessen a state's distance, pick the one that leaves least on average."""
+    """Among the rows that can reduce a state's distance, pick that of least expected distance."""
     for state in range(ZERO, unsigned(len(model.rows) - 1)):
         least = math.inf
         for row in rows_of(model, state):
@@ -72,7 +76,7 @@ def shortest_path_policy(model: Model, distance: Array, policy: Array) -> None:
 
 @kernel
 def count_exits(model: Model, exits: Array, most: int) -> None:
-    """How many of each state's rows can leave it, counted up to `most`."""
+    """Count each state's rows that can lead to another state, up to `most`."""
     for state in range(ZERO, unsigned(len(exits))):
         exits[state] = 0
         for row in rows_of(model, state):
@@ -88,7 +92,11 @@ def count_exits(model: Model, exits: Array, most: int) -> None:
 def drop_leaving_rows(
     edges: ReverseGraph, component: Array, kept: Array, exits: Array, queue: Array
 ) -> None:
-    """Unset `kept` for rows that can leave their component, or enter a state out of `exits`."""
+    """Clear `kept` for the rows that cannot belong to an end component.
+
+    Those are the rows that can leave their strongly connected `component`, and then the rows that
+    can enter a trap: a state that has lost all its `exits`, and so cannot lead back.
+    """
     head = tail = 0
     state, n_states = ZERO, unsigned(len(component))
     while state < n_states or head < tail:

@@ -1,8 +1,9 @@
-"""Values of a chain that mixes slowly, by BiCGSTAB (van der Vorst, 1992).
+"""Policy evaluation for a slowly mixing chain, by BiCGSTAB (van der Vorst, 1992).
 
-States are numbered along the chain's main flow, so that one triangular solve carries a value down
-a whole path. With I − γP = D′ − L − U in that order, the preconditioner is (D − L)·D⁻¹·(D − U), and
-applying it together with the matrix costs one pass over L and U (Eisenstat, 1981).
+Each state is ordered after its likeliest successor, so that one triangular solve propagates a
+value along a whole path. With I − γP = D′ − L − U in that order, the preconditioner is the
+incomplete factorisation (D − L)·D⁻¹·(D − U). Applying it together with the matrix costs one pass
+over L and U (Eisenstat, 1981).
 """
 
 from typing import NamedTuple
@@ -11,14 +12,15 @@ from ..compiler.intrinsics import add_product, select
 from ..compiler.jit import ONE, ZERO, Array, inline, kernel, signed, unsigned
 from .model import Model, outcome_range, successor_of
 
-# D makes up this share of the preconditioner's error on constant vectors. All of it would suit a
-# chain that flows to one goal, but takes five times as long on one with many traps.
-_RELAXATION = 0.9
+_RELAXATION = 0.9  # 1 suits a chain with one goal, but is five times slower with many traps
 _UNSEEN, _ON_PATH = -1, -2
 
 
 class Entries(NamedTuple):
-    """Entries of D⁻¹·L or D⁻¹·U, in solving order. A flat list has no row ends to mispredict."""
+    """The entries of D⁻¹·L or D⁻¹·U in solving order.
+
+    Unlike CSR, a flat list has no row ends for the processor to mispredict.
+    """
 
     row: Array
     column: Array
@@ -27,9 +29,10 @@ class Entries(NamedTuple):
 
 @kernel
 def order_states(chain: Model, order: Array, rank: Array, depth: Array) -> None:
-    """Order the states by their distance, along likeliest moves, from termination or a cycle.
+    """Sort the states by their distance from termination or a cycle, along likeliest successors.
 
-    `order` is (S,), `rank` its (S + 1,) inverse, and `depth` signed scratch as long or longer.
+    `order`, (S,), gets the states, and `rank`, (S + 1,), its inverse. `depth` is signed scratch
+    with at least S + 1 entries.
     """
     n_states = len(order)
     likeliest = rank
@@ -75,9 +78,11 @@ def factorise(
     excess: Array,
     upper_sum: Array,
 ) -> tuple[int, int]:
-    """Fill `entries` with L from the front and U from the back; return where L ends and U begins.
+    """Fill `entries` with L from the front and U from the back. Return where L ends and U begins.
 
-    `inverse` gets 1 / D and `excess` D′ / D − 2; `upper_sum` is scratch.
+    D is D′ minus the share `_RELAXATION` of the fill-in that the factorisation drops. With all of
+    it, the preconditioner would be exact on constant vectors. `inverse` gets 1 / D, `excess` gets
+    D′ / D − 2, and `upper_sum` is scratch.
     """
     n_states, low, high = unsigned(len(order)), ZERO, unsigned(len(entries.weight))
     for i in range(ZERO, n_states):
@@ -121,6 +126,7 @@ def substitute(entries: Entries, x: Array) -> None:
 
 @inline
 def _apply(lower: Entries, upper: Entries, excess: Array, x: Array, half: Array, y: Array) -> None:
+    """y ← the preconditioned matrix times x. `half` is scratch."""
     n = unsigned(len(x))
     for i in range(ZERO, n):
         half[i] = x[i]
@@ -150,19 +156,13 @@ def bicgstab(
     goal: float,
     most: int,
 ) -> float:
-    """Take up to `most` steps, until the residual's square, which is returned, is at most `goal`.
+    """Take up to `most` steps, until the squared norm of the residual is at most `goal`.
 
-    The rows of `work` are the solution, the residual, the search direction and three of scratch.
-    A breakdown shows as NaN.
+    Return that squared norm, or NaN after a breakdown. The rows of `work` are the solution, the
+    residual, the search direction and three of scratch, so a later call continues the iteration.
     """
-    x, residual, direction, image, second, half = (
-        work[0],
-        work[1],
-        work[2],
-        work[3],
-        work[4],
-        work[5],
-    )
+    x, residual, direction = work[0], work[1], work[2]
+    image, second, half = work[3], work[4], work[5]
     n, rho, square = unsigned(len(x)), _dot(shadow, residual), _dot(residual, residual)
     for _ in range(most):
         if not square > goal:

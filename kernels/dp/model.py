@@ -1,4 +1,4 @@
-"""The one form in which planning sees a model, and the passes that prepare its rows."""
+"""The layout in which planning stores every model, and the kernels that read its rows."""
 
 from typing import Any, NamedTuple
 
@@ -6,30 +6,42 @@ from ..compiler.intrinsics import add_product
 from ..compiler.jit import ONE, ZERO, Array, inline, kernel, signed, unsigned
 from ..compiler.prefetch import prefetch
 
-# Both admit float32's rounding, in a sum and in a remainder such as 1 − 0.9 − 0.1.
+# Both allow for float32 rounding, in a sum and in a remainder such as 1 − 0.9 − 0.1.
 SUM_TOLERANCE = 1e-5
 LEAST_PROBABILITY = -(2.0**-23)
 
-# Amid random reads of the values, the processor's own prefetcher feeds a sweep at half the speed.
-PREFETCH_OUTCOMES = unsigned(128)  # outcomes; 512 is a tenth slower
-PREFETCH_ROWS = unsigned(12)  # where the rows that are read do not follow each other
+# How far ahead to prefetch. The hardware prefetcher alone gives half the speed.
+OUTCOMES_AHEAD, ROWS_AHEAD = unsigned(128), unsigned(12)
 _TWO, _EIGHT = unsigned(2), unsigned(8)
 
 
 class Model(NamedTuple):
-    """State s has the rows rows[s]:rows[s + 1], one per valid action; a terminal state has none.
+    """A sparse matrix with a row per valid state-action pair and an entry per outcome.
 
-    Row k has the outcomes start[k]:stop[k], so rows can be picked and reordered without moving
-    outcomes. The successor S means termination: values have S + 1 entries, and the last one, like
-    those of terminal states, stays 0.
+    Each row has its own start and stop, so rows can be selected and reordered without moving their
+    outcomes. The successor S stands for termination. Value arrays therefore have S + 1 entries, of
+    which the last, like those of terminal states, stays 0.
+
+    Attributes
+    ----------
+    rows : (S + 1,) uint32
+        State s has the rows rows[s]:rows[s + 1]. A terminal state has none.
+    start, stop : uint32, or uint64 from 2³² outcomes on
+        Row k has the outcomes start[k]:stop[k].
+    reward : float64
+        The expected reward of each row.
+    probability : float64
+        The probability of each outcome, which may be 0.
+    successor : uint32 or None
+        The next state of each outcome. None in a dense model, where each row lists all S states.
     """
 
-    rows: Array  # uint32
-    start: Array  # uint32, or uint64 from 2³² outcomes on
+    rows: Array
+    start: Array
     stop: Array
-    reward: Array  # float64, the expected reward of each row
-    probability: Array  # float64; may hold zeros
-    successor: Array | None  # uint32; None if each row lists all S states
+    reward: Array
+    probability: Array
+    successor: Array | None
 
 
 @inline
@@ -71,7 +83,7 @@ def _prefetch(probability: Array, successor: Array | None, outcome: int, offset:
 def expectation(
     probability: Array, successor: Array | None, start: int, stop: int, values: Array, offset: int
 ) -> float:
-    """Σ p(s′)·values[s′] over the outcomes start:stop, while it fetches those `offset` further."""
+    """Σ p(s′)·values[s′] over the outcomes start:stop, prefetching `offset` outcomes ahead."""
     total = 0.0
     if successor is None:
         for state in range(ZERO, stop - start):
@@ -104,17 +116,20 @@ def backup(model: Model, row: int, values: Array, gamma: float, offset: int) -> 
 
 @inline
 def prefetch_offset(model: Model, row: int, later: int) -> int:
-    """The `offset` that fetches the row `later`, or else the last. It wraps if that lies behind."""
+    """The `offset` that prefetches the row `later` while `row` is read, for rows that lie apart.
+
+    The unsigned difference wraps around if `later` is stored first, and so does the sum with it.
+    """
     later = min(unsigned(later), unsigned(len(model.start) - 1))
     return unsigned(model.start[later]) - unsigned(model.start[row])
 
 
 @kernel
 def check_rows(begin: int, end: int, model: Model) -> tuple[int, float, int, int, float]:
-    """Check the rows of some states.
+    """Check that the rows of the states begin:end are distributions, and gather statistics.
 
-    Return the first that is no distribution, or −1; how far the others are from being exact ones;
-    the longest; the number of positive probabilities; and the greatest sum of a row's squares.
+    Return the first invalid row or −1, the largest deviation from an exact distribution, the
+    length of the longest row, the number of positive probabilities, and the largest Σp² of a row.
     """
     deviation, longest, positive, most_squares = 0.0, 0, 0, 0.0
     for row in range(unsigned(model.rows[begin]), unsigned(model.rows[end])):
@@ -127,16 +142,15 @@ def check_rows(begin: int, end: int, model: Model) -> tuple[int, float, int, int
             positive += probability > 0
         if not (abs(total - 1) <= SUM_TOLERANCE and total - magnitude >= 2 * LEAST_PROBABILITY):
             return signed(row), deviation, longest, positive, most_squares
-        deviation, most_squares = (
-            max(deviation, abs(total - 1) + (magnitude - total)),
-            max(most_squares, squares),
-        )
+        deviation = max(deviation, abs(total - 1) + (magnitude - total))
+        most_squares = max(most_squares, squares)
         longest = max(longest, signed(model.stop[row]) - signed(model.start[row]))
     return -1, deviation, longest, positive, most_squares
 
 
 @kernel
 def normalise(begin: int, end: int, model: Model) -> None:
+    """Set negative probabilities to 0, and scale each row of the states begin:end to sum to 1."""
     for row in range(unsigned(model.rows[begin]), unsigned(model.rows[end])):
         total = 0.0
         for outcome in outcome_range(model, row):
@@ -147,7 +161,10 @@ def normalise(begin: int, end: int, model: Model) -> None:
 
 @kernel
 def average_rewards(begin: int, end: int, model: Model, outcome_rewards: Array) -> float:
-    """Fill `model.reward`. Return the most that cancels, Σp|r| − |Σpr|, for its rounding error."""
+    """Set `model.reward` to each row's expected reward.
+
+    Return the largest cancellation, Σp|r| − |Σpr|, from which its rounding error is bounded.
+    """
     cancelled = 0.0
     for row in range(unsigned(model.rows[begin]), unsigned(model.rows[end])):
         mean = magnitude = 0.0
@@ -169,10 +186,11 @@ def _copy_successor(source: Array | None, target: Any, outcome: int, position: i
 def load_policy(
     begin: int, end: int, model: Model, policy: Array, chain: Model, loaded: Array, width: int
 ) -> None:
-    """Give each state of `chain` the row that `policy` picks, unless `loaded` says it has it.
+    """Make `chain` the Markov chain that `policy` induces: one row of `model` per state.
 
-    With a `width`, outcomes are copied to slots that wide, padded with zeros, which sweeps
-    then read as one regular stream. Without, `chain` shares them with `model`.
+    `loaded` holds the row that each state has now, so only changed states are written. With a
+    `width`, outcomes are copied into zero-padded slots of that width, which sweeps read
+    sequentially. With a width of 0, `chain` points into the outcomes of `model`.
     """
     for state in range(unsigned(begin), unsigned(end)):
         row = unsigned(policy[state])
@@ -183,7 +201,7 @@ def load_policy(
             chain.start[state], chain.stop[state] = model.start[row], model.stop[row]
             continue
         position = chain.start[state] = state * unsigned(width)
-        offset = prefetch_offset(model, row, policy[min(state + PREFETCH_ROWS, unsigned(end - 1))])
+        offset = prefetch_offset(model, row, policy[min(state + ROWS_AHEAD, unsigned(end - 1))])
         _prefetch(model.probability, model.successor, unsigned(model.start[row]), offset)
         _prefetch(model.probability, model.successor, unsigned(model.stop[row]), offset)
         for outcome in outcome_range(model, row):

@@ -1,4 +1,4 @@
-"""Gather outcomes that come in any order into rows, in time that is linear in their number."""
+"""Group outcomes that come in any order into rows, in linear time."""
 
 from ..compiler.jit import ONE, ZERO, Array, kernel, signed, unsigned
 from ..compiler.prefetch import prefetch
@@ -8,7 +8,7 @@ _AHEAD = unsigned(16)
 
 @kernel
 def sort_by_row(row: Array, place: Array, order: Array) -> None:
-    """Fill `order` as a stable argsort of `row` would. `place` is where each row begins."""
+    """Counting sort: `order` gets a stable argsort of `row`. `place` holds each row's start."""
     n = unsigned(len(row))
     for k in range(ZERO, n):
         prefetch(place, (row[min(k + _AHEAD + _AHEAD, n - ONE)],))
@@ -19,9 +19,11 @@ def sort_by_row(row: Array, place: Array, order: Array) -> None:
 
 @kernel
 def merge_repeats(first: Array, successor: Array, reward: Array, share: Array, seen: Array) -> None:
-    """Leave each row with one outcome per successor: its mean `reward`, and its `share` of the row.
+    """Merge each row's outcomes that have the same successor.
 
-    Rows move to the front, and `first` follows. `seen` holds −1 for each possible successor.
+    A merged outcome gets their mean `reward` and their `share` of the row's outcomes. The arrays
+    are compacted in place, and the offsets in `first` updated. `seen` must hold −1 for each
+    possible successor.
     """
     begin = kept = 0
     for row in range(ONE, unsigned(len(first))):

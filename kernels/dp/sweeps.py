@@ -1,4 +1,4 @@
-"""Sweeps of Bellman backups. Those that take `begin` and `end` can share states among threads."""
+"""Sweeps of Bellman backups. A kernel with `begin` and `end` covers one thread's states."""
 
 import math
 from typing import TypeAlias
@@ -6,8 +6,8 @@ from typing import TypeAlias
 from ..compiler.intrinsics import add_product, keep_scalar, select
 from ..compiler.jit import ONE, ZERO, Array, inline, kernel, unsigned
 from .model import (
-    PREFETCH_OUTCOMES,
-    PREFETCH_ROWS,
+    OUTCOMES_AHEAD,
+    ROWS_AHEAD,
     Model,
     backup,
     expectation,
@@ -17,11 +17,7 @@ from .model import (
     successor_of,
 )
 
-# The least and the greatest change of a value, the greatest magnitude, and the states that switched
-SweepSummary: TypeAlias = tuple[float, float, float, int]
-
-# (values, γ, improved, policy, margin): set improved[s] to the best backup of s, and policy[s] to
-# the first row that has it, unless the row that s has is worse by no more than the margin.
+Summary: TypeAlias = tuple[float, float, float, int]  # see `greedy_sweep` for both
 GreedyArgs: TypeAlias = tuple[Array, float, Array, Array, float]
 
 
@@ -29,11 +25,12 @@ GreedyArgs: TypeAlias = tuple[Array, float, Array, Array, float]
 def row_values(begin: int, end: int, model: Model, values: Array, gamma: float, q: Array) -> None:
     """q[row] = r + γ·Σ p(s′)·values[s′] for the rows of some states."""
     for row in range(unsigned(model.rows[begin]), unsigned(model.rows[end])):
-        q[row] = backup(model, row, values, gamma, PREFETCH_OUTCOMES)
+        q[row] = backup(model, row, values, gamma, OUTCOMES_AHEAD)
 
 
 @inline
-def record(summary: SweepSummary, old: float, new: float, switched: bool) -> SweepSummary:
+def record(summary: Summary, old: float, new: float, switched: bool) -> Summary:
+    """Add one state's change of value to a sweep's summary."""
     low, high, scale, switches = summary
     change = new - old
     return min(low, change), max(high, change), max(scale, abs(new), abs(old)), switches + switched
@@ -44,10 +41,11 @@ def sweep_all_rows(
     states: range,
     model: Model,
     args: GreedyArgs,
-    summary: SweepSummary,
+    summary: Summary,
     bound: Array | None,
     drift: float,
-) -> SweepSummary:
+) -> Summary:
+    """The loop of `greedy_sweep`. It also refreshes `bound` for action elimination, if given."""
     values, gamma, improved, policy, margin = args
     for state in states:
         if model.rows[state] == model.rows[state + ONE]:
@@ -56,7 +54,7 @@ def sweep_all_rows(
         best = current = -math.inf
         for row in rows_of(model, state):
             value = (
-                backup(model, row, values, gamma, PREFETCH_OUTCOMES) if gamma else model.reward[row]
+                backup(model, row, values, gamma, OUTCOMES_AHEAD) if gamma else model.reward[row]
             )
             current = select(row == old_row, value, current)
             chosen, best = select(value > best, row, chosen), max(best, value)
@@ -69,7 +67,16 @@ def sweep_all_rows(
 
 
 @kernel
-def greedy_sweep(begin: int, end: int, model: Model, args: GreedyArgs) -> SweepSummary:
+def greedy_sweep(begin: int, end: int, model: Model, args: GreedyArgs) -> Summary:
+    """Apply the Bellman optimality operator to the states begin:end.
+
+    `args` is (values, γ, improved, policy, margin). Set improved[s] to the best backup of s, and
+    policy[s] to the first row that attains it. A state keeps its row if that is worse by at most
+    `margin`.
+
+    Return the least and the greatest change of a value, the largest magnitude of a value, and the
+    number of states that switched rows.
+    """
     states = range(unsigned(begin), unsigned(end))
     return sweep_all_rows(states, model, args, (math.inf, -math.inf, 0.0, 0), None, 0.0)
 
@@ -84,7 +91,7 @@ def _sweep_fixed_width(
     gamma: float,
     result: Array,
 ) -> None:
-    """For packed rows of a constant `width`, which leaves no branch in the loop."""
+    """One evaluation sweep. With `width` a compile-time constant, the loop has no branch."""
     if successor is not None:
         for state in states:
             at = state * unsigned(width)
@@ -106,9 +113,10 @@ def evaluation_sweeps(
     spare: Array,
     count: int,
 ) -> tuple[float, float]:
-    """`count` sweeps of a chain that `load_policy` made, from `values` to `spare` and back.
+    """Apply v ← r + γ·P·v `count` times, for a chain from `load_policy`.
 
-    Return the least and the greatest change in the last.
+    The sweeps write to `spare` and `values` in turn. Return the least and the greatest change of a
+    value in the last sweep.
     """
     states = range(unsigned(begin), unsigned(end))
     for _ in range(count):
@@ -122,12 +130,12 @@ def evaluation_sweeps(
             for state in states:
                 start, stop = state * unsigned(width), (state + ONE) * unsigned(width)
                 total = expectation(
-                    chain.probability, chain.successor, start, stop, values, PREFETCH_OUTCOMES
+                    chain.probability, chain.successor, start, stop, values, OUTCOMES_AHEAD
                 )
                 spare[state] = chain.reward[state] + gamma * total
         else:
             for state in states:
-                offset = prefetch_offset(chain, state, state + PREFETCH_ROWS)
+                offset = prefetch_offset(chain, state, state + ROWS_AHEAD)
                 spare[state] = backup(chain, state, values, gamma, offset)
         values, spare = spare, values
     low, high = math.inf, -math.inf
@@ -138,7 +146,7 @@ def evaluation_sweeps(
 
 @kernel
 def gauss_seidel_sweep(model: Model, values: Array, gamma: float, backwards: bool) -> None:
-    """A greedy Gauss-Seidel sweep, in which each row's return to its own state is solved for."""
+    """A greedy sweep in place, which solves exactly for each row's self-loop."""
     n_states = len(model.rows) - 1
     for step in range(n_states):
         state = unsigned(n_states - 1 - step if backwards else step)
@@ -168,10 +176,11 @@ def advantages(
     upper: Array,
     width: Array,
 ) -> None:
-    """Enclose each row's backup minus its state's value between upper − width and upper.
+    """Bound each row's advantage, its backup minus its state's value, by [upper − width, upper].
 
-    Taken as r + γ·Σ p·(v′ − v) − (1 − γ)·v, its rounding error grows with the differences between
-    neighbouring values and not with the values. `unit` is the relative error of such a sum.
+    The advantage is computed as r + γ·Σ p·(v′ − v) − (1 − γ)·v. Its rounding error then scales
+    with the differences between neighbouring values, and not with the values themselves. `unit`
+    is the relative rounding error of such a sum.
     """
     for state in range(unsigned(begin), unsigned(end)):
         decay = (1 - gamma) * values[state]
@@ -188,7 +197,7 @@ def advantages(
 
 @kernel
 def max_and_argmax(q: Array, argmax: Array, best: Array) -> bool:
-    """Each row's greatest entry, and the first column with it. Say if all are below infinity."""
+    """Find each row's maximum and its first column. Return False if `q` holds NaN or +inf."""
     all_valid = True
     for state in range(ZERO, unsigned(len(q))):
         column, greatest = ZERO, -math.inf

@@ -226,12 +226,12 @@ def test_an_array_from_a_pickle_is_copied_too():
 def test_arrays_that_are_mapped_read_only_compile_nothing(scale, tmp_path):
     mdp = fastrl.MDP(sp.csr_array(FLAT), R)
     values(mdp)
-    before = [*model.survey.signatures, *sweeps.greedy_sweep.signatures]
+    before = [*model.check_rows.signatures, *sweeps.greedy_sweep.signatures]
     joblib.dump((mdp, sp.csr_array(FLAT * scale), R), tmp_path / "all")
     mapped, *arrays = joblib.load(tmp_path / "all", mmap_mode="r")
     for each in mapped, fastrl.MDP(*arrays, copy=False):
         np.testing.assert_allclose(values(each), FOREST)
-    assert [*model.survey.signatures, *sweeps.greedy_sweep.signatures] == before
+    assert [*model.check_rows.signatures, *sweeps.greedy_sweep.signatures] == before
 
 
 def test_a_long_log_in_any_order():
