@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._io import models
 from .._io.fields import Fields
 from .._io.writing import Savable
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.envs.simulator import Simulator
 from . import matrices as layouts
-from . import outcomes
+from . import outcomes, saving
 from .rows import OutcomeRows, pack
 
 if TYPE_CHECKING:
@@ -221,11 +220,11 @@ class MDP(Savable):
         ]
 
     def _to_fields(self) -> dict[str, Any]:
-        return models.to_fields(self)
+        return saving.to_fields(self)
 
     @classmethod
     def _from_fields(cls, fields: Fields) -> Self:
-        rows = models.rows_from(fields)
+        rows = saving.rows_from(fields)
         start = fields.array("start", np.float64, rows.terminal.shape)
         check.require("start", start, start >= 0, "a probability")
         mdp = cls._from_rows(rows, start, fields["time_limit"], copy=False)

@@ -21,7 +21,7 @@ from .samples import FILES, SAMPLES, file_of, forest
 @pytest.fixture(params=[arrays.BLOCK_BYTES, 64], ids=["one block", "many blocks"])
 def blocks(request, monkeypatch):
     monkeypatch.setattr(arrays, "BLOCK_BYTES", request.param)
-    monkeypatch.setattr("fastrl._io.models.BLOCK_BYTES", request.param)
+    monkeypatch.setattr("fastrl._mdp.saving.BLOCK_BYTES", request.param)
     monkeypatch.setattr("fastrl._io.buffers._ROWS", request.param // 8)
 
 

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._mdp.dynamics import offsets, outcomes_of
-from .._mdp.rows import OutcomeRows
+from .._io.arrays import BLOCK_BYTES, Pieces
+from .._io.fields import Fields
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.dp.model import Model
-from .arrays import BLOCK_BYTES, Pieces
-from .fields import Fields
+from .dynamics import offsets, outcomes_of
+from .rows import OutcomeRows
 
 if TYPE_CHECKING:
-    from .._mdp.mdp import MDP
+    from .mdp import MDP
 
 
 def to_fields(mdp: "MDP") -> dict[str, Any]:
