@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from .._utils import checks as check
-from ..envs._building import checked_action, nearest_valid
+from .._utils.actions import checked_action, nearest_valid
 from ..kernels.envs.compiled_env import RESET
 from .compiled_env import CompiledEnv
 

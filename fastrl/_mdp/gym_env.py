@@ -11,8 +11,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from .._utils import checks as check
-from ..envs._building import checked_action, index, nearest_valid
-from ..envs._grid import Grid
+from .._utils.actions import checked_action, nearest_valid
 from ..kernels.compiler.jit import Array
 from ..kernels.envs.simulator import Deterministic
 from .mdp import MDP
@@ -87,7 +86,7 @@ class ModelEnv(gym.Env[Any, Any]):
             raise TypeError(f"options is {options!r}; expected a dict such as {{'state': 0}}")
         tables, state = self._tables, options.get("state") if options else None
         if state is not None:
-            state = index("options['state']", state, tables.n_states)
+            state = check.index("options['state']", state, tables.n_states)
             if tables.terminal[state]:
                 raise ValueError(f"options['state'] is {state}; expected one that is not terminal")
         super().reset(seed=seed)
@@ -124,9 +123,7 @@ class ModelEnv(gym.Env[Any, Any]):
             return None
         if self._state is None:
             raise gym.error.ResetNeeded("there is nothing to show; call reset() before render()")
-        if isinstance(self.mdp, Grid):
-            return self.mdp.draw(agent=self._state) + "\n"
-        return f"state {self._state}\n"
+        return self.mdp._render(self._state) + "\n"
 
     def _draw(self, slots: Array, first: int, stop: int) -> tuple[int, float]:
         """Read alias slots with `np_random`, which Gymnasium expects to be the only generator."""

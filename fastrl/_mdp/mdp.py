@@ -12,7 +12,7 @@ from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.envs.simulator import Simulator
 from . import matrices as layouts
-from . import outcomes, saving
+from . import outcomes, saving, simulation
 from .rows import OutcomeRows, pack
 
 if TYPE_CHECKING:
@@ -210,6 +210,10 @@ class MDP(Savable):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(self._summary())})"
 
+    def _render(self, state: int) -> str:
+        """The text that the model's Gymnasium env shows in a state."""
+        return f"state {state}"
+
     def _summary(self) -> list[str]:
         n_terminal = np.count_nonzero(self._terminal)
         return [
@@ -257,8 +261,6 @@ class MDP(Savable):
 
     @cached_property
     def _simulator(self) -> Simulator:
-        from . import simulation
-
         return simulation.build(self)
 
 

@@ -1,14 +1,18 @@
 """Prepare a model for the compiled loop to draw episodes from."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..kernels.compiler.jit import Array
 from ..kernels.envs import simulator
 from .dynamics import offsets, outcomes_of
-from .mdp import MDP
+
+if TYPE_CHECKING:
+    from .mdp import MDP
 
 _BLOCK = 2**16  # outcomes at a time, so that NumPy's temporaries stay in the cache
 

@@ -289,6 +289,11 @@ def indices(name: str, values: ArrayLike, size: int, ignored: Any = False, first
     return np.where(inside, np.where(inside, array, 0).astype(np.int64) - first, 0)
 
 
+def index(name: str, value: Any, size: int, first: int = 0) -> int:
+    """As `indices`, for a single number."""
+    return int(shaped(name, indices(name, value, size, first=first), ()))
+
+
 def distributions(name: str, rows: Array, ignored: Any = False) -> Array:
     """Check that the last axis holds probabilities, and return them normalised in float64."""
     weights = np.array(rows, np.float64, order="C")

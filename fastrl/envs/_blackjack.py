@@ -11,7 +11,7 @@ import numpy as np
 from .._io.fields import Fields
 from .._mdp.mdp import MDP
 from .._utils import checks as check
-from ._building import amount, index, parts
+from ._building import amount, parts
 
 STICK, HIT = 0, 1
 _DECK = {card: (4 if card == 10 else 1) / 13 for card in range(1, 11)}  # an ace is 1
@@ -157,8 +157,8 @@ def _compare(player: Cards, dealer: Cards) -> float:
 def _state(hands: tuple[Hand, ...], given: Hand, owner: str = "") -> int:
     lowest = hands[0].total
     hand = Hand(
-        lowest + index(f"{owner}total", given.total, 22 - lowest, lowest),
-        1 + index(f"{owner}dealer", given.dealer, 10, 1),
+        lowest + check.index(f"{owner}total", given.total, 22 - lowest, lowest),
+        1 + check.index(f"{owner}dealer", given.dealer, 10, 1),
         check.switch(f"{owner}usable_ace", given.usable_ace),
         check.switch(f"{owner}natural", given.natural),
     )

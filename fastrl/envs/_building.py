@@ -1,6 +1,5 @@
 """What the problems share: checks of their parameters, and the way from arrays to a model."""
 
-import operator
 import reprlib
 from collections.abc import Mapping, Set
 from typing import Any, TypeVar
@@ -21,11 +20,6 @@ def amount(name: str, value: Any) -> float:
     if not abs(result := check.number(name, value)) <= 1e300:
         raise ValueError(f"{name} is {result}; expected a finite number from -1e300 to 1e300")
     return result
-
-
-def index(name: str, value: Any, size: int, first: int = 0) -> int:
-    """One of `size` whole numbers from `first` on, as its offset from that."""
-    return int(check.shaped(name, check.indices(name, value, size, first=first), ()))
 
 
 def parts(name: str, value: Any, *names: str) -> tuple[Any, ...]:
@@ -72,18 +66,3 @@ def tabulate(
     valid = np.broadcast_to(valid, first.shape) | terminal[:, None]
     rows = OutcomeRows(first, first + width, probability, successor, reward, terminal, valid, False)
     return kind._from_rows(rows, start, time_limit, copy=False)
-
-
-def checked_action(action: Any, n_actions: int) -> int:
-    """As `index`, but quick for what `step` usually gets."""
-    try:
-        if 0 <= (number := operator.index(action)) < n_actions:
-            return number
-    except TypeError:
-        pass
-    return index("action", action, n_actions)
-
-
-def nearest_valid(action: int, mask: Array) -> int:
-    valid = np.flatnonzero(mask)
-    return int(valid[abs(valid - action).argmin()])

@@ -9,7 +9,7 @@ from .._io.fields import Fields
 from .._mdp.mdp import MDP
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
-from ._building import amount, index, require_room
+from ._building import amount, require_room
 
 
 class CarRental(MDP):
@@ -29,11 +29,11 @@ class CarRental(MDP):
     def state(self, first: int, second: int) -> int:
         """The state with so many cars at the first and at the second site."""
         counts = self._capacity + 1
-        return index("first", first, counts) * counts + index("second", second, counts)
+        return check.index("first", first, counts) * counts + check.index("second", second, counts)
 
     def cars(self, state: int) -> tuple[int, int]:
         """The cars at the first and at the second site."""
-        return divmod(index("state", state, self.n_states), self._capacity + 1)
+        return divmod(check.index("state", state, self.n_states), self._capacity + 1)
 
     def _to_fields(self) -> dict[str, Any]:
         return super()._to_fields() | {"capacity": self._capacity}

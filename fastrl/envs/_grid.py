@@ -10,7 +10,7 @@ from .._mdp.mdp import MDP
 from .._utils import checks as check
 from .._utils.policy import read_policy
 from ..kernels.compiler.jit import Array
-from ._building import index, parts, tabulate
+from ._building import parts, tabulate
 
 FLOOR, WALL, START, GOAL, TRAP, JUMP, AGENT = ".#SGXJ@"
 ARROWS = "↑→↓←↗↘↙↖"
@@ -34,11 +34,11 @@ class Grid(MDP):
     def state(self, row: int, column: int) -> int:
         """The state of a cell. Row 0 is at the top."""
         height, width = self.shape
-        return index("row", row, height) * width + index("column", column, width)
+        return check.index("row", row, height) * width + check.index("column", column, width)
 
     def cell(self, state: int) -> tuple[int, int]:
         """The row and the column of a state."""
-        return divmod(index("state", state, self.n_states), self.shape[1])
+        return divmod(check.index("state", state, self.n_states), self.shape[1])
 
     def draw(self, policy: Any = None, *, agent: int | None = None) -> str:
         """The grid as text, with arrows for a policy's likeliest moves and @ at state `agent`."""
@@ -48,8 +48,11 @@ class Grid(MDP):
             arrows = np.array(list(ARROWS))[policy if policy.ndim == 1 else policy.argmax(axis=1)]
             cells = np.where(self.terminal | (cells == JUMP), cells, arrows)
         if agent is not None:
-            cells[index("agent", agent, self.n_states)] = AGENT
+            cells[check.index("agent", agent, self.n_states)] = AGENT
         return "\n".join(cells.view(f"U{self.shape[1]}").tolist())
+
+    def _render(self, state: int) -> str:
+        return self.draw(agent=state)
 
     def _summary(self) -> list[str]:
         return ["{}×{}".format(*self.shape), *super()._summary()]
@@ -71,8 +74,8 @@ class Grid(MDP):
 def state_at(name: str, cell: Any, shape: tuple[int, ...]) -> int:
     """The state of a cell that the caller gave as (row, column)."""
     row, column = parts(name, cell, "row", "column")
-    row = index(f"the row of {name}", row, shape[0])
-    return row * shape[1] + index(f"the column of {name}", column, shape[1])
+    row = check.index(f"the row of {name}", row, shape[0])
+    return row * shape[1] + check.index(f"the column of {name}", column, shape[1])
 
 
 def landings(shape: tuple[int, ...], n_actions: int = 4, lift: Any = 0) -> Array:
