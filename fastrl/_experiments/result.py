@@ -9,8 +9,8 @@ import numpy as np
 
 from .._core.schedules import ByVisits, Exponential, Linear
 from .._features.base import Features
-from .._io.fields import Fields
-from .._io.writing import Savable
+from .._io.fields import External, Fields
+from .._io.state import Savable
 from .._utils import checks as check
 from .._utils.extras import require_extra
 from ..kernels.compiler.jit import Array
@@ -145,17 +145,18 @@ class SweepResult(Savable):
         rest = len(self.settings) - len(shown)
         return "\n".join(lines + [f"  and {rest:,} more"] * bool(rest))
 
-    def _to_fields(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         names = "seeds", "scores", "curves", "x", "metric", "minimize", "unit", "curve_metric"
-        met: dict[str, list[Any]] = defaultdict(list)
+        seen: dict[str, list[Any]] = defaultdict(list)
+        storable = [{k: _storable(x, seen) for k, x in row.items()} for row in self.settings]
         return {name: getattr(self, name) for name in names} | {
-            "settings": [{k: _storable(x, met) for k, x in row.items()} for row in self.settings],
+            "settings": External(self.settings, storable),
             "reasons": [failure.reason for failure in self.failures],
         }
 
     @classmethod
     def _from_fields(cls, fields: Fields) -> Self:
-        settings = [dict(setting) for setting in fields["settings"]]
+        settings = list(map(dict, fields.given("settings", None) or fields["settings"]))
         seeds = [checked_seed("a seed", seed) for seed in fields["seeds"]]
         scores = fields.array("scores", np.float64, (len(settings), len(seeds)))
         x = fields.array("x", np.int64, (None,))
@@ -176,20 +177,21 @@ class SweepResult(Savable):
         )
 
 
-def _storable(value: Any, met: dict[str, list[Any]]) -> Any:
-    """A parameter's value, or else its name: functions and networks are not stored.
+def _storable(value: Any, seen: dict[str, list[Any]]) -> Any:
+    """A parameter's value if a file can hold it. For others, such as functions, their name.
 
-    `met` has the values so far by name. Those that share one are numbered, so they stay apart.
+    `seen` maps each name to the values that had it so far. Different values of one name are
+    numbered, so that they stay different settings.
     """
     if isinstance(value, dict) and all(isinstance(k, str) and k[:1] != "$" for k in value):
-        return {key: _storable(item, met) for key, item in value.items()}
+        return {key: _storable(item, seen) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(_storable(x, met) for x in value)
+        return (list if isinstance(value, list) else tuple)(_storable(x, seen) for x in value)
     plain = isinstance(value, int | float | str | Linear | Exponential | ByVisits | None)
     numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
     if plain or numeric or (isinstance(value, Features) and not hasattr(value, "function")):
         return value
-    namesakes = met[name := label(value)]
+    namesakes = seen[name := label(value)]
     if (key := identity(value)) not in namesakes:
         namesakes.append(key)
     return f"{name} #{k + 1}" if (k := namesakes.index(key)) else name

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._mdp.mdp import MDP
+from .._mdp.saving import with_attributes
 from .._utils import checks as check
 from .._utils.terminal import Progress
 from ..kernels.compiler.jit import Array
@@ -152,7 +153,7 @@ def _performed(plan: Plan, runs: list[Run], n_jobs: int | None) -> Generator[Bat
     pool = joblib.Parallel(n_jobs, return_as=return_as, prefer=prefer, batch_size=1, mmap_mode="c")
     workers = joblib.effective_n_jobs(pool.n_jobs)
     if workers > 1 and isinstance(plan.env, MDP):
-        plan.env._simulator  # noqa: B018 (built here once, rather than for every batch)
+        plan.env = _Prebuilt(plan.env)
     task, pace = joblib.delayed(plan.perform), _Pace()
     try:
         for batch in pool(task(k, runs[k:stop]) for k, stop in pace.batches(len(runs), workers)):
@@ -160,6 +161,23 @@ def _performed(plan: Plan, runs: list[Run], n_jobs: int | None) -> Generator[Bat
             yield batch
     finally:
         plan.abandoned = True
+
+
+class _Prebuilt:
+    """Returns a model when called, and pickles as that model with its tables already built.
+
+    A model's own pickle is copied and checked when read, which a worker would repeat for every
+    batch. These arrays are the same objects each time, so joblib maps them into memory once.
+    """
+
+    def __init__(self, mdp: MDP) -> None:
+        self._mdp, self._attributes = mdp, vars(mdp) | {"_simulator": mdp._simulator}
+
+    def __call__(self) -> MDP:
+        return self._mdp
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return with_attributes, (type(self._mdp), self._attributes)
 
 
 class _Pace:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -33,10 +33,6 @@ def as_if_writable(array: Array) -> Array:
         return array
     interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
-
-
-def for_kernels(model: Model) -> Model:
-    return Model._make(part if part is None else as_if_writable(part) for part in model)
 
 
 def stretches(rows: Array, n_outcomes: int) -> list[int]:
@@ -81,9 +77,6 @@ class Dynamics:
     unit: float  # see `rounding_unit`
     reward_error: float  # the most that cancellation in an expected reward can add to that
     unevenness: float = math.inf  # no dense row is further from the even distribution, by 2-norm
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, model=for_kernels(state["model"]))  # joblib maps arrays read-only
 
     @property
     def n_states(self) -> int:

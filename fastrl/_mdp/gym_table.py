@@ -11,7 +11,7 @@ from .._utils import checks as check
 from .._utils.spaces import Numbering
 from .._utils.wrappers import Seal, layers, restored
 from ..kernels.compiler.jit import Array
-from .gym_env import ModelEnv, altered
+from .gym_env import ModelEnv
 from .mdp import MDP, start_distribution
 
 _PASSIVE_WRAPPERS = (
@@ -67,8 +67,8 @@ def model_behind(env: Any, start: Any) -> MDP | None:
     mdp = env.unwrapped.mdp
     limit = min(filter(None, [mdp.time_limit, time_limit(env)]), default=None)
     if limit != mdp.time_limit:
-        mdp = altered(mdp, _time_limit=limit)
-    return mdp if start is None else altered(mdp, _start=start_distribution(start, mdp.terminal))
+        mdp = mdp._replace(_time_limit=limit)
+    return mdp if start is None else mdp._replace(_start=start_distribution(start, mdp.terminal))
 
 
 def model_seen_through(env: Any) -> MDP | None:

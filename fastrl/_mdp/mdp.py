@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._io.fields import Fields
-from .._io.writing import Savable
+from .._io.state import Savable
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.envs.simulator import Simulator
 from . import matrices as layouts
 from . import outcomes, saving, simulation
+from .dynamics import Dynamics
 from .rows import OutcomeRows, pack
 
 if TYPE_CHECKING:
@@ -34,6 +35,14 @@ class MDP(Savable):
 
     What `P` and `R` say of terminal states and of actions that are not valid is not read.
     """
+
+    _dynamics: Dynamics
+    _live: Array | None  # (S, A) flags of the pairs that have a row, or None if all have one
+    _outcome_rewards: Array | None  # None if rewards depend only on the pair
+    _start: Array
+    _terminal: Array
+    _valid: Array
+    _time_limit: int | None
 
     def __init__(
         self,
@@ -166,9 +175,9 @@ class MDP(Savable):
         in number. An outcome that terminates without a next state shows the state that it left.
         `render_mode` may be "ansi".
         """
-        from .gym_env import ModelEnv, tables_of
+        from .gym_env import ModelEnv
 
-        return ModelEnv(tables_of(self), render_mode)
+        return ModelEnv(self, render_mode)
 
     @classmethod
     def _from_rows(cls, rows: OutcomeRows, start: Any, time_limit: int | None, copy: bool) -> Self:
@@ -223,8 +232,18 @@ class MDP(Savable):
             *([f"time_limit={self._time_limit}"] if self._time_limit else []),
         ]
 
-    def _to_fields(self) -> dict[str, Any]:
-        return saving.to_fields(self)
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # A model never changes, so copies of agents and envs share it.
+
+    def _replace(self, **attributes: Any) -> Self:
+        """A model that shares this one's arrays, but has other values for some attributes."""
+        cls, held = type(self), vars(self).items()
+        kept = {k: v for k, v in held if not isinstance(getattr(cls, k, None), cached_property)}
+        return saving.with_attributes(cls, kept | attributes)
+
+    def state_dict(self) -> dict[str, Any]:
+        fields = {k: getattr(self, k) for k in ("terminal", "valid", "start", "time_limit")}
+        return fields | saving.outcome_fields(self._dynamics, self._outcome_rewards)
 
     @classmethod
     def _from_fields(cls, fields: Fields) -> Self:
@@ -261,7 +280,16 @@ class MDP(Savable):
 
     @cached_property
     def _simulator(self) -> Simulator:
-        return simulation.build(self)
+        return simulation.build(self, self._terminal)
+
+    @cached_property
+    def _gym_simulator(self) -> Simulator:
+        """As `_simulator`, except that it tells which terminal state an outcome enters."""
+        return simulation.build(self, np.zeros(self.n_states, bool))
+
+    @cached_property
+    def _masks(self) -> Array:
+        return self._valid.view(np.int8)
 
 
 def start_distribution(start: ArrayLike | None, terminal: Array) -> Array:

@@ -19,7 +19,6 @@ from .dynamics import (
     EPS,
     Dynamics,
     as_if_writable,
-    for_kernels,
     offsets,
     rounding_unit,
     stretches,
@@ -61,7 +60,8 @@ def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array |
     reward = by_row(rows.reward, np.float64) if outcome_rewards is None else np.empty(len(start))
     counts = np.full(n_states, n_actions) if live is None else np.count_nonzero(live, axis=1)
     probability = np.ascontiguousarray(rows.probability, np.float64)
-    model = for_kernels(Model(offsets(counts), start, stop, reward, probability, rows.successor))
+    parts = offsets(counts), start, stop, reward, probability, rows.successor
+    model = Model._make(part if part is None else as_if_writable(part) for part in parts)
 
     bounds = stretches(model.rows, len(probability))
     scanned = model

@@ -1,8 +1,8 @@
-"""A model's fields: the outcomes of its valid pairs, one pair after another."""
+"""Write a model's outcomes to a state dict, and read them back."""
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,17 +11,15 @@ from .._io.fields import Fields
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.dp.model import Model
-from .dynamics import offsets, outcomes_of
+from .dynamics import Dynamics, offsets, outcomes_of
 from .rows import OutcomeRows
 
-if TYPE_CHECKING:
-    from .mdp import MDP
 
-
-def to_fields(mdp: "MDP") -> dict[str, Any]:
-    model, by_outcome = mdp._dynamics.model, mdp._outcome_rewards
+def outcome_fields(dynamics: Dynamics, outcome_rewards: Array | None) -> dict[str, Any]:
+    """The outcomes of the valid pairs of non-terminal states, one pair after another."""
+    model = dynamics.model
     first, dense = offsets(model.stop - model.start), model.successor is None
-    shape = (len(model.start), mdp.n_states) if dense else (int(first[-1]),)
+    shape = (len(model.start), dynamics.n_states) if dense else (int(first[-1]),)
 
     def in_order(values: Array | None) -> Pieces | None:
         if values is None:
@@ -29,20 +27,16 @@ def to_fields(mdp: "MDP") -> dict[str, Any]:
         return Pieces(values.dtype, shape, lambda: _row_after_row(values, model, first))
 
     return {
-        "terminal": mdp.terminal,
-        "valid": mdp.valid,
-        "start": mdp.start,
-        "time_limit": mdp.time_limit,
         "offsets": None if dense else first,
         "probability": in_order(model.probability),
         "next_state": in_order(model.successor),
-        "pair_reward": model.reward if by_outcome is None else None,
-        "outcome_reward": in_order(by_outcome),
+        "pair_reward": model.reward if outcome_rewards is None else None,
+        "outcome_reward": in_order(outcome_rewards),
     }
 
 
 def _row_after_row(values: Array, model: Model, first: Array) -> Iterator[Array]:
-    """In memory the rows may lie in any order, with outcomes between them that none has."""
+    """Yield `values` in row order. In memory, rows may lie in any order and have gaps."""
     marks = np.arange(0, first[-1], BLOCK_BYTES // 8, dtype=first.dtype)
     for begin, end in pairwise(np.unique([*np.searchsorted(first, marks), len(first) - 1])):
         start, stop = model.start[begin:end], model.stop[begin:end]
@@ -53,7 +47,7 @@ def _row_after_row(values: Array, model: Model, first: Array) -> Iterator[Array]
 
 
 def rows_from(fields: Fields) -> OutcomeRows:
-    """Rows whose positions and successors are safe to follow. `pack` checks the probabilities."""
+    """Read the rows, and check their offsets and successors. `pack` checks the probabilities."""
     valid = fields.array("valid", bool, (None, None))
     check.table_size(*valid.shape)
     terminal = fields.array("terminal", bool, valid.shape[:1])
@@ -79,13 +73,16 @@ def rows_from(fields: Fields) -> OutcomeRows:
     else:
         successor, first, shape = None, np.arange(n_rows + 1) * n_states, (n_rows, n_states)
     probability = fields.array("probability", np.float64, shape).reshape(-1)
-    if "outcome_reward" in fields:
-        reward = _rewards(fields, "outcome_reward", shape).reshape(-1)
-    else:
-        reward = by_pair(_rewards(fields, "pair_reward", (n_rows,)))
+    by_outcome = "outcome_reward" in fields
+    name, shape = ("outcome_reward", shape) if by_outcome else ("pair_reward", (n_rows,))
+    reward = check.finite(name, fields.array(name, np.float64, shape))
+    reward = reward.reshape(-1) if by_outcome else by_pair(reward)
     start, stop = by_pair(first[:-1]), by_pair(first[1:])
     return OutcomeRows(start, stop, probability, successor, reward, terminal, valid, borrowed=False)
 
 
-def _rewards(fields: Fields, name: str, shape: tuple[int, ...]) -> Array:
-    return check.finite(name, fields.array(name, np.float64, shape))
+def with_attributes(cls: Any, attributes: dict[str, Any]) -> Any:
+    """A model from the attributes of one that is already built, which are not copied or checked."""
+    mdp = cls.__new__(cls)
+    vars(mdp).update(attributes)
+    return mdp

@@ -53,8 +53,8 @@ class Blackjack(MDP):
         """The number of the state with this hand."""
         return _state(self.hands, Hand(total, dealer, usable_ace, natural))
 
-    def _to_fields(self) -> dict[str, Any]:
-        return super()._to_fields() | {"hands": np.array(list(self.hands), _HAND)}
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"hands": np.array(list(self.hands), _HAND)}
 
     @classmethod
     def _from_fields(cls, fields: Fields) -> Self:

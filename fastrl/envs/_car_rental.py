@@ -35,8 +35,8 @@ class CarRental(MDP):
         """The cars at the first and at the second site."""
         return divmod(check.index("state", state, self.n_states), self._capacity + 1)
 
-    def _to_fields(self) -> dict[str, Any]:
-        return super()._to_fields() | {"capacity": self._capacity}
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"capacity": self._capacity}
 
     @classmethod
     def _from_fields(cls, fields: Fields) -> Self:

@@ -57,8 +57,8 @@ class Grid(MDP):
     def _summary(self) -> list[str]:
         return ["{}×{}".format(*self.shape), *super()._summary()]
 
-    def _to_fields(self) -> dict[str, Any]:
-        return super()._to_fields() | {"cells": self._cells.view(np.uint32).astype(np.uint8)}
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"cells": self._cells.view(np.uint32).astype(np.uint8)}
 
     @classmethod
     def _from_fields(cls, fields: Fields) -> Self:

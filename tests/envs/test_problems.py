@@ -43,6 +43,20 @@ def test_q_learning_finds_a_nearly_optimal_policy(name):
     assert found == pytest.approx(fastrl.solve(mdp, gamma=0.9).v @ mdp.start, rel=0.02, abs=0.005)
 
 
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_a_pickle_restores_every_attribute(name):
+    mdp = PROBLEMS[name]()
+    other = pickle.loads(pickle.dumps(mdp))
+    assert (type(other), repr(other), vars(other).keys()) == (
+        type(mdp),
+        repr(mdp),
+        vars(mdp).keys(),
+    )
+    for key in vars(mdp).keys() - {"_dynamics", "_outcome_rewards"}:  # a pickle drops unused rows
+        np.testing.assert_equal(getattr(other, key), getattr(mdp, key))
+    np.testing.assert_array_equal(transitions(other), transitions(mdp))
+
+
 @pytest.mark.parametrize(
     ("task", "slip"), [("CliffWalking-v1", 0), ("CliffWalkingSlippery-v1", 2 / 3)]
 )

@@ -1,5 +1,7 @@
+import copy
 import itertools
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -403,6 +405,28 @@ def test_a_result_is_saved_with_names_for_its_functions(tmp_path):
     for setting in result.settings:
         setting["hook"] = ["print", TILES]
     assert_same(fastrl.load(tmp_path / "result"), result)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copied_result_keeps_its_functions(clone):
+    grid = {"diverges": [(), (1, 2)], "hook": [print, np.sin, {3: len}]}
+    with pytest.warns(RuntimeWarning):
+        result = sweep(Scripted, None, grid, seeds=3, episodes=4)
+    other = clone(result)
+    assert_same(other, result)
+    assert other.settings[0]["hook"] is print
+    assert not np.shares_memory(other.scores, result.scores)
+
+
+def test_workers_map_a_large_model_with_its_tables_already_built():
+    def learner(env, seed):
+        agent = Scripted(env, seed=seed)
+        agent.mapped = "_simulator" in vars(env) and isinstance(env._simulator.reward, np.memmap)
+        return agent
+
+    large = fastrl.envs.cliff_walking(200, 200)
+    result = sweep(learner, large, seeds=4, steps=1, metric=lambda a: int(a.mapped), n_jobs=2)
+    assert result.scores.all()
 
 
 def three_lakes():

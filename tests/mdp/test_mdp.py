@@ -1,4 +1,6 @@
+import copy
 import pickle
+import sys
 
 import joblib
 import numpy as np
@@ -232,6 +234,37 @@ def test_arrays_that_are_mapped_read_only_compile_nothing(scale, tmp_path):
     for each in mapped, fastrl.MDP(*arrays, copy=False):
         np.testing.assert_allclose(values(each), FOREST)
     assert [*model.check_rows.signatures, *sweeps.greedy_sweep.signatures] == before
+
+
+class Forest(fastrl.MDP):
+    def __init__(self, owner):
+        super().__init__(P, R, start=1, time_limit=5)
+        self.owner = owner
+
+
+@pytest.mark.parametrize("clone", [copy.copy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_subclass_keeps_its_class_and_attributes(clone):
+    other = clone(Forest("Ada"))
+    assert (type(other), other.owner, other.time_limit) == (Forest, "Ada", 5)
+    assert other.start.tolist() == [0, 1, 0]
+    np.testing.assert_allclose(values(other), FOREST)
+
+
+def test_a_pickle_leaves_out_the_tables_that_simulation_builds():
+    mdp = fastrl.MDP(P, R)
+    before = pickle.dumps(mdp)
+    mdp.to_gymnasium().reset()
+    fastrl.QLearning(mdp).learn(steps=1)
+    assert pickle.dumps(mdp) == before
+
+
+def test_a_deep_copy_of_an_agent_shares_its_model():
+    mdp = fastrl.MDP(P, R)
+    agent = fastrl.QLearning(mdp)
+    references = sys.getrefcount(mdp)
+    clone = copy.deepcopy(agent)
+    assert clone is not agent
+    assert sys.getrefcount(mdp) > references
 
 
 def test_a_long_log_in_any_order():
