@@ -43,7 +43,7 @@ KINDS = {
             *("QLearning", "DoubleQLearning", "Sarsa", "ExpectedSarsa"),
             *("MonteCarlo", "TDPrediction", "MCPrediction"),
         ],
-        Kind("fastrl._td.learners", adapter=".learners"),
+        Kind("fastrl._td.learners", version=2, adapter=".learners"),
     ),
     "DQN": Kind("fastrl._deep.dqn", adapter=".deep"),
     "DeepSarsa": Kind("fastrl._deep.on_policy", adapter=".deep"),

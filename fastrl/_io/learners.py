@@ -16,21 +16,15 @@ from .._core.resolve_env import Opened, Setting
 from .._features.base import Features
 from .._features.reading import as_features
 from .._mdp.mdp import MDP
-from .._td import learner_state, policies
+from .._td import learner_io, learner_state, policies
 from .._td.agent import Agent
 from .._td.learners import QLearning
 from .._td.method import VARIANTS
 from .._td.values import StateValues
 from .._utils import checks as check
 from .._utils.policy import read_policy
-from ..kernels.compiler.jit import Array
 from ..kernels.envs.simulator import Stochastic
-from ..kernels.td.control import STATE
-from ..kernels.td.credit.double import Double
-from ..kernels.td.credit.monte_carlo import WholeEpisode
-from ..kernels.td.values.table import Table, rank_states
-from . import environments, episodes
-from .arrays import BLOCK_BYTES
+from . import environments
 from .environments import Absent
 from .features import features_in
 from .fields import Fields
@@ -47,9 +41,7 @@ def _arguments_of(cls: type[Agent]) -> list[str]:
 
 
 def to_fields(agent: Agent) -> dict[str, Any]:
-    learner, task, runner = agent._state, agent._task, agent._runner
-    control, credit, visits = learner.control[0], learner.credit, learner.visits
-    averages = isinstance(credit, WholeEpisode) and task.features is None
+    task, runner = agent._task, agent._runner
     return {
         "settings": {name: getattr(agent, name) for name in _arguments_of(type(agent))},
         "task": _task_fields(task) | {"n_envs": agent.n_envs},
@@ -58,18 +50,8 @@ def to_fields(agent: Agent) -> dict[str, Any]:
         "env": environments.to_fields(runner, runner.env_id if runner else None),
         **environments.progress_of(agent),
         "observed_since_learn": agent.steps != agent._steps_at_pause,
-        "generator": control["rng"]["state"],
-        "met_masks": control["masked"],
-        "values": learner.store.q,
-        "estimates": _estimates(credit) if isinstance(credit, Double) else None,
-        "return_weights": credit.weights if averages else None,  # type: ignore[union-attr]
-        "visits": visits if visits is not None and len(visits) else None,
-        "episodes": episodes.to_fields(agent),
+        **learner_io.state_dict(agent._state, agent._masks),
     }
-
-
-def _estimates(credit: Double) -> Array:
-    return credit.pair.q.reshape(len(credit.pair.q) // 2, 2, -1)
 
 
 def _task_fields(task: Task) -> dict[str, Any]:
@@ -119,8 +101,6 @@ def from_fields(cls: Any, fields: Fields) -> Agent:
     for name, table in tables.items():
         _restore_chances(agent, name, table)
     _restore_learnt(agent, fields)
-    if "episodes" in fields:
-        episodes.restore(agent, fields.part("episodes"))
     with fitting(fields):
         if (opened := _opened(agent, fields.given("env", None), own, part)) is not None:
             _require_fit(task, opened[0])
@@ -173,47 +153,10 @@ def _restore_chances(agent: Agent, name: str, saved: Any) -> None:
 
 
 def _restore_learnt(agent: Agent, fields: Fields) -> None:
-    learner, control, task = agent._state, agent._state.control[0], agent._task
-    store, credit = learner.store, learner.credit
-    control["steps"] = steps = environments.restore_progress(agent, fields)
+    agent._state.control["steps"] = steps = environments.restore_progress(agent, fields)
     observed = check.switch("observed_since_learn", fields["observed_since_learn"])
     agent._steps_at_pause = -1 if observed else steps
-    control["rng"]["state"] = environments.word("generator", fields["generator"])
-    control["masked"] |= check.switch("met_masks", fields["met_masks"])
-
-    tabular = isinstance(store, Table)
-    valid = task.valid if tabular and agent._method.target != STATE else None
-    _require_values("values", fields.fill("values", store.q), valid)
-    if isinstance(store, Table):
-        rank_states(store)
-    if isinstance(credit, Double):
-        for estimate in fields.fill("estimates", _estimates(credit)).swapaxes(0, 1):
-            _require_values("estimates", estimate, valid)
-        rank_states(credit.pair)
-    if isinstance(credit, WholeEpisode) and tabular:
-        weights = fields.fill("return_weights", credit.weights)
-        if not weights.min() >= 0:
-            raise ValueError("return_weights has an entry that is not 0 or more")
-    if "visits" in fields and tabular:
-        columns = 1 if agent._method.target == STATE else task.n_actions + 1
-        visits = fields.array("visits", np.int64, (task.shape[0], columns))
-        if not 0 <= visits.min() <= visits.max() <= steps:
-            raise ValueError(f"visits has an entry that is not from 0 to the {steps} steps")
-        agent._state = learner._replace(visits=visits)
-
-
-def _require_values(name: str, values: Array, valid: Array | None) -> None:
-    """Kernels know an action that is not valid by its value, −inf."""
-    n_rows = max(1, BLOCK_BYTES // values[0].nbytes)
-    for first in range(0, len(values), n_rows):
-        rows = slice(first, first + n_rows)
-        good = np.isfinite(values[rows])
-        if valid is not None:
-            good = np.where(valid[rows], good, values[rows] == -np.inf)
-        if not good.all():
-            row, column = np.argwhere(~good)[0] + (first, 0)
-            fault = check.entry(name, (row, column), values[row, column])
-            raise ValueError(f"{fault}; expected a finite number, or -inf for an invalid action")
+    agent._state = learner_io.load_state_dict(agent._state, agent._masks, agent._task, fields)
 
 
 def _opened(agent: Agent, given: Any, own: Any, part: Fields | None) -> Any:

@@ -214,7 +214,6 @@ def test_a_function_for_features_is_asked_for():
         ("MCPrediction", "episodes/steps/state", 3, "from 0 to 2"),
         ("TDPrediction", "episodes/traces/entry", 5, "from 0 to 4"),
         ("TDPrediction", "episodes/alpha", -1, "0 or more"),
-        ("TDPrediction", "episodes/scale", 0, "1e-4 to 1e4"),
         ("Sarsa", "episodes/next_state", np.nan, "a finite number"),
         ("DQN", "buffer/actions", 2, "from 0 to 1"),
     ],

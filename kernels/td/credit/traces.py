@@ -21,9 +21,9 @@ from ..values.store import Store
 from ..values.table import Table
 from ..values.views import Lagging
 
-_RANGE = 1e4  # of the scale between folds; values lose that many times float64's rounding
+LARGEST_SCALE = 1e4  # of the scale between folds; values lose that many times float64's rounding
 _NEGLIGIBLE = 1e-12  # so a trace outlives three folds at most, whatever λ
-_LARGEST = 1e290  # leaves traces·total room below overflow
+LARGEST_TOTAL = 1e290  # leaves traces·total room below overflow
 _FAINT = 1e-200  # in place of a trace that cancels, since 0 means that an entry is not listed
 
 
@@ -98,7 +98,7 @@ def _decay(
     control.total, control.held, control.cached_state = total, step.bootstrap, NO_STATE
     control.scale *= step.factor * control.lam
     full = control.count + unsigned(n_marks) > unsigned(credit.traced.shape[1])
-    if unlikely(not 1 / _RANGE < control.scale < _RANGE or full):
+    if unlikely(not 1 / LARGEST_SCALE < control.scale < LARGEST_SCALE or full):
         _pay_out(credit, q, control, 0.0 if full else control.scale, step.alpha)
 
 
@@ -106,7 +106,7 @@ def _trace_table(table: Table, credit: Traces, control: Record, step: Backup) ->
     q, old, alpha = table.q, credit.traces[step.state, step.column], step.alpha
     value = q[step.state, step.column] + old * control.total
     total, lack = _error(control, step, value)
-    if unlikely(not math.fabs(total) < _LARGEST):
+    if unlikely(not math.fabs(total) < LARGEST_TOTAL):
         control.diverged = True
         return
     new = marked(old, alpha / control.scale, alpha * old, control.replacing, control.dutch)

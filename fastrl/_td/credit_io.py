@@ -1,0 +1,262 @@
+"""Save and load the traces or the steps that each kind of credit holds for its episodes.
+
+The kernels keep traces and n-step returns in a lazy form, whereas a state dict holds their true
+values. To convert back would change the last bits, so the optional field `rounding` has the lazy
+form too. Loading uses it only if it gives exactly the true values. Version 1 had only that form.
+
+Rows of all envs are joined, env after env and oldest first, and `count` has each env's number.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .._core.env_spec import Task
+from .._io.arrays import BLOCK_BYTES, Pieces
+from .._io.fields import Fields
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
+from ..kernels.td.credit.monte_carlo import WholeEpisode
+from ..kernels.td.credit.n_step import NStep
+from ..kernels.td.credit.traces import LARGEST_SCALE, LARGEST_TOTAL, Traces
+from ..kernels.td.learner import Learner
+from ..kernels.td.values.linear import LinearValues
+from ..kernels.td.values.store import Store
+
+_LARGEST_TRACE = 1e17  # in a table; times the largest total, it is still finite
+
+
+def state_dict(learner: Learner, streams: Array) -> dict[str, Any]:
+    match learner.credit:
+        case Traces() as credit:
+            return _save_traces(learner, credit, streams)
+        case NStep(steps):
+            return _save_n_step(learner.store, steps, streams)
+        case WholeEpisode(steps):
+            counts = streams["count"].astype(np.int64)
+            return {"count": counts, "steps": _columns(learner.store, steps[_places(counts)])}
+    return {}
+
+
+def load_state_dict(
+    learner: Learner, streams: Array, fields: Fields, reader: "StateReader"
+) -> None:
+    match learner.credit:
+        case Traces() as credit:
+            _load_traces(learner, credit, streams, fields)
+        case NStep(steps):
+            _load_n_step(steps, streams, fields, reader)
+        case WholeEpisode(steps):
+            streams["count"] = counts = _counts(fields, "count", len(steps), steps.shape[1] - 1)
+            steps[_places(counts)] = _read_steps(fields, counts, steps.dtype, reader)
+
+
+def saved_states(store: Store, states: Array) -> Array:
+    """With features, the kernels know a state by the slot that holds its observation."""
+    if not isinstance(store, LinearValues):
+        return states.astype(np.int64)
+    observations = store.observations[states]
+    return observations[:, 0].astype(np.int64) if store.finite else observations
+
+
+class StateReader:
+    """The inverse of `saved_states`. With features, each state takes its env's next slot."""
+
+    def __init__(self, task: Task, store: Store, n_envs: int) -> None:
+        self.store, self._task, self._used = store, task, np.zeros(n_envs, np.int64)
+
+    def read(self, fields: Fields, name: str, envs: Array) -> tuple[Array, Array]:
+        """A state for each of `envs`, which ascend, and the states' rows in a table."""
+        task, store = self._task, self.store
+        if task.n_states is None:
+            given = check.finite(name, fields.array(name, float, (len(envs), task.n_inputs)))
+            rows = np.zeros(len(envs), np.int64)
+        else:
+            rows = check.indices(name, fields.array(name, np.int64, envs.shape), task.n_states)
+            given = rows[:, None]
+        if not isinstance(store, LinearValues):
+            return rows, rows
+        counts, ring = np.bincount(envs, minlength=len(self._used)), int(store.ring)
+        slots = envs * ring + self._used[envs] + _places(counts)[1]
+        self._used += counts
+        store.observations[slots] = given
+        store.latest[:] = np.arange(len(counts)) * ring + np.maximum(self._used - 1, 0)
+        return slots, rows
+
+
+def _places(counts: Array) -> tuple[Array, Array]:
+    """Each row's env, and its position among the rows of that env."""
+    envs = np.repeat(np.arange(len(counts)), counts)
+    return envs, np.arange(len(envs)) - (counts.cumsum() - counts)[envs]
+
+
+def _counts(fields: Fields, name: str, n_envs: int, most: int) -> Array:
+    counts = fields.array(name, np.int64, (n_envs,))
+    check.require(name, counts, (counts >= 0) & (counts <= most), f"0 to {most}")
+    return counts
+
+
+def _columns(store: Store, steps: Array) -> dict[str, Array]:
+    columns = {name: steps[name] for name in steps.dtype.names or ()}
+    return columns | {"state": saved_states(store, steps["state"])}
+
+
+def _read_steps(fields: Fields, counts: Array, dtype: np.dtype[Any], reader: StateReader) -> Array:
+    saved = fields.part("steps")
+    if saved.shape("column") != (counts.sum(),):
+        raise ValueError("count does not add up to the steps")
+    steps = np.empty(counts.sum(), dtype)
+    steps["state"] = reader.read(saved, "state", _places(counts)[0])[0]
+    for name in (dtype.names or ())[1:]:
+        saved.fill(name, steps[name])
+    check.indices("column", steps["column"], reader.store.q.shape[1])
+    return steps
+
+
+# n-step returns
+
+
+def _save_n_step(store: Store, window: Array, streams: Array) -> dict[str, Any]:
+    recent, n_steps = streams["count"].astype(np.int64), window.shape[1]
+    folded = np.where(streams["filled"], n_steps - 1 - recent, 0)
+    envs, positions = _places(counts := folded + recent)
+    steps = window[envs, (positions - folded[envs]) % n_steps]
+    lazy = {name: steps[name] for name in ("base", "factor")}
+    lazy |= {"folded": folded, "total": streams["total"], "scale": streams["scale"]}
+    base, factor = _returns_so_far(counts, **lazy)
+    columns = _columns(store, steps) | {"base": base, "factor": factor}
+    return {"count": counts, "steps": columns, "bootstrap": streams["held"], "rounding": lazy}
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _returns_so_far(
+    counts: Array, base: Array, factor: Array, folded: Array, total: Array, scale: Array
+) -> Array:
+    """For each step, the discounted rewards from it on, and the discount of the bootstrap."""
+    envs, positions = _places(counts)
+    base, factor, old = base.copy(), factor.copy(), positions < folded[envs]
+    base[old] += factor[old] * total[envs[old]]
+    factor[old] *= scale[envs[old]]
+    n_later, span = np.where(old, 0, counts[envs] - 1 - positions), 1
+    while len(k := np.flatnonzero(n_later >= span)):  # each pass doubles the steps that are summed
+        base[k], factor[k] = base[k] + factor[k] * base[k + span], factor[k] * factor[k + span]
+        span *= 2
+    return np.array([base, factor])
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _single_steps(counts: Array, base: Array, factor: Array) -> dict[str, Array]:
+    """Rewards and discounts that have these returns so far, with no step folded."""
+    envs, positions = _places(counts)
+    total, scale, first = np.zeros(len(counts)), np.ones(len(counts)), positions == 0
+    total[envs[first]], scale[envs[first]] = base[first], factor[first]
+    k = np.flatnonzero(~first) - 1  # the steps that have a later one
+    factor[k] = np.divide(factor[k], factor[k + 1], np.zeros(len(k)), where=factor[k + 1] != 0)
+    base[k] -= factor[k] * base[k + 1]
+    return {"base": base, "factor": factor, "folded": 0 * counts, "total": total, "scale": scale}
+
+
+def _load_n_step(window: Array, streams: Array, fields: Fields, reader: StateReader) -> None:
+    n_envs, most = len(window), window.shape[1] - 1
+    counts = _counts(fields, "count", n_envs, most)
+    steps = _read_steps(fields, counts, window.dtype, reader)
+    returns = np.array([steps["base"], steps["factor"]])
+
+    def read_lazy(by_env: Fields, by_step: Fields) -> dict[str, Array]:
+        folded = _counts(by_env, "folded", n_envs, most)
+        check.require("count", counts, (counts == most) | (folded == 0), f"{most} in a full window")
+        lazy = {name: by_env.array(name, float, (n_envs,)) for name in ("total", "scale")}
+        lazy |= {name: by_step.array(name, float, steps.shape) for name in ("base", "factor")}
+        return lazy | {"folded": folded}
+
+    lazy = None
+    if fields.version == 1:
+        lazy = read_lazy(fields, fields.part("steps"))
+    elif "rounding" in fields:
+        lazy = read_lazy(fields.part("rounding"), fields.part("rounding"))
+        if not np.array_equal(_returns_so_far(counts, **lazy), returns, equal_nan=True):
+            lazy = None
+    lazy = lazy or _single_steps(counts, *returns)
+
+    steps["base"], steps["factor"], folded = lazy["base"], lazy["factor"], lazy["folded"]
+    envs, positions = _places(counts)
+    window[envs, (positions - folded[envs]) % window.shape[1]] = steps
+    streams["count"], streams["filled"] = counts - folded, folded > 0
+    streams["total"], streams["scale"] = lazy["total"], lazy["scale"]
+    fields.fill("bootstrap", streams["held"])
+
+
+# Eligibility traces. Only those of the env that learnt last are lazy.
+
+
+def true_values(learner: Learner) -> Array | Pieces:
+    """The table or the weights, with the updates that traces have not yet applied."""
+    q, credit, control = learner.store.q, learner.credit, learner.control[0]
+    if not isinstance(credit, Traces) or not control["count"]:
+        return q
+    entries = np.sort(credit.traced[control["env_index"], : control["count"]]).astype(np.int64)
+    values = q.ravel()[entries] + credit.traces.ravel()[entries] * control["total"]
+    size = max(1, BLOCK_BYTES // q[0].nbytes) * q.shape[1]
+
+    def parts() -> Iterator[Array]:
+        for first in range(0, q.size, size):
+            block = q.ravel()[first : first + size]
+            low, high = entries.searchsorted([first, first + size])
+            if high > low:
+                block = block.copy()
+                block[entries[low:high] - first] = values[low:high]
+            yield block
+
+    return Pieces(q.dtype, q.shape, parts)
+
+
+def _save_traces(learner: Learner, credit: Traces, streams: Array) -> dict[str, Any]:
+    control, counts = learner.control[0], streams["count"].astype(np.int64)
+    places = envs, _ = _places(counts)
+    entries, traces = credit.traced[places], credit.parked[places]
+    latest = envs == control["env_index"]
+    unscaled = credit.traces.ravel()[entries[latest]]
+    traces[latest] = unscaled * control["scale"]
+    lazy = {"base": learner.store.q.ravel()[entries[latest]], "trace": unscaled}
+    return {
+        "count": counts,
+        "traces": {"entry": entries, "trace": traces},
+        "bootstrap": streams["held"],
+        "rounding": lazy | {"total": control["total"], "scale": control["scale"]},
+    }
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _load_traces(learner: Learner, credit: Traces, streams: Array, fields: Fields) -> None:
+    store, saved, env_index = learner.store, fields.part("traces"), learner.control["env_index"][0]
+    n_marks = store.indices.shape[1] if isinstance(store, LinearValues) else 1
+    counts = _counts(fields, "count", len(streams), credit.traced.shape[1] - n_marks)
+    entries = saved.array("entry", np.uint32, (counts.sum(),))
+    check.indices("entry", entries, store.q.size)
+    traces, q = saved.array("trace", float, entries.shape), store.q.ravel()
+    places = envs, _ = _places(counts)
+    latest = envs == env_index
+    live, total, scale = entries[latest], 0.0, 1.0
+    if fields.version == 1:
+        total, scale = (fields.array(x, float, counts.shape)[env_index] for x in ("total", "scale"))
+    elif "rounding" in fields:
+        lazy = fields.part("rounding")
+        base, unscaled = (lazy.array(name, float, live.shape) for name in ("base", "trace"))
+        sums = [check.number(name, lazy[name]) for name in ("total", "scale")]
+        true = [base + unscaled * sums[0], unscaled * sums[1]]
+        if np.array_equal(true, [q[live], traces[latest]]):
+            q[live], traces[latest], (total, scale) = base, unscaled, sums
+
+    largest = np.inf if isinstance(store, LinearValues) else _LARGEST_TRACE
+    check.require("trace", traces, abs(traces) < largest, f"a number within {largest}")
+    if not isinstance(store, LinearValues):  # a row that overflowed to −inf would have no action
+        check.require("a traced value", q[entries], q[entries] > -1e308, "more than -1e308")
+    if not 1 / LARGEST_SCALE < scale < LARGEST_SCALE:
+        raise ValueError(f"scale is {scale}; expected 1e-4 to 1e4")
+    if not abs(total) < LARGEST_TOTAL:
+        raise ValueError(f"total is {total}; expected a finite number")
+    streams["count"], credit.traced[places], credit.parked[places] = counts, entries, traces
+    credit.traces.ravel()[live] = traces[latest]
+    streams["total"][env_index], streams["scale"][env_index] = total, scale
+    fields.fill("bootstrap", streams["held"])

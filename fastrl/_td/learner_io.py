@@ -1,0 +1,135 @@
+"""The state dict of a compiled learner: what it has learnt, and each env's episode under way.
+
+Kernels follow all these numbers unchecked, so loading checks each of them.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .._core.env_spec import Task
+from .._io.arrays import BLOCK_BYTES
+from .._io.fields import Fields
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
+from ..kernels.td.control import STATE
+from ..kernels.td.credit.double import Double
+from ..kernels.td.credit.monte_carlo import WholeEpisode
+from ..kernels.td.learner import Learner
+from ..kernels.td.values.table import Table, rank_states
+from . import credit_io
+from .credit_io import StateReader, saved_states
+
+_FLAGS = "linked", "waiting", "exploring", "masked"
+_SHARED = "filled", "count", "total", "scale", "held"  # the control has those of the latest env
+
+
+def state_dict(learner: Learner, masks: Array) -> dict[str, Any]:
+    """`masks` is the agent's (n_envs + 1, A) array. Large arrays are not copied."""
+    control, credit, visits = learner.control[0], learner.credit, learner.visits
+    averages = isinstance(credit, WholeEpisode) and isinstance(learner.store, Table)
+    return {
+        "generator": control["rng"]["state"],
+        "met_masks": control["masked"],
+        "values": credit_io.true_values(learner),
+        "estimates": _estimates(credit) if isinstance(credit, Double) else None,
+        "return_weights": credit.weights if averages else None,  # type: ignore[union-attr]
+        "visits": visits if visits is not None and len(visits) else None,
+        "episodes": _episodes(learner, masks),
+    }
+
+
+def load_state_dict(learner: Learner, masks: Array, task: Task, fields: Fields) -> Learner:
+    """Fill a new learner, whose step count is set already, and its masks. Use what is returned."""
+    control, store, credit = learner.control[0], learner.store, learner.credit
+    control["rng"]["state"] = check.count("generator", fields["generator"], most=2**64 - 1)
+    control["masked"] |= check.switch("met_masks", fields["met_masks"])
+
+    state_values = control["target"] == STATE
+    valid = task.valid if isinstance(store, Table) and not state_values else None
+    _require_values("values", fields.fill("values", store.q), valid)
+    if isinstance(credit, Double):
+        for estimate in fields.fill("estimates", _estimates(credit)).swapaxes(0, 1):
+            _require_values("estimates", estimate, valid)
+        rank_states(credit.pair)
+    if learner.streams is not None and "episodes" in fields:
+        _load_episodes(learner, learner.streams, masks[:-1], task, fields.part("episodes"))
+    if not isinstance(store, Table):
+        return learner
+
+    rank_states(store)
+    if isinstance(credit, WholeEpisode):
+        weights = fields.fill("return_weights", credit.weights)
+        if not weights.min() >= 0:
+            raise ValueError("return_weights has an entry that is not 0 or more")
+    if "visits" not in fields:
+        return learner
+    columns = 1 if state_values else task.n_actions + 1
+    visits = fields.array("visits", np.int64, (task.shape[0], columns))
+    if not 0 <= visits.min() <= visits.max() <= control["steps"]:
+        raise ValueError(f"visits has an entry that is not from 0 to the {control['steps']} steps")
+    return learner._replace(visits=visits)
+
+
+def _estimates(credit: Double) -> Array:
+    return credit.pair.q.reshape(len(credit.pair.q) // 2, 2, -1)
+
+
+def _require_values(name: str, values: Array, valid: Array | None) -> None:
+    """Kernels recognise an invalid action by its value, −inf."""
+    n_rows = max(1, BLOCK_BYTES // values[0].nbytes)
+    for first in range(0, len(values), n_rows):
+        rows = slice(first, first + n_rows)
+        good = np.isfinite(values[rows])
+        if valid is not None:
+            good = np.where(valid[rows], good, values[rows] == -np.inf)
+        if not good.all():
+            row, column = np.argwhere(~good)[0] + (first, 0)
+            fault = check.entry(name, (row, column), values[row, column])
+            raise ValueError(f"{fault}; expected a finite number, or -inf for an invalid action")
+
+
+def _episodes(learner: Learner, masks: Array) -> dict[str, Any] | None:
+    if learner.streams is None:
+        return None
+    streams, control = learner.streams.copy(), learner.control[0]
+    for name in _SHARED:
+        streams[name][control["env_index"]] = control[name]
+    waiting, under_way = streams["waiting"], streams["waiting"] | streams["linked"]
+    return {
+        "latest": control["env_index"],
+        **{name: streams[name] for name in (*_FLAGS, "alpha")},
+        **{name: streams[name][waiting] for name in ("action", "reward", "gamma")},
+        "state": saved_states(learner.store, streams["state"][waiting]),
+        "next_state": saved_states(learner.store, streams["next_state"][under_way]),
+        "next_valid": masks[:-1][streams["masked"]],
+        **credit_io.state_dict(learner, streams),
+    }
+
+
+def _load_episodes(
+    learner: Learner, streams: Array, masks: Array, task: Task, fields: Fields
+) -> None:
+    control, reader = learner.control[0], StateReader(task, learner.store, len(streams))
+    for name in (*_FLAGS, "alpha"):
+        fields.fill(name, streams[name])
+    check.require("alpha", streams["alpha"], streams["alpha"] >= 0, "0 or more")
+    control["env_index"] = latest = int(check.indices("latest", fields["latest"], len(streams)))
+    credit_io.load_state_dict(learner, streams, fields, reader)
+
+    waiting = np.flatnonzero(streams["waiting"])
+    actions = fields.array("action", np.uint64, waiting.shape)
+    streams["action"][waiting] = check.indices("action", actions, task.n_actions)
+    for name in ("reward", "gamma"):
+        streams[name][waiting] = check.finite(name, fields.array(name, float, waiting.shape))
+    streams["state"][waiting] = reader.read(fields, "state", waiting)[0]
+    under_way = np.flatnonzero(streams["waiting"] | streams["linked"])
+    streams["next_state"][under_way], rows = reader.read(fields, "next_state", under_way)
+
+    masked = np.flatnonzero(streams["masked"])
+    masks[:] = True
+    masks[masked] = fields.array("next_valid", bool, (len(masked), task.n_actions))
+    allowed = masks[under_way] if task.valid is None else masks[under_way] & task.valid[rows]
+    check.require("next_state", rows, allowed.any(axis=1), "a state with a valid action")
+    for name in _SHARED:
+        control[name] = streams[name][latest]
