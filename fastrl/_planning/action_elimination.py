@@ -13,7 +13,7 @@ from ..kernels.dp.model import Model
 _PAYS_FROM = (3, 16, 50_000), (5, 6, 1_000_000)
 
 
-def pays(dynamics: Dynamics) -> bool:
+def is_worthwhile(dynamics: Dynamics) -> bool:
     n_rows, size = len(dynamics.model.reward), dynamics.n_outcomes
     return any(
         size >= least and size >= length * n_rows and n_rows >= choices * dynamics.n_states
@@ -21,30 +21,30 @@ def pays(dynamics: Dynamics) -> bool:
     )
 
 
-class Ceilings:
+class BackupBounds:
     """Each row's last backup less what `rise` was then, and the most that any can have risen."""
 
     def __init__(self, dynamics: Dynamics, gamma: float) -> None:
         self._dynamics, self._gamma = dynamics, gamma
-        self._values, self._rise = np.zeros(dynamics.n_states + 1), 0.0
-        self._ceiling = dynamics.model.reward.copy()
-        self._queue = np.empty(len(self._ceiling), np.uint64)
-        self._leaders = np.empty(dynamics.n_states, BEST_ROW)
+        self._values, self._drift = np.zeros(dynamics.n_states + 1), 0.0
+        self._bound = dynamics.model.reward.copy()
+        self._queue = np.empty(len(self._bound), np.uint64)
+        self._best_rows = np.empty(dynamics.n_states, BEST_ROW)
 
-    def at(self, values: Array, chain: Model) -> RowBounds:
-        self._move_to(values)
-        return RowBounds(chain, self._ceiling, self._rise, self._queue, self._leaders)
+    def for_sweep(self, values: Array, chain: Model) -> RowBounds:
+        self._update(values)
+        return RowBounds(chain, self._bound, self._drift, self._queue, self._best_rows)
 
     def can_reach(self, values: Array, least: Array) -> Array:
         """The rows whose backups of `values` may be their entries of `least`, or more."""
-        self._move_to(values)
+        self._update(values)
         with np.errstate(over="ignore", invalid="ignore"):  # NaN rules no row out
-            return np.flatnonzero(~(self._ceiling + self._rise < least))
+            return np.flatnonzero(~(self._bound + self._drift < least))
 
-    def _move_to(self, values: Array) -> None:
+    def _update(self, values: Array) -> None:
         dynamics = self._dynamics
         dense = dynamics.model.successor is None
         size = dynamics.n_states + (dynamics.terminates and not dense)
         unevenness = dynamics.unevenness if dense else math.inf
         highest, scale = max_increase(self._values, values, size, unevenness)
-        self._rise += self._gamma * highest + 4 * dynamics.unit * (scale + abs(self._rise))
+        self._drift += self._gamma * highest + 4 * dynamics.unit * (scale + abs(self._drift))

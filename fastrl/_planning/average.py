@@ -8,13 +8,13 @@ from ..kernels.compiler.jit import Array
 from . import discounted, graph
 from .discounted import Answer
 from .iteration import Budget, Iteration, Sweep, advantages
-from .methods import Automatic
+from .methods import AdaptiveMethod
 
 # A periodic chain never settles unless each sweep keeps part of the old values.
-_KEPT = 0.25
+_DAMPING = 0.25
 _SLOW = 0.9
 _PLAIN_SWEEPS = 1024  # after which each iteration leaps
-_LONGEST_LEAP = 1e15
+_MAX_HORIZON = 1e15
 
 
 def solve(
@@ -27,29 +27,29 @@ def solve(
         run.values[:-1] -= run.values[0]
     while True:
         sweep = run.sweep()
-        bound = sweep.spread + sweep.noise
-        obstacle = f"max_iterations is {budget.limit}" if budget.spend(bound) else ""
-        leaps = budget.used >= _PLAIN_SWEEPS
-        if leaps and sweep.spread > previous / 4:
+        bound = sweep.half_span + sweep.rounding
+        reason = f"max_iterations is {budget.limit}" if budget.spend(bound) else ""
+        extrapolate = budget.used >= _PLAIN_SWEEPS
+        if extrapolate and sweep.half_span > previous / 4:
             horizon *= 8
-        if sweep.spread <= sweep.noise or horizon > _LONGEST_LEAP:
-            obstacle = "float64 cannot prove less for values of this size"
-        elif leaps or (budget.used >= 64 and budget.used.bit_count() == 1):
-            obstacle = obstacle or _unequal_gains(run, sweep)
-        if bound <= tol or obstacle:
-            answer = Answer(run.values, run.values, run.policy, bound, obstacle)
+        if sweep.half_span <= sweep.rounding or horizon > _MAX_HORIZON:
+            reason = "float64 cannot prove less for values of this size"
+        elif extrapolate or (budget.used >= 64 and budget.used.bit_count() == 1):
+            reason = reason or _unequal_gains(run, sweep)
+        if bound <= tol or reason:
+            answer = Answer(run.values, run.values, run.policy, bound, reason)
             return answer, (sweep.low + sweep.high) / 2
-        damped, previous = damped or sweep.spread > _SLOW * previous, sweep.spread
-        if leaps:
-            run.improved[:] = run.values + _leap(run, sweep, horizon)
+        damped, previous = damped or sweep.half_span > _SLOW * previous, sweep.half_span
+        if extrapolate:
+            run.improved[:] = run.values + _extrapolation(run, sweep, horizon)
         elif damped:
-            run.improved += _KEPT * (run.values - run.improved)
+            run.improved += _DAMPING * (run.values - run.improved)
         if not dynamics.terminates:
             run.improved[:-1] -= run.improved[0]
         run.advance()
 
 
-def _leap(run: Iteration, sweep: Sweep, horizon: float) -> Array:
+def _extrapolation(run: Iteration, sweep: Sweep, horizon: float) -> Array:
     """What about `horizon` more sweeps would add to the values, for a model that mixes slowly.
 
     That is the discounted value of the advantages, apart from a constant.
@@ -57,9 +57,9 @@ def _leap(run: Iteration, sweep: Sweep, horizon: float) -> Array:
     rewards = advantages(run.dynamics, run.values, 1.0)[0]
     if not run.dynamics.terminates:
         rewards -= (sweep.low + sweep.high) / 2
-    rest, tol = run.dynamics.with_rewards(rewards), sweep.spread * horizon / 100
+    rest, tol = run.dynamics.with_rewards(rewards), sweep.half_span * horizon / 100
     budget = Budget(UNLIMITED, progress=False)
-    return discounted.solve(rest, 1 - 1 / horizon, tol, None, Automatic, budget).values
+    return discounted.solve(rest, 1 - 1 / horizon, tol, None, AdaptiveMethod, budget).values
 
 
 def _unequal_gains(run: Iteration, sweep: Sweep) -> str:
@@ -74,15 +74,15 @@ def _unequal_gains(run: Iteration, sweep: Sweep) -> str:
         ended = [(0.0, "termination")] if run.dynamics.terminates else []
         return max([(value, f"state {state}") for value, state in sets] + ended)
 
-    least, rich = best(_richest_set(run))
-    negated, poor = best(_best_set(graph.closed_classes(model), -change))
-    if least + negated <= 2 * sweep.noise:
+    least, high_at = best(_best_recurrent_class(run))
+    negated, low_at = best(_best_class(graph.closed_classes(model), -change))
+    if least + negated <= 2 * sweep.rounding:
         return ""
-    high, low = f"{least:.6g} or more at {rich}", f"{0 - negated:.6g} or less at {poor}"
+    high, low = f"{least:.6g} or more at {high_at}", f"{0 - negated:.6g} or less at {low_at}"
     return f"no one gain fits, since it is {high} and {low}"
 
 
-def gaining_state(dynamics: Dynamics) -> int | None:
+def find_positive_cycle(dynamics: Dynamics) -> int | None:
     """A state on a cycle that provably gains, if a thousand sweeps or so can find one."""
     rows = graph.end_components(dynamics.model, np.arange(len(dynamics.model.reward)))[0]
     if not (dynamics.model.reward[rows] > 0).any():
@@ -90,20 +90,20 @@ def gaining_state(dynamics: Dynamics) -> int | None:
     run = Iteration(dynamics.with_rows(rows), 1.0)
     for count in range(1, _PLAIN_SWEEPS + 1):
         sweep = run.sweep()
-        for least, state in _richest_set(run) if count.bit_count() == 1 else ():
-            if least > 2 * sweep.noise:
+        for least, state in _best_recurrent_class(run) if count.bit_count() == 1 else ():
+            if least > 2 * sweep.rounding:
                 return state
-        run.values += (1 - _KEPT) * (run.improved - run.values)
+        run.values += (1 - _DAMPING) * (run.improved - run.values)
     return None
 
 
-def _richest_set(run: Iteration) -> list[tuple[float, int]]:
-    """`_best_set` of the last sweep's changes, among the sets that the policy never leaves."""
-    followed = select_rows(run.dynamics.model, run.policy[run.dynamics.live])
-    return _best_set(graph.closed_classes(followed), (run.improved - run.values)[:-1])
+def _best_recurrent_class(run: Iteration) -> list[tuple[float, int]]:
+    """`_best_class` of the last sweep's changes, among the sets that the policy never leaves."""
+    chain = select_rows(run.dynamics.model, run.policy[run.dynamics.live])
+    return _best_class(graph.closed_classes(chain), (run.improved - run.values)[:-1])
 
 
-def _best_set(classes: Array, values: Array) -> list[tuple[float, int]]:
+def _best_class(classes: Array, values: Array) -> list[tuple[float, int]]:
     """The greatest of the sets' least values, and a state of that set."""
     states = np.flatnonzero(classes >= 0)
     least = np.full(len(classes) + 1, np.inf)

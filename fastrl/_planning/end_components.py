@@ -17,21 +17,21 @@ from . import graph
 _STAY = -1
 
 
-class Collapse:
+class Quotient:
     def __init__(self, dynamics: Dynamics) -> None:
         model, n_states = dynamics.model, dynamics.n_states
         self.dynamics, self._model = dynamics, model
         self._inner = np.flatnonzero(model.reward == 0)
-        self._heads = np.arange(n_states + 1)  # the state that stands for each state's set
+        self._roots = np.arange(n_states + 1)  # the state that stands for each state's set
         if len(self._inner):
             self._inner, labels = graph.end_components(model, self._inner)
         if not len(self._inner):
             return
 
         self._owner = np.repeat(np.arange(n_states), np.diff(model.rows))
-        self._heads = _heads(labels)
-        idle_sets = np.unique(self._heads[self._owner[self._inner]])
-        self.dynamics, self._origin = _merged(dynamics, self._heads, self._inner, idle_sets)
+        self._roots = _roots(labels)
+        can_stay = np.unique(self._roots[self._owner[self._inner]])
+        self.dynamics, self._origin = _merged(dynamics, self._roots, self._inner, can_stay)
 
     @property
     def stays(self) -> Array:
@@ -44,7 +44,7 @@ class Collapse:
         return np.append(np.where(self.dynamics.live, values[:-1], 0.0), 0.0)
 
     def expand(self, values: Array) -> Array:
-        return values[self._heads]
+        return values[self._roots]
 
     def expand_policy(self, policy: Array) -> Array:
         """One member of a set takes its way out, and the others walk to that member."""
@@ -52,17 +52,17 @@ class Collapse:
             return policy
         exits = self._origin[policy[self.dynamics.live]]
         exits = exits[exits != _STAY]
-        goals = np.zeros(len(self._heads), bool)
+        goals = np.zeros(len(self._roots), bool)
         goals[self._owner[exits]] = True
         inner = select_rows(self._model, self._inner)
-        walks = inner.rows[:-1].copy()
-        graph.head_for(inner, goals, walks)
-        expanded = self._inner.take(walks, mode="clip")
+        routes = inner.rows[:-1].copy()
+        graph.route_to(inner, goals, routes)
+        expanded = self._inner.take(routes, mode="clip")
         expanded[self._owner[exits]] = exits
         return expanded.astype(np.uint32)
 
 
-def lump(dynamics: Dynamics, values: Array, gap: float) -> tuple[Dynamics, Array]:
+def merge_similar(dynamics: Dynamics, values: Array, gap: float) -> tuple[Dynamics, Array]:
     """Merge the states whose values no `gap` parts. Also return the state that stands for each.
 
     That allows free moves within a set, so no value falls, whatever the sets are. Cycles that cost
@@ -71,26 +71,28 @@ def lump(dynamics: Dynamics, values: Array, gap: float) -> tuple[Dynamics, Array
     live, none = np.flatnonzero(dynamics.live), np.empty(0, int)
     order, labels = live[np.argsort(values[live])], -1 - np.arange(dynamics.n_states)
     labels[order] = np.cumsum(np.diff(values[order], prepend=-np.inf) > gap)
-    heads = _heads(labels)
-    lumped = _merged(dynamics, heads, none, none)[0]
-    reward = lumped.model.reward
+    roots = _roots(labels)
+    merged = _merged(dynamics, roots, none, none)[0]
+    reward = merged.model.reward
     cheap = np.flatnonzero((reward >= -gap) & (reward <= -dynamics.reward_error))
-    inner, labels = graph.end_components(lumped.model, cheap)
-    return _merged(lumped, _heads(labels), inner, none)[0], _heads(labels)[heads]
+    inner, labels = graph.end_components(merged.model, cheap)
+    return _merged(merged, _roots(labels), inner, none)[0], _roots(labels)[roots]
 
 
-def _heads(labels: Array) -> Array:
+def _roots(labels: Array) -> Array:
     """For each state the first with its label, and then termination."""
     _, first_members, sets = np.unique(labels, return_index=True, return_inverse=True)
     return np.append(first_members[sets], len(labels))
 
 
-def _merged(dynamics: Dynamics, heads: Array, inner: Array, idle: Array) -> tuple[Dynamics, Array]:
-    """A model without the `inner` rows, in which `idle` heads can stay, and its rows' origins."""
+def _merged(
+    dynamics: Dynamics, roots: Array, inner: Array, can_stay: Array
+) -> tuple[Dynamics, Array]:
+    """A model without the `inner` rows, in which `can_stay` heads can stay, and its rows' origins."""
     model, n_states = dynamics.model, dynamics.n_states
     outer = np.delete(np.arange(len(model.reward)), inner)
-    owners = np.concatenate([np.repeat(heads[:-1], np.diff(model.rows))[outer], idle])
-    origin = np.append(outer, np.full(len(idle), _STAY))[np.argsort(owners, kind="stable")]
+    owners = np.concatenate([np.repeat(roots[:-1], np.diff(model.rows))[outer], can_stay])
+    origin = np.append(outer, np.full(len(can_stay), _STAY))[np.argsort(owners, kind="stable")]
 
     sparse = without_zeros(model)[0] if model.successor is None else model
     assert sparse.successor is not None
@@ -101,7 +103,7 @@ def _merged(dynamics: Dynamics, heads: Array, inner: Array, idle: Array) -> tupl
         np.append(sparse.stop, end + 1)[origin].astype(sparse.start.dtype),
         np.append(sparse.reward, 0.0)[origin],
         np.append(sparse.probability, 1.0),
-        np.append(heads.astype(np.uint32)[sparse.successor], np.uint32(n_states)),
+        np.append(roots.astype(np.uint32)[sparse.successor], np.uint32(n_states)),
     )
     size = int((merged.stop - merged.start).sum())
     return replace(dynamics, model=merged, n_outcomes=size, terminates=True), origin

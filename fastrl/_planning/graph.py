@@ -8,7 +8,7 @@ from ..kernels.dp import graph
 from ..kernels.dp.model import Model
 
 
-def incoming(model: Model) -> graph.ReverseGraph:
+def _reversed(model: Model) -> graph.ReverseGraph:
     size = int((model.stop - model.start).sum())
     first, owner = np.zeros(len(model.rows) + 1, np.int64), np.empty(len(model.reward), np.uint32)
     result = graph.ReverseGraph(first, np.empty(size, np.uint32), owner)
@@ -16,7 +16,7 @@ def incoming(model: Model) -> graph.ReverseGraph:
     return result
 
 
-def moves(model: Model, most: int = 2**31 - 1) -> Array:
+def count_exits(model: Model, most: int = 2**31 - 1) -> Array:
     """For each state, and last for termination, how many of its rows can leave it."""
     counts = np.zeros(len(model.rows), np.int32)
     graph.count_exits(model, counts[:-1], most)
@@ -26,11 +26,11 @@ def moves(model: Model, most: int = 2**31 - 1) -> Array:
 def distances(model: Model, goals: Array) -> Array:
     """The fewest steps in which each state can reach one of the (S + 1,) `goals`, or −1."""
     distance = np.where(goals, np.int32(0), np.int32(graph.UNREACHED))
-    graph.breadth_first(incoming(model), distance, np.empty_like(distance))
+    graph.breadth_first(_reversed(model), distance, np.empty_like(distance))
     return distance
 
 
-def head_for(model: Model, goals: Array, policy: Array) -> Array:
+def route_to(model: Model, goals: Array, policy: Array) -> Array:
     """Point `policy` at the goals from each state that can reach one. Return which states can."""
     distance = distances(model, goals)
     graph.shortest_path_policy(model, distance, policy)
@@ -50,7 +50,7 @@ def _components(edges: graph.ReverseGraph) -> Array:
 
 def closed_classes(model: Model) -> Array:
     """For each state a label of its strongly connected set if no row leaves that set, else −1."""
-    edges = incoming(model)
+    edges = _reversed(model)
     component = _components(edges)
     source = component[edges.owner[edges.sources[: edges.first[-1]]]]
     is_left = np.zeros(len(component), bool)
@@ -65,10 +65,10 @@ def end_components(model: Model, rows: Array) -> tuple[Array, Array]:
     """
     while True:
         part = select_rows(model, rows)
-        edges, kept = incoming(part), np.ones(len(rows), bool)
+        edges, kept = _reversed(part), np.ones(len(rows), bool)
         component = _components(edges)
         graph.drop_leaving_rows(
-            edges, component, kept, moves(part), np.empty(len(component), np.uint32)
+            edges, component, kept, count_exits(part), np.empty(len(component), np.uint32)
         )
         if kept.all():
             return rows, component[:-1]

@@ -13,8 +13,8 @@ from .._utils import threads
 from .._utils.terminal import Progress
 from ..kernels.compiler.jit import Array
 from ..kernels.dp import action_elimination, sweeps
-from .action_elimination import Ceilings, pays
-from .policy_evaluation import Chain
+from .action_elimination import BackupBounds, is_worthwhile
+from .policy_evaluation import PolicyEvaluator
 
 
 class Sweep(NamedTuple):
@@ -22,17 +22,17 @@ class Sweep(NamedTuple):
 
     low: float
     high: float
-    noise: float  # the most that rounding can have added to any value
+    rounding: float  # the most that rounding can have added to any value
     switches: int  # states whose action changed
 
     @property
-    def spread(self) -> float:
+    def half_span(self) -> float:
         return (self.high - self.low) / 2
 
 
 class Iteration:
     def __init__(
-        self, dynamics: Dynamics, gamma: float, values: Array | None = None, skips: bool = True
+        self, dynamics: Dynamics, gamma: float, values: Array | None = None, eliminate: bool = True
     ) -> None:
         model = dynamics.model
         self.dynamics, self.gamma = dynamics, gamma
@@ -40,19 +40,21 @@ class Iteration:
         self.improved = np.zeros(dynamics.n_states + 1)
         self.policy = model.rows[:-1].copy()  # a row number for each state
         self.keeps_ties = False  # whether a switch must gain more than rounding can
-        self._at_zero, self._noise = values is None, 0.0
+        self._at_zero, self._rounding = values is None, 0.0
         self._stretches = dynamics.stretches()
-        self.ceilings = Ceilings(dynamics, gamma) if skips and pays(dynamics) else None
+        self.bounds = (
+            BackupBounds(dynamics, gamma) if eliminate and is_worthwhile(dynamics) else None
+        )
 
     def sweep(self) -> Sweep:
         """Back `values` up into `improved`, and make `policy` greedy."""
         dynamics, model = self.dynamics, self.dynamics.model
-        margin = self._noise if self.keeps_ties else -1.0
+        margin = self._rounding if self.keeps_ties else -1.0
         gamma = 0.0 if self._at_zero and not self.values.any() else self.gamma  # reads no outcome
         self._at_zero, task = False, (self.values, gamma, self.improved, self.policy, margin)
-        if self.ceilings and gamma:
-            self.chain.follow(0)
-            bounds = self.ceilings.at(self.values, self.chain.model)
+        if self.bounds and gamma:
+            self.evaluator.load_policy(0)
+            bounds = self.bounds.for_sweep(self.values, self.evaluator.chain)
             arguments = model, task, bounds, dynamics.n_outcomes / len(model.reward)
             summaries = threads.run(
                 action_elimination.eliminating_sweep, self._stretches, *arguments
@@ -67,30 +69,30 @@ class Iteration:
             raise FloatingPointError("the values overflow float64; scale the rewards down")
         if dynamics.terminates:
             low, high = min(low, 0.0), max(high, 0.0)
-        self._noise = dynamics.unit * scale + dynamics.reward_error
-        return Sweep(low, high, self._noise, switches)
+        self._rounding = dynamics.unit * scale + dynamics.reward_error
+        return Sweep(low, high, self._rounding, switches)
 
     @cached_property
-    def chain(self) -> Chain:
+    def evaluator(self) -> PolicyEvaluator:
         # A cycle of references would keep the arrays until the next collection.
-        return Chain(weakref.proxy(self), packs=not self.keeps_ties)
+        return PolicyEvaluator(weakref.proxy(self), pack=not self.keeps_ties)
 
     def advance(self) -> None:
         """Make `improved` the current values."""
         self.values, self.improved = self.improved, self.values
 
-    def contenders(self, values: Array, error: float) -> Array:
+    def candidate_rows(self, values: Array, error: float) -> Array:
         """The rows that can be optimal, if `values` are within `error` of the optimum.
 
         The true values add at most `error` to a backup, and take at most that from a state's value.
         """
         dynamics = self.dynamics
-        noise = dynamics.unit * abs(values).max() + dynamics.reward_error
-        least = (values[:-1] - (2 * error + 4 * noise)).repeat(np.diff(dynamics.model.rows))
-        if self.ceilings is None:
+        rounding = dynamics.unit * abs(values).max() + dynamics.reward_error
+        least = (values[:-1] - (2 * error + 4 * rounding)).repeat(np.diff(dynamics.model.rows))
+        if self.bounds is None:
             return np.flatnonzero(row_values(dynamics, values, self.gamma) >= least)
         # Ceilings depend on the number of threads, so they must not have the last word.
-        rows = self.ceilings.can_reach(values, least)
+        rows = self.bounds.can_reach(values, least)
         return rows[row_values(dynamics.with_rows(rows), values, self.gamma) >= least[rows]]
 
 
@@ -113,17 +115,17 @@ class Budget:
         self._bar.close()
 
 
-class Headway:
+class StallDetector:
     """Tells slow progress from none, which is how the limits of float64 show."""
 
     def __init__(self) -> None:
         self.idle = 0  # iterations since the error was least or the values were highest
         self._least, self._highest = math.inf, -math.inf
 
-    def note(self, error: float, values: Array, noise: float) -> None:
+    def record(self, error: float, values: Array, rounding: float) -> None:
         if error < self._least:
             self._least, self.idle = error, 0
-        elif (mean := values.mean()) > self._highest + noise:
+        elif (mean := values.mean()) > self._highest + rounding:
             self._highest, self.idle = mean, 0
         else:
             self.idle += 1

@@ -16,7 +16,9 @@ from .iteration import Iteration, row_values
 
 def q_from_v(mdp: MDP, v: ArrayLike, *, gamma: float) -> Array:
     """q[s, a] = r(s, a) + γ·Σ p(s′ | s, a)·v[s′], from (S,) to (S, A); −inf where not valid."""
-    return action_values(model(mdp), padded(mdp, "v", v), check.fraction("gamma", gamma))
+    return action_values(
+        checked_mdp(mdp), padded_values(mdp, "v", v), check.fraction("gamma", gamma)
+    )
 
 
 def v_from_q(q: ArrayLike, policy: Any = None, *, valid: ArrayLike | None = None) -> Array:
@@ -41,15 +43,15 @@ def bellman_backup(mdp: MDP, values: ArrayLike, *, gamma: float, policy: Any = N
 
     For v it is `v_from_q(q_from_v(v))`, and for q it is `q_from_v(v_from_q(q))`.
     """
-    gamma, shape = check.fraction("gamma", gamma), model(mdp).valid.shape
+    gamma, shape = check.fraction("gamma", gamma), checked_mdp(mdp).valid.shape
     given = check.shaped("values", check.floats("values", values), shape[:1], shape)
     if given.ndim == 2:
         allowed = mdp.valid & ~mdp.terminal[:, None]
         v = v_from_q(check.finite("values", given, ~allowed), policy, valid=allowed)
         return q_from_v(mdp, v, gamma=gamma)
-    v = padded(mdp, "values", given)
+    v = padded_values(mdp, "values", given)
     if policy is None:
-        run = Iteration(mdp._dynamics, gamma, v, skips=False)
+        run = Iteration(mdp._dynamics, gamma, v, eliminate=False)
         run.sweep()
         return run.improved[:-1]
     dynamics, weights = rows_taken(mdp, read_policy(policy, shape, mdp.valid, mdp.terminal))
@@ -80,13 +82,13 @@ def evenly(marked: Array) -> Array:
     return chances
 
 
-def model(mdp: Any) -> MDP:
+def checked_mdp(mdp: Any) -> MDP:
     if not isinstance(mdp, MDP):
         raise TypeError(f"mdp is {mdp!r}; expected a fastrl.MDP, such as MDP.from_gymnasium gives")
     return mdp
 
 
-def padded(mdp: MDP, name: str, v: ArrayLike) -> Array:
+def padded_values(mdp: MDP, name: str, v: ArrayLike) -> Array:
     """State values as kernels take them, with 0 for terminal states and for termination."""
     given = check.shaped(name, check.floats(name, v), (mdp.n_states,))
     values = np.append(check.finite(name, given, mdp.terminal), np.float64(0))
@@ -108,13 +110,13 @@ def rows_taken(mdp: MDP, policy: Array) -> tuple[Dynamics, Array]:
     return mdp._dynamics.with_rows(taken), weights[taken]
 
 
-class _Table(NamedTuple):
+class _ActionTable(NamedTuple):
     q: Array  # −inf for the actions that are not valid
     greedy: Array
     best: Array
 
 
-def _read(q: ArrayLike, valid: ArrayLike | None) -> _Table:
+def _read(q: ArrayLike, valid: ArrayLike | None) -> _ActionTable:
     table = check.floats("q", q)
     if table.ndim != 2 or not table.shape[1]:
         raise ValueError(f"q has shape {table.shape}; expected (S, A)")
@@ -124,4 +126,4 @@ def _read(q: ArrayLike, valid: ArrayLike | None) -> _Table:
     greedy, best = np.empty(len(table), np.int64), np.empty(len(table))
     if not max_and_argmax(table, greedy, best):
         check.require("q", table, table < np.inf, "a finite number, or -inf where not valid")
-    return _Table(table, greedy, best)
+    return _ActionTable(table, greedy, best)

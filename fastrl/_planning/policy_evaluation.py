@@ -8,7 +8,7 @@ import numpy as np
 
 from .._mdp.dynamics import OUTCOMES_PER_THREAD, outcomes_of, stretches
 from .._utils import threads
-from .._utils.ordering import thin_order
+from .._utils.ordering import sparse_lu_order
 from ..kernels.compiler.jit import Array
 from ..kernels.dp import banded, krylov, sweeps
 from ..kernels.dp.model import Model, load_policy
@@ -19,23 +19,23 @@ if TYPE_CHECKING:
 _BAND_WORK = 40  # multiplications per outcome, up to which elimination beats iterating
 _CACHED_BAND, _CACHED_BAND_WORK = 2**17, 200  # a band that stays in the cache is that much cheaper
 _KRYLOV_STEPS = 1000
-_WORTH_KEEPING = 1e-3  # a residual shrunk this far is progress, which the next round carries on
+_USEFUL_REDUCTION = 1e-3  # a residual shrunk this far is progress, which the next round carries on
 _LU_WORK, _LU_WORK_PER_LINK = 10**10, 10**4  # multiplications, which Ctrl-C cannot stop
 _WEAKEST_LINK = 1e-5  # the probability below which links are left out first
-_SLICE = 10_000_000  # outcomes per kernel call, so that Ctrl-C acts within a moment
+_OUTCOMES_PER_CALL = 10_000_000  # outcomes per kernel call, so that Ctrl-C acts within a moment
 
 
-class Chain:
-    def __init__(self, run: "Iteration", packs: bool) -> None:
-        """`packs` allows a copy of the policy's rows, which only repeated sweeps repay."""
+class PolicyEvaluator:
+    def __init__(self, run: "Iteration", pack: bool) -> None:
+        """`pack` allows a copy of the policy's rows, which only repeated sweeps repay."""
         dynamics, model = run.dynamics, run.dynamics.model
         n_states, width = dynamics.n_states, dynamics.longest_row
         self.size = max(1, dynamics.n_outcomes * n_states // len(model.reward))
         scattered = len(model.reward) > n_states or len(model.probability) > 2 * self.size
-        packs, padded = packs and scattered, width * n_states
-        copied = packs and model.successor is not None and padded < min(2 * self.size, 2**32)
+        pack, padded = pack and scattered, width * n_states
+        copied = pack and model.successor is not None and padded < min(2 * self.size, 2**32)
         self._run, self._width = run, width if copied else 0
-        self.model = Model(
+        self.chain = Model(
             np.arange(n_states + 1, dtype=np.uint32),
             np.zeros(n_states, model.start.dtype),
             np.zeros(n_states, model.start.dtype),
@@ -43,15 +43,15 @@ class Chain:
             np.zeros(padded) if copied else model.probability,
             np.zeros(padded, np.uint32) if copied else model.successor,
         )
-        self._followed = np.full(n_states, len(model.reward), np.uint32)
-        self._stretches = stretches(self.model.rows, self.size)
+        self._loaded = np.full(n_states, len(model.reward), np.uint32)
+        self._stretches = stretches(self.chain.rows, self.size)
         # Threads must meet after each sweep; a lone one need not return to Python.
-        self._batch = 1 if self.size >= 2 * OUTCOMES_PER_THREAD else _SLICE // self.size
+        self._batch = 1 if self.size >= 2 * OUTCOMES_PER_THREAD else _OUTCOMES_PER_CALL // self.size
         self._switches = n_states  # since the Krylov solver ordered the states
 
-    def follow(self, switches: int) -> None:
+    def load_policy(self, switches: int) -> None:
         """Catch up with the policy, in which that many states have switched."""
-        arguments = self._run.policy, self.model, self._followed, self._width
+        arguments = self._run.policy, self.chain, self._loaded, self._width
         threads.run(load_policy, self._stretches, self._run.dynamics.model, *arguments)
         self._switches += switches
 
@@ -60,7 +60,7 @@ class Chain:
         run = self._run
         while count:
             batch = min(count, self._batch)
-            arguments = self.model, self._width, run.values, run.gamma, run.improved, batch
+            arguments = self.chain, self._width, run.values, run.gamma, run.improved, batch
             (low, high), *others = threads.run(
                 sweeps.evaluation_sweeps, self._stretches, *arguments
             )
@@ -71,11 +71,11 @@ class Chain:
             low, high = min(low, other[0]), max(high, other[1])
         return (max(high, 0) - min(low, 0) if run.dynamics.terminates else high - low) / 2
 
-    def band(self) -> int | None:
+    def narrow_band(self) -> int | None:
         """How far ahead states lead, if the chain is narrow enough to solve by elimination."""
-        back, ahead = banded.bandwidth(self.model)
-        work = (back + len(self._followed)) * (ahead + 4)
-        cached = len(self._followed) * ahead <= _CACHED_BAND
+        back, ahead = banded.bandwidth(self.chain)
+        work = (back + len(self._loaded)) * (ahead + 4)
+        cached = len(self._loaded) * ahead <= _CACHED_BAND
         return ahead if work <= (_CACHED_BAND_WORK if cached else _BAND_WORK) * self.size else None
 
     def solve(self, reduction: float, goal: float) -> None:
@@ -89,17 +89,17 @@ class Chain:
         if largest == 0:
             return
         change /= largest
-        if (ahead := self.band()) is not None:
+        if (ahead := self.narrow_band()) is not None:
             n = len(change)
             scratch = np.empty((n, ahead)), np.empty(n), np.zeros(n + ahead)
-            banded.solve_banded(self.model, run.gamma, change, *scratch)
+            banded.solve_banded(self.chain, run.gamma, change, *scratch)
         else:
             if self._switches * 50 > len(change):
-                self._krylov.order(self.model)
+                self._krylov.order(self.chain)
                 self._switches = 0
             reduction = min(max(reduction, goal / largest), 0.1)
-            if not self._krylov.solve(self.model, run.gamma, change, reduction):
-                change[:] = _solve_sparse(self.model, run.gamma, change, reduction)
+            if not self._krylov.solve(self.chain, run.gamma, change, reduction):
+                change[:] = _solve_sparse(self.chain, run.gamma, change, reduction)
         if math.isfinite(_magnitude(change) * largest):
             change *= largest
             run.values[:-1] += change
@@ -107,11 +107,11 @@ class Chain:
             self.sweep(1)
 
     @cached_property
-    def _krylov(self) -> "_Krylov":
-        return _Krylov(len(self._followed))
+    def _krylov(self) -> "_KrylovSolver":
+        return _KrylovSolver(len(self._loaded))
 
 
-class _Krylov:
+class _KrylovSolver:
     def __init__(self, n_states: int) -> None:
         self._order, self._rank = np.empty(n_states, np.uint32), np.empty(n_states + 1, np.uint32)
         self._excess, self._work = np.empty(n_states), np.empty((6, n_states))
@@ -140,12 +140,12 @@ class _Krylov:
         x[:], direction[:] = 0.0, residual
         system = lower, upper, self._excess, self._shadow, self._work
         first = krylov.bicgstab(*system, 0.0, 0)
-        goal, steps = first * reduction**2, max(1, _SLICE // size // 2)
+        goal, steps = first * reduction**2, max(1, _OUTCOMES_PER_CALL // size // 2)
         for _ in range(0, _KRYLOV_STEPS, steps):
             square = krylov.bicgstab(*system, goal, min(steps, _KRYLOV_STEPS))
             if not square > goal:
                 break
-        if not square <= max(goal, first * _WORTH_KEEPING**2):
+        if not square <= max(goal, first * _USEFUL_REDUCTION**2):
             return False
         krylov.substitute(upper, x)
         krylov.permute(x, self._rank, given)
@@ -172,16 +172,16 @@ def _solve_sparse(chain: Model, gamma: float, given: Array, reduction: float) ->
     successor = positions % n if chain.successor is None else chain.successor[positions]
     P = csr_array((chain.probability[positions], successor, first), (n, n + 1))[:, :n]
     P.eliminate_zeros()
-    strong, order, weak = P.copy(), _thin_order(P), _WEAKEST_LINK
+    strong, order, weak = P.copy(), _lu_order(P), _WEAKEST_LINK
     while order is None:
         if (dropped := strong.data < weak).any():
             strong.data[dropped] = 0.0
             strong.eliminate_zeros()
-            order = _thin_order(strong)
+            order = _lu_order(strong)
         weak *= 10
-    system, thin = ((eye_array(n) - gamma * x[order][:, order]).tocsc() for x in (P, strong))
+    system, factorised = ((eye_array(n) - gamma * x[order][:, order]).tocsc() for x in (P, strong))
     try:  # Such a matrix needs no pivoting, which would spoil the order.
-        solve = splu(thin, "NATURAL", diag_pivot_thresh=0.0).solve
+        solve = splu(factorised, "NATURAL", diag_pivot_thresh=0.0).solve
     except RuntimeError:  # singular in float64
         return np.full(n, np.nan)
     x = given[order]
@@ -194,8 +194,8 @@ def _solve_sparse(chain: Model, gamma: float, given: Array, reduction: float) ->
     return solve(x)[np.argsort(order)]
 
 
-def _thin_order(P: Any) -> Array | None:
+def _lu_order(P: Any) -> Array | None:
     from scipy.sparse import eye_array
 
     most = max(_LU_WORK, _LU_WORK_PER_LINK * P.nnz)
-    return thin_order(4 * eye_array(P.shape[0]) - P, P + P.T, most)
+    return sparse_lu_order(4 * eye_array(P.shape[0]) - P, P + P.T, most)

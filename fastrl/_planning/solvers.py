@@ -14,10 +14,15 @@ from .._utils import checks as check
 from .._utils.policy import read_policy
 from ..kernels.compiler.jit import Array
 from . import average, discounted, episodic
-from .discounted import Answer, Method
+from .discounted import Answer, MakeMethod
 from .iteration import Budget, Iteration
-from .methods import Automatic, ModifiedPolicyIteration, PolicyIteration, ValueIteration
-from .operators import action_values, model, padded, rows_taken
+from .methods import (
+    AdaptiveMethod,
+    ModifiedPolicyIterationMethod,
+    PolicyIterationMethod,
+    ValueIterationMethod,
+)
+from .operators import action_values, checked_mdp, padded_values, rows_taken
 from .solution import AverageRewardSolution, ConvergenceWarning, Solution
 
 
@@ -43,7 +48,7 @@ def value_iteration(
     progress: bool | None = None,
 ) -> Solution:
     """Repeat v[s] ← max_a (r(s, a) + γ·Σ p(s′ | s, a)·v[s′]), from the (S,) `v0` or from zeros."""
-    return _optimise(mdp, ValueIteration, gamma, tol, v0, max_iterations, progress)
+    return _optimise(mdp, ValueIterationMethod, gamma, tol, v0, max_iterations, progress)
 
 
 def policy_iteration(
@@ -59,7 +64,7 @@ def policy_iteration(
 
     The first policy is greedy on the (S,) `v0`, or on zeros.
     """
-    return _optimise(mdp, PolicyIteration, gamma, tol, v0, max_iterations, progress)
+    return _optimise(mdp, PolicyIterationMethod, gamma, tol, v0, max_iterations, progress)
 
 
 def modified_policy_iteration(
@@ -76,7 +81,7 @@ def modified_policy_iteration(
 
     It starts from the (S,) `v0`, or from zeros.
     """
-    method = partial(ModifiedPolicyIteration, sweeps=check.count("sweeps", sweeps))
+    method = partial(ModifiedPolicyIterationMethod, sweeps=check.count("sweeps", sweeps))
     return _optimise(mdp, method, gamma, tol, v0, max_iterations, progress)
 
 
@@ -88,14 +93,14 @@ def evaluate_policy(
     `policy` is actions (S,), probabilities (S, A), or a function from a state to either.
     """
     gamma, tol = check.fraction("gamma", gamma), check.positive("tol", tol)
-    policy = read_policy(policy, model(mdp).valid.shape, mdp.valid, mdp.terminal).copy()
+    policy = read_policy(policy, checked_mdp(mdp).valid.shape, mdp.valid, mdp.terminal).copy()
     dynamics, weights = rows_taken(mdp, policy)
     if len(weights) > np.count_nonzero(dynamics.live):
         dynamics = dynamics.mixed(weights)
     with closing(Budget(check.UNLIMITED, progress)) as budget:
         answer = _answer(dynamics, None, gamma, tol, None, budget)
     q = partial(action_values, mdp, answer.values, gamma)
-    return Solution(answer.values[:-1].copy(), policy, *_verdict(answer, tol, budget, 3), q)
+    return Solution(answer.values[:-1].copy(), policy, *_report(answer, tol, budget, 3), q)
 
 
 def backward_induction(
@@ -112,17 +117,17 @@ def backward_induction(
     Row t of `v`, (horizon + 1, S), and of `policy`, (horizon, S), is for time t.
     """
     gamma, horizon = check.fraction("gamma", gamma), check.count("horizon", horizon)
-    if (horizon + 1) * model(mdp).n_states > check.MAX_PAIRS:
+    if (horizon + 1) * checked_mdp(mdp).n_states > check.MAX_PAIRS:
         raise ValueError(f"horizon is {horizon:,}; times the states it exceeds {check.MAX_PAIRS:,}")
     values = np.zeros((horizon + 1, mdp.n_states + 1))
     rows = np.empty((horizon, mdp.n_states), np.uint32)
     if v_final is not None:
-        values[-1] = padded(mdp, "v_final", v_final)
+        values[-1] = padded_values(mdp, "v_final", v_final)
     run, error, bound = Iteration(mdp._dynamics, gamma, values[-1], horizon > 2), 0.0, 0.0
     with closing(Budget(horizon, progress)) as budget:
         for time in reversed(range(horizon)):
             run.values, run.improved = values[time + 1], values[time]
-            error = gamma * error + run.sweep().noise
+            error = gamma * error + run.sweep().rounding
             rows[time], bound = run.policy, max(bound, error)
             budget.spend(bound)
     q = partial(_timed_action_values, mdp, values, gamma)
@@ -149,17 +154,17 @@ def relative_value_iteration(
         answer, gain = average.solve(mdp._dynamics, tol, start, budget)
     v, policy = answer.values[:-1].copy(), mdp._actions(answer.policy)
     q = partial(_relative_action_values, mdp, answer.values, gain)
-    return AverageRewardSolution(v, policy, *_verdict(answer, tol, budget, 3), q, gain)
+    return AverageRewardSolution(v, policy, *_report(answer, tol, budget, 3), q, gain)
 
 
 def _start(mdp: MDP, v0: ArrayLike | None) -> Array | None:
-    model(mdp)
-    return None if v0 is None else padded(mdp, "v0", v0)
+    checked_mdp(mdp)
+    return None if v0 is None else padded_values(mdp, "v0", v0)
 
 
 def _optimise(
     mdp: MDP,
-    method: Method | None,
+    method: MakeMethod | None,
     gamma: float,
     tol: float,
     v0: ArrayLike | None,
@@ -170,13 +175,13 @@ def _optimise(
     with closing(Budget(check.limit("max_iterations", max_iterations, 1), progress)) as budget:
         answer = _answer(mdp._dynamics, method, gamma, tol, start, budget)
     v, policy = answer.values[:-1].copy(), mdp._actions(answer.policy)
-    q = partial(action_values, mdp, answer.basis, gamma)
-    return Solution(v, policy, *_verdict(answer, tol, budget, 4), q)
+    q = partial(action_values, mdp, answer.q_basis, gamma)
+    return Solution(v, policy, *_report(answer, tol, budget, 4), q)
 
 
 def _answer(
     dynamics: Dynamics,
-    method: Method | None,
+    method: MakeMethod | None,
     gamma: float,
     tol: float,
     start: Array | None,
@@ -184,15 +189,15 @@ def _answer(
 ) -> Answer:
     if gamma == 1:
         return episodic.solve(dynamics, tol, start, method, budget)
-    return discounted.solve(dynamics, gamma, tol, start, method or Automatic, budget)
+    return discounted.solve(dynamics, gamma, tol, start, method or AdaptiveMethod, budget)
 
 
-def _verdict(
+def _report(
     answer: Answer, tol: float, budget: Budget, stacklevel: int
 ) -> tuple[float, int, bool, Array]:
     bound = float(answer.bound)
     if bound > tol:
-        message = f"stopped with error_bound {bound:.3g}, above tol {tol:.3g}: {answer.obstacle}"
+        message = f"stopped with error_bound {bound:.3g}, above tol {tol:.3g}: {answer.reason}"
         warnings.warn(message, ConvergenceWarning, stacklevel)
     return bound, budget.used, bound <= tol, np.array(budget.errors)
 

@@ -8,7 +8,7 @@ from ..kernels.compiler.jit import Array
 from ..kernels.dp import banded
 
 
-def thin_order(dominant: Any, links: Any, most_work: int) -> Array | None:
+def sparse_lu_order(dominant: Any, links: Any, most_work: int) -> Array | None:
     """An order in which to eliminate the unknowns, unless that takes too much work.
 
     `dominant` has the system's pattern and a dominant diagonal; `links` is that pattern, symmetric.

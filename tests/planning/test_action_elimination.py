@@ -17,7 +17,7 @@ from .test_discounted import check_against_exact_arithmetic
 
 
 def skipping(on):
-    return patch("fastrl._planning.iteration.pays", lambda dynamics: on)
+    return patch("fastrl._planning.iteration.is_worthwhile", lambda dynamics: on)
 
 
 def same_bits(solve):
@@ -72,7 +72,7 @@ def test_nearly_even_rows_are_ruled_out_without_being_read():
     problem = structures.random_dense(200, 20)
     mdp = from_problem(problem)
     solution = fastrl.solve(mdp, gamma=problem.gamma)
-    ceilings = Iteration(mdp._dynamics, problem.gamma).ceilings
-    rows = ceilings.can_reach(np.append(solution.v, 0), solution.v.repeat(20) - 1e-6)
+    bounds = Iteration(mdp._dynamics, problem.gamma).bounds
+    rows = bounds.can_reach(np.append(solution.v, 0), solution.v.repeat(20) - 1e-6)
     assert np.isin(np.arange(200) * 20 + solution.policy, rows).all()
     assert len(rows) < 3 * 200

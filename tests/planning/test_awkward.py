@@ -85,7 +85,7 @@ def test_nor_does_it_in_a_maze_without_costs():
 
 @pytest.mark.parametrize("end", [0, 1999])
 def test_jumps_to_a_terminal_state_leave_a_band_narrow(end, monkeypatch):
-    monkeypatch.delattr(policy_evaluation, "_Krylov")
+    monkeypatch.delattr(policy_evaluation, "_KrylovSolver")
     states = np.arange(2000)
     successors = np.clip(states[:, None, None] + [-1, 1, 0], 0, 1999)
     successors[:, :, 2], weights = end, np.array([0.4999, 0.4999, 0.0002])
@@ -112,7 +112,7 @@ def test_weak_links_between_clusters_are_not_factorised(monkeypatch):
         return factors
 
     monkeypatch.setattr(scipy.sparse.linalg, "splu", spy)
-    monkeypatch.setattr(policy_evaluation._Krylov, "solve", lambda *_: False)
+    monkeypatch.setattr(policy_evaluation._KrylovSolver, "solve", lambda *_: False)
     monkeypatch.setattr(policy_evaluation, "_LU_WORK", 10**6)
     monkeypatch.setattr(policy_evaluation, "_LU_WORK_PER_LINK", 0)
     rng, n, gamma = np.random.default_rng(0), 1000, 1 - 2.0**-20
@@ -137,7 +137,7 @@ def test_ctrl_c_during_a_factorisation_acts_when_that_ends(monkeypatch):
     expected = fastrl.policy_iteration(mdp, gamma=0.999).v
     with monkeypatch.context() as patch:
         patch.setattr(scipy.sparse.linalg, "splu", interrupted)
-        patch.setattr(policy_evaluation._Krylov, "solve", lambda *_: False)
+        patch.setattr(policy_evaluation._KrylovSolver, "solve", lambda *_: False)
         with pytest.raises(KeyboardInterrupt):
             fastrl.policy_iteration(mdp, gamma=0.999)
     assert len(calls) == 1

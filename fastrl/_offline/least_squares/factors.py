@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..._utils.ordering import thin_order
+from ..._utils.ordering import sparse_lu_order
 from ...kernels.compiler.jit import Array
 
 MOST_DENSE = 2**14  # unknowns of a dense factorisation: 2 GiB
@@ -158,4 +158,4 @@ def _narrow_order(a: Any) -> Array:
 
 def _thin_order(a: Any, most_work: int) -> Array | None:
     links = (abs(a) + abs(a).T).sign()
-    return thin_order(links + diagonal(links, 2 * links.sum(axis=1) + 1), links, most_work)
+    return sparse_lu_order(links + diagonal(links, 2 * links.sum(axis=1) + 1), links, most_work)

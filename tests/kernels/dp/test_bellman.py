@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import fastrl
 from fastrl._planning import graph
 from fastrl._planning.iteration import Iteration, advantages
-from fastrl._planning.policy_evaluation import Chain
+from fastrl._planning.policy_evaluation import PolicyEvaluator
 from fastrl.kernels.dp import sweeps
 
 from ... import reference
@@ -110,11 +110,11 @@ def test_advantages_enclose_the_exact_ones(model, rng):
 def test_each_way_to_evaluate_a_chain(way, model, rng):
     (P, R), mdp = dense(model), model.mdp()
     run = Iteration(mdp._dynamics, 0.9)
-    chain = Chain(run, packs=rng.random() < 0.5)
-    chain.band = {"elimination": lambda: len(P), "krylov": lambda: None}.get(way)
+    chain = PolicyEvaluator(run, pack=rng.random() < 0.5)
+    chain.narrow_band = {"elimination": lambda: len(P), "krylov": lambda: None}.get(way)
     for _ in range(2):  # the second policy overwrites the first
         run.values[:] = random_values(model, rng) * abs(model.R).max()
-        chain.follow(run.sweep().switches)
+        chain.load_policy(run.sweep().switches)
         chain.sweep(301) if way == "sweeps" else chain.solve(1e-13, 0)
         taken = np.arange(len(P)), mdp._actions(run.policy)
         close(run.values[:-1], np.linalg.solve(np.eye(len(P)) - 0.9 * P[taken], R[taken]), model)
@@ -133,7 +133,7 @@ def test_distances_and_the_way_to_a_goal(model, rng):
         expected[(expected < 0) & edges[..., expected == steps].any(axis=(1, 2))] = steps + 1
     assert (graph.distances(mdp._dynamics.model, goals)[:-1] == expected).all()
     policy = mdp._dynamics.model.rows[:-1].copy()
-    graph.head_for(mdp._dynamics.model, goals, policy)
+    graph.route_to(mdp._dynamics.model, goals, policy)
     followed = edges[np.arange(len(edges)), mdp._actions(policy)]
     assert (reachable(followed)[:, goals[:-1]].any(axis=1) == (expected >= 0)).all()
 
