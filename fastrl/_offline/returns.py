@@ -17,7 +17,7 @@ from ..kernels.compiler.jit import Array
 from ..kernels.offline.returns import fill_lambda_returns, fill_n_step_returns
 from ..kernels.td.credit.n_step import N_STEP_ENTRY, NStep
 from ..kernels.td.credit.traces import mark_visits
-from ..kernels.td.values.table import TOP, Table
+from ..kernels.td.values.table import TOP_TWO, Table
 
 
 def discounted_returns(
@@ -74,7 +74,7 @@ def n_step_returns(
     """
     n_steps = check.count("n_steps", n_steps, least=1)
     shape, steps = _steps(rewards, next_values, terminated, truncated, gamma)
-    returns = Table(np.zeros(steps[0].shape), np.empty(0, TOP), np.empty(0, np.int32))
+    returns = Table(np.zeros(steps[0].shape), np.empty(0, TOP_TWO), np.empty(0, np.int32))
     if returns.q.size:
         n_envs = returns.q.shape[1]
         window = NStep(np.empty((n_envs, min(n_steps, shape[0])), N_STEP_ENTRY))

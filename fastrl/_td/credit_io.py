@@ -27,28 +27,28 @@ from ..kernels.td.values.store import Store
 _LARGEST_TRACE = 1e17  # in a table; times the largest total, it is still finite
 
 
-def state_dict(learner: Learner, streams: Array) -> dict[str, Any]:
+def state_dict(learner: Learner, last_steps: Array) -> dict[str, Any]:
     match learner.credit:
         case Traces() as credit:
-            return _save_traces(learner, credit, streams)
+            return _save_traces(learner, credit, last_steps)
         case NStep(steps):
-            return _save_n_step(learner.store, steps, streams)
+            return _save_n_step(learner.store, steps, last_steps)
         case WholeEpisode(steps):
-            counts = streams["count"].astype(np.int64)
+            counts = last_steps["count"].astype(np.int64)
             return {"count": counts, "steps": _columns(learner.store, steps[_places(counts)])}
     return {}
 
 
 def load_state_dict(
-    learner: Learner, streams: Array, fields: Fields, reader: "StateReader"
+    learner: Learner, last_steps: Array, fields: Fields, reader: "StateReader"
 ) -> None:
     match learner.credit:
         case Traces() as credit:
-            _load_traces(learner, credit, streams, fields)
+            _load_traces(learner, credit, last_steps, fields)
         case NStep(steps):
-            _load_n_step(steps, streams, fields, reader)
+            _load_n_step(steps, last_steps, fields, reader)
         case WholeEpisode(steps):
-            streams["count"] = counts = _counts(fields, "count", len(steps), steps.shape[1] - 1)
+            last_steps["count"] = counts = _counts(fields, "count", len(steps), steps.shape[1] - 1)
             steps[_places(counts)] = _read_steps(fields, counts, steps.dtype, reader)
 
 
@@ -117,16 +117,16 @@ def _read_steps(fields: Fields, counts: Array, dtype: np.dtype[Any], reader: Sta
 # n-step returns
 
 
-def _save_n_step(store: Store, window: Array, streams: Array) -> dict[str, Any]:
-    recent, n_steps = streams["count"].astype(np.int64), window.shape[1]
-    folded = np.where(streams["filled"], n_steps - 1 - recent, 0)
+def _save_n_step(store: Store, window: Array, last_steps: Array) -> dict[str, Any]:
+    recent, n_steps = last_steps["count"].astype(np.int64), window.shape[1]
+    folded = np.where(last_steps["filled"], n_steps - 1 - recent, 0)
     envs, positions = _places(counts := folded + recent)
     steps = window[envs, (positions - folded[envs]) % n_steps]
     lazy = {name: steps[name] for name in ("base", "factor")}
-    lazy |= {"folded": folded, "total": streams["total"], "scale": streams["scale"]}
+    lazy |= {"folded": folded, "total": last_steps["total"], "scale": last_steps["scale"]}
     base, factor = _returns_so_far(counts, **lazy)
     columns = _columns(store, steps) | {"base": base, "factor": factor}
-    return {"count": counts, "steps": columns, "bootstrap": streams["held"], "rounding": lazy}
+    return {"count": counts, "steps": columns, "bootstrap": last_steps["held"], "rounding": lazy}
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -157,7 +157,7 @@ def _single_steps(counts: Array, base: Array, factor: Array) -> dict[str, Array]
     return {"base": base, "factor": factor, "folded": 0 * counts, "total": total, "scale": scale}
 
 
-def _load_n_step(window: Array, streams: Array, fields: Fields, reader: StateReader) -> None:
+def _load_n_step(window: Array, last_steps: Array, fields: Fields, reader: StateReader) -> None:
     n_envs, most = len(window), window.shape[1] - 1
     counts = _counts(fields, "count", n_envs, most)
     steps = _read_steps(fields, counts, window.dtype, reader)
@@ -182,9 +182,9 @@ def _load_n_step(window: Array, streams: Array, fields: Fields, reader: StateRea
     steps["base"], steps["factor"], folded = lazy["base"], lazy["factor"], lazy["folded"]
     envs, positions = _places(counts)
     window[envs, (positions - folded[envs]) % window.shape[1]] = steps
-    streams["count"], streams["filled"] = counts - folded, folded > 0
-    streams["total"], streams["scale"] = lazy["total"], lazy["scale"]
-    fields.fill("bootstrap", streams["held"])
+    last_steps["count"], last_steps["filled"] = counts - folded, folded > 0
+    last_steps["total"], last_steps["scale"] = lazy["total"], lazy["scale"]
+    fields.fill("bootstrap", last_steps["held"])
 
 
 # Eligibility traces. Only those of the env that learnt last are lazy.
@@ -211,10 +211,10 @@ def true_values(learner: Learner) -> Array | Pieces:
     return Pieces(q.dtype, q.shape, parts)
 
 
-def _save_traces(learner: Learner, credit: Traces, streams: Array) -> dict[str, Any]:
-    control, counts = learner.control[0], streams["count"].astype(np.int64)
+def _save_traces(learner: Learner, credit: Traces, last_steps: Array) -> dict[str, Any]:
+    control, counts = learner.control[0], last_steps["count"].astype(np.int64)
     places = envs, _ = _places(counts)
-    entries, traces = credit.traced[places], credit.parked[places]
+    entries, traces = credit.traced[places], credit.swapped[places]
     latest = envs == control["env_index"]
     unscaled = credit.traces.ravel()[entries[latest]]
     traces[latest] = unscaled * control["scale"]
@@ -222,16 +222,16 @@ def _save_traces(learner: Learner, credit: Traces, streams: Array) -> dict[str, 
     return {
         "count": counts,
         "traces": {"entry": entries, "trace": traces},
-        "bootstrap": streams["held"],
+        "bootstrap": last_steps["held"],
         "rounding": lazy | {"total": control["total"], "scale": control["scale"]},
     }
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _load_traces(learner: Learner, credit: Traces, streams: Array, fields: Fields) -> None:
+def _load_traces(learner: Learner, credit: Traces, last_steps: Array, fields: Fields) -> None:
     store, saved, env_index = learner.store, fields.part("traces"), learner.control["env_index"][0]
     n_marks = store.indices.shape[1] if isinstance(store, LinearValues) else 1
-    counts = _counts(fields, "count", len(streams), credit.traced.shape[1] - n_marks)
+    counts = _counts(fields, "count", len(last_steps), credit.traced.shape[1] - n_marks)
     entries = saved.array("entry", np.uint32, (counts.sum(),))
     check.indices("entry", entries, store.q.size)
     traces, q = saved.array("trace", float, entries.shape), store.q.ravel()
@@ -256,7 +256,7 @@ def _load_traces(learner: Learner, credit: Traces, streams: Array, fields: Field
         raise ValueError(f"scale is {scale}; expected 1e-4 to 1e4")
     if not abs(total) < LARGEST_TOTAL:
         raise ValueError(f"total is {total}; expected a finite number")
-    streams["count"], credit.traced[places], credit.parked[places] = counts, entries, traces
+    last_steps["count"], credit.traced[places], credit.swapped[places] = counts, entries, traces
     credit.traces.ravel()[live] = traces[latest]
-    streams["total"][env_index], streams["scale"][env_index] = total, scale
-    fields.fill("bootstrap", streams["held"])
+    last_steps["total"][env_index], last_steps["scale"][env_index] = total, scale
+    fields.fill("bootstrap", last_steps["held"])

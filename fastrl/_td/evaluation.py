@@ -8,7 +8,7 @@ from .._core.env_spec import Task
 from ..kernels.td.control import STATE
 from ..kernels.td.credit.dispatch import OneStep
 from ..kernels.td.learner import Learner
-from ..kernels.td.values.table import TOP, Table
+from ..kernels.td.values.table import TOP_TWO, Table
 from . import learner_state
 from . import method as methods
 from .method import Method
@@ -23,9 +23,9 @@ def follower_of(task: Task, n_envs: int, policy: Any, asks: bool, seed: int) -> 
         policy = task.table("policy", policy)
     if isinstance(policy, np.ndarray) and policy.ndim == 1 and not task.masks:
         # The plain loop serves, with leaders that no update can unseat.
-        top = np.zeros(len(policy), TOP)
-        top["runner_up"] = -np.inf
-        table = Table(np.zeros(task.shape), top, policy.astype(np.int32))
+        top_two = np.zeros(len(policy), TOP_TWO)
+        top_two["runner_up"] = -np.inf
+        table = Table(np.zeros(task.shape), top_two, policy.astype(np.int32))
         follower._state = Learner(methods.new_control(), table, None, None, None, OneStep())
     else:
         learner = learner_state.new_state(follower._task, method, n_envs, 0)

@@ -16,11 +16,18 @@ from ..kernels.td.control import STATE
 from ..kernels.td.credit.double import Double
 from ..kernels.td.credit.monte_carlo import WholeEpisode
 from ..kernels.td.learner import Learner
-from ..kernels.td.values.table import Table, rank_states
+from ..kernels.td.values.table import Table, cache_greedy_actions
 from . import credit_io
 from .credit_io import StateReader, saved_states
 
-_FLAGS = "linked", "waiting", "exploring", "masked"
+# The names in a file of those fields of LAST_STEP that are saved for every env.
+_BY_ENV = {
+    "linked": "in_episode",
+    "waiting": "awaits_action",
+    "exploring": "exploring_start",
+    "masked": "has_mask",
+    "alpha": "alpha",
+}
 _SHARED = "filled", "count", "total", "scale", "held"  # the control has those of the latest env
 
 
@@ -51,13 +58,13 @@ def load_state_dict(learner: Learner, masks: Array, task: Task, fields: Fields) 
     if isinstance(credit, Double):
         for estimate in fields.fill("estimates", _estimates(credit)).swapaxes(0, 1):
             _require_values("estimates", estimate, valid)
-        rank_states(credit.pair)
-    if learner.streams is not None and "episodes" in fields:
-        _load_episodes(learner, learner.streams, masks[:-1], task, fields.part("episodes"))
+        cache_greedy_actions(credit.pair)
+    if learner.last_steps is not None and "episodes" in fields:
+        _load_episodes(learner, learner.last_steps, masks[:-1], task, fields.part("episodes"))
     if not isinstance(store, Table):
         return learner
 
-    rank_states(store)
+    cache_greedy_actions(store)
     if isinstance(credit, WholeEpisode):
         weights = fields.fill("return_weights", credit.weights)
         if not weights.min() >= 0:
@@ -90,46 +97,49 @@ def _require_values(name: str, values: Array, valid: Array | None) -> None:
 
 
 def _episodes(learner: Learner, masks: Array) -> dict[str, Any] | None:
-    if learner.streams is None:
+    if learner.last_steps is None:
         return None
-    streams, control = learner.streams.copy(), learner.control[0]
+    last_steps, control = learner.last_steps.copy(), learner.control[0]
     for name in _SHARED:
-        streams[name][control["env_index"]] = control[name]
-    waiting, under_way = streams["waiting"], streams["waiting"] | streams["linked"]
+        last_steps[name][control["env_index"]] = control[name]
+    waiting, under_way = (
+        last_steps["awaits_action"],
+        last_steps["awaits_action"] | last_steps["in_episode"],
+    )
     return {
         "latest": control["env_index"],
-        **{name: streams[name] for name in (*_FLAGS, "alpha")},
-        **{name: streams[name][waiting] for name in ("action", "reward", "gamma")},
-        "state": saved_states(learner.store, streams["state"][waiting]),
-        "next_state": saved_states(learner.store, streams["next_state"][under_way]),
-        "next_valid": masks[:-1][streams["masked"]],
-        **credit_io.state_dict(learner, streams),
+        **{name: last_steps[own] for name, own in _BY_ENV.items()},
+        **{name: last_steps[name][waiting] for name in ("action", "reward", "gamma")},
+        "state": saved_states(learner.store, last_steps["state"][waiting]),
+        "next_state": saved_states(learner.store, last_steps["next_state"][under_way]),
+        "next_valid": masks[:-1][last_steps["has_mask"]],
+        **credit_io.state_dict(learner, last_steps),
     }
 
 
 def _load_episodes(
-    learner: Learner, streams: Array, masks: Array, task: Task, fields: Fields
+    learner: Learner, last_steps: Array, masks: Array, task: Task, fields: Fields
 ) -> None:
-    control, reader = learner.control[0], StateReader(task, learner.store, len(streams))
-    for name in (*_FLAGS, "alpha"):
-        fields.fill(name, streams[name])
-    check.require("alpha", streams["alpha"], streams["alpha"] >= 0, "0 or more")
-    control["env_index"] = latest = int(check.indices("latest", fields["latest"], len(streams)))
-    credit_io.load_state_dict(learner, streams, fields, reader)
+    control, reader = learner.control[0], StateReader(task, learner.store, len(last_steps))
+    for name, own in _BY_ENV.items():
+        fields.fill(name, last_steps[own])
+    check.require("alpha", last_steps["alpha"], last_steps["alpha"] >= 0, "0 or more")
+    control["env_index"] = latest = int(check.indices("latest", fields["latest"], len(last_steps)))
+    credit_io.load_state_dict(learner, last_steps, fields, reader)
 
-    waiting = np.flatnonzero(streams["waiting"])
+    waiting = np.flatnonzero(last_steps["awaits_action"])
     actions = fields.array("action", np.uint64, waiting.shape)
-    streams["action"][waiting] = check.indices("action", actions, task.n_actions)
+    last_steps["action"][waiting] = check.indices("action", actions, task.n_actions)
     for name in ("reward", "gamma"):
-        streams[name][waiting] = check.finite(name, fields.array(name, float, waiting.shape))
-    streams["state"][waiting] = reader.read(fields, "state", waiting)[0]
-    under_way = np.flatnonzero(streams["waiting"] | streams["linked"])
-    streams["next_state"][under_way], rows = reader.read(fields, "next_state", under_way)
+        last_steps[name][waiting] = check.finite(name, fields.array(name, float, waiting.shape))
+    last_steps["state"][waiting] = reader.read(fields, "state", waiting)[0]
+    under_way = np.flatnonzero(last_steps["awaits_action"] | last_steps["in_episode"])
+    last_steps["next_state"][under_way], rows = reader.read(fields, "next_state", under_way)
 
-    masked = np.flatnonzero(streams["masked"])
+    masked = np.flatnonzero(last_steps["has_mask"])
     masks[:] = True
     masks[masked] = fields.array("next_valid", bool, (len(masked), task.n_actions))
     allowed = masks[under_way] if task.valid is None else masks[under_way] & task.valid[rows]
     check.require("next_state", rows, allowed.any(axis=1), "a state with a valid action")
     for name in _SHARED:
-        control[name] = streams[name][latest]
+        control[name] = last_steps[name][latest]

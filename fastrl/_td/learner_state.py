@@ -17,7 +17,7 @@ from ..kernels.td.credit.n_step import NStep
 from ..kernels.td.credit.traces import Traces
 from ..kernels.td.learner import Learner
 from ..kernels.td.values.linear import LinearValues
-from ..kernels.td.values.table import Table, rank_states
+from ..kernels.td.values.table import Table, cache_greedy_actions
 from .method import Method, new_learner, new_table, reserved
 
 # The steps or traces of one episode that a learner holds. Past that, learning acts as if the
@@ -61,8 +61,8 @@ def rehoused(
         store = fresh.store._replace(q=store.q)
     for name in ("env_index", "cached_state", "total", "scale", "held"):
         learner.control[name] = fresh.control[name]
-    streams = None if learner.streams is None else fresh.streams
-    return with_buffers(learner._replace(store=store, streams=streams), buffers(fresh))
+    last_steps = None if learner.last_steps is None else fresh.last_steps
+    return with_buffers(learner._replace(store=store, last_steps=last_steps), buffers(fresh))
 
 
 def _linear(task: Task, features: Features, table: Table, n_envs: int, ring: int) -> LinearValues:
@@ -122,21 +122,23 @@ def assign_values(learner: Learner, values: Array) -> None:
     learner.store.q[...] = values
     learner.control["cached_state"] = NO_STATE
     if isinstance(learner.store, Table):
-        rank_states(learner.store)
+        cache_greedy_actions(learner.store)
     match learner.credit:
-        case Traces() if learner.streams is not None:
-            learner.control[["total", "held"]] = learner.streams[["total", "held"]] = 0.0, np.nan
+        case Traces() if learner.last_steps is not None:
+            learner.control[["total", "held"]] = learner.last_steps[["total", "held"]] = 0.0, np.nan
         case WholeEpisode(weights=weights):
             weights[...] = 0
         case Double(pair):
             pair.q[::2] = pair.q[1::2] = values
-            rank_states(pair)
+            cache_greedy_actions(pair)
 
 
 def buffers(learner: Learner) -> dict[str, Array]:
     """The arrays with a row per stream that are sized for the longest episode."""
     credit, store = learner.credit._asdict(), learner.store
-    found = {name: array for name, array in credit.items() if name in ("steps", "traced", "parked")}
+    found = {
+        name: array for name, array in credit.items() if name in ("steps", "traced", "swapped")
+    }
     if isinstance(store, LinearValues):
         found["observations"] = store.observations.reshape(len(store.latest), int(store.ring), -1)
     return found
@@ -152,10 +154,10 @@ def with_buffers(learner: Learner, arrays: dict[str, Array]) -> Learner:
 
 def buffers_in_use(learner: Learner) -> dict[str, Array]:
     """Copies of the buffers' first columns, with 0 wherever nothing is held."""
-    whole, streams, control = buffers(learner), learner.streams, learner.control[0]
-    if streams is None or not whole:
+    whole, last_steps, control = buffers(learner), learner.last_steps, learner.control[0]
+    if last_steps is None or not whole:
         return {}
-    counts, filled = streams["count"].astype(np.int64), streams["filled"].copy()
+    counts, filled = last_steps["count"].astype(np.int64), last_steps["filled"].copy()
     counts[control["env_index"]], filled[control["env_index"]] = control["count"], control["filled"]
     used = {}
     for name, array in whole.items():
@@ -164,7 +166,7 @@ def buffers_in_use(learner: Learner) -> dict[str, Array]:
             used[name] = part = array[:, : held.max()].copy()
             part[np.arange(part.shape[1]) >= held[:, None]] = 0
     if isinstance(store := learner.store, LinearValues):
-        slots = [store.latest, streams["state"], streams["next_state"]]
+        slots = [store.latest, last_steps["state"], last_steps["next_state"]]
         slots += [used["steps"]["state"].ravel()] if "steps" in used else []
         reach = int((np.concatenate(slots) % store.ring).max()) + 1
         used["observations"] = whole["observations"][:, :reach].copy()

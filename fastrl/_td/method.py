@@ -15,11 +15,11 @@ from ..kernels.td.credit.double import Double
 from ..kernels.td.credit.monte_carlo import EPISODE_STEP, WholeEpisode
 from ..kernels.td.credit.n_step import N_STEP_ENTRY, NStep
 from ..kernels.td.credit.traces import Traces
-from ..kernels.td.learner import STREAM, Learner
+from ..kernels.td.learner import LAST_STEP, Learner
 from ..kernels.td.policy import Policies
 from ..kernels.td.values.linear import LinearValues
 from ..kernels.td.values.store import Store
-from ..kernels.td.values.table import TOP, Table, rank_states
+from ..kernels.td.values.table import TOP_TWO, Table, cache_greedy_actions
 
 _MOST_RESERVED = 2**32
 TRACES = "accumulating", "replacing", "dutch"
@@ -100,7 +100,7 @@ def _blank(dtype: np.dtype[Any], **fields: Any) -> bytes:
 
 # As bytes, since NumPy copies a record field by field.
 _NEW_CONTROL = _blank(CONTROL, scale=1.0, held=np.nan, cached_state=NO_STATE)
-_NEW_STREAM = _blank(STREAM, scale=1.0, held=np.nan)
+_NEW_LAST_STEP = _blank(LAST_STEP, scale=1.0, held=np.nan)
 
 
 def new_control(count: int = 1) -> Array:
@@ -109,7 +109,7 @@ def new_control(count: int = 1) -> Array:
 
 def new_table(q: Array) -> Table:
     """A table that is not ranked yet."""
-    return Table(q, np.empty(len(q), TOP), np.empty(len(q), np.int32))
+    return Table(q, np.empty(len(q), TOP_TWO), np.empty(len(q), np.int32))
 
 
 def new_learner(
@@ -119,19 +119,19 @@ def new_learner(
 
     `second` is Double Q's other estimate, or Monte Carlo's counts so far.
     """
-    control, streams = new_control(), new_streams(room[0])
+    control, last_steps = new_control(), new_last_steps(room[0])
     settings = control[0]
     settings["masked"], settings["lam"] = masked, method.lam
     settings["dutch"], settings["replacing"] = method.trace == "dutch", method.trace == "replacing"
     settings["first_visit"] = method.first_visit
-    settings["explores_first"] = streams["exploring"] = (
+    settings["exploring_starts"] = last_steps["exploring_start"] = (
         method.exploring_starts and method.target != STATE
     )
-    return Learner(control, store, streams, None, None, _credit(method, store, *room, second))
+    return Learner(control, store, last_steps, None, None, _credit(method, store, *room, second))
 
 
-def new_streams(n_envs: int) -> Array:
-    return np.frombuffer(bytearray(_NEW_STREAM) * n_envs, STREAM)
+def new_last_steps(n_envs: int) -> Array:
+    return np.frombuffer(bytearray(_NEW_LAST_STEP) * n_envs, LAST_STEP)
 
 
 def reserved(shape: tuple[int, ...], dtype: Any) -> Array:
@@ -165,7 +165,7 @@ def _credit(method: Method, store: Store, n_envs: int, room: int, second: Array 
         pair = new_table(q.repeat(2, axis=0))
         if second is not None:
             pair.q[1::2] = second
-        rank_states(pair)
+        cache_greedy_actions(pair)
         return Double(pair)
     return OneStep()
 
@@ -201,7 +201,9 @@ def configured(
         control_variate |= method.credit is Traces and target != SAMPLED
         control_variate &= method.credit not in (OneStep, Double)
     compares = target == GREEDY or (target == EXPECTED and not len(policies.target))
-    ranked = (compares and method.credit is not Double) or (acts and not len(policies.choices))
+    caches_greedy = (compares and method.credit is not Double) or (
+        acts and not len(policies.choices)
+    )
     settings["target"], settings["off_policy"], settings["control_variate"] = (
         target,
         off_policy,
@@ -212,18 +214,18 @@ def configured(
     settings["needs_next_action"] = target != STATE and (
         target == SAMPLED or control_variate or method.monte_carlo
     )
-    settings["links"] = settings["needs_next_action"] or method.credit not in (OneStep, Double)
-    if ranked and not settings["ranked"] and isinstance(store, Table):
-        rank_states(store)
-    settings["ranked"], settings["cached_state"] = ranked, NO_STATE
+    settings["sequential"] = settings["needs_next_action"] or method.credit not in (OneStep, Double)
+    if caches_greedy and not settings["caches_greedy"] and isinstance(store, Table):
+        cache_greedy_actions(store)
+    settings["caches_greedy"], settings["cached_state"] = caches_greedy, NO_STATE
 
-    streams = new_streams(n_envs) if learner.streams is None else learner.streams
+    last_steps = new_last_steps(n_envs) if learner.last_steps is None else learner.last_steps
     simple = method.credit is OneStep and method.target == target and target in (SAMPLED, GREEDY)
     if simple and acts and not len(policies.choices):
         holds = target == SAMPLED or isinstance(store, LinearValues)
-        return learner._replace(streams=streams if holds else None, policies=None)
+        return learner._replace(last_steps=last_steps if holds else None, policies=None)
     visits = no_visits() if learner.visits is None else learner.visits
-    return learner._replace(streams=streams, visits=visits, policies=policies)
+    return learner._replace(last_steps=last_steps, visits=visits, policies=policies)
 
 
 def no_visits() -> Array:

@@ -14,7 +14,7 @@ from ..kernels.compiler.packing import packed
 from ..kernels.embedding import checked_calls as codes
 from ..kernels.embedding.c_api import entrances
 from ..kernels.embedding.calls import Calls
-from ..kernels.embedding.checked_calls import MESSAGES, Embedded
+from ..kernels.embedding.checked_calls import MESSAGES, CheckedLearner
 from ..kernels.td.control import EXPECTED, RESAMPLED, STATE
 from ..kernels.td.learner import Learner
 from ..kernels.td.masks import Masks
@@ -57,7 +57,7 @@ class PerStep(Calls):
         return len(self._masks) - 1
 
     @property
-    def _embedded(self) -> Embedded:
+    def _embedded(self) -> CheckedLearner:
         if "embedded" not in self._bound:
             task = self._task
             allowed = np.empty((0, task.n_actions), bool) if task.valid is None else task.valid
@@ -68,7 +68,9 @@ class PerStep(Calls):
                 stuck if stuck.any() else stuck[:0],
                 Masks(self._masks, np.zeros((2, task.n_actions + 3))),
             )
-            self._bound["embedded"] = Embedded._make((id(_ERRORS), self._state, *sizes, *arrays))
+            self._bound["embedded"] = CheckedLearner._make(
+                (id(_ERRORS), self._state, *sizes, *arrays)
+            )
         return self._bound["embedded"]
 
     def _sizes(self) -> tuple[int, ...]:
@@ -112,20 +114,20 @@ class PerStep(Calls):
         task, (act, observe) = self._task, entrances(numba.typeof(self._embedded))
         addresses = self._core, act.address, observe.address, ctypes.addressof(_MESSAGES)
         direct = task.states is None and task.actions is None and self._asker is None
-        self._attach(self._sizes(), *addresses, self._state.control["links"][0], direct)
+        self._attach(self._sizes(), *addresses, self._state.control["sequential"][0], direct)
         self._bound["attached"] = True
 
     def end_episode(self, env_index: Any = None) -> None:
         """End the episode of one `env_index`, of several, or of all, as a truncation would."""
-        streams = self._state.streams
+        streams = self._state.last_steps
         if env_index is not None:
             env_index = check.indices("env_index", env_index, self.n_envs).ravel().tolist()
         if streams is None:
             return
         for stream in (
-            np.flatnonzero(streams["linked"]).tolist() if env_index is None else env_index
+            np.flatnonzero(streams["in_episode"]).tolist() if env_index is None else env_index
         ):
-            if self._asker is not None and streams["waiting"][stream]:
+            if self._asker is not None and streams["awaits_action"][stream]:
                 self._asker.note_latest(self._state, stream)
             if code := self._end(stream):
                 self._raise(code)
@@ -289,8 +291,8 @@ class PerStep(Calls):
         if _ERRORS:
             raise _ERRORS.pop()
         control, features = self._state.control, self._task.features
-        if features is not None and (code == codes.BAD_FEATURES or control["unreadable"][0]):
-            control["unreadable"] = False
+        if features is not None and (code == codes.BAD_FEATURES or control["bad_features"][0]):
+            control["bad_features"] = False
             features.raise_fault("state")
         message = MESSAGES[-code]
         if code == codes.DIVERGED:

@@ -105,7 +105,7 @@ class Asker:
 
     def note_latest(self, learner: Learner, stream: int) -> None:
         """Ask about the state that a stream has reached."""
-        state = learner.streams["next_state"][stream]  # type: ignore[index]
+        state = learner.last_steps["next_state"][stream]  # type: ignore[index]
         if isinstance(store := learner.store, LinearValues):
             state = (
                 store.observations[state, 0] if store.finite else store.observations[state].copy()
@@ -141,7 +141,7 @@ def with_policies(
         None,
         None,
     )
-    live, even = (
+    live, uniform_policy = (
         callable(policy) and asks and not importance_sampling,
         policy is None and method.target == STATE,
     )
@@ -149,7 +149,7 @@ def with_policies(
         task.require_numbered("target_policy")
     if live and method.target in (EXPECTED, RESAMPLED):
         task.require_numbered("a policy function in this method's targets")
-    if live or even:
+    if live or uniform_policy:
         behaviour = uniform(task.shape, task.valid)
     elif policy is not None:
         policy, behaviour = read("policy", policy)
@@ -164,6 +164,6 @@ def with_policies(
 
     known = tables(task.n_actions, behaviour, target)
     learner = methods.configured(learner, method, known, off_policy, n_envs)
-    learner.control["even"] = even and not off_policy
-    learner.control["unmaskable"] = off_policy and (even or bool(word))
+    learner.control["uniform_policy"] = uniform_policy and not off_policy
+    learner.control["refuses_masks"] = off_policy and (uniform_policy or bool(word))
     return Chosen(learner, Asker(policy, known, task) if live else None, policy, target_policy)

@@ -1,6 +1,6 @@
 """The checked calls as C functions, which Python reaches through `calls.pyx`.
 
-Their first argument is the packed `Embedded` tuple. A state is its index, or else the
+Their first argument is the packed `CheckedLearner` tuple. A state is its index, or else the
 address of its doubles.
 """
 
@@ -16,21 +16,21 @@ from ..compiler.jit import Array, inline, outline, signed
 from ..compiler.packing import Packed
 from ..compiler.pointers import array_at
 from ..td.policy import Policies
-from .checked_calls import Embedded, try_act, try_observe
+from .checked_calls import CheckedLearner, try_act, try_observe
 
 
 @inline
-def _state(agent: Embedded, given: int) -> tuple[int, Array]:
+def _state(agent: CheckedLearner, given: int) -> tuple[int, Array]:
     return given, array_at(given, (signed(agent.n_inputs) if given else 0,), np.float64)
 
 
 @inline
-def _mask(agent: Embedded, address: int) -> tuple[bool, Array]:
+def _mask(agent: CheckedLearner, address: int) -> tuple[bool, Array]:
     return address != 0, array_at(address, (signed(agent.n_actions),), np.uint8)
 
 
 @inline
-def _is_plain(agent: Embedded, policies: Policies | None) -> bool:
+def _is_plain(agent: CheckedLearner, policies: Policies | None) -> bool:
     """Then a second copy of the rules, for calls with no options, is small and pays."""
     if policies is not None:
         return False
@@ -38,11 +38,11 @@ def _is_plain(agent: Embedded, policies: Policies | None) -> bool:
 
 
 @outline
-def _act_with(agent: Embedded, state: int, valid: int, env_index: int, flags: int) -> int:
+def _act_with(agent: CheckedLearner, state: int, valid: int, env_index: int, flags: int) -> int:
     return try_act(agent, *_state(agent, state), *_mask(agent, valid), env_index, flags)
 
 
-def _act(agent: Embedded, state: int, valid: int, env_index: int, flags: int) -> int:
+def _act(agent: CheckedLearner, state: int, valid: int, env_index: int, flags: int) -> int:
     if _is_plain(agent, agent.learner.policies) and not unlikely(valid | flags != 0):
         return try_act(agent, *_state(agent, state), *_mask(agent, 0), env_index, 0)
     return _act_with(agent, state, valid, env_index, flags)
@@ -50,7 +50,7 @@ def _act(agent: Embedded, state: int, valid: int, env_index: int, flags: int) ->
 
 @inline
 def _observe_any(
-    agent: Embedded, step: Any, flags: int, env_index: int, duration: float, next_valid: int
+    agent: CheckedLearner, step: Any, flags: int, env_index: int, duration: float, next_valid: int
 ) -> int:
     state, action, reward, next_state = step
     here, there, mask = _state(agent, state), _state(agent, next_state), _mask(agent, next_valid)
@@ -58,12 +58,12 @@ def _observe_any(
 
 
 @outline
-def _observe_with(agent: Embedded, step: Any, options: Any) -> int:
+def _observe_with(agent: CheckedLearner, step: Any, options: Any) -> int:
     return _observe_any(agent, step, *options)
 
 
 def _observe(
-    agent: Embedded,
+    agent: CheckedLearner,
     state: int,
     action: int,
     reward: float,
@@ -85,7 +85,7 @@ _ACT, _OBSERVE = (_WHOLE,) * 4, (_WHOLE, _WHOLE, _REAL, _WHOLE, _WHOLE, _WHOLE, 
 
 @functools.cache
 def entrances(layout: Any) -> tuple[Any, Any]:
-    """`act` and `observe` for the Numba type of an `Embedded`. Each has an `address`."""
+    """`act` and `observe` for the Numba type of an `CheckedLearner`. Each has an `address`."""
     agent = Packed(layout)
     return compile_callback(_act, (agent, *_ACT), True), compile_callback(
         _observe, (agent, *_OBSERVE), True

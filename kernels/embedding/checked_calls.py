@@ -69,7 +69,7 @@ def error_class(code: int) -> type[Exception]:
     return {NO_GREEDY_ACTION: TypeError, DIVERGED: FloatingPointError}.get(code, ValueError)
 
 
-class Embedded(NamedTuple):
+class CheckedLearner(NamedTuple):
     errors: int  # the address of a list, for the IndexError that only a bounds check can raise
     learner: Learner
     n_states: int  # these four are uint64; this is 0 if states are vectors
@@ -82,7 +82,7 @@ class Embedded(NamedTuple):
 
 
 @inline
-def _fits(agent: Embedded, index: int, vector: Any) -> bool:
+def _fits(agent: CheckedLearner, index: int, vector: Any) -> bool:
     if not unlikely(unsigned(index) >= agent.n_states):
         return True
     if agent.n_states != ZERO or unsigned(len(vector)) != agent.n_inputs:
@@ -119,7 +119,12 @@ def _exceeds(chances: Array, row: int, flags: Array) -> bool:
 
 @inline
 def check_mask(
-    agent: Embedded, policies: Policies | None, index: int, masked: bool, valid: Any, follows: bool
+    agent: CheckedLearner,
+    policies: Policies | None,
+    index: int,
+    masked: bool,
+    valid: Any,
+    follows: bool,
 ) -> int:
     """With `follows`, the policies that were given must also keep to the mask."""
     if not unlikely(masked):
@@ -128,7 +133,7 @@ def check_mask(
     flags = agent.masks.flags[agent.n_envs]
     code = _stage(flags, agent.allowed, index, valid)
     if policies is not None and code == OK and follows:
-        if agent.learner.control[0].unmaskable:
+        if agent.learner.control[0].refuses_masks:
             return NO_MASKS
         row = unsigned(index) if agent.n_states else ZERO
         if _exceeds(policies.behaviour, row, flags) or _exceeds(policies.target, row, flags):
@@ -137,7 +142,7 @@ def check_mask(
 
 
 @inline
-def _mask(agent: Embedded, control: Record, row: int, on: bool) -> Mask:
+def _mask(agent: CheckedLearner, control: Record, row: int, on: bool) -> Mask:
     return Mask(on and control.target != STATE, row, agent.masks)
 
 
@@ -161,10 +166,10 @@ def _has_only_states(policies: Policies | None, control: Record) -> bool:
 
 @inline
 def choose(
-    agent: Embedded, control: Record, env_index: int, state: int, masked: bool, greedy: bool
+    agent: CheckedLearner, control: Record, env_index: int, state: int, masked: bool, greedy: bool
 ) -> int:
     """An action for a state that is located, and whose mask has just been checked."""
-    if unlikely(masked) and control.even:
+    if unlikely(masked) and control.uniform_policy:
         return unsigned(_draw_evenly(agent.masks.flags[agent.n_envs], random_bits(control.rng)))
     mask = _mask(agent, control, agent.n_envs, masked)
     if unlikely(mask.on) and not greedy:
@@ -174,7 +179,13 @@ def choose(
 
 @inline
 def try_act(
-    agent: Embedded, index: int, vector: Any, masked: bool, valid: Any, given_index: int, flags: int
+    agent: CheckedLearner,
+    index: int,
+    vector: Any,
+    masked: bool,
+    valid: Any,
+    given_index: int,
+    flags: int,
 ) -> int:
     """An action, or a fault. `valid` is read only if `masked`."""
     learner, env_index, greedy = agent.learner, unsigned(given_index), flags & GREEDY != 0
@@ -185,7 +196,9 @@ def try_act(
         return BAD_STATE
     if unlikely(greedy) and _has_only_states(learner.policies, control):
         return NO_GREEDY_ACTION
-    code = check_mask(agent, learner.policies, index, masked, valid, not (greedy or control.even))
+    code = check_mask(
+        agent, learner.policies, index, masked, valid, not (greedy or control.uniform_policy)
+    )
     if unlikely(code != OK):
         return code
     state, found = locate(learner.store, control, env_index, unsigned(index), vector)
@@ -204,59 +217,65 @@ def _never_taken(policies: Policies | None, control: Record, index: int, action:
 
 @inline
 def _check_link(
-    agent: Embedded, streams: Array | None, env_index: int, state: int, action: int
+    agent: CheckedLearner, last_steps: Array | None, env_index: int, state: int, action: int
 ) -> int:
-    if streams is not None and streams[env_index].linked:
-        if unlikely(state != streams[env_index].next_state):
+    if last_steps is not None and last_steps[env_index].in_episode:
+        if unlikely(state != last_steps[env_index].next_state):
             return BROKEN_EPISODE
-        if unlikely(streams[env_index].masked) and not agent.masks.flags[env_index, action]:
+        if unlikely(last_steps[env_index].has_mask) and not agent.masks.flags[env_index, action]:
             return ACTION_NOT_VALID
     return OK
 
 
 @inline
-def _is_open(streams: Array | None, env_index: int) -> bool:
-    return streams is not None and streams[env_index].linked
+def _is_open(last_steps: Array | None, env_index: int) -> bool:
+    return last_steps is not None and last_steps[env_index].in_episode
 
 
 @inline
-def _last_mask(agent: Embedded, streams: Array | None, control: Record, env_index: int) -> Mask:
+def _last_mask(
+    agent: CheckedLearner, last_steps: Array | None, control: Record, env_index: int
+) -> Mask:
     on = False
-    if streams is not None:
-        on = streams[env_index].masked
+    if last_steps is not None:
+        on = last_steps[env_index].has_mask
     return _mask(agent, control, env_index, on)
 
 
 @inline
-def _keep_mask(agent: Embedded, streams: Array | None, env_index: int, masked: bool) -> None:
-    if streams is not None:
-        streams[env_index].masked = masked
+def _keep_mask(
+    agent: CheckedLearner, last_steps: Array | None, env_index: int, masked: bool
+) -> None:
+    if last_steps is not None:
+        last_steps[env_index].has_mask = masked
         for action in range(agent.n_actions if unlikely(masked) else ZERO):
             agent.masks.flags[env_index, action] = agent.masks.flags[agent.n_envs, action]
 
 
 @inline
-def take(agent: Embedded, control: Record, env_index: int, seen: Transition, masked: bool) -> None:
+def take(
+    agent: CheckedLearner, control: Record, env_index: int, seen: Transition, masked: bool
+) -> None:
     """Learn from a checked transition of the control's stream."""
     learner = agent.learner
-    mask = _last_mask(agent, learner.streams, control, env_index)
+    mask = _last_mask(agent, learner.last_steps, control, env_index)
     next_mask = _mask(agent, control, agent.n_envs, masked)
     if unlikely(next_mask.on):
         control.masked = True
     observe(learner, control, seen, mask, next_mask)
-    _keep_mask(agent, learner.streams, env_index, masked)
+    _keep_mask(agent, learner.last_steps, env_index, masked)
 
 
 @inline
-def close(agent: Embedded, control: Record, env_index: int) -> None:
+def close(agent: CheckedLearner, control: Record, env_index: int) -> None:
     learner = agent.learner
-    end_episode(learner, control, _last_mask(agent, learner.streams, control, env_index))
-    _keep_mask(agent, learner.streams, env_index, False)
+    end_episode(learner, control, _last_mask(agent, learner.last_steps, control, env_index))
+    _keep_mask(agent, learner.last_steps, env_index, False)
 
 
 @inline
 def try_observe(
-    agent: Embedded,
+    agent: CheckedLearner,
     index: int,
     vector: Any,
     action: int,
@@ -293,7 +312,9 @@ def try_observe(
             return ACTION_NOT_VALID
         state, found = locate(store, control, env_index, unsigned(index), vector)
         code = (
-            _check_link(agent, learner.streams, env_index, state, taken) if found else BAD_FEATURES
+            _check_link(agent, learner.last_steps, env_index, state, taken)
+            if found
+            else BAD_FEATURES
         )
         if unlikely(code != OK):
             return code
@@ -301,14 +322,14 @@ def try_observe(
         if not unlikely(terminated):
             if unlikely(not _fits(agent, next_index, next_vector)):
                 return BAD_NEXT_STATE
-            follows = not control.even
+            follows = not control.uniform_policy
             code = check_mask(agent, learner.policies, next_index, masked, next_valid, follows)
             reached = unsigned(next_index), next_vector
             next_state, found = locate_next(store, control, env_index, state, *reached)
         if unlikely(code != OK or not found or flags & CHECK_ONLY != 0):
             return code if found else BAD_FEATURES
         seen = Transition(state, taken, reward, next_state, terminated, math.nan, gamma)
-    elif not _is_open(learner.streams, env_index):
+    elif not _is_open(learner.last_steps, env_index):
         return OK
     switch(learner, control, env_index)
     if not unlikely(flags & END_ONLY != 0):
@@ -322,6 +343,6 @@ def try_observe(
 
 
 @inline
-def try_end(agent: Embedded, given_index: int) -> int:
+def try_end(agent: CheckedLearner, given_index: int) -> int:
     nothing = 0, NO_VECTOR, 0, 0.0, 0, NO_VECTOR, False, NO_VECTOR, 1.0
     return try_observe(agent, *nothing, given_index, END_ONLY)

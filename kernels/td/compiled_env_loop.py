@@ -8,7 +8,7 @@ from ..embedding.checked_calls import (
     BAD_FEATURES,
     DIVERGED,
     OK,
-    Embedded,
+    CheckedLearner,
     check_mask,
     choose,
     close,
@@ -23,19 +23,19 @@ ENV_FAULT = 1
 
 
 @inline
-def _index(agent: Embedded, env: EnvHandle) -> int:
+def _index(agent: CheckedLearner, env: EnvHandle) -> int:
     return unsigned(signed(env.observation[0])) if agent.n_states else ZERO
 
 
 @inline
-def _check(agent: Embedded, control: Record, env: EnvHandle, greedy: bool) -> int:
-    mask = len(env.valid) > 0, env.valid, not (greedy or control.even)
+def _check(agent: CheckedLearner, control: Record, env: EnvHandle, greedy: bool) -> int:
+    mask = len(env.valid) > 0, env.valid, not (greedy or control.uniform_policy)
     return check_mask(agent, agent.learner.policies, _index(agent, env), *mask)
 
 
 @kernel
 def run(
-    agent: Embedded,
+    agent: CheckedLearner,
     env: EnvHandle,
     current: Array,
     only_greedy: bool,

@@ -20,18 +20,18 @@ CONTROL = np.dtype(
         ("rng", RNG),
         ("masked", "?"),  # whether any action is not valid, or has been in a call
         ("diverged", "?"),  # an update was dropped because it overflowed
-        ("unreadable", "?"),  # with `diverged`: rather, a state's features could not be had
+        ("bad_features", "?"),  # with `diverged`: rather, a state's features could not be had
         # The method
         ("target", "i1"),
         ("needs_next_action", "?"),  # an update needs the action that follows its transition
-        ("links", "?"),  # each transition must begin where the one before it ended
-        ("even", "?"),  # the policy is uniform over whichever actions a call allows
-        ("unmaskable", "?"),  # its importance ratios would take no notice of a call's mask
+        ("sequential", "?"),  # each transition must begin where the one before it ended
+        ("uniform_policy", "?"),  # the policy is uniform over whichever actions a call allows
+        ("refuses_masks", "?"),  # its importance ratios would take no notice of a call's mask
         ("off_policy", "?"),
         ("importance_sampling", "?"),  # by importance ratios
         ("control_variate", "?"),  # later steps correct this one's target rather than replace it
-        ("ranked", "?"),  # the table's leaders are needed, and kept up to date
-        ("explores_first", "?"),
+        ("caches_greedy", "?"),  # the table's leaders are needed, and kept up to date
+        ("exploring_starts", "?"),
         ("first_visit", "?"),
         ("weighted", "?"),  # ratios weigh the returns rather than scale them
         ("dutch", "?"),

@@ -10,17 +10,17 @@ from ..numerics.rng import random_bits
 from ..numerics.schedules import scheduled_value
 from .control import SAMPLED
 from .credit.dispatch import Credit, current, enter, learn, leave, prepare, settle
-from .masks import Mask, allowed, hide, reveal
+from .masks import Mask, allowed, apply_mask, remove_mask
 from .policy import Policies, draw_action, threshold_in
 from .rules import row_maximum
 from .targets import Transition
 from .values.store import Store, arrive, move, rewind, row_of, table_of
-from .values.table import choose_action, choose_unranked, first_best
+from .values.table import choose_action, choose_from_row, first_best
 
 _ALWAYS = unsigned(2**32)
 
 # One of the episodes that a learner follows side by side.
-STREAM = np.dtype(
+LAST_STEP = np.dtype(
     [
         # The last transition
         ("state", "u8"),
@@ -29,10 +29,10 @@ STREAM = np.dtype(
         ("next_state", "u8"),
         ("alpha", "f8"),
         ("gamma", "f8"),
-        ("waiting", "?"),  # for the action that follows it
-        ("linked", "?"),  # the next transition must begin at `next_state`
-        ("masked", "?"),  # `next_state` came with a mask
-        ("exploring", "?"),  # the next action is an exploring start
+        ("awaits_action", "?"),  # for the action that follows it
+        ("in_episode", "?"),  # the next transition must begin at `next_state`
+        ("has_mask", "?"),  # `next_state` came with a mask
+        ("exploring_start", "?"),  # the next action is an exploring start
         # The control's fields of these names, while it holds another stream's
         ("filled", "?"),
         ("count", "u8"),
@@ -55,7 +55,7 @@ class Learner(NamedTuple):
 
     control: Array  # (1,) CONTROL
     store: Store
-    streams: Array | None  # (n_envs,) STREAM; None for plain Q-learning on a table
+    last_steps: Array | None  # (n_envs,) STREAM; None for plain Q-learning on a table
     # None while a plain method's α and ε are constant. Else (S, A + 1) counts with each state's
     # total last, which has no rows unless a schedule goes by visits.
     visits: Array | None
@@ -94,9 +94,9 @@ def _draw(
         threshold = bits = ZERO
         if not greedy:
             threshold, bits = threshold_in(control, learner.visits, row), random_bits(control.rng)
-        return choose_unranked(allowed(table_of(store).q, mask), row, threshold, bits)
+        return choose_from_row(allowed(table_of(store).q, mask), row, threshold, bits)
     if policies is not None:
-        hide(table_of(store), control, row, mask)
+        apply_mask(table_of(store), control, row, mask)
     table = current(store, credit, control)
     if unlikely(greedy):
         action = first_best(table.q, row)
@@ -105,14 +105,18 @@ def _draw(
     else:
         action = draw_action(table, policies, learner.visits, control, row)
     if policies is not None:
-        reveal(table_of(store), control, row, mask)
+        remove_mask(table_of(store), control, row, mask)
     return action
 
 
 @inline
-def _explores(streams: Array | None, policies: Policies | None, env_index: int) -> bool:
-    if streams is not None and policies is not None and unlikely(streams[env_index].exploring):
-        streams[env_index].exploring = False
+def _explores(last_steps: Array | None, policies: Policies | None, env_index: int) -> bool:
+    if (
+        last_steps is not None
+        and policies is not None
+        and unlikely(last_steps[env_index].exploring_start)
+    ):
+        last_steps[env_index].exploring_start = False
         return True
     return False
 
@@ -122,7 +126,7 @@ def act(
     learner: Learner, control: Record, env_index: int, state: int, mask: Mask | None, greedy: bool
 ) -> int:
     """Draw an action from the behaviour policy. A `greedy` one is the first best, with no draw."""
-    exploring = not greedy and _explores(learner.streams, learner.policies, env_index)
+    exploring = not greedy and _explores(learner.last_steps, learner.policies, env_index)
     return _draw(learner, learner.policies, control, state, mask, exploring, greedy)
 
 
@@ -160,7 +164,7 @@ def learn_from(
         elif mask is not None and unlikely(mask.on):
             value = row_maximum(allowed(table.q, mask), row)
         else:
-            value = table.top[row].best
+            value = table.top_two[row].best
     move(store, control, True, seen.state, seen.action, seen.reward, value, seen.alpha, seen.gamma)
 
 
@@ -173,7 +177,7 @@ def _complete(
     next_action: int,
     has_next_action: bool,
 ) -> None:
-    last.waiting = False
+    last.awaits_action = False
     rates = last.alpha, last.gamma
     seen = Transition(last.state, last.action, last.reward, last.next_state, False, *rates)
     learn_from(learner, learner.policies, control, seen, mask, next_action, has_next_action)
@@ -182,23 +186,23 @@ def _complete(
 @inline
 def _observe(
     learner: Learner,
-    streams: Array | None,
+    last_steps: Array | None,
     policies: Policies | None,
     control: Record,
     given: Transition,
     mask: Mask | None,
     next_mask: Mask | None,
 ) -> None:
-    if streams is not None and streams[control.env_index].waiting:
-        _complete(learner, control, streams[control.env_index], mask, given.action, True)
+    if last_steps is not None and last_steps[control.env_index].awaits_action:
+        _complete(learner, control, last_steps[control.env_index], mask, given.action, True)
     alpha = _count_step(control, learner.visits, given.state, given.action)
-    if streams is not None:
-        last = streams[control.env_index]
-        last.next_state, last.alpha, last.linked = given.next_state, alpha, control.links
+    if last_steps is not None:
+        last = last_steps[control.env_index]
+        last.next_state, last.alpha, last.in_episode = given.next_state, alpha, control.sequential
         arrive(learner.store, control, given.next_state)
         if control.needs_next_action and not unlikely(given.terminated):
             last.state, last.action, last.reward = given.state, given.action, given.reward
-            last.gamma, last.waiting = given.gamma, True
+            last.gamma, last.awaits_action = given.gamma, True
             return
     seen = Transition(*given[:5], alpha, given.gamma)
     learn_from(learner, policies, control, seen, next_mask, ZERO, False)
@@ -216,58 +220,58 @@ def observe(
 
     `mask` is the `next_mask` of the one before. If this ends an episode, `end_episode` must follow.
     """
-    _observe(learner, learner.streams, learner.policies, control, given, mask, next_mask)
+    _observe(learner, learner.last_steps, learner.policies, control, given, mask, next_mask)
 
 
 @inline
 def _end(
     learner: Learner,
-    streams: Array | None,
+    last_steps: Array | None,
     policies: Policies | None,
     control: Record,
     mask: Mask | None,
 ) -> None:
-    if streams is not None:
-        last, next_action = streams[control.env_index], ZERO
-        if last.waiting:
+    if last_steps is not None:
+        last, next_action = last_steps[control.env_index], ZERO
+        if last.awaits_action:
             sampled = policies is None or control.target == SAMPLED
             if sampled:
                 next_action = _draw(learner, policies, control, last.next_state, mask, False, False)
             _complete(learner, control, last, mask, next_action, sampled)
-        last.linked = False
+        last.in_episode = False
         if policies is not None:
             settle(learner.credit, learner.store, control)
-            last.exploring = control.explores_first
+            last.exploring_start = control.exploring_starts
         rewind(learner.store, control)
 
 
 @inline
 def end_episode(learner: Learner, control: Record, mask: Mask | None) -> None:
     """After a truncation, SARSA bootstraps from an action that it draws but never takes."""
-    _end(learner, learner.streams, learner.policies, control, mask)
+    _end(learner, learner.last_steps, learner.policies, control, mask)
 
 
 @inline
 def _switch(
     learner: Learner,
-    streams: Array | None,
+    last_steps: Array | None,
     policies: Policies | None,
     control: Record,
     env_index: int,
 ) -> None:
-    if streams is not None and policies is not None and unlikely(env_index != control.env_index):
-        old, new = streams[control.env_index], streams[env_index]
+    if last_steps is not None and policies is not None and unlikely(env_index != control.env_index):
+        old, new = last_steps[control.env_index], last_steps[env_index]
         leave(learner.credit, learner.store, control, old.alpha)
         old.filled, old.count, old.held = control.filled, control.count, control.held
         old.total, old.scale = control.total, control.scale
         control.filled, control.count, control.held = new.filled, new.count, new.held
         control.total, control.scale, control.env_index = new.total, new.scale, env_index
         enter(learner.credit, control)
-    if streams is not None and policies is None:
+    if last_steps is not None and policies is None:
         control.env_index = env_index
 
 
 @inline
 def switch(learner: Learner, control: Record, env_index: int) -> None:
     """Make this the stream that `observe` and `end_episode` are about."""
-    _switch(learner, learner.streams, learner.policies, control, env_index)
+    _switch(learner, learner.last_steps, learner.policies, control, env_index)

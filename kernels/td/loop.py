@@ -70,7 +70,7 @@ def run(
         if found and not unlikely(terminated):
             next_state, found = locate_next(store, control, ZERO, state, next_state, NO_VECTOR)
         if unlikely(not found):
-            control.diverged, control.unreadable, episode.length = True, True, -1
+            control.diverged, control.bad_features, episode.length = True, True, -1
             break
         step = Transition(state, action, reward, next_state, terminated, math.nan, control.gamma)
         observe(learner, control, step, None, None)

@@ -65,7 +65,7 @@ def draw_action(
 @inline
 def is_greedy(table: Table, state: int, action: int) -> bool:
     """Rounding can split a tie in a table that lags, so a near miss counts."""
-    best = table.top[state].best
+    best = table.top_two[state].best
     return entry(table.q, state, action) >= best - 1e-11 * math.fabs(best)
 
 
@@ -78,7 +78,7 @@ def importance(
     if len(policies.behaviour):
         return chance / policies.behaviour[state, action]
     update_greedy_action(table.q, table, control, state)
-    q, best, epsilon = table.q, table.top[state].best, epsilon_in(control, visits, state)
+    q, best, epsilon = table.q, table.top_two[state].best, epsilon_in(control, visits, state)
     n_valid = signed(count_at_least(q, state, LEAST_VALID)) if control.masked else q.shape[1]
     n_best = 1 if table.greedy_action[state] >= 0 else signed(count_at_least(q, state, best))
     share = select(entry(q, state, action) >= best, 1 - epsilon, 0.0)

@@ -46,7 +46,7 @@ def _state_value(
     if len(policies.target):
         return policy_value(table.q, state, policies.target, state)
     update_greedy_action(table.q, table, control, state)
-    best = table.top[state].best
+    best = table.top_two[state].best
     if control.target == GREEDY:
         return best
     mean = valid_mean(table.q, state) if control.masked else uniform_value(table.q, state, None)

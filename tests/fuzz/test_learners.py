@@ -48,7 +48,7 @@ LEARNERS = [
 
 def state(agent):
     learner = agent._state
-    records = (part.tobytes() for part in (learner.control, learner.streams) if part is not None)
+    records = (part.tobytes() for part in (learner.control, learner.last_steps) if part is not None)
     return repr(agent), learner.store.q, agent.policy, agent.target_policy, *records
 
 

@@ -6,7 +6,7 @@ from ...compiler.intrinsics import unlikely
 from ...compiler.jit import ZERO, Array, Record, by_class, inline
 from ...compiler.prefetch import prefetch_far
 from ..control import STATE
-from ..masks import Mask, hide, reveal
+from ..masks import Mask, apply_mask, remove_mask
 from ..policy import Policies
 from ..targets import Backup, Transition, td_target
 from ..values.linear import LinearValues, evaluate
@@ -15,7 +15,7 @@ from ..values.table import Table
 from .double import Double, learn_double
 from .monte_carlo import WholeEpisode, finish, record
 from .n_step import NStep, drain, slide
-from .traces import Traces, clear, lagging, park, resume, trace
+from .traces import Traces, clear, lazy_values, swap_in, swap_out, trace
 
 
 class OneStep(NamedTuple):
@@ -28,18 +28,18 @@ Credit: TypeAlias = OneStep | NStep | Traces | WholeEpisode | Double
 @inline
 def _update(credit: OneStep, store: Store, control: Record, step: Backup) -> None:
     target = step.base, step.bootstrap, step.alpha, step.factor
-    move(store, control, control.ranked, step.state, step.column, *target)
+    move(store, control, control.caches_greedy, step.state, step.column, *target)
 
 
 # (credit, array, control) -> the array that is learnt, with what the credit still owes it
-_paid = by_class({Traces: lagging, object: lambda credit, array, control: array})
+_paid = by_class({Traces: lazy_values, object: lambda credit, array, control: array})
 
 
-def _lagging_table(credit: Traces, table: Table, control: Record) -> Table:
-    return Table(lagging(credit, table.q, control), table.top, table.greedy_action)
+def _lazy_table(credit: Traces, table: Table, control: Record) -> Table:
+    return Table(lazy_values(credit, table.q, control), table.top_two, table.greedy_action)
 
 
-_paid_table = by_class({Traces: _lagging_table, object: lambda credit, table, control: table})
+_paid_table = by_class({Traces: _lazy_table, object: lambda credit, table, control: table})
 
 
 def _evaluate(linear: LinearValues, credit: Credit, control: Record, state: int) -> None:
@@ -63,8 +63,8 @@ settle = by_class(
 )
 
 # (credit, store, control, alpha) before another stream takes over; (credit, control) afterwards
-leave = by_class({Traces: park, object: lambda credit, store, control, alpha: None})
-enter = by_class({Traces: resume, object: lambda credit, control: None})
+leave = by_class({Traces: swap_out, object: lambda credit, store, control, alpha: None})
+enter = by_class({Traces: swap_in, object: lambda credit, control: None})
 
 # (credit, state, column): start loading the credit's own entry
 anticipate = by_class(
@@ -97,11 +97,11 @@ def _learn_by_target(
     if not unlikely(seen.terminated):
         next_row = row_of(store, seen.next_state)
         prepare(store, credit, control, seen.next_state)
-    hide(table_of(store), control, next_row, mask)
+    apply_mask(table_of(store), control, next_row, mask)
     rows = Transition(row, seen.action, seen.reward, next_row, *seen[4:])
     table = current(store, credit, control)
     step = td_target(table, policies, visits, control, rows, next_action, has_next_action)
-    reveal(table_of(store), control, next_row, mask)
+    remove_mask(table_of(store), control, next_row, mask)
     _spread(credit, store, control, Backup(seen.state, *step[1:]))
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from ...compiler.intrinsics import unlikely
 from ...compiler.jit import ONE, ZERO, Record, inline
 from ...numerics.rng import random_bits
-from ..masks import Mask, hide, reveal
+from ..masks import Mask, apply_mask, remove_mask
 from ..targets import Transition
 from ..values.table import Table, choose_action, move_value, store_value
 
@@ -33,10 +33,10 @@ def learn_double(
     coin, action = bits & ONE, seen.action
     if not unlikely(seen.terminated):
         chooser = (seen.next_state << ONE) + coin
-        hide(pair, control, chooser, mask)
+        apply_mask(pair, control, chooser, mask)
         value = pair.q[chooser ^ ONE, choose_action(pair, chooser, control.masked, ZERO, bits)]
-        reveal(pair, control, chooser, mask)
+        remove_mask(pair, control, chooser, mask)
     row = (seen.state << ONE) + coin
     move_value(pair, control, True, row, action, seen.reward, value, seen.alpha, seen.gamma)
     mean = pair.q[row, action] / 2 + pair.q[row ^ ONE, action] / 2
-    store_value(table, control.ranked, seen.state, action, mean)
+    store_value(table, control.caches_greedy, seen.state, action, mean)

@@ -77,7 +77,7 @@ def _average(episode: WholeEpisode, store: Store, control: Record, k: int, alpha
     elif control.weighted and alpha > 0:  # α fades the older returns' weights
         episode.weights[where] = (1 - alpha) * episode.weights[where] + weight
         alpha = weight / episode.weights[where]
-    move(store, control, control.ranked, *where, target, 0.0, alpha, 0.0)
+    move(store, control, control.caches_greedy, *where, target, 0.0, alpha, 0.0)
 
 
 @inline
@@ -91,10 +91,13 @@ def finish(episode: WholeEpisode, store: Store, control: Record) -> None:
     steps, count = episode.steps[control.env_index], control.count
     if count == ZERO:
         return
-    last, chasing = steps[count - ONE], control.importance_sampling and control.target == GREEDY
+    last, greedy_target = (
+        steps[count - ONE],
+        control.importance_sampling and control.target == GREEDY,
+    )
     later, ratio, guessed = last.bootstrap, 1.0, 1.0 * (control.lam == 1)
     alpha, control.count = scheduled_value(control.alpha, control.steps - 1, 1), ZERO
-    if chasing:
+    if greedy_target:
         last.ratio = 1.0  # its bootstrap is a maximum already
         for k in range(signed(count) - 1, -1, -1):
             _note_visit(episode, control, unsigned(k))
@@ -103,13 +106,13 @@ def finish(episode: WholeEpisode, store: Store, control: Record) -> None:
         later = lambda_return(step.base, step.factor, step.bootstrap, later, control.lam)
         ratio, guessed = ratio * step.ratio, guessed * step.factor
         step.base, step.factor, step.ratio = later, guessed, ratio
-        if chasing:
+        if greedy_target:
             _average(episode, store, control, unsigned(k), alpha)
             first_best = choose_action(table_of(store), unsigned(step.state), False, ZERO, ZERO)
             ratio *= unsigned(step.column) == first_best
             ratio = min(ratio, _HEAVIEST) if control.weighted else ratio
         else:
             _note_visit(episode, control, unsigned(k))
-    if not chasing:
+    if not greedy_target:
         for k in range(ZERO, count):
             _average(episode, store, control, k, alpha)

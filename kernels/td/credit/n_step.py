@@ -36,7 +36,7 @@ def _accumulate(steps: Array, count: int) -> None:
 @inline
 def _update(store: Store, control: Record, step: Record, rest: float) -> None:
     where = unsigned(step.state), unsigned(step.column)
-    move(store, control, control.ranked, *where, step.base, rest, step.alpha, step.factor)
+    move(store, control, control.caches_greedy, *where, step.base, rest, step.alpha, step.factor)
 
 
 @inline

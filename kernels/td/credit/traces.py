@@ -19,7 +19,7 @@ from ..targets import Backup
 from ..values.linear import LARGEST_ERROR, LinearValues, features_of, product
 from ..values.store import Store
 from ..values.table import Table
-from ..values.views import Lagging
+from ..values.views import LazyValues
 
 LARGEST_SCALE = 1e4  # of the scale between folds; values lose that many times float64's rounding
 _NEGLIGIBLE = 1e-12  # so a trace outlives three folds at most, whatever λ
@@ -30,12 +30,12 @@ _FAINT = 1e-200  # in place of a trace that cancels, since 0 means that an entry
 class Traces(NamedTuple):
     traces: Array  # float64, shaped as the values: those of the control's stream
     traced: Array  # (n_envs, room) uint32: the flat positions of the entries whose trace is not 0
-    parked: Array  # (n_envs, room) float64: the other streams' traces at those positions
+    swapped: Array  # (n_envs, room) float64: the other streams' traces at those positions
 
 
 @inline
-def lagging(credit: Traces, q: Array, control: Record) -> Lagging:
-    return Lagging(q, credit.traces, control.total, q.shape)
+def lazy_values(credit: Traces, q: Array, control: Record) -> LazyValues:
+    return LazyValues(q, credit.traces, control.total, q.shape)
 
 
 @inline
@@ -118,7 +118,9 @@ def _trace_table(table: Table, credit: Traces, control: Record, step: Backup) ->
 
 def _trace_weights(linear: LinearValues, credit: Traces, control: Record, step: Backup) -> None:
     w, column, line = linear.q, step.column, features_of(linear, control, step.state)
-    total, lack = _error(control, step, product(linear, lagging(credit, w, control), line, column))
+    total, lack = _error(
+        control, step, product(linear, lazy_values(credit, w, control), line, column)
+    )
     if unlikely(not math.fabs(total) < LARGEST_ERROR):
         control.diverged = True
         return
@@ -152,21 +154,21 @@ def clear(credit: Traces, store: Store, control: Record) -> None:
 
 
 @inline
-def park(credit: Traces, store: Store, control: Record, alpha: float) -> None:
+def swap_out(credit: Traces, store: Store, control: Record, alpha: float) -> None:
     """Pay out what the stream's traces owe, and take them off the table."""
     _pay_out(credit, store.q, control, control.scale, alpha)
     flat, traced = credit.traces.flat, credit.traced[control.env_index]
-    parked = credit.parked[control.env_index]
+    swapped = credit.swapped[control.env_index]
     for k in range(ZERO, control.count):
-        parked[k], flat[unsigned(traced[k])] = flat[unsigned(traced[k])], 0.0
+        swapped[k], flat[unsigned(traced[k])] = flat[unsigned(traced[k])], 0.0
 
 
 @inline
-def resume(credit: Traces, control: Record) -> None:
+def swap_in(credit: Traces, control: Record) -> None:
     flat, traced = credit.traces.flat, credit.traced[control.env_index]
-    parked = credit.parked[control.env_index]
+    swapped = credit.swapped[control.env_index]
     for k in range(ZERO, control.count):
-        flat[unsigned(traced[k])] = parked[k]
+        flat[unsigned(traced[k])] = swapped[k]
 
 
 @kernel

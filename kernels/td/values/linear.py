@@ -15,7 +15,7 @@ from ...compiler.simd import LANES
 from ...features.encoder import Encoder, encode
 from ..control import NO_STATE
 from ..rules import td_error
-from .table import Table, rank_state, set_row
+from .table import Table, cache_greedy_action, set_row
 from .views import Values, entry, row_lanes
 
 LARGEST_ERROR = 1e140  # times any feature that has a finite square, it still fits a weight
@@ -58,7 +58,7 @@ def features_of(linear: LinearValues, control: Record, slot: int) -> int:
     """The line of `indices` and `values` that holds a slot's features, until the next call."""
     line = _line(linear, slot)
     if unlikely(linear.owners[line] != slot) and not _encode(linear, slot):
-        control.diverged = control.unreadable = True
+        control.diverged = control.bad_features = True
     return line
 
 
@@ -120,7 +120,7 @@ def evaluate(linear: LinearValues, weights: Values, control: Record, slot: int) 
             total = simd.add(total, simd.multiply(weighed, linear.values[line, k]))
         set_row(table, row, column, total)
     if unlikely(weights.shape[1] > LANES):
-        rank_state(table, row)
+        cache_greedy_action(table, row)
     control.cached_state = slot
 
 
@@ -137,7 +137,7 @@ def product(linear: LinearValues, weights: Values, line: int, column: int) -> fl
 def move_weights(
     linear: LinearValues,
     control: Record,
-    ranked: bool,
+    caches_greedy: bool,
     slot: int,
     column: int,
     reward: float,

@@ -26,10 +26,10 @@ from ...compiler.jit import (
 )
 from ...compiler.simd import LANES
 from ..rules import row_maximum, td_step
-from .views import Lagging, Values, entry, row_lanes
+from .views import LazyValues, Values, entry, row_lanes
 
 # No action but the leader is worth more than `runner_up`, which equals `best` in a tie.
-TOP = np.dtype([("best", "f8"), ("runner_up", "f8")])
+TOP_TWO = np.dtype([("best", "f8"), ("runner_up", "f8")])
 
 LEAST_VALID = -sys.float_info.max
 _WIDE_TIE = -(1 << LANES)
@@ -42,8 +42,8 @@ _GREEDY_ACTION = np.where(_COUNT == 1, _POSITIONS[:, 0], -np.arange(256)).astype
 
 
 class Table(NamedTuple):
-    q: Any  # (S, A) float64, −inf where an action is not valid; to read only, also `Lagging`
-    top: Array  # (S,) TOP
+    q: Any  # (S, A) float64, −inf where an action is not valid; to read only, also `LazyValues`
+    top_two: Array  # (S,) TOP
     # (S,) int32: the best action. In a tie, minus the byte of tied actions, or _WIDE_TIE if the
     # row is too wide for a byte.
     greedy_action: Array
@@ -98,7 +98,7 @@ def _draw_at_least(q: Values, state: int, floor: float, fraction: int) -> int:
 
 
 @inline
-def _rank_lanes(values: object) -> tuple[float, float, int]:
+def _search_lanes(values: object) -> tuple[float, float, int]:
     """The best value, the runner-up, and the byte of the lanes that have the best."""
     best = simd.greatest(values)
     flags = simd.at_least(values, best)
@@ -106,18 +106,18 @@ def _rank_lanes(values: object) -> tuple[float, float, int]:
 
 
 @outline
-def rank(q: Values, state: int) -> tuple[float, float, int]:
+def search_row(q: Values, state: int) -> tuple[float, float, int]:
     """A row's `best`, `runner_up` and `greedy_action`."""
     firsts = row_lanes(q, state, 0, -math.inf)
     if q.shape[1] <= LANES:
-        best, runner_up, flags = _rank_lanes(firsts)
+        best, runner_up, flags = _search_lanes(firsts)
         return best, runner_up, _GREEDY_ACTION[flags]
     # Each lane keeps its two best, so that the lanes are compared only once.
     firsts, seconds = simd.order(firsts, row_lanes(q, state, LANES, -math.inf))
     for column in range(2 * LANES, q.shape[1], LANES):
         firsts, beaten = simd.order(firsts, row_lanes(q, state, column, -math.inf))
         seconds = simd.order(seconds, beaten)[0]
-    best, runner_up, flags = _rank_lanes(firsts)
+    best, runner_up, flags = _search_lanes(firsts)
     runner_up, greedy_action = max(runner_up, simd.greatest(seconds)), signed(_POSITIONS[flags, 0])
     if not best > runner_up:
         return best, runner_up, _WIDE_TIE
@@ -128,26 +128,26 @@ def rank(q: Values, state: int) -> tuple[float, float, int]:
 
 @inline
 def first_best(q: Values, state: int) -> int:
-    return _draw_at_least(q, state, rank(q, state)[0], ZERO)
+    return _draw_at_least(q, state, search_row(q, state)[0], ZERO)
 
 
 @inline
-def rank_state(table: Table, state: int) -> None:
-    """Bring a row's `top` and `greedy_action` up to date with `q`."""
-    top = table.top[state]
-    top.best, top.runner_up, table.greedy_action[state] = rank(table.q, state)
+def cache_greedy_action(table: Table, state: int) -> None:
+    """Bring a row's `top_two` and `greedy_action` up to date with `q`."""
+    top_two = table.top_two[state]
+    top_two.best, top_two.runner_up, table.greedy_action[state] = search_row(table.q, state)
 
 
 @outline
-def _rank_apart(table: Table, state: int) -> None:
+def _cache_out_of_line(table: Table, state: int) -> None:
     """A packed table is one word to pass, whereas its array is nine."""
-    rank_state(table, state)
+    cache_greedy_action(table, state)
 
 
 @kernel
-def rank_states(table: Table) -> None:
+def cache_greedy_actions(table: Table) -> None:
     for state in range(ZERO, unsigned(len(table.q))):
-        rank_state(table, state)
+        cache_greedy_action(table, state)
 
 
 @inline
@@ -155,34 +155,34 @@ def set_row(table: Table, state: int, column: int, values: object) -> None:
     """Set the valid ones among eight entries. If they are the whole row, find its leader too."""
     row = simd.keep_invalid(values, row_lanes(table.q, state, column, -math.inf))
     simd.store(table.q, state, column, row)
-    table.top[state].best = best = simd.greatest(row)
+    table.top_two[state].best = best = simd.greatest(row)
     table.greedy_action[state] = _GREEDY_ACTION[simd.at_least(row, best)]
 
 
 @inline
 def set_value(table: Table, state: int, action: int, value: float) -> None:
     """q[state, action] = value, for a valid action and a finite value."""
-    q, top = table.q, table.top[state]
+    q, top_two = table.q, table.top_two[state]
     previous = q[state, action]
-    if not unlikely(signed(action) != table.greedy_action[state] or value <= top.runner_up):
-        q[state, action] = top.best = value
-    elif max(value, previous) < top.best:
-        q[state, action], top.runner_up = value, max(top.runner_up, value)
+    if not unlikely(signed(action) != table.greedy_action[state] or value <= top_two.runner_up):
+        q[state, action] = top_two.best = value
+    elif max(value, previous) < top_two.best:
+        q[state, action], top_two.runner_up = value, max(top_two.runner_up, value)
     elif value != previous:
         if unlikely(q.shape[1] > LANES):
             q[state, action] = value
-            _rank_apart(table, state)
+            _cache_out_of_line(table, state)
         else:
             # Loading the row before the store spares the wait for that store to reach the cache.
             row = simd.replace(row_lanes(q, state, 0, -math.inf), action, value)
             q[state, action] = value
-            top.best, top.runner_up, flags = _rank_lanes(row)
+            top_two.best, top_two.runner_up, flags = _search_lanes(row)
             table.greedy_action[state] = _GREEDY_ACTION[flags]
 
 
 @inline
-def store_value(table: Table, ranked: bool, state: int, action: int, value: float) -> None:
-    if ranked:
+def store_value(table: Table, caches_greedy: bool, state: int, action: int, value: float) -> None:
+    if caches_greedy:
         set_value(table, state, action, value)
     else:
         table.q[state, action] = value
@@ -192,7 +192,7 @@ def store_value(table: Table, ranked: bool, state: int, action: int, value: floa
 def move_value(
     table: Table,
     control: Record,
-    ranked: bool,
+    caches_greedy: bool,
     state: int,
     action: int,
     reward: float,
@@ -205,23 +205,23 @@ def move_value(
     if unlikely(not math.isfinite(value)):
         control.diverged = True
     else:
-        store_value(table, ranked, state, action, value)
+        store_value(table, caches_greedy, state, action, value)
 
 
-def _check_greedy_action(q: Lagging, table: Table, control: Record, state: int) -> None:
+def _check_greedy_action(q: LazyValues, table: Table, control: Record, state: int) -> None:
     if control.cached_state == state:
         return
     # The old leader is mostly right, so the processor goes on with it while this is checked.
     greedy_action = signed(table.greedy_action[state])
     best = entry(q, state, unsigned(max(greedy_action, 0)))
     if unlikely(greedy_action < 0 or count_at_least(q, state, best) != 1):
-        best, _, table.greedy_action[state] = rank(q, state)
-    table.top[state].best, control.cached_state = best, state
+        best, _, table.greedy_action[state] = search_row(q, state)
+    table.top_two[state].best, control.cached_state = best, state
 
 
 # (table.q, table, control, state): a table that lags finds a state's best and leader on demand.
 update_greedy_action = by_class(
-    {Lagging: _check_greedy_action, object: lambda q, table, control, state: None}
+    {LazyValues: _check_greedy_action, object: lambda q, table, control, state: None}
 )
 
 
@@ -246,12 +246,12 @@ def choose_action(table: Table, state: int, masked: bool, threshold: int, bits: 
     if not unlikely(greedy_action < 0):
         return unsigned(greedy_action)
     if unlikely(greedy_action == _WIDE_TIE):
-        return _draw_at_least(table.q, state, table.top[state].best, fraction)
+        return _draw_at_least(table.q, state, table.top_two[state].best, fraction)
     return _draw_of(unsigned(-greedy_action), fraction)
 
 
 @inline
-def choose_unranked(q: Values, state: int, threshold: int, bits: int) -> int:
+def choose_from_row(q: Values, state: int, threshold: int, bits: int) -> int:
     """The action of `choose_action`, from a row alone."""
     explores, fraction = _split(threshold, bits)
     floor = select(explores, LEAST_VALID, row_maximum(q, state))

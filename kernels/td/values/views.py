@@ -8,7 +8,7 @@ from ...compiler import simd
 from ...compiler.jit import Array, by_class, inline
 
 
-class Lagging(NamedTuple):
+class LazyValues(NamedTuple):
     """The table base + traces·total."""
 
     base: Array
@@ -17,7 +17,7 @@ class Lagging(NamedTuple):
     shape: tuple[int, ...]
 
 
-class Allowed(NamedTuple):
+class MaskedValues(NamedTuple):
     """A table that holds only where flags[row] is set, whatever the state. It is read by lanes."""
 
     base: Array
@@ -27,36 +27,36 @@ class Allowed(NamedTuple):
     shape: tuple[int, ...]
 
 
-Values: TypeAlias = Array | Lagging | Allowed
+Values: TypeAlias = Array | LazyValues | MaskedValues
 
 
 @inline
-def valid_only(q: Array, valid: Array, state: int) -> Allowed:
-    return Allowed(q, valid, state, simd.load_flags(valid, state, 0), q.shape)
+def valid_only(q: Array, valid: Array, state: int) -> MaskedValues:
+    return MaskedValues(q, valid, state, simd.load_flags(valid, state, 0), q.shape)
 
 
-def _lagging_entry(q: Lagging, state: int, action: int) -> float:
+def _lazy_entry(q: LazyValues, state: int, action: int) -> float:
     return q.base[state, action] + q.traces[state, action] * q.total
 
 
-def _lagging_lanes(q: Lagging, state: int, column: int, fill: float) -> object:
+def _lazy_lanes(q: LazyValues, state: int, column: int, fill: float) -> object:
     owed = simd.multiply(simd.load(q.traces, state, column, 0.0), q.total)
     return simd.add(simd.load(q.base, state, column, fill), owed)
 
 
-def _allowed_lanes(q: Allowed, state: int, column: int, fill: float) -> object:
+def _masked_lanes(q: MaskedValues, state: int, column: int, fill: float) -> object:
     bits = simd.load_flags(q.flags, q.row, column) if column else q.first
     return simd.where(bits, simd.load(q.base, state, column, fill), fill)
 
 
 # (q, state, action) -> value
-entry = by_class({np.ndarray: lambda q, state, action: q[state, action], Lagging: _lagging_entry})
+entry = by_class({np.ndarray: lambda q, state, action: q[state, action], LazyValues: _lazy_entry})
 
 # (q, state, column, fill) -> eight values, as `simd.load` gives them
 row_lanes = by_class(
     {
         np.ndarray: lambda q, state, column, fill: simd.load(q, state, column, fill),
-        Lagging: _lagging_lanes,
-        Allowed: _allowed_lanes,
+        LazyValues: _lazy_lanes,
+        MaskedValues: _masked_lanes,
     }
 )

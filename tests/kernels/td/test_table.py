@@ -4,7 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastrl.kernels.numerics.rng import RNG, random_bits
-from fastrl.kernels.td.values.table import TOP, Table, choose_action, rank_states, set_value
+from fastrl.kernels.td.values.table import (
+    TOP_TWO,
+    Table,
+    cache_greedy_actions,
+    choose_action,
+    set_value,
+)
 
 from ... import reference
 from ...models import generators, random_mask
@@ -30,8 +36,8 @@ def test_the_remembered_best_follows_every_update(rng, n_actions, masked, n_leve
     shape = 2, n_actions
     valid = random_mask(rng, shape) if masked else np.ones(shape, bool)
     q = np.where(valid, rng.integers(n_levels, size=shape), -np.inf)
-    table = Table(q.copy(), np.empty(2, TOP), np.empty(2, np.int32))
-    rank_states(table)
+    table = Table(q.copy(), np.empty(2, TOP_TWO), np.empty(2, np.int32))
+    cache_greedy_actions(table)
     for _ in range(100):
         state, value = rng.integers(2), float(rng.integers(n_levels))
         action = (
@@ -40,7 +46,7 @@ def test_the_remembered_best_follows_every_update(rng, n_actions, masked, n_leve
         q[state, action] = value
         assign(table, state, action, value)
         np.testing.assert_array_equal(table.q, q)
-        np.testing.assert_array_equal(table.top["best"], q.max(axis=1))
+        np.testing.assert_array_equal(table.top_two["best"], q.max(axis=1))
         bits = rng.integers(2**64, dtype=np.uint64)
         chosen = choose(table, state, masked, np.uint64(2**30), bits)
         assert chosen == reference.choose(q[state].tolist(), 0.25, int(bits))
