@@ -20,7 +20,7 @@ class Transitions(NamedTuple):
     duration: Any = None  # The discount is gamma ** duration; None stands for 1.
     env_index: Any = None  # An int for a single transition.
     next_action: Any = None  # Logs for SARSA have these.
-    gamma: Any = None  # Logs may give each row a discount of its own.
+    gamma: Any = None  # Logs have one number, or a discount for each row.
 
     @property
     def single(self) -> bool:
@@ -29,7 +29,7 @@ class Transitions(NamedTuple):
 
     def take(self, rows: Any) -> "Transitions":
         """Some of the rows, by a slice, indices or flags."""
-        return Transitions._make(None if column is None else column[rows] for column in self)
+        return Transitions._make(c if c is None or type(c) is float else c[rows] for c in self)
 
     def split(self) -> list["Transitions"]:
         """Each row as a single transition."""

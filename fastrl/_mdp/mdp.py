@@ -145,14 +145,9 @@ class MDP(Savable):
 
         A pair that the log never takes is not valid, and a state that it never leaves is terminal.
         """
-        columns = {
-            "states": states,
-            "actions": actions,
-            "rewards": rewards,
-            "next_states": next_states,
-            "terminated": terminated,
-        }
-        rows = outcomes.estimate(columns, n_states, n_actions)
+        from .._offline.estimation import estimate
+
+        rows = estimate((states, actions, rewards, next_states, terminated), n_states, n_actions)
         return cls._from_rows(rows, start, time_limit, copy=False)
 
     @classmethod

@@ -17,7 +17,7 @@ from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.td.control import EXPECTED, GREEDY, SAMPLED, STATE
 from ..kernels.td.credit.double import Double
-from .recorded import Rows, learn
+from .recorded import learn
 
 
 def td_lambda_update(
@@ -45,9 +45,9 @@ def td_lambda_update(
     `v` is a writable float (S,) array, and the other arrays have an entry for each row of the
     episodes, which come end to end.
     """
-    rows = Rows(states, actions, rewards, next_states, None, terminated, truncated)
+    log = states, actions, rewards, next_states, None, terminated, truncated
     method = temporal_difference(STATE, 1, lam, trace, view)
-    learn(method, {"v": v}, rows, alpha, gamma, policy=policy, target_policy=target_policy)
+    learn(method, {"v": v}, log, alpha, gamma, policy, target_policy)
 
 
 def sarsa_lambda_update(
@@ -76,19 +76,9 @@ def sarsa_lambda_update(
     `q` is a writable float (S, A) array, and the other arrays have an entry for each row of the
     episodes, which come end to end. `next_actions` may be None if every episode terminates.
     """
-    rows = Rows(states, actions, rewards, next_states, next_actions, terminated, truncated)
+    log = states, actions, rewards, next_states, next_actions, terminated, truncated
     method = temporal_difference(sarsa_target(resample_next_action), 1, lam, trace, view)
-    learn(
-        method,
-        {"q": q},
-        rows,
-        alpha,
-        gamma,
-        valid=valid,
-        policy=policy,
-        target_policy=target_policy,
-        seed=seed,
-    )
+    learn(method, {"q": q}, log, alpha, gamma, policy, target_policy, valid, seed=seed)
 
 
 def expected_sarsa_lambda_update(
@@ -118,9 +108,10 @@ def expected_sarsa_lambda_update(
     `q` is a writable float (S, A) array, and the other arrays have an entry for each row of the
     episodes, which come end to end.
     """
-    rows = Rows(states, actions, rewards, next_states, None, terminated, truncated)
+    log = states, actions, rewards, next_states, None, terminated, truncated
     method = temporal_difference(EXPECTED, 1, lam, trace, view)
-    _expected(method, q, rows, alpha, gamma, valid, epsilon, policy, target_policy)
+    _require_one_policy(epsilon, policy, target_policy)
+    learn(method, {"q": q}, log, alpha, gamma, policy, target_policy, valid, epsilon)
 
 
 def q_lambda_update(
@@ -144,9 +135,9 @@ def q_lambda_update(
     `q` is a writable float (S, A) array, and the other arrays have an entry for each row of the
     episodes, which come end to end.
     """
-    rows = Rows(states, actions, rewards, next_states, None, terminated, truncated)
+    log = states, actions, rewards, next_states, None, terminated, truncated
     method = temporal_difference(GREEDY, 1, lam, trace, view)
-    learn(method, {"q": q}, rows, alpha, gamma, valid=valid)
+    learn(method, {"q": q}, log, alpha, gamma, valid=valid)
 
 
 def n_step_td_update(
@@ -169,9 +160,9 @@ def n_step_td_update(
     `v` is a writable float (S,) array, and the other arrays have an entry for each row of the
     episodes, which come end to end.
     """
-    rows = Rows(states, actions, rewards, next_states, None, terminated, truncated)
+    log = states, actions, rewards, next_states, None, terminated, truncated
     method = _n_step(STATE, n_steps)
-    learn(method, {"v": v}, rows, alpha, gamma, policy=policy, target_policy=target_policy)
+    learn(method, {"v": v}, log, alpha, gamma, policy, target_policy)
 
 
 def n_step_sarsa_update(
@@ -198,19 +189,9 @@ def n_step_sarsa_update(
     `q` is a writable float (S, A) array, and the other arrays have an entry for each row of the
     episodes, which come end to end. `next_actions` may be None if every episode terminates.
     """
-    rows = Rows(states, actions, rewards, next_states, next_actions, terminated, truncated)
+    log = states, actions, rewards, next_states, next_actions, terminated, truncated
     method = _n_step(sarsa_target(resample_next_action), n_steps)
-    learn(
-        method,
-        {"q": q},
-        rows,
-        alpha,
-        gamma,
-        valid=valid,
-        policy=policy,
-        target_policy=target_policy,
-        seed=seed,
-    )
+    learn(method, {"q": q}, log, alpha, gamma, policy, target_policy, valid, seed=seed)
 
 
 def n_step_expected_sarsa_update(
@@ -237,9 +218,10 @@ def n_step_expected_sarsa_update(
     `q` is a writable float (S, A) array, and the other arrays have an entry for each row of the
     episodes, which come end to end.
     """
-    rows = Rows(states, actions, rewards, next_states, None, terminated, truncated)
+    log = states, actions, rewards, next_states, None, terminated, truncated
     method = _n_step(EXPECTED, n_steps)
-    _expected(method, q, rows, alpha, gamma, valid, epsilon, policy, target_policy)
+    _require_one_policy(epsilon, policy, target_policy)
+    learn(method, {"q": q}, log, alpha, gamma, policy, target_policy, valid, epsilon)
 
 
 def n_step_q_learning_update(
@@ -261,9 +243,9 @@ def n_step_q_learning_update(
     `q` is a writable float (S, A) array, and the other arrays have an entry for each row of the
     episodes, which come end to end.
     """
-    rows = Rows(states, actions, rewards, next_states, None, terminated, truncated)
+    log = states, actions, rewards, next_states, None, terminated, truncated
     method = _n_step(GREEDY, n_steps)
-    learn(method, {"q": q}, rows, alpha, gamma, valid=valid)
+    learn(method, {"q": q}, log, alpha, gamma, valid=valid)
 
 
 def monte_carlo_update(
@@ -291,10 +273,10 @@ def monte_carlo_update(
     Pass a constant `alpha`, or for sample averages `counts`: a float array shaped as the values,
     zeros at first, in which the calls keep the number or the total weight of the returns.
     """
-    rows = Rows(states, actions, rewards, next_states, None, terminated, truncated)
+    log = states, actions, rewards, next_states, None, terminated, truncated
     method = monte_carlo(STATE, first_visit, importance)
     tables = {"v": v} | _counts(method, alpha, counts, target_policy)
-    learn(method, tables, rows, alpha, gamma, policy=policy, target_policy=target_policy)
+    learn(method, tables, log, alpha, gamma, policy, target_policy)
 
 
 def monte_carlo_q_update(
@@ -323,12 +305,10 @@ def monte_carlo_q_update(
 
     `next_actions` may be None if every episode terminates, or with a `target_policy`.
     """
-    rows = Rows(states, actions, rewards, next_states, next_actions, terminated, truncated)
+    log = states, actions, rewards, next_states, next_actions, terminated, truncated
     method = monte_carlo(SAMPLED, first_visit, importance)
     tables = {"q": q} | _counts(method, alpha, counts, target_policy)
-    learn(
-        method, tables, rows, alpha, gamma, valid=valid, policy=policy, target_policy=target_policy
-    )
+    learn(method, tables, log, alpha, gamma, policy, target_policy, valid)
 
 
 def double_q_learning_update(
@@ -350,31 +330,19 @@ def double_q_learning_update(
     `q1` and `q2` are writable float (S, A) arrays. The others have an entry for each transition,
     in any order. `seed` decides the coins and the ties.
     """
-    rows = Rows(states, actions, rewards, next_states, None, terminated, None)
-    learn(Method(GREEDY, Double), {"q1": q1, "q2": q2}, rows, alpha, gamma, valid=valid, seed=seed)
+    log = states, actions, rewards, next_states, None, terminated, None
+    learn(Method(GREEDY, Double), {"q1": q1, "q2": q2}, log, alpha, gamma, valid=valid, seed=seed)
 
 
 def _n_step(target: int, n_steps: int) -> Method:
     return temporal_difference(target, n_steps, 0.0, "accumulating", "backward")
 
 
-def _expected(
-    method: Method,
-    q: Array,
-    rows: Rows,
-    alpha: float,
-    gamma: float,
-    valid: Any,
-    epsilon: float | None,
-    policy: Any,
-    target_policy: Any,
-) -> None:
+def _require_one_policy(epsilon: Any, policy: Any, target_policy: Any) -> None:
     if target_policy is None and (epsilon is None) == (policy is None):
         raise TypeError(
             "Expected SARSA takes exactly one of epsilon= and policy=, or a target_policy="
         )
-    given = {"epsilon": epsilon, "policy": policy, "target_policy": target_policy}
-    learn(method, {"q": q}, rows, alpha, gamma, valid=valid, **given)
 
 
 def _counts(method: Method, alpha: Any, counts: Any, target_policy: Any) -> dict[str, Any]:

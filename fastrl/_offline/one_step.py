@@ -4,7 +4,6 @@ Each call changes the table in place, exactly as applying the transitions one af
 If it raises an error, the table is as it was.
 """
 
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,11 +13,12 @@ from .._utils import checks as check
 from .._utils.policy import policy_at
 from ..kernels.compiler.jit import Array
 from ..kernels.offline.one_step import CACHED_BYTES, NO_FAULT, apply_transitions
+from .logs import LogReader
 
-# The dtypes that the kernel reads as they are. Each costs a compilation; others cost a copy.
-_INDICES = frozenset(map(np.dtype, (np.int32, np.int64)))
-_FLAGS = frozenset([np.dtype(bool)])
-_LONG_BATCH = 2**15  # rows that repay a copy of a small table
+_LONG_BATCH = 2**15  # With this many rows, copying a small table is cheaper than an undo log.
+_STATES = LogReader("states rewards next_states terminated gamma")
+_PAIRS = LogReader("states actions rewards next_states terminated gamma")
+_SARSA = LogReader("states actions rewards next_states next_actions terminated gamma")
 
 
 def td_update(
@@ -36,8 +36,8 @@ def td_update(
     `v` is a writable float32 or float64 array (S,). The other arrays have one entry per
     transition, and so may `gamma`. Where `terminated`, the target is r and s′ is ignored.
     """
-    table = check.table("v", v, "(S,)", 1)[:, None]
-    _apply(table, states, None, rewards, next_states, None, terminated, alpha, gamma)
+    given = states, rewards, next_states, terminated, gamma
+    _apply(check.table("v", v, "(S,)", 1)[:, None], _STATES, given, alpha)
 
 
 def q_learning_update(
@@ -58,8 +58,8 @@ def q_learning_update(
     The other arrays have one entry per transition, and so may `gamma`. Where `terminated`, the
     target is r and s′ is ignored.
     """
-    table, taken = check.table("q", q, "(S, A)", 2), _given("actions", actions)
-    _apply(table, states, taken, rewards, next_states, None, terminated, alpha, gamma, valid)
+    given = states, actions, rewards, next_states, terminated, gamma
+    _apply(check.table("q", q, "(S, A)", 2), _PAIRS, given, alpha, valid)
 
 
 def sarsa_update(
@@ -79,9 +79,8 @@ def sarsa_update(
     `q` is a writable float32 or float64 array (S, A). The other arrays have one entry per
     transition, and so may `gamma`. Where `terminated`, the target is r, and s′ and a′ are ignored.
     """
-    table, taken = check.table("q", q, "(S, A)", 2), _given("actions", actions)
-    taken_next = _given("next_actions", next_actions)
-    _apply(table, states, taken, rewards, next_states, taken_next, terminated, alpha, gamma)
+    given = states, actions, rewards, next_states, next_actions, terminated, gamma
+    _apply(check.table("q", q, "(S, A)", 2), _SARSA, given, alpha)
 
 
 def expected_sarsa_update(
@@ -105,104 +104,52 @@ def expected_sarsa_update(
     """
     if (epsilon is None) == (policy is None):
         raise TypeError("expected_sarsa_update takes exactly one of epsilon= and policy=")
-    table, taken = check.table("q", q, "(S, A)", 2), _given("actions", actions)
     if epsilon is not None:
         epsilon = check.fraction("epsilon", epsilon)
-    rows = states, taken, rewards, next_states, None, terminated
-    _apply(table, *rows, alpha, gamma, valid, epsilon, policy)
-
-
-def _given(name: str, values: Any) -> Any:
-    if values is None:  # to the kernel, None would pick another rule
-        raise TypeError(f"{name} is None; expected one action per row")
-    return values
-
-
-def _column(name: str, values: Any, native: frozenset[Any]) -> Array:
-    if type(values) is np.ndarray and values.ndim == 1 and values.dtype in native:
-        return values
-    array = check.column(name, values)
-    if array.dtype in native:
-        return array
-    if native is _FLAGS:
-        return check.flags(name, array)
-    if native is check.FLOATS:
-        return array.astype(np.float64)
-    if array.dtype == bool:
-        raise TypeError(f"{name} holds booleans; expected integer indices")
-    with np.errstate(invalid="ignore"):
-        whole = array.astype(np.int64)
-    if array.dtype.kind == "f":
-        whole[whole != array] = -1  # the kernel refuses it, unless termination makes it moot
-    return whole
+    given = states, actions, rewards, next_states, terminated, gamma
+    _apply(check.table("q", q, "(S, A)", 2), _PAIRS, given, alpha, valid, epsilon, policy)
 
 
 def _apply(
     q: Array,
-    states: Any,
-    actions: Any,
-    rewards: Any,
-    next_states: Any,
-    next_actions: Any,
-    terminated: Any,
+    reader: LogReader,
+    given: tuple[Any, ...],
     alpha: Any,
-    gamma: Any,
     valid: Any = None,
     epsilon: float | None = None,
     policy: Any = None,
 ) -> None:
-    alpha, gammas = check.fraction("alpha", alpha), None
-    if check.is_lone(gamma):
-        gamma = check.fraction("gamma", gamma)
-    else:
-        gamma, gammas = 0.0, _column("gamma", gamma, check.FLOATS)
-    s = _column("states", states, _INDICES)
-    a = None if actions is None else _column("actions", actions, _INDICES)
-    r = _column("rewards", rewards, check.FLOATS)
-    s2 = _column("next_states", next_states, _INDICES)
-    a2 = None if next_actions is None else _column("next_actions", next_actions, _INDICES)
-    ends = _column("terminated", terminated, _FLAGS)
-    for other in a, r, s2, a2, ends, gammas:
-        if other is not None and len(other) != len(s):
-            check.same_length(
-                states=s,
-                actions=a,
-                rewards=r,
-                next_states=s2,
-                next_actions=a2,
-                terminated=ends,
-                gamma=gammas,
-            )
+    """The kernel checks each row's values as it goes, so here only the shapes are checked."""
+    alpha, log = check.fraction("alpha", alpha), reader.columns(given, native=True)
+    s, a, r, s2, ends = log[:5]
+    a2 = log.next_action
+    gamma, gammas = (log.gamma, None) if type(log.gamma) is float else (0.0, log.gamma)
     if valid is not None:
         valid = check.shaped("valid", check.flags("valid", valid), q.shape)
-    by_row = policy is not None and len(s) < len(q) // 2  # read only what the batch needs
+    by_row = policy is not None and len(s) < len(q) // 2  # Read only what the batch needs.
     if by_row:
         policy = _policy_by_row(policy, q.shape, valid, s2, ends)
     elif policy is not None:
         policy = policy_at(slice(None), policy, q.shape, valid, "policy")
-    if policy is not None and policy.ndim == 1:  # the expectation over one action is SARSA's target
+    if policy is not None and policy.ndim == 1:  # A deterministic policy gives SARSA's target.
         a2, policy = policy if by_row else policy.take(s2, mode="clip"), None
 
-    def apply(table: Array, undo: Array | None) -> int:
-        rule = alpha, gamma, gammas, policy, by_row, epsilon, valid
-        return apply_transitions(table, s, a, r, s2, a2, ends, *rule, undo)
-
-    if len(s) >= max(4 * q.size, _LONG_BATCH) and q.nbytes <= CACHED_BYTES and _try(q, apply):
+    arguments = s, a, r, s2, a2, ends, alpha, gamma, gammas, policy, by_row, epsilon, valid
+    long_batch = len(s) >= _LONG_BATCH and len(s) >= 4 * q.size
+    if long_batch and q.nbytes <= CACHED_BYTES and _apply_to_copy(q, *arguments, None):
         return
-    row = apply(q, np.empty(len(s), q.dtype))
+    row = apply_transitions(q, *arguments, np.empty(len(s), q.dtype))
     if row != NO_FAULT:
-        _check_indices(q, row, ends, states, actions, next_states, next_actions)
-        if gammas is not None:
-            check.fraction(f"gamma[{row}]", gammas[row])
-        check.finite("rewards", r[: row + 1])
+        # Converting may have changed a bad index, so the message comes from the caller's columns.
+        reader.checked_rows(reader.columns(given), slice(row, row + 1), q.shape)
         action, next_action = (None if x is None else x[row] for x in (a, a2))
-        _blame_table(q, row, s[row], action, None if ends[row] else s2[row], next_action, valid)
+        _explain_fault(q, row, s[row], action, None if ends[row] else s2[row], next_action, valid)
 
 
 def _policy_by_row(
     policy: Any, shape: tuple[int, ...], valid: Array | None, next_states: Array, ends: Array
 ) -> Array:
-    """The policy in each row's next state. The kernel refuses one that is out of range."""
+    """The policy in each row's next state. States that are out of range are left to the kernel."""
     read = ~ends & (next_states >= 0) & (next_states < shape[0])
     part = policy_at(next_states[read], policy, shape, valid, "policy")
     rows = np.zeros((len(ends), *part.shape[1:]), part.dtype)
@@ -210,10 +157,13 @@ def _policy_by_row(
     return rows
 
 
-def _try(q: Array, apply: Callable[[Array, Array | None], int]) -> bool:
-    """Apply a batch with no undo log. A value that is not finite stays so, and shows at the end."""
+def _apply_to_copy(q: Array, *arguments: Any) -> bool:
+    """Apply a batch to a copy, with no undo log, and keep the result if nothing went wrong.
+
+    A value that becomes NaN or infinite stays so, which lets one check at the end find it.
+    """
     trial = q.copy()
-    if apply(trial, None) != NO_FAULT:
+    if apply_transitions(trial, *arguments) != NO_FAULT:
         return False
     if not (np.isfinite(trial).all() or (np.isfinite(trial) | (trial == q)).all()):
         return False
@@ -221,22 +171,7 @@ def _try(q: Array, apply: Callable[[Array, Array | None], int]) -> bool:
     return True
 
 
-def _check_indices(
-    q: Array, row: int, ends: Array, states: Any, actions: Any, next_states: Any, next_actions: Any
-) -> None:
-    """Check the rows up to the faulty one as the caller wrote them."""
-    ignored = ends[: row + 1]
-    for name, values, size, unread in [
-        ("states", states, q.shape[0], False),
-        ("actions", actions, q.shape[1], False),
-        ("next_states", next_states, q.shape[0], ignored),
-        ("next_actions", next_actions, q.shape[1], ignored),
-    ]:
-        if values is not None:
-            check.indices(name, check.column(name, values)[: row + 1], size, unread)
-
-
-def _blame_table(
+def _explain_fault(
     q: Array,
     row: int,
     state: int,
@@ -245,7 +180,7 @@ def _blame_table(
     next_action: int | None,
     valid: Array | None,
 ) -> NoReturn:
-    """Explain a faulty row whose own entries are in order."""
+    """Raise for a refused row whose own entries are good, so `valid` or the table is the cause."""
     if valid is not None and not valid[state, action]:
         raise ValueError(f"actions[{row}] is {action}, which is not valid in state {state}")
     read = [(state, action or 0)]
@@ -254,7 +189,7 @@ def _blame_table(
         if not allowed:
             raise ValueError(f"next_states[{row}] is {next_state}, which has no valid action")
         read += [(next_state, b) for b in (allowed if next_action is None else [next_action])]
-    for position in sorted(read, key=lambda at: q[at] == -np.inf):  # −inf may be only a mask
+    for position in sorted(read, key=lambda at: q[at] == -np.inf):  # −inf may only mask an action.
         if not np.isfinite(q[position]):
             name, shown = ("v", position[:1]) if action is None else ("q", position)
             raise ValueError(f"{check.entry(name, shown, q[position])}, and row {row} reads it")

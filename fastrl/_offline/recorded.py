@@ -5,11 +5,12 @@ a failed call changes nothing, the cost follows the batch, and one compilation s
 """
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .._core import schedules
+from .._core.transitions import Transitions
 from .._td import method as methods
 from .._td import policies
 from .._td.method import Method
@@ -19,35 +20,25 @@ from ..kernels.compiler.jit import Array
 from ..kernels.offline.episodes import learn_rows, renumber
 from ..kernels.td.control import EXPECTED, RESAMPLED, SAMPLED, STATE
 from ..kernels.td.credit.double import Double
+from . import logs
 
+_COLUMNS = "states actions rewards next_states next_actions terminated truncated"
+_STATES = logs.LogReader(_COLUMNS, optional="actions next_actions truncated")
+_PAIRS = logs.LogReader(_COLUMNS, optional="next_actions truncated")
 _UNREAD = check.read_only(np.empty(0, np.int64))
-_OPTIONAL = "next_actions", "truncated"
 _ENTRIES_PER_ROW = 16  # up to which copying the whole table beats finding the states visited
-
-
-class Rows(NamedTuple):
-    """The columns, first as the caller gave them and then checked."""
-
-    states: Any
-    actions: Any
-    rewards: Any
-    next_states: Any
-    next_actions: Any
-    terminated: Any
-    truncated: Any  # once checked: whether an episode ends, for any reason
 
 
 def learn(
     method: Method,
     tables: dict[str, Any],
-    given: Rows,
+    given: tuple[Any, ...],
     alpha: Any,
     gamma: Any,
-    *,
-    valid: Any = None,
-    epsilon: Any = None,
     policy: Any = None,
     target_policy: Any = None,
+    valid: Any = None,
+    epsilon: Any = None,
     seed: check.Seed = 0,
 ) -> None:
     """`tables` are updated in place: the values, then Double Q's second or Monte Carlo's counts."""
@@ -58,22 +49,28 @@ def learn(
         shape = shape[0], _n_actions(policy, shape[0])
     valid = None if valid is None else check.shaped("valid", check.flags("valid", valid), shape)
     linked = method.credit is not Double
-    rows = _checked(given, shape, linked, acts=off_policy or not by_state)
+    reader = _PAIRS
+    if by_state and not off_policy:  # The actions are not read.
+        reader, given = _STATES, (given[0], None, *given[2:])
+    rows = reader.checked(reader.columns(given), shape)
+    ends = logs.episode_ends(rows)
+    if linked:
+        logs.require_episodes(rows, ends)
     rate = schedules.ByVisits() if "counts" in tables else check.fraction("alpha", alpha)
     gamma = check.fraction("gamma", gamma)
     epsilon = 0.0 if epsilon is None else check.fraction("epsilon", epsilon)
-    if method.target == SAMPLED and not off_policy and given.next_actions is None:
-        unknown = ~rows.truncated | rows.terminated
-        check.require("terminated", rows.terminated, unknown, "next_actions to bootstrap from")
+    if method.target == SAMPLED and not off_policy and rows.next_action is None:
+        good = ~ends | rows.terminated
+        check.require("terminated", rows.terminated, good, "next_actions to bootstrap from")
 
     used: Any = slice(None)
     numbered, n_values = rows, 2 if method.credit is Double else 1
-    large = shape[0] * shape[1] > _ENTRIES_PER_ROW * len(rows.states)
+    large = shape[0] * shape[1] > _ENTRIES_PER_ROW * len(rows.state)
     plain = valid is None and not large and _are_usable(tables, arrays)
     if not plain:
-        used, numbered = _renumbered(rows, linked)
+        used, numbered = _renumbered(rows, ends if linked else True)
     behaviour, target = _policies(method, used, numbered, shape, valid, policy, target_policy)
-    if not len(rows.states):
+    if not len(rows.state):
         return
     copies = [array[used].astype(np.float64, order="C", copy=plain) for array in arrays]
     allowed = None
@@ -86,7 +83,7 @@ def learn(
             _require_unweighted("target_policy" if off_policy else "policy", target, used, allowed)
         copies[:n_values] = (np.where(allowed, values, -np.inf) for values in copies[:n_values])
 
-    masked, room = allowed is not None, (1, len(rows.states) + 1)
+    masked, room = allowed is not None, (1, len(rows.state) + 1)
     learner = methods.new_learner(method, methods.new_table(copies[0]), masked, room, *copies[1:])
     known = policies.tables(shape[1], behaviour, target, draws=method.resample_next_action)
     learner = methods.configured(learner, method, known, off_policy, 1, acts=False)
@@ -95,7 +92,7 @@ def learn(
     settings["epsilon"] = schedules.as_record(epsilon)
     if method.credit is Double or method.resample_next_action:
         settings["rng"] = check.seeds(seed, 1)[0]
-    learn_rows(learner, *map(check.read_only, numbered))
+    learn_rows(learner, *_kernel_columns(numbered, ends))
 
     if isinstance(learner.credit, Double):
         copies = [learner.credit.pair.q[k::2] for k in (0, 1)]
@@ -109,6 +106,13 @@ def learn(
             raise FloatingPointError(f"the values diverge: an update overflows {array.dtype}")
     for array, result in zip(arrays, copies, strict=True):
         array[used] = result if allowed is None else np.where(allowed, result, array[used])
+
+
+def _kernel_columns(log: Transitions, ends: Array) -> list[Array]:
+    """Every column is contiguous and read-only, so that one compilation serves all calls."""
+    rewards = log.reward.astype(np.float64, copy=False)
+    columns = log.state, log.action, rewards, log.next_state, log.next_action, log.terminated, ends
+    return [_UNREAD if c is None else check.read_only(np.ascontiguousarray(c)) for c in columns]
 
 
 def _tables(tables: dict[str, Any], by_state: bool) -> list[Array]:
@@ -132,46 +136,10 @@ def _n_actions(policy: Any, n_states: int) -> int:
     return table.shape[-1]
 
 
-def _checked(given: Rows, shape: tuple[int, ...], linked: bool, acts: bool) -> Rows:
-    """`linked` rows form episodes: each goes on from the one before, unless that is flagged."""
-    columns = {
-        name: check.column(name, values)
-        for name, values in zip(Rows._fields, given, strict=True)
-        if (acts if name == "actions" else values is not None or name not in _OPTIONAL)
-    }
-    check.same_length(**columns)
-    terminated = np.ascontiguousarray(check.flags("terminated", columns["terminated"]))
-    ended = check.episode_ends(terminated, columns.get("truncated"))
-
-    def indices(name: str, size: int, ignored: Any = False) -> Array:
-        if name not in columns:
-            return _UNREAD
-        return np.ascontiguousarray(check.indices(name, columns[name], size, ignored))
-
-    states, next_states = indices("states", shape[0]), indices("next_states", shape[0], terminated)
-    actions, next_actions = (
-        indices("actions", shape[1]),
-        indices("next_actions", shape[1], terminated),
-    )
-    rewards = np.ascontiguousarray(check.finite("rewards", columns["rewards"]), np.float64)
-    for name, this, following in ("state", states, next_states), ("action", actions, next_actions):
-        if (
-            linked
-            and len(following)
-            and not check.every(fits := (following[:-1] == this[1:]) | ended[:-1])
-        ):
-            k = fits.argmin()
-            raise ValueError(
-                f"next_{name}s[{k}] is {following[k]} but {name}s[{k + 1}] is {this[k + 1]}; "
-                "where an episode ends, set terminated or truncated"
-            )
-    return Rows(states, actions, rewards, next_states, next_actions, terminated, ended)
-
-
 def _policies(
     method: Method,
     used: Any,
-    numbered: Rows,
+    numbered: Transitions,
     shape: tuple[int, ...],
     valid: Array | None,
     policy: Any,
@@ -200,22 +168,22 @@ def _policies(
     if target is not None:
         unread = False if valid is None else ~valid[used].any(axis=1)
         policies.require_coverage(behaviour, target, unread, used)
-    taken = behaviour[numbered.states, numbered.actions] > 0
-    check.require("actions", numbered.actions, taken, "one that policy can take in its state")
+    taken = behaviour[numbered.state, numbered.action] > 0
+    check.require("actions", numbered.action, taken, "one that policy can take in its state")
     return behaviour, target
 
 
-def _renumbered(rows: Rows, linked: bool) -> tuple[Array, Rows]:
+def _renumbered(rows: Transitions, ends: Array | bool) -> tuple[Array, Transitions]:
     """The states that occur, and the rows with their places among those."""
-    # Where rows are linked, only a truncation leads to a state that the next row does not hold.
-    later = np.flatnonzero((rows.truncated if linked else True) & ~rows.terminated)
-    occurring = np.append(rows.states, rows.next_states[later])
+    # Within an episode the next state is that of the next row, so only truncations add any.
+    later = np.flatnonzero(ends & ~rows.terminated)
+    occurring = np.append(rows.state, rows.next_state[later])
     numbers, distinct = np.empty((2, len(occurring)), np.int64)
     slots = np.zeros(2 << len(occurring).bit_length(), np.uint32)
     count = renumber(occurring, numbers, distinct, slots)
-    states, next_states = numbers[: len(rows.states)], np.zeros_like(rows.states)
+    states, next_states = numbers[: len(rows.state)], np.zeros_like(rows.state)
     next_states[:-1], next_states[later] = states[1:], numbers[len(states) :]
-    return distinct[:count], rows._replace(states=states, next_states=next_states)
+    return distinct[:count], rows._replace(state=states, next_state=next_states)
 
 
 def _usable(name: str, values: Array) -> Array:
@@ -242,14 +210,14 @@ def _allowed(
     return None if allowed.all() else allowed
 
 
-def _require_allowed(allowed: Array, rows: Rows, numbered: Rows) -> None:
-    good = allowed[numbered.states, rows.actions]
-    check.require("actions", rows.actions, good, "one that is valid in its state")
-    good = np.any(allowed, axis=1)[numbered.next_states] | rows.terminated
-    check.require("next_states", rows.next_states, good, "a state with a valid action")
-    if len(rows.next_actions):
-        good = allowed[numbered.next_states, rows.next_actions] | rows.terminated
-        check.require("next_actions", rows.next_actions, good, "one that is valid in its state")
+def _require_allowed(allowed: Array, rows: Transitions, numbered: Transitions) -> None:
+    good = allowed[numbered.state, rows.action]
+    check.require("actions", rows.action, good, "one that is valid in its state")
+    good = np.any(allowed, axis=1)[numbered.next_state] | rows.terminated
+    check.require("next_states", rows.next_state, good, "a state with a valid action")
+    if rows.next_action is not None:
+        good = allowed[numbered.next_state, rows.next_action] | rows.terminated
+        check.require("next_actions", rows.next_action, good, "one that is valid in its state")
 
 
 def _require_unweighted(name: str, target: Array, used: Array, allowed: Array) -> None:

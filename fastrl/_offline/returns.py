@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._core.transitions import Transitions
 from .._td.method import TRACES, new_control
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
@@ -18,6 +19,9 @@ from ..kernels.offline.returns import fill_lambda_returns, fill_n_step_returns
 from ..kernels.td.credit.n_step import N_STEP_ENTRY, NStep
 from ..kernels.td.credit.traces import mark_visits
 from ..kernels.td.values.table import TOP_TWO, Table
+from . import logs
+
+_READER = logs.LogReader("rewards terminated truncated gamma")
 
 
 def discounted_returns(
@@ -142,7 +146,7 @@ def _steps(
 
     With `only_ends`, a next value counts only where an episode ends.
     """
-    rewards = check.finite("rewards", check.numeric("rewards", rewards))
+    rewards = check.numeric("rewards", rewards)
     if (shape := rewards.shape) == () or len(shape) > 2:
         raise ValueError(f"rewards has shape {shape}; expected (T,) or (T, N)")
     full = shape[0], shape[1] if len(shape) == 2 else 1
@@ -157,20 +161,18 @@ def _steps(
         grid = array.reshape(full if array.ndim else (1, 1))
         return check.read_only(np.ascontiguousarray(grid, dtype))
 
-    terminated = check.flags("terminated", read("terminated", terminated))
+    terminated = read("terminated", terminated)
     truncated = None if truncated is None else read("truncated", truncated)
-    ended = check.episode_ends(terminated, truncated)
-    values = read("next_values", next_values, ())
+    gamma = check.fraction("gamma", gamma) if check.is_lone(gamma) else read("gamma", gamma)
+    log = _READER.checked(
+        Transitions(None, None, rewards, None, terminated, truncated, gamma=gamma)
+    )
+    ended, values = logs.episode_ends(log), read("next_values", next_values, ())
     if only_ends and values.ndim and not check.every(np.isfinite(values)):
         values = np.where(ended, values, 0)
-    check.finite("next_values", values, terminated if values.ndim else False)
-    gammas = read("gamma", gamma, ())
-    if gammas.ndim:
-        check.require("gamma", gammas, (gammas >= 0) & (gammas <= 1), "a number from 0 to 1")
-    else:
-        check.fraction("gamma", gamma)
-    flags = plain(terminated, bool), plain(ended, bool)
-    return shape, (plain(rewards, float), plain(values, float), *flags, plain(gammas, float))
+    check.finite("next_values", values, log.terminated if values.ndim else False)
+    flags, gammas = (plain(log.terminated, bool), plain(ended, bool)), np.asarray(gamma)
+    return shape, (plain(log.reward, float), plain(values, float), *flags, plain(gammas, float))
 
 
 def _require_finite(finite: bool) -> None:

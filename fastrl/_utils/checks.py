@@ -254,13 +254,6 @@ def some_action(allowed: Array, terminal: Array) -> None:
         raise ValueError(f"state {state} has no valid action, but it is not terminal")
 
 
-def episode_ends(terminated: Array, truncated: Array | None) -> Array:
-    """Where either flag is set, and the last step. `terminated` is checked already."""
-    ended = terminated.copy() if truncated is None else terminated | flags("truncated", truncated)
-    ended[-1:] = True
-    return ended
-
-
 def finite(name: str, values: Array, ignored: Any = False) -> Array:
     good = np.isfinite(values)
     if not every(good):

@@ -2,12 +2,12 @@
 
 import warnings
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..._core.transitions import Transitions
 from ..._features.base import Features
 from ..._io.features import features_in
 from ..._io.fields import Fields
@@ -16,11 +16,13 @@ from ..._planning.solution import ConvergenceWarning
 from ..._utils import checks as check
 from ..._utils.sparse import is_sparse
 from ...kernels.compiler.jit import Array
+from ..logs import LogReader
 from .prediction import checked_basis, checked_ridge, norm
-from .samples import Chunk, FeatureRows, Transitions, part
+from .samples import FeatureRows, Samples
 from .solving import solve
 from .sums import sums_for
 
+_READER = LogReader("features actions rewards next_features terminated gamma")
 _TIE = 1e-7  # a gain that rounding explains, relative to the greatest value
 _MOST_FALLS = 3
 _WANDERS = "its policies wander"
@@ -47,16 +49,13 @@ class LSPIResult(Savable):
         elif single := features.ndim == 1:
             features = features.reshape(1, -1)
         rows = FeatureRows("features", features, self.basis)
-        if rows.n_features != len(self.weights):
-            raise ValueError(
-                f"features has {rows.n_features} columns; expected {len(self.weights)}"
-            )
+        rows.require_width(len(self.weights), "each fitted sample")
         values = np.empty((len(rows), self.weights.shape[1]))
-        for stretch in rows.stretches():
+        for chunk in rows.chunks():
             with np.errstate(all="ignore"):
-                values[stretch] = rows.read(stretch) @ self.weights
-            if not np.isfinite(values[stretch]).all():
-                rows.require_finite(stretch)
+                values[chunk] = rows.read(chunk) @ self.weights
+            if not np.isfinite(values[chunk]).all():
+                rows.require_finite(chunk)
         return values[0] if single else values
 
     def greedy_actions(self, features: Any, *, valid: ArrayLike | None = None) -> Any:
@@ -114,19 +113,17 @@ def lspi(
     """
     ridge, basis = None if ridge is None else checked_ridge(ridge), checked_basis(basis)
     max_iterations = check.count("max_iterations", max_iterations, least=1)
-    now, following = (
-        FeatureRows("features", features, basis),
-        FeatureRows("next_features", next_features, basis),
-    )
-    transitions = Transitions(now, rewards, following, terminated, None, gamma)
-    log = _Log(transitions, check.column("actions", actions), n_actions, next_valid)
+    now = FeatureRows("features", features, basis)
+    following = FeatureRows("next_features", next_features, basis)
+    samples = Samples(_READER, now, actions, rewards, following, terminated, gamma)
+    _set_actions(samples, n_actions, next_valid)
 
     with np.errstate(all="ignore"):
-        weights, iterations, fault = _iterate(log, ridge or 0.0, max_iterations, ridge is None)
+        weights, iterations, fault = _iterate(samples, ridge or 0.0, max_iterations, ridge is None)
         if fault == _WANDERS:
-            ridge = log.one_sample()
-            weights, iterations, fault = _iterate(log, ridge, max_iterations, False)
-            if fault and not (exact := _iterate(log, 0.0, max_iterations, False))[2]:
+            ridge = _one_sample_ridge(samples)
+            weights, iterations, fault = _iterate(samples, ridge, max_iterations, False)
+            if fault and not (exact := _iterate(samples, 0.0, max_iterations, False))[2]:
                 ridge, (weights, iterations, fault) = 0.0, exact
     if fault:
         message = f"lspi stopped after {iterations} iterations: {fault}. A ridge above"
@@ -134,18 +131,18 @@ def lspi(
     return LSPIResult(check.read_only(weights), iterations, not fault, ridge or 0.0, basis)
 
 
-def _iterate(log: "_Log", ridge: float, most: int, on_trial: bool) -> tuple[Array, int, str]:
+def _iterate(samples: Samples, ridge: float, most: int, on_trial: bool) -> tuple[Array, int, str]:
     """The weights, the iterations, and why it stopped if it did not converge.
 
     Exact policy iteration never lowers a value. A run `on_trial` ends once that has happened
     several times, which so spares every problem that the features can represent.
     """
     # Brent's search for a cycle keeps one earlier policy, at powers of two.
-    weights = landmark = np.zeros(log.shape)
+    weights = landmark = np.zeros((samples.features.n_features, samples.n_actions))
     level, falls = -np.inf, 0
     for iteration in range(1, most + 1):
-        previous, weights = weights, log.evaluate_greedy(weights, ridge)
-        before, (converged, level) = level, log.review(previous, weights)
+        previous, weights = weights, _evaluate_greedy(samples, weights, ridge)
+        before, (converged, level) = level, _compare(samples, previous, weights)
         falls += level < before - _TIE * abs(before)
         cycles = np.array_equal(weights, landmark)
         if converged:
@@ -158,77 +155,70 @@ def _iterate(log: "_Log", ridge: float, most: int, on_trial: bool) -> tuple[Arra
     return weights, most, "it reached max_iterations"
 
 
-class _Log:
-    def __init__(
-        self, transitions: Transitions, actions: Array, n_actions: Any, valid: Any
-    ) -> None:
-        self._transitions, self._actions = transitions, actions
-        self._valid = None if valid is None else check.numeric("next_valid", valid)
-        columns: dict[str, Any] = {"features": transitions.now, "actions": actions}
-        check.same_length(**columns)
-        if not len(actions):
-            raise ValueError("there are no samples; expected at least one")
-        if n_actions is not None:
-            self.n_actions = check.count("n_actions", n_actions, 1, check.MAX_PAIRS)
-        elif self._valid is not None and self._valid.ndim == 2:
-            self.n_actions = self._valid.shape[1]
-        else:  # a bad action is named when its chunk is read
-            self.n_actions = (
-                int(np.clip(np.nan_to_num(float(np.fmax.reduce(actions))), 0, 2**31)) + 1
-            )
-        self.shape = transitions.now.n_features, self.n_actions
-        if transitions.now.n_features * self.n_actions > check.MAX_PAIRS:
-            raise ValueError(
-                f"{transitions.now.n_features:,} features and {self.n_actions:,} actions need "
-                f"too many weights; expected at most {check.MAX_PAIRS:,}"
-            )
-        if self._valid is not None:
-            check.shaped("next_valid", self._valid, (len(actions), self.n_actions))
+def _set_actions(samples: Samples, n_actions: Any, next_valid: Any) -> None:
+    """Give the samples their number of actions and their mask."""
+    actions, n_features = samples.log.action, samples.features.n_features
+    valid = None if next_valid is None else check.numeric("next_valid", next_valid)
+    if not len(actions):
+        raise ValueError("there are no samples; expected at least one")
+    if n_actions is not None:
+        n_actions = check.count("n_actions", n_actions, 1, check.MAX_PAIRS)
+    elif valid is not None and valid.ndim == 2:
+        n_actions = valid.shape[1]
+    else:  # A bad action is reported later, when its chunk is read.
+        n_actions = int(np.clip(np.nan_to_num(float(np.fmax.reduce(actions))), 0, 2**31)) + 1
+    if n_features * n_actions > check.MAX_PAIRS:
+        raise ValueError(
+            f"{n_features:,} features and {n_actions:,} actions need too many weights; "
+            f"expected at most {check.MAX_PAIRS:,}"
+        )
+    if valid is not None:
+        check.shaped("next_valid", valid, (len(actions), n_actions))
+    samples.log, samples.n_actions = samples.log._replace(next_valid=valid), n_actions
 
-    def evaluate_greedy(self, weights: Array, ridge: float) -> Array:
-        sums, norms = sums_for(self._transitions.now, self.n_actions), []
-        in_range = partial(check.indices, size=self.n_actions)
-        for chunk in self._transitions:
-            actions = part(in_range, "actions", self._actions, chunk.rows)
-            next_actions = self._next_values(chunk, weights).argmax(axis=1)
-            sums.add_by_action(chunk, actions, next_actions)
-            norms.append(norm(chunk.rewards))
-        self._transitions.require_finite(system := sums.system())
-        # The least norm would credit an untried action with rewards that others earned.
-        found = solve(system, ridge, norm(np.array(norms)), only_seen=True)
-        return np.ascontiguousarray(found.reshape(self.n_actions, -1).T)
 
-    def review(self, old: Array, new: Array) -> tuple[bool, float]:
-        """Whether the old weights choose best actions of the new, and the sum of the new values."""
-        stays, level = True, 0.0
-        for chunk in self._transitions:
-            values = self._next_values(chunk, new)
-            best = values.max(axis=1)
-            level += best.sum()
-            if stays:
-                chosen = values[
-                    np.arange(len(values)), self._next_values(chunk, old).argmax(axis=1)
-                ]
-                stays = not (best - chosen > _TIE * abs(best).max()).any()
-        return stays, level
+def _evaluate_greedy(samples: Samples, weights: Array, ridge: float) -> Array:
+    """LSTD's weights for the policy that is greedy in `weights`."""
+    sums, norms = sums_for(samples.features, samples.n_actions), []
+    for rows, chunk in samples:
+        greedy = _next_values(rows, chunk, weights).argmax(axis=1)
+        sums.add_by_action(chunk._replace(next_action=greedy))
+        norms.append(norm(chunk.reward))
+    samples.require_finite(system := sums.system())
+    # The solution of least norm would credit an untried action with rewards that others earned.
+    found = solve(system, ridge, norm(np.array(norms)), only_seen=True)
+    return np.ascontiguousarray(found.reshape(samples.n_actions, -1).T)
 
-    def one_sample(self) -> float:
-        """The mean square of the features that are not 0, which for tiles is 1."""
-        squares, count = 0.0, 0
-        for chunk in self._transitions:
-            entries = chunk.now.data if is_sparse(chunk.now) else chunk.now
-            squares, count = (
-                squares + np.square(entries).sum(),
-                count + int(np.count_nonzero(entries)),
-            )
-        return float(squares / count)
 
-    def _next_values(self, chunk: Chunk, weights: Array) -> Array:
-        values, ignored = chunk.following @ weights, chunk.discounts == 0
-        if self._valid is not None:
-            valid = part(check.flags, "next_valid", self._valid, chunk.rows)
-            for row in np.flatnonzero(~(valid.any(axis=1) | ignored)) + chunk.rows.start:
-                raise ValueError(f"next_valid[{row}] allows no action, but is not terminal")
-            values[~valid] = -np.inf
-        values[ignored] = 0
-        return values
+def _compare(samples: Samples, old: Array, new: Array) -> tuple[bool, float]:
+    """Whether the old greedy actions are still greedy, and the sum of the new greedy values."""
+    stable, total = True, 0.0
+    for rows, chunk in samples:
+        values = _next_values(rows, chunk, new)
+        best = values.max(axis=1)
+        total += best.sum()
+        if stable:
+            chosen = values[np.arange(len(values)), _next_values(rows, chunk, old).argmax(axis=1)]
+            stable = not (best - chosen > _TIE * abs(best).max()).any()
+    return stable, total
+
+
+def _one_sample_ridge(samples: Samples) -> float:
+    """The mean square of the features that are not 0, which for tiles is 1."""
+    squares, count = 0.0, 0
+    for _, chunk in samples:
+        entries = chunk.state.data if is_sparse(chunk.state) else chunk.state
+        squares += np.square(entries).sum()
+        count += int(np.count_nonzero(entries))
+    return float(squares / count)
+
+
+def _next_values(rows: slice, chunk: Transitions, weights: Array) -> Array:
+    """The action values of the next states: −inf if not valid, and 0 where nothing bootstraps."""
+    values, ignored = chunk.next_state @ weights, chunk.gamma == 0
+    if chunk.next_valid is not None:
+        for row in np.flatnonzero(~(chunk.next_valid.any(axis=1) | ignored)) + rows.start:
+            raise ValueError(f"next_valid[{row}] allows no action, but the row is not terminated")
+        values[~chunk.next_valid] = -np.inf
+    values[ignored] = 0
+    return values

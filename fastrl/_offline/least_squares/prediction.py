@@ -6,13 +6,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..._core.transitions import Transitions
 from ..._features.base import Features
 from ..._features.reading import as_features
 from ..._utils import checks as check
 from ...kernels.compiler.jit import Array
-from .samples import Chunk, FeatureRows, Transitions
+from .. import logs
+from .samples import FeatureRows, Samples
 from .solving import System, solve
 from .sums import sums_for
+
+_TD = logs.LogReader("features rewards next_features terminated truncated gamma")
+_MONTE_CARLO = logs.LogReader("features returns next_features terminated gamma")
 
 
 def lstd(
@@ -83,21 +88,21 @@ class _Batch:
             raise ValueError("there are no samples; expected at least one")
         return solve(self._system, ridge, self._reward_norm)
 
-    def _add(self, transitions: Transitions) -> None:
+    def _add(self, samples: Samples) -> None:
         """It keeps nothing until the end, so that bad input changes nothing."""
-        old, now = self._system, transitions.now
-        if old is not None and now.n_features != len(old.b):
-            raise ValueError(f"features has {now.n_features} columns; expected {len(old.b)}")
+        old, now = self._system, samples.features
+        if old is not None:
+            now.require_width(len(old.b), "each earlier part")
         sums = sums_for(now, lam=self._lam, trace=0.0 if old is None else old.trace)
         awaited, reward_norm = self._awaited, self._reward_norm
         with np.errstate(all="ignore"):
-            for chunk in transitions:
+            for rows, chunk in samples:
                 sums.add(chunk)
-                reward_norm = math.hypot(reward_norm, norm(chunk.rewards))
+                reward_norm = math.hypot(reward_norm, norm(chunk.reward))
                 if self._lam:
-                    awaited = _follow(chunk, awaited)
+                    awaited = _require_episodes(chunk, rows.start, awaited)
             system = sums.system() if old is None else old.then(sums.system())
-        transitions.require_finite(system)
+        samples.require_finite(system)
         self._system, self._awaited, self._reward_norm = system, awaited, reward_norm
         self.n_samples += len(now)
 
@@ -121,7 +126,7 @@ class LeastSquaresTD(_Batch):
         """Take in more transitions, shaped as for `lstd`."""
         now = FeatureRows("features", features, self._basis)
         following = FeatureRows("next_features", next_features, self._basis)
-        self._add(Transitions(now, rewards, following, terminated, truncated, gamma))
+        self._add(Samples(_TD, now, rewards, following, terminated, truncated, gamma))
 
 
 class LeastSquaresMC(_Batch):
@@ -133,22 +138,25 @@ class LeastSquaresMC(_Batch):
     def add(self, features: Any, returns: ArrayLike) -> None:
         """Take in more samples, shaped as for `least_squares_mc`."""
         rows = FeatureRows("features", features, self._basis)
-        self._add(Transitions(rows, returns, rows, np.broadcast_to(True, len(rows)), None, 0.0))
+        self._add(Samples(_MONTE_CARLO, rows, returns, rows, np.broadcast_to(True, len(rows)), 0.0))
 
 
-def _follow(chunk: Chunk, awaited: Any) -> Any:
-    """Refuse rows that do not follow each other, judged by one projection of their features."""
-    probe = 2 + np.cos(np.arange(chunk.now.shape[1]))
-    here, there = chunk.now @ probe, chunk.following @ probe
-    goes_on = np.append(awaited is not None, ~chunk.ended & (chunk.discounts > 0))
-    expected = np.append(awaited or 0.0, there[:-1])
-    # The slack allows for features that were rounded to float32 on two different ways.
-    suspects = np.flatnonzero(goes_on[:-1] & (abs(here - expected) > 1e-6 * abs(here)))
-    slack = 1e-6 * (abs(chunk.now[suspects]) @ probe)
-    for row in suspects[abs(here - expected)[suspects] > slack] + chunk.rows.start:
+def _require_episodes(chunk: Transitions, first_row: int, awaited: float | None) -> float | None:
+    """Check that each row continues the one before, comparing one projection of their features.
+
+    `awaited` is the projection that the first row must have, or None if it begins an episode. The
+    result is the same for the next chunk.
+    """
+    probe = 2 + np.cos(np.arange(chunk.state.shape[1]))
+    here, there = chunk.state @ probe, chunk.next_state @ probe
+    continues = np.append(awaited is not None, chunk.gamma > 0)
+    if chunk.truncated is not None:
+        continues[1:] &= ~chunk.truncated
+    gaps = abs(here - np.append(awaited or 0.0, there[:-1]))
+    # The tolerance allows for features that were rounded to float32 in two different ways.
+    suspects = np.flatnonzero(continues[:-1] & (gaps > 1e-6 * abs(here)))
+    tolerance = 1e-6 * (abs(chunk.state[suspects]) @ probe)
+    for row in suspects[gaps[suspects] > tolerance] + first_row:
         before = f"next_features[{row - 1}]" if row else "the last next_features added"
-        raise ValueError(
-            f"features[{row}] is not {before}, and neither terminated nor truncated is set "
-            "between them; with lam above 0, expected episodes end to end"
-        )
-    return there[-1] if goes_on[-1] else None
+        raise logs.broken_episode(f"features[{row}] is not {before}")
+    return there[-1] if continues[-1] else None

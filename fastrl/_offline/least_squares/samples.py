@@ -1,15 +1,17 @@
 """Read a batch of samples in checked chunks, so that nothing as long as the batch is made."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from ..._core.transitions import Transitions
 from ..._features.base import Features
 from ..._features.tables import sparse_matrix
 from ..._utils import checks as check
 from ..._utils.sparse import is_sparse
 from ...kernels.compiler.jit import Array
+from ..logs import LogReader
 from .solving import System
 
 _DENSE_ENTRIES, _SPARSE_ENTRIES = 2**20, 2**19  # in a chunk
@@ -44,7 +46,7 @@ class FeatureRows:
             return self._matrix.nnz / max(len(self), 1)
         return max(self._basis.mean_active, self._basis.n_active / 64)  # samples may favour some
 
-    def stretches(self) -> Iterator[slice]:
+    def chunks(self) -> Iterator[slice]:
         """The chunks to read it in."""
         if not self.sparse:
             size = max(
@@ -79,6 +81,10 @@ class FeatureRows:
         matrix[wanted] = found
         return matrix
 
+    def require_width(self, width: int, source: str) -> None:
+        if self.n_features != width:
+            raise ValueError(f"{self.name} has {self.n_features} columns but {source} has {width}")
+
     def require_finite(self, rows: slice, ignored: Any = False) -> None:
         from scipy.sparse import coo_array
 
@@ -100,77 +106,37 @@ def csr(values: Array, columns: Array, starts: Array, n_columns: int) -> Any:
     return matrix
 
 
-def part(checked: Callable[[str, Array], Array], name: str, values: Array, rows: slice) -> Array:
-    """Check some rows of a column. An error names the position in the whole."""
-    try:
-        return checked(name, values[rows])
-    except (ValueError, IndexError):
-        pass
-    return checked(name, values)
+class Samples:
+    """A log whose states are `FeatureRows`. Iterating gives each chunk's rows and transitions.
 
+    In a chunk, `state` and `next_state` are matrices of features. `gamma` has an entry for each
+    row, which is 0 at termination, and where it is 0 the next features may hold anything.
+    """
 
-class Chunk(NamedTuple):
-    rows: slice
-    now: Any
-    following: Any  # may hold anything where `discounts` is 0
-    rewards: Array
-    discounts: Array
-    ended: Array
+    def __init__(self, reader: LogReader, *given: Any) -> None:
+        log = reader.columns(given)
+        self.features: FeatureRows = log.state
+        self.next_features: FeatureRows = log.next_state
+        self.next_features.require_width(self.features.n_features, "features")
+        self.log, self._reader = log._replace(state=None, next_state=None), reader
+        self.n_actions = 0  # `lspi` sets it, and the actions are checked against it.
 
-
-class Transitions:
-    """Iterate over it for its chunks."""
-
-    def __init__(
-        self,
-        now: FeatureRows,
-        rewards: Any,
-        following: FeatureRows,
-        terminated: Any,
-        truncated: Any,
-        gamma: Any,
-    ) -> None:
-        self.now, self.following = now, following
-        if following.n_features != now.n_features:
-            raise ValueError(
-                f"{following.name} has {following.n_features} columns "
-                f"but {now.name} has {now.n_features}"
-            )
-        self._reward_name = "returns" if following is now else "rewards"
-        self._rewards = check.column(self._reward_name, rewards)
-        self._terminated = check.column("terminated", terminated)
-        self._truncated = None if truncated is None else check.column("truncated", truncated)
-        if not check.is_lone(gamma):
-            self._gamma = check.column("gamma", gamma)
-        else:
-            self._gamma = np.broadcast_to(check.fraction("gamma", gamma), len(now))
-        columns: dict[str, Any] = {now.name: now, self._reward_name: self._rewards}
-        columns |= {following.name: following, "terminated": self._terminated}
-        check.same_length(**columns, truncated=self._truncated, gamma=self._gamma)
-
-    def __iter__(self) -> Iterator[Chunk]:
+    def __iter__(self) -> Iterator[tuple[slice, Transitions]]:
         # If only one side is sparse, the dense one decides how many rows fit.
-        for rows in (self.following if self.now.sparse else self.now).stretches():
-            ended = terminated = part(check.flags, "terminated", self._terminated, rows)
-            if self._truncated is not None:
-                ended = terminated | part(check.flags, "truncated", self._truncated, rows)
-            discounts = np.where(terminated, 0, part(_fractions, "gamma", self._gamma, rows))
-            rewards = part(check.finite, self._reward_name, self._rewards, rows)
-            now = self.now.read(rows)
-            same = self.following is self.now
-            following = now if same else self.following.read(rows, discounts == 0)
-            yield Chunk(rows, now, following, rewards.astype(np.float64), discounts, ended)
+        for rows in (self.next_features if self.features.sparse else self.features).chunks():
+            chunk = self._reader.checked_rows(self.log, rows, (0, self.n_actions))
+            gamma = np.where(chunk.terminated, 0, chunk.gamma)
+            now = following = self.features.read(rows)
+            if self.next_features is not self.features:
+                following = self.next_features.read(rows, gamma == 0)
+            reward = chunk.reward.astype(np.float64)
+            yield rows, chunk._replace(state=now, reward=reward, next_state=following, gamma=gamma)
 
     def require_finite(self, system: System) -> None:
-        """Features that are not finite show in their sums, so only then are they looked for."""
+        """A NaN or infinite feature spoils the sums, so the features are searched only then."""
         entries = system.a if isinstance(system.a, np.ndarray) else system.a.data
         if not all(np.isfinite(values).all() for values in (entries, *system[1:])):
-            for chunk in self:
-                self.now.require_finite(chunk.rows)
-                self.following.require_finite(chunk.rows, chunk.discounts == 0)
+            for rows, chunk in self:
+                self.features.require_finite(rows)
+                self.next_features.require_finite(rows, chunk.gamma == 0)
             raise FloatingPointError("the sums overflow; scale the features or the rewards down")
-
-
-def _fractions(name: str, values: Array) -> Array:
-    check.require(name, values, (values >= 0) & (values <= 1), "a number from 0 to 1")
-    return values

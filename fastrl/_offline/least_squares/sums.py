@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..._core.transitions import Transitions
 from ..._utils import checks as check
 from ..._utils import threads
 from ...kernels.compiler.jit import Array
@@ -14,7 +15,7 @@ from ...kernels.lstd import sparse_sums as kernels
 from ...kernels.lstd.dense_sums import TILE_ROWS
 from ...kernels.lstd.sparse_sums import ENTRY, FEATURE, SAMPLE, Sparse
 from .factors import MOST_DENSE, as_array
-from .samples import Chunk, FeatureRows, csr
+from .samples import FeatureRows, csr
 from .solving import System
 
 _SHARED_ENTRIES = 2**15  # in a chunk that is worth several threads
@@ -27,12 +28,14 @@ _MOST_SCATTERED = 2**13  # features: 620 MiB
 Packed: TypeAlias = tuple[Array, Sparse, Sparse]  # samples, features and next features
 
 
-def _samples(chunk: Chunk, lam: float) -> Array:
+def _samples(chunk: Transitions, lam: float) -> Array:
     """One SAMPLE for each row, and one more that marks the end."""
-    samples = np.zeros(len(chunk.rewards) + 1, SAMPLE)
-    samples["reward"][:-1], samples["discount"][:-1] = chunk.rewards, chunk.discounts
+    samples = np.zeros(len(chunk.reward) + 1, SAMPLE)
+    samples["reward"][:-1], samples["discount"][:-1] = chunk.reward, chunk.gamma
     if lam:
-        samples["decay"][:-1] = np.where(chunk.ended, 0, lam * chunk.discounts)
+        samples["decay"][:-1] = lam * chunk.gamma
+        if chunk.truncated is not None:
+            samples["decay"][:-1][chunk.truncated] = 0
     return samples
 
 
@@ -61,8 +64,8 @@ class DenseSums:
         self.vectors = np.zeros((3, n_features))  # the trace, b and Σφ²
         self.lam, self.vectors[0] = lam, trace
 
-    def add(self, chunk: Chunk) -> None:
-        inputs = _array(chunk.now), _array(chunk.following), _samples(chunk, self.lam)
+    def add(self, chunk: Transitions) -> None:
+        inputs = _array(chunk.state), _array(chunk.next_state), _samples(chunk, self.lam)
         size = len(self.a)
         if size <= _MOST_TILED:
             n_tiles = -(-size // TILE_ROWS)
@@ -75,7 +78,7 @@ class DenseSums:
         differences, traces = np.empty((2, *now.shape))
         self._with_vectors(slice(None), dense_sums.prepare, inputs, differences, traces)
         # NumPy halves the work for a matrix times its own transpose.
-        self.a += traces.T @ differences if self.lam or chunk.discounts.any() else now.T @ now
+        self.a += traces.T @ differences if self.lam or chunk.gamma.any() else now.T @ now
 
     def _add_rows(self, begin: int, end: int, inputs: tuple[Array, ...]) -> None:
         """Threads share out the rows of A, so the sums have the same bits for any number."""
@@ -96,24 +99,24 @@ class DenseSums:
             vectors[1:] += self.vectors[1:, own]
         self.vectors[:, own] = vectors
 
-    def add_by_action(self, chunk: Chunk, actions: Array, next_actions: Array) -> None:
+    def add_by_action(self, chunk: Transitions) -> None:
         """The same without traces, for features that stand in the block of their action."""
-        now, following, size = _array(chunk.now), _array(chunk.following), chunk.now.shape[1]
+        now, following, size = _array(chunk.state), _array(chunk.next_state), chunk.state.shape[1]
         n_actions = len(self.a) // size
         blocks = self.a.reshape(n_actions, size, n_actions, size)
         _, b, power = self.vectors.reshape(3, n_actions, size)
-        for action in np.unique(actions):
-            rows = np.flatnonzero(actions == action)
+        for action in np.unique(chunk.action):
+            rows = np.flatnonzero(chunk.action == action)
             own = now[rows]
             gram = own.T @ own
             blocks[action, :, action] += gram
-            b[action] += chunk.rewards[rows] @ own
+            b[action] += chunk.reward[rows] @ own
             power[action] += gram.diagonal()
-            rows = rows[chunk.discounts[rows] > 0]
-            for next_action in np.unique(next_actions[rows]):
-                pairs = rows[next_actions[rows] == next_action]
+            rows = rows[chunk.gamma[rows] > 0]
+            for next_action in np.unique(chunk.next_action[rows]):
+                pairs = rows[chunk.next_action[rows] == next_action]
                 discounted = following[pairs]
-                discounted *= chunk.discounts[pairs, None]
+                discounted *= chunk.gamma[pairs, None]
                 blocks[action, :, next_action] -= now[pairs].T @ discounted
 
     def system(self) -> System:
@@ -133,20 +136,20 @@ class _SparseSums:
         n_shares = _n_shares(n_features)
         self._bounds = [n_features * k // n_shares for k in range(n_shares + 1)]
 
-    def add(self, chunk: Chunk) -> None:
-        now, following = _as_csr(chunk.now), _as_csr(chunk.following)
+    def add(self, chunk: Transitions) -> None:
+        now, following = _as_csr(chunk.state), _as_csr(chunk.next_state)
         samples = _samples(chunk, self.lam)
         samples["first"], samples["first_next"] = now.indptr, following.indptr
         self._add((samples, _arrays(now), _arrays(following)), now)
 
-    def add_by_action(self, chunk: Chunk, actions: Array, next_actions: Array) -> None:
+    def add_by_action(self, chunk: Transitions) -> None:
         def in_blocks(rows: Any, actions: Array) -> Any:
             shifts = np.repeat((actions * rows.shape[1]).astype(np.int32), np.diff(rows.indptr))
             return csr(rows.data, rows.indices + shifts, rows.indptr, self.n_features)
 
-        now = in_blocks(_as_csr(chunk.now), actions)
-        following = in_blocks(_as_csr(chunk.following), next_actions)
-        self.add(chunk._replace(now=now, following=following))
+        now = in_blocks(_as_csr(chunk.state), chunk.action)
+        following = in_blocks(_as_csr(chunk.next_state), chunk.next_action)
+        self.add(chunk._replace(state=now, next_state=following))
 
     def system(self) -> System:
         vectors = (self._features[name] for name in ["b", "power", "peak", "trace"])
