@@ -1,4 +1,4 @@
-"""Upper bounds on the rows' backups, with which a sweep skips the actions that cannot be best."""
+"""Action elimination: upper bounds on the backups, so that sweeps can skip beaten actions."""
 
 import math
 
@@ -9,20 +9,23 @@ from ..kernels.compiler.jit import Array
 from ..kernels.dp.action_elimination import BEST_ROW, RowBounds, max_increase
 from ..kernels.dp.model import Model
 
-# Skipping repays its bookkeeping from so many rows per state, outcomes per row and outcomes in all.
-_PAYS_FROM = (3, 16, 50_000), (5, 6, 1_000_000)
+_THRESHOLDS = (3, 16, 50_000), (5, 6, 1_000_000)
 
 
 def is_worthwhile(dynamics: Dynamics) -> bool:
+    """Whether a model is large enough for elimination to save more than its bookkeeping costs.
+
+    Each of `_THRESHOLDS` is a minimum of rows per state, outcomes per row, and outcomes in all.
+    """
     n_rows, size = len(dynamics.model.reward), dynamics.n_outcomes
     return any(
-        size >= least and size >= length * n_rows and n_rows >= choices * dynamics.n_states
-        for choices, length, least in _PAYS_FROM
+        size >= least and size >= length * n_rows and n_rows >= actions * dynamics.n_states
+        for actions, length, least in _THRESHOLDS
     )
 
 
 class BackupBounds:
-    """Each row's last backup less what `rise` was then, and the most that any can have risen."""
+    """An upper bound on each row's backup, kept valid as the values change. See `RowBounds`."""
 
     def __init__(self, dynamics: Dynamics, gamma: float) -> None:
         self._dynamics, self._gamma = dynamics, gamma
@@ -32,16 +35,18 @@ class BackupBounds:
         self._best_rows = np.empty(dynamics.n_states, BEST_ROW)
 
     def for_sweep(self, values: Array, chain: Model) -> RowBounds:
+        """The bounds for a sweep of `values`, where `chain` holds the current policy's rows."""
         self._update(values)
         return RowBounds(chain, self._bound, self._drift, self._queue, self._best_rows)
 
     def can_reach(self, values: Array, least: Array) -> Array:
-        """The rows whose backups of `values` may be their entries of `least`, or more."""
+        """The rows whose backup of `values` may be at least their entry of `least`."""
         self._update(values)
-        with np.errstate(over="ignore", invalid="ignore"):  # NaN rules no row out
+        with np.errstate(over="ignore", invalid="ignore"):  # a NaN bound keeps the row
             return np.flatnonzero(~(self._bound + self._drift < least))
 
     def _update(self, values: Array) -> None:
+        """Add to the drift the most that a backup can have increased since the last values."""
         dynamics = self._dynamics
         dense = dynamics.model.successor is None
         size = dynamics.n_states + (dynamics.terminates and not dense)

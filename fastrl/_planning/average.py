@@ -1,26 +1,28 @@
-"""The best average reward per step, the gain."""
+"""The average reward criterion. The best average reward per step is called the gain."""
 
 import numpy as np
 
 from .._mdp.dynamics import Dynamics, select_rows
-from .._utils.checks import UNLIMITED
 from ..kernels.compiler.jit import Array
 from . import discounted, graph
-from .discounted import Answer
-from .iteration import Budget, Iteration, Sweep, advantages
+from .iteration import ROUNDING, Answer, Budget, Iteration, Sweep, advantages
 from .methods import AdaptiveMethod
 
-# A periodic chain never settles unless each sweep keeps part of the old values.
-_DAMPING = 0.25
-_SLOW = 0.9
-_PLAIN_SWEEPS = 1024  # after which each iteration leaps
-_MAX_HORIZON = 1e15
+_DAMPING, _SLOW = 0.25, 0.9
+_PLAIN_SWEEPS, _MAX_HORIZON = 1024, 1e15
 
 
 def solve(
     dynamics: Dynamics, tol: float, start: Array | None, budget: Budget
 ) -> tuple[Answer, float]:
-    """Relative values, and the gain, which lies between any sweep's least and greatest change."""
+    """Relative value iteration. Return the bias as an `Answer`, and the gain.
+
+    The gain lies between the least and the greatest change of any sweep, which gives the bound.
+
+    A periodic chain never converges under plain sweeps. So once a sweep shrinks the span by less
+    than the factor `_SLOW`, each update keeps the share `_DAMPING` of the old values. After
+    `_PLAIN_SWEEPS`, each update is an `_extrapolation`, whose horizon grows while progress is slow.
+    """
     run, previous, damped = Iteration(dynamics, 1.0, start), np.inf, False
     horizon = float(_PLAIN_SWEEPS)
     if not dynamics.terminates:
@@ -28,12 +30,12 @@ def solve(
     while True:
         sweep = run.sweep()
         bound = sweep.half_span + sweep.rounding
-        reason = f"max_iterations is {budget.limit}" if budget.spend(bound) else ""
-        extrapolate = budget.used >= _PLAIN_SWEEPS
+        budget.spend(bound)
+        reason, extrapolate = budget.reason, budget.used >= _PLAIN_SWEEPS
         if extrapolate and sweep.half_span > previous / 4:
             horizon *= 8
         if sweep.half_span <= sweep.rounding or horizon > _MAX_HORIZON:
-            reason = "float64 cannot prove less for values of this size"
+            reason = ROUNDING
         elif extrapolate or (budget.used >= 64 and budget.used.bit_count() == 1):
             reason = reason or _unequal_gains(run, sweep)
         if bound <= tol or reason:
@@ -50,40 +52,40 @@ def solve(
 
 
 def _extrapolation(run: Iteration, sweep: Sweep, horizon: float) -> Array:
-    """What about `horizon` more sweeps would add to the values, for a model that mixes slowly.
+    """Estimate what `horizon` more sweeps would add to the values of a slowly mixing model.
 
-    That is the discounted value of the advantages, apart from a constant.
+    Up to a constant, that is the optimal value of the advantages at γ = 1 − 1 / horizon.
     """
     rewards = advantages(run.dynamics, run.values, 1.0)[0]
     if not run.dynamics.terminates:
         rewards -= (sweep.low + sweep.high) / 2
     rest, tol = run.dynamics.with_rewards(rewards), sweep.half_span * horizon / 100
-    budget = Budget(UNLIMITED, progress=False)
-    return discounted.solve(rest, 1 - 1 / horizon, tol, None, AdaptiveMethod, budget).values
+    return discounted.solve(rest, 1 - 1 / horizon, tol, None, AdaptiveMethod, Budget()).values
 
 
 def _unequal_gains(run: Iteration, sweep: Sweep) -> str:
-    """Name two states whose gains provably differ, if there are such, for then no sweep helps.
+    """A reason that names two states whose gains provably differ, or "" if none are found.
 
-    A set that the policy never leaves gains at least its least change, and a set that no action
-    leaves gains at most its greatest. Termination is such a set, with a gain of 0.
+    In a class that the policy never leaves, the gain is at least the least change of the last
+    sweep. In a class that no action leaves, it is at most the greatest. Termination counts as such
+    a class, with a gain of 0.
     """
     model, change = run.dynamics.model, (run.improved - run.values)[:-1]
 
-    def best(sets: list[tuple[float, int]]) -> tuple[float, str]:
+    def best(classes: list[tuple[float, int]]) -> tuple[float, str]:
         ended = [(0.0, "termination")] if run.dynamics.terminates else []
-        return max([(value, f"state {state}") for value, state in sets] + ended)
+        return max([(value, f"state {state}") for value, state in classes] + ended)
 
     least, high_at = best(_best_recurrent_class(run))
     negated, low_at = best(_best_class(graph.closed_classes(model), -change))
     if least + negated <= 2 * sweep.rounding:
         return ""
     high, low = f"{least:.6g} or more at {high_at}", f"{0 - negated:.6g} or less at {low_at}"
-    return f"no one gain fits, since it is {high} and {low}"
+    return f"the gain is {high} and {low}, so no single gain fits; use solve with gamma near 1"
 
 
 def find_positive_cycle(dynamics: Dynamics) -> int | None:
-    """A state on a cycle that provably gains, if a thousand sweeps or so can find one."""
+    """A state in an end component with provably positive gain, if `_PLAIN_SWEEPS` find one."""
     rows = graph.end_components(dynamics.model, np.arange(len(dynamics.model.reward)))[0]
     if not (dynamics.model.reward[rows] > 0).any():
         return None
@@ -98,13 +100,16 @@ def find_positive_cycle(dynamics: Dynamics) -> int | None:
 
 
 def _best_recurrent_class(run: Iteration) -> list[tuple[float, int]]:
-    """`_best_class` of the last sweep's changes, among the sets that the policy never leaves."""
+    """`_best_class` of the last sweep's changes, among the policy's recurrent classes."""
     chain = select_rows(run.dynamics.model, run.policy[run.dynamics.live])
     return _best_class(graph.closed_classes(chain), (run.improved - run.values)[:-1])
 
 
 def _best_class(classes: Array, values: Array) -> list[tuple[float, int]]:
-    """The greatest of the sets' least values, and a state of that set."""
+    """Find the class whose least value is greatest. The label −1 means no class.
+
+    Return [(that value, a state of the class)], or [] if there is no class.
+    """
     states = np.flatnonzero(classes >= 0)
     least = np.full(len(classes) + 1, np.inf)
     np.minimum.at(least, classes[states], values[states])

@@ -1,23 +1,11 @@
-"""Solving for γ < 1, where one sweep proves how far any values are from optimal."""
+"""The discounted criterion, γ < 1, where the changes in one sweep bound the error."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
 
 from .._mdp.dynamics import EPS, Dynamics
 from ..kernels.compiler.jit import Array
-from .iteration import Budget, Iteration, StallDetector, advantages
-from .methods import ValueIterationMethod
-
-MakeMethod = Callable[[Iteration], ValueIterationMethod]
-
-
-class Answer(NamedTuple):
-    values: Array  # (S + 1,)
-    q_basis: Array  # the values whose backups are the action values
-    policy: Array  # a row for each state
-    bound: float
-    reason: str = ""  # why the bound may exceed the tolerance
+from .iteration import OVERFLOW, ROUNDING, Answer, Budget, Iteration, advantages
+from .methods import MakeMethod, ValueIterationMethod
 
 
 def solve(
@@ -28,15 +16,20 @@ def solve(
     method: MakeMethod,
     budget: Budget,
 ) -> Answer:
+    """The optimal values to within `tol`, from `start` or from zeros.
+
+    If rounding in large values keeps the bound above `tol`, one step of iterative refinement
+    follows. The remaining error is the optimal value of the same model with the advantages as its
+    rewards, and those are small numbers. Only the rows that can still be optimal take part. `floor`
+    is the part of the bound that comes from rounding in the advantages themselves.
+    """
     run = Iteration(dynamics, gamma, start)
     answer = _iterate(method(run), tol, budget)
-    if answer.bound <= tol or budget.used >= budget.limit:
+    if answer.bound <= tol or budget.reason:
         return answer
 
-    # Rounding in large values hides what error is left. That error is the value of the same model
-    # with advantages for rewards, whose numbers are small.
     rows = run.candidate_rows(answer.values, answer.bound)
-    del run  # and its memory
+    del run  # frees its arrays
     dynamics = dynamics.with_rows(rows)
     rewards, slack = advantages(dynamics, answer.values, gamma)
     live = dynamics.live
@@ -57,37 +50,31 @@ def solve(
 
 
 def _iterate(method: ValueIterationMethod, tol: float, budget: Budget) -> Answer:
-    """Iterate until the bound is `tol`, or stops shrinking.
+    """Iterate until the error bound reaches `tol` or stops shrinking, or the budget is spent.
 
-    If a sweep changes each value by `low` to `high`, the optimum lies between γ·low / (1 − γ) and
-    γ·high / (1 − γ) above its result (MacQueen, 1966). In a model that never terminates, the result
-    is shifted to the middle of that range.
+    If a sweep changes every value by between `low` and `high`, the optimum lies between
+    γ·low / (1 − γ) and γ·high / (1 − γ) above its result (MacQueen, 1966). In a model that never
+    terminates, the result can be shifted to the centre of that interval. It is left unshifted, as
+    the textbook's iterate, if that already meets `tol` or if `max_iterations` cuts the solve short.
     """
-    run, stall = method.run, StallDetector()
-    gamma, horizon, can_shift = run.gamma, 1 / (1 - run.gamma), not run.dynamics.terminates
-    goal = tol * (1 - gamma) / 4
+    run, gamma = method.run, method.run.gamma
+    horizon, can_shift = 1 / (1 - gamma), not run.dynamics.terminates
     while True:
         sweep = run.sweep()
         centre = (sweep.low + sweep.high) / 2 * horizon if can_shift else 0.0
-        # A tie that was kept may cost as much again as the rounding.
+        # Keeping a nearly tied action can double the rounding error.
         margin = sweep.rounding * (1 + run.keeps_ties) * horizon + 4 * EPS * abs(centre)
-        unshifted = gamma * max(-sweep.low, sweep.high) * horizon * (1 + 4 * EPS) + margin
-        bound = (
-            gamma * sweep.half_span * horizon * (1 + 4 * EPS) + margin if can_shift else unshifted
-        )
+        bound = unshifted = gamma * max(-sweep.low, sweep.high) * horizon * (1 + 4 * EPS) + margin
+        if can_shift:
+            bound = gamma * sweep.half_span * horizon * (1 + 4 * EPS) + margin
         if not math.isfinite(bound):
-            raise FloatingPointError("the values overflow float64; scale the rewards down")
-        last = budget.spend(bound)
-        if unshifted <= tol or (last and bound > tol):  # the textbook's iterate, with no shift
-            reason = f"max_iterations is {budget.limit}"
-            return Answer(run.improved, run.values, run.policy, unshifted, reason * last)
-        stall.record(sweep.half_span, run.values, sweep.rounding)
-        stuck = stall.idle > method.patience()
-        if stuck and method.evaluate_exactly():
-            stall, stuck = StallDetector(), False
-        if bound <= tol or sweep.half_span <= sweep.rounding or stuck:
+            raise FloatingPointError(OVERFLOW)
+        budget.spend(bound)
+        if unshifted <= tol or (budget.reason and bound > tol):
+            return Answer(run.improved, run.values, run.policy, unshifted, budget.reason)
+        stalled = method.has_stalled(sweep.half_span, sweep.rounding)
+        if bound <= tol or sweep.half_span <= sweep.rounding or stalled:
             run.values[:-1] += centre
             run.improved[:-1] += gamma * centre
-            reason = "float64 cannot prove less for values of this size"
-            return Answer(run.improved, run.values, run.policy, bound, reason)
-        method.step(sweep, goal)
+            return Answer(run.improved, run.values, run.policy, bound, ROUNDING)
+        method.step(sweep, tol * (1 - gamma) / 4)

@@ -1,8 +1,8 @@
-"""Merge each set of states among which the process can move for ever at no reward.
+"""Merge each zero-reward end component into one state, for solving at γ = 1.
 
-At γ = 1 such states share one value, and moving among them ties with the best way out, so neither
-a residual nor a greedy policy means anything. In the merged model a set is one state, with its
-members' ways out and a last row that ends the episode, which stands for staying.
+In such a component the process can move for ever without reward. Its states share one value, and
+moving inside it ties with its best exit. The Bellman equation then has many solutions, and a greedy
+policy may never leave.
 """
 
 from dataclasses import replace
@@ -18,11 +18,20 @@ _STAY = -1
 
 
 class Quotient:
+    """The merged model, `dynamics`, with the maps between it and the original.
+
+    States keep their numbers. The first state of a component is its root, and gets the exits of all
+    members, plus a last row that terminates with reward 0 and stands for staying for ever. The
+    other members are left without rows. `stays` flags the rows for staying, and `_inner` lists the
+    original rows inside the components.
+    """
+
     def __init__(self, dynamics: Dynamics) -> None:
         model, n_states = dynamics.model, dynamics.n_states
         self.dynamics, self._model = dynamics, model
         self._inner = np.flatnonzero(model.reward == 0)
-        self._roots = np.arange(n_states + 1)  # the state that stands for each state's set
+        self._roots = np.arange(n_states + 1)
+        self.stays = np.zeros(len(model.reward), bool)
         if len(self._inner):
             self._inner, labels = graph.end_components(model, self._inner)
         if not len(self._inner):
@@ -32,22 +41,18 @@ class Quotient:
         self._roots = _roots(labels)
         can_stay = np.unique(self._roots[self._owner[self._inner]])
         self.dynamics, self._origin = _merged(dynamics, self._roots, self._inner, can_stay)
-
-    @property
-    def stays(self) -> Array:
-        """Which rows of the merged model stand for staying."""
-        if not len(self._inner):
-            return np.zeros(len(self._model.reward), bool)
-        return self._origin == _STAY
+        self.stays = self._origin == _STAY
 
     def merge(self, values: Array) -> Array:
+        """Map values of the original model to the merged one."""
         return np.append(np.where(self.dynamics.live, values[:-1], 0.0), 0.0)
 
     def expand(self, values: Array) -> Array:
+        """Map values of the merged model to the original one."""
         return values[self._roots]
 
     def expand_policy(self, policy: Array) -> Array:
-        """One member of a set takes its way out, and the others walk to that member."""
+        """Map a policy back: the member that owns the chosen exit takes it, and others go there."""
         if not len(self._inner):
             return policy
         exits = self._origin[policy[self.dynamics.live]]
@@ -63,10 +68,11 @@ class Quotient:
 
 
 def merge_similar(dynamics: Dynamics, values: Array, gap: float) -> tuple[Dynamics, Array]:
-    """Merge the states whose values no `gap` parts. Also return the state that stands for each.
+    """Merge the states whose sorted values are at most `gap` apart. Also return their roots.
 
-    That allows free moves within a set, so no value falls, whatever the sets are. Cycles that cost
-    next to nothing are merged as well, and no row stands for staying in one.
+    Merging amounts to free moves within each group, so the merged model's values are upper bounds,
+    whatever the groups are. End components whose steps cost at most `gap` are merged too, without a
+    row for staying.
     """
     live, none = np.flatnonzero(dynamics.live), np.empty(0, int)
     order, labels = live[np.argsort(values[live])], -1 - np.arange(dynamics.n_states)
@@ -80,19 +86,21 @@ def merge_similar(dynamics: Dynamics, values: Array, gap: float) -> tuple[Dynami
 
 
 def _roots(labels: Array) -> Array:
-    """For each state the first with its label, and then termination."""
+    """For each state, the first state with its label. A last entry maps termination to itself."""
     _, first_members, sets = np.unique(labels, return_index=True, return_inverse=True)
     return np.append(first_members[sets], len(labels))
 
 
-def _merged(
-    dynamics: Dynamics, roots: Array, inner: Array, can_stay: Array
-) -> tuple[Dynamics, Array]:
-    """A model without the `inner` rows, in which `can_stay` heads can stay, and its rows' origins."""
+def _merged(dynamics: Dynamics, roots: Array, inner: Array, stay: Array) -> tuple[Dynamics, Array]:
+    """Move all rows but the `inner` ones to the roots, and redirect all outcomes to the roots.
+
+    The roots listed in `stay` get a row for staying. Return the new model, and for each of its rows
+    the original row or `_STAY`.
+    """
     model, n_states = dynamics.model, dynamics.n_states
     outer = np.delete(np.arange(len(model.reward)), inner)
-    owners = np.concatenate([np.repeat(roots[:-1], np.diff(model.rows))[outer], can_stay])
-    origin = np.append(outer, np.full(len(can_stay), _STAY))[np.argsort(owners, kind="stable")]
+    owners = np.concatenate([np.repeat(roots[:-1], np.diff(model.rows))[outer], stay])
+    origin = np.append(outer, np.full(len(stay), _STAY))[np.argsort(owners, kind="stable")]
 
     sparse = without_zeros(model)[0] if model.successor is None else model
     assert sparse.successor is not None

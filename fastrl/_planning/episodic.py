@@ -1,4 +1,13 @@
-"""Solving for γ = 1, where an error is bounded by the expected number of steps that it recurs."""
+"""The total reward criterion, γ = 1.
+
+A small Bellman residual bounds nothing here, because it recurs at every step of an episode whose
+length is unknown. So the solver works in these stages:
+
+1. Merge the zero-reward end components (`Quotient`).
+2. Run policy iteration from a proper policy, which is one that terminates from every state.
+3. Bound the error by solving a second model for the residual's expected total (`_certify`).
+4. If that bound is too large, bracket the optimum between two easier problems (`_bracket`).
+"""
 
 import math
 import sys
@@ -8,31 +17,49 @@ from dataclasses import replace
 import numpy as np
 
 from .._mdp.dynamics import EPS, Dynamics, select_rows
-from .._utils.checks import UNLIMITED
 from ..kernels.compiler.jit import Array
 from . import average, discounted, graph
-from .discounted import Answer, MakeMethod
 from .end_components import Quotient, merge_similar
-from .iteration import Budget, Iteration, StallDetector, Sweep, advantages, row_values
-from .methods import AdaptiveMethod, ValueIterationMethod
+from .iteration import Answer, Budget, Iteration, Sweep, advantages, row_values
+from .methods import AdaptiveMethod, MakeMethod, ValueIterationMethod
 
 _NEARLY_ONE = 1 - 1e-8
-_GAPS = 1e-5, 1e-8, 1e-10, 1e-12, 1e-14  # that part two levels of value, relative to the largest
-_TOO_LONG = "float64 cannot prove less for episodes this long"
-_SLOW_POLICIES = "float64 cannot prove less where a policy can linger for aeons at next to no cost"
-_STALLED = "in float64 this method comes no nearer to the optimum that solve finds"
+_GAPS = 1e-5, 1e-8, 1e-10, 1e-12, 1e-14
+
+_ADVICE = "; raise tol, or use gamma < 1"
+_TOO_LONG = "float64 rounding errors add up over episodes this long" + _ADVICE
+_DELAYS = "float64 rounding errors add up while a policy delays the end at almost no cost" + _ADVICE
+_STALLED = "in float64 this method stopped approaching the optimum; use fastrl.solve"
 _POSITIVE_CYCLE = "it lies on a cycle that gains reward for ever"
 
 
 class NoFiniteValueError(ValueError):
-    """At γ = 1 the total reward from `state` has no finite value."""
+    """At γ = 1, the total reward from some state is infinite or undefined.
+
+    Parameters
+    ----------
+    state : int
+        One such state. It is kept as the attribute `state`.
+    reason : str
+        What is wrong with it, for the message.
+
+    Examples
+    --------
+    >>> endless = fastrl.MDP([[[1.0]]], [1.0])
+    >>> try:
+    ...     fastrl.solve(endless, gamma=1)
+    ... except fastrl.NoFiniteValueError as error:
+    ...     print(error.state)
+    0
+    """
 
     def __init__(self, state: int, reason: str) -> None:
         super().__init__(state, reason)
         self.state = state
 
     def __str__(self) -> str:
-        return f"at gamma=1, state {self.state} has no finite value: {self.args[1]}"
+        problem = f"at gamma=1, state {self.state} has no finite value: {self.args[1]}"
+        return f"{problem}; use gamma < 1, or the average reward from relative_value_iteration"
 
 
 def solve(
@@ -42,52 +69,60 @@ def solve(
     method: MakeMethod | None,
     budget: Budget,
 ) -> Answer:
-    """The optimum, or with a `method`, that method's iterates until they are near the optimum."""
+    """The optimum, or with a `method`, that method's first iterate within `tol` of the optimum."""
     quotient = Quotient(dynamics)
     merged = replace(quotient.dynamics, terminates=True)
     policy = merged.model.rows[:-1].copy()
     for state in np.flatnonzero(~graph.route_to(merged.model, _terminal(merged), policy)):
-        raise NoFiniteValueError(int(state), "from it no episode ends, and the rewards never stop")
+        raise NoFiniteValueError(int(state), "no episode from it ends, and its rewards never stop")
 
     if method is None:
         answer = _exit_on_ties(merged, _optimum(merged, policy, tol, budget), quotient.stays)
     else:
-        optimum = _optimum(merged, policy, tol / 4, Budget(UNLIMITED, progress=False))
+        optimum = _optimum(merged, policy, tol / 4, Budget())
         optimum = _exit_on_ties(merged, optimum, quotient.stays)
         run = Iteration(merged, 1.0, None if start is None else quotient.merge(start))
         answer = _run_method(method(run), policy, optimum, tol, budget)
     values, q_basis = quotient.expand(answer.values), quotient.expand(answer.q_basis)
-    return answer._replace(
-        values=values, q_basis=q_basis, policy=quotient.expand_policy(answer.policy)
-    )
+    policy = quotient.expand_policy(answer.policy)
+    return Answer(values, q_basis, policy, answer.bound, answer.reason)
 
 
 def _terminal(dynamics: Dynamics) -> Array:
+    """(S + 1,) flags for the terminal states and for termination."""
     return np.append(~dynamics.live, True)
 
 
 def _optimum(dynamics: Dynamics, proper: Array, tol: float, budget: Budget) -> Answer:
+    """Solve from the policy `proper`, with fallbacks for where rounding spoils the bound.
+
+    Rounding in large values can hide a cycle's positive gain, so an infinite bound leads to a
+    search among the cycles alone. It can also hide every improvement of a first policy whose
+    episodes are extremely long, so the last resort starts again from the optimum at γ just below 1.
+    """
     answer = _solve_from(dynamics, proper, tol, budget)
-    # Rounding in large values can hide a cycle's gain, but the cycles alone have small numbers.
     if answer.bound == math.inf and (state := average.find_positive_cycle(dynamics)) is not None:
         raise NoFiniteValueError(state, _POSITIVE_CYCLE)
     rough = 1e-3 * abs(dynamics.model.reward).max()
     accurate, answer = answer.bound <= rough, _bracket(dynamics, proper, answer, tol, budget)
     if accurate or answer.bound <= tol:
         return answer
-    # If the first policy takes aeons to end, rounding hides every improvement. A discount does not.
     policy = discounted.solve(dynamics, _NEARLY_ONE, rough, None, AdaptiveMethod, budget).policy
-    policy = np.where(_improper_states(dynamics, policy), proper, policy)
+    policy = _made_proper(dynamics, policy, proper)
     second = _solve_from(dynamics, policy, tol, budget)
     answer = second if second.bound < answer.bound else answer
     return _bracket(dynamics, policy, answer, tol, budget)
 
 
 def _bracket(dynamics: Dynamics, policy: Array, best: Answer, tol: float, budget: Budget) -> Answer:
-    """Better the `best` answer where policies can linger among states of all but equal value.
+    """Try to tighten `best` where a policy can wander for very long among states of similar value.
 
-    `_certify` charges each step of the slowest such policy. Instead, bound the optimum from below
-    by a policy that a small toll hurries, and from above by a model in which those states are one.
+    `_certify` adds a rounding error for each step of the slowest such policy. Instead, take as the
+    lower bound the value of a policy that is optimal under a small penalty per step, and so ends
+    soon. Take as the upper bound the optimum of a model that merges states of similar value.
+
+    Each of `_GAPS`, relative to the size of the values, is tried as the difference that counts as
+    similar. The penalty is a tenth of it.
     """
     if best.bound <= max(tol, 1e-12 * abs(best.values).max()):
         return best
@@ -105,22 +140,21 @@ def _bracket(dynamics: Dynamics, policy: Array, best: Answer, tol: float, budget
         low = np.where(terminal, 0.0, np.maximum(_limit(evaluated, -1), least))
         scale = max(abs(evaluated.values).max(), reward.max())
         if known := evaluated.bound < scale:
-            high = np.minimum(
-                high, _upper_bound(dynamics, evaluated.values, gap * scale, tol, budget)
-            )
+            upper = _upper_bound(dynamics, evaluated.values, gap * scale, tol, budget)
+            high = np.minimum(high, upper)
         if np.isfinite(high).all() and np.isfinite(low).all():
             values = np.where(high - low <= tol, evaluated.values.clip(low, high), (low + high) / 2)
             bound = np.maximum(high - values, values - low).max() * (1 + 2 * EPS)
             if bound < best.bound:
                 slow = evaluated.bound > bound / 4
-                best = Answer(values, values, policy, bound, _TOO_LONG if slow else _SLOW_POLICIES)
+                best = Answer(values, values, policy, bound, _TOO_LONG if slow else _DELAYS)
         if best.bound <= tol or not known or evaluated.bound > best.bound:
-            break  # a smaller toll only makes the policy slower
+            break  # a smaller penalty only lengthens the episodes
     return best
 
 
 def _max_total_reward(dynamics: Dynamics) -> float:
-    """The most that a row earns per chance that it ends the episode. No policy earns more."""
+    """A bound on every value: the largest ratio of a row's reward to its chance of terminating."""
     reward = dynamics.model.reward + dynamics.reward_error
     chance = row_values(dynamics.with_rewards(0 * reward), _terminal(dynamics).astype(float), 1.0)
     with np.errstate(divide="ignore", over="ignore"):
@@ -130,26 +164,29 @@ def _max_total_reward(dynamics: Dynamics) -> float:
 def _upper_bound(
     dynamics: Dynamics, values: Array, gap: float, tol: float, budget: Budget
 ) -> Array:
-    """What no policy can exceed, from the model in which states of like `values` are one."""
+    """Upper bounds on the optimum, from the model that merges states of similar `values`."""
     merged, roots = merge_similar(dynamics, values, gap)
     policy = merged.model.rows[:-1].copy()
     graph.route_to(merged.model, _terminal(merged), policy)
-    with suppress(NoFiniteValueError, FloatingPointError):  # merging can close a gaining cycle
+    with suppress(NoFiniteValueError, FloatingPointError):  # merging can make a positive cycle
         return _limit(_solve_from(merged, policy, tol / 4, budget), 1)[roots]
     return np.full(len(roots), math.inf)
 
 
 def _limit(answer: Answer, sign: int) -> Array:
-    """The least or the greatest that the true values can be."""
+    """The least (`sign` −1) or the greatest (+1) that the true values can be."""
     return np.nextafter(answer.values + sign * answer.bound, sign * math.inf)
 
 
 def _solve_from(dynamics: Dynamics, policy: Array, tol: float, budget: Budget) -> Answer:
+    """Policy iteration from a proper `policy`, with a bound on its error.
+
+    If the bound is above `tol`, one step of iterative refinement follows, as in `discounted.solve`.
+    """
     run = _policy_iteration(dynamics, policy, 0.0, budget)
     answer = _certify(run, 0.0, budget)
     if answer.bound <= tol:
         return answer
-    # As for γ < 1, what error rounding hides is the value of a model with small numbers.
     rewards, slack = advantages(dynamics, run.values, 1.0)
     try:
         rest = _policy_iteration(dynamics.with_rewards(rewards), run.policy, 0.0, budget)
@@ -157,20 +194,21 @@ def _solve_from(dynamics: Dynamics, policy: Array, tol: float, budget: Budget) -
         return answer
     error, values = _certify(rest, slack, budget), run.values + rest.values
     bound = error.bound + EPS * abs(values).max()
-    return (
-        error._replace(values=values, q_basis=values, bound=bound)
-        if bound < answer.bound
-        else answer
-    )
+    refined = Answer(values, values, error.policy, bound, error.reason)
+    return refined if bound < answer.bound else answer
 
 
 def _policy_iteration(
     dynamics: Dynamics, policy: Array, goal: float, budget: Budget, exact: bool = False
 ) -> Iteration:
-    """Policy iteration from a policy that ends, until no value changes by more than `goal`."""
-    run, stall = Iteration(dynamics, 1.0), StallDetector()
+    """Improve a proper policy until no value changes by more than `goal`, or progress stalls.
+
+    `exact` evaluates each policy exactly from the start, because approximate values can lead to a
+    policy whose episodes are too long to evaluate.
+    """
+    run = Iteration(dynamics, 1.0)
     method, run.policy[:] = AdaptiveMethod(run), policy
-    if exact:  # rough values can lead to a policy too slow to evaluate
+    if exact:
         method.evaluate_exactly()
     method.step(Sweep(0.0, 0.0, 0.0, dynamics.n_states), goal)
     while True:
@@ -178,27 +216,31 @@ def _policy_iteration(
         sweep = run.sweep()
         budget.spend(sweep.half_span)
         repaired = sweep.switches > 0 and _keep_proper(run, before, sweep.rounding)
-        # Values that a cycle pumps up can rise for ever, which is no headway.
-        stall.record(sweep.half_span, run.values, math.inf if repaired else sweep.rounding)
         if 2 * sweep.half_span <= max(goal, 2 * sweep.rounding) and not repaired:
             return run
-        if stall.idle > method.patience():
-            if not method.evaluate_exactly():
-                return run
-            stall = StallDetector()
+        # A cycle can raise the values for ever, so after a repair a rise is not progress.
+        if method.has_stalled(sweep.half_span, math.inf if repaired else sweep.rounding):
+            return run
         method.step(sweep, goal)
 
 
 def _improper_states(dynamics: Dynamics, policy: Array) -> Array:
-    """The states from which a policy never ends."""
+    """Flags for the states from which a policy never terminates."""
     chain = select_rows(dynamics.model, policy[dynamics.live])
     return graph.distances(chain, _terminal(dynamics))[:-1] < 0
 
 
-def _keep_proper(run: Iteration, before: Array, rounding: float) -> bool:
-    """Take back the switches that keep a policy from ending, and say whether there were any.
+def _made_proper(dynamics: Dynamics, policy: Array, proper: Array) -> Array:
+    """`policy`, with the rows of `proper` in the states from which it never terminates."""
+    return np.where(_improper_states(dynamics, policy), proper, policy)
 
-    If the new policy's cycle gains, it is no artefact of rough values, and the model has none.
+
+def _keep_proper(run: Iteration, before: Array, rounding: float) -> bool:
+    """Undo the switches that made the policy improper, and return whether there were any.
+
+    Such a switch is usually an artefact of approximate values. But if it closes a cycle with
+    positive gain, raise NoFiniteValueError. A recurrent class's gain is a weighted mean of its
+    rewards, and also of its changes in the last sweep, so either can prove that it is positive.
     """
     improper = _improper_states(run.dynamics, run.policy)
     if not improper.any():
@@ -209,40 +251,39 @@ def _keep_proper(run: Iteration, before: Array, rounding: float) -> bool:
         states, classes = states[classes >= 0], classes[classes >= 0]
         reward, change = model.reward[run.policy[states]], (run.improved - run.values)[states]
 
-        def anywhere(flags: Array) -> Array:
+        def any_in_class(flags: Array) -> Array:
             return np.isin(classes, classes[flags])
 
-        # A cycle's gain is a mean of its rewards, and also a mean of its values' changes.
-        rises = ~anywhere(change < -2 * rounding) & anywhere(reward > 1e9 * rounding)
-        rises &= anywhere(change > 4 * rounding)
-        for state in states[(rises | ~anywhere(reward < 0)) & (reward > 0)]:
+        rises = ~any_in_class(change < -2 * rounding) & any_in_class(reward > 1e9 * rounding)
+        rises &= any_in_class(change > 4 * rounding)
+        for state in states[(rises | ~any_in_class(reward < 0)) & (reward > 0)]:
             raise NoFiniteValueError(int(state), _POSITIVE_CYCLE)
     run.policy[improper] = before[improper]
     return True
 
 
 def _certify(run: Iteration, slack: Array | float, budget: Budget) -> Answer:
-    """Bound the error of converged values, for rewards that may be too high by `slack`.
+    """Bound the error of converged values v, for rewards that may be too high by `slack`.
 
-    Solve the model whose rewards are the advantages plus a small bonus. Call the result w. If it is
-    within half the bonus of a fixed point, then backups strictly lower values + w, so no policy
-    earns more; and the policy's own backups raise values − w, so it earns at least that.
+    Solve the model whose rewards are the advantages plus a small bonus, and call its values w. If
+    w is within half the bonus of a fixed point, then every backup strictly lowers v + w, so no
+    policy earns more. The policy's own backups raise v − w, so it earns at least that.
+
+    A row of the policy whose advantage is very uncertain gets a larger bonus of its own. Giving
+    that to all rows would multiply it by the length of an episode.
     """
     upper, width = advantages(run.dynamics, run.values, 1.0)
     taken = run.policy[run.dynamics.live]
     needed = np.maximum(2.1 * (width + slack - 2 * upper)[taken], width[taken])
     bonus = max(needed.mean(), 2 * upper.max(), math.sqrt(sys.float_info.min))
-    # Only the rows that need more get more, or one steep step would be charged to every step.
     rewards = upper + bonus
     rewards[taken] = upper[taken] + np.maximum(needed, bonus)
     answer = Answer(run.values, run.values, run.policy, math.inf)
     try:
         steps = _policy_iteration(run.dynamics.with_rewards(rewards), run.policy, bonus / 4, budget)
     except NoFiniteValueError as error:
-        cycle = f"a cycle through state {error.state} has rewards that cancel, to within rounding"
-        return answer._replace(
-            reason=cycle if run.dynamics.model.reward.max() > 0 else _SLOW_POLICIES
-        )
+        cycle = f"a cycle through state {error.state} has rewards that cancel; use gamma < 1"
+        return answer._replace(reason=cycle if run.dynamics.model.reward.max() > 0 else _DELAYS)
     sweep = steps.sweep()
     proven = sweep.high + sweep.rounding <= bonus / 2
     bound = float(steps.values.max()) if proven else math.inf
@@ -252,37 +293,33 @@ def _certify(run: Iteration, slack: Array | float, budget: Budget) -> Answer:
 def _run_method(
     method: ValueIterationMethod, proper: Array, optimum: Answer, tol: float, budget: Budget
 ) -> Answer:
-    """A residual says nothing at γ = 1, so a named method is judged against the known optimum."""
-    run, stall, restarts = method.run, StallDetector(), [optimum.policy, proper] * method.solves
+    """Run a named method until it is within `tol` of the known `optimum`.
+
+    Rounding can hide how to improve a policy whose episodes are extremely long. If policy iteration
+    stalls, it therefore restarts from `proper`, and after that from the optimal policy.
+    """
+    run, restarts = method.run, [optimum.policy, proper] * method.solves
     while True:
         sweep = run.sweep()
         distance = abs(run.improved - optimum.values).max() * (1 + EPS)
-        last = budget.spend(distance)
-        stall.record(distance, run.values, sweep.rounding)
+        budget.spend(distance)
         near = distance <= max(tol - optimum.bound, tol / 4)
-        finished = near or sweep.half_span == 0 or stall.idle > method.patience()
+        finished = near or sweep.half_span == 0 or method.has_stalled(distance, sweep.rounding)
         if finished and restarts and not near:
-            # Rounding hides how to improve a policy that takes aeons to end. Start afresh.
-            run.policy[:], run.values[:], stall, finished = (
-                restarts.pop(),
-                0.0,
-                StallDetector(),
-                False,
-            )
+            run.policy[:], run.values[:], finished = restarts.pop(), 0.0, False
+            method.reset_progress()
             sweep = Sweep(0.0, 0.0, 0.0, run.dynamics.n_states)
-        if method.solves or (last and not near):
-            proper = np.where(_improper_states(run.dynamics, run.policy), proper, run.policy)
-            run.policy[:] = proper
-        if finished or last:
+        if method.solves or (budget.reason and not near):
+            run.policy[:] = proper = _made_proper(run.dynamics, run.policy, proper)
+        if finished or budget.reason:
             reason = optimum.reason if near or optimum.bound > distance else _STALLED
-            reason = reason if finished else f"max_iterations is {budget.limit}"
-            policy = optimum.policy if finished else proper
+            policy, reason = (optimum.policy, reason) if finished else (proper, budget.reason)
             return Answer(run.improved, run.values, policy, distance + optimum.bound, reason)
         method.step(sweep, 0.0)
 
 
 def _exit_on_ties(dynamics: Dynamics, answer: Answer, stays: Array) -> Answer:
-    """Where staying for ever is no better than a way out, take the way out."""
+    """Where staying in an end component for ever is no better than an exit, take the exit."""
     live, first = dynamics.live, dynamics.model.rows
     staying = live & stays.take(answer.policy, mode="clip") & (np.diff(first) > 1)
     if not staying.any():
@@ -293,7 +330,5 @@ def _exit_on_ties(dynamics: Dynamics, answer: Answer, stays: Array) -> Answer:
     ties = np.flatnonzero(staying[owner] & (q >= -error))
     ties = ties[np.argsort(q[ties])]
     policy = answer.policy.copy()
-    policy[owner[ties]] = ties  # the best of a state's is written last
-    return answer._replace(
-        policy=np.where(_improper_states(dynamics, policy), answer.policy, policy)
-    )
+    policy[owner[ties]] = ties  # each state's best exit is written last
+    return answer._replace(policy=_made_proper(dynamics, policy, answer.policy))

@@ -1,4 +1,4 @@
-"""Paths, goals and cycles in a model."""
+"""Shortest paths, closed classes and end components of a model's transition graph."""
 
 import numpy as np
 
@@ -17,27 +17,31 @@ def _reversed(model: Model) -> graph.ReverseGraph:
 
 
 def count_exits(model: Model, most: int = 2**31 - 1) -> Array:
-    """For each state, and last for termination, how many of its rows can leave it."""
+    """How many of each state's rows can leave it, up to `most`, and a last 0 for termination."""
     counts = np.zeros(len(model.rows), np.int32)
     graph.count_exits(model, counts[:-1], most)
     return counts
 
 
 def distances(model: Model, goals: Array) -> Array:
-    """The fewest steps in which each state can reach one of the (S + 1,) `goals`, or −1."""
+    """The fewest steps from each state to one that the (S + 1,) `goals` mark, or −1 for none."""
     distance = np.where(goals, np.int32(0), np.int32(graph.UNREACHED))
     graph.breadth_first(_reversed(model), distance, np.empty_like(distance))
     return distance
 
 
 def route_to(model: Model, goals: Array, policy: Array) -> Array:
-    """Point `policy` at the goals from each state that can reach one. Return which states can."""
+    """Set `policy` to follow shortest paths to the goals. Return which states can reach one.
+
+    The goals, and the states that cannot reach one, keep their entries.
+    """
     distance = distances(model, goals)
     graph.shortest_path_policy(model, distance, policy)
     return distance[:-1] >= 0
 
 
 def _components(edges: graph.ReverseGraph) -> Array:
+    """A label for each state's strongly connected component."""
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import connected_components
 
@@ -49,7 +53,7 @@ def _components(edges: graph.ReverseGraph) -> Array:
 
 
 def closed_classes(model: Model) -> Array:
-    """For each state a label of its strongly connected set if no row leaves that set, else −1."""
+    """Label each state with its strongly connected component, or with −1 if a row can leave it."""
     edges = _reversed(model)
     component = _components(edges)
     source = component[edges.owner[edges.sources[: edges.first[-1]]]]
@@ -59,9 +63,10 @@ def closed_classes(model: Model) -> Array:
 
 
 def end_components(model: Model, rows: Array) -> tuple[Array, Array]:
-    """The largest sets of states in which some of `rows` can keep the process for ever.
+    """Find the maximal end components that use only `rows`.
 
-    Return those rows, and a label for each state that only the members of one set share.
+    An end component is a strongly connected set of states, with rows that never leave it. Return
+    the rows that belong to one, and a label per state that only members of one component share.
     """
     while True:
         part = select_rows(model, rows)

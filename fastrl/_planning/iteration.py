@@ -1,4 +1,4 @@
-"""The state that every solver shares: values, their greedy policy, and the sweep between them."""
+"""What all solvers share: the greedy sweep, the count of iterations, and the form of a result."""
 
 import math
 import weakref
@@ -9,56 +9,95 @@ from typing import NamedTuple
 import numpy as np
 
 from .._mdp.dynamics import Dynamics
+from .._utils import checks as check
 from .._utils import threads
 from .._utils.terminal import Progress
 from ..kernels.compiler.jit import Array
-from ..kernels.dp import action_elimination, sweeps
+from ..kernels.dp import sweeps
+from ..kernels.dp.action_elimination import eliminating_sweep
 from .action_elimination import BackupBounds, is_worthwhile
-from .policy_evaluation import PolicyEvaluator
+from .policy_evaluation import PolicyEvaluator, ValuesAndPolicy
+
+OVERFLOW = "the values overflow float64; scale the rewards down"
+ROUNDING = "float64 cannot resolve a smaller error in values this large; raise tol"
+
+
+class Answer(NamedTuple):
+    """A solver's result, before it becomes a `Solution`.
+
+    Attributes
+    ----------
+    values : (S + 1,)
+        The state values.
+    q_basis : (S + 1,)
+        The values whose backups are reported as the action values.
+    policy : (S,)
+        A row for each state.
+    bound : float
+        A guaranteed bound on the error of `values`.
+    reason : str
+        For the warning, if `bound` is above the tolerance: why, and what the user can do.
+    """
+
+    values: Array
+    q_basis: Array
+    policy: Array
+    bound: float
+    reason: str = ""
 
 
 class Sweep(NamedTuple):
-    """How a greedy sweep changed the values. Termination counts as a state that changed by 0."""
+    """What a greedy sweep changed.
+
+    Attributes
+    ----------
+    low, high : float
+        The least and the greatest change of a value. Termination counts as a change of 0.
+    rounding : float
+        A bound on the rounding error of each new value.
+    switches : int
+        The number of states whose action changed.
+    """
 
     low: float
     high: float
-    rounding: float  # the most that rounding can have added to any value
-    switches: int  # states whose action changed
+    rounding: float
+    switches: int
 
     @property
     def half_span(self) -> float:
+        """Half the span seminorm of the changes."""
         return (self.high - self.low) / 2
 
 
-class Iteration:
+class Iteration(ValuesAndPolicy):
+    """The values and policy of a running solver, with the greedy sweep that improves them.
+
+    With `keeps_ties` set, a state switches its action only for a gain above the rounding error, so
+    that policy iteration cannot cycle among tied actions. `eliminate` allows action elimination.
+    """
+
     def __init__(
         self, dynamics: Dynamics, gamma: float, values: Array | None = None, eliminate: bool = True
     ) -> None:
-        model = dynamics.model
-        self.dynamics, self.gamma = dynamics, gamma
-        self.values = np.zeros(dynamics.n_states + 1) if values is None else values
-        self.improved = np.zeros(dynamics.n_states + 1)
-        self.policy = model.rows[:-1].copy()  # a row number for each state
-        self.keeps_ties = False  # whether a switch must gain more than rounding can
+        super().__init__(dynamics, gamma, values)
+        self.keeps_ties = False
         self._at_zero, self._rounding = values is None, 0.0
         self._stretches = dynamics.stretches()
-        self.bounds = (
-            BackupBounds(dynamics, gamma) if eliminate and is_worthwhile(dynamics) else None
-        )
+        eliminate = eliminate and is_worthwhile(dynamics)
+        self.bounds = BackupBounds(dynamics, gamma) if eliminate else None
 
     def sweep(self) -> Sweep:
-        """Back `values` up into `improved`, and make `policy` greedy."""
+        """Write the optimal backup of `values` to `improved`, and make `policy` greedy."""
         dynamics, model = self.dynamics, self.dynamics.model
         margin = self._rounding if self.keeps_ties else -1.0
-        gamma = 0.0 if self._at_zero and not self.values.any() else self.gamma  # reads no outcome
+        gamma = 0.0 if self._at_zero and not self.values.any() else self.gamma  # reads only rewards
         self._at_zero, task = False, (self.values, gamma, self.improved, self.policy, margin)
         if self.bounds and gamma:
             self.evaluator.load_policy(0)
             bounds = self.bounds.for_sweep(self.values, self.evaluator.chain)
             arguments = model, task, bounds, dynamics.n_outcomes / len(model.reward)
-            summaries = threads.run(
-                action_elimination.eliminating_sweep, self._stretches, *arguments
-            )
+            summaries = threads.run(eliminating_sweep, self._stretches, *arguments)
         else:
             summaries = threads.run(sweeps.greedy_sweep, self._stretches, model, task)
         (low, high, scale, switches), *others = summaries
@@ -66,7 +105,7 @@ class Iteration:
             low, high, scale = min(low, other[0]), max(high, other[1]), max(scale, other[2])
             switches += other[3]
         if not math.isfinite(scale + high - low):
-            raise FloatingPointError("the values overflow float64; scale the rewards down")
+            raise FloatingPointError(OVERFLOW)
         if dynamics.terminates:
             low, high = min(low, 0.0), max(high, 0.0)
         self._rounding = dynamics.unit * scale + dynamics.reward_error
@@ -74,73 +113,58 @@ class Iteration:
 
     @cached_property
     def evaluator(self) -> PolicyEvaluator:
-        # A cycle of references would keep the arrays until the next collection.
+        """It holds this object weakly, since a reference cycle would delay freeing the arrays."""
         return PolicyEvaluator(weakref.proxy(self), pack=not self.keeps_ties)
 
-    def advance(self) -> None:
-        """Make `improved` the current values."""
-        self.values, self.improved = self.improved, self.values
-
     def candidate_rows(self, values: Array, error: float) -> Array:
-        """The rows that can be optimal, if `values` are within `error` of the optimum.
+        """The rows that can be optimal, given that `values` are within `error` of the optimum.
 
-        The true values add at most `error` to a backup, and take at most that from a state's value.
+        With the true values, a backup is at most `error` higher and a state's value at most `error`
+        lower. The elimination bounds depend on the number of threads, so they only preselect rows.
         """
         dynamics = self.dynamics
         rounding = dynamics.unit * abs(values).max() + dynamics.reward_error
         least = (values[:-1] - (2 * error + 4 * rounding)).repeat(np.diff(dynamics.model.rows))
         if self.bounds is None:
             return np.flatnonzero(row_values(dynamics, values, self.gamma) >= least)
-        # Ceilings depend on the number of threads, so they must not have the last word.
         rows = self.bounds.can_reach(values, least)
         return rows[row_values(dynamics.with_rows(rows), values, self.gamma) >= least[rows]]
 
 
 class Budget:
-    """Counts a solver's iterations, over all its stages, and shows them."""
+    """Counts a solver's iterations over all its stages, and shows them in a progress bar.
 
-    def __init__(self, limit: int, progress: bool | None) -> None:
-        self.limit, self.used = limit, 0
-        self.errors = array("d")  # one per iteration
+    `errors` gets one entry per iteration. `reason` is empty until `max_iterations` are spent.
+    """
+
+    def __init__(self, max_iterations: int | None = None, progress: bool | None = False) -> None:
+        self._limit = check.limit("max_iterations", max_iterations, 1)
+        self.used, self.errors, self.reason = 0, array("d"), ""
         self._bar = Progress(progress, None, "sweep")
 
-    def spend(self, error: float) -> bool:
-        """Count one iteration, and say whether it was the last."""
+    def spend(self, error: float) -> None:
         self.used += 1
         self.errors.append(error)
         self._bar.update(self.used, lambda: f"error {error:.1e}")
-        return self.used >= self.limit
+        if self.used >= self._limit:
+            self.reason = f"max_iterations is {self._limit}; raise it, or leave it out"
 
     def close(self) -> None:
         self._bar.close()
 
 
-class StallDetector:
-    """Tells slow progress from none, which is how the limits of float64 show."""
-
-    def __init__(self) -> None:
-        self.idle = 0  # iterations since the error was least or the values were highest
-        self._least, self._highest = math.inf, -math.inf
-
-    def record(self, error: float, values: Array, rounding: float) -> None:
-        if error < self._least:
-            self._least, self.idle = error, 0
-        elif (mean := values.mean()) > self._highest + rounding:
-            self._highest, self.idle = mean, 0
-        else:
-            self.idle += 1
-
-
 def row_values(dynamics: Dynamics, values: Array, gamma: float) -> Array:
+    """Each row's backup, r + γ·Σ p(s′)·values[s′]."""
     q = np.empty(len(dynamics.model.reward))
     threads.run(sweeps.row_values, dynamics.stretches(), dynamics.model, values, gamma, q)
     return q
 
 
 def advantages(dynamics: Dynamics, values: Array, gamma: float) -> tuple[Array, Array]:
-    """For each row, an upper bound on its backup minus its state's value, and that bound's slack.
+    """Return an upper bound on each row's advantage, and how far too high that bound can be.
 
-    With these as rewards, a model's optimal values are what `values` lack of its own.
+    The advantage is the row's backup minus its state's value. With the advantages as its rewards,
+    a model's optimal values are the original model's optimal values minus `values`.
     """
     upper, width = np.empty((2, len(dynamics.model.reward)))
     arguments = dynamics.model, values, gamma, dynamics.unit, upper, width

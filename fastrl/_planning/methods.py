@@ -1,7 +1,8 @@
-"""What each solver does between two greedy sweeps."""
+"""How each method updates the values between two greedy sweeps."""
 
 import math
 from collections import deque
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -10,30 +11,62 @@ from ..kernels.dp import sweeps
 from . import graph
 from .iteration import Iteration, Sweep
 
+_EXACT = 1e-12  # the reduction of the residual that counts as exact evaluation
+
 
 class ValueIterationMethod:
-    """The base of all methods: the swept values become the current ones."""
+    """Takes the greedy sweep's result as the new values. It is also the base of the others.
 
-    solves = False  # whether it solves for a policy's values, which at γ = 1 must exist
+    `solves` says whether a method solves a linear system for each policy's values. At γ = 1 such a
+    method needs policies that terminate.
+    """
+
+    solves = False
 
     def __init__(self, run: Iteration) -> None:
         self.run = run
         run.keeps_ties = self.solves
+        self.reset_progress()
 
     def step(self, sweep: Sweep, goal: float) -> None:
-        """Move the values on. `goal` is the spread of changes at which the solver will stop."""
+        """Update the values after `sweep`. The solver will stop at a half span of `goal`."""
         self.run.advance()
 
-    def patience(self) -> float:
-        """How many iterations without headway prove that there will be none."""
-        return self.run.dynamics.n_states if self.run.gamma == 1 else 1 / (1 - self.run.gamma)
+    def reset_progress(self) -> None:
+        self._least, self._highest, self._idle = math.inf, -math.inf, 0
+
+    def has_stalled(self, error: float, rounding: float) -> bool:
+        """Record an iteration's error, and return whether float64 allows no more progress.
+
+        Progress is a new lowest error, or a mean value that is a new highest by over `rounding`.
+        After `_patience` iterations without any, exact evaluation is tried before giving up.
+        """
+        self._idle += 1
+        if error < self._least:
+            self._least, self._idle = error, 0
+        elif (mean := self.run.values.mean()) > self._highest + rounding:
+            self._highest, self._idle = mean, 0
+        if self._idle <= self._patience():
+            return False
+        self.reset_progress()
+        return not self.evaluate_exactly()
 
     def evaluate_exactly(self) -> bool:
-        """Change to a surer way, if there is one."""
+        """Switch from approximate to exact policy evaluation. Return whether that is a change."""
         return False
+
+    def _patience(self) -> float:
+        if self.solves:
+            return 8
+        return self.run.dynamics.n_states if self.run.gamma == 1 else 1 / (1 - self.run.gamma)
+
+
+MakeMethod = Callable[[Iteration], ValueIterationMethod]
 
 
 class ModifiedPolicyIterationMethod(ValueIterationMethod):
+    """Follows each greedy sweep with a fixed number of evaluation sweeps."""
+
     def __init__(self, run: Iteration, sweeps: int) -> None:
         super().__init__(run)
         self._sweeps = sweeps
@@ -46,48 +79,57 @@ class ModifiedPolicyIterationMethod(ValueIterationMethod):
 
 
 class PolicyIterationMethod(ValueIterationMethod):
+    """Solves for each greedy policy's values."""
+
     solves = True
-    _reduction = 1e-12
 
     def step(self, sweep: Sweep, goal: float) -> None:
         self.run.evaluator.load_policy(sweep.switches)
-        self.run.evaluator.solve(self._reduction, max(goal, sweep.rounding) / 8)
-
-    def patience(self) -> float:
-        return 8
+        self.run.evaluator.solve(_EXACT, max(goal, sweep.rounding) / 8)
 
 
-class AdaptiveMethod(PolicyIterationMethod):
-    """Sweeps the policy's chain while that converges fast, and else solves for its values.
+class AdaptiveMethod(ValueIterationMethod):
+    """The method of `fastrl.solve`, which evaluates each policy only as far as pays.
 
-    Each policy is evaluated only roughly, since the next will differ. When solving, in-place
-    sweeps follow, which carry an improvement across many states at once.
+    It starts as modified policy iteration. When the evaluation sweeps converge too slowly, or at
+    γ = 1 from the start, it uses a linear solver instead. Gauss-Seidel sweeps then follow each
+    evaluation, to carry an improvement across many states at once.
+
+    Attributes
+    ----------
+    _FEW_ACTIONS
+        With more actions per state, a greedy sweep costs much more than an evaluation sweep.
+    _CALL_COST
+        The overhead of a kernel call, as a number of outcomes swept.
+    _MIN_WORK
+        Outcomes to sweep before judging the improvement slow. A small model is solved by then.
+    _MANY_ROUNDS
+        After this many rounds, few switches per round mean that the policy is being corrected
+        along a long path, a few states at a time.
+    _SLOW, _SLOW_IF_BANDED
+        The contraction ratios of a sweep above which a linear solver is faster.
     """
 
-    _reduction = 0.02
-    _FEW_ACTIONS = 12
-    _CALL_COST = (
-        12_000  # outcomes that are swept in the time of another call, so better too many sweeps
-    )
-    _MIN_WORK = 500_000  # outcomes swept, before which a small model may well be done
-    _MANY_ROUNDS = 32  # rounds, after which a few switches each mean a front that has far to go
-    _SLOW, _SLOW_IF_BANDED = 0.955, 0.75  # ratios of one sweep's spread to the last one's
+    _FEW_ACTIONS, _MANY_ROUNDS = 12, 32
+    _CALL_COST, _MIN_WORK = 12_000, 500_000
+    _SLOW, _SLOW_IF_BANDED = 0.955, 0.75
 
     def __init__(self, run: Iteration) -> None:
         super().__init__(run)
         self.solves = run.keeps_ties = run.gamma == 1
-        self._round, self._ratio = 0, 0.0
-        self._spans: deque[float] = deque(maxlen=8)  # of the last greedy sweeps
+        self._round, self._ratio, self._reduction = 0, 0.0, 0.02
+        self._spans: deque[float] = deque(maxlen=8)
 
     def step(self, sweep: Sweep, goal: float) -> None:
         run, n_states = self.run, self.run.dynamics.n_states
         switches, self._round = sweep.switches if self._round else n_states, self._round + 1
         enough, goal = max(1.5 * goal, sweep.rounding / 2), max(goal, sweep.rounding)
-        actions = len(run.dynamics.model.reward) / n_states
+        model = run.dynamics.model
+        actions = len(model.reward) / n_states
         run.evaluator.load_policy(switches)
-        if actions <= 1 and len(run.dynamics.model.reward) == np.count_nonzero(run.dynamics.live):
+        if actions <= 1 and len(model.reward) == np.count_nonzero(run.dynamics.live):
             switches = 0  # the first policy is the only one
-        # It pays to evaluate further when few states switch, and when a greedy sweep costs more.
+        # Evaluate more accurately if few states switched, or if greedy sweeps are costly.
         reduction = max(10 * switches / n_states, 1e-3) if switches else 1e-8
         reduction = min(reduction, 1e-4 if actions > self._FEW_ACTIONS else 0.1)
         if not self.solves:
@@ -96,20 +138,20 @@ class AdaptiveMethod(PolicyIterationMethod):
             if not self._improves_slowly(sweep) and self._sweep(sweep.half_span, target):
                 return
             self.solves = run.keeps_ties = True
-            del run.evaluator  # for one without the packed copy
+            del run.evaluator  # the next one will not pack its rows
             self._route_to_goals()
             run.evaluator.load_policy(n_states)
         run.evaluator.solve(min(reduction, self._reduction), goal / 8)
         cheap = actions <= self._FEW_ACTIONS or self._round > actions / 4 + 8
         if switches * 1000 > n_states and actions > 1 and cheap:
             for backwards in (True, False):
-                sweeps.gauss_seidel_sweep(run.dynamics.model, run.values, run.gamma, backwards)
+                sweeps.gauss_seidel_sweep(model, run.values, run.gamma, backwards)
         slow = self._round >= self._MANY_ROUNDS and 0 < switches * self._MANY_ROUNDS < n_states
         if slow and self._round.bit_count() == 1 and run.gamma < 1:
             self._route_to_best_state(goal / 8)
 
     def _improves_slowly(self, sweep: Sweep) -> bool:
-        """Whether policies evaluate quickly but gain little, as when news crosses a maze."""
+        """Whether the last eight greedy sweeps gained little, as along the corridors of a maze."""
         self._spans.append(sweep.half_span)
         spent = self._round * (self.run.dynamics.n_outcomes + self._CALL_COST)
         if len(self._spans) != self._spans.maxlen or spent < self._MIN_WORK:
@@ -117,11 +159,15 @@ class AdaptiveMethod(PolicyIterationMethod):
         return sweep.switches > 0 and sweep.half_span > self._spans[0] / 4
 
     def _sweep(self, half_span: float, goal: float) -> bool:
-        """Sweep the chain until its spread is down to `goal`, or give up as too slow."""
+        """Run evaluation sweeps until the half span is `goal`. Return False if that is too slow.
+
+        The sweeps run in batches, whose size is predicted from the measured contraction ratio. A
+        small model gets spare sweeps, which cost less than another call would.
+        """
         swept, spare = 0, min(self._CALL_COST // self.run.evaluator.size, 8)
         while half_span > goal:
             count = 2 + spare
-            if self._ratio:  # the last one measured, perhaps under the previous policy
+            if self._ratio:  # it may be that of the previous policy
                 needed = math.log(goal / half_span) / math.log(min(self._ratio, self._SLOW))
                 count = min(math.ceil(needed) + spare // 2, 2 * swept + 6 + 4 * spare)
             previous, half_span = half_span, self.run.evaluator.sweep(count)
@@ -138,9 +184,10 @@ class AdaptiveMethod(PolicyIterationMethod):
         return self.run.evaluator.narrow_band() is not None
 
     def _route_to_goals(self) -> None:
-        """Start from the shortest ways to where episodes end, if there are such places.
+        """Set the policy to the shortest paths to termination and absorbing states, if any.
 
-        From a policy that loiters, the news of a goal would spread only a few states per round.
+        From a policy that never reaches a goal, each round would correct only the few states next
+        to those that already do.
         """
         run, model = self.run, self.run.dynamics.model
         goals = graph.count_exits(model, most=1) == 0
@@ -148,9 +195,9 @@ class AdaptiveMethod(PolicyIterationMethod):
             graph.route_to(model, goals, run.policy)
 
     def _route_to_best_state(self, goal: float) -> None:
-        """Raise the values to those of the shortest ways to the best state, where those are more.
+        """Evaluate the shortest paths to the best state, and keep those values where higher.
 
-        That state is a goal in all but name, whose news would spread by one state per round.
+        That state acts as a goal, whose value would otherwise propagate by one state per round.
         """
         run, kept = self.run, self.run.values.copy()
         goals = np.arange(len(kept)) == kept[:-1].argmax()
@@ -159,9 +206,6 @@ class AdaptiveMethod(PolicyIterationMethod):
         run.evaluator.solve(1e-8, goal)
         np.maximum(run.values, kept, out=run.values)
 
-    def patience(self) -> float:
-        return super().patience() if self.solves else ValueIterationMethod.patience(self)
-
     def evaluate_exactly(self) -> bool:
-        rough, self._reduction = self._reduction > PolicyIterationMethod._reduction, 1e-12
-        return rough
+        changed, self._reduction = self._reduction > _EXACT, _EXACT
+        return changed

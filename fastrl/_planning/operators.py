@@ -1,6 +1,9 @@
-"""The Bellman equations, one application at a time, and greedy improvement."""
+"""The Bellman operators, one application at a time, and greedy policies."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,18 +16,64 @@ from ..kernels.compiler.jit import Array
 from ..kernels.dp.sweeps import max_and_argmax
 from .iteration import Iteration, row_values
 
+PolicyLike: TypeAlias = ArrayLike | Callable[[int], ArrayLike]
+
 
 def q_from_v(mdp: MDP, v: ArrayLike, *, gamma: float) -> Array:
-    """q[s, a] = r(s, a) + γ·Σ p(s′ | s, a)·v[s′], from (S,) to (S, A); −inf where not valid."""
+    """Compute action values from state values: q[s, a] = r(s, a) + γ·Σ p(s′ | s, a)·v[s′].
+
+    Parameters
+    ----------
+    mdp : MDP
+        The model.
+    v : array_like
+        The (S,) state values. Those of terminal states are read as 0.
+    gamma : float
+        The discount, from 0 to 1.
+
+    Returns
+    -------
+    ndarray
+        The (S, A) action values, −inf where an action is not valid.
+
+    Examples
+    --------
+    >>> mdp = fastrl.MDP([np.eye(2)] * 2, [[1, 0], [0, 2]])  # action a leads to state a
+    >>> fastrl.q_from_v(mdp, [10, 20], gamma=0.5).tolist()
+    [[6.0, 10.0], [5.0, 12.0]]
+    """
     return action_values(
         checked_mdp(mdp), padded_values(mdp, "v", v), check.fraction("gamma", gamma)
     )
 
 
-def v_from_q(q: ArrayLike, policy: Any = None, *, valid: ArrayLike | None = None) -> Array:
-    """v[s] = Σ π(a | s)·q[s, a], or without a policy max_a q[s, a], from (S, A) to (S,).
+def v_from_q(
+    q: ArrayLike, policy: PolicyLike | None = None, *, valid: ArrayLike | None = None
+) -> Array:
+    """Compute state values from action values: max_a q[s, a], or Σ π(a | s)·q[s, a].
 
-    An action worth −inf is not valid. A state with no valid action is terminal, and worth 0.
+    Parameters
+    ----------
+    q : array_like
+        The (S, A) action values. An action worth −inf is not valid.
+    policy : array_like or callable, optional
+        (S,) actions, (S, A) probabilities, or a function from a state to either of those. By
+        default, each state takes its best action.
+    valid : array_like, optional
+        (S, A) flags for the allowed actions.
+
+    Returns
+    -------
+    ndarray
+        The (S,) state values. A state with no valid action is terminal, and worth 0.
+
+    Examples
+    --------
+    >>> q = [[1, 3], [4, 2]]
+    >>> fastrl.v_from_q(q)
+    array([3., 4.])
+    >>> fastrl.v_from_q(q, np.full((2, 2), 0.5))
+    array([2., 3.])
     """
     table, _, values = _read(q, valid)
     terminal = values == -np.inf
@@ -38,10 +87,37 @@ def v_from_q(q: ArrayLike, policy: Any = None, *, valid: ArrayLike | None = None
     return values
 
 
-def bellman_backup(mdp: MDP, values: ArrayLike, *, gamma: float, policy: Any = None) -> Array:
-    """One sweep of state values (S,) or action values (S, A), under a policy or else the best.
+def bellman_backup(
+    mdp: MDP, values: ArrayLike, *, gamma: float, policy: PolicyLike | None = None
+) -> Array:
+    """Apply the Bellman operator once, to state values or to action values.
 
-    For v it is `v_from_q(q_from_v(v))`, and for q it is `q_from_v(v_from_q(q))`.
+    For v that is `v_from_q(q_from_v(v))`, and for q it is `q_from_v(v_from_q(q))`.
+
+    Parameters
+    ----------
+    mdp : MDP
+        The model.
+    values : array_like
+        The (S,) state values or (S, A) action values. They are not changed.
+    gamma : float
+        The discount, from 0 to 1.
+    policy : array_like or callable, optional
+        (S,) actions, (S, A) probabilities, or a function from a state to either of those. By
+        default, each state takes its best action.
+
+    Returns
+    -------
+    ndarray
+        The new values, in the shape of `values`.
+
+    Examples
+    --------
+    >>> mdp = fastrl.MDP([np.eye(2)] * 2, [[1, 0], [0, 2]])  # action a leads to state a
+    >>> fastrl.bellman_backup(mdp, [10, 20], gamma=0.5)
+    array([10., 12.])
+    >>> fastrl.bellman_backup(mdp, [10, 20], gamma=0.5, policy=[0, 0])
+    array([6., 5.])
     """
     gamma, shape = check.fraction("gamma", gamma), checked_mdp(mdp).valid.shape
     given = check.shaped("values", check.floats("values", values), shape[:1], shape)
@@ -62,19 +138,58 @@ def bellman_backup(mdp: MDP, values: ArrayLike, *, gamma: float, policy: Any = N
 
 
 def greedy_policy(q: ArrayLike, *, valid: ArrayLike | None = None) -> Array:
-    """argmax_a q[s, a] among the valid actions, from (S, A) to (S,); in a tie, the first."""
-    return _read(q, valid).greedy
+    """Return each state's best valid action, or the first of them in a tie.
+
+    Parameters
+    ----------
+    q : array_like
+        The (S, A) action values. An action worth −inf is not valid.
+    valid : array_like, optional
+        (S, A) flags for the allowed actions.
+
+    Returns
+    -------
+    ndarray
+        The (S,) actions.
+
+    Examples
+    --------
+    >>> fastrl.greedy_policy([[1, 3], [2, 2]])
+    array([1, 0])
+    """
+    return _read(q, valid)[1]
 
 
 def epsilon_greedy_policy(q: ArrayLike, *, epsilon: float, valid: ArrayLike | None = None) -> Array:
-    """(S, A) probabilities: ε is shared among the valid actions, and the rest among the best."""
+    """Return the action probabilities of the ε-greedy policy.
+
+    Parameters
+    ----------
+    q : array_like
+        The (S, A) action values. An action worth −inf is not valid.
+    epsilon : float
+        The probability that is shared evenly among a state's valid actions. The rest is shared
+        evenly among its best actions.
+    valid : array_like, optional
+        (S, A) flags for the allowed actions.
+
+    Returns
+    -------
+    ndarray
+        The (S, A) probabilities.
+
+    Examples
+    --------
+    >>> fastrl.epsilon_greedy_policy([[1, 3], [2, 2]], epsilon=0.5).tolist()
+    [[0.25, 0.75], [0.5, 0.5]]
+    """
     epsilon = check.fraction("epsilon", epsilon)
     table, _, best = _read(q, valid)
     return (1 - epsilon) * evenly(table == best[:, None]) + epsilon * evenly(table > -np.inf)
 
 
 def evenly(marked: Array) -> Array:
-    """(S, A) probabilities, shared among each state's marked actions, or all if it has none."""
+    """The (S, A) policy that is uniform over each state's marked actions, or over all if none."""
     chances = marked.astype(np.float64)
     counts = np.einsum("sa->s", chances)  # sum() is slow along short rows
     chances[counts == 0], counts[counts == 0] = 1.0, marked.shape[1]
@@ -82,14 +197,14 @@ def evenly(marked: Array) -> Array:
     return chances
 
 
-def checked_mdp(mdp: Any) -> MDP:
+def checked_mdp(mdp: object) -> MDP:
     if not isinstance(mdp, MDP):
         raise TypeError(f"mdp is {mdp!r}; expected a fastrl.MDP, such as MDP.from_gymnasium gives")
     return mdp
 
 
 def padded_values(mdp: MDP, name: str, v: ArrayLike) -> Array:
-    """State values as kernels take them, with 0 for terminal states and for termination."""
+    """Check (S,) state values, set those of terminal states to 0, and append termination's 0."""
     given = check.shaped(name, check.floats(name, v), (mdp.n_states,))
     values = np.append(check.finite(name, given, mdp.terminal), np.float64(0))
     values[:-1][mdp.terminal] = 0.0
@@ -97,6 +212,7 @@ def padded_values(mdp: MDP, name: str, v: ArrayLike) -> Array:
 
 
 def action_values(mdp: MDP, values: Array, gamma: float) -> Array:
+    """`q_from_v` for padded values, without the checks."""
     q = mdp._by_pair(row_values(mdp._dynamics, values, gamma), -np.inf)
     q[mdp.terminal] = np.where(mdp.valid[mdp.terminal], 0.0, -np.inf)
     return q
@@ -110,13 +226,8 @@ def rows_taken(mdp: MDP, policy: Array) -> tuple[Dynamics, Array]:
     return mdp._dynamics.with_rows(taken), weights[taken]
 
 
-class _ActionTable(NamedTuple):
-    q: Array  # −inf for the actions that are not valid
-    greedy: Array
-    best: Array
-
-
-def _read(q: ArrayLike, valid: ArrayLike | None) -> _ActionTable:
+def _read(q: ArrayLike, valid: ArrayLike | None) -> tuple[Array, Array, Array]:
+    """Check `q`. Return it with −inf for invalid actions, and each state's argmax and maximum."""
     table = check.floats("q", q)
     if table.ndim != 2 or not table.shape[1]:
         raise ValueError(f"q has shape {table.shape}; expected (S, A)")
@@ -126,4 +237,4 @@ def _read(q: ArrayLike, valid: ArrayLike | None) -> _ActionTable:
     greedy, best = np.empty(len(table), np.int64), np.empty(len(table))
     if not max_and_argmax(table, greedy, best):
         check.require("q", table, table < np.inf, "a finite number, or -inf where not valid")
-    return _ActionTable(table, greedy, best)
+    return table, greedy, best

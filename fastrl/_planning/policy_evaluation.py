@@ -1,33 +1,47 @@
-"""The Markov chain of the current policy, and ways to move values towards that policy's own."""
+"""Policy evaluation: move the values towards the solution of v = r + γ·P·v for one policy."""
 
 import math
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .._mdp.dynamics import OUTCOMES_PER_THREAD, outcomes_of, stretches
+from .._mdp.dynamics import OUTCOMES_PER_THREAD, Dynamics, outcomes_of, stretches
 from .._utils import threads
 from .._utils.ordering import sparse_lu_order
 from ..kernels.compiler.jit import Array
-from ..kernels.dp import banded, krylov, sweeps
+from ..kernels.dp import banded, krylov
 from ..kernels.dp.model import Model, load_policy
+from ..kernels.dp.sweeps import evaluation_sweeps
 
-if TYPE_CHECKING:
-    from .iteration import Iteration
+_BAND_WORK, _CACHED_BAND_WORK, _CACHED_BAND = 40, 200, 2**17  # see `narrow_band`
+_KRYLOV_STEPS, _USEFUL_REDUCTION = 1000, 1e-3  # see `_KrylovSolver.solve`
+_LU_WORK, _LU_WORK_PER_LINK, _WEAKEST_LINK = 10**10, 10**4, 1e-5  # see `_solve_sparse`
+_OUTCOMES_PER_CALL = 10_000_000  # Ctrl-C acts only between kernel calls
 
-_BAND_WORK = 40  # multiplications per outcome, up to which elimination beats iterating
-_CACHED_BAND, _CACHED_BAND_WORK = 2**17, 200  # a band that stays in the cache is that much cheaper
-_KRYLOV_STEPS = 1000
-_USEFUL_REDUCTION = 1e-3  # a residual shrunk this far is progress, which the next round carries on
-_LU_WORK, _LU_WORK_PER_LINK = 10**10, 10**4  # multiplications, which Ctrl-C cannot stop
-_WEAKEST_LINK = 1e-5  # the probability below which links are left out first
-_OUTCOMES_PER_CALL = 10_000_000  # outcomes per kernel call, so that Ctrl-C acts within a moment
+
+class ValuesAndPolicy:
+    """A solver's current `values` and `policy`. A sweep writes its result to `improved`."""
+
+    def __init__(self, dynamics: Dynamics, gamma: float, values: Array | None) -> None:
+        self.dynamics, self.gamma = dynamics, gamma
+        self.values = np.zeros(dynamics.n_states + 1) if values is None else values
+        self.improved = np.zeros(dynamics.n_states + 1)
+        self.policy = dynamics.model.rows[:-1].copy()
+
+    def advance(self) -> None:
+        """Make `improved` the current values."""
+        self.values, self.improved = self.improved, self.values
 
 
 class PolicyEvaluator:
-    def __init__(self, run: "Iteration", pack: bool) -> None:
-        """`pack` allows a copy of the policy's rows, which only repeated sweeps repay."""
+    """Evaluates the policy of `run`, by sweeps or by a linear solver, and updates its values.
+
+    `chain` is the Markov chain that the policy induces, and `size` estimates its number of
+    outcomes. `pack` allows a contiguous copy of those outcomes, which speeds up repeated sweeps.
+    """
+
+    def __init__(self, run: ValuesAndPolicy, pack: bool) -> None:
         dynamics, model = run.dynamics, run.dynamics.model
         n_states, width = dynamics.n_states, dynamics.longest_row
         self.size = max(1, dynamics.n_outcomes * n_states // len(model.reward))
@@ -45,25 +59,23 @@ class PolicyEvaluator:
         )
         self._loaded = np.full(n_states, len(model.reward), np.uint32)
         self._stretches = stretches(self.chain.rows, self.size)
-        # Threads must meet after each sweep; a lone one need not return to Python.
+        # Several threads must synchronise after every sweep.
         self._batch = 1 if self.size >= 2 * OUTCOMES_PER_THREAD else _OUTCOMES_PER_CALL // self.size
-        self._switches = n_states  # since the Krylov solver ordered the states
+        self._switches = n_states  # since the states were last ordered
 
     def load_policy(self, switches: int) -> None:
-        """Catch up with the policy, in which that many states have switched."""
+        """Update `chain` to the current policy, in which `switches` states changed their action."""
         arguments = self._run.policy, self.chain, self._loaded, self._width
         threads.run(load_policy, self._stretches, self._run.dynamics.model, *arguments)
         self._switches += switches
 
     def sweep(self, count: int) -> float:
-        """Sweep the values `count` times. Return half the range of the last changes."""
+        """Apply v ← r + γ·P·v `count` times. Return half the span of the last sweep's changes."""
         run = self._run
         while count:
             batch = min(count, self._batch)
             arguments = self.chain, self._width, run.values, run.gamma, run.improved, batch
-            (low, high), *others = threads.run(
-                sweeps.evaluation_sweeps, self._stretches, *arguments
-            )
+            (low, high), *others = threads.run(evaluation_sweeps, self._stretches, *arguments)
             if batch % 2:
                 run.advance()
             count -= batch
@@ -72,17 +84,25 @@ class PolicyEvaluator:
         return (max(high, 0) - min(low, 0) if run.dynamics.terminates else high - low) / 2
 
     def narrow_band(self) -> int | None:
-        """How far ahead states lead, if the chain is narrow enough to solve by elimination."""
+        """The chain's upper bandwidth if banded elimination is faster than iterating, else None.
+
+        That holds up to `_BAND_WORK` multiplications per outcome, or up to `_CACHED_BAND_WORK` if
+        the band has at most `_CACHED_BAND` entries and so stays in the cache.
+        """
         back, ahead = banded.bandwidth(self.chain)
         work = (back + len(self._loaded)) * (ahead + 4)
         cached = len(self._loaded) * ahead <= _CACHED_BAND
         return ahead if work <= (_CACHED_BAND_WORK if cached else _BAND_WORK) * self.size else None
 
     def solve(self, reduction: float, goal: float) -> None:
-        """Solve for the policy's values, until the residual is `goal` or shrunk by `reduction`."""
+        """Solve for the policy's values, until the residual is `goal` or has shrunk by `reduction`.
+
+        The unknown is the correction to the current values. A narrow band is solved directly, and
+        any other chain by BiCGSTAB, or by sparse LU if that fails.
+        """
         run = self._run
         self.sweep(1)
-        run.advance()  # back, which leaves the sweep's result in `improved`
+        run.advance()  # swap back, so the sweep's result is in `improved`
         run.improved -= run.values
         change = run.improved[:-1]  # the residual, and then the correction
         largest = _magnitude(change)
@@ -103,7 +123,7 @@ class PolicyEvaluator:
         if math.isfinite(_magnitude(change) * largest):
             change *= largest
             run.values[:-1] += change
-        else:  # a policy that all but never ends: sweeps will find a better one
+        else:  # The system is singular in float64. A sweep still makes progress.
             self.sweep(1)
 
     @cached_property
@@ -112,10 +132,15 @@ class PolicyEvaluator:
 
 
 class _KrylovSolver:
+    """Preconditioned BiCGSTAB, with work arrays that are reused from one policy to the next.
+
+    The shadow residual is random. The usual choice, the first residual, breaks down when only a few
+    states have a residual.
+    """
+
     def __init__(self, n_states: int) -> None:
         self._order, self._rank = np.empty(n_states, np.uint32), np.empty(n_states + 1, np.uint32)
         self._excess, self._work = np.empty(n_states), np.empty((6, n_states))
-        # The usual shadow, the first residual, breaks down where that is confined to a front.
         self._shadow = np.random.default_rng(0).random(n_states, np.float32)
         self._entries = _entries(0)
 
@@ -123,10 +148,14 @@ class _KrylovSolver:
         krylov.order_states(chain, self._order, self._rank, self._work.reshape(-1).view(np.int32))
 
     def solve(self, chain: Model, gamma: float, given: Array, reduction: float) -> bool:
-        """given ← (I − γP)⁻¹·given. If the iteration fails, return False and change nothing."""
+        """given ← (I − γP)⁻¹·given. If the iteration fails, return False and change nothing.
+
+        A residual that misses `reduction` within `_KRYLOV_STEPS` is still accepted if it shrank by
+        `_USEFUL_REDUCTION`, because the next evaluation continues from there.
+        """
         size = int(chain.stop.sum() - chain.start.sum())
         if size > len(self._entries.weight):
-            self._entries = _entries(0)  # so that the old and the new never coexist
+            self._entries = _entries(0)  # frees the old arrays first
             self._entries = _entries(size + size // 32)
         x, residual, direction, scratch, inverse = self._work[:5]
         factors = self._entries, inverse, self._excess, scratch
@@ -161,9 +190,11 @@ def _entries(size: int) -> krylov.Entries:
 
 
 def _solve_sparse(chain: Model, gamma: float, given: Array, reduction: float) -> Array:
-    """The last resort. A chain that defeats iteration is mostly thin, and so factorises well.
+    """Return (I − γP)⁻¹·given by sparse LU, or NaN on failure. This is the last resort.
 
-    If it is not, it may be thin but for weak links, and then the rest makes a preconditioner.
+    A chain on which BiCGSTAB fails usually factorises with little fill-in. If it does not, ever
+    more of its unlikely transitions are dropped, starting with those below `_WEAKEST_LINK`, and the
+    factors of the rest precondition another BiCGSTAB.
     """
     from scipy.sparse import csr_array, eye_array
     from scipy.sparse.linalg import LinearOperator, bicgstab, splu
@@ -180,7 +211,7 @@ def _solve_sparse(chain: Model, gamma: float, given: Array, reduction: float) ->
             order = _lu_order(strong)
         weak *= 10
     system, factorised = ((eye_array(n) - gamma * x[order][:, order]).tocsc() for x in (P, strong))
-    try:  # Such a matrix needs no pivoting, which would spoil the order.
+    try:  # The diagonal is dominant, so no pivoting is needed.
         solve = splu(factorised, "NATURAL", diag_pivot_thresh=0.0).solve
     except RuntimeError:  # singular in float64
         return np.full(n, np.nan)
@@ -195,6 +226,7 @@ def _solve_sparse(chain: Model, gamma: float, given: Array, reduction: float) ->
 
 
 def _lu_order(P: Any) -> Array | None:
+    """An elimination order for I − γP, or None if the factorisation would take too long."""
     from scipy.sparse import eye_array
 
     most = max(_LU_WORK, _LU_WORK_PER_LINK * P.nnz)

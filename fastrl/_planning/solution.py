@@ -1,30 +1,80 @@
-"""What a solver returns."""
+"""The results that the solvers return."""
+
+from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from .._io.arrays import Pieces
 from .._io.fields import Fields
-from .._io.writing import Savable
+from .._io.state import Savable
+from .._mdp.mdp import MDP
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
+from .operators import action_values
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 class ConvergenceWarning(RuntimeWarning):
-    """A solver stopped before its error bound reached `tol`."""
+    """A solver stopped before it reached its tolerance. The message says why, and what to do."""
+
+
+class FiniteHorizonQ(Pieces):
+    """The (horizon, S, A) action values, computed from `v` one time step at a time.
+
+    They are A times the size of `v`, and cost as much as the solve. So a file receives them step by
+    step, and a pickle or a copy holds the model instead.
+    """
+
+    def __init__(self, mdp: MDP, gamma: float, v: Array) -> None:
+        self.mdp, self.gamma, self.v = mdp, gamma, v
+        super().__init__(
+            v.dtype,
+            (len(v) - 1, *mdp.valid.shape),
+            lambda: (action_values(mdp, np.append(later, 0.0), gamma) for later in v[1:]),
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.mdp, self.gamma, self.v)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Solution(Savable):
-    """max|v − truth| ≤ error_bound always holds; `converged` means error_bound ≤ tol.
+    """A solver's values and policy, with a guaranteed bound on the error of the values.
 
-    `errors` is the solver's own measure of its error after each iteration, and proves nothing.
+    Attributes
+    ----------
+    v : ndarray
+        The (S,) state values, or (horizon + 1, S) from `backward_induction`.
+    q : ndarray
+        The (S, A) action values, or (horizon, S, A). They are −inf where an action is not valid.
+    policy : ndarray
+        The (S,) actions, or (horizon, S). From `evaluate_policy`, the policy that it was given,
+        which may be (S, A) probabilities.
+    error_bound : float
+        No entry of `v` is further than this from the true value. That includes rounding, and also
+        holds if the solver stopped early.
+    iterations : int
+        The number of greedy sweeps, over all stages of the solver.
+    converged : bool
+        Whether `error_bound` is at most `tol`.
+    errors : ndarray
+        The solver's own measure of its error after each iteration. It is not a guarantee.
+
+    Examples
+    --------
+    >>> mdp = fastrl.MDP([np.eye(2)] * 2, [[1, 0], [0, 2]])  # action a leads to state a
+    >>> solution = fastrl.solve(mdp, gamma=0.9)
+    >>> solution.policy, solution.converged
+    (array([1, 1]), True)
+    >>> solution.q.round(3).tolist()
+    [[17.2, 18.0], [16.2, 20.0]]
     """
 
     v: Array
@@ -33,69 +83,112 @@ class Solution(Savable):
     iterations: int
     converged: bool
     errors: Array
-    _action_values: Callable[[], Array] = field(repr=False)
+    _q: Array | FiniteHorizonQ | Callable[[], Array]
 
     @cached_property
     def q(self) -> Array:
-        """The action values, −inf where not valid. They cost a sweep when first read."""
-        return self._action_values()
+        """The action values, which cost one sweep per time step when they are first read."""
+        return np.asarray(self._q() if callable(self._q) else self._q)
 
-    def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
-        """Draw `errors` by iteration. `options` are those of `fastrl.plot_convergence`."""
+    def plot(self, ax: Axes | None = None, **options: Any) -> Axes:
+        """Draw `errors` by iteration, on a log scale.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, in a new figure.
+        **options : dict
+            Line styles, as for `fastrl.plot_convergence`.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn in.
+        """
         from .._experiments.line_plots import plot_convergence
 
         return plot_convergence(self, ax=ax, **options)
 
     def __repr__(self) -> str:
         outcome = "converged" if self.converged else "not converged"
-        return (
-            f"{type(self).__name__}({self.v.shape[-1]:,} states, {outcome} after "
-            f"{self.iterations:,} iterations, error_bound={self.error_bound:.2g}, {self._worth()})"
-        )
+        head = f"{self.v.shape[-1]:,} states, {outcome} after {self.iterations:,} iterations"
+        bound = f"error_bound={self.error_bound:.2g}"
+        return f"{type(self).__name__}({head}, {bound}, {self._summary()})"
 
-    def _worth(self) -> str:
+    def _summary(self) -> str:
         return f"v from {self.v.min():.4g} to {self.v.max():.4g}"
 
-    def _to_fields(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
+        """Return all that a file, a pickle or a copy of this solution holds.
+
+        If `q` has not been read, it is computed in one sweep and not kept, so that a pickle need
+        not hold the model. For a finite horizon it stays lazy, and `np.asarray` computes it.
+
+        Returns
+        -------
+        dict
+            The attributes by name. The arrays share memory with the solution.
+        """
         names = "v", "policy", "error_bound", "iterations", "converged", "errors"
-        q = vars(self)["q"] if "q" in vars(self) else self._action_values()  # saving keeps none
-        return {name: getattr(self, name) for name in names} | {"q": q}
+        q = vars(self).get("q", self._q)
+        return {name: getattr(self, name) for name in names} | {"q": q() if callable(q) else q}
 
     @classmethod
     def _from_fields(cls, fields: Fields, **more: Any) -> Self:
         shape = fields.shape("q")
         if len(shape) not in (2, 3):
             raise ValueError(f"q has shape {shape}; expected (S, A) or (horizon, S, A)")
-        v_shape = shape[:1] if len(shape) == 2 else (shape[0] + 1, shape[1])
+        v = fields.array("v", np.float64, (shape[0] + 1, shape[1]) if shape[2:] else shape[:1])
         if fields.shape("policy") == shape:
             policy = fields.array("policy", np.float64, shape)
         else:
-            policy = check.indices(
-                "policy", fields.array("policy", np.int64, shape[:-1]), shape[-1]
-            )
+            actions = fields.array("policy", np.int64, shape[:-1])
+            policy = check.indices("policy", actions, shape[-1])
+        lazy = isinstance(q := fields.require("q", np.float64, shape), FiniteHorizonQ)
         return cls(
-            fields.array("v", np.float64, v_shape),
+            v,
             policy,
             check.number("error_bound", fields["error_bound"]),
             check.count("iterations", fields["iterations"]),
             check.switch("converged", fields["converged"]),
             fields.array("errors", np.float64, (None,)),
-            partial(np.asarray, fields.array("q", np.float64, shape)),
+            FiniteHorizonQ(q.mdp, q.gamma, v) if lazy else fields.array("q", np.float64, shape),
             **more,
         )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AverageRewardSolution(Solution):
-    """Every state's best gain is within `error_bound` of `gain`. `v` is the bias."""
+    """The result of `relative_value_iteration`: a `Solution` with the best average reward.
+
+    Attributes
+    ----------
+    gain : float
+        The best average reward per step.
+    v, q : ndarray
+        The (S,) bias of each state, and the (S, A) bias of each action.
+    policy : ndarray
+        The (S,) actions that are greedy on `v`.
+    error_bound : float
+        No state's best average reward is further than this from `gain`. It does not bound `v`.
+    iterations, converged, errors : int, bool, ndarray
+        As in `Solution`.
+
+    Examples
+    --------
+    >>> mdp = fastrl.MDP([np.eye(2)] * 2, [[1, 0], [0, 2]])  # action a leads to state a
+    >>> solution = fastrl.relative_value_iteration(mdp)
+    >>> print(round(solution.gain, 3), solution.policy)
+    2.0 [1 1]
+    """
 
     gain: float
 
-    def _worth(self) -> str:
+    def _summary(self) -> str:
         return f"gain={self.gain:.6g}"
 
-    def _to_fields(self) -> dict[str, Any]:
-        return super()._to_fields() | {"gain": self.gain}
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"gain": self.gain}
 
     @classmethod
     def _from_fields(cls, fields: Fields, **more: Any) -> Self:

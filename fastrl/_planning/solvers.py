@@ -1,9 +1,10 @@
-"""The solvers. Each returns values with a bound on their error that always holds."""
+"""The public solvers. Each returns values with a guaranteed bound on their error."""
+
+from __future__ import annotations
 
 import warnings
 from contextlib import closing
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,27 +14,51 @@ from .._mdp.mdp import MDP
 from .._utils import checks as check
 from .._utils.policy import read_policy
 from ..kernels.compiler.jit import Array
-from . import average, discounted, episodic
-from .discounted import Answer, MakeMethod
-from .iteration import Budget, Iteration
-from .methods import (
-    AdaptiveMethod,
-    ModifiedPolicyIterationMethod,
-    PolicyIterationMethod,
-    ValueIterationMethod,
-)
-from .operators import action_values, checked_mdp, padded_values, rows_taken
-from .solution import AverageRewardSolution, ConvergenceWarning, Solution
+from . import average, discounted, episodic, methods
+from .iteration import Answer, Budget, Iteration
+from .operators import PolicyLike, action_values, checked_mdp, padded_values, rows_taken
+from .solution import AverageRewardSolution, ConvergenceWarning, FiniteHorizonQ, Solution
 
 
 def solve(mdp: MDP, *, gamma: float, tol: float = 1e-6, progress: bool | None = None) -> Solution:
-    """The optimal values to within `tol`, by whatever method suits the model.
+    """Find the optimal values and policy, by the method that suits the model.
 
-    They solve v[s] = max_a (r(s, a) + γ·Σ p(s′ | s, a)·v[s′]). The solution's `v` and `policy` are
-    (S,), and its `q` is (S, A).
+    The values solve v[s] = max_a (r(s, a) + γ·Σ p(s′ | s, a)·v[s′]).
 
-    At γ = 1 the values are expected total rewards, and `NoFiniteValueError` names a state if there
-    are none. `progress` turns the bar on or off; by default a long solve shows it on a terminal.
+    Parameters
+    ----------
+    mdp : MDP
+        The model.
+    gamma : float
+        The discount, from 0 to 1. At 1 the values are expected total rewards.
+    tol : float, default 1e-6
+        The largest error allowed in any value.
+    progress : bool, optional
+        Whether to show a progress bar. By default, a long solve shows one on a terminal.
+
+    Returns
+    -------
+    Solution
+        The (S,) values `v` and `policy`, the (S, A) action values `q`, and `error_bound`.
+
+    Raises
+    ------
+    NoFiniteValueError
+        If `gamma` is 1 and some state's total reward is infinite or undefined.
+    FloatingPointError
+        If the values overflow float64.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the solver stops with `error_bound` above `tol`.
+
+    Examples
+    --------
+    >>> mdp = fastrl.MDP([np.eye(2)] * 2, [[1, 0], [0, 2]])  # action a leads to state a
+    >>> solution = fastrl.solve(mdp, gamma=0.9)
+    >>> solution.v.round(3), solution.policy
+    (array([18., 20.]), array([1, 1]))
     """
     return _optimise(mdp, None, gamma, tol, None, None, progress)
 
@@ -47,8 +72,51 @@ def value_iteration(
     max_iterations: int | None = None,
     progress: bool | None = None,
 ) -> Solution:
-    """Repeat v[s] ← max_a (r(s, a) + γ·Σ p(s′ | s, a)·v[s′]), from the (S,) `v0` or from zeros."""
-    return _optimise(mdp, ValueIterationMethod, gamma, tol, v0, max_iterations, progress)
+    """Find the optimal values and policy by value iteration.
+
+    Each iteration sets v[s] ← max_a (r(s, a) + γ·Σ p(s′ | s, a)·v[s′]). At γ = 1 this first runs
+    `solve`, to know how far each iterate is from the optimum.
+
+    Parameters
+    ----------
+    mdp : MDP
+        The model.
+    gamma : float
+        The discount, from 0 to 1. At 1 the values are expected total rewards.
+    tol : float, default 1e-6
+        The largest error allowed in any value.
+    v0 : array_like, optional
+        The (S,) values to start from. By default, zeros.
+    max_iterations : int, optional
+        A limit on the number of greedy sweeps. By default there is none.
+    progress : bool, optional
+        Whether to show a progress bar. By default, a long solve shows one on a terminal.
+
+    Returns
+    -------
+    Solution
+        The (S,) values `v` and `policy`, the (S, A) action values `q`, and `error_bound`.
+
+    Raises
+    ------
+    NoFiniteValueError
+        If `gamma` is 1 and some state's total reward is infinite or undefined.
+    FloatingPointError
+        If the values overflow float64.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the solver stops with `error_bound` above `tol`.
+
+    Examples
+    --------
+    >>> mdp = fastrl.MDP([np.eye(2)] * 2, [[1, 0], [0, 2]])  # action a leads to state a
+    >>> solution = fastrl.value_iteration(mdp, gamma=0.9)
+    >>> solution.v.round(3), solution.policy
+    (array([18., 20.]), array([1, 1]))
+    """
+    return _optimise(mdp, methods.ValueIterationMethod, gamma, tol, v0, max_iterations, progress)
 
 
 def policy_iteration(
@@ -60,11 +128,51 @@ def policy_iteration(
     max_iterations: int | None = None,
     progress: bool | None = None,
 ) -> Solution:
-    """Solve v = r_π + γ·P_π·v for the policy π that is greedy on v, and repeat.
+    """Find the optimal values and policy by policy iteration.
 
-    The first policy is greedy on the (S,) `v0`, or on zeros.
+    Each iteration takes the policy π that is greedy on v, and solves v = r_π + γ·P_π·v. At γ = 1
+    this first runs `solve`, to know how far each iterate is from the optimum.
+
+    Parameters
+    ----------
+    mdp : MDP
+        The model.
+    gamma : float
+        The discount, from 0 to 1. At 1 the values are expected total rewards.
+    tol : float, default 1e-6
+        The largest error allowed in any value.
+    v0 : array_like, optional
+        The (S,) values on which the first policy is greedy. By default, zeros.
+    max_iterations : int, optional
+        A limit on the number of greedy sweeps. By default there is none.
+    progress : bool, optional
+        Whether to show a progress bar. By default, a long solve shows one on a terminal.
+
+    Returns
+    -------
+    Solution
+        The (S,) values `v` and `policy`, the (S, A) action values `q`, and `error_bound`.
+
+    Raises
+    ------
+    NoFiniteValueError
+        If `gamma` is 1 and some state's total reward is infinite or undefined.
+    FloatingPointError
+        If the values overflow float64.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the solver stops with `error_bound` above `tol`.
+
+    Examples
+    --------
+    >>> mdp = fastrl.MDP([np.eye(2)] * 2, [[1, 0], [0, 2]])  # action a leads to state a
+    >>> solution = fastrl.policy_iteration(mdp, gamma=0.9)
+    >>> solution.v.round(3), solution.policy
+    (array([18., 20.]), array([1, 1]))
     """
-    return _optimise(mdp, PolicyIterationMethod, gamma, tol, v0, max_iterations, progress)
+    return _optimise(mdp, methods.PolicyIterationMethod, gamma, tol, v0, max_iterations, progress)
 
 
 def modified_policy_iteration(
@@ -77,27 +185,104 @@ def modified_policy_iteration(
     max_iterations: int | None = None,
     progress: bool | None = None,
 ) -> Solution:
-    """Follow each sweep of value iteration with `sweeps` of v ← r_π + γ·P_π·v, for its greedy π.
+    """Find the optimal values and policy by modified policy iteration.
 
-    It starts from the (S,) `v0`, or from zeros.
+    Each iteration is one sweep of value iteration, and then several of v ← r_π + γ·P_π·v for its
+    greedy policy π. At γ = 1 this first runs `solve`, to know how far each iterate is from the
+    optimum.
+
+    Parameters
+    ----------
+    mdp : MDP
+        The model.
+    gamma : float
+        The discount, from 0 to 1. At 1 the values are expected total rewards.
+    tol : float, default 1e-6
+        The largest error allowed in any value.
+    sweeps : int, default 20
+        The number of evaluation sweeps per iteration. With 0, this is value iteration.
+    v0 : array_like, optional
+        The (S,) values to start from. By default, zeros.
+    max_iterations : int, optional
+        A limit on the number of greedy sweeps. By default there is none.
+    progress : bool, optional
+        Whether to show a progress bar. By default, a long solve shows one on a terminal.
+
+    Returns
+    -------
+    Solution
+        The (S,) values `v` and `policy`, the (S, A) action values `q`, and `error_bound`.
+
+    Raises
+    ------
+    NoFiniteValueError
+        If `gamma` is 1 and some state's total reward is infinite or undefined.
+    FloatingPointError
+        If the values overflow float64.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the solver stops with `error_bound` above `tol`.
+
+    Examples
+    --------
+    >>> mdp = fastrl.MDP([np.eye(2)] * 2, [[1, 0], [0, 2]])  # action a leads to state a
+    >>> solution = fastrl.modified_policy_iteration(mdp, gamma=0.9, sweeps=5)
+    >>> solution.v.round(3), solution.policy
+    (array([18., 20.]), array([1, 1]))
     """
-    method = partial(ModifiedPolicyIterationMethod, sweeps=check.count("sweeps", sweeps))
+    method = partial(methods.ModifiedPolicyIterationMethod, sweeps=check.count("sweeps", sweeps))
     return _optimise(mdp, method, gamma, tol, v0, max_iterations, progress)
 
 
 def evaluate_policy(
-    mdp: MDP, policy: Any, *, gamma: float, tol: float = 1e-6, progress: bool | None = None
+    mdp: MDP, policy: PolicyLike, *, gamma: float, tol: float = 1e-6, progress: bool | None = None
 ) -> Solution:
-    """The values v = r_π + γ·P_π·v of a policy π, to within `tol`.
+    """Find the values v = r_π + γ·P_π·v of a policy π.
 
-    `policy` is actions (S,), probabilities (S, A), or a function from a state to either.
+    Parameters
+    ----------
+    mdp : MDP
+        The model.
+    policy : array_like or callable
+        (S,) actions, (S, A) probabilities, or a function from a state to either of those.
+    gamma : float
+        The discount, from 0 to 1. At 1 the values are expected total rewards.
+    tol : float, default 1e-6
+        The largest error allowed in any value.
+    progress : bool, optional
+        Whether to show a progress bar. By default, a long solve shows one on a terminal.
+
+    Returns
+    -------
+    Solution
+        The policy's (S,) values `v` and (S, A) action values `q`, and `error_bound`.
+
+    Raises
+    ------
+    NoFiniteValueError
+        If `gamma` is 1 and some state's total reward is infinite or undefined.
+    FloatingPointError
+        If the values overflow float64.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the solver stops with `error_bound` above `tol`.
+
+    Examples
+    --------
+    >>> mdp = fastrl.MDP([np.eye(2)] * 2, [[1, 0], [0, 2]])  # action a leads to state a
+    >>> fastrl.evaluate_policy(mdp, [0, 0], gamma=0.9).v.round(3)
+    array([10.,  9.])
     """
     gamma, tol = check.fraction("gamma", gamma), check.positive("tol", tol)
     policy = read_policy(policy, checked_mdp(mdp).valid.shape, mdp.valid, mdp.terminal).copy()
     dynamics, weights = rows_taken(mdp, policy)
     if len(weights) > np.count_nonzero(dynamics.live):
         dynamics = dynamics.mixed(weights)
-    with closing(Budget(check.UNLIMITED, progress)) as budget:
+    with closing(Budget(None, progress)) as budget:
         answer = _answer(dynamics, None, gamma, tol, None, budget)
     q = partial(action_values, mdp, answer.values, gamma)
     return Solution(answer.values[:-1].copy(), policy, *_report(answer, tol, budget, 3), q)
@@ -111,29 +296,55 @@ def backward_induction(
     v_final: ArrayLike | None = None,
     progress: bool | None = None,
 ) -> Solution:
-    """The optimum over `horizon` steps, after which states are worth `v_final` or nothing.
+    """Find the optimal values and policy for each time step of a finite horizon.
 
-    v[t, s] = max_a (r(s, a) + γ·Σ p(s′ | s, a)·v[t + 1, s′]), and `v_final` is (S,).
-    Row t of `v`, (horizon + 1, S), and of `policy`, (horizon, S), is for time t.
+    v[t, s] = max_a (r(s, a) + γ·Σ p(s′ | s, a)·v[t + 1, s′]).
+
+    Parameters
+    ----------
+    mdp : MDP
+        The model.
+    horizon : int
+        The number of decisions. (horizon + 1)·S may be at most 2³⁰.
+    gamma : float
+        The discount, from 0 to 1.
+    v_final : array_like, optional
+        The (S,) values after the last decision. By default, zeros.
+    progress : bool, optional
+        Whether to show a progress bar. By default, a long solve shows one on a terminal.
+
+    Returns
+    -------
+    Solution
+        `v` is (horizon + 1, S), `policy` is (horizon, S) and `q` is (horizon, S, A). The first axis
+        is time. `error_bound` covers rounding, the only source of error.
+
+    Examples
+    --------
+    >>> mdp = fastrl.MDP([np.eye(2)] * 2, [[1, 0], [0, 2]])  # action a leads to state a
+    >>> solution = fastrl.backward_induction(mdp, 3, gamma=1)
+    >>> solution.v[0]
+    array([4., 6.])
+    >>> solution.policy[:, 0]  # state 0 is worth leaving only at the start
+    array([1, 0, 0])
     """
     gamma, horizon = check.fraction("gamma", gamma), check.count("horizon", horizon)
     if (horizon + 1) * checked_mdp(mdp).n_states > check.MAX_PAIRS:
-        raise ValueError(f"horizon is {horizon:,}; times the states it exceeds {check.MAX_PAIRS:,}")
+        raise ValueError(f"horizon is {horizon:,}; v can have at most {check.MAX_PAIRS:,} entries")
     values = np.zeros((horizon + 1, mdp.n_states + 1))
     rows = np.empty((horizon, mdp.n_states), np.uint32)
     if v_final is not None:
         values[-1] = padded_values(mdp, "v_final", v_final)
     run, error, bound = Iteration(mdp._dynamics, gamma, values[-1], horizon > 2), 0.0, 0.0
-    with closing(Budget(horizon, progress)) as budget:
+    with closing(Budget(None, progress)) as budget:
         for time in reversed(range(horizon)):
             run.values, run.improved = values[time + 1], values[time]
             error = gamma * error + run.sweep().rounding
             rows[time], bound = run.policy, max(bound, error)
             budget.spend(bound)
-    q = partial(_timed_action_values, mdp, values, gamma)
-    return Solution(
-        values[:, :-1], mdp._actions(rows), bound, horizon, True, np.array(budget.errors), q
-    )
+    v, errors = values[:, :-1], np.array(budget.errors)
+    q = FiniteHorizonQ(mdp, gamma, v)
+    return Solution(v, mdp._actions(rows), bound, horizon, True, errors, q)
 
 
 def relative_value_iteration(
@@ -144,13 +355,44 @@ def relative_value_iteration(
     max_iterations: int | None = None,
     progress: bool | None = None,
 ) -> AverageRewardSolution:
-    """The best average reward per step, `gain`, to within `tol`, and the bias `v`.
+    """Find the best average reward per step, called the gain, and a policy that earns it.
 
-    They solve gain + v[s] = max_a (r(s, a) + Σ p(s′ | s, a)·v[s′]), with v[0] = 0 unless episodes
-    can end. If the gain differs between states, it stops and names two of them.
+    The gain and the bias v solve gain + v[s] = max_a (r(s, a) + Σ p(s′ | s, a)·v[s′]), with
+    v[0] = 0 unless episodes can end. The model may be periodic.
+
+    Parameters
+    ----------
+    mdp : MDP
+        The model.
+    tol : float, default 1e-6
+        The largest error allowed in the gain.
+    v0 : array_like, optional
+        The (S,) bias to start from. By default, zeros.
+    max_iterations : int, optional
+        A limit on the number of greedy sweeps. By default there is none.
+    progress : bool, optional
+        Whether to show a progress bar. By default, a long solve shows one on a terminal.
+
+    Returns
+    -------
+    AverageRewardSolution
+        The `gain`, the (S,) bias `v` and `policy`, and `error_bound`.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the solver stops with `error_bound` above `tol`. If that is because the gain differs
+        between states, the warning names two of them.
+
+    Examples
+    --------
+    >>> mdp = fastrl.MDP([np.eye(2)] * 2, [[1, 0], [0, 2]])  # action a leads to state a
+    >>> solution = fastrl.relative_value_iteration(mdp)
+    >>> print(round(solution.gain, 3), solution.v.round(3))
+    2.0 [0. 2.]
     """
     tol, start = check.positive("tol", tol), _start(mdp, v0)
-    with closing(Budget(check.limit("max_iterations", max_iterations, 1), progress)) as budget:
+    with closing(Budget(max_iterations, progress)) as budget:
         answer, gain = average.solve(mdp._dynamics, tol, start, budget)
     v, policy = answer.values[:-1].copy(), mdp._actions(answer.policy)
     q = partial(_relative_action_values, mdp, answer.values, gain)
@@ -158,21 +400,23 @@ def relative_value_iteration(
 
 
 def _start(mdp: MDP, v0: ArrayLike | None) -> Array | None:
+    """Check the model, and return `v0` as padded values."""
     checked_mdp(mdp)
     return None if v0 is None else padded_values(mdp, "v0", v0)
 
 
 def _optimise(
     mdp: MDP,
-    method: MakeMethod | None,
+    method: methods.MakeMethod | None,
     gamma: float,
     tol: float,
     v0: ArrayLike | None,
     max_iterations: int | None,
     progress: bool | None,
 ) -> Solution:
+    """The body of `solve`, for which `method` is None, and of the three named methods."""
     gamma, tol, start = check.fraction("gamma", gamma), check.positive("tol", tol), _start(mdp, v0)
-    with closing(Budget(check.limit("max_iterations", max_iterations, 1), progress)) as budget:
+    with closing(Budget(max_iterations, progress)) as budget:
         answer = _answer(mdp._dynamics, method, gamma, tol, start, budget)
     v, policy = answer.values[:-1].copy(), mdp._actions(answer.policy)
     q = partial(action_values, mdp, answer.q_basis, gamma)
@@ -181,7 +425,7 @@ def _optimise(
 
 def _answer(
     dynamics: Dynamics,
-    method: MakeMethod | None,
+    method: methods.MakeMethod | None,
     gamma: float,
     tol: float,
     start: Array | None,
@@ -189,24 +433,18 @@ def _answer(
 ) -> Answer:
     if gamma == 1:
         return episodic.solve(dynamics, tol, start, method, budget)
-    return discounted.solve(dynamics, gamma, tol, start, method or AdaptiveMethod, budget)
+    return discounted.solve(dynamics, gamma, tol, start, method or methods.AdaptiveMethod, budget)
 
 
 def _report(
     answer: Answer, tol: float, budget: Budget, stacklevel: int
 ) -> tuple[float, int, bool, Array]:
+    """Warn if `tol` was missed. Return a solution's error_bound, iterations, converged, errors."""
     bound = float(answer.bound)
     if bound > tol:
-        message = f"stopped with error_bound {bound:.3g}, above tol {tol:.3g}: {answer.reason}"
+        message = f"stopped at error_bound={bound:.3g}, short of tol={tol:.3g}: {answer.reason}"
         warnings.warn(message, ConvergenceWarning, stacklevel)
     return bound, budget.used, bound <= tol, np.array(budget.errors)
-
-
-def _timed_action_values(mdp: MDP, values: Array, gamma: float) -> Array:
-    q = np.empty((len(values) - 1, *mdp.valid.shape))
-    for time, later in enumerate(values[1:]):
-        q[time] = action_values(mdp, later, gamma)
-    return q
 
 
 def _relative_action_values(mdp: MDP, values: Array, gain: float) -> Array:

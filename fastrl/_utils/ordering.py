@@ -1,4 +1,4 @@
-"""Tell, before a sparse factorisation starts, whether it will end soon: none can be stopped."""
+"""Count the work of a sparse LU factorisation in advance, because Ctrl-C cannot interrupt one."""
 
 from typing import Any
 
@@ -9,13 +9,14 @@ from ..kernels.dp import banded
 
 
 def sparse_lu_order(dominant: Any, links: Any, most_work: int) -> Array | None:
-    """An order in which to eliminate the unknowns, unless that takes too much work.
+    """A fill-reducing order of the unknowns, or None if it needs over `most_work` multiplications.
 
-    `dominant` has the system's pattern and a dominant diagonal; `links` is that pattern, symmetric.
+    `dominant` is a sparse matrix with the system's pattern and a dominant diagonal. `links` has the
+    same pattern, made symmetric.
     """
     from scipy.sparse.linalg import spilu
 
-    # SciPy shows its ordering only with factors, so ask for some that drop every entry.
+    # SciPy reveals its ordering only with factors, so ask for ones that drop every entry.
     order = np.argsort(spilu(dominant.tocsc(), drop_tol=1, fill_factor=1).perm_c)
     links = links.tocsr()[order][:, order]
     pattern = links.indptr.astype(np.int64), links.indices.astype(np.int64)

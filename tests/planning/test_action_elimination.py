@@ -1,4 +1,4 @@
-"""Sweeps that skip beaten actions, which only large models get unless a test says so."""
+"""Action elimination, which only large models get unless a test says so."""
 
 from unittest.mock import patch
 
@@ -16,14 +16,14 @@ from .helpers import SOLVERS, from_problem, solved
 from .test_discounted import check_against_exact_arithmetic
 
 
-def skipping(on):
+def elimination(on):
     return patch("fastrl._planning.iteration.is_worthwhile", lambda dynamics: on)
 
 
 def same_bits(solve):
     results = set()
     for on in True, False:
-        with skipping(on):
+        with elimination(on):
             solution = solve()
         results.add((solution.v.tobytes(), solution.policy.tobytes()))
     return len(results) == 1
@@ -40,19 +40,19 @@ def same_bits(solve):
     ],
     ids=["sparse", "dense", "uneven", "ties"],
 )
-def test_skipping_changes_no_bit(problem, solver):
+def test_elimination_changes_no_bit(problem, solver):
     mdp = from_problem(problem)
     assert same_bits(lambda: solver(mdp, gamma=problem.gamma))
 
 
-def test_nor_in_the_second_solve():
+def test_elimination_changes_no_bit_in_the_refinement():
     mdp = from_problem(structures.random_dense(60, 8))
     assert same_bits(lambda: fastrl.solve(mdp, gamma=0.9999, tol=1e-8))
 
 
 @settings(max_examples=200)
 @given(models(most_states=12), generators, st.sampled_from([1e-200, 1e-3, 1, 1e3, 1e307]))
-def test_nor_from_any_values(model, rng, size):
+def test_elimination_changes_no_bit_from_any_values(model, rng, size):
     mdp, final = model.mdp(), rng.uniform(-10, 10, len(model.P)) * size
     try:
         assert same_bits(lambda: fastrl.backward_induction(mdp, 6, gamma=0.9, v_final=final))
@@ -62,8 +62,8 @@ def test_nor_from_any_values(model, rng, size):
 
 @settings(max_examples=200)
 @given(models(), st.sampled_from([0.9, 0.9999, 1 - 1e-9]), st.sampled_from([1e-10, 1e-20]))
-def test_the_second_solve_keeps_every_action_that_can_be_best(model, gamma, tol):
-    with skipping(True):
+def test_the_refinement_keeps_every_action_that_can_be_best(model, gamma, tol):
+    with elimination(True):
         solution = solved(fastrl.solve, model.mdp(), gamma=gamma, tol=tol)
     check_against_exact_arithmetic(model, solution, gamma)
 

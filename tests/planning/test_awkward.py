@@ -1,4 +1,4 @@
-"""Models on which the plain methods creep, stall or prove too little."""
+"""Models on which the plain methods converge slowly, stall or give loose bounds."""
 
 import signal
 
@@ -31,7 +31,7 @@ def slippery_grid(width, slip):
     return sparse(successors, np.eye(4) * (1 - slip) + slip / 4, -1, terminal=states == states[-1])
 
 
-def test_policy_iteration_from_a_first_policy_that_takes_aeons():
+def test_policy_iteration_from_a_first_policy_with_extremely_long_episodes():
     mdp = slippery_grid(100, 0.3)
     solution = fastrl.policy_iteration(mdp, gamma=1)
     np.testing.assert_allclose(solution.v, fastrl.solve(mdp, gamma=1).v, rtol=0, atol=2e-6)
@@ -58,7 +58,7 @@ def test_a_gaining_cycle_whose_way_out_is_all_but_closed():
         fastrl.solve(mdp, gamma=1)
 
 
-def test_news_of_a_far_reward_does_not_creep():
+def test_a_far_reward_propagates_in_few_iterations():
     n, gamma = 3000, 0.9999
     path = np.random.default_rng(0).permutation(n)
     successors, rewards = np.full((n, 2, 1), path[0]), np.tile([0, -1e-3], (n, 1))
@@ -70,12 +70,12 @@ def test_news_of_a_far_reward_does_not_creep():
 
 
 @pytest.mark.parametrize("gamma", [0.8, 0.9, 0.95])
-def test_nor_along_a_chain_whose_policies_evaluate_quickly(gamma):
+def test_few_iterations_along_a_chain_whose_policies_evaluate_quickly(gamma):
     river = structures.river(2000, gamma)
     assert fastrl.solve(fastrl.MDP(river.P, river.R), gamma=gamma).iterations < 6
 
 
-def test_nor_does_it_in_a_maze_without_costs():
+def test_few_iterations_in_a_maze_without_costs():
     n, gamma = 150, 0.99
     maze = fastrl.envs.maze(["S" + "." * (n - 1), *["." * n] * (n - 2), "." * (n - 1) + "G"])
     solution = fastrl.solve(maze, gamma=gamma)
@@ -152,7 +152,7 @@ def test_ctrl_c_during_a_factorisation_acts_when_that_ends(monkeypatch):
     ],
     ids=["a long period", "a large fee"],
 )
-def test_average_reward_where_sweeps_take_ages(successors, rewards, gain):
+def test_average_reward_where_sweeps_converge_slowly(successors, rewards, gain):
     mdp = deterministic(successors, rewards)
     solution = fastrl.relative_value_iteration(mdp, max_iterations=1100)
     assert abs(solution.gain - gain) <= solution.error_bound <= 1e-6

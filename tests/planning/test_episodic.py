@@ -183,7 +183,7 @@ def test_a_policy_that_never_ends_has_no_value():
 
 @pytest.mark.parametrize("solver", [fastrl.solve, fastrl.policy_iteration])
 @pytest.mark.parametrize(("size", "frozen", "seed"), [(16, 0.95, 2), (24, 0.9, 0), (40, 0.95, 4)])
-def test_lakes_on_which_a_policy_can_linger_for_aeons(solver, size, frozen, seed):
+def test_lakes_on_which_a_policy_can_delay_the_end_almost_for_ever(solver, size, frozen, seed):
     lake = gym.make("FrozenLake-v1", desc=generate_random_map(size, frozen, seed))
     mdp = fastrl.MDP.from_gymnasium(lake)
     solution = solver(mdp, gamma=1)
@@ -198,9 +198,11 @@ def test_a_cycle_that_costs_less_than_rounding(cost):
     solution = fastrl.solve(mdp, gamma=1)
     assert abs(solution.v - [-2, -1, 0]).max() <= solution.error_bound
     assert solution.policy[0] == 1
-    with pytest.warns(fastrl.ConvergenceWarning, match="float64 cannot prove less"):
+    with pytest.warns(
+        fastrl.ConvergenceWarning, match="float64 rounding errors add up .*; raise tol"
+    ):
         assert fastrl.solve(mdp, gamma=1, tol=1e-20).error_bound < 1e-12
-    with pytest.warns(fastrl.ConvergenceWarning, match="this method comes no nearer"):
+    with pytest.warns(fastrl.ConvergenceWarning, match="this method stopped approaching"):
         fastrl.value_iteration(deterministic([[0, 1], [1, 1]], [[-1e-20, -1], [0, 0]]), gamma=1)
 
 

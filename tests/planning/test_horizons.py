@@ -1,5 +1,7 @@
 """A finite horizon, and the average reward over an endless one."""
 
+import copy
+import pickle
 from fractions import Fraction
 
 import numpy as np
@@ -32,6 +34,25 @@ def test_backward_induction(model, horizon, gamma, rng):
             solution.q[t], q.astype(float), atol=1e-12 * (1 + abs(model.R).max())
         )
     assert solution.error_bound <= 1e-12 * (9 + abs(model.R).max())
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_of_a_finite_horizon_solution_has_its_own_action_values(duplicate):
+    P, R, gamma = problem = structures.random_dense(5, 3)
+    solution = fastrl.backward_induction(from_problem(problem), 4, gamma=gamma)
+    expected = [R + gamma * P @ later for later in solution.v[1:]]
+    twin = duplicate(solution)
+    solution.v[:] = 0
+    np.testing.assert_allclose(twin.q, expected)
+    twin.q[0] = 7  # once read, the array itself is copied
+    assert duplicate(twin).q.tobytes() == twin.q.tobytes()
+
+
+def test_a_pickle_holds_neither_the_model_nor_the_action_values_of_every_step():
+    mdp = from_problem(structures.random_dense(40, 10))
+    assert len(pickle.dumps(fastrl.solve(mdp, gamma=0.5))) < len(pickle.dumps(mdp)) / 10
+    solution = fastrl.backward_induction(mdp, 500, gamma=0.5)
+    assert len(pickle.dumps(solution)) < solution.q.nbytes / 3
 
 
 def test_frozen_lake_within_its_time_limit():
