@@ -4,78 +4,75 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
-
-import numpy as np
+from dataclasses import replace
+from typing import Any
 
 import fastrl
 
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 
-_NEARLY_EXACT = 1e-7  # the relative error above which an exact method admits to falling short
+_NEARLY_EXACT = 1e-7  # an exact method warns only above this relative error
 
 
 class DefaultCap(int):
-    """A `max_iter` that the user did not choose. It reads as the original's, and stops nothing."""
-
-
-class Outcome(NamedTuple):
-    v: Array
-    policy: Array
-    iterations: int
-    error_bound: float
+    """A `max_iter` that the user did not choose. It equals the original's, but limits nothing."""
 
 
 def chosen_cap(max_iter: Any) -> int | None:
+    """The user's own `max_iter`, or None if there is none."""
     if max_iter is None or isinstance(max_iter, DefaultCap):
         return None
     return check.count("max_iter", max_iter, least=1)
 
 
 def optimise(
-    method: Callable[..., fastrl.Solution],
     mdp: fastrl.MDP,
     gamma: float,
-    epsilon: float | None,
-    cap: int | None,
-    start: Array | None,
-) -> Outcome:
-    """Values within `epsilon` / 2, or with None as exact as float64 can prove.
+    epsilon: float | None = None,
+    cap: int | None = None,
+    start: Array | None = None,
+    method: Callable[..., fastrl.Solution] = fastrl.policy_iteration,
+) -> fastrl.Solution:
+    """Values within `epsilon` / 2 of the optimum, or without `epsilon` as exact as float64 allows.
 
-    Only a cap lets `method` and `start` show in the answer, so without one the fastest is used.
+    `method` and `start` affect the answer only if `cap` stops the solve. So without a cap this runs
+    `fastrl.solve`, which is faster.
     """
     tol = (epsilon or 0) / 2 or _exact_tolerance(mdp, gamma)
-    with _unwarned():
+    with _no_warning():
         if cap is None:
             found = fastrl.solve(mdp, gamma=gamma, tol=tol)
         else:
             found = method(mdp, gamma=gamma, tol=tol, v0=start, max_iterations=cap)
-    return _judged(Outcome(found.v, found.policy, found.iterations, found.error_bound), tol, cap)
+    return _checked(found, tol, cap)
 
 
-def improve_policy(mdp: fastrl.MDP, gamma: float, policy: Array, cap: int) -> Outcome:
-    """The last of at most `cap` policies, of which `policy` is the first, and its own values.
+def improve_policy(mdp: fastrl.MDP, gamma: float, policy: Array, cap: int) -> fastrl.Solution:
+    """Evaluate at most `cap` policies, starting with `policy`. Return the last, with its values.
 
-    That is how the originals count, and programs use a cap of 1 to evaluate a policy.
+    The originals count iterations this way, and programs use a cap of 1 to evaluate a policy. Only
+    the result's `v`, `policy`, `iterations` and `error_bound` are meaningful.
     """
     tol, v, used = _exact_tolerance(mdp, gamma), policy_values(mdp, gamma, policy), 1
-    with _unwarned():
+    with _no_warning():
         if cap > 1:
             found = fastrl.policy_iteration(mdp, gamma=gamma, tol=tol, v0=v, max_iterations=cap - 1)
             if found.converged:
-                return Outcome(found.v, found.policy, found.iterations, found.error_bound)
+                return found
             policy, used = found.policy, found.iterations + 1
             v = policy_values(mdp, gamma, policy)
         swept = fastrl.value_iteration(mdp, gamma=gamma, tol=tol, v0=v, max_iterations=1)
-    return _judged(Outcome(v, policy, used, swept.error_bound + abs(swept.v - v).max()), tol, cap)
+    bound = swept.error_bound + abs(swept.v - v).max()
+    found = replace(swept, v=v, policy=policy, iterations=used, error_bound=bound)
+    return _checked(found, tol, cap)
 
 
 def policy_values(mdp: fastrl.MDP, gamma: float, policy: Array) -> Array:
     tol = _exact_tolerance(mdp, gamma)
-    with _unwarned():
+    with _no_warning():
         found = fastrl.evaluate_policy(mdp, policy, gamma=gamma, tol=tol)
-    return _judged(Outcome(found.v, policy, found.iterations, found.error_bound), tol, None).v
+    return _checked(found, tol, None).v
 
 
 def greedy_backup(mdp: fastrl.MDP, gamma: float, v: Any) -> tuple[Array, Array]:
@@ -85,33 +82,34 @@ def greedy_backup(mdp: fastrl.MDP, gamma: float, v: Any) -> tuple[Array, Array]:
 
 
 class _Exact(float):
-    """A tolerance that the user did not ask for, and that float64 may be unable to prove."""
+    """Marks a tolerance that an exact method chose itself, and that float64 may not reach."""
 
 
 def _exact_tolerance(mdp: fastrl.MDP, gamma: float) -> float:
-    # The ceiling keeps a huge penalty on one action from loosening every value.
+    """1e-12 of the largest possible value, but at most 1e-9 in case one action has a huge cost."""
     size = float(abs(mdp._dynamics.model.reward).max()) / (1 - gamma if gamma < 1 else 1)
     return _Exact(min(1e-12 * size, 1e-9) or 1e-9)
 
 
 @contextmanager
-def _unwarned() -> Iterator[None]:
-    """Hold back the solvers' warning, which names arguments that the user never saw."""
+def _no_warning() -> Iterator[None]:
+    """Suppress the solvers' own warning, which names arguments that the originals do not have."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=fastrl.ConvergenceWarning, module=__name__)
         yield
 
 
-def _judged(outcome: Outcome, tol: float, cap: int | None) -> Outcome:
-    if outcome.error_bound <= tol:
-        return outcome
-    if isinstance(tol, _Exact) and outcome.error_bound <= _NEARLY_EXACT * np.abs(outcome.v).max():
-        return outcome
-    capped = cap is not None and outcome.iterations >= cap
-    reason = f"max_iter is {cap}" if capped else "no less can be proved in float64"
-    message = f"stopped with values that may be off by {outcome.error_bound:.3g}: {reason}"
+def _checked(found: fastrl.Solution, tol: float, cap: int | None) -> fastrl.Solution:
+    """Return `found`, with a warning in the originals' terms if it missed `tol`."""
+    bound = found.error_bound
+    if bound <= tol or (isinstance(tol, _Exact) and bound <= _NEARLY_EXACT * abs(found.v).max()):
+        return found
+    reason = "float64 cannot resolve a smaller error; allow a larger epsilon, or lower the discount"
+    if cap is not None and found.iterations >= cap:
+        reason = f"max_iter is {cap}; raise it, or leave it out"
+    message = f"the values did not converge, and may be off by {bound:.3g}: {reason}"
     warnings.warn(message, fastrl.ConvergenceWarning, _callers_level())
-    return outcome
+    return found
 
 
 def _callers_level() -> int:

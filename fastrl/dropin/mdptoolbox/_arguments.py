@@ -16,7 +16,7 @@ def positive(name: str, value: Any) -> float:
     return result
 
 
-def whole(name: str, value: Any, least: int, most: int = check.UNLIMITED) -> int:
-    """As in the original, a fraction is dropped."""
+def integer(name: str, value: Any, least: int, most: int = check.UNLIMITED) -> int:
+    """Check the range, and truncate a fraction as the original does."""
     expect(least <= check.number(name, value) < most + 1, name, value, f"{least:,} to {most:,}")
     return int(value)

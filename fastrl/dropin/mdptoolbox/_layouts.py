@@ -1,17 +1,22 @@
 """Read the many layouts in which pymdptoolbox takes transitions and rewards."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from ..._utils import checks as check
 from ...kernels.compiler.jit import Array
 from .error import InvalidError, SquareError
 
+Matrix: TypeAlias = ArrayLike | sp.sparray | sp.spmatrix
+Matrices: TypeAlias = Matrix | Sequence[Matrix]
+
 
 def transitions(P: Any) -> Any:
-    """One square matrix per action: an (A, S, S) array as it is, or else a list."""
+    """Return one square matrix per action: an (A, S, S) array unchanged, or else a list."""
     matrices = _per_action("P", P) if _is_listed(P) else numbers("P", P)
     if getattr(matrices, "ndim", 3) != 3 or sp.issparse(matrices) or not len(matrices):
         raise InvalidError(f"P has shape {matrices.shape}; expected one (S, S) per action")
@@ -58,7 +63,7 @@ def rewards(R: Any, n_states: int, n_actions: int) -> Any:
 
 
 def reward_vectors(R: Any, matrices: Any) -> tuple[Array, ...]:
-    """Each action's (S,) expected rewards, in arrays of their own."""
+    """Each action's (S,) expected rewards, as copies."""
     given = rewards(R, matrices[0].shape[0], len(matrices))
     if isinstance(given, list):
         return tuple(map(_row_means, matrices, given))

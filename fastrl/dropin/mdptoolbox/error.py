@@ -1,4 +1,4 @@
-"""What is raised for arrays that describe no decision process."""
+"""The errors for arrays that do not describe a Markov decision process."""
 
 
 class Error(Exception):
@@ -16,12 +16,18 @@ class InvalidError(Error):
 
 
 class NonNegativeError(Error):
+    """A transition probability is negative."""
+
     default_msg = "a transition probability is below 0"
 
 
 class SquareError(Error):
+    """A transition matrix is not square."""
+
     default_msg = "a transition matrix has unequal numbers of rows and columns"
 
 
 class StochasticError(Error):
+    """A row of a transition matrix does not sum to 1."""
+
     default_msg = "a row of a transition matrix does not sum to 1"

@@ -1,68 +1,95 @@
 """The solver classes. Construct one, call `run`, and read `V` and `policy`."""
 
+from __future__ import annotations
+
 import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import fastrl
 
 from ..._utils import checks as check
 from ...kernels.compiler.jit import Array
 from .. import _solving
-from .._solving import DefaultCap
+from . import _arguments as arg
 from . import _layouts, util
-from ._arguments import expect, positive, whole
+from ._layouts import Matrices
 from .error import InvalidError
 
-_TEN, _THOUSAND = DefaultCap(10), DefaultCap(1000)
+_TEN, _THOUSAND = _solving.DefaultCap(10), _solving.DefaultCap(1000)
 
 
 class MDP:
-    """What all solvers share, for S states and A actions.
+    """The base of the solvers: a checked model with S states and A actions, and the settings.
 
-    Args:
-        transitions: An (A, S, S) array, or one (S, S) matrix per action, dense or sparse.
-        reward: An array (S,), (S, A) or (A, S, S), or a list of one (S,) or (S, S) per action.
-            An action that pays −inf is never taken.
-        discount: Above 0, and at most 1.
-        epsilon: How far from optimal the policy may be. The values are within half of it.
-        max_iter: A cap on the iterations. The solvers' defaults are never applied.
+    Parameters
+    ----------
+    transitions : array_like or sequence of matrices
+        An (A, S, S) array, or one dense or sparse (S, S) matrix per action.
+    reward : array_like or sequence of matrices
+        An (S,), (S, A) or (A, S, S) array, or a list of one (S,) or (S, S) per action. An action
+        that pays −inf is never taken.
+    discount : float or None
+        Above 0, and at most 1.
+    epsilon : float or None
+        How far from optimal the policy may be.
+    max_iter : int or None
+        A limit on the iterations.
 
-    `P` and `R` hold one matrix and one vector of expected rewards per action. They and the
-    settings may be changed between runs.
+    Attributes
+    ----------
+    P, R : tuple
+        For each action, its transition matrix and its (S,) expected rewards. These and the settings
+        may be changed between runs.
+    S, A : int
+        The numbers of states and of actions.
+    V, policy : tuple or None
+        After `run`, each state's value and action.
+    iter : int
+        The number of fastrl's iterations, summed over all runs.
+    time : float or None
+        The seconds that the last run took.
+
+    Examples
+    --------
+    >>> from fastrl.dropin import mdptoolbox
+    >>> mdptoolbox.mdp.MDP(*mdptoolbox.example.forest(), 0.9, None, None)
+    MDP(3 states, 2 actions)
     """
 
     V: Any
     policy: Any
-    _required: tuple[str, ...] = ()  # the settings that a solver cannot do without
+    _required: tuple[str, ...] = ()  # the settings that may not be None
 
     def __init__(
         self,
-        transitions: Any,
-        reward: Any,
+        transitions: Matrices,
+        reward: Matrices,
         discount: float | None,
         epsilon: float | None,
         max_iter: int | None,
     ) -> None:
         if discount is not None or "discount" in self._required:
             self.discount = check.number("discount", discount)
-            expect(0 < self.discount <= 1, "discount", discount, "above 0 and at most 1")
+            arg.expect(0 < self.discount <= 1, "discount", discount, "above 0 and at most 1")
         if epsilon is not None or "epsilon" in self._required:
-            self.epsilon = positive("epsilon", epsilon)
+            self.epsilon = arg.positive("epsilon", epsilon)
         if max_iter is not None:
-            default = isinstance(max_iter, DefaultCap)
-            self.max_iter = max_iter if default else whole("max_iter", max_iter, 1)
+            default = isinstance(max_iter, _solving.DefaultCap)
+            self.max_iter = max_iter if default else arg.integer("max_iter", max_iter, 1)
         matrices = _layouts.transitions(transitions)
         self.S, self.A = matrices[0].shape[0], len(matrices)
         self.P = tuple(matrices)
         self.R: Any = _layouts.reward_vectors(reward, matrices)
-        # While `P` holds views of one array, that array can be solved without being stacked anew.
+        # While `P` holds views of one array, that array is solved without a copy.
         self._whole = (self.P, matrices) if isinstance(matrices, np.ndarray) else None
         self.verbose, self.iter = False, 0
         self.time: float | None = None
         self.V = self.policy = None
-        self._model()  # the fastest check of the probabilities
+        self._model()  # checks the probabilities
 
     def run(self) -> None:
         """Solve the model, and store the results as attributes."""
@@ -74,6 +101,7 @@ class MDP:
             print(f"{type(self).__name__} stopped{steps} in {self.time:.3g} s")
 
     def setSilent(self) -> None:
+        """Make `run` print nothing, which is the default."""
         self.verbose = False
 
     def setVerbose(self) -> None:
@@ -96,7 +124,7 @@ class MDP:
         raise NotImplementedError("MDP solves nothing itself; use a subclass, or define run")
 
     def _model(self, time_limit: int | None = None) -> fastrl.MDP:
-        """Never kept, since nothing tells when the caller writes to the arrays that it shares."""
+        """The model as a `fastrl.MDP`. It is not cached, because the user may edit `P` or `R`."""
         whole = self._whole
         P = whole[1] if whole and whole[0] is self.P else _layouts.transitions(self.P)
         R = _layouts.rewards(self.R, self.S, self.A)
@@ -113,28 +141,59 @@ class MDP:
     def _cap(self) -> int | None:
         return _solving.chosen_cap(getattr(self, "max_iter", None))
 
-    def _store(self, v: Array, policy: Array, iterations: int) -> None:
-        self.V, self.policy = tuple(v.tolist()), tuple(policy.tolist())
-        self.iter += iterations
+    def _store(self, found: fastrl.Solution) -> None:
+        self.V, self.policy = tuple(found.v.tolist()), tuple(found.policy.tolist())
+        self.iter += found.iterations
 
     def _threshold(self) -> float:
-        """The span of a sweep's changes that proves `epsilon`."""
+        """The original's `thresh`: the span of a sweep's changes that guarantees `epsilon`."""
         return self.epsilon * ((1 - self.discount) / self.discount or 1)
 
 
 class FiniteHorizon(MDP):
-    """The optimum over N stages, which end in the (S,) values `h` or zeros.
+    """Solve a model over N stages, by backward induction.
 
-    Column n of `V`, (S, N + 1), and of `policy`, (S, N), is for stage n.
+    Parameters
+    ----------
+    transitions : array_like or sequence of matrices
+        An (A, S, S) array, or one dense or sparse (S, S) matrix per action.
+    reward : array_like or sequence of matrices
+        An (S,), (S, A) or (A, S, S) array, or a list of one (S,) or (S, S) per action. An action
+        that pays −inf is never taken.
+    discount : float
+        Above 0, and at most 1.
+    N : int
+        The number of stages with a decision.
+    h : array_like, optional
+        The (S,) values after the last stage. By default, zeros.
+
+    Attributes
+    ----------
+    V, policy : ndarray
+        After `run`, the (S, N + 1) values and the (S, N) actions. Column n is for stage n.
+
+    Examples
+    --------
+    >>> from fastrl.dropin import mdptoolbox
+    >>> P, R = mdptoolbox.example.forest()
+    >>> solver = mdptoolbox.mdp.FiniteHorizon(P, R, 0.9, 2)
+    >>> solver.run()
+    >>> solver.V[:, 0].round(2).tolist()
+    [0.81, 3.24, 7.24]
     """
 
     _required = ("discount",)
 
     def __init__(
-        self, transitions: Any, reward: Any, discount: float, N: int, h: Any = None
+        self,
+        transitions: Matrices,
+        reward: Matrices,
+        discount: float,
+        N: int,
+        h: ArrayLike | None = None,
     ) -> None:
         super().__init__(transitions, reward, discount, None, None)
-        self.N = whole("N", N, 1, check.MAX_PAIRS // self.S - 1)
+        self.N = arg.integer("N", N, 1, check.MAX_PAIRS // self.S - 1)
         del self.iter
         self.V, self.policy = np.zeros((self.S, self.N + 1)), np.zeros((self.S, self.N), int)
         if h is not None:
@@ -147,19 +206,48 @@ class FiniteHorizon(MDP):
 
 
 class PolicyIteration(MDP):
-    """The optimal values and policy, as exact as float64 can prove, whatever the `eval_type`.
+    """Find the optimal values and policy, as exactly as float64 allows.
 
-    `max_iter` counts the policies that are evaluated, of which `policy0` is the first.
+    Parameters
+    ----------
+    transitions : array_like or sequence of matrices
+        An (A, S, S) array, or one dense or sparse (S, S) matrix per action.
+    reward : array_like or sequence of matrices
+        An (S,), (S, A) or (A, S, S) array, or a list of one (S,) or (S, S) per action. An action
+        that pays −inf is never taken.
+    discount : float
+        Above 0, and at most 1.
+    policy0 : array_like, optional
+        The (S,) actions of the first policy. It is used only with a `max_iter` and a discount
+        below 1. By default, the actions with the best immediate reward.
+    max_iter : int, optional
+        A limit on the policies that are evaluated. The default shown is never applied.
+    eval_type : {0, 'matrix', 1, 'iterative'}, default 0
+        Checked and kept, but without effect: evaluation is always exact.
+
+    Attributes
+    ----------
+    V, policy : tuple
+        After `run`, each state's value and action.
+
+    Examples
+    --------
+    >>> from fastrl.dropin import mdptoolbox
+    >>> P, R = mdptoolbox.example.forest()
+    >>> solver = mdptoolbox.mdp.PolicyIteration(P, R, 0.9)
+    >>> solver.run()
+    >>> np.round(solver.V, 2).tolist(), solver.policy
+    ([26.24, 29.48, 33.48], (0, 0, 0))
     """
 
     _required = ("discount",)
 
     def __init__(
         self,
-        transitions: Any,
-        reward: Any,
+        transitions: Matrices,
+        reward: Matrices,
         discount: float,
-        policy0: Any = None,
+        policy0: ArrayLike | None = None,
         max_iter: int = _THOUSAND,
         eval_type: int | str = 0,
     ) -> None:
@@ -173,73 +261,127 @@ class PolicyIteration(MDP):
             return
         given = check.numeric("policy0", policy0).copy()
         shapes = (self.S,), (self.S, 1), (1, self.S)
-        expect(given.shape in shapes, "policy0's shape", given.shape, f"({self.S},)")
+        arg.expect(given.shape in shapes, "policy0's shape", given.shape, f"({self.S},)")
         self.policy = given.reshape(-1)
         for state in np.flatnonzero(~np.isin(self.policy, np.arange(self.A))):
-            expect(False, f"policy0[{state}]", self.policy[state], f"0 to {self.A - 1}")
+            arg.expect(False, f"policy0[{state}]", self.policy[state], f"0 to {self.A - 1}")
 
     def _solve(self) -> None:
         model, cap = self._model(), self._cap()
-        if cap is None or self.discount == 1:  # at 1, the first policy may have no values
-            found = _solving.optimise(
-                fastrl.policy_iteration, model, self.discount, None, cap, None
-            )
+        if cap is None or self.discount == 1:  # at 1, `policy` may have no finite values
+            self._store(_solving.optimise(model, self.discount, cap=cap))
         else:
             first = check.indices("policy", self.policy, self.A)
-            found = _solving.improve_policy(model, self.discount, first, cap)
-        self._store(found.v, found.policy, found.iterations)
+            self._store(_solving.improve_policy(model, self.discount, first, cap))
 
 
 class PolicyIterationModified(PolicyIteration):
-    """Values within `epsilon` / 2. As in the original, `max_iter` does not cap the solve."""
+    """Find values within `epsilon` / 2 of the optimum, by `fastrl.solve`.
+
+    Parameters
+    ----------
+    transitions : array_like or sequence of matrices
+        An (A, S, S) array, or one dense or sparse (S, S) matrix per action.
+    reward : array_like or sequence of matrices
+        An (S,), (S, A) or (A, S, S) array, or a list of one (S,) or (S, S) per action. An action
+        that pays −inf is never taken.
+    discount : float
+        Above 0, and at most 1.
+    epsilon : float, default 0.01
+        How far from optimal the policy may be. The values are within half of it.
+    max_iter : int, default 10
+        Checked and kept, but without effect. In the original too, it does not limit the solve.
+
+    Attributes
+    ----------
+    V, policy : tuple
+        After `run`, each state's value and action.
+
+    Examples
+    --------
+    >>> from fastrl.dropin import mdptoolbox
+    >>> P, R = mdptoolbox.example.forest()
+    >>> solver = mdptoolbox.mdp.PolicyIterationModified(P, R, 0.9, epsilon=1e-4)
+    >>> solver.run()
+    >>> np.round(solver.V, 2).tolist(), solver.policy
+    ([26.24, 29.48, 33.48], (0, 0, 0))
+    """
 
     def __init__(
         self,
-        transitions: Any,
-        reward: Any,
+        transitions: Matrices,
+        reward: Matrices,
         discount: float,
         epsilon: float = 0.01,
         max_iter: int = _TEN,
     ) -> None:
         super().__init__(transitions, reward, discount, None, max_iter, "iterative")
-        self.epsilon = positive("epsilon", epsilon)
+        self.epsilon = arg.positive("epsilon", epsilon)
         self.thresh = self._threshold()
         if self.discount < 1:
             self.V += float(np.min(self.R)) / (1 - self.discount)
 
     def _solve(self) -> None:
-        method, model = fastrl.modified_policy_iteration, self._model()
-        found = _solving.optimise(method, model, self.discount, self.epsilon, None, None)
-        self._store(found.v, found.policy, found.iterations)
+        self._store(_solving.optimise(self._model(), self.discount, self.epsilon))
 
 
 class _LP(MDP):
-    """The linear program's solution, which is policy iteration's."""
+    """Find the solution of the model's linear program, which is the optimum, by `fastrl.solve`."""
 
     _required = ("discount",)
 
-    def __init__(self, transitions: Any, reward: Any, discount: float) -> None:
+    def __init__(self, transitions: Matrices, reward: Matrices, discount: float) -> None:
         super().__init__(transitions, reward, discount, None, None)
 
     def _solve(self) -> None:
-        found = _solving.optimise(fastrl.solve, self._model(), self.discount, None, None, None)
-        self._store(found.v, found.policy, found.iterations)
+        self._store(_solving.optimise(self._model(), self.discount))
 
 
 class ValueIteration(MDP):
-    """Values within `epsilon` / 2, or what `max_iter` sweeps make of `initial_value`."""
+    """Find values within `epsilon` / 2 of the optimum, or run `max_iter` sweeps towards them.
+
+    Parameters
+    ----------
+    transitions : array_like or sequence of matrices
+        An (A, S, S) array, or one dense or sparse (S, S) matrix per action.
+    reward : array_like or sequence of matrices
+        An (S,), (S, A) or (A, S, S) array, or a list of one (S,) or (S, S) per action. An action
+        that pays −inf is never taken.
+    discount : float
+        Above 0, and at most 1.
+    epsilon : float, default 0.01
+        How far from optimal the policy may be. The values are within half of it.
+    max_iter : int, optional
+        A limit on the sweeps. The default shown is never applied.
+    initial_value : float or array_like, default 0
+        The (S,) values to start from. They affect the result only if `max_iter` is given.
+
+    Attributes
+    ----------
+    V, policy : tuple
+        After `run`, each state's value and action.
+
+    Examples
+    --------
+    >>> from fastrl.dropin import mdptoolbox
+    >>> P, R = mdptoolbox.example.forest()
+    >>> solver = mdptoolbox.mdp.ValueIteration(P, R, 0.9, epsilon=1e-4)
+    >>> solver.run()
+    >>> np.round(solver.V, 2).tolist(), solver.policy
+    ([26.24, 29.48, 33.48], (0, 0, 0))
+    """
 
     _required = "discount", "epsilon"
     _wrong_length: type[Exception] = AssertionError
 
     def __init__(
         self,
-        transitions: Any,
-        reward: Any,
+        transitions: Matrices,
+        reward: Matrices,
         discount: float,
         epsilon: float = 0.01,
         max_iter: int = _THOUSAND,
-        initial_value: Any = 0,
+        initial_value: ArrayLike = 0,
     ) -> None:
         super().__init__(transitions, reward, discount, epsilon, max_iter)
         self.thresh = self._threshold()
@@ -249,66 +391,153 @@ class ValueIteration(MDP):
         self.V = np.zeros(self.S) + check.finite("initial_value", start.reshape(-1))
 
     def _solve(self) -> None:
-        model, cap = self._model(), self._cap()
-        method = fastrl.value_iteration
-        found = _solving.optimise(method, model, self.discount, self.epsilon, cap, self.V)
-        self._store(found.v, found.policy, found.iterations)
+        model, cap, method = self._model(), self._cap(), fastrl.value_iteration
+        self._store(_solving.optimise(model, self.discount, self.epsilon, cap, self.V, method))
 
 
 class ValueIterationGS(ValueIteration):
-    """The same as `ValueIteration`: a cap counts ordinary sweeps, not Gauss-Seidel ones."""
+    """Solve as `ValueIteration` does. The sweeps are ordinary ones, not Gauss-Seidel sweeps.
+
+    Parameters
+    ----------
+    transitions : array_like or sequence of matrices
+        An (A, S, S) array, or one dense or sparse (S, S) matrix per action.
+    reward : array_like or sequence of matrices
+        An (S,), (S, A) or (A, S, S) array, or a list of one (S,) or (S, S) per action. An action
+        that pays −inf is never taken.
+    discount : float
+        Above 0, and at most 1.
+    epsilon : float, default 0.01
+        How far from optimal the policy may be. The values are within half of it.
+    max_iter : int, optional
+        A limit on the sweeps. The default shown is never applied.
+    initial_value : float or array_like, default 0
+        The (S,) values to start from. They affect the result only if `max_iter` is given.
+
+    Attributes
+    ----------
+    V, policy : tuple
+        After `run`, each state's value and action.
+
+    Examples
+    --------
+    >>> from fastrl.dropin import mdptoolbox
+    >>> P, R = mdptoolbox.example.forest()
+    >>> solver = mdptoolbox.mdp.ValueIterationGS(P, R, 0.9, epsilon=1e-4)
+    >>> solver.run()
+    >>> np.round(solver.V, 2).tolist(), solver.policy
+    ([26.24, 29.48, 33.48], (0, 0, 0))
+    """
 
     _wrong_length = ValueError
 
     def __init__(
         self,
-        transitions: Any,
-        reward: Any,
+        transitions: Matrices,
+        reward: Matrices,
         discount: float,
         epsilon: float = 0.01,
         max_iter: int = _TEN,
-        initial_value: Any = 0,
+        initial_value: ArrayLike = 0,
     ) -> None:
         super().__init__(transitions, reward, discount, epsilon, max_iter, initial_value)
 
 
 class RelativeValueIteration(MDP):
-    """The best `average_reward` per step, within `epsilon` / 2.
+    """Find the best average reward per step, and a policy that earns it.
 
-    `V` is the bias, shifted so that the last state's is that gain.
+    Parameters
+    ----------
+    transitions : array_like or sequence of matrices
+        An (A, S, S) array, or one dense or sparse (S, S) matrix per action.
+    reward : array_like or sequence of matrices
+        An (S,), (S, A) or (A, S, S) array, or a list of one (S,) or (S, S) per action. An action
+        that pays −inf is never taken.
+    epsilon : float, default 0.01
+        The average reward is found to within half of this.
+    max_iter : int, optional
+        A limit on the iterations. The default shown is never applied.
+
+    Attributes
+    ----------
+    average_reward : float
+        After `run`, the best average reward per step.
+    V, policy : tuple
+        Each state's bias and action. `V` is shifted so that its last entry is `average_reward`.
+
+    Examples
+    --------
+    >>> from fastrl.dropin import mdptoolbox
+    >>> P, R = mdptoolbox.example.forest()
+    >>> solver = mdptoolbox.mdp.RelativeValueIteration(P, R, epsilon=1e-4)
+    >>> solver.run()
+    >>> print(round(solver.average_reward, 2), solver.policy)
+    3.24 (0, 0, 0)
     """
 
     _required = ("epsilon",)
 
     def __init__(
-        self, transitions: Any, reward: Any, epsilon: float = 0.01, max_iter: int = _THOUSAND
+        self,
+        transitions: Matrices,
+        reward: Matrices,
+        epsilon: float = 0.01,
+        max_iter: int = _THOUSAND,
     ) -> None:
         super().__init__(transitions, reward, None, epsilon, max_iter)
         self.discount, self.gain, self.V = 1, 0.0, np.zeros(self.S)
         self.average_reward: float | None = None
 
     def _solve(self) -> None:
-        found = fastrl.relative_value_iteration(
-            self._model(),
-            tol=self.epsilon / 2 or self.epsilon,
-            v0=self.V,
-            max_iterations=self._cap(),
-        )
+        model, tol, cap = self._model(), self.epsilon / 2 or self.epsilon, self._cap()
+        found = fastrl.relative_value_iteration(model, tol=tol, v0=self.V, max_iterations=cap)
         self.gain, self.average_reward = float(found.gain), np.float64(found.gain)
-        self._store(found.v - found.v[-1] + found.gain, found.policy, found.iterations)
+        self._store(replace(found, v=found.v - found.v[-1] + found.gain))
 
 
 class QLearning(MDP):
-    """Learn the (S, A) table `Q` from `n_iter` steps, restarting at a random state every 100.
+    """Learn action values by Q-learning on simulated steps of the model.
 
-    `mean_discrepancy` gets, for every 100 steps, the total change in `Q` divided by 100.
-    `numpy.random.seed` makes a run repeatable.
+    It restarts at a random state every 100 steps, explores with ε = 0.5, and uses the step size
+    1/√visits. `numpy.random.seed` makes a run repeatable.
+
+    Parameters
+    ----------
+    transitions : array_like or sequence of matrices
+        An (A, S, S) array, or one dense or sparse (S, S) matrix per action.
+    reward : array_like or sequence of matrices
+        An (S,), (S, A) or (A, S, S) array, or a list of one (S,) or (S, S) per action. An action
+        that pays −inf is never taken.
+    discount : float
+        From 0 to 1.
+    n_iter : int, default 10000
+        The number of steps, at least 10,000.
+
+    Attributes
+    ----------
+    Q : ndarray
+        The (S, A) action values.
+    V, policy : tuple
+        After `run`, each state's greatest action value, and the action that has it.
+    mean_discrepancy : list of float
+        For every 100 steps, the total change in `Q` divided by 100.
+
+    Examples
+    --------
+    >>> from fastrl.dropin import mdptoolbox
+    >>> P, R = mdptoolbox.example.forest()
+    >>> solver = mdptoolbox.mdp.QLearning(P, R, 0.9)
+    >>> solver.run()
+    >>> solver.Q.shape, len(solver.mean_discrepancy)
+    ((3, 2), 100)
     """
 
     _BLOCK = 100
 
-    def __init__(self, transitions: Any, reward: Any, discount: float, n_iter: int = 10000) -> None:
-        super().__init__(transitions, reward, None, None, whole("n_iter", n_iter, 10_000))
+    def __init__(
+        self, transitions: Matrices, reward: Matrices, discount: float, n_iter: int = 10000
+    ) -> None:
+        super().__init__(transitions, reward, None, None, arg.integer("n_iter", n_iter, 10_000))
         self.discount = check.fraction("discount", discount)
         self.R = reward  # not averaged: each transition pays its own
         self.Q = np.zeros((self.S, self.A))
@@ -328,4 +557,6 @@ class QLearning(MDP):
             self.mean_discrepancy.append(abs(after - before).sum() / self._BLOCK)
         agent.learn(steps=rest, progress=False)
         self.Q = agent.q.copy()
-        self._store(self.Q.max(axis=1), agent.greedy_policy(), self.max_iter)
+        self.V = tuple(self.Q.max(axis=1).tolist())
+        self.policy = tuple(agent.greedy_policy().tolist())
+        self.iter += self.max_iter

@@ -1,7 +1,10 @@
 """`DiscreteDP` and `backward_induction`, with QuantEcon's names and arguments."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,15 +23,41 @@ from ._result import DPSolveResult, PendingChain, markov_chain
 
 
 class DiscreteDP:
-    """A dynamic program with n states, and m actions or L state-action pairs.
+    """A discounted dynamic program, with the interface of `quantecon.markov.DiscreteDP`.
 
-    Args:
-        R: Rewards, (n, m) or (L,). An action that pays −inf is not feasible.
-        Q: Transition probabilities, (n, m, n), or (L, n) and dense or sparse.
-        beta: The discount, from 0 to 1. At 1 only finite horizons can be solved.
-        s_indices, a_indices: The state and the action of each pair, in any order.
+    The model has n states. It is given either in product form, with m actions in every state, or as
+    a list of L state-action pairs.
 
-    `R`, `Q` and `beta` may be changed or replaced at any time: each call reads them anew.
+    Parameters
+    ----------
+    R : array_like
+        The rewards, (n, m) or (L,). An action that pays −inf is not feasible.
+    Q : array_like or sparse matrix
+        The transition probabilities, (n, m, n) or (L, n). Only the second form may be sparse.
+    beta : float
+        The discount, from 0 to 1. At 1, only `backward_induction` can solve the model.
+    s_indices, a_indices : array_like, optional
+        The (L,) state and action of each pair, in any order. Needed if `Q` is (L, n).
+
+    Attributes
+    ----------
+    R, Q, beta : ndarray, ndarray or sparse matrix, float
+        As given, with pairs sorted by state and action. They may be changed or replaced at any
+        time, because each call reads them anew.
+    num_states, num_sa_pairs : int
+        n, and the number of feasible or listed pairs.
+    epsilon : float
+        The default accuracy of the approximate methods, 1e-3.
+    max_iter : int
+        It reads as 250, but limits a solve only after you assign it.
+
+    Examples
+    --------
+    >>> from fastrl.dropin.quantecon import DiscreteDP
+    >>> ddp = DiscreteDP([[1, 0], [0, 2]], [np.eye(2)] * 2, 0.9)  # action a leads to state a
+    >>> result = ddp.solve()
+    >>> result.v.round(3), result.sigma
+    (array([18., 20.]), array([1, 1]))
     """
 
     s_indices: Any  # None in product form
@@ -37,7 +66,7 @@ class DiscreteDP:
     def __init__(
         self,
         R: ArrayLike,
-        Q: Any,
+        Q: ArrayLike | sp.sparray | sp.spmatrix,
         beta: float,
         s_indices: ArrayLike | None = None,
         a_indices: ArrayLike | None = None,
@@ -63,7 +92,7 @@ class DiscreteDP:
         actions = _forms.pair_indices("a_indices", a_indices, len(self.R), 2**31)
         if (order := _forms.sorting_order(states, actions)) is not None:
             states, actions = states[order], actions[order]
-            Q = compressed("Q", self.Q) if self._sparse else self.Q  # SciPy trusts its indices
+            Q = compressed("Q", self.Q) if self._sparse else self.Q  # checks the indices
             self.R, self.Q = self.R[order], Q[order]
         counts = np.bincount(states, minlength=self.num_states)
         _forms.require_feasible(counts > 0)
@@ -78,7 +107,30 @@ class DiscreteDP:
         max_iter: int | None = None,
         k: int = 20,
     ) -> DPSolveResult:
-        """Call a method by its name, or by "vi", "pi", "mpi" or "lp"."""
+        """Solve the infinite-horizon problem by the named method.
+
+        Without a `max_iter`, every method runs `fastrl.solve` to that method's accuracy.
+
+        Parameters
+        ----------
+        method : str, default "policy_iteration"
+            "value_iteration", "policy_iteration", "modified_policy_iteration" or
+            "linear_programming", or in short "vi", "pi", "mpi" or "lp".
+        v_init : array_like, optional
+            The (n,) values to start from. They are used only if `max_iter` is set.
+        epsilon : float, optional
+            How far from optimal the policy may be. By default, the attribute `epsilon`.
+        max_iter : int, optional
+            A limit on the iterations. If it stops the solve, a `ConvergenceWarning` says so. By
+            default there is none, unless the attribute `max_iter` was assigned.
+        k : int, default 20
+            The evaluation sweeps per iteration of modified policy iteration.
+
+        Returns
+        -------
+        DPSolveResult
+            The values `v`, the policy `sigma`, and how they were found.
+        """
         match method if isinstance(method, str) else None:
             case "value_iteration" | "vi":
                 return self.value_iteration(v_init, epsilon, max_iter)
@@ -99,14 +151,30 @@ class DiscreteDP:
         epsilon: float | None = None,
         max_iter: int | None = None,
     ) -> DPSolveResult:
-        """Values within `epsilon` / 2 of the optimum, and a policy within `epsilon`."""
+        """Find values within `epsilon` / 2 of the optimum, and a policy within `epsilon`.
+
+        Parameters
+        ----------
+        v_init : array_like, optional
+            The (n,) values to start from. They are used only if `max_iter` is set.
+        epsilon : float, optional
+            How far from optimal the policy may be. By default, the attribute `epsilon`.
+        max_iter : int, optional
+            A limit on the iterations. If it stops the solve, a `ConvergenceWarning` says so. By
+            default there is none, unless the attribute `max_iter` was assigned.
+
+        Returns
+        -------
+        DPSolveResult
+            The values `v`, the policy `sigma`, and how they were found.
+        """
         beta, mdp, start = self._discount(), self._model(), self._start(v_init)
         epsilon, (max_iter, cap) = self._epsilon(epsilon), self._limits(max_iter)
         if cap is not None and start is None:
             start = self.s_wise_max(self.R)
-        found = _solving.optimise(fastrl.value_iteration, mdp, beta, epsilon, cap, start)
+        found = _solving.optimise(mdp, beta, epsilon, cap, start, fastrl.value_iteration)
         if found.iterations == cap:
-            found = found._replace(policy=_solving.greedy_backup(mdp, beta, found.v)[1])
+            found = replace(found, policy=_solving.greedy_backup(mdp, beta, found.v)[1])
         return self._result(found, method="value iteration", epsilon=epsilon, max_iter=max_iter)
 
     def modified_policy_iteration(
@@ -116,27 +184,76 @@ class DiscreteDP:
         max_iter: int | None = None,
         k: int = 20,
     ) -> DPSolveResult:
-        """As `value_iteration`, with `k` sweeps under the greedy policy after each iteration."""
+        """Solve as `value_iteration` does, with `k` evaluation sweeps after each greedy one.
+
+        Parameters
+        ----------
+        v_init : array_like, optional
+            The (n,) values to start from. They are used only if `max_iter` is set.
+        epsilon : float, optional
+            How far from optimal the policy may be. By default, the attribute `epsilon`.
+        max_iter : int, optional
+            A limit on the iterations. If it stops the solve, a `ConvergenceWarning` says so. By
+            default there is none, unless the attribute `max_iter` was assigned.
+        k : int, default 20
+            The evaluation sweeps per iteration of modified policy iteration.
+
+        Returns
+        -------
+        DPSolveResult
+            The values `v`, the policy `sigma`, and how they were found.
+        """
         beta, mdp, start = self._discount(), self._model(), self._start(v_init)
         epsilon, (max_iter, cap) = self._epsilon(epsilon), self._limits(max_iter)
-        if cap is not None and start is None:  # from below, the values only rise
+        if cap is not None and start is None:  # a lower bound, so the values only rise
             rewards = np.asarray(self.R)
             start = np.full(self.num_states, rewards[rewards > -np.inf].min() / (1 - beta))
         method = partial(fastrl.modified_policy_iteration, sweeps=check.count("k", k))
-        found = _solving.optimise(method, mdp, beta, epsilon, cap, start)
+        found = _solving.optimise(mdp, beta, epsilon, cap, start, method)
         name = "modified policy iteration"
         return self._result(found, method=name, epsilon=epsilon, max_iter=max_iter, k=k)
 
     def policy_iteration(
         self, v_init: ArrayLike | None = None, max_iter: int | None = None
     ) -> DPSolveResult:
-        """The optimal values and policy, as exact as float64 can prove."""
+        """Find the optimal values and policy, as exactly as float64 allows.
+
+        Parameters
+        ----------
+        v_init : array_like, optional
+            The (n,) values to start from. They are used only if `max_iter` is set.
+        max_iter : int, optional
+            A limit on the iterations. If it stops the solve, a `ConvergenceWarning` says so. By
+            default there is none, unless the attribute `max_iter` was assigned.
+
+        Returns
+        -------
+        DPSolveResult
+            The values `v`, the policy `sigma`, and how they were found.
+        """
         return self._solve_exactly("policy iteration", v_init, *self._limits(max_iter))
 
     def linprog_simplex(
         self, v_init: ArrayLike | None = None, max_iter: int | None = None
     ) -> DPSolveResult:
-        """The linear program's solution, by policy iteration: simplex with many pivots at once."""
+        """Find the solution of the model's linear program, by policy iteration.
+
+        Policy iteration is the simplex method with many pivots at once, so `max_iter` counts
+        policies and not pivots. `Q` may be sparse.
+
+        Parameters
+        ----------
+        v_init : array_like, optional
+            The (n,) values to start from. They are used only if `max_iter` is set.
+        max_iter : int, optional
+            A limit on the iterations. If it stops the solve, a `ConvergenceWarning` says so. By
+            default there is none, unless the attribute `max_iter` was assigned.
+
+        Returns
+        -------
+        DPSolveResult
+            The values `v`, the policy `sigma`, and how they were found.
+        """
         limit, cap = self._limits(max_iter)
         if max_iter is None:
             limit *= self.num_states
@@ -147,18 +264,33 @@ class DiscreteDP:
     ) -> DPSolveResult:
         beta, mdp, start = self._discount(), self._model(), self._start(v_init)
         if cap is None:
-            found = _solving.optimise(fastrl.policy_iteration, mdp, beta, None, None, start)
+            found = _solving.optimise(mdp, beta)
         else:
             start = self.s_wise_max(self.R) if start is None else start
             first = _solving.greedy_backup(mdp, beta, start)[1]
             found = _solving.improve_policy(mdp, beta, first, cap)
-            found = found._replace(policy=_solving.greedy_backup(mdp, beta, found.v)[1])
+            found = replace(found, policy=_solving.greedy_backup(mdp, beta, found.v)[1])
         return self._result(found, method=name, max_iter=max_iter)
 
     def bellman_operator(
         self, v: ArrayLike, Tv: Array | None = None, sigma: Array | None = None
     ) -> Array:
-        """The backup of `v`. It is written to `Tv`, and the greedy policy to `sigma`, if given."""
+        """Apply the Bellman optimality operator once.
+
+        Parameters
+        ----------
+        v : array_like
+            The (n,) values of the next period.
+        Tv : ndarray, optional
+            An (n,) float array that receives the result.
+        sigma : ndarray, optional
+            An (n,) array that receives the greedy actions.
+
+        Returns
+        -------
+        ndarray
+            The (n,) new values, in `Tv` if that was given.
+        """
         beta = check.fraction("beta", self.beta)
         _forms.output("Tv", Tv, self.num_states, "f")
         _forms.output("sigma", sigma, self.num_states, "iuf")
@@ -168,23 +300,71 @@ class DiscreteDP:
         return _written(values, Tv)
 
     def compute_greedy(self, v: ArrayLike, sigma: Array | None = None) -> Array:
-        """The policy that is greedy on `v`, written to `sigma` if given."""
+        """Find the policy that is greedy on `v`.
+
+        Parameters
+        ----------
+        v : array_like
+            The (n,) values of the next period.
+        sigma : ndarray, optional
+            An (n,) array that receives the result.
+
+        Returns
+        -------
+        ndarray
+            The (n,) actions, in `sigma` if that was given.
+        """
         sigma = np.empty(self.num_states, int) if sigma is None else sigma
         self.bellman_operator(v, sigma=sigma)
         return sigma
 
     def evaluate_policy(self, sigma: ArrayLike) -> Array:
-        """The values of a policy, as exact as float64 can prove."""
+        """Find the values of following a policy for ever, as exactly as float64 allows.
+
+        Parameters
+        ----------
+        sigma : array_like
+            The (n,) actions of the policy.
+
+        Returns
+        -------
+        ndarray
+            The (n,) values.
+        """
         beta, only_action = self._discount(), np.zeros(self.num_states, int)
         return _solving.policy_values(self._chain(sigma), beta, only_action)
 
     def T_sigma(self, sigma: ArrayLike) -> Callable[[ArrayLike], Array]:
-        """The function that backs values up under a policy."""
+        """Return a policy's Bellman operator as a function.
+
+        Parameters
+        ----------
+        sigma : array_like
+            The (n,) actions of the policy.
+
+        Returns
+        -------
+        callable
+            It maps (n,) values v to R_sigma + beta·Q_sigma·v.
+        """
         chain = self._chain(sigma)
         return lambda v: fastrl.bellman_backup(chain, self._values("v", v), gamma=self.beta)
 
     def RQ_sigma(self, sigma: ArrayLike) -> tuple[Array, Any]:
-        """The (n,) rewards and (n, n) transition probabilities under a policy."""
+        """Select the entries of `R` and the rows of `Q` that a policy uses.
+
+        Parameters
+        ----------
+        sigma : array_like
+            The (n,) actions of the policy.
+
+        Returns
+        -------
+        R_sigma : ndarray
+            The (n,) rewards.
+        Q_sigma : ndarray or sparse matrix
+            The (n, n) transition matrix, sparse if `Q` is.
+        """
         R, Q = self._arrays()
         width = int(self.a_indices.max()) + 1 if self._sa_pair else R.shape[1]
         given = check.shaped("sigma", check.numeric("sigma", sigma), (self.num_states,))
@@ -198,7 +378,18 @@ class DiscreteDP:
         return R[pairs], Q[pairs]
 
     def controlled_mc(self, sigma: ArrayLike) -> Any:
-        """The `quantecon.MarkovChain` of a policy."""
+        """Return the Markov chain that a policy induces. This needs QuantEcon installed.
+
+        Parameters
+        ----------
+        sigma : array_like
+            The (n,) actions of the policy.
+
+        Returns
+        -------
+        quantecon.MarkovChain
+            The chain with the transition matrix of `RQ_sigma`.
+        """
         return markov_chain(self.RQ_sigma(sigma)[1])
 
     def operator_iteration(
@@ -210,18 +401,52 @@ class DiscreteDP:
         *args: Any,
         **kwargs: Any,
     ) -> int:
-        """Set `v` to `T(v, *args, **kwargs)` until it moves less than `tol`. Return the count."""
-        count, settled = 0, False
-        while count < max_iter and not settled:
+        """Repeat `v[:] = T(v, *args, **kwargs)`.
+
+        Parameters
+        ----------
+        T : callable
+            The function to iterate.
+        v : ndarray
+            The starting values, which are overwritten with each iterate.
+        max_iter : int
+            The most calls of `T`.
+        tol : float, optional
+            Stop after a call that changes every entry by less than this.
+        *args, **kwargs : object
+            Further arguments of `T`.
+
+        Returns
+        -------
+        int
+            The number of calls that were made.
+        """
+        count, converged = 0, False
+        while count < max_iter and not converged:
             image = T(v, *args, **kwargs)
-            settled = tol is not None and np.max(np.abs(image - v)) < tol
+            converged = tol is not None and np.max(np.abs(image - v)) < tol
             v[:], count = image, count + 1
         return count
 
     def s_wise_max(
         self, vals: ArrayLike, out: Array | None = None, out_argmax: Array | None = None
     ) -> Array:
-        """Each state's greatest of `vals`, shaped as `R`. `out_argmax` gets its first action."""
+        """Take the maximum over each state's actions.
+
+        Parameters
+        ----------
+        vals : array_like
+            A number for each state-action pair, in the shape of `R`.
+        out : ndarray, optional
+            An (n,) array that receives the result.
+        out_argmax : ndarray, optional
+            An (n,) array that receives the first action with each maximum.
+
+        Returns
+        -------
+        ndarray
+            The (n,) maxima, in `out` if that was given.
+        """
         given = check.shaped("vals", check.numeric("vals", vals), self._shape[:-1])
         _forms.output("out", out, self.num_states, "iuf")
         _forms.output("out_argmax", out_argmax, self.num_states, "iuf")
@@ -233,8 +458,19 @@ class DiscreteDP:
             out_argmax[:] = self._labels(winners[winners.searchsorted(first)] - first)
         return _written(best.astype(np.float64, copy=False), out)
 
-    def to_sa_pair_form(self, sparse: bool = True) -> "DiscreteDP":
-        """The same program as a list of its feasible pairs; itself, if it is one."""
+    def to_sa_pair_form(self, sparse: bool = True) -> DiscreteDP:
+        """Convert the model to a list of its feasible state-action pairs.
+
+        Parameters
+        ----------
+        sparse : bool, default True
+            Whether the new `Q` is a CSR matrix.
+
+        Returns
+        -------
+        DiscreteDP
+            A new model, or this one if it already lists pairs.
+        """
         if self._sa_pair:
             return self
         R, Q = self._arrays()
@@ -242,8 +478,14 @@ class DiscreteDP:
         rows = sp.csr_matrix(check.floats("Q", Q[feasible])) if sparse else Q[feasible]
         return DiscreteDP(R[feasible], rows, self.beta, *feasible)
 
-    def to_product_form(self) -> "DiscreteDP":
-        """The same program with (n, m) rewards and dense transitions; itself, if it has those."""
+    def to_product_form(self) -> DiscreteDP:
+        """Convert the model to (n, m) rewards and dense (n, m, n) transitions.
+
+        Returns
+        -------
+        DiscreteDP
+            A new model in which unlisted pairs pay −inf, or this one if it has that form.
+        """
         if not self._sa_pair:
             return self
         R, Q = self._arrays()
@@ -257,16 +499,17 @@ class DiscreteDP:
         return R, check.shaped("Q", Q, self._shape)
 
     def _model(self) -> fastrl.MDP:
-        """Never kept, since nothing tells when the caller writes to the arrays that it shares."""
+        """The model as a `fastrl.MDP`. It is not cached, because the user may edit `R` or `Q`."""
         return _forms.model(*self._arrays(), self.a_indptr if self._sa_pair else None)
 
     def _chain(self, sigma: ArrayLike) -> fastrl.MDP:
+        """The model in which each state has only the action of `sigma`."""
         R, Q = self.RQ_sigma(sigma)
         check.require("sigma", np.asarray(sigma), _forms.feasible(R), "a feasible action")
         return _forms.model(R, Q, None)
 
     def _labels(self, policy: Array) -> Array:
-        """The caller's actions for those of `_model`."""
+        """Translate the actions of `_model`, which count a state's pairs, to the user's."""
         if not self._sa_pair:
             return policy
         return self.a_indices[self.a_indptr[:-1] + policy].astype(int, copy=False)
@@ -292,18 +535,15 @@ class DiscreteDP:
         return check.number("epsilon", epsilon) and check.positive("epsilon", epsilon)
 
     def _limits(self, given: int | None) -> tuple[int, int | None]:
-        """The `max_iter` to report, and the cap to keep to."""
+        """The `max_iter` that the result reports, and the limit that applies, if any."""
         max_iter = self.max_iter if given is None else given
         cap = _solving.chosen_cap(max_iter)
         return int(max_iter), cap
 
-    def _result(self, found: _solving.Outcome, **settings: Any) -> DPSolveResult:
-        # The rows are copied now, because Q may have changed by the time that `mc` is read.
-        Q = self._arrays()[1]
-        if self._sa_pair:
-            rows = Q[self.a_indptr[:-1] + found.policy]
-        else:
-            rows = Q[np.arange(self.num_states), found.policy]
+    def _result(self, found: fastrl.Solution, **settings: Any) -> DPSolveResult:
+        # Copy the rows now, because Q may change before `mc` is read.
+        Q, states = self._arrays()[1], np.arange(self.num_states)
+        rows = Q[self.a_indptr[:-1] + found.policy] if self._sa_pair else Q[states, found.policy]
         sigma, chain = self._labels(found.policy), PendingChain(rows)
         return DPSolveResult(
             v=found.v, sigma=sigma, num_iter=found.iterations, mc=chain, **settings
@@ -313,8 +553,33 @@ class DiscreteDP:
 def backward_induction(
     ddp: DiscreteDP, T: int, v_term: ArrayLike | None = None
 ) -> tuple[Array, Array]:
-    """The (T + 1, n) values and (T, n) policies of T periods, which end in `v_term` or zeros."""
-    if not isinstance(ddp, DiscreteDP):  # such as the original's, from quantecon's own generators
+    """Solve a `DiscreteDP` over a finite number of periods.
+
+    Parameters
+    ----------
+    ddp : DiscreteDP
+        The model, of this module's class or of QuantEcon's. Its `beta` may be 1.
+    T : int
+        The number of periods with a decision.
+    v_term : array_like, optional
+        The (n,) values after the last decision. By default, zeros.
+
+    Returns
+    -------
+    vs : ndarray
+        The (T + 1, n) optimal values, by period.
+    sigmas : ndarray
+        The (T, n) optimal actions, by period.
+
+    Examples
+    --------
+    >>> from fastrl.dropin.quantecon import DiscreteDP, backward_induction
+    >>> ddp = DiscreteDP([[1, 0], [0, 2]], [np.eye(2)] * 2, 0.9)  # action a leads to state a
+    >>> vs, sigmas = backward_induction(ddp, 2)
+    >>> vs.round(3).tolist()
+    [[1.9, 3.8], [1.0, 2.0], [0.0, 0.0]]
+    """
+    if not isinstance(ddp, DiscreteDP):  # QuantEcon's own class
         if not hasattr(ddp, "a_indices"):
             raise TypeError(f"ddp is {ddp!r}; expected a DiscreteDP")
         ddp = DiscreteDP(ddp.R, ddp.Q, ddp.beta, ddp.s_indices, ddp.a_indices)

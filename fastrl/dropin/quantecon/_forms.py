@@ -14,7 +14,7 @@ from ...kernels.compiler.jit import Array
 
 
 def arrays(R: Any, Q: Any) -> tuple[Array, Any]:
-    """R and Q as arrays or CSR, without a copy, once their shapes are known to fit."""
+    """Check that the shapes of R and Q fit. Return them as arrays or CSR, copied only if needed."""
     R, Q = check.numeric("R", R), Q if sp.issparse(Q) else check.numeric("Q", Q)
     fits = Q.ndim == 2 or (Q.ndim == 3 and Q.shape[0] == Q.shape[2])
     if not (fits and R.shape == Q.shape[:-1] and R.size and Q.shape[-1]):
@@ -37,7 +37,7 @@ def pair_indices(name: str, given: Any, n_pairs: int, size: int) -> Array:
 
 
 def sorting_order(states: Array, actions: Array) -> Array | None:
-    """What sorts the pairs by state and then by action, or None if they are sorted."""
+    """The order that sorts the pairs by state and then by action, or None if they are sorted."""
     keys = pair_keys(states, actions, int(actions.max()) + 1)
     if (keys[1:] > keys[:-1]).all():
         return None
@@ -57,7 +57,7 @@ def pair_keys(states: Array, actions: Array, width: int) -> Array:
 
 
 def output(name: str, out: Any, n_states: int, kinds: str) -> None:
-    """Refuse an array to write to, unless it is None, before anything is written."""
+    """Check an optional output array before anything is written to it."""
     if out is None:
         return
     if not (isinstance(out, np.ndarray) and out.dtype.kind in kinds and out.flags.writeable):
@@ -67,7 +67,7 @@ def output(name: str, out: Any, n_states: int, kinds: str) -> None:
 
 
 def feasible(rewards: Array) -> Array:
-    """NaN counts as feasible, so that the model refuses it."""
+    """Flags for the rewards other than −inf. NaN passes here, and `fastrl.MDP` then refuses it."""
     return rewards != -np.inf
 
 
@@ -77,9 +77,10 @@ def require_feasible(has_action: Array) -> None:
 
 
 def model(R: Array, Q: Any, first_pairs: Array | None) -> fastrl.MDP:
-    """A model that shares Q. Of pairs, its action k is the state's k-th pair.
+    """A `fastrl.MDP` that shares the memory of Q. For listed pairs, action k is a state's k-th.
 
-    Programs often label an action by the state it leads to, and a table that wide would not fit.
+    The user's own action numbers are not used, because programs often number an action by the state
+    that it leads to, and an (n, n) table of pairs might not fit in memory.
     """
     n_states = Q.shape[-1]
     counts = None if first_pairs is None else np.diff(first_pairs)
@@ -94,6 +95,8 @@ def model(R: Array, Q: Any, first_pairs: Array | None) -> fastrl.MDP:
             states, ranks, Q, R = states[kept], ranks[kept], Q[kept], R[kept]
         return fastrl.MDP.from_pairs(states, ranks, Q, R, copy=False)
     except ValueError as error:
-        counted = "" if counts is None else ", and a state's pairs are its actions 0, 1, 2 and on"
+        counted = (
+            "" if counts is None else ", and a state's pairs are its actions 0, 1, 2 and so on"
+        )
         error.add_note(f"Here P means Q{counted}.")
         raise

@@ -19,6 +19,8 @@ def markov_chain(transitions: Any) -> Any:
 
 @dataclass(eq=False)
 class PendingChain:
+    """Stands for the `mc` entry until that is read."""
+
     transitions: Any
 
     def __repr__(self) -> str:
@@ -26,7 +28,37 @@ class PendingChain:
 
 
 class DPSolveResult(dict[str, Any]):
-    """`v`, `sigma`, `num_iter`, `mc`, `method` and the method's settings, by key or attribute."""
+    """The result of `DiscreteDP.solve`: a dict whose entries are also attributes.
+
+    Parameters
+    ----------
+    *args, **entries : object
+        The entries, given as to `dict`.
+
+    Attributes
+    ----------
+    v, sigma : ndarray
+        The (n,) values and actions.
+    num_iter : int
+        The number of fastrl's iterations.
+    mc : quantecon.MarkovChain
+        The chain that `sigma` induces. It is made when first read, and needs QuantEcon installed.
+    method : str
+        The name of the method that was asked for.
+    max_iter, epsilon, k : int, float, int
+        Those of the settings that the method has.
+
+    Examples
+    --------
+    >>> from fastrl.dropin.quantecon import DiscreteDP
+    >>> ddp = DiscreteDP([[1, 0], [0, 2]], [np.eye(2)] * 2, 0.9)  # action a leads to state a
+    >>> result = ddp.solve("vi")
+    >>> result.method, result["epsilon"]
+    ('value iteration', 0.001)
+    """
+
+    def __init__(self, *args: Any, **entries: Any) -> None:
+        super().__init__(*args, **entries)  # dict has no signature for help() to show
 
     def __getitem__(self, key: str) -> Any:
         value = super().__getitem__(key)
@@ -39,17 +71,59 @@ class DPSolveResult(dict[str, Any]):
     def __iter__(self) -> Iterator[str]:
         return super().__iter__()  # with this defined, dict(result) and copy() read key by key
 
-    def get(self, key: str, default: Any = None) -> Any:
+    def get(self, key: str, default: object = None) -> Any:
+        """Return an entry, or `default` if there is none.
+
+        Parameters
+        ----------
+        key : str
+            The name of an entry.
+        default : object, optional
+            What to return for a missing entry.
+
+        Returns
+        -------
+        object
+            The entry's value.
+        """
         return self[key] if key in self else default  # noqa: SIM401
 
     def pop(self, key: str, *default: Any) -> Any:
+        """Remove an entry and return it.
+
+        Parameters
+        ----------
+        key : str
+            The name of an entry.
+        *default : object
+            What to return for a missing entry, instead of raising KeyError.
+
+        Returns
+        -------
+        object
+            The entry's value.
+        """
         self.get(key)
         return super().pop(key, *default)
 
     def items(self) -> Any:
+        """Return a view of the entries.
+
+        Returns
+        -------
+        ItemsView
+            The (name, value) pairs.
+        """
         return ItemsView(self)
 
     def values(self) -> Any:
+        """Return a view of the entries' values.
+
+        Returns
+        -------
+        ValuesView
+            The values, in the order of the names.
+        """
         return ValuesView(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
