@@ -1,5 +1,8 @@
 """Finite Markov decision processes."""
 
+from __future__ import annotations
+
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,23 +20,57 @@ from .dynamics import Dynamics
 from .rows import OutcomeRows, pack
 
 if TYPE_CHECKING:
+    import gymnasium as gym
+    from scipy.sparse import sparray, spmatrix
+
     from .gym_env import ModelEnv
 
 
 class MDP(Savable):
-    """A model to plan on and to learn in. It never changes.
+    """A finite Markov decision process with S states and A actions, to plan on and to learn in.
 
-    Args:
-        P: Transition probabilities: dense (S, A, S), or SciPy sparse (S·A, S) with row s·A + a.
-        R: Rewards: (S,) paid on leaving a state, (S, A), or one per transition, shaped as `P`.
-        terminal: (S,) flags. Entering such a state ends the episode, and its value is 0.
-        start: A state or an (S,) distribution. None is uniform over the non-terminal states.
-        valid: (S, A) flags for the allowed actions.
-        time_limit: Truncates simulated episodes; planning ignores it.
-        copy: With False the model shares the arrays where it can, which saves their memory and
-            most of the time to build it. They must then stay unchanged for as long as it is used.
+    A model never changes, so `copy.deepcopy` returns the model itself. Sparse input stays sparse.
 
-    What `P` and `R` say of terminal states and of actions that are not valid is not read.
+    Parameters
+    ----------
+    P : array_like of shape (S, A, S), or SciPy sparse matrix of shape (S * A, S)
+        The transition probabilities. A sparse matrix has state s and action a in row `s * A + a`.
+        Each row must sum to 1 within 1e-5, and is then normalised.
+    R : array_like or SciPy sparse matrix
+        The rewards: (S,) paid on leaving a state, (S, A), or one per transition, shaped as `P`.
+    terminal : array_like of bool, shape (S,), optional
+        Entering a terminal state ends the episode, and its value is 0. The default is none.
+    start : int or array_like of shape (S,), optional
+        An episode's first state, or its distribution. The default is uniform over the
+        non-terminal states.
+    valid : array_like of bool, shape (S, A), optional
+        The actions that each state allows. By default all are allowed.
+    time_limit : int, optional
+        The number of steps after which a simulated episode is truncated. Planning ignores it.
+    copy : bool, default True
+        If False, the model shares your arrays where it can, which saves memory and time. You
+        must then leave them unchanged for as long as the model is used.
+
+    Raises
+    ------
+    ValueError
+        If a row of `P` is not a distribution, a reward is not finite or the shapes disagree. The
+        rows and rewards of terminal states and invalid actions are not read.
+
+    See Also
+    --------
+    MDP.from_action_matrices, MDP.from_pairs, MDP.from_outcomes, MDP.from_gymnasium, MDP.estimate
+
+    Examples
+    --------
+    A forest has three ages, and its owner may wait or cut it down.
+
+    >>> P = [[[0.1, 0.9, 0], [1, 0, 0]], [[0.1, 0, 0.9], [1, 0, 0]], [[0.1, 0, 0.9], [1, 0, 0]]]
+    >>> forest = fastrl.MDP(P, [[0, 0], [0, 1], [4, 2]])
+    >>> forest
+    MDP(3 states, 2 actions, 18 outcomes)
+    >>> fastrl.solve(forest, gamma=0.9).v.round(1)
+    array([26.2, 29.5, 33.5])
     """
 
     _dynamics: Dynamics
@@ -46,8 +83,8 @@ class MDP(Savable):
 
     def __init__(
         self,
-        P: Any,
-        R: Any,
+        P: ArrayLike | sparray | spmatrix,
+        R: ArrayLike | sparray | spmatrix,
         *,
         terminal: ArrayLike | None = None,
         start: ArrayLike | None = None,
@@ -60,8 +97,8 @@ class MDP(Savable):
     @classmethod
     def from_action_matrices(
         cls,
-        matrices: Any,
-        R: Any,
+        matrices: Iterable[ArrayLike | sparray | spmatrix],
+        R: ArrayLike | Iterable[ArrayLike | sparray | spmatrix],
         *,
         terminal: ArrayLike | None = None,
         start: ArrayLike | None = None,
@@ -69,9 +106,37 @@ class MDP(Savable):
         time_limit: int | None = None,
         copy: bool = True,
     ) -> Self:
-        """A model from one (S, S) matrix per action, dense or sparse.
+        """Build a model from one transition matrix per action.
 
-        `R` is (S,), (S, A), or one (S, S) matrix per action. The rest is as for `MDP`.
+        Parameters
+        ----------
+        matrices : iterable of A matrices of shape (S, S), dense or SciPy sparse
+            `matrices[a][s]` is the distribution of the next state after action a in state s.
+        R : array_like or iterable of matrices
+            The rewards: (S,) paid on leaving a state, (S, A), or one (S, S) matrix per action.
+        terminal : array_like of bool, shape (S,), optional
+            Entering a terminal state ends the episode, and its value is 0. The default is none.
+        start : int or array_like of shape (S,), optional
+            An episode's first state, or its distribution. The default is uniform over the
+            non-terminal states.
+        valid : array_like of bool, shape (S, A), optional
+            The actions that each state allows. By default all are allowed.
+        time_limit : int, optional
+            The number of steps after which a simulated episode is truncated. Planning ignores it.
+        copy : bool, default True
+            If False, the model shares your arrays where it can, which saves memory and time. You
+            must then leave them unchanged for as long as the model is used.
+
+        Returns
+        -------
+        MDP
+            The model.
+
+        Examples
+        --------
+        >>> stay, switch = [[1, 0], [0, 1]], [[0, 1], [1, 0]]
+        >>> fastrl.MDP.from_action_matrices([stay, switch], [0, 1])
+        MDP(2 states, 2 actions, 8 outcomes)
         """
         rows = layouts.from_action_matrices(matrices, R, terminal, valid)
         return cls._from_rows(rows, start, time_limit, copy)
@@ -81,7 +146,7 @@ class MDP(Savable):
         cls,
         states: ArrayLike,
         actions: ArrayLike,
-        P: Any,
+        P: ArrayLike | sparray | spmatrix,
         R: ArrayLike,
         *,
         terminal: ArrayLike | None = None,
@@ -89,9 +154,39 @@ class MDP(Savable):
         time_limit: int | None = None,
         copy: bool = True,
     ) -> Self:
-        """A model from a list of its L valid pairs, in any order, for uneven action sets.
+        """Build a model from a list of its L valid state-action pairs, in any order.
 
-        `P` is (L, S), dense or sparse, and `R` is (L,). The rest is as for `MDP`.
+        This suits models whose states allow different actions. Unlisted pairs are invalid.
+
+        Parameters
+        ----------
+        states, actions : array_like of int, shape (L,)
+            The state and the action of each pair.
+        P : array_like or SciPy sparse matrix of shape (L, S)
+            Each pair's distribution of the next state.
+        R : array_like of shape (L,)
+            Each pair's expected reward.
+        terminal : array_like of bool, shape (S,), optional
+            Entering a terminal state ends the episode, and its value is 0. The default is none.
+        start : int or array_like of shape (S,), optional
+            An episode's first state, or its distribution. The default is uniform over the
+            non-terminal states.
+        time_limit : int, optional
+            The number of steps after which a simulated episode is truncated. Planning ignores it.
+        copy : bool, default True
+            If False, the model shares your arrays where it can, which saves memory and time. You
+            must then leave them unchanged for as long as the model is used.
+
+        Returns
+        -------
+        MDP
+            The model.
+
+        Examples
+        --------
+        >>> P = [[0.5, 0.5], [0, 1], [0, 1]]
+        >>> fastrl.MDP.from_pairs([0, 0, 1], [0, 1, 0], P, [5, 10, -1]).valid.tolist()
+        [[True, True], [True, False]]
         """
         rows = layouts.from_pairs(states, actions, P, R, terminal)
         return cls._from_rows(rows, start, time_limit, copy)
@@ -112,10 +207,54 @@ class MDP(Savable):
         start: ArrayLike | None = None,
         time_limit: int | None = None,
     ) -> Self:
-        """A model from one row per outcome, in any order. A successor may be listed repeatedly.
+        """Build a model from a table with one row per outcome, in any order.
 
-        An action without rows is not valid. A state without rows is terminal, provided that only
-        `terminated` outcomes lead to it or `terminal` says so.
+        A next state may be listed several times for one pair, with different rewards. An action
+        without rows is invalid. A state without rows is terminal, provided that only `terminated`
+        outcomes lead to it or that `terminal` marks it.
+
+        Parameters
+        ----------
+        state, action : array_like of int, shape (n,)
+            The pair that each outcome belongs to.
+        probability : array_like of shape (n,)
+            The outcome's probability. Those of one pair must sum to 1.
+        reward : array_like of shape (n,)
+            The outcome's reward.
+        next_state : array_like of int, shape (n,)
+            The state that the outcome leads to. Where it is `terminated`, -1 will do.
+        terminated : array_like of bool, shape (n,), optional
+            Whether the outcome ends the episode. By default none does.
+        n_states, n_actions : int, optional
+            The default is one more than the greatest number that occurs. If `terminal` is
+            given, its length is the default of `n_states`.
+        terminal : array_like of bool, shape (S,), optional
+            Entering a terminal state ends the episode, and its value is 0. The default is none.
+        start : int or array_like of shape (S,), optional
+            An episode's first state, or its distribution. The default is uniform over the
+            non-terminal states.
+        time_limit : int, optional
+            The number of steps after which a simulated episode is truncated. Planning ignores it.
+
+        Returns
+        -------
+        MDP
+            The model.
+
+        Examples
+        --------
+        Toss a coin until it shows tails, and earn 1 for each head.
+
+        >>> coin = fastrl.MDP.from_outcomes(
+        ...     state=[0, 0],
+        ...     action=[0, 0],
+        ...     probability=[0.5, 0.5],
+        ...     reward=[1, 0],
+        ...     next_state=[0, -1],
+        ...     terminated=[False, True],
+        ... )
+        >>> fastrl.solve(coin, gamma=1).v.round(3)
+        array([1.])
         """
         columns = {
             "state": state,
@@ -141,9 +280,39 @@ class MDP(Savable):
         start: ArrayLike | None = None,
         time_limit: int | None = None,
     ) -> Self:
-        """The maximum-likelihood model of a log: each outcome's frequency and mean reward.
+        """Estimate the maximum-likelihood model from a log of transitions.
 
-        A pair that the log never takes is not valid, and a state that it never leaves is terminal.
+        Each outcome gets its relative frequency and its mean reward. A pair that the log never
+        takes is invalid, and a state that it never leaves is terminal.
+
+        Parameters
+        ----------
+        states, actions : array_like of int, shape (n,)
+            The state of each transition, and the action taken in it.
+        rewards : array_like of shape (n,)
+            The reward of each transition.
+        next_states : array_like of int, shape (n,)
+            The state that followed. Where the transition `terminated`, -1 will do.
+        terminated : array_like of bool, shape (n,)
+            Whether the transition ended its episode. A time limit does not count.
+        n_states, n_actions : int, optional
+            The default is one more than the greatest number that occurs.
+        start : int or array_like of shape (S,), optional
+            An episode's first state, or its distribution. The default is uniform over the
+            non-terminal states.
+        time_limit : int, optional
+            The number of steps after which a simulated episode is truncated. Planning ignores it.
+
+        Returns
+        -------
+        MDP
+            The model.
+
+        Examples
+        --------
+        >>> mdp = fastrl.MDP.estimate([0, 0, 1], [0, 0, 0], [1, 3, 5], [1, 1, -1], [0, 0, 1])
+        >>> fastrl.solve(mdp, gamma=1).v.round(3)
+        array([7., 5.])
         """
         from .._offline.estimation import estimate
 
@@ -151,24 +320,62 @@ class MDP(Savable):
         return cls._from_rows(rows, start, time_limit, copy=False)
 
     @classmethod
-    def from_gymnasium(cls, env: Any, *, start: ArrayLike | None = None) -> Self:
-        """The model in the `P` table of a Gymnasium env or id, with its starts and time limit.
+    def from_gymnasium(
+        cls, env: str | gym.Env[Any, Any], *, start: ArrayLike | None = None
+    ) -> Self:
+        """Read the model in a Gymnasium env's `P` table, with its start states and time limit.
 
-        An env from `to_gymnasium` gives its model back. Raises ValueError if a wrapper, option or
-        subclass does what the table cannot show.
+        Parameters
+        ----------
+        env : str or gymnasium.Env
+            An id or an env. One that `to_gymnasium` made gives its model back.
+        start : int or array_like of shape (S,), optional
+            An episode's first state, or its distribution. The default is the env's own.
+
+        Returns
+        -------
+        MDP
+            The model.
+
+        Raises
+        ------
+        ValueError
+            If the env has no `P` table, or if a wrapper, an option or a subclass does something
+            that the table does not show.
+
+        Examples
+        --------
+        >>> lake = fastrl.MDP.from_gymnasium("FrozenLake-v1")
+        >>> lake.n_states, lake.n_actions, lake.time_limit
+        (16, 4, 100)
         """
         from . import gym_table
 
-        env = gym_table.make(env)
-        model: Any = gym_table.model_behind(env, start)
-        return model or cls.from_outcomes(**gym_table.read(env, start))
+        made = gym_table.make(env)
+        model: Any = gym_table.model_behind(made, start)
+        return model or cls.from_outcomes(**gym_table.read(made, start))
 
-    def to_gymnasium(self, *, render_mode: str | None = None) -> "ModelEnv":
-        """A Gymnasium env that simulates this model, which is its attribute `mdp`.
+    def to_gymnasium(self, *, render_mode: str | None = None) -> ModelEnv:
+        """Make a Gymnasium env that simulates this model.
 
-        `info["action_mask"]` marks the valid actions. Any other acts as the valid one nearest to it
-        in number. An outcome that terminates without a next state shows the state that it left.
-        `render_mode` may be "ansi".
+        Parameters
+        ----------
+        render_mode : {"ansi"}, optional
+            With "ansi", `render` returns text: a grid's drawing, or else the state's number.
+
+        Returns
+        -------
+        gymnasium.Env
+            Both spaces are `Discrete`, and the attribute `mdp` is this model. `info["action_mask"]`
+            marks the valid actions, and an invalid one acts as the valid one nearest in number.
+            If an outcome terminates without a next state, the observation is the state it left.
+
+        Examples
+        --------
+        >>> env = fastrl.envs.cliff_walking().to_gymnasium()
+        >>> state, info = env.reset(seed=0)
+        >>> state, env.step(0)[:4]
+        (36, (24, -1.0, False, False))
         """
         from .gym_env import ModelEnv
 
@@ -188,27 +395,32 @@ class MDP(Savable):
 
     @property
     def n_states(self) -> int:
+        """The number of states, S, terminal ones included."""
         return self._valid.shape[0]
 
     @property
     def n_actions(self) -> int:
+        """The number of actions, A."""
         return self._valid.shape[1]
 
     @property
     def start(self) -> Array:
-        """The (S,) distribution of an episode's first state."""
+        """The distribution of an episode's first state, as a read-only (S,) array."""
         return check.read_only(self._start)
 
     @property
     def terminal(self) -> Array:
+        """Which states end the episode when they are entered, as read-only (S,) flags."""
         return check.read_only(self._terminal)
 
     @property
     def valid(self) -> Array:
+        """Which actions each state allows, as read-only (S, A) flags."""
         return check.read_only(self._valid)
 
     @property
     def time_limit(self) -> int | None:
+        """The number of steps after which a simulated episode is truncated, or None."""
         return self._time_limit
 
     def __repr__(self) -> str:
@@ -250,7 +462,7 @@ class MDP(Savable):
         return mdp
 
     def _by_pair(self, by_row: Array, fill: Any) -> Array:
-        """Values for the rows as an (S, A) table, with `fill` for the pairs that have no row."""
+        """Spread one value per row over an (S, A) table. Pairs without a row get `fill`."""
         if self._live is None:
             return by_row.reshape(self._valid.shape)
         table = np.full(self._valid.shape, fill, by_row.dtype)
@@ -258,10 +470,11 @@ class MDP(Savable):
         return table
 
     def _by_row(self, table: Array) -> Array:
+        """The inverse of `_by_pair`: an (S, A) table's entries for the pairs that have a row."""
         return table.reshape(-1) if self._live is None else table[self._live]
 
     def _actions(self, policy: Array) -> Array:
-        """The actions of a row number for each state; a terminal state's is its first valid one."""
+        """The action of each state's chosen row. A terminal state gets its first valid action."""
         if self._live is None:
             return (policy - self._dynamics.model.rows[:-1]).astype(np.int64)
         actions = self._row_actions.take(policy, mode="clip").astype(np.int64)
@@ -275,6 +488,7 @@ class MDP(Savable):
 
     @cached_property
     def _simulator(self) -> Simulator:
+        """The alias tables from which the compiled loop samples outcomes."""
         return simulation.build(self, self._terminal)
 
     @cached_property
@@ -289,7 +503,7 @@ class MDP(Savable):
 
 def start_distribution(start: ArrayLike | None, terminal: Array) -> Array:
     if terminal.all():
-        raise ValueError("every state is terminal; expected one at least in which to start")
+        raise ValueError("every state is terminal; expected at least one that is not, to start in")
     if start is None:
         return ~terminal / np.count_nonzero(~terminal)
     given = check.shaped("start", check.numeric("start", start), (), terminal.shape)

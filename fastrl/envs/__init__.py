@@ -1,6 +1,7 @@
-"""Textbook problems and mazes. Each is an `MDP`: plan on it, learn in it, or hand it to Gymnasium.
+"""Textbook problems, mazes and classic control tasks.
 
-The three classic control tasks have continuous observations, so each is a `CompiledEnv` instead.
+The problems and mazes are `MDP`s: plan on them, learn in them, or turn them into Gymnasium envs.
+The three classic control tasks have continuous observations, so each is a `CompiledEnv`.
 Examples are numbered as in Sutton and Barto, Reinforcement Learning, second edition.
 """
 

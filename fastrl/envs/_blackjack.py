@@ -1,5 +1,7 @@
 """Blackjack from an infinite deck, against a dealer who sticks on every 17."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -19,38 +21,89 @@ _HAND = np.dtype([("total", "u1"), ("dealer", "u1"), ("usable_ace", "?"), ("natu
 
 
 class Hand(NamedTuple):
-    """What the player sees in a state of `Blackjack`."""
+    """What the player sees in a state of `Blackjack`.
+
+    Attributes
+    ----------
+    total : int
+        The sum of the player's cards.
+    dealer : int
+        The card that the dealer shows, from 1 for an ace to 10.
+    usable_ace : bool
+        Whether an ace counts as 11 in the total.
+    natural : bool
+        Whether the first two cards made 21.
+
+    Examples
+    --------
+    >>> fastrl.envs.blackjack().hands[0]
+    Hand(total=12, dealer=1, usable_ace=False, natural=False)
+    """
 
     total: int
-    dealer: int  # the card that the dealer shows; an ace is 1
-    usable_ace: bool  # whether an ace counts as 11 in the total
-    natural: bool = False  # 21 from the first two cards
+    dealer: int
+    usable_ace: bool
+    natural: bool = False
 
 
 class Cards(NamedTuple):
-    """What matters of one side's cards."""
+    """The player's or the dealer's cards, reduced to what the rules depend on."""
 
     total: int
     usable_ace: bool = False
     natural: bool = False
 
-    def plus(self, card: int) -> "Cards":
+    def plus(self, card: int) -> Cards:
         low = self.total - 10 * self.usable_ace + card
         usable = (self.usable_ace or card == 1) and low <= 11
         return Cards(low + 10 * usable, usable)
 
 
 NATURAL = Cards(21, True, True)
-Payoff: TypeAlias = Callable[[Cards], float]  # of sticking, by the dealer's final cards
+Payoff: TypeAlias = Callable[[Cards], float]  # the reward for sticking, given the dealer's cards
 
 
 class Blackjack(MDP):
-    """Action 0 sticks and action 1 hits. `hands[state]` is a state's `Hand`."""
+    """The model that `blackjack` returns. Action 0 sticks and action 1 hits.
+
+    Parameters
+    ----------
+    P, R, terminal, start, valid, time_limit, copy : as for `MDP`
+        The constructor is inherited. Use `blackjack` instead of calling it.
+
+    Attributes
+    ----------
+    hands : tuple of Hand
+        The hand of each state.
+
+    Examples
+    --------
+    >>> game = fastrl.envs.blackjack()
+    >>> game.hands[game.state(13, 2, usable_ace=True)]
+    Hand(total=13, dealer=2, usable_ace=True, natural=False)
+    """
 
     hands: tuple[Hand, ...]
 
     def state(self, total: int, dealer: int, usable_ace: bool, natural: bool = False) -> int:
-        """The number of the state with this hand."""
+        """Return the state in which the player has this hand.
+
+        Parameters
+        ----------
+        total : int
+            The sum of the player's cards, from 12 to 21.
+        dealer : int
+            The card that the dealer shows, from 1 for an ace to 10.
+        usable_ace : bool
+            Whether an ace counts as 11 in the total.
+        natural : bool, default False
+            Whether the first two cards made 21.
+
+        Returns
+        -------
+        int
+            The number of the state.
+        """
         return _state(self.hands, Hand(total, dealer, usable_ace, natural))
 
     def state_dict(self) -> dict[str, Any]:
@@ -67,12 +120,31 @@ class Blackjack(MDP):
 def blackjack(
     *, natural_reward: float = 1.0, start: tuple[int, int, bool] | Hand | None = None
 ) -> Blackjack:
-    """Example 5.1: a win pays 1, a draw 0 and a loss −1. The player always hits below 12.
+    """Blackjack from an infinite deck (Sutton and Barto, example 5.1).
 
-    `v[:200].reshape(2, 10, 10)` goes by usable ace, total − 12 and dealer's card − 1. The last ten
-    states are the naturals, where either action pays `natural_reward`, or 0 if the dealer has one.
+    A win pays 1, a draw 0 and a loss −1. The player always hits below 12, and the dealer sticks
+    on every 17.
 
-    Games start with the deal, or from the (total, dealer, usable_ace) of `start`.
+    Parameters
+    ----------
+    natural_reward : float, default 1.0
+        What a natural pays, whichever action is taken. It pays 0 if the dealer has one too.
+    start : (total, dealer, usable_ace) or Hand, optional
+        The hand that every game starts from. By default the cards are dealt.
+
+    Returns
+    -------
+    Blackjack
+        `v[:200].reshape(2, 10, 10)` is indexed by usable ace, total − 12 and the dealer's
+        card − 1. The last ten states are the naturals.
+
+    Examples
+    --------
+    >>> game = fastrl.envs.blackjack()
+    >>> hit_below_20 = [int(hand.total < 20) for hand in game.hands]
+    >>> v = fastrl.evaluate_policy(game, hit_below_20, gamma=1).v
+    >>> print(v[game.state(13, 2, usable_ace=True)].round(4))
+    -0.2772
     """
     prize = amount("natural_reward", natural_reward)
     if start is not None and not isinstance(start, Hand):
@@ -88,22 +160,22 @@ def game(
     start: Hand | None = None,
     time_limit: int | None = None,
 ) -> Blackjack:
-    """The game in which the player decides from a total of `lowest` on."""
+    """Build the game in which the player must hit below a total of `lowest`."""
     hard, soft = map(Cards, range(lowest, 22)), (Cards(total, True) for total in range(12, 22))
     states = {key: state for state, key in enumerate(product([*hard, *soft, NATURAL], _DECK))}
 
     def outcomes(player: Cards, shown: int, action: int) -> Iterator[tuple[float, ...]]:
-        """The probability, reward, next state and end flag of each."""
+        """Yield (probability, reward, next state, terminated) for each outcome."""
         if action == HIT and (natural_may_hit or not player.natural):
-            for card, chance in _DECK.items():
+            for card, p in _DECK.items():
                 state = states.get((player.plus(card), shown))
-                yield (chance, -1, 0, True) if state is None else (chance, 0, state, False)
+                yield (p, -1, 0, True) if state is None else (p, 0, state, False)
             return
         payoff = natural_payoff if player.natural else partial(_compare, player)
-        chances: dict[float, float] = defaultdict(float)
-        for dealer, chance in _deal(shown, 17).items():
-            chances[payoff(dealer)] += chance
-        yield from ((chance, reward, 0, True) for reward, chance in chances.items())
+        by_reward: dict[float, float] = defaultdict(float)
+        for dealer, p in _deal(shown, 17).items():
+            by_reward[payoff(dealer)] += p
+        yield from ((p, reward, 0, True) for reward, p in by_reward.items())
 
     rows = [
         (state, action, *outcome)
@@ -127,7 +199,7 @@ def game(
 
 @cache
 def _deal(first: int, enough: int) -> dict[Cards, float]:
-    """The chances of what a first card becomes with a second, and then more until `enough`."""
+    """The distribution of a hand that takes a second card, and more until it totals `enough`."""
     held = Cards(0).plus(first)
     return _over_deck(
         lambda card: _draw_to(NATURAL if {first, card} == {1, 10} else held.plus(card), enough)
@@ -142,11 +214,11 @@ def _draw_to(held: Cards, enough: int) -> dict[Cards, float]:
 
 
 def _over_deck(given: Callable[[int], dict[Cards, float]]) -> dict[Cards, float]:
-    """The distribution that results from one for each card that may come next."""
+    """Mix the distributions `given(card)`, weighted by each card's probability."""
     mixture: dict[Cards, float] = defaultdict(float)
-    for card, chance in _DECK.items():
+    for card, p in _DECK.items():
         for cards, share in given(card).items():
-            mixture[cards] += chance * share
+            mixture[cards] += p * share
     return dict(mixture)
 
 

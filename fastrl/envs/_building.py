@@ -1,4 +1,4 @@
-"""What the problems share: checks of their parameters, and the way from arrays to a model."""
+"""Check the parameters of a problem, and build its model from arrays."""
 
 import reprlib
 from collections.abc import Mapping, Set
@@ -16,7 +16,7 @@ Problem = TypeVar("Problem", bound=MDP)
 
 
 def amount(name: str, value: Any) -> float:
-    """A number that stays finite in a problem's arithmetic."""
+    """A reward or cost that is small enough not to overflow while the model is built."""
     if not abs(result := check.number(name, value)) <= 1e300:
         raise ValueError(f"{name} is {result}; expected a finite number from -1e300 to 1e300")
     return result
@@ -62,7 +62,7 @@ def tabulate(
     )
     n_states, n_actions, width = outcomes[0].shape
     first = np.arange(0, successor.size, width, dtype=np.uint32).reshape(n_states, n_actions)
-    # Terminal states allow every action, which spares most problems the cost of a mask.
+    # Terminal states allow every action, so most problems need no action mask at all.
     valid = np.broadcast_to(valid, first.shape) | terminal[:, None]
     rows = OutcomeRows(first, first + width, probability, successor, reward, terminal, valid, False)
     return kind._from_rows(rows, start, time_limit, copy=False)

@@ -1,5 +1,7 @@
 """Jack's car rental."""
 
+from __future__ import annotations
+
 from typing import Any, Self
 
 import numpy as np
@@ -13,26 +15,61 @@ from ._building import amount, require_room
 
 
 class CarRental(MDP):
-    """States count the cars at both sites, so that `v.reshape(rental.shape)[first, second]`."""
+    """The model that `car_rental` returns. A state is the number of cars at each of two sites.
+
+    Parameters
+    ----------
+    P, R, terminal, start, valid, time_limit, copy : as for `MDP`
+        The constructor is inherited. Use `car_rental` instead of calling it.
+
+    Examples
+    --------
+    >>> rental = fastrl.envs.car_rental(4, max_move=2)
+    >>> rental.state(1, 3), rental.cars(8)
+    (8, (1, 3))
+    """
 
     _capacity: int
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The shape by which `v.reshape(shape)[first, second]` indexes the cars at the sites."""
         return self._capacity + 1, self._capacity + 1
 
     @property
     def moves(self) -> Array:
-        """For each action, the cars that it takes from the first site to the second."""
+        """The net number of cars that each action moves from the first site to the second."""
         return np.arange(self.n_actions) - self.n_actions // 2
 
     def state(self, first: int, second: int) -> int:
-        """The state with so many cars at the first and at the second site."""
+        """Return the state with these numbers of cars.
+
+        Parameters
+        ----------
+        first, second : int
+            The number of cars at each site, from 0 to the capacity.
+
+        Returns
+        -------
+        int
+            The number of the state.
+        """
         counts = self._capacity + 1
         return check.index("first", first, counts) * counts + check.index("second", second, counts)
 
     def cars(self, state: int) -> tuple[int, int]:
-        """The cars at the first and at the second site."""
+        """Return the numbers of cars in a state.
+
+        Parameters
+        ----------
+        state : int
+            The number of the state.
+
+        Returns
+        -------
+        tuple of int
+            The cars at the first site and at the second.
+        """
         return divmod(check.index("state", state, self.n_states), self._capacity + 1)
 
     def state_dict(self) -> dict[str, Any]:
@@ -58,11 +95,42 @@ def car_rental(
     start: ArrayLike | None = None,
     time_limit: int | None = None,
 ) -> CarRental:
-    """Example 4.2, which starts anywhere and never ends. The book's γ is 0.9.
+    """Jack's car rental (Sutton and Barto, example 4.2), which never ends. The book's γ is 0.9.
 
-    Each night up to `max_move` cars change sites, if they are there to be moved. The next day's
-    `requests` and `returns` are Poisson with these means, tails included, and cars beyond a site's
-    `capacity` vanish. A step pays the day's expected earnings, also when it is simulated.
+    Each night cars may be moved between two sites. The next day's requests and returns are Poisson
+    distributed, with their tails kept. A step pays the day's expected earnings, also when it is
+    simulated.
+
+    Parameters
+    ----------
+    capacity : int, default 20
+        The most cars that a site holds. Any more are lost.
+    max_move : int, default 5
+        The most cars moved in one night. An action is valid only if the cars are there to move.
+    requests : (float, float), default (3, 4)
+        The mean number of requests per day at each site.
+    returns : (float, float), default (3, 2)
+        The mean number of returns per day at each site.
+    rental_reward : float, default 10.0
+        The reward for each car rented.
+    move_cost : float, default 2.0
+        The cost of each car moved.
+    start : int or array_like of shape (S,), optional
+        The first state, or its distribution. The default is uniform.
+    time_limit : int, optional
+        The number of steps after which a simulated episode is truncated. Planning ignores it.
+
+    Returns
+    -------
+    CarRental
+        A model with `(capacity + 1) ** 2` states and `2 * max_move + 1` actions.
+
+    Examples
+    --------
+    >>> rental = fastrl.envs.car_rental()
+    >>> policy = fastrl.solve(rental, gamma=0.9).policy
+    >>> print(rental.moves[policy[rental.state(20, 0)]])
+    5
     """
     capacity, max_move = check.count("capacity", capacity, 1), check.count("max_move", max_move)
     shape = n_states, n_actions = (capacity + 1) ** 2, 2 * max_move + 1
@@ -91,19 +159,19 @@ def _means(name: str, values: Any) -> Array:
 
 
 def _day(capacity: int, requests: float, returns: float) -> tuple[Array, Array]:
-    """From one site's cars in the morning: those of the evening, and the mean number rented."""
-    # Renting is arriving for the empty places, hence the flip.
+    """One site's (morning, evening) transition matrix, and its mean rentals by morning count."""
+    # A request adds an empty place as a return adds a car, so its matrix is that one reversed.
     left = np.flip(_arrivals(capacity, requests))
     cars = np.arange(capacity + 1)
     return left @ _arrivals(capacity, returns), cars - left @ cars
 
 
 def _arrivals(capacity: int, mean: float) -> Array:
-    """The probability that i becomes j, when a Poisson number is added and the sum is capped."""
+    """Entry (i, j) is the probability that min(i + a Poisson count, capacity) equals j."""
     from scipy.special import gammainc, gammaln, xlogy  # scipy.stats takes a second to import
 
     counts = np.arange(capacity + 1)
     exactly = np.exp(xlogy(counts, mean) - mean - gammaln(counts + 1))
-    chances = np.triu(exactly[counts - counts[:, None]])
-    chances[:, -1] = np.append(gammainc(counts[:0:-1], mean), 1.0)  # the tails
-    return chances
+    matrix = np.triu(exactly[counts - counts[:, None]])
+    matrix[:, -1] = np.append(gammainc(counts[:0:-1], mean), 1.0)  # the Poisson tails
+    return matrix

@@ -1,5 +1,7 @@
 """Problems whose states lie on a line."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -19,11 +21,37 @@ def random_walk(
     start: ArrayLike | None = None,
     time_limit: int | None = None,
 ) -> MDP:
-    """Example 6.2: states 1 to `size` between two terminal ones, which pay for being entered.
+    """A random walk between two terminal states (Sutton and Barto, example 6.2).
 
-    The only action goes right with probability `p`, and else left, by 1 to `max_jump` states.
-    Walks start in the middle. Example 7.1 is `random_walk(19, left_reward=-1)`, and example 9.1
-    is `random_walk(1000, left_reward=-1, max_jump=100)`.
+    Example 7.1 is `random_walk(19, left_reward=-1)`, and example 9.1 is
+    `random_walk(1000, left_reward=-1, max_jump=100)`.
+
+    Parameters
+    ----------
+    size : int, default 5
+        The number of non-terminal states, which are 1 to `size`.
+    left_reward : float, default 0.0
+        The reward for entering the terminal state 0.
+    right_reward : float, default 1.0
+        The reward for entering the terminal state `size + 1`.
+    p : float, default 0.5
+        The probability that a step goes right.
+    max_jump : int, default 1
+        A step's length is uniform from 1 to this. One that would pass an end stops there.
+    start : int or array_like of shape (size + 2,), optional
+        An episode's first state, or its distribution. The default is the middle state.
+    time_limit : int, optional
+        The number of steps after which a simulated episode is truncated. Planning ignores it.
+
+    Returns
+    -------
+    MDP
+        A model with `size + 2` states and one action.
+
+    Examples
+    --------
+    >>> fastrl.solve(fastrl.envs.random_walk(3), gamma=1).v.round(2)
+    array([0.  , 0.25, 0.5 , 0.75, 0.  ])
     """
     size, max_jump = check.count("size", size, 1), check.count("max_jump", max_jump, 1)
     p, end = check.fraction("p", p), size + 1
@@ -50,10 +78,31 @@ def gambler(
     start: ArrayLike | None = None,
     time_limit: int | None = None,
 ) -> MDP:
-    """Example 4.3: the state is the capital, and the action a stake that wins with probability `p`.
+    """The gambler's problem (Sutton and Barto, example 4.3).
 
-    Reaching `goal` pays 1, and both that and ruin end the game. Valid stakes run from 1 to what the
-    gambler has or lacks, whichever is less. Games start from any capital in between, evenly.
+    The state is the capital, and the action is the stake. Valid stakes run from 1 to the capital or
+    to what is missing to the goal, whichever is less.
+
+    Parameters
+    ----------
+    goal : int, default 100
+        The capital that ends the game with a reward of 1. Ruin ends it with 0.
+    p : float, default 0.4
+        The probability of winning a bet.
+    start : int or array_like of shape (goal + 1,), optional
+        The first capital, or its distribution. The default is uniform from 1 to `goal - 1`.
+    time_limit : int, optional
+        The number of steps after which a simulated episode is truncated. Planning ignores it.
+
+    Returns
+    -------
+    MDP
+        A model with `goal + 1` states and `goal // 2 + 1` actions.
+
+    Examples
+    --------
+    >>> print(fastrl.solve(fastrl.envs.gambler(), gamma=1).v[50].round(3))
+    0.4
     """
     goal, p = check.count("goal", goal, 2), check.fraction("p", p)
     require_room((goal + 1) * (goal // 2 + 1) * 2, goal=goal)
@@ -74,11 +123,32 @@ def gambler(
 def maximization_bias(
     n_actions: int = 10, *, mean: float = -0.1, std: float = 1.0, n_rewards: int = 1000
 ) -> MDP:
-    """Example 6.7: from state 0, action 0 (left) leads to state 1 and action 1 (right) to the end.
+    """The task on which Q-learning overestimates values (Sutton and Barto, example 6.7).
 
-    Each of the `n_actions` in state 1 ends the episode too, with a nearly normal reward. A model
-    has finitely many outcomes, so that is one of `n_rewards` equally likely values: the normal's
-    quantiles, scaled to have exactly this `mean` and `std`.
+    Episodes start in state 0 (A). There action 0 (left) leads to state 1 (B), and action 1 (right)
+    ends the episode. Every action in B ends it too, with a nearly normal reward.
+
+    Parameters
+    ----------
+    n_actions : int, default 10
+        The number of actions in B.
+    mean : float, default -0.1
+        The mean of the reward in B.
+    std : float, default 1.0
+        Its standard deviation.
+    n_rewards : int, default 1000
+        A model has finitely many outcomes, so the reward takes this many equally likely values:
+        the normal distribution's quantiles, scaled to have exactly this `mean` and `std`.
+
+    Returns
+    -------
+    MDP
+        A model with three states, of which the last is terminal.
+
+    Examples
+    --------
+    >>> fastrl.solve(fastrl.envs.maximization_bias(), gamma=1).q[0, :2].round(3)
+    array([-0.1,  0. ])
     """
     from scipy.special import ndtri
 
@@ -105,7 +175,18 @@ def maximization_bias(
 
 
 class BoyanChain(MDP):
-    """The model that `boyan_chain` returns, with its features."""
+    """The model that `boyan_chain` returns, with its features.
+
+    Parameters
+    ----------
+    P, R, terminal, start, valid, time_limit, copy : as for `MDP`
+        The constructor is inherited. Use `boyan_chain` instead of calling it.
+
+    Examples
+    --------
+    >>> fastrl.envs.boyan_chain().features[11]
+    array([0.75, 0.25, 0.  , 0.  ])
+    """
 
     @property
     def features(self) -> Array:
@@ -119,10 +200,25 @@ class BoyanChain(MDP):
 
 
 def boyan_chain(size: int = 13) -> BoyanChain:
-    """Boyan's chain, on which state s has the value −2s at γ = 1.
+    """Boyan's chain, a test of linear prediction in which state s has the value −2s at γ = 1.
 
-    It starts in the last state and ends in state 0. The only action goes down by one or two
-    states, evenly, and pays −3. From state 1 it goes to 0 and pays −2.
+    Episodes start in the last state and end in state 0. The only action goes down by one state or
+    two, with equal probability, and pays −3. From state 1 it goes to 0 and pays −2.
+
+    Parameters
+    ----------
+    size : int, default 13
+        The number of states: at least 5, and one more than a multiple of 4.
+
+    Returns
+    -------
+    BoyanChain
+        The model, whose `features` represent its values exactly.
+
+    Examples
+    --------
+    >>> fastrl.solve(fastrl.envs.boyan_chain(5), gamma=1).v.round(3)
+    array([ 0., -2., -4., -6., -8.])
     """
     size = check.count("size", size, 5)
     if size % 4 != 1:

@@ -1,4 +1,6 @@
-"""Compiled twins of Gymnasium's classic control tasks."""
+"""Compiled versions of Gymnasium's classic control tasks."""
+
+from __future__ import annotations
 
 import numpy as np
 
@@ -9,9 +11,26 @@ from ._building import amount
 
 
 def mountain_car(*, goal_velocity: float = 0.0, time_limit: int | None = 200) -> CompiledEnv:
-    """MountainCar-v0: push left, coast or push right, at −1 a step, to the top of the right hill.
+    """Gymnasium's MountainCar-v0, compiled: drive to the top of the right hill, at −1 a step.
 
-    The observation is the position and the velocity.
+    Parameters
+    ----------
+    goal_velocity : float, default 0.0
+        The least velocity at which reaching the top ends the episode.
+    time_limit : int or None, default 200
+        The number of steps after which an episode is truncated.
+
+    Returns
+    -------
+    CompiledEnv
+        The observation is the position and the velocity. The actions push left, coast and push
+        right.
+
+    Examples
+    --------
+    >>> car = fastrl.envs.mountain_car()
+    >>> car.n_actions, car.low.round(2)
+    (3, array([-1.2 , -0.07]))
     """
     goal = amount("goal_velocity", goal_velocity)
     return CompiledEnv(
@@ -26,10 +45,27 @@ def mountain_car(*, goal_velocity: float = 0.0, time_limit: int | None = 200) ->
 
 
 def cart_pole(*, sutton_barto_reward: bool = False, time_limit: int | None = 500) -> CompiledEnv:
-    """CartPole-v1: push left or right to keep a pole upright, at +1 a step.
+    """Gymnasium's CartPole-v1, compiled: keep a pole upright on a cart, at +1 a step.
 
-    The observation is the cart's position and velocity, and the pole's angle and its velocity.
-    `sutton_barto_reward` pays −1 for the fall, and 0 before it.
+    Parameters
+    ----------
+    sutton_barto_reward : bool, default False
+        If True, the step that terminates pays −1 and all others pay 0.
+    time_limit : int or None, default 500
+        The number of steps after which an episode is truncated.
+
+    Returns
+    -------
+    CompiledEnv
+        The observation is the cart's position and velocity, and the pole's angle and angular
+        velocity. The actions push left and push right.
+
+    Examples
+    --------
+    >>> env = fastrl.envs.cart_pole().to_gymnasium()
+    >>> observation, info = env.reset(seed=0)
+    >>> observation.shape, env.step(1)[1]
+    ((4,), 1.0)
     """
     sparse = check.switch("sutton_barto_reward", sutton_barto_reward)
     high = np.array([2 * classic.TRACK_END, np.inf, 2 * classic.FALLEN_ANGLE, np.inf], np.float32)
@@ -45,9 +81,24 @@ def cart_pole(*, sutton_barto_reward: bool = False, time_limit: int | None = 500
 
 
 def acrobot(*, time_limit: int | None = 500) -> CompiledEnv:
-    """Acrobot-v1: swing two links above the bar with a torque of −1, 0 or 1, at −1 a step.
+    """Gymnasium's Acrobot-v1, compiled: swing two links above the bar, at −1 a step.
 
-    The observation is each joint's cosine and sine, and then the two angular velocities.
+    Parameters
+    ----------
+    time_limit : int or None, default 500
+        The number of steps after which an episode is truncated.
+
+    Returns
+    -------
+    CompiledEnv
+        The observation is each joint's cosine and sine, and then the two angular velocities. The
+        actions apply a torque of −1, 0 and 1.
+
+    Examples
+    --------
+    >>> env = fastrl.envs.acrobot()
+    >>> env.n_actions, len(env.low)
+    (3, 6)
     """
     high = np.array([1, 1, 1, 1, *classic.TOP_SPIN], np.float32)
     return CompiledEnv(

@@ -1,4 +1,4 @@
-"""Read the drawing of a maze, and name what is wrong with it by line and column."""
+"""Read the drawing of a maze, and report its errors by line and column."""
 
 import re
 import reprlib
@@ -45,7 +45,7 @@ class Drawing:
                 raise ValueError(f"drawing has no {_MEANINGS[symbol]}; mark one with {symbol!r}")
 
     def place(self, marked: Array) -> str:
-        """Where the first of some cells was typed."""
+        """The line and column of the first marked cell in the text that was given."""
         row, column = np.argwhere(marked)[0].tolist()
         return self._rows[row].place(column)
 
@@ -103,12 +103,12 @@ def _require_aligned(rows: list[_Row]) -> None:
 
 
 def _require_rectangle(rows: list[_Row]) -> None:
-    # The commonest width, so that the odd row gets the blame even if it is the first.
+    # Compare with the most common width, because the first row may be the wrong one.
     ((width, _),) = Counter(len(row.text) for row in rows).most_common(1)
-    model = next(row for row in rows if len(row.text) == width)
+    usual = next(row for row in rows if len(row.text) == width)
     for row in rows:
         if len(row.text) != width:
             raise ValueError(
                 f"drawing is ragged at {row.place(min(width, len(row.text)))}: "
-                f"this row is {len(row.text)} wide, but the one on line {model.line} is {width}"
+                f"this row is {len(row.text)} wide, but the one on line {usual.line} is {width}"
             )

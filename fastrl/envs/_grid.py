@@ -1,5 +1,8 @@
 """Models whose states are the cells of a rectangle."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -18,10 +21,22 @@ MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1), (-1, 1), (1, 1), (1, -1), (-
 
 
 class Grid(MDP):
-    """Every cell is a state, numbered row by row from the top left, so `v.reshape(grid.shape)`
-    is a map. Cells on which one cannot stand, such as walls, are terminal.
+    """A model whose states are the cells of a rectangle.
 
-    The actions are up, right, down and left, then any diagonals, clockwise from up and right.
+    Cells are numbered row by row from the top left, so `v.reshape(grid.shape)` is a map. Cells on
+    which the agent cannot stand, such as walls, are terminal. The actions are up, right, down and
+    left, and then any diagonals, clockwise from up and right.
+
+    Parameters
+    ----------
+    P, R, terminal, start, valid, time_limit, copy : as for `MDP`
+        The constructor is inherited. Use `maze`, `cliff_walking` or a gridworld function instead.
+
+    Examples
+    --------
+    >>> cliff = fastrl.envs.cliff_walking()
+    >>> cliff.shape, cliff.state(3, 0), cliff.cell(47)
+    ((4, 12), 36, (3, 11))
     """
 
     _cells: Array
@@ -32,20 +47,68 @@ class Grid(MDP):
         return self._cells.shape[0], self._cells.shape[1]
 
     def state(self, row: int, column: int) -> int:
-        """The state of a cell. Row 0 is at the top."""
+        """Return the state of a cell.
+
+        Parameters
+        ----------
+        row, column : int
+            The cell. (0, 0) is at the top left.
+
+        Returns
+        -------
+        int
+            The number of the state.
+        """
         height, width = self.shape
         return check.index("row", row, height) * width + check.index("column", column, width)
 
     def cell(self, state: int) -> tuple[int, int]:
-        """The row and the column of a state."""
+        """Return the cell of a state.
+
+        Parameters
+        ----------
+        state : int
+            The number of the state.
+
+        Returns
+        -------
+        tuple of int
+            The row and the column. (0, 0) is at the top left.
+        """
         return divmod(check.index("state", state, self.n_states), self.shape[1])
 
-    def draw(self, policy: Any = None, *, agent: int | None = None) -> str:
-        """The grid as text, with arrows for a policy's likeliest moves and @ at state `agent`."""
+    def draw(
+        self,
+        policy: ArrayLike | Callable[[int], ArrayLike] | None = None,
+        *,
+        agent: int | None = None,
+    ) -> str:
+        """Draw the grid as text.
+
+        Parameters
+        ----------
+        policy : array_like or callable, optional
+            Actions (S,), probabilities (S, A), or a function from a state to either. Each cell
+            then shows an arrow for its most probable action.
+        agent : int, optional
+            A state to mark with `@`.
+
+        Returns
+        -------
+        str
+            A line per row, with `.` for floor, `#` wall, `S` start, `G` goal, `X` trap and
+            `J` jump.
+
+        Examples
+        --------
+        >>> print(fastrl.envs.cliff_walking(2, 5).draw(agent=1))
+        .@...
+        SXXXG
+        """
         cells = self._cells.flatten()
         if policy is not None:
-            policy = read_policy(policy, self.valid.shape, None, self.terminal)
-            arrows = np.array(list(ARROWS))[policy if policy.ndim == 1 else policy.argmax(axis=1)]
+            table = read_policy(policy, self.valid.shape, None, self.terminal)
+            arrows = np.array(list(ARROWS))[table if table.ndim == 1 else table.argmax(axis=1)]
             cells = np.where(self.terminal | (cells == JUMP), cells, arrows)
         if agent is not None:
             cells[check.index("agent", agent, self.n_states)] = AGENT
@@ -78,8 +141,8 @@ def state_at(name: str, cell: Any, shape: tuple[int, ...]) -> int:
     return row * shape[1] + check.index(f"the column of {name}", column, shape[1])
 
 
-def landings(shape: tuple[int, ...], n_actions: int = 4, lift: Any = 0) -> Array:
-    """(S, A): where each move leads, if the edge stops it and each column adds its `lift`."""
+def next_states(shape: tuple[int, ...], n_actions: int = 4, lift: Any = 0) -> Array:
+    """The (S, A) next states. The edge stops a move, and each column adds `lift` rows upwards."""
     height, width = shape
     down, right = MOVES[:n_actions].T
     rows = np.arange(height, dtype=np.int32)[:, None, None] + down
@@ -97,7 +160,10 @@ def build(
     time_limit: int | None,
     closed: ArrayLike = False,
 ) -> Grid:
-    """A grid that starts at any START, or else anywhere. Goals and `closed` cells are terminal."""
+    """Build a grid whose goals and `closed` cells are terminal.
+
+    Episodes start in any START cell, or if there is none in any non-terminal cell.
+    """
     starts = (cells == START).ravel()
     grid = tabulate(
         Grid,

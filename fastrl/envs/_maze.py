@@ -1,5 +1,7 @@
 """Grids with walls and traps."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from os import PathLike
 
@@ -9,7 +11,7 @@ from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ._building import amount, require_room
 from ._drawing import Drawing
-from ._grid import FLOOR, GOAL, START, TRAP, WALL, Grid, build, landings
+from ._grid import FLOOR, GOAL, START, TRAP, WALL, Grid, build, next_states
 
 
 def maze(
@@ -23,18 +25,46 @@ def maze(
     legend: Mapping[str, str] | None = None,
     time_limit: int | None = None,
 ) -> Grid:
-    """A treasure maze from a drawing: `.` floor, `#` wall, `S` start, `G` goal and `X` trap.
+    """Build a maze from a drawing: `.` is floor, `#` a wall, `S` a start, `G` a goal, `X` a trap.
 
-    Args:
-        drawing: Text, a list of its lines, or the `Path` of a UTF-8 file. Blank lines and the
-            space around a row do not count. Episodes begin at any of its starts, evenly.
-        step_reward: Paid for every move that enters neither a goal nor a trap.
-        goal_reward: Paid for entering a goal, which ends the episode.
-        trap_reward: Paid for entering a trap, which ends it too.
-        slip: The probability that a move goes to its left or its right instead, evenly.
-        traps_restart: A trap leads back to the one start, and the episode goes on.
-        legend: Further characters and what they stand for, such as `{" ": ".", "H": "X"}`.
-        time_limit: Truncates simulated episodes.
+    Parameters
+    ----------
+    drawing : str, iterable of str or path-like
+        Text, a list of its lines, or the `Path` of a UTF-8 file. Blank lines and the space around
+        a row are ignored. Several starts are equally likely.
+    step_reward : float, default 0.0
+        The reward for a move that enters neither a goal nor a trap. A wall or the edge stops it.
+    goal_reward : float, default 1.0
+        The reward for entering a goal, which ends the episode.
+    trap_reward : float, default -1.0
+        The reward for entering a trap, which also ends it.
+    slip : float, default 0.0
+        The probability that a move goes to its left or its right instead, each equally likely.
+    traps_restart : bool, default False
+        If True, a trap leads back to the start and the episode goes on. There must be one start.
+    legend : dict, optional
+        Further characters and the symbols they stand for, such as `{"F": ".", "H": "X"}`.
+    time_limit : int, optional
+        The number of steps after which a simulated episode is truncated. Planning ignores it.
+
+    Returns
+    -------
+    Grid
+        The model.
+
+    Raises
+    ------
+    ValueError
+        For an unknown character, a row of another width, or a goal or start that is cut off. The
+        message gives the line and the column.
+
+    Examples
+    --------
+    >>> maze = fastrl.envs.maze(["S.X.G", ".###.", "....."])
+    >>> print(maze.draw(fastrl.solve(maze, gamma=0.9).policy))
+    ↓←X→G
+    ↓###↑
+    →→→→↑
     """
     read, slip = Drawing(drawing, legend), check.fraction("slip", slip)
     size = "{}×{}".format(*read.cells.shape)
@@ -51,7 +81,7 @@ def maze(
         amount("goal_reward", goal_reward),
         amount("trap_reward", trap_reward),
     )
-    return _walk(read.cells, ~_reachable(read), rewards, slip, restart, time_limit)
+    return _build_maze(read.cells, ~_reachable(read), rewards, slip, restart, time_limit)
 
 
 def cliff_walking(
@@ -62,9 +92,33 @@ def cliff_walking(
     slip: float = 0.0,
     time_limit: int | None = None,
 ) -> Grid:
-    """Example 6.6: cross the bottom row's cliff from left to right, at −1 a step.
+    """Cliff walking (Sutton and Barto, example 6.6), in which a step pays −1.
 
-    A step into the cliff pays `cliff_reward` and leads back to the start. `slip` is as in `maze`.
+    The start is at the bottom left, the goal at the bottom right, and the cliff between them.
+
+    Parameters
+    ----------
+    height : int, default 4
+        The number of rows.
+    width : int, default 12
+        The number of columns.
+    cliff_reward : float, default -100.0
+        The reward for a step into the cliff, which leads back to the start.
+    slip : float, default 0.0
+        The probability that a move goes to its left or its right instead, each equally likely.
+    time_limit : int, optional
+        The number of steps after which a simulated episode is truncated. Planning ignores it.
+
+    Returns
+    -------
+    Grid
+        The model.
+
+    Examples
+    --------
+    >>> cliff = fastrl.envs.cliff_walking()
+    >>> round(fastrl.solve(cliff, gamma=1).v @ cliff.start)
+    -13
     """
     height, width = check.count("height", height, 2), check.count("width", width, 2)
     slip = check.fraction("slip", slip)
@@ -73,11 +127,11 @@ def cliff_walking(
     cells[-1] = TRAP
     cells[-1, [0, -1]] = START, GOAL
     rewards = -1.0, -1.0, amount("cliff_reward", cliff_reward)
-    return _walk(cells, cells == TRAP, rewards, slip, True, time_limit)
+    return _build_maze(cells, cells == TRAP, rewards, slip, True, time_limit)
 
 
 def _reachable(drawing: Drawing) -> Array:
-    """The cells that connect to a start. A sealed room would have no finite value at γ = 1."""
+    """The cells that a start leads to. Others must be terminal, to have finite values at γ = 1."""
     from scipy.ndimage import label
 
     cells = drawing.cells
@@ -91,7 +145,7 @@ def _reachable(drawing: Drawing) -> Array:
     return reachable
 
 
-def _walk(
+def _build_maze(
     cells: Array,
     closed: Array,
     rewards: tuple[float, float, float],
@@ -99,9 +153,9 @@ def _walk(
     restart: bool,
     time_limit: int | None,
 ) -> Grid:
-    """`rewards` are for a step, a goal and a trap. Nobody ever stands on a `closed` cell."""
+    """`rewards` are for a step, a goal and a trap. The agent never acts in a `closed` cell."""
     flat, (step, goal, trap) = cells.ravel(), rewards
-    traps, ahead = flat == TRAP, landings(cells.shape)
+    traps, ahead = flat == TRAP, next_states(cells.shape)
     ahead = np.where((flat == WALL)[ahead], np.arange(flat.size, dtype=ahead.dtype)[:, None], ahead)
     reward = np.select([flat == GOAL, traps], [goal, trap], step)[ahead]
     if restart:

@@ -1,6 +1,7 @@
-"""Exact models and compiled twins of those of Gymnasium's own tasks that have no `P` table."""
+"""Fast equivalents (twins) of Gymnasium's own tasks that have no `P` table."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..kernels.compiler.jit import Array
 from ._blackjack import Cards, game
 from ._classic import acrobot, cart_pole, mountain_car
 
-# For each task: its twin, and the attribute that holds each parameter which both take.
+# For each task: the function that makes its twin, and the attribute that gives each argument.
 _CLASSIC: dict[type, tuple[Callable[..., CompiledEnv], dict[str, str]]] = {
     AcrobotEnv: (acrobot, {}),
     CartPoleEnv: (cart_pole, {"sutton_barto_reward": "_sutton_barto_reward"}),
@@ -25,16 +26,12 @@ _NOT_PARAMETERS = {"state", "steps_beyond_terminated", "spec", "step", "reset"}
 
 
 def twin(env: Any) -> tuple[MDP, Array] | None:
-    """A model that does exactly what `env` does, if there is one, and each state's observation.
+    """A model that does exactly what `env` does, and each state's observation; or else None.
 
-    Observations go by their `Numbering`. Several states may share one.
+    An observation is given as its index in `Numbering`. Several states may share one.
     """
     task = env.unwrapped
-    if type(task) is not BlackjackEnv:
-        return None
-    try:
-        gym_table.require_unaltered(env, BlackjackEnv)
-    except gym_table.NoExactTableError:
+    if type(task) is not BlackjackEnv or not _is_unaltered(env):
         return None
 
     def natural_payoff(dealer: Cards) -> float:
@@ -48,16 +45,12 @@ def twin(env: Any) -> tuple[MDP, Array] | None:
 
 
 def compiled_twin(env: Any) -> CompiledEnv | None:
-    """A compiled env that does what `env` does, if it is a classic control task as it was made."""
+    """A compiled env that does what `env` does, if that is an unaltered classic control task."""
     task = env.unwrapped
-    if type(task) not in _CLASSIC:
+    if type(task) not in _CLASSIC or not _is_unaltered(env):
         return None
     make, attributes = _CLASSIC[type(task)]
     parameters = {name: getattr(task, attribute) for name, attribute in attributes.items()}
-    try:
-        gym_table.require_unaltered(env, type(task))
-    except gym_table.NoExactTableError:
-        return None
     stock = type(task)(**parameters)
     for name in vars(task).keys() - _NOT_PARAMETERS:  # such as gravity, or a render_mode
         if not name.startswith("_np_random") and not np.array_equal(
@@ -65,3 +58,10 @@ def compiled_twin(env: Any) -> CompiledEnv | None:
         ):
             return None
     return make(**parameters, time_limit=gym_table.time_limit(env))
+
+
+def _is_unaltered(env: Any) -> bool:
+    with suppress(gym_table.NoExactTableError):
+        gym_table.require_unaltered(env, type(env.unwrapped))
+        return True
+    return False
