@@ -32,7 +32,7 @@ def estimate(samples: Array, axis: int) -> Estimate:
         return Estimate(mean, mean - half, mean + half)
 
 
-def stretch_ends(total: int, most: int) -> Array:
+def bin_ends(total: int, most: int) -> Array:
     """Where each of at most `most` nearly equal stretches of 1 to `total` ends."""
     n = min(total, most)
     size, rest = divmod(total, max(n, 1))
@@ -40,7 +40,7 @@ def stretch_ends(total: int, most: int) -> Array:
     return numbers * size + numbers * rest // max(n, 1)
 
 
-def thinned(values: Array, ends: Array) -> Array:
+def binned(values: Array, ends: Array) -> Array:
     """The mean of each stretch of values, or NaN if they stop before it."""
     if len(values) == len(ends) and (not len(ends) or ends[-1] == len(ends)):
         return values
@@ -53,7 +53,7 @@ def by_episodes(run: History, ends: Array) -> Array:
     A group of episodes counts where it ends, and also for any stretch that lies within it.
     """
     if run.group == 1 or not len(run.returns):
-        return thinned(run.returns, ends)
+        return binned(run.returns, ends)
     stops = np.minimum(ends // run.group, len(run.returns))
     means, began = _means(run.returns, stops), np.append(0, ends[:-1]) < len(run)
     return np.where(np.isnan(means) & began, run.returns.take(stops, mode="clip"), means)

@@ -79,7 +79,7 @@ def plot_convergence(
     ax = axes(ax)
     for name, solution in named:
         errors = solution.errors
-        shown = np.union1d(averages.stretch_ends(len(errors), 2000), np.arange(len(errors))[1:200])
+        shown = np.union1d(averages.bin_ends(len(errors), 2000), np.arange(len(errors))[1:200])
         shown = shown[(errors[shown - 1] > 0) & (errors[shown - 1] < np.inf)]
         ax.plot(shown, errors[shown - 1], **{"label": name} | _markers(len(shown)) | style)
     ax.set_yscale("log")
@@ -109,14 +109,14 @@ def labelled(ax: "Axes", x: str, y: str) -> "Axes":
     return ax
 
 
-def draw_thinned(
+def draw_binned(
     ax: "Axes | None", x: Array, lines: list[tuple[str, Array]], points: int, style: dict[str, Any]
 ) -> "Axes":
     """Each line has a name and (runs, len(x)) values, which are averaged down to `points`."""
-    ends, ax = averages.stretch_ends(len(x), check.count("points", points, least=1)), axes(ax)
+    ends, ax = averages.bin_ends(len(x), check.count("points", points, least=1)), axes(ax)
     for name, curves in lines:
-        thinned = _once_all_began(np.array([averages.thinned(curve, ends) for curve in curves]))
-        _draw_band(ax, averages.thinned(x, ends), thinned, {"label": name} | style)
+        binned = _from_first_full_bin(np.array([averages.binned(curve, ends) for curve in curves]))
+        _draw_band(ax, averages.binned(x, ends), binned, {"label": name} | style)
     return ax
 
 
@@ -138,9 +138,9 @@ def draw_studies(
             x += (k - (len(studies) - 1) / 2) * 0.3 / len(studies)
         look = _markers(len(x)) if numeric else {"marker": "o", "linestyle": ""}
         line = _draw_band(ax, x, scores.T, {"label": name} | look | style)
-        if (hurt := np.isnan(scores).any(axis=1)).any():  # along the top edge, whatever the scale
+        if (failed := np.isnan(scores).any(axis=1)).any():  # along the top edge, whatever the scale
             edge = {"transform": ax.get_xaxis_transform(), "clip_on": False, "marker": "x"}
-            ax.scatter(x[hurt], np.ones(hurt.sum()), color=line.get_color(), **edge)
+            ax.scatter(x[failed], np.ones(failed.sum()), color=line.get_color(), **edge)
     if not numeric:
         ax.set_xticks(range(len(tried)), list(map(label, tried.values())))
         ax.set_xlim(-0.5, len(tried) - 0.5)
@@ -202,15 +202,15 @@ def _curves(runs: list[History], by: str, points: int) -> tuple[Array, Array]:
     """The middle of each stretch, and each run's mean in it, which is NaN after the run's end."""
     steps = by == "steps"
     totals = np.array([run.lengths.sum() * run.group if steps else len(run) for run in runs], int)
-    ends = averages.stretch_ends(int(totals.max(initial=0)), points)
+    ends = averages.bin_ends(int(totals.max(initial=0)), points)
     starts, curves = np.append(0, ends)[:-1], np.empty((len(runs), len(ends)))
     for curve, run in zip(curves, runs, strict=True):
         curve[:] = averages.BY[by](run, ends)
     curves = np.where(starts < totals[:, None], curves, np.nan)
-    return (starts + 1 + ends) / 2, _once_all_began(curves) if steps else curves
+    return (starts + 1 + ends) / 2, _from_first_full_bin(curves) if steps else curves
 
 
-def _once_all_began(curves: Array) -> Array:
+def _from_first_full_bin(curves: Array) -> Array:
     """Blank the points before every run has a return: the quickest runs are no fair sample."""
     if curves.size:
         curves[:, : (~np.isnan(curves)).argmax(axis=1).max()] = np.nan

@@ -128,7 +128,7 @@ class SweepResult(Savable):
     def plot_curves(self, ax: "Axes | None" = None, *, points: int = 200, **style: Any) -> "Axes":
         """Draw each setting's mean curve with its confidence band, in at most `points` points."""
         named = zip(map(describe, self.settings), self.curves, strict=True)
-        ax = line_plots.draw_thinned(ax, self.x, list(named), points, style)
+        ax = line_plots.draw_binned(ax, self.x, list(named), points, style)
         return line_plots.labelled(ax, self.unit, self.curve_metric)
 
     def __repr__(self) -> str:
@@ -191,7 +191,7 @@ def _storable(value: Any, seen: dict[str, list[Any]]) -> Any:
     numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
     if plain or numeric or (isinstance(value, Features) and not hasattr(value, "function")):
         return value
-    namesakes = seen[name := label(value)]
-    if (key := identity(value)) not in namesakes:
-        namesakes.append(key)
-    return f"{name} #{k + 1}" if (k := namesakes.index(key)) else name
+    same_name = seen[name := label(value)]
+    if (key := identity(value)) not in same_name:
+        same_name.append(key)
+    return f"{name} #{k + 1}" if (k := same_name.index(key)) else name

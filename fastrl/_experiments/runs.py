@@ -28,7 +28,7 @@ class _FailedRunError(Exception):
     pass
 
 
-def _last(returns: Array, share: int) -> float:
+def _tail_mean(returns: Array, share: int) -> float:
     if not (n := len(returns)):
         raise _FailedRunError("no episode ended, so there is no return; see metric=")
     n = math.ceil(n / share)
@@ -37,11 +37,11 @@ def _last(returns: Array, share: int) -> float:
 
 
 def _mean_return(agent: Any) -> float:
-    return _last(agent.history.returns, 1)
+    return _tail_mean(agent.history.returns, 1)
 
 
 def _final_return(agent: Any) -> float:
-    return _last(agent.history.returns, 10)
+    return _tail_mean(agent.history.returns, 10)
 
 
 def _greedy_return(agent: Any) -> float:
@@ -61,7 +61,7 @@ class Run(NamedTuple):
     seed: int
 
 
-class Batch(NamedTuple):
+class BatchResult(NamedTuple):
     """The results of consecutive runs, from run number `first` on. Failed ones are NaN."""
 
     first: int
@@ -91,18 +91,18 @@ class Plan:
         self.every = None if metric in (_mean_return, _final_return) else every
         # Threads cost nothing to start or to feed, but only compiled code runs in several at once.
         stock, stretch = metric in METRICS.values(), min(length, self.every or length)
-        self.suits_threads = stock and unit == "steps" and stretch >= _LONG_STEPS
+        self.prefers_threads = stock and unit == "steps" and stretch >= _LONG_STEPS
         if every is None:
-            self.ends = averages.stretch_ends(length, MOST_POINTS)
+            self.ends = averages.bin_ends(length, MOST_POINTS)
         else:
             self.ends = np.append(np.arange(every, length, every), length)
 
-    def try_out(self, run: Run) -> None:
+    def check_arguments(self, run: Run) -> None:
         """Raise now what the learner's constructor would raise in this run."""
         with self._agent(run) as agent:
-            self.suits_threads &= _runs_compiled(agent)
+            self.prefers_threads &= _runs_compiled(agent)
 
-    def perform(self, first: int, runs: list[Run]) -> Batch:
+    def run_batch(self, first: int, runs: list[Run]) -> BatchResult:
         scores, curves = np.full(len(runs), np.nan), np.full((len(runs), len(self.ends)), np.nan)
         failures, began = {}, time.perf_counter()
         for k, run in enumerate(runs):
@@ -111,14 +111,14 @@ class Plan:
                     scores[k], curves[k] = self._train(agent)
                 except (FloatingPointError, _FailedRunError) as error:
                     failures[first + k] = str(error)
-        return Batch(first, scores, curves, failures, time.perf_counter() - began)
+        return BatchResult(first, scores, curves, failures, time.perf_counter() - began)
 
     @contextmanager
     def _agent(self, run: Run) -> Iterator[Any]:
         env = None
         try:
-            env = self.env() if callable(self.env) else _own(self.env)
-            arguments = {name: _own(x) for name, x in (self.fixed | run.setting).items()}
+            env = self.env() if callable(self.env) else _copy_for_run(self.env)
+            arguments = {name: _copy_for_run(x) for name, x in (self.fixed | run.setting).items()}
             yield run.learner(env, seed=run.seed, **arguments)
         except Exception as error:
             error.add_note(f"in the run with {describe(run.setting | {'seed': run.seed})}")
@@ -139,9 +139,9 @@ class Plan:
         return (curve * shares).sum(), curve
 
     def _learn(self, agent: Any, length: int) -> History:
-        return agent.learn(**{self.unit: length}, progress=False, callback=self._require_wanted)
+        return agent.learn(**{self.unit: length}, progress=False, callback=self._raise_if_abandoned)
 
-    def _require_wanted(self, agent: Any) -> None:
+    def _raise_if_abandoned(self, agent: Any) -> None:
         """joblib ends worker processes after Ctrl-C or an error, but cannot end threads."""
         if self.abandoned:
             raise RuntimeError("the sweep has ended")
@@ -160,7 +160,7 @@ def _runs_compiled(agent: Any) -> bool:
     return isinstance(agent._runner, Simulating | Hosting) and agent._asker is None
 
 
-def _own(value: Any) -> Any:
+def _copy_for_run(value: Any) -> Any:
     """A copy of what a run could change, such as an env object or a network."""
     shared = isinstance(value, float | int | str | MDP | np.ndarray)
     return value if shared else copy.deepcopy(value)

@@ -16,7 +16,7 @@ from .._utils import checks as check
 from .._utils.terminal import Progress
 from ..kernels.compiler.jit import Array
 from .result import Failure, SweepResult
-from .runs import METRICS, MOST_POINTS, Batch, Plan, Run, one_torch_thread
+from .runs import METRICS, MOST_POINTS, BatchResult, Plan, Run, one_torch_thread
 from .settings import (
     LEARNER,
     Learner,
@@ -96,9 +96,9 @@ def sweep(
     runs = [Run(make, x, seed) for seed in seeds for make in makers for x in tried]
     scores, curves = np.empty(shape[:2]), np.empty(shape)
     reasons: dict[int, str] = {}
-    batches = _performed(plan, runs, n_jobs)
+    batches = _run_batches(plan, runs, n_jobs)
     with closing(Progress(progress, len(runs), "run")) as bar, one_torch_thread(), closing(batches):
-        _try_each_value(plan, runs[: shape[0]])
+        _check_each_value(plan, runs[: shape[0]])
         done = 0
         for batch in batches:
             place = np.divmod(batch.first + np.arange(len(batch.scores)), shape[0])[::-1]
@@ -131,30 +131,32 @@ def _seeds(seeds: Any) -> Sequence[int]:
     return given.tolist()
 
 
-def _try_each_value(plan: Plan, runs: list[Run]) -> None:
+def _check_each_value(plan: Plan, runs: list[Run]) -> None:
     """Make an agent with each value of the grid, so that a bad one wastes no hours."""
     seen: set[Any] = set()
     for run in runs:
         values = {(id(run.learner), k, identity(x)) for k, x in [*run.setting.items(), ("", 0)]}
         if not values <= seen:
-            plan.try_out(run)
+            plan.check_arguments(run)
             seen |= values
 
 
-def _performed(plan: Plan, runs: list[Run], n_jobs: int | None) -> Generator[Batch]:
+def _run_batches(plan: Plan, runs: list[Run], n_jobs: int | None) -> Generator[BatchResult]:
     import joblib
 
     backend, configured = joblib.parallel.get_active_backend()
     n_jobs = configured if n_jobs is None else n_jobs  # a preference for threads would reset it
     # joblib's "multiprocessing" back end gives its results only at the end.
     return_as = "generator_unordered" if backend.supports_return_generator else "list"
-    prefer = "threads" if plan.suits_threads else None  # a hint, which `parallel_config` overrules
+    prefer = (
+        "threads" if plan.prefers_threads else None
+    )  # a hint, which `parallel_config` overrules
     # Large arrays reach workers as shared pages. Read-only ones would compile every loop anew.
     pool = joblib.Parallel(n_jobs, return_as=return_as, prefer=prefer, batch_size=1, mmap_mode="c")
     workers = joblib.effective_n_jobs(pool.n_jobs)
     if workers > 1 and isinstance(plan.env, MDP):
         plan.env = _Prebuilt(plan.env)
-    task, pace = joblib.delayed(plan.perform), _Pace()
+    task, pace = joblib.delayed(plan.run_batch), _Pace()
     try:
         for batch in pool(task(k, runs[k:stop]) for k, stop in pace.batches(len(runs), workers)):
             pace.runs, pace.seconds = pace.runs + len(batch.scores), pace.seconds + batch.seconds

@@ -52,7 +52,9 @@ def plot_grid(
     moves = moves[: grid.n_actions] if isinstance(grid, MDP) else moves
     v, preferences = _values(values, cells.size)
     if policy is not None or isinstance(values, Solution):
-        preferences = _chances(values.policy if policy is None else policy, terminal, len(moves))
+        preferences = _action_probabilities(
+            values.policy if policy is None else policy, terminal, len(moves)
+        )
     if preferences.shape[1] > len(moves):
         raise ValueError(f"moves has {len(moves)} arrows; expected {preferences.shape[1]}")
     v = np.where(terminal | ~np.isfinite(v), np.nan, v).reshape(cells.shape)
@@ -65,14 +67,14 @@ def plot_grid(
         ax.figure.colorbar(image, cax=ax.inset_axes((1.02, 0, 0.03, 1)), label="value")
     numbered = side <= _MOST_NUMBERED
 
-    def ink(rows: Array, columns: Array) -> Array:
+    def text_colours(rows: Array, columns: Array) -> Array:
         colours = image.to_rgba(v[rows, columns])
         dark = (colours[:, :3] @ [0.3, 0.6, 0.1] < 0.5) & ~np.isnan(v[rows, columns])
         return np.where(dark, "white", "black")
 
     def write(marked: Array, texts: Any, shift: tuple[float, float], **font: Any) -> None:
         places = marked.nonzero()
-        for row, column, text, colour in zip(*places, texts, ink(*places), strict=True):
+        for row, column, text, colour in zip(*places, texts, text_colours(*places), strict=True):
             place = column + shift[1], row + shift[0]
             ax.text(*place, text, color=colour, ha="center", va="center", **font)
 
@@ -80,14 +82,21 @@ def plot_grid(
     rows, columns = np.mgrid[: cells.shape[0] : stride, : cells.shape[1] : stride].reshape(2, -1)
     states = rows * cells.shape[1] + columns
     steps = np.array([_grid.MOVES[_grid.ARROWS.find(move)] * (move != ".") for move in moves])
-    chosen = _likeliest(preferences[states]) & steps[: preferences.shape[1]].any(axis=1)
+    chosen = _most_probable(preferences[states]) & steps[: preferences.shape[1]].any(axis=1)
     k, actions = (chosen & ~(terminal | (cells == _grid.JUMP).ravel())[states, None]).nonzero()
     shown = numbered & ~np.isnan(v)
     if len(k):  # a lone arrow lies across its cell's middle, and tied ones point away from that
         length, lone = (0.42 if shown.any() else 0.62) * stride, chosen.sum(axis=1)[k] == 1
         down, right = length * steps[actions].T / np.hypot(*steps[actions].T) * (0.7 + 0.3 * lone)
         tails = columns[k] - lone * right / 2, rows[k] - lone * down / 2 - 0.15 * shown.any()
-        ax.quiver(*tails, right, down, color=ink(rows[k], columns[k]), width=length / 12, **_QUIVER)
+        ax.quiver(
+            *tails,
+            right,
+            down,
+            color=text_colours(rows[k], columns[k]),
+            width=length / 12,
+            **_QUIVER,
+        )
     font = min(8.5, 90 / side)
     write(shown, map(_short, v[shown]), (0.3 * bool(len(k)), 0), size=font)
     if side <= _MOST_ARROWS:
@@ -167,7 +176,7 @@ def _values(source: Any, n_states: int) -> tuple[Array, Array]:
     return (table, np.zeros((n_states, 0))) if table.ndim == 1 else (table.max(axis=1), table)
 
 
-def _chances(policy: Any, terminal: Array, n_moves: int) -> Array:
+def _action_probabilities(policy: Any, terminal: Array, n_moves: int) -> Array:
     sample = (
         [policy(int(terminal.argmin()))] if callable(policy) else check.numeric("policy", policy)
     )
@@ -176,7 +185,7 @@ def _chances(policy: Any, terminal: Array, n_moves: int) -> Array:
     return table if table.ndim == 2 else table[:, None] == np.arange(n_actions)
 
 
-def _likeliest(preferences: Array) -> Array:
+def _most_probable(preferences: Array) -> Array:
     """Flags for each row's greatest entries, ties to within rounding included."""
     table = preferences.astype(np.float64)
     best = table.max(axis=1, keepdims=True, initial=-np.inf)
