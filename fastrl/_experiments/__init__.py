@@ -1,1 +1,1 @@
-"""What surrounds a run: sweeps over settings and seeds, and plots."""
+"""Sweeps over settings and seeds, and plots."""

@@ -1,4 +1,4 @@
-"""Shorten a run's record to a curve, and average over runs."""
+"""Average a run's episodes into the bins of a curve, and average over runs."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ class Estimate(NamedTuple):
 
 
 def estimate(samples: Array, axis: int) -> Estimate:
-    """Student's interval, from the samples that are not NaN. It is NaN for fewer than two."""
+    """The mean and Student's t interval, ignoring NaN. The interval needs two samples."""
     from scipy.special import stdtrit
 
     present = ~np.isnan(samples)
@@ -33,7 +33,7 @@ def estimate(samples: Array, axis: int) -> Estimate:
 
 
 def bin_ends(total: int, most: int) -> Array:
-    """Where each of at most `most` nearly equal stretches of 1 to `total` ends."""
+    """Cut 1 to `total` into at most `most` nearly equal bins, and return where each ends."""
     n = min(total, most)
     size, rest = divmod(total, max(n, 1))
     numbers = np.arange(1, n + 1)
@@ -41,16 +41,17 @@ def bin_ends(total: int, most: int) -> Array:
 
 
 def binned(values: Array, ends: Array) -> Array:
-    """The mean of each stretch of values, or NaN if they stop before it."""
+    """The mean of the values in each bin, or NaN for a bin beyond the last value."""
     if len(values) == len(ends) and (not len(ends) or ends[-1] == len(ends)):
         return values
     return _means(values, np.minimum(ends, len(values)))
 
 
 def by_episodes(run: History, ends: Array) -> Array:
-    """The mean return of each stretch of episodes, or NaN if the run stopped before it.
+    """The mean return in each bin of episodes, or NaN if the run stopped before that bin.
 
-    A group of episodes counts where it ends, and also for any stretch that lies within it.
+    A long history holds only the means of groups of episodes. A group counts for the bin in which
+    it ends, and for any bin that lies wholly inside it.
     """
     if run.group == 1 or not len(run.returns):
         return binned(run.returns, ends)
@@ -60,7 +61,7 @@ def by_episodes(run: History, ends: Array) -> Array:
 
 
 def by_steps(run: History, ends: Array) -> Array:
-    """The mean of the episodes that end in each stretch of steps, or else of the last that did."""
+    """The mean return of the episodes that end in each bin of steps, or else the last such mean."""
     stops = np.searchsorted(np.cumsum(run.lengths) * run.group, ends, side="right")
     means = _means(run.returns, stops)
     return means[np.maximum.accumulate(np.where(np.isnan(means), 0, np.arange(len(means))))]
@@ -73,7 +74,7 @@ def _means(values: Array, stops: Array) -> Array:
     starts = np.concatenate(([0], stops))[:-1]
     filled, means = stops > starts, np.full(len(stops), np.nan)
     if filled.any():
-        with np.errstate(all="ignore"):  # a run that overflows fails by its score
+        with np.errstate(all="ignore"):  # the run's score reports an overflow
             sums = np.add.reduceat(values[: stops[-1]], starts[filled], dtype=np.float64)
         means[filled] = sums / (stops - starts)[filled]
     return means

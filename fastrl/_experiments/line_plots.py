@@ -1,12 +1,10 @@
-"""Learning curves, parameter studies and a solver's convergence.
+"""Plot learning curves, parameter studies and a solver's convergence."""
 
-Each draws on `ax`, or on a new figure, and returns the axes. `style` goes to `Axes.plot`, except
-that `band=False` leaves the confidence intervals out.
-"""
+from __future__ import annotations
 
 import reprlib
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,20 +20,50 @@ from .settings import as_list, identity, is_number, label
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+Runs: TypeAlias = History | Sequence[History] | ArrayLike
+
 MOST_POINTS = 2**22  # in a plot
 _MOST_MARKERS = 40
 _MOST_IN_A_LEGEND = 24
 
 
 def plot_curves(
-    runs: Any, *, ax: "Axes | None" = None, by: str = "episodes", points: int = 200, **style: Any
-) -> "Axes":
+    runs: Runs | Mapping[Any, Runs],
+    *,
+    ax: Axes | None = None,
+    by: str = "episodes",
+    points: int = 200,
+    **style: Any,
+) -> Axes:
     """Draw the mean return of some runs, with its 95% confidence band if there are several.
 
-    A run is a `History` or an array with a value per episode. `runs` is one, a list of them, or a
-    dict of either, for a line per key. The axis, of "episodes" or of "steps", is cut into at most
-    `points` stretches, and each run is averaged within each. A line by steps begins once every run
-    has ended an episode. Runs of unequal length count as far as they go.
+    Parameters
+    ----------
+    runs : History, array_like, or a list or dict of these
+        One run is a `History` or an array with a value per episode. Several are a list of those,
+        or a (runs, episodes) array. A dict draws a line per key. Runs may differ in length.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+    by : {"episodes", "steps"}, default "episodes"
+        What the horizontal axis counts. "steps" needs histories, and its line begins once every
+        run has ended an episode.
+    points : int, default 200
+        The axis is cut into at most this many bins, and each run is averaged within each bin.
+    **style : dict
+        Passed to `Axes.plot`, except that `band=False` hides the confidence intervals.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> cliff = fastrl.envs.cliff_walking()
+    >>> runs = [fastrl.Sarsa(cliff, seed=seed).learn(episodes=100) for seed in range(5)]
+    >>> ax = fastrl.plot_curves({"SARSA": runs})
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('episodes', 'return')
     """
     by = check.choice("by", by, list(averages.BY))
     points = check.count("points", points, 1, MOST_POINTS)
@@ -50,12 +78,32 @@ def plot_study(
     values: Sequence[Any] | ArrayLike,
     scores: ArrayLike | Mapping[Any, ArrayLike],
     *,
-    ax: "Axes | None" = None,
+    ax: Axes | None = None,
     **style: Any,
-) -> "Axes":
-    """Draw mean scores against a parameter's n `values`, with their 95% confidence intervals.
+) -> Axes:
+    """Draw mean scores against a parameter's values, with their 95% confidence intervals.
 
-    `scores` is (n,) or (n, runs), or a dict of these for a line per key. NaN is a failed run.
+    Parameters
+    ----------
+    values : sequence of length n
+        The parameter's values. Numbers that grow geometrically get a log scale.
+    scores : array_like of shape (n,) or (n, runs), or a dict of these
+        The scores for each value. NaN is a failed run. A dict draws a line per key.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+    **style : dict
+        Passed to `Axes.plot`, except that `band=False` hides the confidence intervals.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> ax = fastrl.plot_study([0.01, 0.1, 1.0], [[1, 2], [5, 6], [3, 2]])
+    >>> ax.get_xscale()
+    'log'
     """
     tried, studies = as_list("values", values), []
     for name, given in _named(scores):
@@ -69,9 +117,30 @@ def plot_study(
 
 
 def plot_convergence(
-    solutions: Solution | Mapping[Any, Solution], *, ax: "Axes | None" = None, **style: Any
-) -> "Axes":
-    """Draw the `errors` of a solution, or of each in a dict, by iteration on a log scale."""
+    solutions: Solution | Mapping[Any, Solution], *, ax: Axes | None = None, **style: Any
+) -> Axes:
+    """Draw a solver's `errors` by iteration, on a log scale.
+
+    Parameters
+    ----------
+    solutions : Solution, or a dict of them
+        What a solver returned. A dict draws a line per key.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+    **style : dict
+        Passed to `Axes.plot`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> solution = fastrl.value_iteration(fastrl.envs.jump_gridworld(), gamma=0.9)
+    >>> fastrl.plot_convergence(solution).get_xlabel()
+    'iterations'
+    """
     named = _named(solutions)
     for _, solution in named:
         if not isinstance(solution, Solution):
@@ -87,7 +156,7 @@ def plot_convergence(
     return labelled(ax, "iterations", "error")
 
 
-def axes(ax: "Axes | None", projection: str | None = None) -> Any:
+def axes(ax: Axes | None, projection: str | None = None) -> Any:
     if ax is None:
         pyplot = require_extra("matplotlib.pyplot", "plotting", extra="plot")
         return pyplot.figure(layout="constrained").add_subplot(projection=projection)
@@ -96,11 +165,11 @@ def axes(ax: "Axes | None", projection: str | None = None) -> Any:
     return ax
 
 
-def labelled(ax: "Axes", x: str, y: str) -> "Axes":
-    """Name the axes that have no name yet, and list the lines that have one."""
+def labelled(ax: Axes, x: str, y: str) -> Axes:
+    """Label the axes that have no label yet, and add a legend for the labelled lines."""
     from matplotlib.ticker import EngFormatter
 
-    if ax.get_xscale() == "linear" and ax.dataLim.xmax >= 10_000:  # 150k, where 150000 would crowd
+    if ax.get_xscale() == "linear" and ax.dataLim.xmax >= 10_000:  # write 150000 as 150k
         ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     ax.set_xlabel(ax.get_xlabel() or x)
     ax.set_ylabel(ax.get_ylabel() or y.replace("_", " "))
@@ -110,8 +179,8 @@ def labelled(ax: "Axes", x: str, y: str) -> "Axes":
 
 
 def draw_binned(
-    ax: "Axes | None", x: Array, lines: list[tuple[str, Array]], points: int, style: dict[str, Any]
-) -> "Axes":
+    ax: Axes | None, x: Array, lines: list[tuple[str, Array]], points: int, style: dict[str, Any]
+) -> Axes:
     """Each line has a name and (runs, len(x)) values, which are averaged down to `points`."""
     ends, ax = averages.bin_ends(len(x), check.count("points", points, least=1)), axes(ax)
     for name, curves in lines:
@@ -121,12 +190,12 @@ def draw_binned(
 
 
 def draw_studies(
-    ax: "Axes | None",
+    ax: Axes | None,
     studies: list[tuple[str, list[Any], Array]],
     parameter: str,
     metric: str,
     style: dict[str, Any],
-) -> "Axes":
+) -> Axes:
     """Each study has a name, n values of the parameter, and (n, runs) scores."""
     ax, tried = axes(ax), {identity(x): x for _, values, _ in studies for x in values}
     numeric = all(map(is_number, tried.values()))
@@ -134,11 +203,11 @@ def draw_studies(
     for k, (name, values, scores) in enumerate(studies):
         x = np.array([places[identity(value)] for value in values], np.float64)
         x, scores = np.sort(x), scores[np.argsort(x)]
-        if not numeric:  # side by side
+        if not numeric:  # offset the studies, so that they do not overlap
             x += (k - (len(studies) - 1) / 2) * 0.3 / len(studies)
         look = _markers(len(x)) if numeric else {"marker": "o", "linestyle": ""}
         line = _draw_band(ax, x, scores.T, {"label": name} | look | style)
-        if (failed := np.isnan(scores).any(axis=1)).any():  # along the top edge, whatever the scale
+        if (failed := np.isnan(scores).any(axis=1)).any():  # mark them along the top edge
             edge = {"transform": ax.get_xaxis_transform(), "clip_on": False, "marker": "x"}
             ax.scatter(x[failed], np.ones(failed.sum()), color=line.get_color(), **edge)
     if not numeric:
@@ -150,7 +219,7 @@ def draw_studies(
 
 
 def _is_geometric(values: Array) -> bool:
-    """Whether ascending values lie far more evenly on a log scale, and span enough for one."""
+    """Whether ascending values span a factor of 30, and are spaced more evenly on a log scale."""
     if len(values) < 3 or not 0 < 30 * values[0] <= values[-1]:
         return False
     gaps, ratios = np.diff(values), np.diff(np.log(values))
@@ -161,8 +230,8 @@ def _markers(n_points: int) -> dict[str, Any]:
     return {"marker": "."} if n_points <= _MOST_MARKERS else {}
 
 
-def _draw_band(ax: "Axes", x: Array, curves: Array, style: dict[str, Any]) -> Any:
-    """Draw the mean of (runs, len(x)) values. Points that no line joins get bars for a band."""
+def _draw_band(ax: Axes, x: Array, curves: Array, style: dict[str, Any]) -> Any:
+    """Draw the mean of (runs, len(x)) values with a band. Unjoined points get error bars."""
     mean, low, high = averages.estimate(curves, axis=0)
     banded = check.switch("band", style.pop("band", True)) and len(curves) > 1
     (line,) = ax.plot(x, mean, **style)
@@ -180,7 +249,7 @@ def _named(given: Any) -> list[tuple[str, Any]]:
 
 
 def _runs(given: Any, by: str) -> list[History]:
-    """Arrays become histories without lengths."""
+    """The runs as histories. One that was given as an array has no episode lengths."""
     several = isinstance(given, list | tuple) and any(
         isinstance(item, History) or np.iterable(item) for item in given[:1]
     )
@@ -199,7 +268,7 @@ def _runs(given: Any, by: str) -> list[History]:
 
 
 def _curves(runs: list[History], by: str, points: int) -> tuple[Array, Array]:
-    """The middle of each stretch, and each run's mean in it, which is NaN after the run's end."""
+    """The middle of each bin, and each run's mean in it, which is NaN after the run's end."""
     steps = by == "steps"
     totals = np.array([run.lengths.sum() * run.group if steps else len(run) for run in runs], int)
     ends = averages.bin_ends(int(totals.max(initial=0)), points)
@@ -211,7 +280,7 @@ def _curves(runs: list[History], by: str, points: int) -> tuple[Array, Array]:
 
 
 def _from_first_full_bin(curves: Array) -> Array:
-    """Blank the points before every run has a return: the quickest runs are no fair sample."""
+    """Set bins to NaN until every run has a return, as the quickest runs are a biased sample."""
     if curves.size:
         curves[:, : (~np.isnan(curves)).argmax(axis=1).max()] = np.nan
     return curves

@@ -1,5 +1,7 @@
 """What a sweep returns."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,11 +22,14 @@ from .settings import LEARNER, Setting, checked_seed, describe, identity, is_num
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from pandas import DataFrame
 
-_SHOWN = 10  # settings in a summary
+_SHOWN = 10  # the number of settings that `repr` lists
 
 
 class Failure(NamedTuple):
+    """A run that diverged, or whose metric was not finite."""
+
     setting: Setting
     seed: int
     reason: str
@@ -35,17 +40,53 @@ class Failure(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SweepResult(Savable):
-    """The runs of a sweep, by setting and seed. Those that failed are NaN, and enter no mean."""
+    """The runs of a `sweep`, by setting and seed. Printing it lists the ten best settings.
+
+    A pickle or a copy keeps the settings as they are. A file keeps only the name of a value that
+    it cannot hold, such as a function or a network.
+
+    Attributes
+    ----------
+    settings : list of dict
+        The arguments that vary. With several learners, the key "learner" holds the name.
+    seeds : list of int
+        The seeds, which are the same for every setting.
+    scores : ndarray of shape (settings, seeds)
+        Each run's score, or NaN if it failed. Means leave failed runs out.
+    curves : ndarray of shape (settings, seeds, points)
+        Each run's learning curve.
+    x : ndarray of shape (points,)
+        The number of episodes or steps done at each point of a curve.
+    failures : list of named tuples
+        The `setting`, `seed` and `reason` of each failed run.
+    metric : str
+        The name of what `scores` measure.
+    minimize : bool
+        Whether the least score is the best.
+    unit : {"episodes", "steps"}
+        What `x` counts.
+    curve_metric : str
+        The name of what `curves` measure: "return", or the metric.
+
+    Examples
+    --------
+    >>> cliff = fastrl.envs.cliff_walking()
+    >>> result = fastrl.sweep(fastrl.Sarsa, cliff, {"alpha": [0.1, 0.5]}, seeds=3, episodes=50)
+    >>> result.settings
+    [{'alpha': 0.1}, {'alpha': 0.5}]
+    >>> result.scores.shape, result.curves.shape
+    ((2, 3), (2, 3, 50))
+    """
 
     settings: list[Setting]
     seeds: list[int]
-    scores: Array  # (settings, seeds)
-    curves: Array  # (settings, seeds, points)
-    x: Array  # (points,): the episodes or steps done at each point
+    scores: Array
+    curves: Array
+    x: Array
     failures: list[Failure]
     metric: str
     minimize: bool
-    unit: str  # of `x`: "episodes" or "steps"
+    unit: str
     curve_metric: str
 
     @cached_property
@@ -54,17 +95,17 @@ class SweepResult(Savable):
 
     @property
     def mean(self) -> Array:
-        """Each setting's mean score."""
+        """Each setting's mean score over the runs that did not fail, as a (settings,) array."""
         return self._estimate.mean
 
     @property
     def interval(self) -> Array:
-        """(settings, 2): the ends of each mean's 95% confidence interval, by Student's t."""
+        """The 95% confidence interval of each mean by Student's t, as a (settings, 2) array."""
         return np.stack(self._estimate[1:], axis=1)
 
     @property
     def failed(self) -> Array:
-        """(settings, seeds) flags."""
+        """Which runs failed, as (settings, seeds) flags."""
         return np.isnan(self.scores)
 
     @property
@@ -75,13 +116,23 @@ class SweepResult(Savable):
         return dict(self.settings[self._ranking()[0]])
 
     def _ranking(self) -> Array:
-        """A setting's surviving runs flatter it, so failures count first."""
+        """Rank by failures first, because a mean over only the surviving runs is too good."""
         return np.lexsort((self.mean if self.minimize else -self.mean, self.failed.sum(axis=1)))
 
-    def to_frame(self, *, runs: bool = False) -> Any:
-        """A pandas frame with the parameters, and `mean`, `low`, `high` and the count `failed`.
+    def to_frame(self, *, runs: bool = False) -> DataFrame:
+        """Return the scores as a table. This needs pandas.
 
-        With `runs`, it has a row per run instead, with its `seed`, `score` and the flag `failed`.
+        Parameters
+        ----------
+        runs : bool, default False
+            Whether to give a row per run, in place of a row per setting.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A column per parameter, and then `mean`, `low`, `high` and the count `failed`; or with
+            `runs`, `seed`, `score` and the flag `failed`. A parameter that has one of these names
+            gets the suffix `_setting`.
         """
         pandas = require_extra("pandas", "to_frame", extra="pandas")
         if check.switch("runs", runs):
@@ -94,11 +145,25 @@ class SweepResult(Savable):
         renamed = {name: f"{name}_setting" for name in columns}
         return pandas.DataFrame(rows, range(len(rows))).rename(columns=renamed).assign(**columns)
 
-    def plot(self, ax: "Axes | None" = None, *, x: str | None = None, **style: Any) -> "Axes":
-        """Draw the mean score against the parameter `x`, a line for each choice of the others.
+    def plot(self, ax: Axes | None = None, *, x: str | None = None, **style: Any) -> Axes:
+        """Draw the mean score against one parameter, with a line for each choice of the others.
 
-        By default `x` is the numeric parameter with the most values. A sweep that varies nothing
-        but the learner draws its curves.
+        A cross on the top edge marks failed runs. A sweep that varies nothing but the learner draws
+        its curves instead.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on. By default a new figure is made.
+        x : str, optional
+            The parameter on the horizontal axis. The default is the numeric one with most values.
+        **style : dict
+            Passed to `Axes.plot`, except that `band=False` hides the confidence intervals.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
         """
         values: dict[str, dict[Any, Any]] = defaultdict(dict)
         for setting in self.settings:
@@ -125,8 +190,23 @@ class SweepResult(Savable):
         ]
         return line_plots.draw_studies(ax, studies, x, self.metric, style)
 
-    def plot_curves(self, ax: "Axes | None" = None, *, points: int = 200, **style: Any) -> "Axes":
-        """Draw each setting's mean curve with its confidence band, in at most `points` points."""
+    def plot_curves(self, ax: Axes | None = None, *, points: int = 200, **style: Any) -> Axes:
+        """Draw each setting's mean learning curve, with its 95% confidence band.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on. By default a new figure is made.
+        points : int, default 200
+            Longer curves are averaged down to this many points.
+        **style : dict
+            Passed to `Axes.plot`, except that `band=False` hides the confidence intervals.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
+        """
         named = zip(map(describe, self.settings), self.curves, strict=True)
         ax = line_plots.draw_binned(ax, self.x, list(named), points, style)
         return line_plots.labelled(ax, self.unit, self.curve_metric)

@@ -1,4 +1,4 @@
-"""One run of a sweep, as a worker does it."""
+"""Carry out the runs of a sweep in a worker."""
 
 import copy
 import math
@@ -20,8 +20,8 @@ from ..kernels.compiler.jit import Array
 from . import averages
 from .settings import Learner, Setting, describe
 
-MOST_POINTS = 1000  # of a run's curve, so that memory does not grow with the length of runs
-_LONG_STEPS = 10**6  # beside which a run's time in Python is a few percent
+MOST_POINTS = 1000  # per curve, so that memory does not grow with the length of a run
+_LONG_STEPS = 10**6  # a run this long holds the GIL for a few percent of its time
 
 
 class _FailedRunError(Exception):
@@ -29,8 +29,9 @@ class _FailedRunError(Exception):
 
 
 def _tail_mean(returns: Array, share: int) -> float:
+    """The mean of the last 1/`share` of the returns."""
     if not (n := len(returns)):
-        raise _FailedRunError("no episode ended, so there is no return; see metric=")
+        raise _FailedRunError("no episode ended, so there is no return; run longer or pass metric=")
     n = math.ceil(n / share)
     with np.errstate(all="ignore"):
         return returns[-n:].sum() / n
@@ -72,7 +73,7 @@ class BatchResult(NamedTuple):
 
 
 class Plan:
-    """What all runs share. It is no dataclass, because Dask would take one apart."""
+    """What all runs share. It is not a dataclass, because Dask would rebuild one field by field."""
 
     abandoned = False
 
@@ -87,18 +88,18 @@ class Plan:
     ) -> None:
         self.env, self.fixed, self.metric = env, fixed, metric
         self.unit, self.length = unit, length
-        # Returns are all on record at the end, and a single stretch may see no episode end.
+        # These metrics read the whole history once, since no episode may end within `every`.
         self.every = None if metric in (_mean_return, _final_return) else every
-        # Threads cost nothing to start or to feed, but only compiled code runs in several at once.
-        stock, stretch = metric in METRICS.values(), min(length, self.every or length)
-        self.prefers_threads = stock and unit == "steps" and stretch >= _LONG_STEPS
+        # Threads start at once and share memory, but only compiled code runs in parallel.
+        built_in, per_call = metric in METRICS.values(), min(length, self.every or length)
+        self.prefers_threads = built_in and unit == "steps" and per_call >= _LONG_STEPS
         if every is None:
             self.ends = averages.bin_ends(length, MOST_POINTS)
         else:
             self.ends = np.append(np.arange(every, length, every), length)
 
     def check_arguments(self, run: Run) -> None:
-        """Raise now what the learner's constructor would raise in this run."""
+        """Make the run's agent without training it, so that a bad argument raises at once."""
         with self._agent(run) as agent:
             self.prefers_threads &= _runs_compiled(agent)
 
@@ -135,14 +136,14 @@ class Plan:
         for k, done in enumerate(range(0, self.length, self.every)):
             self._learn(agent, min(self.every, self.length - done))
             curve[k] = self._measure(agent)
-        shares = np.diff(self.ends, prepend=0) / self.length  # the last stretch may be short
+        shares = np.diff(self.ends, prepend=0) / self.length  # the last may be shorter
         return (curve * shares).sum(), curve
 
     def _learn(self, agent: Any, length: int) -> History:
         return agent.learn(**{self.unit: length}, progress=False, callback=self._raise_if_abandoned)
 
     def _raise_if_abandoned(self, agent: Any) -> None:
-        """joblib ends worker processes after Ctrl-C or an error, but cannot end threads."""
+        """Stop a thread after Ctrl-C or an error. joblib can only kill worker processes."""
         if self.abandoned:
             raise RuntimeError("the sweep has ended")
 
@@ -168,7 +169,7 @@ def _copy_for_run(value: Any) -> Any:
 
 @contextmanager
 def one_torch_thread() -> Iterator[None]:
-    """Torch's sums depend on its thread count, which would else depend on `n_jobs`."""
+    """Torch's sums depend on its thread count, so fix that count for every `n_jobs`."""
     torch = sys.modules.get("torch")
     if torch is None or (before := torch.get_num_threads()) == 1:
         yield

@@ -20,7 +20,7 @@ _MOST_SETTINGS = 2**20
 
 
 def learners_by_name(learner: Any) -> dict[str | None, Learner]:
-    """A lone learner has no name."""
+    """Map each learner's name to the learner. If only one was given, its name is None."""
     if callable(learner):
         return {None: learner}
     if not (isinstance(learner, Mapping | list | tuple) and learner):
@@ -31,7 +31,7 @@ def learners_by_name(learner: Any) -> dict[str | None, Learner]:
     named = learner.items() if isinstance(learner, Mapping) else zip(learner, learner, strict=True)
     learners: dict[str | None, Learner] = {label(name): make for name, make in named}
     if len(learners) < len(learner):
-        raise ValueError("learner has two entries of one name; pass a dict that names them")
+        raise ValueError("learner has two entries with the same name; pass a dict that names them")
     for name, make in learners.items():
         if not callable(make):
             raise TypeError(f"learner holds {name}; expected a class or a function, not an agent")
@@ -77,13 +77,13 @@ def _choices(name: str, values: Any) -> list[Any]:
 
 
 def checked_seed(name: str, seed: Any) -> int:
-    """The seeds that NumPy makes have 64 or 128 bits, which is more than a count may have."""
+    """As `check.count`, but also accepts the 64-bit and 128-bit seeds that NumPy generates."""
     large = isinstance(seed, int | np.integer) and seed >= 2**63
     return int(seed) if large else check.count(name, seed)
 
 
 def as_list(name: str, values: Any, most: int = _MOST_SETTINGS) -> list[Any]:
-    """The items of a list, array, column or tensor, with its scalars as Python's own."""
+    """The items of a list, array, column or tensor, with scalars converted to Python's types."""
     if isinstance(values, str | bytes | Mapping) or not np.iterable(values):
         raise TypeError(f"{name} is {reprlib.repr(values)}; expected a list")
     if operator.length_hint(values) > most or len(items := [*islice(values, most + 1)]) > most:
@@ -92,7 +92,7 @@ def as_list(name: str, values: Any, most: int = _MOST_SETTINGS) -> list[Any]:
 
 
 def identity(value: Any) -> Any:
-    """What tells a parameter's values apart, also those that cannot be hashed."""
+    """A hashable key that tells a parameter's values apart, even unhashable ones."""
     try:
         hash(value)
     except TypeError:
@@ -107,14 +107,14 @@ def identity(value: Any) -> Any:
 
 
 def is_number(value: Any) -> bool:
-    """Whether a value has a place on an axis."""
+    """Whether a value is a finite number, and so can go on a numeric axis."""
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def label(value: Any) -> str:
-    """A value in a few characters."""
+    """A short text for a value, for legends and messages."""
     if isinstance(value, float):
-        # All the digits that someone typed, and those that tell a discount from 1.
+        # Keep more digits of a short decimal, and of a discount that is close to 1.
         exact = math.isclose(float(f"{value:.8g}"), value, rel_tol=1e-12)
         return f"{value:.{8 if exact or abs(value - 1) < 1e-3 else 4}g}"
     if isinstance(value, np.ndarray) and value.size > 6:

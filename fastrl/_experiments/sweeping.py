@@ -1,15 +1,18 @@
 """Run a learner for every setting and seed, on joblib."""
 
+from __future__ import annotations
+
 import math
 import reprlib
 import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._compiled_env.compiled_env import CompiledEnv
 from .._mdp.mdp import MDP
 from .._mdp.saving import with_attributes
 from .._utils import checks as check
@@ -28,13 +31,16 @@ from .settings import (
     learners_by_name,
 )
 
+if TYPE_CHECKING:
+    import gymnasium as gym
+
 _MOST_RUNS, _MOST_JOBS = 2**24, 1024
-_BATCH_SECONDS = 0.02, 0.5  # a batch costs 2 ms to hand out, and progress shows only at its end
+_BATCH_SECONDS = 0.02, 0.5  # dispatch costs 2 ms a batch, and the bar moves once a batch
 
 
 def sweep(
     learner: Learner | Sequence[Learner] | Mapping[str, Learner],
-    env: Any,
+    env: MDP | CompiledEnv | str | gym.Env[Any, Any] | gym.vector.VectorEnv | Callable[[], object],
     grid: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     *,
     seeds: ArrayLike = 10,
@@ -49,24 +55,53 @@ def sweep(
 ) -> SweepResult:
     """Train `learner(env, seed=seed, **fixed, **setting)` for every setting and seed.
 
-    Args:
-        learner: A class, or a function that makes an agent. A list or dict of them compares them.
-        env: What the learner takes, or a function that makes it. Each run has its own env object.
-        grid: A list of values for each argument, or several such dicts. All combinations run.
-        seeds: A count n for the seeds 0 to n − 1, or a list. Every setting meets the same seeds.
-        episodes, steps: The length of a run; pass one of them.
-        fixed: Arguments that all runs share.
-        metric: A run's score: "mean_return", "final_return" (of the last tenth of its episodes),
-            "greedy_return" (of `agent.evaluate()`), or a function of the agent.
-        minimize: Whether the least score is the best.
-        every: Take the metric after each stretch of so many episodes or steps. These values are
-            then the run's curve, and its score is their mean, weighted by the stretches' lengths.
-            With "mean_return" and "final_return" it only spaces the points of the curve.
-        n_jobs: Workers, or −1 for one per core. None is 1, or what
-            `joblib.parallel_config` says. Results are the same for any number.
-        progress: Turns the bar on or off; by default a long sweep shows it on a terminal.
+    Parameters
+    ----------
+    learner : callable, or a list or dict of callables
+        A learner's class, or a function that makes an agent. Several are compared with each other.
+    env : MDP, CompiledEnv, str, Gymnasium env or callable
+        What the learner takes, or a function that makes it. Each run gets its own copy of an env
+        object, which is closed afterwards.
+    grid : dict of lists, or a list of such dicts, optional
+        The values to try for each argument. Every combination within a dict is a setting.
+    seeds : int or array_like of int, default 10
+        A count n, for the seeds 0 to n − 1, or the seeds. Every setting gets the same ones.
+    episodes, steps : int, optional
+        The length of each run. Pass exactly one of them.
+    fixed : dict, optional
+        Arguments that all runs share.
+    metric : str or callable, default "mean_return"
+        A run's score: "mean_return", "final_return" (over the last tenth of its episodes),
+        "greedy_return" (over 100 episodes of `evaluate`), or a function of the agent.
+    minimize : bool, default False
+        Whether the least score is the best.
+    every : int, optional
+        Measure the metric at intervals of this many episodes or steps. Those values are the run's
+        curve, and its score is their mean, weighted by the intervals' lengths. With "mean_return"
+        and "final_return", `every` only spaces the points of the curve.
+    n_jobs : int, optional
+        The number of workers, or -1 for one per core. The default is 1, or what
+        `joblib.parallel_config` says. The results are the same for any number.
+    progress : bool, optional
+        Whether to show a progress bar. By default a long sweep shows one on a terminal.
 
-    A run that diverges, or whose metric is not finite, is recorded as failed, with a warning.
+    Returns
+    -------
+    SweepResult
+        The score and the learning curve of every run.
+
+    Warns
+    -----
+    RuntimeWarning
+        If runs diverge or their metric is not finite. They are recorded as failed. Any other
+        error ends the sweep, with a note that names the setting and the seed.
+
+    Examples
+    --------
+    >>> cliff = fastrl.envs.cliff_walking()
+    >>> result = fastrl.sweep(fastrl.Sarsa, cliff, {"alpha": [0.01, 0.5]}, episodes=100)
+    >>> result.best
+    {'alpha': 0.5}
     """
     if (episodes is None) == (steps is None):
         raise TypeError("sweep needs either episodes= or steps=")
@@ -76,9 +111,8 @@ def sweep(
     length, minimize = check.count(unit, length, least=1), check.switch("minimize", minimize)
     every = None if every is None else check.count("every", every, least=1)
     metric = metric if callable(metric) else check.choice("metric", metric, list(METRICS))
-    if n_jobs is not None and not (
-        n_jobs := check.count("n_jobs", n_jobs, -_MOST_JOBS, _MOST_JOBS)
-    ):
+    n_jobs = None if n_jobs is None else check.count("n_jobs", n_jobs, -_MOST_JOBS, _MOST_JOBS)
+    if n_jobs == 0:
         raise ValueError("n_jobs is 0; expected a number of workers, or -1 for all cores")
     fixed, learners, seeds = dict(fixed or {}), learners_by_name(learner), _seeds(seeds)
     tried = combinations(grid, fixed, ["env", "seed"] + [LEARNER] * (None not in learners))
@@ -91,7 +125,7 @@ def sweep(
         )
     plan = Plan(env, fixed, unit, length, every, metric if callable(metric) else METRICS[metric])
 
-    # Seed by seed, so that each batch has its share of the slow settings.
+    # Order the runs by seed, so that slow settings are spread over the batches.
     makers = learners.values()
     runs = [Run(make, x, seed) for seed in seeds for make in makers for x in tried]
     scores, curves = np.empty(shape[:2]), np.empty(shape)
@@ -127,12 +161,12 @@ def _seeds(seeds: Any) -> Sequence[int]:
     if not len(given):
         raise ValueError("seeds is empty; expected a count, or at least one seed")
     firsts = np.isin(np.arange(len(given)), np.unique(given, return_index=True)[1])
-    check.require("seeds", given, firsts, "each seed once, since a repeat is no new sample")
+    check.require("seeds", given, firsts, "each seed once, since a repeat gives the same run")
     return given.tolist()
 
 
 def _check_each_value(plan: Plan, runs: list[Run]) -> None:
-    """Make an agent with each value of the grid, so that a bad one wastes no hours."""
+    """Make an agent with each value of the grid, so that a bad one raises before any training."""
     seen: set[Any] = set()
     for run in runs:
         values = {(id(run.learner), k, identity(x)) for k, x in [*run.setting.items(), ("", 0)]}
@@ -145,7 +179,7 @@ def _run_batches(plan: Plan, runs: list[Run], n_jobs: int | None) -> Generator[B
     import joblib
 
     backend, configured = joblib.parallel.get_active_backend()
-    n_jobs = configured if n_jobs is None else n_jobs  # a preference for threads would reset it
+    n_jobs = configured if n_jobs is None else n_jobs  # `prefer=` would reset it to 1
     # joblib's "multiprocessing" back end gives its results only at the end.
     return_as = "generator_unordered" if backend.supports_return_generator else "list"
     prefer = (
@@ -183,12 +217,12 @@ class _Prebuilt:
 
 
 class _Pace:
-    """The runs done so far and their time, by which the next batches are cut."""
+    """Sizes the next batches by the number of runs done so far and the time they took."""
 
     runs, seconds = 0, 0.0
 
     def batches(self, n_runs: int, workers: int) -> Iterator[tuple[int, int]]:
-        """Stretches of runs, which shrink towards the end so that the workers finish together."""
+        """Yield (first, stop) ranges of runs. They shrink, so that the workers finish together."""
         first = 0
         while first < n_runs:
             size = n_runs / (workers * 50)

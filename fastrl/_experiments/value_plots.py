@@ -1,21 +1,26 @@
 """Values over two dimensions: on a grid of cells, and as a surface."""
 
+from __future__ import annotations
+
 import math
 import reprlib
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._mdp.mdp import MDP
 from .._planning.solution import Solution
 from .._utils import checks as check
 from .._utils.policy import read_policy
+from ..envs._grid import ARROWS, FLOOR, JUMP, MOVES, WALL, Grid
 from ..kernels.compiler.jit import Array
 from .line_plots import MOST_POINTS, axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from .._core.agent import Agent
 
 _MOST_NUMBERED = 16  # cells along a side, beyond which numbers would not fit
 _MOST_CELLS = 2**26
@@ -25,42 +30,58 @@ _QUIVER |= {"headwidth": 4, "headlength": 3.5, "headaxislength": 3}
 
 
 def plot_grid(
-    grid: Any,
-    values: Any = None,
-    policy: Any = None,
+    grid: Grid | tuple[int, int],
+    values: ArrayLike | Solution | Agent | None = None,
+    policy: ArrayLike | Callable[[int], ArrayLike] | None = None,
     *,
-    ax: "Axes | None" = None,
+    ax: Axes | None = None,
     moves: str = "↑→↓←↗↘↙↖",
     **style: Any,
-) -> "Axes":
-    """Colour a grid's cells by their values, with arrows for a policy's likeliest moves.
+) -> Axes:
+    """Colour a grid's cells by their values, with arrows for a policy's most probable moves.
 
-    Args:
-        grid: A grid of `fastrl.envs`, or the (height, width) of states numbered row by row.
-        values: (S,) or (S, A) values, a `Solution` or an agent. Where these have a policy or
-            action values, they give the arrows unless there is a `policy`.
-        policy: Actions (S,), probabilities (S, A), or a function of the state.
-        moves: The arrow of each action, or "." for none. FrozenLake's are "←↓→↑".
-        style: Goes to `Axes.imshow`, such as `cmap` or `vmin`.
+    Parameters
+    ----------
+    grid : Grid or (height, width)
+        A grid of `fastrl.envs`, or the shape of any states that are numbered row by row.
+    values : array_like of shape (S,) or (S, A), Solution or agent, optional
+        The values. If there is no `policy`, a solution's policy or the greatest action values
+        give the arrows.
+    policy : array_like or callable, optional
+        Actions (S,), probabilities (S, A), or a function from a state to either.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+    moves : str, default "↑→↓←↗↘↙↖"
+        The arrow of each action, or "." for none. FrozenLake's are "←↓→↑".
+    **style : dict
+        Passed to `Axes.imshow`, such as `cmap` or `vmin`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> cliff = fastrl.envs.cliff_walking()
+    >>> ax = fastrl.plot_grid(cliff, fastrl.solve(cliff, gamma=1))
+    >>> ax.figure.savefig("cliff.png")
     """
-    from ..envs import _grid
-
-    cells = grid._cells if isinstance(grid, _grid.Grid) else np.full(_shape(grid), _grid.FLOOR)
-    terminal = grid.terminal if isinstance(grid, MDP) else np.zeros(cells.size, bool)
-    if not (isinstance(moves, str) and moves and set(moves) <= {*_grid.ARROWS, "."}):
-        raise ValueError(f"moves is {moves!r}; expected one of {_grid.ARROWS} or '.' per action")
-    moves = moves[: grid.n_actions] if isinstance(grid, MDP) else moves
+    cells = grid._cells if isinstance(grid, Grid) else np.full(_shape(grid), FLOOR)
+    terminal = grid.terminal if isinstance(grid, Grid) else np.zeros(cells.size, bool)
+    if not (isinstance(moves, str) and moves and set(moves) <= {*ARROWS, "."}):
+        raise ValueError(f"moves is {moves!r}; expected one of {ARROWS} or '.' per action")
+    moves = moves[: grid.n_actions] if isinstance(grid, Grid) else moves
     v, preferences = _values(values, cells.size)
-    if policy is not None or isinstance(values, Solution):
-        preferences = _action_probabilities(
-            values.policy if policy is None else policy, terminal, len(moves)
-        )
+    policy = values.policy if policy is None and isinstance(values, Solution) else policy
+    if policy is not None:
+        preferences = _action_probabilities(policy, terminal, len(moves))
     if preferences.shape[1] > len(moves):
         raise ValueError(f"moves has {len(moves)} arrows; expected {preferences.shape[1]}")
     v = np.where(terminal | ~np.isfinite(v), np.nan, v).reshape(cells.shape)
 
     ax, side = axes(ax), max(cells.shape)
-    backdrop = np.select([cells == _grid.WALL, terminal.reshape(cells.shape)], [0.25, 0.85], 1.0)
+    backdrop = np.select([cells == WALL, terminal.reshape(cells.shape)], [0.25, 0.85], 1.0)
     ax.imshow(backdrop, cmap="gray", vmin=0, vmax=1)
     image = ax.imshow(v, **{"cmap": "viridis"} | style)
     if not np.isnan(v).all():
@@ -81,11 +102,11 @@ def plot_grid(
     stride = -(-side // _MOST_ARROWS)
     rows, columns = np.mgrid[: cells.shape[0] : stride, : cells.shape[1] : stride].reshape(2, -1)
     states = rows * cells.shape[1] + columns
-    steps = np.array([_grid.MOVES[_grid.ARROWS.find(move)] * (move != ".") for move in moves])
+    steps = np.array([MOVES[ARROWS.find(move)] * (move != ".") for move in moves])
     chosen = _most_probable(preferences[states]) & steps[: preferences.shape[1]].any(axis=1)
-    k, actions = (chosen & ~(terminal | (cells == _grid.JUMP).ravel())[states, None]).nonzero()
+    k, actions = (chosen & ~(terminal | (cells == JUMP).ravel())[states, None]).nonzero()
     shown = numbered & ~np.isnan(v)
-    if len(k):  # a lone arrow lies across its cell's middle, and tied ones point away from that
+    if len(k):  # A single arrow is centred on its cell. Tied arrows start at the centre.
         length, lone = (0.42 if shown.any() else 0.62) * stride, chosen.sum(axis=1)[k] == 1
         down, right = length * steps[actions].T / np.hypot(*steps[actions].T) * (0.7 + 0.3 * lone)
         tails = columns[k] - lone * right / 2, rows[k] - lone * down / 2 - 0.15 * shown.any()
@@ -100,7 +121,7 @@ def plot_grid(
     font = min(8.5, 90 / side)
     write(shown, map(_short, v[shown]), (0.3 * bool(len(k)), 0), size=font)
     if side <= _MOST_ARROWS:
-        marked = (cells != _grid.FLOOR) & (cells != _grid.WALL)
+        marked = (cells != FLOOR) & (cells != WALL)
         ends = marked & terminal.reshape(cells.shape)
         write(ends, cells[ends], (0, 0), size=1.6 * font, weight="bold")
         write(marked & ~ends, cells[marked & ~ends], (-0.32, -0.34), size=font, weight="bold")
@@ -109,20 +130,41 @@ def plot_grid(
 
 
 def plot_surface(
-    values: Any,
+    values: Agent | Callable[[Array], ArrayLike],
     low: ArrayLike,
     high: ArrayLike,
     *,
-    ax: "Axes | None" = None,
+    ax: Axes | None = None,
     points: int | tuple[int, int] = 50,
     **style: Any,
-) -> "Axes":
-    """Draw values over the rectangle of observations from `low` to `high`.
+) -> Axes:
+    """Draw values over a rectangle of two-dimensional observations.
 
-    `values` is an agent, or a function from (n, 2) observations to (n,) values or (n, A) action
-    values, of which the greatest is drawn. It is asked once, at `points` places along each side.
-    New axes and 3D ones get a surface, and flat ones a map of colours. `style` goes to
-    `Axes3D.plot_surface` or `Axes.pcolormesh`.
+    Parameters
+    ----------
+    values : agent or callable
+        An agent, or a function from (n, 2) observations to (n,) values or (n, A) action values, of
+        which the greatest is drawn. It is called once.
+    low, high : array_like of shape (2,)
+        The corners of the rectangle.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. 3D axes get a surface, and flat ones a colour map. By default a new
+        figure with 3D axes is made.
+    points : int or (int, int), default 50
+        The number of points along each side.
+    **style : dict
+        Passed to `Axes3D.plot_surface` or `Axes.pcolormesh`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> ax = fastrl.plot_surface(lambda x: x[:, 0] * x[:, 1], [-1, -1], [1, 1], points=10)
+    >>> ax.get_zlabel()
+    'value'
     """
     function = values if callable(values) else getattr(values, "values", None)
     if not callable(function):
@@ -145,7 +187,7 @@ def plot_surface(
         ax.plot_surface(x, y, z, **{"rcount": 100, "ccount": 100, "antialiased": False} | style)
         ax.locator_params(nbins=5)
         ax.set_zlabel("value")
-        ax.set_box_aspect(None, zoom=0.88)  # or the labels fall off the figure
+        ax.set_box_aspect(None, zoom=0.88)  # leaves room for the labels
     else:
         ax.figure.colorbar(ax.pcolormesh(x, y, z, **style), ax=ax, label="value")
     ax.set_xlabel(ax.get_xlabel() or "observation[0]")
@@ -177,9 +219,8 @@ def _values(source: Any, n_states: int) -> tuple[Array, Array]:
 
 
 def _action_probabilities(policy: Any, terminal: Array, n_moves: int) -> Array:
-    sample = (
-        [policy(int(terminal.argmin()))] if callable(policy) else check.numeric("policy", policy)
-    )
+    state = int(terminal.argmin())
+    sample = [policy(state)] if callable(policy) else check.numeric("policy", policy)
     n_actions = (*np.shape(sample)[1:], n_moves)[0]
     table = read_policy(policy, (len(terminal), n_actions), None, terminal)
     return table if table.ndim == 2 else table[:, None] == np.arange(n_actions)

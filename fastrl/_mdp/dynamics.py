@@ -12,23 +12,26 @@ from ..kernels.compiler.jit import Array
 from ..kernels.dp.model import Model
 
 EPS = float(np.finfo(np.float64).eps)
-OUTCOMES_PER_THREAD = 150_000  # less is done before another thread has woken up
+OUTCOMES_PER_THREAD = 150_000  # below this, waking a thread costs more than it saves
 
 
 def rounding_unit(longest_row: int) -> float:
-    """A backup's greatest relative error: that of its sum, and of a row that nearly sums to 1."""
+    """A bound on a backup's relative error, from its sum and from normalising its row."""
     return (2 * longest_row + 10) * EPS
 
 
 def offsets(counts: Array) -> Array:
-    """0 and the running totals of `counts`, in the width that `Model` uses."""
+    """0 and the running totals of `counts`, in the integer type that `Model` uses."""
     totals = np.zeros(len(counts) + 1, np.uint32 if counts.sum() < 2**32 else np.uint64)
     np.cumsum(counts, out=totals[1:], dtype=totals.dtype)
     return totals
 
 
 def as_if_writable(array: Array) -> Array:
-    """The same memory, for kernels that only read it: a read-only array compiles them anew."""
+    """A writable view, for kernels that only read it.
+
+    Numba treats a read-only array as another type, and would compile each kernel again for it.
+    """
     if array.flags.writeable:
         return array
     interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
@@ -36,7 +39,7 @@ def as_if_writable(array: Array) -> Array:
 
 
 def stretches(rows: Array, n_outcomes: int) -> list[int]:
-    """Where to cut the states, so that each thread gets as many rows."""
+    """The bounds of each thread's range of states, chosen to give the threads equal rows."""
     parts = min(threads.get_num_threads(), n_outcomes // OUTCOMES_PER_THREAD)
     if parts < 2:
         return [0, len(rows) - 1]
@@ -45,7 +48,7 @@ def stretches(rows: Array, n_outcomes: int) -> list[int]:
 
 
 def outcomes_of(model: Model) -> tuple[Array, Array]:
-    """The positions of all rows' outcomes, row after row, and the offsets of the rows in that."""
+    """The positions of all outcomes, row after row, and where each row begins in that list."""
     lengths = (model.stop - model.start).astype(np.int64)
     first = offsets(lengths)
     shift = model.start.astype(np.int64) - first[:-1].astype(np.int64)
@@ -70,13 +73,15 @@ def select_rows(model: Model, chosen: Array) -> Model:
 
 @dataclass(frozen=True)
 class Dynamics:
+    """A `Model`, with the sizes and error bounds that the solvers need."""
+
     model: Model
     n_outcomes: int
     longest_row: int
     terminates: bool  # False only if no episode can end
     unit: float  # see `rounding_unit`
-    reward_error: float  # the most that cancellation in an expected reward can add to that
-    unevenness: float = math.inf  # no dense row is further from the even distribution, by 2-norm
+    reward_error: float  # bounds the further error from cancellation in expected rewards
+    unevenness: float = math.inf  # bounds the 2-norm distance of a dense row from the uniform one
 
     @property
     def n_states(self) -> int:
@@ -98,7 +103,7 @@ class Dynamics:
         return replace(self, model=model, n_outcomes=int((model.stop - model.start).sum()))
 
     def mixed(self, weights: Array) -> "Dynamics":
-        """One row per state: the mean of its rows under a positive weight for each."""
+        """The chain of a stochastic policy, given the positive probability of taking each row."""
         model, live = self.model, self.live
         first_rows, n_rows = model.rows[:-1][live], np.diff(model.rows)
         reward = np.add.reduceat(weights * model.reward, first_rows)

@@ -1,4 +1,4 @@
-"""Read a Gymnasium task's `P` table, if the table shows all that the task does."""
+"""Read a Gymnasium task's `P` table, after checking that it describes the task exactly."""
 
 from itertools import chain
 from typing import Any
@@ -31,7 +31,7 @@ class NoExactTableError(ValueError):
 
 
 def make(env: Any, vector: bool = False) -> Any:
-    """One Gymnasium env, from its id or as it is. With `vector`, it may be a vector env."""
+    """Make the env of an id, or check an env object. With `vector`, it may be a vector env."""
     if isinstance(env, str):
         try:
             return gym.make(env.strip())
@@ -47,6 +47,7 @@ def make(env: Any, vector: bool = False) -> Any:
 
 
 def time_limit(env: Any) -> int | None:
+    """The most steps that an episode can take under the env's `TimeLimit` wrappers."""
     if isinstance(env.unwrapped, gym.vector.SyncVectorEnv):
         limits = [time_limit(each) for each in env.unwrapped.envs]
         return max(filter(None, limits)) if all(limits) else None
@@ -91,9 +92,8 @@ def read(env: Any, start: Any) -> dict[str, Any]:
     require_unaltered(env, stock)
     if getattr(task, "fickle_passenger", False):
         raise NoExactTableError("fickle_passenger changes Taxi's steps but not its P table")
-    if not all(
-        isinstance(x, gym.spaces.Discrete) for x in (env.observation_space, env.action_space)
-    ):
+    spaces = env.observation_space, env.action_space
+    if not all(isinstance(space, gym.spaces.Discrete) for space in spaces):
         raise NoExactTableError(f"{name} has a P table, but not two Discrete spaces to index it")
     states = Numbering("observation", task.observation_space)
     actions = Numbering("action", task.action_space)
@@ -144,12 +144,12 @@ def _columns(task: Any, states: Numbering, actions: Numbering) -> dict[str, Arra
 
 
 def stock_class(task: Any) -> type | None:
-    """The class among Gymnasium's own tasks that a task is or extends."""
+    """The nearest of a task's classes that Gymnasium itself ships, if there is one."""
     return next((k for k in type(task).__mro__ if k.__module__.startswith("gymnasium.envs.")), None)
 
 
 def require_unaltered(env: Any, stock: type | None) -> None:
-    """Refuse wrappers that may change the task, and a task that steps unlike its `stock` class."""
+    """Refuse wrappers that may change the task, and overrides of `stock`'s step or reset."""
     *wrapping, task = layers(env)
     for wrapper in wrapping:
         if type(wrapper) not in _PASSIVE_WRAPPERS:
@@ -170,19 +170,19 @@ def require_unaltered(env: Any, stock: type | None) -> None:
 
 
 def _probe(task: Any, states: Numbering, actions: Numbering, columns: dict[str, Array]) -> set[int]:
-    """Check a random walk in an unknown task against its table. Return the starts."""
+    """Check random steps in a third party's task against its table. Return the starts seen."""
     task.render_mode = None
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     possible = {(s, a, *outcome) for s, a, probability, *outcome in rows if probability > 0}
     starts = {states.index(task.reset(seed=seed)[0]) for seed in range(_PROBE_RESETS)}
     state = states.index(task.reset()[0])
     for action in np.random.default_rng(0).integers(actions.size, size=_PROBE_STEPS).tolist():
-        landing, reward, terminated, truncated, _ = task.step(actions.element(action))
-        if truncated or (state, action, states.index(landing), reward, terminated) not in possible:
+        reached, reward, terminated, truncated, _ = task.step(actions.element(action))
+        if truncated or (state, action, states.index(reached), reward, terminated) not in possible:
             raise NoExactTableError(
-                f"{type(task).__name__}.step gave {landing, reward, terminated, truncated} for "
+                f"{type(task).__name__}.step gave {reached, reward, terminated, truncated} for "
                 f"state {states.element(state)} and action {actions.element(action)}, which its P "
                 "table does not list"
             )
-        state = states.index(task.reset()[0] if terminated else landing)
+        state = states.index(task.reset()[0] if terminated else reached)
     return starts

@@ -27,7 +27,7 @@ def from_transitions(P: Any, R: Any, terminal: Any, valid: Any) -> OutcomeRows:
             "For one matrix per action, use MDP.from_action_matrices"
         )
     terminal, valid = _masks(shape, terminal, valid)
-    reward = _rewards(R, P, ~valid | terminal[:, None], lambda unread: unread)
+    reward = _rewards(R, P, ~valid | terminal[:, None], lambda ignored: ignored)
     return _rows(P, lambda by_row: by_row.reshape(shape), reward, terminal, valid, borrowed)
 
 
@@ -80,7 +80,7 @@ def from_pairs(states: Any, actions: Any, P: Any, R: Any, terminal: Any) -> Outc
 
 
 def _can_be_shared(given: Any) -> bool:
-    """False if reading it makes a copy anyway, which the model then need not copy again."""
+    """Whether the model could end up sharing this input. If reading copies it, it cannot."""
     if isinstance(given, np.ndarray):
         return given.flags.c_contiguous
     return given.format == "csr" if is_sparse(given) else not isinstance(given, list | tuple)
@@ -150,21 +150,22 @@ def _rows(
     return OutcomeRows(start, stop, probability, successor, reward, terminal, valid, borrowed)
 
 
-def _rewards(R: Any, P: Any, unread: Array, as_in_p: Callable[[Array], Array]) -> Any:
+def _rewards(R: Any, P: Any, ignored: Array, as_in_p: Callable[[Array], Array]) -> Any:
     """Finite rewards as (S, A), or shaped as P. `as_in_p` orders an (S, A) table as P's rows."""
-    if is_sparse(R) and R.shape == P.shape != unread.shape:
+    if is_sparse(R) and R.shape == P.shape != ignored.shape:
         R = compressed("R", R)
         for k in np.flatnonzero(~np.isfinite(R.data)):
             row = np.searchsorted(R.indptr, k, side="right") - 1
-            if not as_in_p(unread).flat[row]:
+            if not as_in_p(ignored).flat[row]:
                 check.finite(f"R[{row}, {R.indices[k]}]", R.data[k])
         return R
-    shapes = dict.fromkeys([unread.shape[:1], unread.shape, P.shape])
+    shapes = dict.fromkeys([ignored.shape[:1], ignored.shape, P.shape])
     if is_sparse(R):
         R = check.shaped("R", R, *shapes)
         R = (R if R.ndim == 1 else compressed("R", R)).toarray()
     R = check.shaped("R", check.floats("R", R), *shapes)
     if R.ndim == 1:
-        return np.broadcast_to(check.finite("R", R, unread.all(axis=1))[:, None], unread.shape)
-    ignored = unread if R.shape == unread.shape else as_in_p(unread).reshape(*R.shape[:-1], 1)
+        return np.broadcast_to(check.finite("R", R, ignored.all(axis=1))[:, None], ignored.shape)
+    if R.shape != ignored.shape:
+        ignored = as_in_p(ignored).reshape(*R.shape[:-1], 1)
     return check.finite("R", R, ignored)

@@ -25,11 +25,11 @@ from .dynamics import (
     without_zeros,
 )
 
-_SPARSE_BELOW = 0.2  # the share of positive entries under which dense rows sweep faster as sparse
+_SPARSE_BELOW = 0.2  # dense rows with a smaller nonzero share are faster stored as sparse
 
 
 class OutcomeRows(NamedTuple):
-    """A model as it was given: the arrays may be the caller's, and the rows no distributions."""
+    """A model as it was given. Its probabilities are unchecked, and may be the caller's array."""
 
     start: Array  # (S, A): where each pair's outcomes begin and end
     stop: Array
@@ -43,7 +43,11 @@ class OutcomeRows(NamedTuple):
 
 
 def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array | None]:
-    """The dynamics, the pairs that have a row (None if all do), and the outcomes' rewards."""
+    """Check and normalise the probabilities.
+
+    Return the dynamics, the pairs that have a row (None if all do), and the reward of each outcome
+    (None if rewards were given by pair).
+    """
     (n_states, n_actions), all_live = rows.valid.shape, rows.valid.all() and not rows.terminal.any()
     live = None if all_live else rows.valid & ~rows.terminal[:, None]
 
@@ -53,7 +57,7 @@ def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array |
 
     position = np.uint32 if len(rows.probability) < 2**32 else np.uint64
     start, stop = by_row(rows.start, position), by_row(rows.stop, position)
-    if copy and np.array_equal(start[1:], stop[:-1]):  # one array serves as both
+    if copy and np.array_equal(start[1:], stop[:-1]):  # store both as one array
         first = np.append(start, stop[-1:])
         start, stop = first[:-1], first[1:]
     outcome_rewards = rows.reward if rows.reward.ndim == 1 else None
@@ -65,7 +69,7 @@ def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array |
 
     bounds = stretches(model.rows, len(probability))
     scanned = model
-    if model.successor is None:  # matrices by action are read twice as fast in the order of memory
+    if model.successor is None:  # matrices by action scan twice as fast in memory order
         scanned = model._replace(start=np.sort(start), stop=np.sort(stop))
     surveys = threads.run(check_rows, bounds, scanned)
     faults, deviations, lengths, positives, peaks = zip(*surveys, strict=True)
@@ -89,7 +93,7 @@ def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array |
             model = model._replace(successor=model.successor.copy())
     if model.successor is not None:
         n_outcomes = sum(positives)
-    if is_inexact():  # for the rows as they are kept, whose length sets the rounding unit
+    if is_inexact():  # judged on the final rows, whose length sets the tolerance
         threads.run(normalise, bounds, model)
 
     unit, reward_error = rounding_unit(longest), 0.0
@@ -97,7 +101,7 @@ def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array |
         outcome_rewards = as_if_writable(outcome_rewards.astype(np.float64, copy=copy))
         reward_error = unit * max(threads.run(average_rewards, bounds, model, outcome_rewards))
     terminates = bool(rows.terminal.any()) or (not rows.borrowed and _ends(model, n_states))
-    # ‖p − even‖² = ‖p‖² − 1/S, with room for normalising and rounding
+    # ‖p − uniform‖² = ‖p‖² − 1/S, with a margin for normalising and rounding
     unevenness = math.sqrt(max(max(peaks) * (1 + 4 * SUM_TOLERANCE) - 1 / n_states, 0))
     dynamics = Dynamics(model, n_outcomes, longest, terminates, unit, reward_error, unevenness)
     return dynamics, live, outcome_rewards
@@ -108,6 +112,7 @@ def _ends(model: Model, n_states: int) -> bool:
 
 
 def _refuse(rows: OutcomeRows, pair: int) -> NoReturn:
+    """Raise the error for a pair whose probabilities are not a distribution."""
     state, action = divmod(pair, rows.valid.shape[1])
     outcomes = slice(rows.start[state, action], rows.stop[state, action])
     name = rows.name.format(action=action)
@@ -119,5 +124,5 @@ def _refuse(rows: OutcomeRows, pair: int) -> NoReturn:
             f"{name} is {values[k]!s} at {where}, next state {next_state}; expected a probability"
         )
     total = values.sum(dtype=np.float64)
-    hint = "; a row may be empty only where terminal= or valid= excuses it" if total == 0 else ""
+    hint = "; to leave a row empty, mark it with terminal= or valid=" if total == 0 else ""
     raise ValueError(f"{name} sums to {total:.7g} at {where}; expected 1{hint}")

@@ -1,4 +1,8 @@
-"""Turn what callers pass into clean numbers and arrays, or say exactly what is wrong with it."""
+"""Validate arguments and convert them to numbers and arrays.
+
+Each check takes the argument's name first, and raises an error that gives the name, the position
+and the value.
+"""
 
 import math
 import numbers
@@ -60,7 +64,7 @@ def _as_float(value: Any) -> float:
 
 
 def is_lone(value: Any) -> bool:
-    """Whether an argument that takes a number or an array was given the former."""
+    """Whether a value is a single number, and not an array or a sequence."""
     return type(value) is float or getattr(value, "ndim", isinstance(value, Sequence)) == 0
 
 
@@ -94,13 +98,14 @@ def limit(name: str, value: Any, least: int = 0) -> int:
 
 
 def switch(name: str, value: Any) -> bool:
+    """A boolean option, which may also be given as 0 or 1."""
     if not (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)):
         raise TypeError(f"{name} is {reprlib.repr(value)}; expected True or False")
     return bool(value)
 
 
 def choice(name: str, value: Any, options: Sequence[str]) -> str:
-    """One of some words, in any case."""
+    """One of `options`, ignoring case and surrounding space."""
     word = value.strip().lower() if isinstance(value, str) else ""
     if word not in options:
         expected = " or ".join(map(repr, options))
@@ -146,7 +151,7 @@ def holds_objects(value: Any) -> bool:
 
 
 def unwrapped(value: Any) -> Any:
-    """The same numbers, in lists and tensors that NumPy can read."""
+    """Convert nested sequences to lists, and tensors to a form that NumPy can read."""
     if holds_objects(value):
         return [unwrapped(item) for item in value]
     if hasattr(value, "requires_grad"):
@@ -190,12 +195,12 @@ def floats(name: str, values: ArrayLike) -> Array:
 
 
 def table(name: str, array: Any, layout: str, ndim: int) -> Array:
-    """An array to update in place, which is never a copy."""
+    """The caller's own float array or tensor, as an array to update in place."""
     if type(array) is not np.ndarray:
         if isinstance(array, np.ndarray):
             array = np.asarray(array)
         elif str(getattr(array, "dtype", "")).startswith("torch.") and not array.requires_grad:
-            array = array.numpy()  # its own memory; torch names a device or dtype that cannot be
+            array = array.numpy()  # shares the memory, or raises for a GPU tensor or bfloat16
         else:
             raise TypeError(
                 f"{name} is a {type(array).__name__}; expected a NumPy array, or a CPU tensor "
@@ -218,7 +223,7 @@ def shaped(name: str, values: Array, *shapes: tuple[int, ...]) -> Array:
 
 
 def column(name: str, values: ArrayLike) -> Array:
-    """One value per row, from a sequence, an (n, 1) array or a lone value."""
+    """One value per row, from a sequence, an (n, 1) array or a scalar."""
     array = numeric(name, values)
     if array.ndim > 1 and array.shape[1:] != (1,):
         raise ValueError(f"{name} has shape {array.shape}; expected one value per row, as (n,)")
@@ -243,13 +248,14 @@ def flags(name: str, values: ArrayLike) -> Array:
 
 
 def mask(name: str, values: Any, shape: tuple[int, ...], default: bool) -> Array:
-    """Flags of a given shape, in an array of their own."""
+    """A new boolean array of this shape, filled with `default` if `values` is None."""
     if values is None:
         return np.full(shape, default)
     return flags(name, shaped(name, numeric(name, values), shape)).copy()
 
 
 def some_action(allowed: Array, terminal: Array) -> None:
+    """Require a valid action in every state that is not terminal."""
     for state in np.flatnonzero(~(allowed.any(axis=1) | terminal)):
         raise ValueError(f"state {state} has no valid action, but it is not terminal")
 
@@ -262,12 +268,15 @@ def finite(name: str, values: Array, ignored: Any = False) -> Array:
 
 
 def indices(name: str, values: ArrayLike, size: int, ignored: Any = False, first: int = 0) -> Array:
-    """Whole numbers from `first` on, as int64 offsets below `size`, also where `ignored`."""
+    """Check for whole numbers from `first` to `first + size - 1`, and subtract `first`.
+
+    The result is int64. Entries flagged in `ignored` may be anything, and come back within range.
+    """
     array = numeric(name, values)
     if array.dtype == bool:
         raise TypeError(f"{name} holds booleans; expected integer indices")
     if array.dtype == _INT64 and array.size and not first:
-        wrapped = array.view(np.uint64)  # one pass then finds the negative and the large
+        wrapped = array.view(np.uint64)  # negatives become huge, so one pass checks both ends
         if wrapped.item(wrapped.argmax()) < size:
             return array
     elif array.size and first <= array.min().item() <= array.max().item() < first + size:
@@ -294,7 +303,7 @@ def distributions(name: str, rows: Array, ignored: Any = False) -> Array:
     if not weights.min(initial=0) >= 0:
         require(name, rows, weights >= LEAST_PROBABILITY, "a probability")
         np.maximum(weights, 0, out=weights)
-    totals = np.einsum("...k->...", weights)  # thrice as fast as `sum` on short rows
+    totals = np.einsum("...k->...", weights)  # 3× as fast as `sum` on short rows
     require(f"the sum of {name}", totals, (abs(totals - 1) <= SUM_TOLERANCE) | ignored, "1")
     weights /= totals[..., None]
     return weights

@@ -5,6 +5,7 @@ from typing import Any
 
 
 def require_extra(module: str, user: str, *, extra: str) -> Any:
+    """Import `module`, or raise an error that says which extra `user` needs."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:

@@ -7,7 +7,7 @@ import numpy as np
 from ..kernels.compiler.jit import Array
 from . import checks as check
 
-_SECOND_ASKS = 256
+_REPEATED_CALLS = 256
 
 
 def read_policy(
@@ -17,9 +17,9 @@ def read_policy(
     ignored: Any = False,
     name: str = "policy",
 ) -> Array:
-    """Actions as (S,) int64, or probabilities as (S, A) float64. `ignored` marks states.
+    """Return a policy's actions as (S,) int64, or its probabilities as (S, A) float64.
 
-    A callable is asked for each other state's action or probabilities.
+    States flagged in `ignored` are not checked. A callable is called for each of the others.
     """
     if callable(values):
         values = _tabulated(name, values, np.broadcast_to(ignored, shape[:1]), shape[1])
@@ -41,7 +41,7 @@ def read_policy(
 def policy_at(
     states: Array | slice, values: Any, shape: tuple[int, ...], valid: Array | None, name: str
 ) -> Array:
-    """As `read_policy`, but only the rows of some `states`, at a cost that follows their number."""
+    """As `read_policy`, but reads only the rows of `states`, in time proportional to those."""
     allowed, part = None if valid is None else valid[states], values
     ignored = False if allowed is None else ~allowed.any(axis=1)
     if isinstance(states, slice):
@@ -53,23 +53,26 @@ def policy_at(
     try:
         return read_policy(part, (len(states), shape[1]), allowed, ignored, name)
     except (ValueError, IndexError):
-        policy_at(slice(None), values, shape, valid, name)  # which names the state by its number
+        policy_at(slice(None), values, shape, valid, name)  # raises with the true state number
         raise
 
 
 def _tabulated(name: str, function: Any, ignored: Array, n_actions: int) -> Array:
-    """A function that draws its action would be frozen at one draw, so some are asked again."""
+    """Call a policy function in every state that is not ignored.
+
+    A table would fix a randomly drawn action for good, so some states are asked twice to detect it.
+    """
     states = np.flatnonzero(~ignored)
     given = [function(state) for state in states.tolist()]
     try:
         answers = check.numeric(name, given)
     except ValueError:  # actions in some states, and probabilities in others
         pairs = zip(states, given, strict=True)
-        answers = np.array([_chances(f"{name}({s})", answer, n_actions) for s, answer in pairs])
+        answers = np.array([_as_row(f"{name}({s})", answer, n_actions) for s, answer in pairs])
     if answers.dtype == bool:  # such as total < 20, which an env takes for an action
         answers = answers.astype(np.int64)
     if answers.ndim == 1 and len(states):
-        for k in np.linspace(0, len(states), _SECOND_ASKS, endpoint=False).astype(int):
+        for k in np.linspace(0, len(states), _REPEATED_CALLS, endpoint=False).astype(int):
             if (again := function(int(states[k]))) != answers[k] == answers[k]:
                 raise ValueError(
                     f"{name} gave the actions {answers[k]} and {again} in state {states[k]}; "
@@ -80,8 +83,8 @@ def _tabulated(name: str, function: Any, ignored: Array, n_actions: int) -> Arra
     return table
 
 
-def _chances(name: str, answer: Any, n_actions: int) -> Array:
+def _as_row(name: str, answer: Any, n_actions: int) -> Array:
     array = check.shaped(name, check.numeric(name, answer), (), (n_actions,))
-    return (
-        array if array.ndim else np.arange(n_actions) == check.indices(name, array + 0, n_actions)
-    )
+    if array.ndim:
+        return array
+    return np.arange(n_actions) == check.indices(name, array + 0, n_actions)

@@ -1,4 +1,4 @@
-"""Read SciPy's sparse matrices, without importing SciPy for those who hold none."""
+"""Read SciPy's sparse matrices, without importing SciPy."""
 
 import sys
 from typing import Any
@@ -11,12 +11,12 @@ _INDEX_TYPES = frozenset(map(np.dtype, (np.int32, np.int64)))
 
 
 def is_sparse(matrix: Any) -> bool:
-    sparse = sys.modules.get("scipy.sparse")  # whoever holds a sparse matrix has imported it
+    sparse = sys.modules.get("scipy.sparse")  # already imported if `matrix` is sparse
     return sparse is not None and sparse.issparse(matrix)
 
 
 def compressed(name: str, matrix: Any) -> Any:
-    """CSR whose indices are safe to follow, which SciPy's constructors do not see to."""
+    """Convert to CSR and check that the indices are in range, which SciPy does not do."""
     if matrix.ndim != 2:
         raise ValueError(f"{name} has shape {matrix.shape}; expected a matrix")
     if matrix.format not in ("csr", "csc", "bsr"):

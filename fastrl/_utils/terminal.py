@@ -1,4 +1,4 @@
-"""What a long computation owes the person who waits for it: a progress bar, and Ctrl-C."""
+"""A progress bar and the handling of Ctrl-C, for long computations."""
 
 import signal
 import sys
@@ -31,7 +31,7 @@ class Progress:
         if self._due is None or time.monotonic() < self._due:
             return
         if self._bar is None:
-            from tqdm import tqdm  # 70 ms that a short run never pays
+            from tqdm import tqdm  # takes 70 ms, so short runs skip it
 
             large = (self._total or 0) >= 10_000
             self._bar = tqdm(total=self._total, initial=done, unit=self._unit, unit_scale=large)
@@ -44,12 +44,12 @@ class Progress:
 
 
 def deferred_interrupt() -> AbstractContextManager[None]:
-    """Hold a Ctrl-C back until the block ends; not a second one, in case the block hangs."""
+    """Delay a Ctrl-C until the block ends. A second one acts at once, in case it hangs."""
     return _interrupt_at_end(also_at_once=False)
 
 
 def insistent_interrupt() -> AbstractContextManager[None]:
-    """Repeat a Ctrl-C that the block swallowed, as LLVM's callbacks do while Numba compiles."""
+    """Raise a Ctrl-C again if the block discarded it, as LLVM's callbacks do during compiling."""
     return _interrupt_at_end(also_at_once=True)
 
 

@@ -332,7 +332,7 @@ def test_another_error_in_a_worker_names_its_run():
     [
         ({"learner": "Sarsa"}, TypeError, "learner is 'Sarsa'"),
         ({"learner": [Sarsa, 3]}, TypeError, "learner holds 3"),
-        ({"learner": [lambda: 0, lambda: 1]}, ValueError, "two entries of one name"),
+        ({"learner": [lambda: 0, lambda: 1]}, ValueError, "two entries with the same name"),
         ({"learner": [Sarsa], "grid": {"learner": [1]}}, ValueError, "learner is among"),
         ({"grid": [0.1]}, TypeError, "grid is"),
         ({"grid": []}, ValueError, "grid is an empty list"),
