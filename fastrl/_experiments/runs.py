@@ -25,7 +25,7 @@ _LONG_STEPS = 10**6  # a run this long holds the GIL for a few percent of its ti
 
 
 class _FailedRunError(Exception):
-    pass
+    """A run has no finite score."""
 
 
 def _tail_mean(returns: Array, share: int) -> float:

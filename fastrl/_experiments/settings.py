@@ -4,7 +4,7 @@ import math
 import numbers
 import operator
 import reprlib
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from itertools import islice, product
 from typing import Any, TypeAlias
 
@@ -16,7 +16,7 @@ Setting: TypeAlias = dict[str, Any]
 Learner: TypeAlias = Callable[..., Any]
 
 LEARNER = "learner"  # the parameter that tells several learners apart
-_MOST_SETTINGS = 2**20
+_MOST_SETTINGS, MOST_RUNS = 2**20, 2**24
 
 
 def learners_by_name(learner: Any) -> dict[str | None, Learner]:
@@ -74,6 +74,19 @@ def _choices(name: str, values: Any) -> list[Any]:
     if not (choices := as_list(f"grid[{name!r}]", values)):
         raise ValueError(f"grid[{name!r}] is empty; expected at least one value")
     return choices
+
+
+def read_seeds(seeds: Any) -> Sequence[int]:
+    """The seeds of a sweep, from their count or a list of them."""
+    if not np.iterable(seeds):
+        return range(check.count("seeds", seeds, least=1))
+    listed = enumerate(as_list("seeds", seeds, MOST_RUNS))
+    given = np.array([checked_seed(f"seeds[{i}]", x) for i, x in listed], object)
+    if not len(given):
+        raise ValueError("seeds is empty; expected a count, or at least one seed")
+    firsts = np.isin(np.arange(len(given)), np.unique(given, return_index=True)[1])
+    check.require("seeds", given, firsts, "each seed once, since a repeat gives the same run")
+    return given.tolist()
 
 
 def checked_seed(name: str, seed: Any) -> int:

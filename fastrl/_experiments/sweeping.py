@@ -17,24 +17,15 @@ from .._mdp.mdp import MDP
 from .._mdp.saving import with_attributes
 from .._utils import checks as check
 from .._utils.terminal import Progress
-from ..kernels.compiler.jit import Array
+from . import settings
 from .result import Failure, SweepResult
 from .runs import METRICS, MOST_POINTS, BatchResult, Plan, Run, one_torch_thread
-from .settings import (
-    LEARNER,
-    Learner,
-    as_list,
-    checked_seed,
-    combinations,
-    identity,
-    label,
-    learners_by_name,
-)
+from .settings import LEARNER, MOST_RUNS, Learner, identity, label
 
 if TYPE_CHECKING:
     import gymnasium as gym
 
-_MOST_RUNS, _MOST_JOBS = 2**24, 1024
+_MOST_JOBS = 1024
 _BATCH_SECONDS = 0.02, 0.5  # dispatch costs 2 ms a batch, and the bar moves once a batch
 
 
@@ -107,6 +98,7 @@ def sweep(
         raise TypeError("sweep needs either episodes= or steps=")
     if not isinstance(fixed, Mapping | None):
         raise TypeError(f"fixed is {reprlib.repr(fixed)}; expected a dict of arguments")
+    fixed = dict(fixed or {})
     unit, length = ("steps", steps) if episodes is None else ("episodes", episodes)
     length, minimize = check.count(unit, length, least=1), check.switch("minimize", minimize)
     every = None if every is None else check.count("every", every, least=1)
@@ -114,14 +106,14 @@ def sweep(
     n_jobs = None if n_jobs is None else check.count("n_jobs", n_jobs, -_MOST_JOBS, _MOST_JOBS)
     if n_jobs == 0:
         raise ValueError("n_jobs is 0; expected a number of workers, or -1 for all cores")
-    fixed, learners, seeds = dict(fixed or {}), learners_by_name(learner), _seeds(seeds)
-    tried = combinations(grid, fixed, ["env", "seed"] + [LEARNER] * (None not in learners))
+    learners, seeds = settings.learners_by_name(learner), settings.read_seeds(seeds)
+    tried = settings.combinations(grid, fixed, ["env", "seed"] + [LEARNER] * (None not in learners))
     n_points = min(length, MOST_POINTS) if every is None else -(-length // every)
     shape = len(learners) * len(tried), len(seeds), n_points
-    if shape[0] * shape[1] > _MOST_RUNS or math.prod(shape) > check.MAX_PAIRS:
+    if shape[0] * shape[1] > MOST_RUNS or math.prod(shape) > check.MAX_PAIRS:
         raise ValueError(
             "{:,} settings, {:,} seeds and curves of {:,} points (see every=) ".format(*shape)
-            + f"make more than {check.MAX_PAIRS:,} values or {_MOST_RUNS:,} runs"
+            + f"make more than {check.MAX_PAIRS:,} values or {MOST_RUNS:,} runs"
         )
     plan = Plan(env, fixed, unit, length, every, metric if callable(metric) else METRICS[metric])
 
@@ -141,28 +133,16 @@ def sweep(
             done += len(batch.scores)
             bar.update(done, lambda: f"{len(reasons)} failed" if reasons else "")
 
-    settings = [x if name is None else {LEARNER: name} | x for name in learners for x in tried]
-    failures = [Failure(settings[k % shape[0]], runs[k].seed, reasons[k]) for k in sorted(reasons)]
+    named = [x if name is None else {LEARNER: name} | x for name in learners for x in tried]
+    failures = [Failure(named[k % shape[0]], runs[k].seed, reasons[k]) for k in sorted(reasons)]
     if failures:
         message = f"{len(failures):,} of {len(runs):,} runs failed, and means leave them out"
         warnings.warn(f"{message}. The first: {failures[0]}", RuntimeWarning, 2)
     name = label(metric).replace("<lambda>", "score")
     curve_name = "return" if plan.every is None else name
     return SweepResult(
-        settings, list(seeds), scores, curves, plan.ends, failures, name, minimize, unit, curve_name
+        named, list(seeds), scores, curves, plan.ends, failures, name, minimize, unit, curve_name
     )
-
-
-def _seeds(seeds: Any) -> Sequence[int]:
-    if not np.iterable(seeds):
-        return range(check.count("seeds", seeds, least=1))
-    listed = enumerate(as_list("seeds", seeds, _MOST_RUNS))
-    given: Array = np.array([checked_seed(f"seeds[{i}]", x) for i, x in listed], object)
-    if not len(given):
-        raise ValueError("seeds is empty; expected a count, or at least one seed")
-    firsts = np.isin(np.arange(len(given)), np.unique(given, return_index=True)[1])
-    check.require("seeds", given, firsts, "each seed once, since a repeat gives the same run")
-    return given.tolist()
 
 
 def _check_each_value(plan: Plan, runs: list[Run]) -> None:
@@ -180,12 +160,10 @@ def _run_batches(plan: Plan, runs: list[Run], n_jobs: int | None) -> Generator[B
 
     backend, configured = joblib.parallel.get_active_backend()
     n_jobs = configured if n_jobs is None else n_jobs  # `prefer=` would reset it to 1
-    # joblib's "multiprocessing" back end gives its results only at the end.
+    # joblib's "multiprocessing" backend gives its results only at the end.
     return_as = "generator_unordered" if backend.supports_return_generator else "list"
-    prefer = (
-        "threads" if plan.prefers_threads else None
-    )  # a hint, which `parallel_config` overrules
-    # Large arrays reach workers as shared pages. Read-only ones would compile every loop anew.
+    prefer = "threads" if plan.prefers_threads else None  # `parallel_config` overrides this
+    # Map large arrays copy-on-write. Numba would compile every loop again for read-only ones.
     pool = joblib.Parallel(n_jobs, return_as=return_as, prefer=prefer, batch_size=1, mmap_mode="c")
     workers = joblib.effective_n_jobs(pool.n_jobs)
     if workers > 1 and isinstance(plan.env, MDP):

@@ -73,15 +73,27 @@ def select_rows(model: Model, chosen: Array) -> Model:
 
 @dataclass(frozen=True)
 class Dynamics:
-    """A `Model`, with the sizes and error bounds that the solvers need."""
+    """A `Model`, with the sizes and error bounds that the solvers need.
+
+    Attributes
+    ----------
+    terminates
+        False only if no episode can end.
+    unit
+        A bound on a backup's relative rounding error, from `rounding_unit`.
+    reward_error
+        A bound on the further absolute error from cancellation in the expected rewards.
+    unevenness
+        A bound on the Euclidean distance of any dense row from the uniform distribution.
+    """
 
     model: Model
     n_outcomes: int
     longest_row: int
-    terminates: bool  # False only if no episode can end
-    unit: float  # see `rounding_unit`
-    reward_error: float  # bounds the further error from cancellation in expected rewards
-    unevenness: float = math.inf  # bounds the 2-norm distance of a dense row from the uniform one
+    terminates: bool
+    unit: float
+    reward_error: float
+    unevenness: float = math.inf
 
     @property
     def n_states(self) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from .._utils import checks as check
@@ -52,15 +53,15 @@ class ModelEnv(gym.Env[Any, Any]):
             starts = mdp._gym_simulator.start
             state, _ = self._draw(starts, 0, len(starts))
         self._state, self._steps, self._terminated = state, 0, False
-        return state, {"action_mask": mdp._masks[state].copy()}
+        return state, {"action_mask": mdp._valid[state].astype(np.int8)}
 
     def step(self, action: Any) -> tuple[int, float, bool, bool, dict[str, Any]]:
         mdp, state = self.mdp, self._state
         if state is None or self._terminated:
             raise gym.error.ResetNeeded("no episode is under way; call reset() before step()")
         action = checked_action(action, self._n_actions)
-        if not mdp._masks.item(state, action):
-            action = nearest_valid(action, mdp._masks[state])
+        if not mdp._valid.item(state, action):
+            action = nearest_valid(action, mdp._valid[state])
 
         simulator, row = mdp._gym_simulator, state * self._n_actions + action
         if isinstance(simulator, Deterministic):
@@ -75,7 +76,7 @@ class ModelEnv(gym.Env[Any, Any]):
         self._state, self._terminated = next_state, terminated
         self._steps += 1
         truncated = self._steps >= self._time_limit and not terminated
-        info = {"action_mask": mdp._masks[next_state].copy()}
+        info = {"action_mask": mdp._valid[next_state].astype(np.int8)}
         return next_state, reward, terminated, truncated, info
 
     def render(self) -> Any:

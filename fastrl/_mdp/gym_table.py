@@ -37,13 +37,11 @@ def make(env: Any, vector: bool = False) -> Any:
             return gym.make(env.strip())
         except gym.error.Error as error:
             raise ValueError(f"env is {env!r}, which Gymnasium cannot make: {error}") from error
-    if vector and not isinstance(env, gym.Env | gym.vector.VectorEnv):
-        raise TypeError(
-            f"env is {env!r}; expected an MDP, a CompiledEnv, or a Gymnasium id, env or vector env"
-        )
-    if not vector and not isinstance(env, gym.Env):
-        raise TypeError(f"env is {env!r}; expected a Gymnasium id or a single gymnasium.Env")
-    return env
+    if isinstance(env, gym.Env) or (vector and isinstance(env, gym.vector.VectorEnv)):
+        return env
+    anything = "an MDP, a CompiledEnv, or a Gymnasium id, env or vector env"
+    expected = anything if vector else "a Gymnasium id or a single gymnasium.Env"
+    raise TypeError(f"env is {env!r}; expected {expected}")
 
 
 def time_limit(env: Any) -> int | None:

@@ -102,18 +102,17 @@ def _stack(name: str, matrices: Any) -> Any:
         if shape != (shapes[0][0],) * 2:
             raise ValueError(f"{name}[{action}] has shape {shape}; expected {(shapes[0][0],) * 2}")
     if any(map(is_sparse, matrices)):
-        from scipy.sparse import csr_array, vstack
+        from scipy.sparse import vstack
 
-        named = {f"{name}[{action}]": matrix for action, matrix in enumerate(matrices)}
-        parts = [
-            compressed(label, matrix)
-            if is_sparse(matrix)
-            else csr_array(check.floats(label, matrix))
-            for label, matrix in named.items()
-        ]
-        return vstack(parts, format="csr")
+        return vstack([_as_csr(f"{name}[{a}]", x) for a, x in enumerate(matrices)], format="csr")
     nested = isinstance(matrices, np.ndarray) and matrices.ndim == 1
     return check.floats(name, list(matrices) if nested else matrices)
+
+
+def _as_csr(name: str, matrix: Any) -> Any:
+    from scipy.sparse import csr_array
+
+    return compressed(name, matrix) if is_sparse(matrix) else csr_array(check.floats(name, matrix))
 
 
 def _masks(shape: tuple[int, ...], terminal: Any, valid: Any) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ from ..kernels.envs.simulator import Simulator
 from . import matrices as layouts
 from . import outcomes, saving, simulation
 from .dynamics import Dynamics
-from .rows import OutcomeRows, pack
+from .rows import OutcomeRows, pack, spread
 
 if TYPE_CHECKING:
     import gymnasium as gym
@@ -73,9 +73,9 @@ class MDP(Savable):
     array([26.2, 29.5, 33.5])
     """
 
-    _dynamics: Dynamics
-    _live: Array | None  # (S, A) flags of the pairs that have a row, or None if all have one
-    _outcome_rewards: Array | None  # None if rewards depend only on the pair
+    _dynamics: Dynamics  # `pack` describes this and the next two
+    _live: Array | None
+    _outcome_rewards: Array | None
     _start: Array
     _terminal: Array
     _valid: Array
@@ -440,7 +440,8 @@ class MDP(Savable):
         ]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self  # A model never changes, so copies of agents and envs share it.
+        """A model never changes, so copies of agents and envs share it."""
+        return self
 
     def _replace(self, **attributes: Any) -> Self:
         """A model that shares this one's arrays, but has other values for some attributes."""
@@ -461,13 +462,9 @@ class MDP(Savable):
         mdp._start = start  # normalising it again could change its last bits
         return mdp
 
-    def _by_pair(self, by_row: Array, fill: Any) -> Array:
+    def _by_pair(self, by_row: Array, fill: float) -> Array:
         """Spread one value per row over an (S, A) table. Pairs without a row get `fill`."""
-        if self._live is None:
-            return by_row.reshape(self._valid.shape)
-        table = np.full(self._valid.shape, fill, by_row.dtype)
-        table[self._live] = by_row
-        return table
+        return spread(by_row, self._valid.shape, self._live, fill)
 
     def _by_row(self, table: Array) -> Array:
         """The inverse of `_by_pair`: an (S, A) table's entries for the pairs that have a row."""
@@ -495,10 +492,6 @@ class MDP(Savable):
     def _gym_simulator(self) -> Simulator:
         """As `_simulator`, except that it tells which terminal state an outcome enters."""
         return simulation.build(self, np.zeros(self.n_states, bool))
-
-    @cached_property
-    def _masks(self) -> Array:
-        return self._valid.view(np.int8)
 
 
 def start_distribution(start: ArrayLike | None, terminal: Array) -> Array:

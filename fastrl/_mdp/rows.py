@@ -29,17 +29,31 @@ _SPARSE_BELOW = 0.2  # dense rows with a smaller nonzero share are faster stored
 
 
 class OutcomeRows(NamedTuple):
-    """A model as it was given. Its probabilities are unchecked, and may be the caller's array."""
+    """A model as it was given, before its probabilities are checked.
 
-    start: Array  # (S, A): where each pair's outcomes begin and end
+    Attributes
+    ----------
+    start, stop : (S, A)
+        Where each pair's outcomes begin and end in `probability` and `successor`.
+    successor
+        Each outcome's next state, or S for termination. None if each row lists all S states.
+    reward
+        (S, A), or flat with one per outcome.
+    borrowed
+        Whether `probability` and `successor` may be the caller's arrays.
+    name
+        What messages call the probabilities. "{action}" in it is filled in.
+    """
+
+    start: Array
     stop: Array
     probability: Array
-    successor: Array | None  # S means termination; None for dense rows
-    reward: Array  # (S, A), or flat with one per outcome
+    successor: Array | None
+    reward: Array
     terminal: Array
     valid: Array
-    borrowed: bool  # whether `probability` and `successor` may be the caller's
-    name: str = "P"  # of the probabilities, in messages; "{action}" is filled in
+    borrowed: bool
+    name: str = "P"
 
 
 def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array | None]:
@@ -105,6 +119,15 @@ def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array |
     unevenness = math.sqrt(max(max(peaks) * (1 + 4 * SUM_TOLERANCE) - 1 / n_states, 0))
     dynamics = Dynamics(model, n_outcomes, longest, terminates, unit, reward_error, unevenness)
     return dynamics, live, outcome_rewards
+
+
+def spread(by_row: Array, shape: tuple[int, ...], live: Array | None, fill: float = 0) -> Array:
+    """Put one value per row into an (S, A) table. Pairs that are not `live` get `fill`."""
+    if live is None or len(by_row) == live.size:
+        return by_row.reshape(shape)
+    table = np.full(shape, fill, by_row.dtype)
+    table[live] = by_row
+    return table
 
 
 def _ends(model: Model, n_states: int) -> bool:

@@ -12,7 +12,7 @@ from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.dp.model import Model
 from .dynamics import Dynamics, offsets, outcomes_of
-from .rows import OutcomeRows
+from .rows import OutcomeRows, spread
 
 
 def outcome_fields(dynamics: Dynamics, outcome_rewards: Array | None) -> dict[str, Any]:
@@ -54,14 +54,6 @@ def rows_from(fields: Fields) -> OutcomeRows:
     check.some_action(valid, terminal)
     live = valid & ~terminal[:, None]
     n_states, n_rows = len(valid), int(np.count_nonzero(live))
-
-    def by_pair(by_row: Array) -> Array:
-        if n_rows == live.size:
-            return by_row.reshape(live.shape)
-        table = np.zeros(live.shape, by_row.dtype)
-        table[live] = by_row
-        return table
-
     if "next_state" in fields:
         successor = fields.array("next_state", np.uint32, (None,))
         if successor.max(initial=0) > n_states:
@@ -76,8 +68,8 @@ def rows_from(fields: Fields) -> OutcomeRows:
     by_outcome = "outcome_reward" in fields
     name, shape = ("outcome_reward", shape) if by_outcome else ("pair_reward", (n_rows,))
     reward = check.finite(name, fields.array(name, np.float64, shape))
-    reward = reward.reshape(-1) if by_outcome else by_pair(reward)
-    start, stop = by_pair(first[:-1]), by_pair(first[1:])
+    reward = reward.reshape(-1) if by_outcome else spread(reward, live.shape, live)
+    start, stop = (spread(bounds, live.shape, live) for bounds in (first[:-1], first[1:]))
     return OutcomeRows(start, stop, probability, successor, reward, terminal, valid, borrowed=False)
 
 

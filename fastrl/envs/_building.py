@@ -48,7 +48,7 @@ def tabulate(
     *,
     terminal: Array,
     start: Any,
-    time_limit: int | None,
+    time_limit: int | None = None,
     valid: ArrayLike = True,
 ) -> Problem:
     """A model with K outcomes for each pair, from arrays that broadcast to (S, A, K).

@@ -170,7 +170,6 @@ def maximization_bias(
         terminal=np.arange(3) == 2,
         valid=np.arange(shape[1]) < np.array([[2], [n_actions], [0]]),
         start=0,
-        time_limit=None,
     )
 
 
@@ -232,5 +231,4 @@ def boyan_chain(size: int = 13) -> BoyanChain:
         np.where(states == 1, -2.0, -3.0),
         terminal=states.ravel() == 0,
         start=size - 1,
-        time_limit=None,
     )
