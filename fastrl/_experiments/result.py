@@ -180,14 +180,10 @@ class SweepResult(Savable):
         for k, setting in enumerate(self.settings):
             if x in setting:
                 lines[frozenset((n, identity(v)) for n, v in setting.items() if n != x)].append(k)
-        studies = [
-            (
-                describe({n: v for n, v in self.settings[rows[0]].items() if n != x}),
-                [self.settings[k][x] for k in rows],
-                self.scores[rows],
-            )
-            for rows in lines.values()
-        ]
+        studies = []
+        for rows in lines.values():
+            name = describe({n: v for n, v in self.settings[rows[0]].items() if n != x})
+            studies.append((name, [self.settings[k][x] for k in rows], self.scores[rows]))
         return line_plots.draw_studies(ax, studies, x, self.metric, style)
 
     def plot_curves(self, ax: Axes | None = None, *, points: int = 200, **style: Any) -> Axes:

@@ -89,8 +89,8 @@ def plot_grid(
     numbered = side <= _MOST_NUMBERED
 
     def text_colours(rows: Array, columns: Array) -> Array:
-        colours = image.to_rgba(v[rows, columns])
-        dark = (colours[:, :3] @ [0.3, 0.6, 0.1] < 0.5) & ~np.isnan(v[rows, columns])
+        rgba = image.to_rgba(v[rows, columns])
+        dark = (rgba[:, :3] @ [0.3, 0.6, 0.1] < 0.5) & ~np.isnan(v[rows, columns])
         return np.where(dark, "white", "black")
 
     def write(marked: Array, texts: Any, shift: tuple[float, float], **font: Any) -> None:
@@ -110,14 +110,8 @@ def plot_grid(
         length, lone = (0.42 if shown.any() else 0.62) * stride, chosen.sum(axis=1)[k] == 1
         down, right = length * steps[actions].T / np.hypot(*steps[actions].T) * (0.7 + 0.3 * lone)
         tails = columns[k] - lone * right / 2, rows[k] - lone * down / 2 - 0.15 * shown.any()
-        ax.quiver(
-            *tails,
-            right,
-            down,
-            color=text_colours(rows[k], columns[k]),
-            width=length / 12,
-            **_QUIVER,
-        )
+        colours = text_colours(rows[k], columns[k])
+        ax.quiver(*tails, right, down, color=colours, width=length / 12, **_QUIVER)
     font = min(8.5, 90 / side)
     write(shown, map(_short, v[shown]), (0.3 * bool(len(k)), 0), size=font)
     if side <= _MOST_ARROWS:
