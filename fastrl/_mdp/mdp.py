@@ -256,14 +256,8 @@ class MDP(Savable):
         >>> fastrl.solve(coin, gamma=1).v.round(3)
         array([1.])
         """
-        columns = {
-            "state": state,
-            "action": action,
-            "reward": reward,
-            "next_state": next_state,
-            "terminated": terminated,
-        }
-        rows = outcomes.from_outcomes(columns, probability, n_states, n_actions, terminal)
+        columns = state, action, reward, next_state, terminated, probability
+        rows = outcomes.from_outcomes(columns, n_states, n_actions, terminal)
         return cls._from_rows(rows, start, time_limit, copy=False)
 
     @classmethod

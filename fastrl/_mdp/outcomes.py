@@ -11,6 +11,8 @@ from ..kernels.dp.model import LEAST_PROBABILITY
 from .dynamics import offsets
 from .rows import OutcomeRows
 
+_NAMES = "state", "action", "reward", "next_state", "terminated", "probability"
+
 
 class _Columns(NamedTuple):
     shape: tuple[int, int]
@@ -20,14 +22,12 @@ class _Columns(NamedTuple):
 
 
 def from_outcomes(
-    columns: dict[str, Any], probability: Any, n_states: Any, n_actions: Any, terminal: Any
+    columns: tuple[Any, ...], n_states: Any, n_actions: Any, terminal: Any
 ) -> OutcomeRows:
-    """`columns` holds the other five columns, under the names of their arguments."""
+    """Check the columns, which come in the order of `_NAMES`, and sort them into rows."""
     if n_states is None and terminal is not None:
         n_states = check.numeric("terminal", terminal).size
-    table = _read(columns, n_states, n_actions)
-    probability = check.floats("probability", check.column("probability", probability))
-    check.same_length(state=table.pair, probability=probability)
+    table, probability = _read(dict(zip(_NAMES, columns, strict=True)), n_states, n_actions)
     check.require("probability", probability, probability >= LEAST_PROBABILITY, "a probability")
     terminal = check.mask("terminal", terminal, table.shape[:1], default=False)
     rows = as_rows(table.shape, *in_rows(table, probability))
@@ -38,7 +38,7 @@ def from_outcomes(
     return rows._replace(terminal=rows.terminal | terminal, name="probability")
 
 
-def _read(given: dict[str, Any], n_states: Any, n_actions: Any) -> _Columns:
+def _read(given: dict[str, Any], n_states: Any, n_actions: Any) -> tuple[_Columns, Array]:
     if given["terminated"] is None:
         given["terminated"] = np.zeros(len(check.column("state", given["state"])), bool)
     columns = {name: check.column(name, values) for name, values in given.items()}
@@ -49,7 +49,8 @@ def _read(given: dict[str, Any], n_states: Any, n_actions: Any) -> _Columns:
     reward = check.finite("reward", check.floats("reward", columns["reward"]))
     terminated = check.flags("terminated", columns["terminated"])
     next_state = check.indices("next_state", columns["next_state"], most_states, terminated)
-    return by_pair("state", (state, action, reward, next_state, terminated), n_states, n_actions)
+    table = by_pair("state", (state, action, reward, next_state, terminated), n_states, n_actions)
+    return table, check.floats("probability", columns["probability"])
 
 
 def size_limits(n_states: Any, n_actions: Any) -> tuple[int, ...]:
@@ -64,7 +65,7 @@ def by_pair(name: str, columns: tuple[Array, ...], n_states: Any, n_actions: Any
     """Number the pairs of checked columns. A size that is None follows from the greatest index."""
     state, action, reward, next_state, terminated = columns
     if not len(state):
-        raise ValueError(f"{name} is empty; expected one row at least")
+        raise ValueError(f"{name} is empty; expected at least one row")
     n_states = int(max(state.max(), next_state.max()) + 1 if n_states is None else n_states)
     n_actions = int(action.max() + 1 if n_actions is None else n_actions)
     check.table_size(n_states, n_actions)
@@ -75,8 +76,10 @@ def by_pair(name: str, columns: tuple[Array, ...], n_states: Any, n_actions: Any
 
 
 def in_rows(table: _Columns, *columns: Array) -> list[Array]:
-    """The offsets of the pairs' rows, and copies of the successors, rewards and `columns` in that
-    order. Within a row, outcomes keep theirs.
+    """Sort the outcomes by pair, keeping their order within a pair.
+
+    Return the offsets of the pairs' rows, and then copies of the successors, the rewards and each
+    of `columns`.
     """
     first = offsets(np.bincount(table.pair, minlength=table.shape[0] * table.shape[1]))
     columns = table.successor, table.reward, *columns
