@@ -38,7 +38,7 @@ def as_if_writable(array: Array) -> Array:
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
 
 
-def stretches(rows: Array, n_outcomes: int) -> list[int]:
+def partition(rows: Array, n_outcomes: int) -> list[int]:
     """The bounds of each thread's range of states, chosen to give the threads equal rows."""
     parts = min(threads.get_num_threads(), n_outcomes // OUTCOMES_PER_THREAD)
     if parts < 2:
@@ -104,8 +104,8 @@ class Dynamics:
         """Which states are not terminal."""
         return self.model.rows[1:] != self.model.rows[:-1]
 
-    def stretches(self) -> list[int]:
-        return stretches(self.model.rows, self.n_outcomes)
+    def partition(self) -> list[int]:
+        return partition(self.model.rows, self.n_outcomes)
 
     def with_rewards(self, reward: Array) -> Self:
         return replace(self, model=self.model._replace(reward=reward), reward_error=0.0)

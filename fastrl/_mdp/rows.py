@@ -20,8 +20,8 @@ from .dynamics import (
     Dynamics,
     as_if_writable,
     offsets,
+    partition,
     rounding_unit,
-    stretches,
     without_zeros,
 )
 
@@ -81,7 +81,7 @@ def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array |
     parts = offsets(counts), start, stop, reward, probability, rows.successor
     model = Model._make(part if part is None else as_if_writable(part) for part in parts)
 
-    bounds = stretches(model.rows, len(probability))
+    bounds = partition(model.rows, len(probability))
     scanned = model
     if model.successor is None:  # matrices by action scan twice as fast in memory order
         scanned = model._replace(start=np.sort(start), stop=np.sort(stop))

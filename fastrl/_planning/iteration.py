@@ -83,7 +83,7 @@ class Iteration(ValuesAndPolicy):
         super().__init__(dynamics, gamma, values)
         self.keeps_ties = False
         self._at_zero, self._rounding = values is None, 0.0
-        self._stretches = dynamics.stretches()
+        self._partition = dynamics.partition()
         eliminate = eliminate and is_worthwhile(dynamics)
         self.bounds = BackupBounds(dynamics, gamma) if eliminate else None
 
@@ -97,9 +97,9 @@ class Iteration(ValuesAndPolicy):
             self.evaluator.load_policy(0)
             bounds = self.bounds.for_sweep(self.values, self.evaluator.chain)
             arguments = model, task, bounds, dynamics.n_outcomes / len(model.reward)
-            summaries = threads.run(eliminating_sweep, self._stretches, *arguments)
+            summaries = threads.run(eliminating_sweep, self._partition, *arguments)
         else:
-            summaries = threads.run(sweeps.greedy_sweep, self._stretches, model, task)
+            summaries = threads.run(sweeps.greedy_sweep, self._partition, model, task)
         (low, high, scale, switches), *others = summaries
         for other in others:
             low, high, scale = min(low, other[0]), max(high, other[1]), max(scale, other[2])
@@ -156,7 +156,7 @@ class Budget:
 def row_values(dynamics: Dynamics, values: Array, gamma: float) -> Array:
     """Each row's backup, r + γ·Σ p(s′)·values[s′]."""
     q = np.empty(len(dynamics.model.reward))
-    threads.run(sweeps.row_values, dynamics.stretches(), dynamics.model, values, gamma, q)
+    threads.run(sweeps.row_values, dynamics.partition(), dynamics.model, values, gamma, q)
     return q
 
 
@@ -168,7 +168,7 @@ def advantages(dynamics: Dynamics, values: Array, gamma: float) -> tuple[Array, 
     """
     upper, width = np.empty((2, len(dynamics.model.reward)))
     arguments = dynamics.model, values, gamma, dynamics.unit, upper, width
-    threads.run(sweeps.advantages, dynamics.stretches(), *arguments)
+    threads.run(sweeps.advantages, dynamics.partition(), *arguments)
     upper += dynamics.reward_error
     width += 2 * dynamics.reward_error
     return upper, width

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._mdp.dynamics import OUTCOMES_PER_THREAD, Dynamics, outcomes_of, stretches
+from .._mdp.dynamics import OUTCOMES_PER_THREAD, Dynamics, outcomes_of, partition
 from .._utils import threads
 from .._utils.ordering import sparse_lu_order
 from ..kernels.compiler.jit import Array
@@ -58,7 +58,7 @@ class PolicyEvaluator:
             np.zeros(padded, np.uint32) if copied else model.successor,
         )
         self._loaded = np.full(n_states, len(model.reward), np.uint32)
-        self._stretches = stretches(self.chain.rows, self.size)
+        self._partition = partition(self.chain.rows, self.size)
         # Several threads must synchronise after every sweep.
         self._batch = 1 if self.size >= 2 * OUTCOMES_PER_THREAD else _OUTCOMES_PER_CALL // self.size
         self._switches = n_states  # since the states were last ordered
@@ -66,7 +66,7 @@ class PolicyEvaluator:
     def load_policy(self, switches: int) -> None:
         """Update `chain` to the current policy, in which `switches` states changed their action."""
         arguments = self._run.policy, self.chain, self._loaded, self._width
-        threads.run(load_policy, self._stretches, self._run.dynamics.model, *arguments)
+        threads.run(load_policy, self._partition, self._run.dynamics.model, *arguments)
         self._switches += switches
 
     def sweep(self, count: int) -> float:
@@ -75,7 +75,7 @@ class PolicyEvaluator:
         while count:
             batch = min(count, self._batch)
             arguments = self.chain, self._width, run.values, run.gamma, run.improved, batch
-            (low, high), *others = threads.run(evaluation_sweeps, self._stretches, *arguments)
+            (low, high), *others = threads.run(evaluation_sweeps, self._partition, *arguments)
             if batch % 2:
                 run.advance()
             count -= batch
