@@ -36,8 +36,8 @@ KINDS = {
     "ByVisits": Kind("fastrl._core.schedules", adapter=".dataclass"),
     "Exponential": Kind("fastrl._core.schedules", adapter=".dataclass"),
     "Linear": Kind("fastrl._core.schedules", adapter=".dataclass"),
-    "ReplayBuffer": Kind("fastrl._replay.buffers", adapter=".buffers"),
-    "PrioritizedReplayBuffer": Kind("fastrl._replay.buffers", adapter=".buffers"),
+    "ReplayBuffer": Kind("fastrl._replay.buffers", adapter=".._replay.columns"),
+    "PrioritizedReplayBuffer": Kind("fastrl._replay.buffers", adapter=".._replay.columns"),
     **dict.fromkeys(
         [
             *("QLearning", "DoubleQLearning", "Sarsa", "ExpectedSarsa"),

@@ -6,7 +6,7 @@ cdef enum:
 
 
 @cython.final
-cdef class Columns:
+cdef class CallArrays:
     """It serves one call at a time, and keeps that call's arrays alive."""
 
     cdef object layout
@@ -20,7 +20,7 @@ cdef class Columns:
         self.layout, self.fields, self.held = layout, fields, [None] * len(fields)
         self.n_parts, self.keyed = len(layout.obs), layout.keyed
         self.scratch = [
-            np.empty(layout.n_envs * (<Field>field).n_bytes, np.uint8) for field in fields
+            np.empty(layout.n_envs * (<FastField>field).n_bytes, np.uint8) for field in fields
         ]
         self.data = <char**>calloc(len(fields), sizeof(char*))
         if not self.data:
@@ -29,7 +29,7 @@ cdef class Columns:
     def __dealloc__(self):
         free(self.data)
 
-    cdef inline void let_go(self) noexcept:
+    cdef inline void release(self) noexcept:
         cdef Py_ssize_t column
         for column in range(len(self.held)):
             if PyList_GET_ITEM(self.held, column) != <PyObject*>None:
@@ -40,14 +40,14 @@ cdef class Columns:
         cdef Py_ssize_t part
         if PyDict_CheckExact(value) and len(<dict>value) == self.n_parts:
             for part in range(self.n_parts):
-                if (<Field>self.fields[OBS + part]).key not in <dict>value:
+                if (<FastField>self.fields[OBS + part]).key not in <dict>value:
                     break
             else:
                 return <dict>value
         return self.layout.split(name, value)
 
     cdef int read(self, Py_ssize_t column, name, value, Py_ssize_t steps) except -1:
-        cdef Field field = <Field>self.fields[column]
+        cdef FastField field = <FastField>self.fields[column]
         cdef char* scratch = <char*>cnp.PyArray_DATA(<cnp.ndarray>self.scratch[column])
         cdef char* data = field.find(value, steps, scratch)
         if not data:
@@ -70,7 +70,7 @@ cdef class Columns:
             return self.read(first, name, value, steps)
         cdef dict parts = self.parts(name, value)
         for column in range(first, first + self.n_parts):
-            self.read(column, name, parts[(<Field>self.fields[column]).key], steps)
+            self.read(column, name, parts[(<FastField>self.fields[column]).key], steps)
         return 0
 
     cdef inline int read_all(
@@ -96,9 +96,9 @@ cdef class Columns:
                 return self.held[column]
         return None
 
-    cdef object target(self, Py_ssize_t column, name, out, Shape* batch, bint fresh):
+    cdef object target(self, Py_ssize_t column, name, out, BatchShape* batch, bint fresh):
         """Where a column of a batch goes: into a new array, or else into `out`."""
-        cdef Field field = <Field>self.fields[column]
+        cdef FastField field = <FastField>self.fields[column]
         if fresh:
             out = field.new_batch(batch)
         elif not field.can_hold_batch(out, batch):
@@ -108,13 +108,13 @@ cdef class Columns:
         self.held[column], self.data[column] = out, <char*>cnp.PyArray_DATA(out)
         return out
 
-    cdef object target_obs(self, Py_ssize_t first, name, out, Shape* batch, bint fresh):
+    cdef object target_obs(self, Py_ssize_t first, name, out, BatchShape* batch, bint fresh):
         cdef Py_ssize_t column
         if not self.keyed:
             return self.target(first, name, out, batch, fresh)
         cdef dict given = {} if fresh else self.parts(name, out), result = {}
         for column in range(first, first + self.n_parts):
-            key = (<Field>self.fields[column]).key
+            key = (<FastField>self.fields[column]).key
             result[key] = self.target(column, name, given.get(key), batch, fresh)
         return result
 

@@ -5,7 +5,7 @@ cdef enum:
     ONE_STEP = -1  # in place of a number of steps: the value has no time axis
 
 
-cdef struct Shape:  # the leading axes of a batch
+cdef struct BatchShape:  # the leading axes of a batch
     cnp.npy_intp dims[32]
     int ndim
     Py_ssize_t size
@@ -42,7 +42,7 @@ cdef inline bint all_finite(const float* values, Py_ssize_t n) noexcept:
 
 
 @cython.final
-cdef class Field:
+cdef class FastField:
     """One array of a transition, such as the action or one key of the observation."""
 
     cdef object spec, key, scalar_type
@@ -169,13 +169,13 @@ cdef class Field:
             return NULL
         return NULL if self.finite and not all_finite(<float*>data, n) else data
 
-    cdef cnp.ndarray new_batch(self, Shape* batch):
+    cdef cnp.ndarray new_batch(self, BatchShape* batch):
         cdef cnp.npy_intp dims[64]
         memcpy(dims, batch.dims, batch.ndim * sizeof(cnp.npy_intp))
         memcpy(dims + batch.ndim, self.dims, self.ndim * sizeof(cnp.npy_intp))
         return cnp.PyArray_SimpleNew(batch.ndim + self.ndim, dims, self.type_num)
 
-    cdef bint can_hold_batch(self, value, Shape* batch) noexcept:
+    cdef bint can_hold_batch(self, value, BatchShape* batch) noexcept:
         if not (is_plain(value, self.type_num) and cnp.PyArray_ISWRITEABLE(value)):
             return False
         cdef cnp.npy_intp* dims = cnp.PyArray_DIMS(value)

@@ -37,7 +37,7 @@ cdef extern from "Python.h":
 cnp.import_array()
 
 include "copying.pxi"
-include "gate.pxi"
+include "lock.pxi"
 include "fields.pxi"
 include "columns.pxi"
 include "frames.pxi"
@@ -65,8 +65,8 @@ cdef class Ring:
     cdef tuple fields, row_fields  # with an axis of envs, and without
     cdef readonly list blocks
     cdef readonly int fault  # until `clear`, it stops writing and sampling
-    cdef Columns idle, idle_rows  # None while a call is using it
-    cdef Gate gate
+    cdef CallArrays idle, idle_rows  # None while a call is using it
+    cdef LazyLock lock
     cdef Store store
     cdef PriorityTree tree  # None unless prioritized
     cdef bitgen_t* rng
@@ -82,11 +82,11 @@ cdef class Ring:
     ):
         self.layout, self.batch_class, self.generator = layout, batch_class, generator
         self.rng = <bitgen_t*>PyCapsule_GetPointer(generator.capsule, "BitGenerator")
-        self.fields = tuple([Field(spec, layout.n_envs) for spec in layout.columns])
-        self.row_fields = tuple([Field(spec, 1) for spec in layout.columns])
+        self.fields = tuple([FastField(spec, layout.n_envs) for spec in layout.columns])
+        self.row_fields = tuple([FastField(spec, 1) for spec in layout.columns])
         self.row_bytes = sum([spec.n_bytes for spec in layout.columns])
         self.n_steps, self.discounted, self.gamma = n_steps, gamma is not None, gamma or 0
-        self.gate, self.growing, self.blocks = Gate(), threading.Lock(), []
+        self.lock, self.growing, self.blocks = LazyLock(), threading.Lock(), []
         self.largest_batch = SMALL_BATCH
         self.store = Store(layout, records, latest, count)
         self.store.oldest, self.store.autoreset = oldest, autoreset
@@ -103,22 +103,22 @@ cdef class Ring:
 
     def span(self):
         """The oldest index that is held, and the next one to be given out."""
-        cdef PyThreadState* thread = self.gate.enter(0)
+        cdef PyThreadState* thread = self.lock.enter(0)
         cdef int64_t oldest = self.store.oldest, count = self.store.count
-        self.gate.leave(thread)
+        self.lock.leave(thread)
         return oldest, count
 
     def masses(self):
         """The mass of each slot, as a view, and that of a new transition."""
-        cdef PyThreadState* thread = self.gate.enter(0)
+        cdef PyThreadState* thread = self.lock.enter(0)
         self.tree.catch_up()
-        self.gate.leave(thread)
+        self.lock.leave(thread)
         return self.tree.masses, self.tree.highest
 
     def clear(self):
-        cdef PyThreadState* thread = self.gate.enter(0)
+        cdef PyThreadState* thread = self.lock.enter(0)
         self.drop_all()
-        self.gate.leave(thread)
+        self.lock.leave(thread)
         self.fault = self.n_reuses = 0
 
     cdef void drop_all(self) noexcept nogil:
@@ -130,26 +130,26 @@ cdef class Ring:
 
     def end_episodes(self, Py_ssize_t first=0, Py_ssize_t stop=INT64_MAX):
         """Those of the envs from `first` up to `stop`."""
-        cdef PyThreadState* thread = self.gate.enter(0)
+        cdef PyThreadState* thread = self.lock.enter(0)
         self.store.end_episodes(max(first, 0), min(stop, self.store.n_envs))
-        self.gate.leave(thread)
+        self.lock.leave(thread)
 
-    cdef inline Columns borrow_columns(self):
-        cdef Columns columns = self.idle
+    cdef inline CallArrays borrow_columns(self):
+        cdef CallArrays columns = self.idle
         self.idle = None
-        return Columns(self.layout, self.fields) if columns is None else columns
+        return CallArrays(self.layout, self.fields) if columns is None else columns
 
-    cdef inline void return_columns(self, Columns columns) noexcept:
-        columns.let_go()
+    cdef inline void return_columns(self, CallArrays columns) noexcept:
+        columns.release()
         self.idle = columns
 
     cdef int attach(self, cnp.ndarray block) except -1:
         cdef char* start = <char*>cnp.PyArray_DATA(block)
         cdef Py_ssize_t n_frames = len(block)
         self.blocks.append(block)
-        cdef PyThreadState* thread = self.gate.enter(0)
+        cdef PyThreadState* thread = self.lock.enter(0)
         cdef bint attached = self.store.pool.attach(start, n_frames)
-        self.gate.leave(thread)
+        self.lock.leave(thread)
         if not attached:
             self.blocks.pop()
             raise MemoryError
@@ -161,7 +161,7 @@ cdef class Ring:
         """Append one step, or `steps` of them. If an earlier call showed a fault, return that."""
         if self.fault:
             return self.fault
-        cdef Columns columns = self.borrow_columns()
+        cdef CallArrays columns = self.borrow_columns()
         cdef Store store = self.store
         cdef bint single = steps == ONE_STEP
         columns.read_all(obs, action, reward, next_obs, terminated, truncated, steps, not single)
@@ -173,9 +173,9 @@ cdef class Ring:
         if end > 1:
             self.require_room(end * store.n_envs)
         while True:
-            thread = self.gate.enter(<double>end * store.n_envs * self.row_bytes)
+            thread = self.lock.enter(<double>end * store.n_envs * self.row_bytes)
             step = store.write(columns.data, step, end, vector)
-            self.gate.leave(thread)
+            self.lock.leave(thread)
             if step >= end:
                 break
             self.grow()
@@ -194,14 +194,14 @@ cdef class Ring:
         cdef Store store = self.store
         cdef bint single = type(envs) is int
         cdef int64_t env = envs if single else 0
-        cdef const int64_t* chosen = <const int64_t*>&env if single else wholes(envs)
+        cdef const int64_t* chosen = <const int64_t*>&env if single else int64_data(envs)
         cdef Py_ssize_t row = 0, end = 1 if single else cnp.PyArray_SIZE(envs)
         if not all_within(chosen, end, 0, store.n_envs):
             raise IndexError(f"env_index is {envs}; expected 0 to {store.n_envs - 1}")
-        cdef Columns columns = self.idle_rows
+        cdef CallArrays columns = self.idle_rows
         self.idle_rows = None
         if columns is None:
-            columns = Columns(self.layout, self.row_fields)
+            columns = CallArrays(self.layout, self.row_fields)
         cdef Py_ssize_t steps = ONE_STEP if single else end
         columns.read_all(obs, action, reward, next_obs, terminated, truncated, steps, False)
 
@@ -210,15 +210,15 @@ cdef class Ring:
         if end > 1:
             self.require_room(end)
         while True:
-            thread = self.gate.enter(<double>end * self.row_bytes)
+            thread = self.lock.enter(<double>end * self.row_bytes)
             row = store.write_from(chosen, columns.data, row, end)
-            self.gate.leave(thread)
+            self.lock.leave(thread)
             if row >= end:
                 break
             self.grow()
 
         self.watch(columns.aliased() if store.n_breaks > n_breaks else None)
-        columns.let_go()
+        columns.release()
         self.idle_rows = columns
         return 0
 
@@ -261,29 +261,29 @@ cdef class Ring:
 
     def take(self, cnp.ndarray indices, out):
         """The batch of some int64 indices, or None if one of them is not held."""
-        return self.read(BY_INDEX, (<object>indices).shape, wholes(indices), out, self.n_steps, 0)
+        return self.read(BY_INDEX, (<object>indices).shape, int64_data(indices), out, self.n_steps, 0)
 
     def take_slots(self, cnp.ndarray slots, int64_t n_steps):
         """The batch of some int64 slots, written or not, or None if one is out of range."""
-        return self.read(BY_SLOT, (<object>slots).shape, wholes(slots), None, n_steps, 0)
+        return self.read(BY_SLOT, (<object>slots).shape, int64_data(slots), None, n_steps, 0)
 
     def windows(self, cnp.ndarray slots):
         """The slots of the steps in each slot's n-step window, padded with −1, and their rewards."""
-        cdef const int64_t* chosen = wholes(slots)
+        cdef const int64_t* chosen = int64_data(slots)
         cdef Py_ssize_t n = cnp.PyArray_SIZE(slots)
         cdef cnp.ndarray steps = np.full((n, self.n_steps), NOTHING, np.int64)
         cdef cnp.ndarray rewards = np.zeros((n, self.n_steps), np.float32)
         cdef int64_t* step_data = <int64_t*>cnp.PyArray_DATA(steps)
         cdef float* reward_data = <float*>cnp.PyArray_DATA(rewards)
-        cdef PyThreadState* thread = self.gate.enter(0)
+        cdef PyThreadState* thread = self.lock.enter(0)
         self.store.read_windows(step_data, reward_data, chosen, n, self.n_steps)
-        self.gate.leave(thread)
+        self.lock.leave(thread)
         return steps, rewards
 
     cdef object read(
         self, Choice choice, tuple shape, const int64_t* given, out, int64_t n_steps, double beta
     ):
-        cdef Shape batch
+        cdef BatchShape batch
         if len(shape) > 32:
             raise ValueError(f"the batch has {len(shape)} axes; expected at most 32")
         batch.ndim, batch.size = len(shape), 1
@@ -297,7 +297,7 @@ cdef class Ring:
             self.layout.prepare_batches("indices" if given else "batch_size", n_bytes)
             self.largest_batch = n_bytes
         cdef tuple to = (None,) * 8 if fresh else <tuple>out
-        cdef Columns columns = self.borrow_columns()
+        cdef CallArrays columns = self.borrow_columns()
         columns.data[DISCOUNT] = NULL
         arrays = (
             columns.target_obs(OBS, "out.obs", to[0], &batch, fresh),
@@ -313,9 +313,9 @@ cdef class Ring:
         )
         for axis in range(batch.ndim):  # arrays of this shape exist, so it cannot overflow
             batch.size *= batch.dims[axis]
-        cdef PyThreadState* thread = self.gate.enter(n_bytes)
+        cdef PyThreadState* thread = self.lock.enter(n_bytes)
         cdef bint filled = self.fill(choice, columns.data, batch.size, given, n_steps, beta)
-        self.gate.leave(thread)
+        self.lock.leave(thread)
         self.return_columns(columns)
         if not filled:
             return None
@@ -371,12 +371,12 @@ cdef class Ring:
             and cnp.PyArray_SAMESHAPE(<cnp.ndarray>indices, <cnp.ndarray>priorities)
         ):
             return False
-        cdef const int64_t* chosen = wholes(indices)
+        cdef const int64_t* chosen = int64_data(indices)
         cdef Floats values = Floats(cnp.PyArray_DATA(<cnp.ndarray>priorities), single)
         cdef Py_ssize_t n = cnp.PyArray_SIZE(<cnp.ndarray>indices)
-        cdef PyThreadState* thread = self.gate.enter(<double>n * LINE)
+        cdef PyThreadState* thread = self.lock.enter(<double>n * LINE)
         cdef bint good = self.tree.update(chosen, values, n)
-        self.gate.leave(thread)
+        self.lock.leave(thread)
         return good
 
 
@@ -384,7 +384,7 @@ cdef inline bint is_evident(Tally tally) noexcept:
     return tally.n_suspects == tally.n_starts >= EVIDENCE
 
 
-cdef inline const int64_t* wholes(cnp.ndarray array) except NULL:
+cdef inline const int64_t* int64_data(cnp.ndarray array) except NULL:
     if not is_plain(array, cnp.NPY_INT64):
         raise TypeError("expected a contiguous int64 array")
     return <int64_t*>cnp.PyArray_DATA(array)

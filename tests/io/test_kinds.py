@@ -22,7 +22,7 @@ from .samples import FILES, SAMPLES, file_of, forest
 def blocks(request, monkeypatch):
     monkeypatch.setattr(arrays, "BLOCK_BYTES", request.param)
     monkeypatch.setattr("fastrl._mdp.saving.BLOCK_BYTES", request.param)
-    monkeypatch.setattr("fastrl._io.buffers._ROWS", request.param // 8)
+    monkeypatch.setattr("fastrl._replay.columns._ROWS", request.param // 8)
 
 
 @pytest.mark.parametrize("path", sorted(FILES.glob("*.fastrl")), ids=lambda path: path.stem)

@@ -5,7 +5,7 @@ cdef enum:
 
 
 @cython.final
-cdef class Gate:
+cdef class LazyLock:
     """Code between `enter` and `leave` runs alone, perhaps without the GIL.
 
     Cython does not know that. So such code is one call of a `nogil` method, on C values.

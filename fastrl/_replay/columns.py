@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from .._replay.buffers import _AUTORESET_MODES, ReplayBuffer
-from .._replay.fields import Field
-from .._replay.layout import Layout
-from .._replay.storage import State, Storage
+from .._io.arrays import BLOCK_BYTES, Pieces
+from .._io.fields import Fields
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.replay.ring import IS_TERMINATED, IS_TRUNCATED, LINK_SHIFT
-from .arrays import BLOCK_BYTES, Pieces
-from .fields import Fields
+from .buffers import _AUTORESET_MODES, ReplayBuffer
+from .fields import Field
+from .layout import Layout
+from .storage import State, Storage
 
 _SETTINGS = "capacity", "n_envs", "n_steps", "gamma", "frame_stack"
 _SIDES = "obs", "next_obs"
