@@ -4,8 +4,9 @@ The mode is read from the env or declared by the user, and is never inferred. Wi
 alone tell which rows only reset an env. Observations are compared only to raise an error.
 """
 
+import copy
 from enum import Enum
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,9 +29,12 @@ LOST_FINAL_OBS = (
     "at every truncation so far, the next observation was the following episode's first. In "
     "SameStep mode it must be info['final_obs']; if it is, pass autoreset_mode='Disabled'"
 )
-NO_RESET_STEP = (
-    "autoreset_mode is 'NextStep', so this row should only reset env {}, but it ends an episode; "
-    "call end_episode() after resetting the envs yourself"
+_RESET_STEP = "autoreset_mode is 'NextStep', so this row should only reset env {}, but it "
+_OWN_RESET = "call end_episode() after resetting the envs yourself"
+NO_RESET_STEP = f"{_RESET_STEP}ends an episode; {_OWN_RESET}"
+WRONG_RESET_STEP = (
+    f"{_RESET_STEP}does not start from the final observation. Pass every step of the vector env, "
+    f"or 'Disabled' if you leave out the reset steps, and {_OWN_RESET}"
 )
 
 
@@ -45,69 +49,107 @@ def checked_mode(autoreset_mode: Any) -> str | None:
 class Autoreset:
     """Follows the steps of a whole vector env: batches with one row for each env, in order.
 
-    Call `true_rows` before a step is learnt from, and `record` once that has succeeded.
+    Call `true_rows` before a step is learnt from, and `record` once that has succeeded. With
+    `exact_finals`, next states are as the env gave them even at termination, so that NextStep mode
+    can check the first reset step against them.
     """
 
-    def __init__(self, mode: Any, n_envs: int) -> None:
+    def __init__(self, mode: Any, n_envs: int, exact_finals: bool = False) -> None:
         self.mode = checked_mode(mode)
         self.resetting = np.zeros(n_envs, bool)  # The envs whose next row only resets them.
         # Two checks, each of which ends for good once the steps have passed it.
-        self.checks_resets = self.mode is None
+        self.checks_resets = self.mode is None or (self.mode == NEXT_STEP and exact_finals)
         self.checks_finals = self.mode in (None, SAME_STEP)
         self._n_lost = 0
-        self._finals: dict[int, tuple[Array, bool]] = {}  # The last next_state, and `terminated`.
+        self.finals: dict[int, tuple[Array, bool]] = {}  # The last next_state, and `terminated`.
 
     @property
     def pending(self) -> bool:
         """Whether the last step ended an episode that bears on the next step."""
-        return bool(self._finals) or (self.mode == NEXT_STEP and bool(self.resetting.any()))
+        return bool(self.finals) or (self.mode == NEXT_STEP and bool(self.resetting.any()))
 
     def true_rows(self, step: Transitions) -> Transitions:
         """The step without the rows that only reset an env. It raises if the mode cannot be so."""
         if not self.pending:
             return step
-        ended = step.terminated | step.truncated
-        if self.mode == NEXT_STEP:
-            for env in np.flatnonzero(self.resetting & ended).tolist():
-                raise ValueError(NO_RESET_STEP.format(env))
-            return step.take(~self.resetting)
-        for env, (final, terminated) in self._finals.items() if self.checks_resets else ():
-            # After termination a state's number is often a placeholder, so it shows nothing.
-            telling = not (terminated and final.dtype == np.int64)
-            idle = step.reward[env] == 0 and not ended[env]
-            if telling and idle and np.array_equal(final, step.state[env]):
-                raise ValueError(UNDECLARED.format(env))
-        if self._n_lost + (self._count_lost(step) or 0) >= _MOST_LOST:
-            raise ValueError(LOST_FINAL_OBS)
-        return step
+        self._check_starts(step, range(len(self.resetting)))
+        if self.mode != NEXT_STEP:
+            return step
+        for env in np.flatnonzero(self.resetting & (step.terminated | step.truncated)).tolist():
+            raise self.no_reset_step(env)
+        return step.take(~self.resetting)
 
     def record(self, step: Transitions) -> None:
         if self.mode == NEXT_STEP:
             self.resetting = step.terminated | step.truncated
-        if self._finals:
-            lost = self._count_lost(step)
-            self.checks_resets, self._n_lost = False, self._n_lost + (lost or 0)
-            self.checks_finals, self._finals = lost is not None, {}
-        if self.checks_finals:
-            watched = step.truncated & ~step.terminated | step.terminated & self.checks_resets
-            for env in watched.nonzero()[0].tolist():
-                self._finals[env] = np.array(step.next_state[env]), bool(step.terminated[env])
+        self._record_finals(step, range(len(self.resetting)))
+
+    def follow_row(self, env: int, obs: bytes, reward: float, next_obs: bytes, *ends: bool) -> None:
+        """Check and record one row for the replay ring, which keeps `resetting` itself."""
+        state, next_state = (np.frombuffer(x, np.uint8)[None] for x in (obs, next_obs))
+        step = Transitions(state, None, [reward], next_state, *np.array(ends)[:, None])
+        self._check_starts(step, range(env, env + 1))
+        self._record_finals(step, range(env, env + 1))
+
+    def no_reset_step(self, env: int) -> ValueError:
+        return ValueError(NO_RESET_STEP.format(env))
 
     def forget(self, envs: Any) -> None:
         """These envs were reset or stepped some other way, so no reset step is due for them."""
         if self.pending:
             self.resetting[envs] = False
             for env in np.ravel(envs).tolist():
-                self._finals.pop(env, None)
+                self.finals.pop(env, None)
 
-    def _count_lost(self, step: Transitions) -> int | None:
+    def copy(self) -> Self:
+        """A copy to try `follow_row` on. It shares `resetting`."""
+        trial = copy.copy(self)
+        trial.finals = dict(self.finals)
+        return trial
+
+    def _starts(self, envs: range) -> list[tuple[int, Array, bool]]:
+        """Each row that follows a watched end, with its entry of `finals`."""
+        return [(row, *self.finals[env]) for row, env in enumerate(envs) if env in self.finals]
+
+    def _check_starts(self, step: Transitions, envs: range) -> None:
+        if not self.finals:
+            return
+        for row, final, terminated in self._starts(envs) if self.checks_resets else ():
+            follows = np.array_equal(final, step.state[row])
+            if self.mode == NEXT_STEP and not follows:
+                raise ValueError(WRONG_RESET_STEP.format(envs[row]))
+            # After termination a state's number is often a placeholder, so it shows nothing.
+            telling = not (terminated and final.dtype == np.int64)
+            idle = step.reward[row] == 0 and not (step.terminated[row] or step.truncated[row])
+            if self.mode is None and telling and idle and follows:
+                raise ValueError(UNDECLARED.format(envs[row]))
+        if self.checks_finals and self._n_lost + (self._count_lost(step, envs) or 0) >= _MOST_LOST:
+            raise ValueError(LOST_FINAL_OBS)
+
+    def _record_finals(self, step: Transitions, envs: range) -> None:
+        if self.finals and self._starts(envs):
+            lost = self._count_lost(step, envs) if self.checks_finals else None
+            self.checks_resets, self._n_lost = False, self._n_lost + (lost or 0)
+            self.checks_finals = lost is not None
+            for env in envs if self.checks_finals else list(self.finals):
+                self.finals.pop(env, None)
+        if self.checks_finals or self.checks_resets:
+            watched = step.truncated & ~step.terminated | step.terminated & self.checks_resets
+            for row in watched.nonzero()[0].tolist():
+                final, terminated = np.array(step.next_state[row]), bool(step.terminated[row])
+                if self.mode == NEXT_STEP and terminated and np.array_equal(final, step.state[row]):
+                    self.checks_resets = False  # The caller may have left the final one out.
+                else:
+                    self.finals[envs[row]] = final, terminated
+
+    def _count_lost(self, step: Transitions, envs: range) -> int | None:
         """The truncations that seem to lack their final observation, or None if any has its own."""
         lost = 0
-        for env, (final, terminated) in self._finals.items():
+        for row, final, terminated in self._starts(envs):
             if not terminated:
-                if not np.array_equal(final, step.state[env]):
+                if not np.array_equal(final, step.state[row]):
                     return None
-                lost += not np.array_equal(final, step.next_state[env])
+                lost += not np.array_equal(final, step.next_state[row])
         return lost
 
     def state_dict(self) -> dict[str, Any]:
@@ -116,7 +158,7 @@ class Autoreset:
             "checks_resets": self.checks_resets,
             "checks_finals": self.checks_finals,
             "n_lost": self._n_lost,
-            "finals": [[env, *entry] for env, entry in self._finals.items()],
+            "finals": [[env, *entry] for env, entry in self.finals.items()],
         }
 
     def load_state_dict(self, state: Fields) -> None:
@@ -126,4 +168,4 @@ class Autoreset:
         self._n_lost = check.count("n_lost", state["n_lost"], most=_MOST_LOST - 1)
         for env, final, terminated in state["finals"]:
             env = check.count("finals", env, most=len(self.resetting) - 1)
-            self._finals[env] = check.numeric("finals", final), check.switch("finals", terminated)
+            self.finals[env] = check.numeric("finals", final), check.switch("finals", terminated)

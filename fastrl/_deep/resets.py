@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from .._replay.storage import LOOP_FAULTS
+from .._core.autoreset import LOST_FINAL_OBS
 from ..kernels.compiler.jit import Array
-from ..kernels.replay.ring import LOST_FINAL_OBS
 from .steps import Step
 
 _EVIDENCE = 32  # truncations in a row; some episodes do begin where the last one was cut
@@ -41,7 +40,7 @@ class Resets:
         elif self.mode == "SameStep":
             moved = sum(not np.array_equal(step.obs[k], step.next_obs[k]) for k in following)
             if self.suspects + moved >= _EVIDENCE:
-                raise ValueError(LOOP_FAULTS[LOST_FINAL_OBS])
+                raise ValueError(LOST_FINAL_OBS)
             self.suspects += moved
         self._watch(step, ended & ~step.terminated if self.mode == "SameStep" else ended)
         return step

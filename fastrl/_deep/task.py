@@ -10,12 +10,12 @@ from gymnasium.vector import VectorEnv
 
 from .._compiled_env.compiled_env import CompiledEnv
 from .._compiled_env.gym_env import CompiledGymEnv
+from .._core.autoreset import checked_mode
 from .._core.collector import Rollout, rollout
 from .._core.resolve_env import MAX_ENVS
 from .._mdp import gym_table
 from .._mdp.gym_env import ModelEnv
 from .._mdp.mdp import MDP
-from .._replay.buffers import checked_mode
 from .._replay.spaces import frames_in
 from .._utils import checks as check
 from .._utils.spaces import Numbering

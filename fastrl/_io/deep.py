@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._core.autoreset import checked_mode
 from .._core.resolve_env import MAX_ENVS
 from .._deep import atari
 from .._deep.agent import DeepAgent
@@ -21,7 +22,6 @@ from .._deep.resets import Resets
 from .._deep.steps import Step
 from .._deep.task import Task
 from .._deep.training import Trainer
-from .._replay.buffers import checked_mode
 from .._utils import checks as check
 from . import environments, spaces
 from .environments import Absent

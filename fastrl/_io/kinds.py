@@ -36,8 +36,8 @@ KINDS = {
     "ByVisits": Kind("fastrl._core.schedules", adapter=".dataclass"),
     "Exponential": Kind("fastrl._core.schedules", adapter=".dataclass"),
     "Linear": Kind("fastrl._core.schedules", adapter=".dataclass"),
-    "ReplayBuffer": Kind("fastrl._replay.buffers", adapter=".._replay.columns"),
-    "PrioritizedReplayBuffer": Kind("fastrl._replay.buffers", adapter=".._replay.columns"),
+    "ReplayBuffer": Kind("fastrl._replay.buffers", version=2),
+    "PrioritizedReplayBuffer": Kind("fastrl._replay.buffers", version=2),
     **dict.fromkeys(
         [
             *("QLearning", "DoubleQLearning", "Sarsa", "ExpectedSarsa"),

@@ -34,6 +34,9 @@ class Field:
             raise ValueError(f"{label} has {size:,} entries; expected at most {_MOST_ENTRIES:,}")
         return cls(shape, _dtype(_label(f"{name}_dtype", key), dtype), key)
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"shape": list(self.shape), "dtype": self.dtype.name}
+
     @property
     def n_bytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
@@ -66,7 +69,7 @@ class Field:
         return np.require(self._cast(name, array), requirements=["C", "A"]).reshape(shape)
 
     def _cast(self, name: str, array: Array) -> Array:
-        """Floats may be rounded; nothing else may change."""
+        """Cast to the field's dtype. Floats may be rounded, and any other cast must be exact."""
         if self.finite:
             check.finite(name, array)
         # NumPy calls int64 to float64 safe. A reward is a quantity, and may be rounded anyway.
@@ -103,14 +106,14 @@ class Field:
 
 
 def lengths(name: str, value: Any) -> tuple[int, ...]:
-    """Whole numbers from 1, from a sequence or from a lone one."""
+    """A shape of positive integers, from a sequence or from one integer."""
     listed = np.iterable(value) and not isinstance(value, str | bytes | Mapping | Set)
     given = enumerate(value if listed else [value])
     return tuple(check.count(f"{name}[{i}]", length, least=1) for i, length in given)
 
 
 def _unrounded(value: Any, array: Array, dtype: np.dtype[Any]) -> Array:
-    """Large integers, such as hashes or bitboards, which NumPy has read into floats."""
+    """Recover large integers, such as hashes or bitboards, that NumPy has rounded to floats."""
     if np.any(abs(array) >= _EXACT):
         with suppress(OverflowError, TypeError, ValueError):
             given = np.array(check.unwrapped(value), object)

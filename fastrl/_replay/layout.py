@@ -2,16 +2,17 @@
 
 import reprlib
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from .._io.fields import Fields
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from . import memory
 from .fields import Field
 
-_LARGE_OBS = 1024  # bytes from which an observation is pooled even if it is no stack
+_LARGE_OBS = 1024  # From this many bytes on, an observation is pooled even if it is not a stack.
 MOST_ENVS = 2**24
 _MOST_FRAMES = 2**32
 _FRAME_BOOKKEEPING = 8  # bytes: a reference count, and a place on the stack of spare frames
@@ -36,14 +37,34 @@ class Layout:
         reward, index = Field((), _FLOAT.dtype, finite=True), Field((), np.dtype(np.int64))
         self.columns = [action, reward, _FLAG, _FLAG, _FLOAT, index, _FLOAT, *obs, *obs]
 
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "capacity": self.capacity,
+            "n_envs": self.n_envs,
+            "frame_stack": self.frame_stack,
+            "obs_layout": [{"key": part.key, **part.state_dict()} for part in self.obs],
+            "action_layout": self.action.state_dict(),
+        }
+
+    @classmethod
+    def from_fields(cls, fields: Fields) -> Self:
+        parts, action = fields["obs_layout"], fields["action_layout"]
+        shapes, dtypes = (
+            {part["key"]: part[name] for part in parts} for name in ("shape", "dtype")
+        )
+        obs = obs_fields(shapes.get(None, shapes), dtypes.get(None, dtypes))
+        action = Field.checked("action", action["shape"], action["dtype"])
+        return cls(fields["capacity"], obs, action, fields["n_envs"], fields["frame_stack"])
+
     def _record_parts(self) -> list[tuple[str, str, tuple[int, ...]]]:
         obs = ("u4", (self.frame_stack,)) if self.pooled else ("u1", (self.frame_bytes,))
-        header: list[tuple[str, str, tuple[int, ...]]] = [("reward", "f4", ()), ("marks", "u4", ())]
+        action = "action", "u1", (self.action.n_bytes,)
         return [
-            *header,
+            ("reward", "f4", ()),
+            ("marks", "u4", ()),
             ("obs", *obs),
             ("next_obs", *obs),
-            ("action", "u1", (self.action.n_bytes,)),
+            action,
         ]
 
     def n_bytes(self, n_frames: int) -> int:
@@ -55,10 +76,10 @@ class Layout:
 
     def new_frames(self, n_held: int, n_new: int) -> Array:
         total = n_held + n_new
-        who_needs = f"capacity is {self.capacity:,}, which needs"
-        memory.require(who_needs, self.n_bytes(total), " with so few frames shared")
+        subject = f"capacity is {self.capacity:,}, which needs"
+        memory.require(subject, self.n_bytes(total), " with so few frames shared")
         if total > _MOST_FRAMES:
-            raise ValueError(f"{who_needs} over 2**32 frames")
+            raise ValueError(f"{subject} over 2**32 frames")
         return np.zeros((n_new, self.frame_bytes), np.uint8)
 
     def more_frames(self, n_held: int) -> Array:
@@ -69,11 +90,11 @@ class Layout:
     def require_frames(self, n_frames: int, n_rows: int) -> None:
         """Refuse rows that could leave the pool with more frames than the machine holds."""
         most = min(n_frames, 2 * self.frame_stack * self.capacity) + 2 * self._step_frames
-        who_needs = f"obs has {n_rows:,} rows, with which the buffer may need"
-        memory.require(who_needs, self.n_bytes(most), ", so add fewer at a time")
+        subject = f"obs has {n_rows:,} rows, with which the buffer may need"
+        memory.require(subject, self.n_bytes(most), ", so add fewer at a time")
 
     def prepare_batches(self, name: str, n_bytes: float) -> None:
-        """Before a batch that is larger than any so far."""
+        """Check and prepare the memory for a batch that is larger than any so far."""
         memory.require(f"{name} asks for a batch of", n_bytes)
         memory.keep_on_heap(n_bytes)
 

@@ -26,11 +26,11 @@ def installed() -> float:
     return min(limits)
 
 
-def require(who_needs: str, n_bytes: float, reason: str = "") -> None:
-    """Refuse what cannot fit. The system lends memory lazily, and would kill a full buffer."""
+def require(subject: str, n_bytes: float, reason: str = "") -> None:
+    """Refuse what cannot fit. The OS allocates lazily, and would kill the process as it fills."""
     if n_bytes > (limit := installed()):
         raise CapacityError(
-            f"{who_needs} {n_bytes / 2**30:,.1f} GiB{reason}; "
+            f"{subject} {n_bytes / 2**30:,.1f} GiB{reason}; "
             f"this machine has {limit / 2**30:,.1f} GiB"
         )
 

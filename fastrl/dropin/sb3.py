@@ -3,15 +3,20 @@
 They draw from NumPy's global generator just as the originals do, so a seeded run stays the same.
 """
 
+from __future__ import annotations
+
 import reprlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
 
+from .._io.fields import Fields
+from .._io.kinds import KINDS
 from .._replay import buffers as replay
 from .._replay.batch import Batch, map_arrays, torch_device
 from .._replay.layout import MOST_ENVS
+from .._replay.storage import Storage
 from .._utils import checks as check
 from .._utils.extras import require_extra
 from ..kernels.compiler.jit import Array
@@ -22,20 +27,58 @@ require_extra("stable_baselines3.common", __name__, extra="sb3")
 import torch  # noqa: E402
 from stable_baselines3.common import buffers, type_aliases, utils  # noqa: E402
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+    from stable_baselines3.common.vec_env import VecNormalize
+
 __all__ = ["DictReplayBuffer", "ReplayBuffer"]
 
 _LARGEST_BATCH = 2**26
-_CHUNK_BYTES = 2**20  # of observations, read at a time for a copy of all of them
+_REBUILT = "_storage", "_no_timeouts", "_ring_pos"
+_CHUNK_BYTES = 2**20  # `observations` is copied this many bytes at a time.
+_VERSION = KINDS["ReplayBuffer"].version
 
 
 class ReplayBuffer(buffers.ReplayBuffer):
-    """Takes the original's arguments, and `n_steps`, `gamma` and `frame_stack` as fastrl does."""
+    """Stable-Baselines3's `ReplayBuffer`, with n-step returns and frames that are stored once.
+
+    Parameters
+    ----------
+    buffer_size : int
+        The number of transitions to keep, over all envs.
+    observation_space : gymnasium.Space
+        The observation space of one env.
+    action_space : gymnasium.Space
+        The action space of one env.
+    device : torch.device or str, default "auto"
+        Where samples are put.
+    n_envs : int, default 1
+        The number of envs in each step.
+    optimize_memory_usage : bool, default False
+        Accepted, and changes nothing: large observations are stored once in any case.
+    handle_timeout_termination : bool, default True
+        Whether an episode whose info has "TimeLimit.truncated" counts as not terminated.
+    n_steps : int, default 1
+        The most steps that a sampled transition spans. Above 1 it needs `gamma`.
+    gamma : float, optional
+        The discount of n-step returns.
+    frame_stack : int, default 1
+        The number of frames along an observation's first axis.
+
+    Examples
+    --------
+    >>> from stable_baselines3 import DQN
+    >>> from fastrl.dropin.sb3 import ReplayBuffer
+    >>> model = DQN("MlpPolicy", "CartPole-v1", replay_buffer_class=ReplayBuffer, buffer_size=99)
+    >>> model.learn(20).replay_buffer.size()
+    20
+    """
 
     def __init__(
         self,
         buffer_size: int,
-        observation_space: Any,
-        action_space: Any,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any],
         device: torch.device | str = "auto",
         n_envs: int = 1,
         optimize_memory_usage: bool = False,
@@ -57,13 +100,13 @@ class ReplayBuffer(buffers.ReplayBuffer):
             "handle_timeout_termination", handle_timeout_termination
         )
         self.n_steps, self.gamma, self.frame_stack = n_steps, gamma, frame_stack
-        self._no_timeouts = np.zeros(n_envs, bool)
         self.reset()
 
     def reset(self) -> None:
+        """Empty the buffer."""
         space: Any = self.observation_space
         keyed = isinstance(self.obs_shape, dict)
-        self._storage = replay.ReplayBuffer(
+        buffer = replay.ReplayBuffer(
             self.buffer_size * self.n_envs,
             self.obs_shape,
             {key: part.dtype for key, part in space.items()} if keyed else space.dtype,
@@ -74,13 +117,55 @@ class ReplayBuffer(buffers.ReplayBuffer):
             gamma=self.gamma,
             frame_stack=self.frame_stack,
             autoreset_mode="Disabled",
-        )._storage
+        )
         super().reset()
-        self._ring_pos = 0
+        self._attach(buffer._storage)
+
+    def _attach(self, storage: Storage) -> None:
+        self._storage, self._no_timeouts = storage, np.zeros(self.n_envs, bool)
+        self._ring_pos = storage.ring.span()[1] // self.n_envs % self.buffer_size
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Users keep these pickles, so they name nothing private and have a version."""
+        attributes = {k: v for k, v in vars(self).items() if k not in _REBUILT}
+        return {"version": _VERSION, "attributes": attributes, "buffer": self._storage.state_dict()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_storage" in state:  # Release 0.1.0 pickled all attributes as they were.
+            return vars(self).update(state)
+        if (version := state["version"]) > _VERSION:
+            raise ValueError(
+                f"the pickled buffer has version {version}, which needs a newer fastrl"
+            )
+        vars(self).update(state["attributes"])
+        self._attach(Storage.from_fields(Fields(state["buffer"], version=version), state["buffer"]))
 
     def add(
-        self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[Any]
+        self,
+        obs: replay.Observation,
+        next_obs: replay.Observation,
+        action: ArrayLike,
+        reward: ArrayLike,
+        done: ArrayLike,
+        infos: list[dict[str, Any]],
     ) -> None:
+        """Copy in one step of a `VecEnv`. Each argument has a leading axis of envs.
+
+        Parameters
+        ----------
+        obs : ndarray or dict of ndarray
+            The observations before the step.
+        next_obs : ndarray or dict of ndarray
+            The observations after it, with the final one where an episode ends.
+        action : ndarray
+            The actions that were taken.
+        reward : ndarray
+            The rewards, which must be finite.
+        done : ndarray
+            Where an episode ends.
+        infos : list of dict
+            Each env's info, in which "TimeLimit.truncated" marks a timeout.
+        """
         if self.pos != self._ring_pos:
             if self.pos or self.full:
                 raise ValueError(
@@ -94,7 +179,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
                 timeouts = [info.get("TimeLimit.truncated", False) for info in infos]
             except (AttributeError, TypeError):
                 timeouts = []
-            if len(timeouts) == 1:  # it serves all envs, as in Stable-Baselines3
+            if len(timeouts) == 1:  # Stable-Baselines3 broadcasts a single info too.
                 timeouts *= self.n_envs
             if len(timeouts) != self.n_envs:
                 raise TypeError(f"infos is {reprlib.repr(infos)}; expected a dict for each env")
@@ -105,14 +190,27 @@ class ReplayBuffer(buffers.ReplayBuffer):
         action = check.numeric("action", action)
         if action.size == self.n_envs * self.action_dim:
             action = action.reshape(self.n_envs, self.action_dim)
-        if self._storage.ring.write(obs, action, reward, next_obs, done, truncated):
-            raise self._storage.loop_error()
+        self._storage.ring.write(obs, action, reward, next_obs, done, truncated)
         self.pos += 1
         if self.pos == self.buffer_size:
             self.pos, self.full = 0, True
         self._ring_pos = self.pos
 
-    def sample(self, batch_size: int, env: Any = None) -> Any:
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
+        """Draw the transitions that the original would, with NumPy's global generator.
+
+        Parameters
+        ----------
+        batch_size : int
+            The number of transitions.
+        env : VecNormalize, optional
+            Normalizes the observations and rewards.
+
+        Returns
+        -------
+        ReplayBufferSamples or DictReplayBufferSamples
+            Tensors on the buffer's device.
+        """
         if not (n_rows := self.size()):
             raise ValueError("there is nothing to sample: the buffer is empty")
         batch_size = check.count("batch_size", batch_size, most=_LARGEST_BATCH)
@@ -180,32 +278,70 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     @property
     def observations(self) -> Any:  # type: ignore[override]
+        """A read-only copy of the observations, as (buffer_size, n_envs, ...)."""
         return self._whole("obs")
 
     @property
     def next_observations(self) -> Any:  # type: ignore[override]
+        """A read-only copy of the next observations, as (buffer_size, n_envs, ...)."""
         return self._whole("next_obs")
 
     @property
     def actions(self) -> Array:  # type: ignore[override]
+        """A read-only copy of the actions, as (buffer_size, n_envs, action_dim)."""
         layout = self._storage.layout
         actions = self._storage.records["action"].copy().view(layout.action.dtype)
         return check.read_only(actions.reshape(-1, self.n_envs, self.action_dim))
 
     @property
     def rewards(self) -> Array:  # type: ignore[override]
+        """A read-only copy of the rewards, as (buffer_size, n_envs)."""
         return check.read_only(self._storage.records["reward"].reshape(-1, self.n_envs).copy())
 
     @property
     def timeouts(self) -> Array:  # type: ignore[override]
+        """A read-only copy of the flags for episodes that a time limit ended."""
         return check.read_only(self._marked(IS_TRUNCATED))
 
     @property
     def dones(self) -> Array:  # type: ignore[override]
+        """A read-only copy of the flags for episodes that ended in any way."""
         dones = self._marked(IS_TERMINATED | IS_TRUNCATED)
-        # Under this option `learn` writes here to announce a reset, which the ring sees by itself.
+        # With this option `learn` writes here to mark a reset, which the ring does not need.
         return dones if self.optimize_memory_usage else check.read_only(dones)
 
 
 class DictReplayBuffer(ReplayBuffer, buffers.DictReplayBuffer):  # type: ignore[override]
-    """The same buffer, with the name and base class that the original has for dicts."""
+    """Stable-Baselines3's `DictReplayBuffer`: the same buffer, for dict observations.
+
+    Parameters
+    ----------
+    buffer_size : int
+        The number of transitions to keep, over all envs.
+    observation_space : gymnasium.spaces.Dict
+        The observation space of one env.
+    action_space : gymnasium.Space
+        The action space of one env.
+    device : torch.device or str, default "auto"
+        Where samples are put.
+    n_envs : int, default 1
+        The number of envs in each step.
+    optimize_memory_usage : bool, default False
+        Accepted, and changes nothing: large observations are stored once in any case.
+    handle_timeout_termination : bool, default True
+        Whether an episode whose info has "TimeLimit.truncated" counts as not terminated.
+    n_steps : int, default 1
+        The most steps that a sampled transition spans. Above 1 it needs `gamma`.
+    gamma : float, optional
+        The discount of n-step returns.
+    frame_stack : int, default 1
+        The number of frames along an observation's first axis.
+
+    Examples
+    --------
+    >>> from gymnasium import spaces
+    >>> from fastrl.dropin.sb3 import DictReplayBuffer
+    >>> space = spaces.Dict(position=spaces.Box(-1, 1, (2,)))
+    >>> DictReplayBuffer(100, space, spaces.Discrete(2)).observations["position"].shape
+    (100, 1, 2)
+    """

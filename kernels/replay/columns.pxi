@@ -5,9 +5,14 @@ cdef enum:
     OBS  # one column for each part of an observation, then as many for the next observation
 
 
+cdef void* kept_data(list owner, cnp.ndarray array) except NULL:
+    owner.append(array)
+    return cnp.PyArray_DATA(array)
+
+
 @cython.final
 cdef class CallArrays:
-    """It serves one call at a time, and keeps that call's arrays alive."""
+    """The arrays of one call at a time. It holds references to them until `release`."""
 
     cdef object layout
     cdef tuple fields
@@ -22,18 +27,14 @@ cdef class CallArrays:
         self.scratch = [
             np.empty(layout.n_envs * (<FastField>field).n_bytes, np.uint8) for field in fields
         ]
-        self.data = <char**>calloc(len(fields), sizeof(char*))
-        if not self.data:
-            raise MemoryError
+        self.data = <char**>kept_data(self.scratch, np.zeros(len(fields), np.intp))
 
-    def __dealloc__(self):
-        free(self.data)
-
-    cdef inline void release(self) noexcept:
+    cdef inline CallArrays release(self):
         cdef Py_ssize_t column
         for column in range(len(self.held)):
             if PyList_GET_ITEM(self.held, column) != <PyObject*>None:
                 self.held[column] = None
+        return self
 
     cdef inline dict parts(self, name, value):
         """An observation that has exactly the buffer's keys."""
@@ -84,11 +85,20 @@ cdef class CallArrays:
         self.read(TRUNCATED, "truncated", truncated, steps)
         return 0
 
-    cdef inline int n_axes(self, Py_ssize_t column) noexcept:
-        cdef PyObject* array = PyList_GET_ITEM(self.held, column)
-        return 0 if array == <PyObject*>None else cnp.PyArray_NDIM(<cnp.ndarray>array)
+    cdef inline bint has_env_axis(self, bint single) noexcept:
+        cdef PyObject* flags = PyList_GET_ITEM(self.held, TERMINATED)
+        return flags != <PyObject*>None and cnp.PyArray_NDIM(<cnp.ndarray>flags) > (not single)
 
-    cdef object aliased(self):
+    cdef bytes obs_bytes(self, bint next_obs, Py_ssize_t row):
+        """One row's observation, or its next one, with the parts of a dict joined."""
+        cdef Py_ssize_t column, size, first = OBS + self.n_parts * next_obs
+        cdef bytes joined = b""
+        for column in range(first, first + self.n_parts):
+            size = (<FastField>self.fields[column]).n_bytes
+            joined += self.data[column][row * size : (row + 1) * size]
+        return joined
+
+    cdef inline object aliased(self):
         """A part of the observation that lies in the same memory as that of the next one."""
         cdef Py_ssize_t column
         for column in range(OBS, OBS + self.n_parts):
@@ -97,7 +107,7 @@ cdef class CallArrays:
         return None
 
     cdef object target(self, Py_ssize_t column, name, out, BatchShape* batch, bint fresh):
-        """Where a column of a batch goes: into a new array, or else into `out`."""
+        """The array that a column of a batch is written into: a new one if `fresh`, else `out`."""
         cdef FastField field = <FastField>self.fields[column]
         if fresh:
             out = field.new_batch(batch)
@@ -120,7 +130,7 @@ cdef class CallArrays:
 
 
 cdef inline bint same_memory(a, b) noexcept:
-    """Of two arrays, either of which may be None."""
+    """Whether two arrays start at the same address. Either may be None."""
     if a is not None and b is not None:
         return cnp.PyArray_DATA(<cnp.ndarray>a) == cnp.PyArray_DATA(<cnp.ndarray>b)
     return False

@@ -1,5 +1,4 @@
-# Finding the bytes of one argument. The usual forms are read here, for speed; all others, and
-# every fault, go to the field's Python description, which converts them or raises.
+# Reads the usual forms of an argument. The Python `Field` converts all others, or raises the error.
 
 cdef enum:
     ONE_STEP = -1  # in place of a number of steps: the value has no time axis
@@ -50,7 +49,7 @@ cdef class FastField:
     cdef tuple shape
     cdef cnp.npy_intp dims[32]
     cdef int ndim, type_num
-    cdef Py_ssize_t n_envs, n_items, itemsize, n_bytes  # the last three of one transition
+    cdef Py_ssize_t n_envs, n_items, itemsize, n_bytes  # the last three are per transition
     cdef bint whole, finite
     cdef int64_t lowest, highest
 
@@ -129,7 +128,7 @@ cdef class FastField:
         return type(value) is FLOAT32 and self.put_real(to, value)
 
     cdef bint put_array(self, char* to, cnp.ndarray array) noexcept:
-        """Cast one step's values. False unless each of them plainly fits."""
+        """Cast one step's values. Returns False if one may not fit."""
         cdef void* source = cnp.PyArray_DATA(array)
         cdef int kind = cnp.PyArray_TYPE(array)
         cdef Py_ssize_t i, n = self.n_envs * self.n_items

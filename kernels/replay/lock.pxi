@@ -1,14 +1,14 @@
 # Mutual exclusion that costs nothing until a call is long enough to release the GIL.
 
 cdef enum:
-    LONG_WORK = 1 << 18  # bytes; winning the GIL back can take 5 ms, so short calls keep it
+    LONG_WORK = 1 << 18  # bytes; regaining the GIL can take 5 ms, so short calls keep it
 
 
 @cython.final
 cdef class LazyLock:
     """Code between `enter` and `leave` runs alone, perhaps without the GIL.
 
-    Cython does not know that. So such code is one call of a `nogil` method, on C values.
+    Cython cannot check that, so such code must be one call of a `nogil` method on C values.
     """
 
     cdef PyThread_type_lock lock, turnstile
@@ -27,7 +27,7 @@ cdef class LazyLock:
 
     cdef inline PyThreadState* enter(self, double n_bytes) noexcept:
         if n_bytes < LONG_WORK and not self.users:
-            return NULL  # the GIL is exclusion enough
+            return NULL  # holding the GIL already excludes other threads
         self.users += 1
         cdef PyThreadState* thread = PyEval_SaveThread()
         # A waiter holds the turnstile, so a thread that samples without pause cannot starve it.

@@ -32,10 +32,10 @@ cdef class PriorityTree:
     cdef double exponent, highest  # `highest` is the mass of a new transition
     cdef int64_t count  # transitions that have been given a mass
 
-    def __cinit__(self, Store store, double exponent):
+    def __cinit__(self, Store store, double exponent, state):
         cdef Py_ssize_t capacity = store.capacity
         self.store, self.count = store, store.count
-        self.exponent, self.highest, self.widths[0] = exponent, 1, capacity
+        self.exponent, self.highest, self.widths[0] = exponent, state.highest_mass, capacity
         padded = [(capacity + FAN - 1) // FAN * FAN]
         while self.top == 0 or self.widths[self.top] > 1:
             self.top += 1
@@ -52,6 +52,8 @@ cdef class PriorityTree:
                 self.memory[at : at + width] = INFINITY
                 self.least[level] = start + at
                 at += width
+        self.masses[: len(state.masses)] = state.masses
+        self.refresh(0, len(state.masses))
 
     cdef inline void recompute(self, int level, Py_ssize_t node) noexcept nogil:
         cdef double* s = self.sums[level - 1] + FAN * node
@@ -67,7 +69,7 @@ cdef class PriorityTree:
         self.least[level][node] = least
 
     cdef void refresh(self, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
-        """Recompute all that lies above a range of slots."""
+        """Recompute the ancestors of a range of slots."""
         cdef int level
         cdef Py_ssize_t node
         for level in range(1, self.top + 1):
@@ -83,7 +85,7 @@ cdef class PriorityTree:
             self.refresh(begin, end)
 
     cdef void catch_up(self) noexcept nogil:
-        """Give new transitions their mass. Putting that off until it is read keeps `add` short."""
+        """Give new transitions their mass. Doing so only before a read keeps `add` fast."""
         cdef Py_ssize_t n = self.store.count - max(self.count, self.store.oldest)
         cdef Py_ssize_t begin = self.store.slot_of(self.store.count - n)
         self.fill(begin, min(begin + n, self.store.capacity), self.highest)
@@ -94,7 +96,7 @@ cdef class PriorityTree:
         return self.sums[self.top][0]
 
     cdef void draw(self, int64_t* slots, Py_ssize_t n, bitgen_t* rng) noexcept nogil:
-        """Up to CHUNK slots, independently and in proportion to their masses."""
+        """Draw up to CHUNK slots, independently and in proportion to their masses."""
         cdef double rest[CHUNK]
         cdef double below[FAN]
         cdef double* sums
@@ -121,7 +123,7 @@ cdef class PriorityTree:
             weights[i] = <float>pow(self.least[self.top][0] / self.sums[0][slots[i]], beta)
 
     cdef bint update(self, const int64_t* indices, Floats priorities, Py_ssize_t n) noexcept nogil:
-        """False, with nothing set, if an entry is bad."""
+        """Set priorities. If any entry is invalid, set none and return False."""
         cdef Py_ssize_t i, done = 0
         cdef bint good = all_within(indices, n, 0, self.store.count)
         for i in range(n):
@@ -144,7 +146,7 @@ cdef class PriorityTree:
         cdef double priority
         for i in range(begin, end):
             index, priority = indices[i], float_at(priorities, i)
-            # Looked at again, since another thread may write to the caller's array.
+            # Checked again, since another thread may write to the caller's array.
             if self.store.oldest <= index < self.store.count and is_priority(priority):
                 nodes[kept] = self.store.slot_of(index)
                 prefetch(self.sums[0] + nodes[kept])

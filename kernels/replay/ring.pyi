@@ -9,60 +9,29 @@ Batch = TypeVar("Batch")
 IS_TERMINATED: int
 IS_TRUNCATED: int
 LINK_SHIFT: int
-UNDECLARED: int
-NEXT_STEP: int
-SAME_STEP: int
-DISABLED: int
-STORED_RESET: int
-LOST_FINAL_OBS: int
-REUSED_ARRAY: int
 
 class Ring(Generic[Batch]):
     blocks: list[Array]
-    fault: int
+    autoreset: Any
     gamma: float
     def __init__(
         self,
         layout: Any,
-        batch_class: type[Batch],
-        generator: np.random.BitGenerator,
+        settings: Any,
+        state: Any,
         records: Array,
-        latest: Array,
-        blocks: list[Array],
-        count: int,
-        oldest: int,
-        n_steps: int,
-        gamma: float | None,
-        autoreset: int,
+        generator: np.random.BitGenerator,
+        autoreset: Any,
+        batch_class: type[Batch],
     ) -> None: ...
-    def prioritize(self, exponent: float, masses: Array, highest: float) -> None: ...
     def span(self) -> tuple[int, int]: ...
     def masses(self) -> tuple[Array, float]: ...
     def clear(self) -> None: ...
-    def end_episodes(self, first: int = ..., stop: int = ...) -> None: ...
-    def write(
-        self,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        next_obs: Any,
-        terminated: Any,
-        truncated: Any,
-        steps: int = ...,
-    ) -> int: ...
-    def write_from(
-        self,
-        envs: int | Array,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        next_obs: Any,
-        terminated: Any,
-        truncated: Any,
-    ) -> int: ...
-    def sample(
-        self, shape: tuple[int, ...], out: Batch | None, beta: float = ...
-    ) -> Batch | None: ...
+    def end_episodes(self, envs: Array) -> int: ...
+    def follow(self, autoreset: Any) -> None: ...
+    def write(self, *columns: Any, steps: int = ...) -> None: ...
+    def write_from(self, envs: int | Array, *columns: Any) -> None: ...
+    def sample(self, shape: tuple[int, ...], out: Batch | None, beta: float) -> Batch | None: ...
     def take(self, indices: Array, out: Batch | None) -> Batch | None: ...
     def take_slots(self, slots: Array, n_steps: int) -> Batch | None: ...
     def windows(self, slots: Array) -> tuple[Array, Array]: ...

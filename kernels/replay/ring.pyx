@@ -1,6 +1,6 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 # cython: auto_pickle=False, binding=False
-"""The replay ring. It trusts its layout and its arrays, and nothing that a call passes in."""
+"""The replay ring buffer. It trusts its constructor's arguments, and checks those of each call."""
 
 cimport cython
 cimport numpy as cnp
@@ -22,7 +22,7 @@ from cpython.pythread cimport (
 from libc.float cimport FLT_MAX
 from libc.math cimport INFINITY, fabs, fabsf, pow
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint16_t, uint32_t
-from libc.stdlib cimport calloc, free, realloc
+from libc.stdlib cimport free, realloc
 from libc.string cimport memcmp, memcpy, memset
 from numpy.random cimport bitgen_t
 
@@ -44,14 +44,8 @@ include "frames.pxi"
 include "store.pxi"
 include "priorities.pxi"
 
-cpdef enum:  # faults of the caller's loop, which take several steps to show
-    REUSED_ARRAY = 1
-    STORED_RESET = 2
-    LOST_FINAL_OBS = 3
-
 cdef enum:
-    EVIDENCE = 32  # episodes, all that there have been, that open as if an autoreset was missed
-    SMALL_BATCH = 1 << 16  # bytes that any allocator has at hand
+    SMALL_BATCH = 1 << 16  # Batches up to this many bytes need no check against the memory.
 
 cdef enum Choice:
     UNIFORM, PROPORTIONAL, BY_INDEX, BY_SLOT
@@ -61,48 +55,47 @@ cdef object new_tuple = tuple.__new__
 
 @cython.final
 cdef class Ring:
-    cdef object layout, batch_class, generator, growing, last_aliased, last_bytes
-    cdef tuple fields, row_fields  # with an axis of envs, and without
+    cdef object layout, batch_class, generator, growing
+    cdef object last_aliased, last_bytes  # What `check_reuse` saw in the previous call.
+    cdef bint reused
+    cdef readonly object autoreset
+    cdef bytearray due  # Scratch space for `check_reset_steps`.
+    cdef tuple fields, row_fields  # With an axis of envs, and without.
     cdef readonly list blocks
-    cdef readonly int fault  # until `clear`, it stops writing and sampling
-    cdef CallArrays idle, idle_rows  # None while a call is using it
+    cdef CallArrays idle, idle_rows  # None while a call is using it.
     cdef LazyLock lock
     cdef Store store
-    cdef PriorityTree tree  # None unless prioritized
+    cdef PriorityTree tree  # None unless prioritized.
     cdef bitgen_t* rng
-    cdef Py_ssize_t row_bytes, n_reuses
+    cdef Py_ssize_t row_bytes
     cdef int64_t n_steps
     cdef public double gamma
-    cdef double largest_batch  # bytes
-    cdef bint discounted
+    cdef double largest_batch  # In bytes.
+    cdef bint discounted, declared, checking
 
-    def __cinit__(
-        self, layout, batch_class, generator, records, latest, blocks, count, oldest,
-        n_steps, gamma, autoreset,
-    ):
+    def __cinit__(self, layout, settings, state, records, generator, autoreset, batch_class):
+        """Start from a checked `State`, whose frames and `latest` it uses in place."""
         self.layout, self.batch_class, self.generator = layout, batch_class, generator
         self.rng = <bitgen_t*>PyCapsule_GetPointer(generator.capsule, "BitGenerator")
         self.fields = tuple([FastField(spec, layout.n_envs) for spec in layout.columns])
         self.row_fields = tuple([FastField(spec, 1) for spec in layout.columns])
         self.row_bytes = sum([spec.n_bytes for spec in layout.columns])
-        self.n_steps, self.discounted, self.gamma = n_steps, gamma is not None, gamma or 0
+        self.n_steps, self.gamma = settings.n_steps, settings.gamma or 0
+        self.discounted, self.declared = settings.gamma is not None, autoreset.mode is not None
         self.lock, self.growing, self.blocks = LazyLock(), threading.Lock(), []
         self.largest_batch = SMALL_BATCH
-        self.store = Store(layout, records, latest, count)
-        self.store.oldest, self.store.autoreset = oldest, autoreset
-        for block in blocks:
+        self.follow(autoreset)
+        resetting = autoreset.resetting if autoreset.mode == "NextStep" else None
+        self.store, self.due = Store(layout, records, state, resetting), bytearray(layout.n_envs)
+        for block in state.frames:
             self.attach(block)
         if self.store.pooled:
             self.store.count_references()
-
-    def prioritize(self, double exponent, masses, double highest):
-        cdef PriorityTree tree = PriorityTree(self.store, exponent)
-        tree.masses[: len(masses)], tree.highest = masses, highest
-        tree.refresh(0, len(masses))
-        self.tree = tree
+        if settings.priority_exponent is not None:
+            self.tree = PriorityTree(self.store, settings.priority_exponent, state)
 
     def span(self):
-        """The oldest index that is held, and the next one to be given out."""
+        """The index of the oldest transition, and the index that the next one will get."""
         cdef PyThreadState* thread = self.lock.enter(0)
         cdef int64_t oldest = self.store.oldest, count = self.store.count
         self.lock.leave(thread)
@@ -119,29 +112,32 @@ cdef class Ring:
         cdef PyThreadState* thread = self.lock.enter(0)
         self.drop_all()
         self.lock.leave(thread)
-        self.fault = self.n_reuses = 0
+        self.last_aliased = None
 
     cdef void drop_all(self) noexcept nogil:
         self.store.oldest = self.store.count
-        self.store.stored_resets = self.store.lost_finals = Tally(0, 0)
         if self.tree is not None:
             self.tree.fill(0, min(self.store.count, self.store.capacity), 0)
             self.tree.highest = 1
 
-    def end_episodes(self, Py_ssize_t first=0, Py_ssize_t stop=INT64_MAX):
-        """Those of the envs from `first` up to `stop`."""
+    def end_episodes(self, cnp.ndarray envs):
+        """Close the open episodes of an int64 array of envs, and return how many there were."""
+        cdef const int64_t* chosen = int64_data(envs)
+        cdef Py_ssize_t n = self.checked_envs(chosen, cnp.PyArray_SIZE(envs))
         cdef PyThreadState* thread = self.lock.enter(0)
-        self.store.end_episodes(max(first, 0), min(stop, self.store.n_envs))
+        n = self.store.end_episodes(chosen, n)
         self.lock.leave(thread)
+        return n
+
+    cdef inline Py_ssize_t checked_envs(self, const int64_t* envs, Py_ssize_t n) except -1:
+        if not all_within(envs, n, 0, self.store.n_envs):
+            raise IndexError("env_index changed while it was being read")
+        return n
 
     cdef inline CallArrays borrow_columns(self):
         cdef CallArrays columns = self.idle
         self.idle = None
         return CallArrays(self.layout, self.fields) if columns is None else columns
-
-    cdef inline void return_columns(self, CallArrays columns) noexcept:
-        columns.release()
-        self.idle = columns
 
     cdef int attach(self, cnp.ndarray block) except -1:
         cdef char* start = <char*>cnp.PyArray_DATA(block)
@@ -158,117 +154,137 @@ cdef class Ring:
     def write(
         self, obs, action, reward, next_obs, terminated, truncated, Py_ssize_t steps=ONE_STEP
     ):
-        """Append one step, or `steps` of them. If an earlier call showed a fault, return that."""
-        if self.fault:
-            return self.fault
+        """Append one step of all envs, or `steps` of them."""
         cdef CallArrays columns = self.borrow_columns()
-        cdef Store store = self.store
         cdef bint single = steps == ONE_STEP
         columns.read_all(obs, action, reward, next_obs, terminated, truncated, steps, not single)
-
-        cdef Py_ssize_t step = 0, end = 1 if single else steps
-        cdef int64_t n_breaks = store.n_breaks
-        cdef bint vector = store.n_envs > 1 or columns.n_axes(TERMINATED) > (not single)
-        cdef PyThreadState* thread
-        if end > 1:
-            self.require_room(end * store.n_envs)
-        while True:
-            thread = self.lock.enter(<double>end * store.n_envs * self.row_bytes)
-            step = store.write(columns.data, step, end, vector)
-            self.lock.leave(thread)
-            if step >= end:
-                break
-            self.grow()
-
-        self.watch(columns.aliased() if single and store.n_breaks > n_breaks else None)
-        self.return_columns(columns)
-        return 0
+        if single:
+            self.check_reuse(columns, NULL, self.store.n_envs)
+        self.append(columns, NULL, 1 if single else steps, columns.has_env_axis(single))
+        self.idle = columns.release()
 
     def write_from(self, envs, obs, action, reward, next_obs, terminated, truncated):
         """Append a row of env number `envs`, or a row for each of an int64 array of such numbers.
 
-        The array must be the call's own. If an earlier call showed a fault, return that.
+        No other thread may be able to change that array.
         """
-        if self.fault:
-            return self.fault
-        cdef Store store = self.store
         cdef bint single = type(envs) is int
         cdef int64_t env = envs if single else 0
         cdef const int64_t* chosen = <const int64_t*>&env if single else int64_data(envs)
-        cdef Py_ssize_t row = 0, end = 1 if single else cnp.PyArray_SIZE(envs)
-        if not all_within(chosen, end, 0, store.n_envs):
-            raise IndexError(f"env_index is {envs}; expected 0 to {store.n_envs - 1}")
+        cdef Py_ssize_t n_rows = self.checked_envs(chosen, 1 if single else cnp.PyArray_SIZE(envs))
         cdef CallArrays columns = self.idle_rows
         self.idle_rows = None
         if columns is None:
             columns = CallArrays(self.layout, self.row_fields)
-        cdef Py_ssize_t steps = ONE_STEP if single else end
+        cdef Py_ssize_t steps = ONE_STEP if single else n_rows
         columns.read_all(obs, action, reward, next_obs, terminated, truncated, steps, False)
+        self.check_reuse(columns, chosen, n_rows)
+        self.append(columns, chosen, n_rows, False)
+        self.idle_rows = columns.release()
 
-        cdef int64_t n_breaks = store.n_breaks
+    cdef inline int append(
+        self, CallArrays columns, const int64_t* envs, Py_ssize_t n_steps, bint env_axis
+    ) except -1:
+        """Check all rows, then store them. With `envs`, a step is one row of a named env."""
+        cdef Store store = self.store
+        cdef Py_ssize_t step = 0, n_rows = n_steps if envs else n_steps * store.n_envs
+        cdef Py_ssize_t lacking = 2 * store.depth * n_rows - store.pool.n_spare
         cdef PyThreadState* thread
-        if end > 1:
-            self.require_room(end)
+        if n_steps > 1 and store.pooled and lacking > 0:
+            self.layout.require_frames(store.pool.n_frames + lacking, n_rows)
+        if store.resetting:
+            self.check_reset_steps(columns.data, envs, n_rows)
+        # One env without an env axis is no vector env, unless a mode was declared.
+        if self.checking and (env_axis or store.n_envs > 1 or self.declared):
+            self.check_mode(columns, envs, n_rows)
         while True:
-            thread = self.lock.enter(<double>end * self.row_bytes)
-            row = store.write_from(chosen, columns.data, row, end)
+            thread = self.lock.enter(<double>n_rows * self.row_bytes)
+            step = store.write(columns.data, envs, step, n_steps)
             self.lock.leave(thread)
-            if row >= end:
-                break
-            self.grow()
+            if step >= n_steps:
+                return 0
+            with self.growing:
+                self.attach(self.layout.more_frames(store.pool.n_frames))
 
-        self.watch(columns.aliased() if store.n_breaks > n_breaks else None)
-        columns.release()
-        self.idle_rows = columns
+    cdef int check_reset_steps(self, char** data, const int64_t* envs, Py_ssize_t n_rows) except -1:
+        """In NextStep mode, a row that should only reset its env cannot end an episode."""
+        cdef char* due = self.due
+        cdef Py_ssize_t row, env
+        memcpy(due, self.store.resetting, self.store.n_envs)
+        for row in range(n_rows):
+            env = self.store.env_of(envs, row)
+            if due[env] and ending_of(data, row):
+                raise self.autoreset.no_reset_step(env)
+            due[env] = ending_of(data, row)
         return 0
 
-    cdef inline int require_room(self, Py_ssize_t n_rows) except -1:
-        """Before the first row, since the pool cannot take back what it has overwritten."""
-        cdef FramePool pool = self.store.pool
-        cdef Py_ssize_t lacking = 2 * self.store.depth * n_rows - pool.n_spare
-        if self.store.pooled and lacking > 0:
-            self.layout.require_frames(pool.n_frames + lacking, n_rows)
+    cdef int check_mode(self, CallArrays columns, const int64_t* envs, Py_ssize_t n_rows) except -1:
+        """Try the rows around episode ends on a copy of `autoreset`, and keep it if all pass."""
+        trial = self.autoreset
+        cdef bint any_end = trial.checks_resets
+        cdef dict finals = trial.finals
+        cdef Py_ssize_t row, env
+        cdef uint32_t ending
+        for row in range(n_rows):
+            env, ending = self.store.env_of(envs, row), ending_of(columns.data, row)
+            if ending == IS_TRUNCATED or (ending and any_end) or (finals and env in finals):
+                if trial is self.autoreset:
+                    trial = trial.copy()
+                obs, next_obs = columns.obs_bytes(0, row), columns.obs_bytes(1, row)
+                reward = (<float*>columns.data[REWARD])[row]
+                flags = ending & IS_TERMINATED != 0, ending & IS_TRUNCATED != 0
+                trial.follow_row(env, obs, reward, next_obs, *flags)
+                any_end, finals = trial.checks_resets, trial.finals
+                if not (any_end or trial.checks_finals):
+                    break
+        if trial is not self.autoreset:
+            self.follow(trial)
         return 0
 
-    cdef int grow(self) except -1:
-        with self.growing:
-            self.attach(self.layout.more_frames(self.store.pool.n_frames))
-        return 0
+    cpdef follow(self, autoreset):
+        """Use this `Autoreset` from now on. In NextStep mode its `resetting` must stay the same."""
+        self.autoreset = autoreset
+        self.checking = autoreset.checks_resets or autoreset.checks_finals
 
-    cdef inline int watch(self, aliased) except -1:
-        """`aliased` is an array that was in both observations of a step which broke an episode."""
-        if aliased is None:
-            self.n_reuses = 0
-        else:
+    cdef inline int check_reuse(
+        self, CallArrays columns, const int64_t* envs, Py_ssize_t n_rows
+    ) except -1:
+        """Raise if, for the third call in a row, an env has overwritten `obs` with `next_obs`."""
+        cdef PyThreadState* thread
+        cdef bint breaks = False, reused
+        aliased = columns.aliased()
+        if aliased is not None:
+            thread = self.lock.enter(0)
+            breaks = self.store.breaks_episode(columns.data, envs, n_rows)
+            self.lock.leave(thread)
+        if breaks:
             contents = aliased.tobytes()
             reused = same_memory(aliased, self.last_aliased) and contents != self.last_bytes
-            self.n_reuses, self.last_bytes = self.n_reuses + 1 if reused else 0, contents
-        self.last_aliased = aliased
-        if self.n_reuses > 1:
-            self.fault = REUSED_ARRAY
-        elif is_evident(self.store.stored_resets):
-            self.fault = STORED_RESET
-        elif is_evident(self.store.lost_finals):
-            self.fault = LOST_FINAL_OBS
+            if reused and self.reused:
+                raise ValueError(
+                    "obs and next_obs are the same array, which changes between calls: the env "
+                    "overwrites its observation. Copy obs before env.step, and clear() the buffer"
+                )
+            self.reused, self.last_bytes = reused, contents
+        self.last_aliased = aliased if breaks else None
         return 0
 
-    def sample(self, tuple shape, out, double beta=0):
+    def sample(self, tuple shape, out, double beta):
         """A batch, or None if nothing can be drawn."""
-        if self.fault:
-            return None
         cdef Choice choice = UNIFORM if self.tree is None else PROPORTIONAL
         return self.read(choice, shape, NULL, out, self.n_steps, beta)
 
     def take(self, cnp.ndarray indices, out):
         """The batch of some int64 indices, or None if one of them is not held."""
-        return self.read(BY_INDEX, (<object>indices).shape, int64_data(indices), out, self.n_steps, 0)
+        shape = (<object>indices).shape
+        return self.read(BY_INDEX, shape, int64_data(indices), out, self.n_steps, 0)
 
     def take_slots(self, cnp.ndarray slots, int64_t n_steps):
         """The batch of some int64 slots, written or not, or None if one is out of range."""
         return self.read(BY_SLOT, (<object>slots).shape, int64_data(slots), None, n_steps, 0)
 
     def windows(self, cnp.ndarray slots):
-        """The slots of the steps in each slot's n-step window, padded with −1, and their rewards."""
+        """The slots in each given slot's n-step window, padded with −1, and their rewards."""
         cdef const int64_t* chosen = int64_data(slots)
         cdef Py_ssize_t n = cnp.PyArray_SIZE(slots)
         cdef cnp.ndarray steps = np.full((n, self.n_steps), NOTHING, np.int64)
@@ -311,17 +327,17 @@ cdef class Ring:
             columns.target(WEIGHT, "out.weights", to[7], &batch, fresh)
             if choice == PROPORTIONAL else None,
         )
-        for axis in range(batch.ndim):  # arrays of this shape exist, so it cannot overflow
+        for axis in range(batch.ndim):  # Arrays of this shape exist, so it cannot overflow.
             batch.size *= batch.dims[axis]
         cdef PyThreadState* thread = self.lock.enter(n_bytes)
         cdef bint filled = self.fill(choice, columns.data, batch.size, given, n_steps, beta)
         self.lock.leave(thread)
-        self.return_columns(columns)
+        self.idle = columns.release()
         if not filled:
             return None
         if fresh:
             return new_tuple(self.batch_class, arrays)
-        if arrays[5] is None and to[5] is not None:  # left from another batch
+        if arrays[5] is None and to[5] is not None:  # It is left from another batch.
             out = out._replace(discounts=None)
         return out._replace(weights=None) if arrays[7] is None and to[7] is not None else out
 
@@ -363,7 +379,7 @@ cdef class Ring:
         return True
 
     def update_priorities(self, indices, priorities):
-        """False, with nothing set, unless they are good int64 and float arrays of one shape."""
+        """Return False, with nothing set, unless given valid arrays of one shape."""
         cdef bint single = is_plain(priorities, cnp.NPY_FLOAT)
         if not (
             is_plain(indices, cnp.NPY_INT64)
@@ -378,10 +394,6 @@ cdef class Ring:
         cdef bint good = self.tree.update(chosen, values, n)
         self.lock.leave(thread)
         return good
-
-
-cdef inline bint is_evident(Tally tally) noexcept:
-    return tally.n_suspects == tally.n_starts >= EVIDENCE
 
 
 cdef inline const int64_t* int64_data(cnp.ndarray array) except NULL:

@@ -3,10 +3,7 @@
 cpdef enum:  # the bits of a record's marks
     IS_TERMINATED = 1
     IS_TRUNCATED = 2
-    LINK_SHIFT = 2  # above these: how many slots on the episode continues, or 0
-
-cpdef enum:  # a vector env's autoreset mode
-    UNDECLARED, NEXT_STEP, SAME_STEP, DISABLED
+    LINK_SHIFT = 2  # the higher bits hold the distance to the episode's next record, or 0
 
 cdef enum:
     NOTHING = -1  # in place of a slot or an index
@@ -23,9 +20,6 @@ cdef struct Windows:  # a chunk of sampled transitions, each of one step or more
     double discounts[CHUNK]
     Py_ssize_t n
 
-cdef struct Tally:  # episodes begun, and those that open with the sign of some fault
-    int64_t n_starts, n_suspects
-
 cdef struct Part:  # one key of an observation, within one frame
     Py_ssize_t offset, size
 
@@ -40,11 +34,15 @@ cdef inline bint all_within(
     return within
 
 
+cdef inline uint32_t ending_of(char** data, Py_ssize_t row) noexcept nogil:
+    return IS_TERMINATED * (data[TERMINATED][row] != 0) | IS_TRUNCATED * (data[TRUNCATED][row] != 0)
+
+
 @cython.final
 cdef class Store:
-    """With a pool, a record holds the numbers of its frames; without, the observations."""
+    """A record holds its observations, or with a pool the numbers of their frames."""
 
-    cdef cnp.ndarray records, latest_array
+    cdef list arrays  # those that the pointers below point into
     cdef FramePool pool
     cdef char* start
     cdef int64_t* latest  # for each env, the index of its last transition
@@ -55,33 +53,30 @@ cdef class Store:
     cdef int64_t count, oldest  # the indices from `oldest` up to `count` can be sampled
     cdef Py_ssize_t head  # count % capacity
     cdef bint pooled
-    cdef int autoreset
-    cdef int64_t n_breaks  # rows that did not continue an open episode
-    cdef Tally stored_resets  # among all episodes
-    cdef Tally lost_finals  # among those that follow a truncation
+    cdef char* resetting  # in NextStep mode, the envs whose next row only resets them
 
-    def __cinit__(self, layout, cnp.ndarray records, cnp.ndarray latest, int64_t count):
-        self.records, self.start = records, <char*>cnp.PyArray_DATA(records)
-        self.latest_array, self.latest = latest, <int64_t*>cnp.PyArray_DATA(latest)
+    def __cinit__(self, layout, records, state, resetting):
+        self.arrays, self.count, self.oldest = [], state.n_added, state.oldest
+        self.start = <char*>kept_data(self.arrays, records)
+        self.latest = <int64_t*>kept_data(self.arrays, state.latest)
+        if resetting is not None:
+            self.resetting = <char*>kept_data(self.arrays, resetting)
         self.capacity, self.stride = len(records), records.dtype.itemsize
-        self.count, self.head = count, count % self.capacity
+        self.head = self.count % self.capacity
         self.n_envs, self.n_parts, self.depth = layout.n_envs, len(layout.obs), layout.frame_stack
         self.pooled, self.action_bytes = layout.pooled, layout.action.n_bytes
         self.obs_at, self.next_obs_at, self.action_at = [
             records.dtype.fields[name][1] for name in ("obs", "next_obs", "action")
         ]
-        self.parts = <Part*>calloc(self.n_parts, sizeof(Part))
-        self.frames = <uint32_t*>calloc(2 * self.depth, sizeof(uint32_t))
-        if not (self.parts and self.frames):
-            raise MemoryError
+        self.parts = <Part*>kept_data(self.arrays, np.zeros((self.n_parts, 2), np.intp))
+        self.frames = <uint32_t*>kept_data(self.arrays, np.zeros(2 * self.depth, np.uint32))
         self.pool = FramePool()
         for part, spec in enumerate(layout.obs):
             self.parts[part] = Part(self.pool.frame_bytes, spec.n_bytes // self.depth)
             self.pool.frame_bytes += self.parts[part].size
 
-    def __dealloc__(self):
-        free(self.parts)
-        free(self.frames)
+    cdef inline Py_ssize_t env_of(self, const int64_t* envs, Py_ssize_t row) noexcept nogil:
+        return envs[row] if envs else row % self.n_envs
 
     cdef inline char* record(self, Py_ssize_t slot) noexcept nogil:
         return self.start + slot * self.stride
@@ -96,14 +91,17 @@ cdef class Store:
         return self.count - self.capacity + self.wrap(slot + self.capacity - self.head)
 
     cdef inline Py_ssize_t last_slot(self, Py_ssize_t env) noexcept nogil:
-        """That of an env's last transition, unless the other envs' have overwritten it."""
+        """The slot of an env's last transition, or NOTHING if other envs have overwritten it."""
         cdef int64_t index = self.latest[env]
         if index == NOTHING or self.count - index > min(self.capacity, LONGEST_LINK):
             return NOTHING
         return self.slot_of(index)
 
-    cdef inline uint32_t ending(self, Py_ssize_t slot) noexcept nogil:
-        return (<Header*>self.record(slot)).marks & (IS_TERMINATED | IS_TRUNCATED)
+    cdef inline bint is_open(self, Py_ssize_t slot) noexcept nogil:
+        """Whether a slot holds a transition that did not end its episode."""
+        if slot == NOTHING:
+            return False
+        return not (<Header*>self.record(slot)).marks & (IS_TERMINATED | IS_TRUNCATED)
 
     cdef void count_references(self) noexcept nogil:
         cdef Py_ssize_t slot, j
@@ -142,7 +140,7 @@ cdef class Store:
     cdef void put_frames(
         self, char* record, char* previous, char** obs, Py_ssize_t row
     ) noexcept nogil:
-        """Share each frame whose bytes are already where a sliding or padded stack has them."""
+        """Store both stacks, sharing the frames that sliding or padding repeats."""
         cdef uint32_t* frames = self.frames
         cdef Py_ssize_t j, at, depth = self.depth
         cdef char** source
@@ -165,56 +163,32 @@ cdef class Store:
                 self.pool.release((<uint32_t*>(record + self.obs_at))[j])
         memcpy(record + self.obs_at, frames, 2 * depth * sizeof(uint32_t))
 
-    cdef inline bint moves(self, char** obs, Py_ssize_t row) noexcept nogil:
-        """Whether a row's next observation differs from its observation."""
-        cdef Py_ssize_t p, size
-        for p in range(self.n_parts):
-            size = self.parts[p].size * self.depth
-            if memcmp(obs[p] + row * size, obs[self.n_parts + p] + row * size, size):
+    cdef bint breaks_episode(self, char** data, const int64_t* envs, Py_ssize_t n) noexcept nogil:
+        """Whether a row does not start from the last observation of its env's open episode."""
+        cdef Py_ssize_t row, slot
+        for row in range(n):
+            slot = self.last_slot(self.env_of(envs, row))
+            if self.is_open(slot) and not self.follows(self.record(slot), data + OBS, row):
                 return True
         return False
 
-    cdef inline void note_start(
-        self, uint32_t ending, Header first, bint follows, bint vector
-    ) noexcept nogil:
-        """An episode seldom begins where the last one ended, unless an autoreset was stored."""
-        cdef bint undeclared = self.autoreset == UNDECLARED and vector
-        if undeclared:
-            self.stored_resets.n_starts += 1
-            self.stored_resets.n_suspects += follows and first.reward == 0 and not first.marks
-        if ending == IS_TRUNCATED and (undeclared or self.autoreset == SAME_STEP):
-            self.lost_finals.n_starts += 1
-            self.lost_finals.n_suspects += follows
-
-    cdef inline void write_row(
-        self, char** data, Py_ssize_t row, Py_ssize_t env, bint vector
-    ) noexcept nogil:
-        cdef bint terminated = data[TERMINATED][row] != 0, truncated = data[TRUNCATED][row] != 0
-        cdef Header header = Header(
-            (<float*>data[REWARD])[row], IS_TERMINATED * terminated | IS_TRUNCATED * truncated
-        )
+    cdef inline void write_row(self, char** data, Py_ssize_t row, Py_ssize_t env) noexcept nogil:
+        cdef Header header = Header((<float*>data[REWARD])[row], ending_of(data, row))
+        if self.resetting:  # The rule of `Autoreset`: the row after an episode's end is dropped.
+            if self.resetting[env]:
+                self.resetting[env], self.latest[env] = False, NOTHING
+                return
+            self.resetting[env] = header.marks != 0
         cdef char* record = self.record(self.head)
         cdef char* previous = NULL
         cdef Py_ssize_t link, slot = self.last_slot(env)
-        cdef uint32_t ending
-        cdef bint follows = False
-        if slot != NOTHING:
+        if slot != NOTHING and self.follows(self.record(slot), data + OBS, row):
             previous = self.record(slot)
-            follows = self.follows(previous, data + OBS, row)
-            ending = self.ending(slot)
-            if ending and follows and not header.marks and self.autoreset == NEXT_STEP:
-                self.latest[env] = NOTHING  # this step only resets the env
-                return
-            if ending:
-                if not follows or self.moves(data + OBS, row):  # an env at rest shows nothing
-                    self.note_start(ending, header, follows, vector)
-            elif follows:
+            if self.is_open(slot):
                 link = self.wrap(self.head + self.capacity - slot)
                 (<Header*>previous).marks = link << LINK_SHIFT
-            else:
-                self.n_breaks += 1
         if self.pooled:
-            self.put_frames(record, previous if follows else NULL, data + OBS, row)
+            self.put_frames(record, previous, data + OBS, row)
         else:
             self.put(record + self.obs_at, data + OBS, row)
             self.put(record + self.next_obs_at, data + OBS + self.n_parts, row)
@@ -225,34 +199,23 @@ cdef class Store:
         self.oldest = max(self.oldest, self.count - self.capacity)
 
     cdef Py_ssize_t write(
-        self, char** data, Py_ssize_t step, Py_ssize_t end, bint vector
+        self, char** data, const int64_t* envs, Py_ssize_t step, Py_ssize_t end
     ) noexcept nogil:
-        """Append whole steps for as long as the pool has room. Returns the first one left out."""
-        cdef Py_ssize_t env
-        while step < end:
-            if self.pooled and self.pool.n_spare < 2 * self.depth * self.n_envs:
-                break
-            for env in range(self.n_envs):
-                self.write_row(data, step * self.n_envs + env, env, vector)
+        """Append whole steps while the pool has room, and return the first that was left out."""
+        cdef Py_ssize_t k, width = 1 if envs else self.n_envs
+        while step < end and not (self.pooled and self.pool.n_spare < 2 * self.depth * width):
+            for k in range(width):
+                self.write_row(data, step * width + k, envs[step] if envs else k)
             step += 1
         return step
 
-    cdef Py_ssize_t write_from(
-        self, const int64_t* envs, char** data, Py_ssize_t row, Py_ssize_t end
-    ) noexcept nogil:
-        """The same for single rows, each from an env of its own."""
-        while row < end and not (self.pooled and self.pool.n_spare < 2 * self.depth):
-            self.write_row(data, row, envs[row], self.n_envs > 1)
-            row += 1
-        return row
-
-    cdef void end_episodes(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-        """One that has ended stays in view, since its env's reset step may be still to come."""
-        cdef Py_ssize_t env, slot
-        for env in range(first, stop):
-            slot = self.last_slot(env)
-            if slot != NOTHING and not self.ending(slot):
-                self.latest[env] = NOTHING
+    cdef Py_ssize_t end_episodes(self, const int64_t* envs, Py_ssize_t n) noexcept nogil:
+        cdef Py_ssize_t i, n_closed = 0
+        for i in range(n):
+            if self.is_open(self.last_slot(envs[i])):
+                self.latest[envs[i]] = NOTHING
+                n_closed += 1
+        return n_closed
 
     # Reading
 

@@ -1,6 +1,9 @@
 """The drop-in beside the buffers it replaces, alone and inside real training runs."""
 
+import copy
 import importlib
+import io
+import pickle
 import sys
 import tracemalloc
 
@@ -12,9 +15,13 @@ from gymnasium import spaces
 from stable_baselines3 import DQN, SAC, TD3
 from stable_baselines3.common import buffers
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.save_util import save_to_pkl
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from fastrl.dropin import sb3
+
+from ..io.helpers import peak_of
+from .samples import FILES, SAMPLES, filled_model, with_time
 
 OBSERVATIONS = [
     spaces.Box(-1, 1, (3,), np.float64),
@@ -102,10 +109,6 @@ def test_reading_the_observations_makes_one_copy_of_them():
     assert np.array_equal(observations, theirs.observations)
 
 
-def with_time(env):
-    return gym.wrappers.TimeAwareObservation(env, flatten=False)
-
-
 def model_for(algorithm, buffer_class, n_envs=2, normalize=False, keyed=False, stack=1, **options):
     """Episodes have a short time limit, and CartPole's also terminate."""
     env = make_vec_env(
@@ -161,6 +164,60 @@ def test_training_ends_with_the_same_weights_also_across_a_saved_buffer(
     assert isinstance(ours.replay_buffer, sb3.ReplayBuffer)
     assert ours.replay_buffer.timeouts.any()
     assert_same_weights(ours, train(None))
+
+
+@pytest.mark.parametrize("version", range(1, sb3._VERSION + 1))
+@pytest.mark.parametrize("name", SAMPLES)
+def test_the_buffers_that_every_release_saved_open_whole_and_training_goes_on(name, version):
+    sample = SAMPLES[name]
+    ours, theirs = filled_model(True, **sample | {"n_added": 0}), filled_model(False, **sample)
+    ours.load_replay_buffer(FILES / f"{name}-{version}.pkl")
+    for buffer in ours.replay_buffer, pickle.loads(pickle.dumps(ours.replay_buffer)):
+        for attribute in "pos", "full", *ARRAYS:
+            expected = getattr(theirs.replay_buffer, attribute)
+            np.testing.assert_equal(getattr(buffer, attribute), expected)
+        assert_same_samples(buffer, theirs.replay_buffer)
+    if name == "n_steps":  # The original's windows would run across the reset in `learn`.
+        theirs = filled_model(True, **sample)
+    for model in ours, theirs:
+        model.set_random_seed(0)
+        model.learn(40)
+    assert_same_weights(ours, theirs)
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_pickle_names_nothing_private_of_fastrl(name, protocol):
+    named = set()
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(module)
+            return super().find_class(module, name)
+
+    buffer = filled_model(True, **SAMPLES[name]).replay_buffer
+    feed([buffer], 20, buffer.n_envs)  # Stacks that share no frame make the pool grow.
+    buffer.note = "the user's own"
+    loaded = Recorder(io.BytesIO(pickle.dumps(buffer, protocol))).load()
+    assert {module for module in named if "fastrl" in module} == {"fastrl.dropin.sb3"}
+    assert vars(loaded).keys() == vars(buffer).keys()
+    twin = copy.deepcopy(buffer)
+    feed([twin], 1, buffer.n_envs)
+    assert_same_samples(loaded, buffer)
+
+
+def test_a_pickle_of_a_later_release_is_refused():
+    buffer = filled_model(True, 1).replay_buffer
+    with pytest.raises(ValueError, match="version 99, which needs a newer fastrl"):
+        buffer.__setstate__(buffer.__getstate__() | {"version": 99})
+
+
+@pytest.mark.parametrize("width", [100, 1000])
+def test_saving_makes_no_second_copy(width, tmp_path):
+    buffer = sb3.ReplayBuffer(2000, spaces.Box(0, 1, (width,)), spaces.Discrete(2), "cpu", 100)
+    feed([buffer], 20, 100)
+    peak = peak_of(lambda: save_to_pkl(tmp_path / "buffer.pkl", buffer))[1]
+    assert peak < (tmp_path / "buffer.pkl").stat().st_size / 10
 
 
 def test_a_saved_model_comes_back_with_the_dropin(tmp_path):

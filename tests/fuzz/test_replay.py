@@ -42,7 +42,9 @@ def filled(kind=PrioritizedReplayBuffer, **changes):
 
 
 def contents(buffer):
-    return buffer.take(buffer.indices), buffer._storage.state()[:4], buffer._storage.state()[6:]
+    state = buffer.state_dict()
+    running = "oldest", "n_added", "generator", "latest", "autoreset", "masses", "highest_mass"
+    return buffer.take(buffer.indices), [state[name] for name in running]
 
 
 def described(buffer):

@@ -176,16 +176,6 @@ def test_a_buffer_keeps_odd_keys_dtypes_and_envs_out_of_step(frame_stack, cleare
     assert_same(loaded.sample(50), buffer.sample(50))
 
 
-def test_a_buffer_that_refuses_to_sample_refuses_to_save(tmp_path):
-    buffer, obs = ReplayBuffer(9, 1), np.zeros(1, np.float32)
-    for _ in range(9):
-        if not buffer._storage.ring.fault:
-            obs += 1
-            buffer.add(obs, 0, 0, obs, False, False)
-    with pytest.raises(ValueError, match="same array"):
-        buffer.save(tmp_path / "buffer")
-
-
 def test_a_buffer_that_changes_in_mid_save_leaves_the_earlier_file(tmp_path, monkeypatch):
     buffer, write = counted(50, 60), arrays.write
     buffer.save(tmp_path / "buffer")
@@ -196,7 +186,7 @@ def test_a_buffer_that_changes_in_mid_save_leaves_the_earlier_file(tmp_path, mon
         write(stream, array)
 
     monkeypatch.setattr(arrays, "write", disturbed)
-    with pytest.raises(RuntimeError, match="another thread changed the buffer"):
+    with pytest.raises(RuntimeError, match="another thread changed the ReplayBuffer"):
         buffer.save(tmp_path / "buffer")
     assert fastrl.load(tmp_path / "buffer").indices == range(10, 60)
 

@@ -139,6 +139,7 @@ def test_a_manual_reset_of_a_vector_env_loses_no_transition():
     buffer, n_real = ReplayBuffer.for_env(envs, 1000), 0
     for n_steps in range(1, 20):  # one of these runs stops just as an episode ends
         n_real += sum(step[2][0] for step in play(envs, buffer, n_steps))
+        buffer.end_episode()
     assert len(buffer) == n_real
 
 
@@ -159,31 +160,76 @@ def test_same_step_mode_needs_the_final_observations():
         play(envs, ReplayBuffer(1000, 4, n_envs=2), 600)
 
 
-@pytest.mark.parametrize("mode", [None, "SameStep"])
-def test_envs_that_rest_in_their_first_state_are_not_mistaken_for_a_missed_reset(mode):
-    buffer, zeros = ReplayBuffer(1000, (), n_envs=2, autoreset_mode=mode), np.zeros((300, 2))
+def test_envs_that_rest_in_their_first_state_have_not_lost_their_final_observations():
+    buffer, zeros = ReplayBuffer(1000, (), n_envs=2, autoreset_mode="SameStep"), np.zeros((300, 2))
     buffer.extend(zeros, zeros, zeros, zeros, zeros, zeros + np.arange(300)[:, None] % 2)
-    assert len(buffer.sample(5).obs) == 5
+    assert len(buffer) == 600
 
 
-def test_end_episode_does_not_let_a_reset_step_in():
+def test_end_episode_counts_the_episodes_that_were_open():
+    buffer = ReplayBuffer(10, (), n_envs=4, autoreset_mode=AutoresetMode.DISABLED)
+    assert (buffer.autoreset_mode, buffer.end_episode()) == ("Disabled", 0)
+    buffer.add([0] * 4, [0] * 4, [0] * 4, [1] * 4, [1, 0, 0, 0], [0] * 4)
+    assert [buffer.end_episode([0, 1, 1]), buffer.end_episode(), buffer.end_episode()] == [1, 2, 0]
+
+
+def test_end_episode_cancels_the_reset_step_of_its_envs():
+    buffer = ReplayBuffer(10, (), n_envs=2, autoreset_mode="NextStep")
+    buffer.add([0, 0], [0, 0], [1, 2], [1, 1], [1, 1], [0, 0])
+    buffer.end_episode(1)
+    buffer.add([1, 5], [0, 0], [0, 3], [0, 6], [0, 0], [0, 0])
+    assert everything(buffer).rewards.tolist() == [1, 2, 3]
+
+
+def by_add(buffer, steps):
+    for step in steps:
+        buffer.add(*step)
+
+
+def by_extend(buffer, steps):
+    buffer.extend(*zip(*steps, strict=True))
+
+
+def by_add_from(buffer, steps):
+    columns = [np.concatenate(column) for column in zip(*steps, strict=True)]
+    buffer.add_from(np.arange(len(columns[0])) % buffer.n_envs, *columns)
+
+
+FEEDS = pytest.mark.parametrize("feed", [by_add, by_extend, by_add_from])
+
+
+@FEEDS
+@pytest.mark.parametrize(
+    ("obs", "ends", "message"), [(1, 1, "ends an episode"), (7, 0, "does not start from the final")]
+)
+def test_a_row_that_cannot_be_a_reset_step_is_refused_before_anything_is_stored(
+    feed, obs, ends, message
+):
+    buffer = ReplayBuffer(10, (), n_envs=2, autoreset_mode="NextStep")
+    first = [0, 0], [0, 0], [1, 2], [1, 1], [0, 0], [0, 1]
+    second = [1, obs], [0, 0], [3, 4], [2, 2], [0, ends], [0, 0]
+    with pytest.raises(ValueError, match=f"should only reset env 1, but it {message}"):
+        feed(buffer, [first, second])
+    assert len(buffer) == (2 if feed is by_add else 0)
+    if not buffer:
+        feed(buffer, [first])
+    buffer.end_episode(1)
+    feed(buffer, [second])
+    assert everything(buffer).rewards.tolist() == [1, 2, 3, 4]
+
+
+def test_next_step_mode_needs_no_observation_at_termination():
     buffer = ReplayBuffer(10, (), autoreset_mode="NextStep")
-    buffer.add(0, 0, 1, 1, True, False)
-    buffer.end_episode()
-    buffer.add(1, 0, 0, 0, False, False)
-    assert len(buffer) == 1
+    by_add(buffer, [(0, 0, 1, None, True, False), (9, 0, 0, 0, False, False)] * 2)
+    assert everything(buffer).rewards.tolist() == [1, 1]
 
 
-def test_a_step_that_ends_an_episode_is_no_reset_step():
-    buffer = ReplayBuffer(10, (), autoreset_mode="NextStep")
-    buffer.add(0, 0, 0, 0, False, True)
-    buffer.add(0, 0, 1, 1, True, False)
-    assert len(buffer) == 2
-
-
-def test_next_step_mode_needs_the_observation_at_termination():
-    with pytest.raises(TypeError, match="next_obs is None; expected the final observation"):
-        ReplayBuffer(10, (), autoreset_mode="NextStep").add(0, 0, 1, None, True, False)
+def test_a_reset_step_is_dropped_even_if_the_end_was_overwritten():
+    buffer = ReplayBuffer(2, (), n_envs=2, autoreset_mode="NextStep")
+    buffer.add_from(0, 0, 0, 1, 1, True, False)
+    buffer.add_from([1, 1, 1], [0, 1, 2], [0] * 3, [2, 3, 4], [1, 2, 3], [0] * 3, [0] * 3)
+    buffer.add_from(0, 1, 0, 0, 0, False, False)
+    assert everything(buffer).rewards.tolist() == [3, 4]
 
 
 def test_for_env_finds_the_stacks_of_a_vector_env():
@@ -192,26 +238,52 @@ def test_for_env_finds_the_stacks_of_a_vector_env():
 
 
 @pytest.mark.parametrize("n_envs", [1, 3])
-def test_reset_steps_that_were_not_declared_stop_the_buffer_until_it_is_cleared(n_envs):
-    envs, buffer = cartpoles(n_envs), ReplayBuffer(1000, 4, n_envs=n_envs)
+@pytest.mark.parametrize("name", ["CartPole-v1", "FrozenLake-v1"])
+def test_a_reset_step_that_was_not_declared_is_never_stored(name, n_envs):
+    envs = gym.make_vec(name, n_envs, "sync")
+    buffer, declared = (
+        ReplayBuffer.for_env(envs, 999, autoreset_mode=m) for m in (None, "NextStep")
+    )
     with pytest.raises(ValueError, match="autoreset_mode is None"):
         play(envs, buffer, 600)
-    held = buffer.indices
-    for call in lambda: play(envs, buffer, 1), lambda: buffer.sample(1):
-        with pytest.raises(ValueError, match="until it is cleared"):
-            call()
-    assert buffer.indices == held
-    buffer.clear()
-    play(envs, buffer, 5)
-    assert buffer.sample(1).indices >= held.stop
+    play(envs, declared, len(buffer) // n_envs)
+    assert_same(everything(buffer), everything(declared))
 
 
-def test_a_log_with_undeclared_reset_steps_cannot_be_sampled():
+@pytest.mark.parametrize("feed", [by_extend, by_add_from])
+def test_a_log_with_undeclared_reset_steps_is_refused_whole(feed):
     steps = play(cartpoles(3), ReplayBuffer.for_env(cartpoles(3), 10), 300)
     buffer = ReplayBuffer(1000, 4, n_envs=3)
-    buffer.extend(*zip(*steps, strict=True))
     with pytest.raises(ValueError, match="autoreset_mode is None"):
-        buffer.sample(1)
+        feed(buffer, steps)
+    assert len(buffer) == 0
+    feed(buffer, steps[:5])
+    assert len(buffer) == 15
+
+
+@pytest.mark.parametrize("changing", ["x", "y"])
+def test_the_checks_compare_every_key_of_a_dict(changing):
+    def obs(t):
+        return {"x": [0, 0], "y": [0, 0]} | {changing: [t, t]}
+
+    buffer, zeros = ReplayBuffer(10, {"x": (), "y": ()}, n_envs=2), [0, 0]
+    buffer.add(obs(0), zeros, zeros, obs(1), [0, 1], zeros)
+    with pytest.raises(ValueError, match="the row after env 1's first episode"):
+        buffer.add(obs(1), zeros, zeros, obs(0), zeros, zeros)
+    buffer.add(obs(0), zeros, zeros, obs(1), zeros, zeros)
+
+
+@FEEDS
+def test_lost_final_observations_are_refused_at_the_32nd_until_the_buffer_is_cleared(feed):
+    buffer = ReplayBuffer(1000, (), n_envs=2, autoreset_mode="SameStep")
+    steps = [([t, t], [0, 0], [1, 1], [t + 1, t + 1], [0, 0], [0, 1]) for t in range(33)]
+    feed(buffer, steps[:32])
+    for _ in range(2):
+        with pytest.raises(ValueError, match="final_obs"):
+            feed(buffer, steps[32:])
+    assert len(buffer) == 64
+    buffer.clear()
+    feed(buffer, steps[1:])
 
 
 def test_a_lone_env_may_carry_on_where_its_episode_ended():
@@ -230,7 +302,7 @@ def test_observations_are_copied_out_of_an_array_that_the_env_reuses():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_an_observation_that_the_env_overwrote_stops_the_buffer(dtype):
+def test_an_observation_that_the_env_overwrote_is_refused(dtype):
     buffer, shared = ReplayBuffer(10, 1), np.zeros(1, dtype)
 
     def loop(change):
@@ -239,8 +311,11 @@ def test_an_observation_that_the_env_overwrote_stops_the_buffer(dtype):
             buffer.add(shared, 0, 1, shared[:], False, False)
 
     loop(change=0)
-    with pytest.raises(ValueError, match="overwrites its observation"):
-        loop(change=1)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="overwrites its observation"):
+            loop(change=1)
+        assert len(buffer) == 7
+    buffer.add(shared.copy(), 0, 1, shared, False, False)
 
 
 def test_a_constant_goal_may_be_one_array_in_shuffled_transitions():

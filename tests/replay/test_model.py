@@ -47,12 +47,12 @@ class ListBuffer:
 
     def add(self, env, row):
         last = self.latest.pop(env, None)
+        if self.skip and last and (last.terminated or last.truncated):
+            return
         held = any(last is other for other in self.rows[-self.capacity :])
-        if held and np.array_equal(last.next_obs, row.obs):
-            if not (last.terminated or last.truncated):
-                last.successor = row
-            elif self.skip and not (row.terminated or row.truncated):
-                return
+        ended = held and (last.terminated or last.truncated)
+        if held and not ended and np.array_equal(last.next_obs, row.obs):
+            last.successor = row
         row.priority = self.highest
         self.latest[env] = row
         self.rows.append(row)
@@ -74,8 +74,8 @@ class ListBuffer:
 class Stream:
     """An env's stacks. Frames have few values, so that unrelated ones are often equal."""
 
-    def __init__(self, rng, depth, width):
-        self.rng, self.depth, self.width = rng, depth, width
+    def __init__(self, rng, depth, width, next_step):
+        self.rng, self.depth, self.width, self.next_step = rng, depth, width, next_step
         self.reset()
 
     def frames(self, n):
@@ -84,17 +84,23 @@ class Stream:
         return frames
 
     def reset(self):
+        self.final = None
         first = self.frames(1)
         padding = [0 * first, first, self.frames(1)][self.rng.integers(3)]
         self.obs = np.concatenate([padding] * (self.depth - 1) + [first])
 
     def step(self, event):
+        if self.final is not None:
+            final, self.final = self.final, None
+            return Transition(final, np.zeros(3, np.uint8), 0.0, self.obs, False, False)
         obs, fresh = self.obs, self.depth if event == "jump" else 1
         self.obs = next_obs = np.concatenate([obs[fresh:], self.frames(fresh)])
         if event not in ("step", "jump"):
             self.reset()
         action, reward = self.rng.integers(100, size=3, dtype=np.uint8), self.rng.integers(1, 9)
         flags = event in ("terminate", "both"), event in ("truncate", "both")
+        if self.next_step and any(flags):
+            self.final = next_obs
         return Transition(obs, action, float(reward), next_obs, *flags)
 
 
@@ -129,7 +135,7 @@ class Replay(RuleBasedStateMachine):
         )
         self.model = ListBuffer(capacity, self.options["n_steps"], skip)
         self.rng = np.random.default_rng(seed)
-        self.streams = [Stream(self.rng, self.depth, width) for _ in range(self.n_envs)]
+        self.streams = [Stream(self.rng, self.depth, width, skip) for _ in range(self.n_envs)]
 
     def as_given(self, obs):
         return {"head": obs[..., 0].astype(float), "rest": obs[..., 1:]} if self.keyed else obs
@@ -163,8 +169,7 @@ class Replay(RuleBasedStateMachine):
     @rule(env=st.integers(0, 2))
     def end_one_episode(self, env):
         self.buffer.end_episode(env := env % self.n_envs)
-        if (last := self.model.latest.get(env)) and not (last.terminated or last.truncated):
-            del self.model.latest[env]
+        self.model.latest.pop(env, None)
 
     @rule(n=st.integers(1, 30))
     def extend(self, n):
@@ -174,8 +179,7 @@ class Replay(RuleBasedStateMachine):
     def interrupt(self, change):
         if change == "end_episode":
             self.buffer.end_episode()
-            latest = self.model.latest.items()
-            self.model.latest = {env: r for env, r in latest if r.terminated or r.truncated}
+            self.model.latest.clear()
         elif change == "clear":
             self.buffer.clear()
             self.model.cleared, self.model.highest = len(self.model.rows), 1.0
