@@ -33,6 +33,7 @@ class ModelEnv(gym.Env[Any, Any]):
             kwargs={"mdp": mdp, "render_mode": render_mode},
         )
         self._n_states, self._n_actions = mdp.valid.shape
+        self._masks, self._terminal = mdp.valid.view(np.int8), mdp.terminal
         self._time_limit = mdp.time_limit or check.UNLIMITED
         self._state: int | None = None
         self._steps, self._terminated = 0, False
@@ -43,27 +44,27 @@ class ModelEnv(gym.Env[Any, Any]):
         """Begin an episode, in `options["state"]` if that is given."""
         if not (options is None or isinstance(options, Mapping)):
             raise TypeError(f"options is {options!r}; expected a dict such as {{'state': 0}}")
-        mdp, state = self.mdp, options.get("state") if options else None
+        state = options.get("state") if options else None
         if state is not None:
             state = check.index("options['state']", state, self._n_states)
-            if mdp._terminal[state]:
+            if self._terminal[state]:
                 raise ValueError(f"options['state'] is {state}; expected one that is not terminal")
         super().reset(seed=seed)
         if state is None:
-            starts = mdp._gym_simulator.start
+            starts = self.mdp._gym_simulator.start
             state, _ = self._draw(starts, 0, len(starts))
         self._state, self._steps, self._terminated = state, 0, False
-        return state, {"action_mask": mdp._valid[state].astype(np.int8)}
+        return state, {"action_mask": self._masks[state].copy()}
 
     def step(self, action: Any) -> tuple[int, float, bool, bool, dict[str, Any]]:
-        mdp, state = self.mdp, self._state
+        state = self._state
         if state is None or self._terminated:
             raise gym.error.ResetNeeded("no episode is under way; call reset() before step()")
         action = checked_action(action, self._n_actions)
-        if not mdp._valid.item(state, action):
-            action = nearest_valid(action, mdp._valid[state])
+        if not self._masks.item(state, action):
+            action = nearest_valid(action, self._masks[state])
 
-        simulator, row = mdp._gym_simulator, state * self._n_actions + action
+        simulator, row = self.mdp._gym_simulator, state * self._n_actions + action
         if isinstance(simulator, Deterministic):
             next_state, reward = simulator.successor.item(row), simulator.reward.item(row)
         else:
@@ -72,11 +73,11 @@ class ModelEnv(gym.Env[Any, Any]):
         if next_state == self._n_states:  # the outcome terminates, and names no next state
             next_state, terminated = state, True
         else:
-            terminated = mdp._terminal.item(next_state)
+            terminated = self._terminal.item(next_state)
         self._state, self._terminated = next_state, terminated
         self._steps += 1
         truncated = self._steps >= self._time_limit and not terminated
-        info = {"action_mask": mdp._valid[next_state].astype(np.int8)}
+        info = {"action_mask": self._masks[next_state].copy()}
         return next_state, reward, terminated, truncated, info
 
     def render(self) -> Any:
