@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 
 from .._utils import checks as check
 from .._utils.bounds import bounds
-from .._utils.user_code import jitted, refuse_rounding, result_type, with_bounds_checks
 from ..kernels.compiler.callbacks import compile_callback
 from ..kernels.compiler.coerce import REAL, storable
 from ..kernels.compiler.jit import Array
+from ..kernels.compiler.user_code import jitted, refuse_rounding, result_type, with_bounds_checks
 from ..kernels.envs import classic
 from ..kernels.envs.compiled_env import ARGUMENTS, GENERATOR, EnvLayout, advancing
 from .instance import EnvInstance

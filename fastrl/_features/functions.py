@@ -12,10 +12,10 @@ from numba.extending import is_jitted
 
 from .._utils import checks as check
 from .._utils.checks import MAX_PAIRS
-from .._utils.user_code import result_type, with_bounds_checks
 from ..kernels.compiler.callbacks import compile_callback
 from ..kernels.compiler.coerce import storable
 from ..kernels.compiler.jit import Array
+from ..kernels.compiler.user_code import result_type, with_bounds_checks
 from ..kernels.features import encoder as kernels
 from .base import MAX_ACTIVE, MAX_INPUTS, Features, stock_code
 
