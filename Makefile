@@ -30,7 +30,7 @@ test-oldest:
 	rm -rf $(OLDEST)
 	mkdir -p $(OLDEST)
 	git ls-files | tar -cf - -T - | tar -xf - -C $(OLDEST)
-	grep -oE '"[a-z0-9-]+>=[0-9.]+"' pyproject.toml | tr -d '"' | sed 's/>=/==/' >$(OLDEST)/pins
+	grep -oE '"[a-z0-9-]+>=[0-9.]+' pyproject.toml | tr -d '"' | sed 's/>=/==/' >$(OLDEST)/pins
 	cd $(OLDEST) && $(PYTHON) -m venv .venv && .venv/bin/python -m pip install --quiet uv
 	cd $(OLDEST) && .venv/bin/uv pip install --quiet --python .venv -c pins --build-constraints pins \
 		--editable . -r pyproject.toml --all-extras --group test-tools

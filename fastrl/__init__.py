@@ -60,7 +60,9 @@ from ._td.learners import (
 )
 from ._utils.threads import get_num_threads, set_num_threads
 
-# These load on first use, which keeps every import short. `import *` leaves out those of torch.
+__version__ = "0.2.0.dev0"
+
+# These load on first use, so that `import fastrl` is quick. `import *` omits those that need torch.
 _LATER = {
     "._compiled_env.check_env": ("check_env",),
     "._experiments.line_plots": ("plot_convergence", "plot_curves", "plot_study"),
@@ -111,7 +113,19 @@ else:
 
 
 def get_include() -> str:
-    """The folder that holds fastrl.h, for a C compiler's -I."""
+    """Return the folder that holds the C header ``fastrl.h``.
+
+    Returns
+    -------
+    str
+        The path to give to a C compiler's ``-I``.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> Path(fastrl.get_include(), "fastrl.h").is_file()
+    True
+    """
     return str(Path(kernels.__file__).parent / "embedding" / "include")
 
 

@@ -4,20 +4,19 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self
 
-import numba
 import numpy as np
-from numba import types
-from numba.core.errors import NumbaError
 from numpy.typing import ArrayLike
 
 from .._utils import checks as check
 from .._utils.bounds import bounds
+from ..kernels.compiler import NumbaError, from_dtype, types
 from ..kernels.compiler.callbacks import compile_callback
 from ..kernels.compiler.coerce import REAL, storable
 from ..kernels.compiler.jit import Array
+from ..kernels.compiler.pointers import GENERATOR
 from ..kernels.compiler.user_code import jitted, refuse_rounding, result_type, with_bounds_checks
 from ..kernels.envs import classic
-from ..kernels.envs.compiled_env import ARGUMENTS, GENERATOR, EnvLayout, advancing
+from ..kernels.envs.compiled_env import ARGUMENTS, EnvLayout, make_advance
 from .instance import EnvInstance
 
 if TYPE_CHECKING:
@@ -145,7 +144,7 @@ def _initial_state(given: Any) -> Array:
     odd_float = state.dtype.kind == "f" and state.itemsize not in (4, 8)
     state = state.astype(np.float64 if odd_float else state.dtype.newbyteorder("="))
     try:
-        numba.from_dtype(state.dtype)
+        from_dtype(state.dtype)
     except NumbaError as error:
         raise TypeError(f"state has dtype {state.dtype}, which Numba cannot hold") from error
     if state.dtype.hasobject:
@@ -156,17 +155,17 @@ def _initial_state(given: Any) -> Array:
 @lru_cache
 def _stock_code(reset: Any, step: Any, layout: EnvLayout) -> Any:
     """Our own functions stand among the kernels, whose stamp makes them safe to keep on disk."""
-    advance = advancing(reset, step, None, layout)
+    advance = make_advance(reset, step, None, layout)
     sizes = "_".join(map(str, [layout.dtype.name, *layout.shape, *layout[2:]]))
     advance.__qualname__ = f"{reset.__name__}_{step.__name__}_{sizes}"  # names the cache's file
-    return compile_callback(advance, ARGUMENTS, ours=True)
+    return compile_callback(advance, ARGUMENTS, builtin=True)
 
 
 @lru_cache
 def user_code(reset: Any, step: Any, valid: Any, layout: EnvLayout, strict: bool = False) -> Any:
     """The callback for an env's jitted functions. If `strict`, none may forgo bounds checks."""
     reset, step, valid = (with_bounds_checks(function, strict) for function in (reset, step, valid))
-    element = numba.from_dtype(layout.dtype)
+    element = from_dtype(layout.dtype)
     state = types.Array(element, len(layout.shape), "C") if layout.shape else element
 
     _check_observation("reset", result_type("reset(state, rng)", reset, state, GENERATOR), layout)
@@ -188,7 +187,7 @@ def user_code(reset: Any, step: Any, valid: Any, layout: EnvLayout, strict: bool
             raise TypeError(f"valid returns {returned}; expected it to fill the mask in place")
     refuse_rounding(reset)
     refuse_rounding(step)
-    return compile_callback(advancing(reset, step, valid, layout), ARGUMENTS, ours=False)
+    return compile_callback(make_advance(reset, step, valid, layout), ARGUMENTS, builtin=False)
 
 
 def _check_observation(name: str, kind: Any, layout: EnvLayout) -> None:

@@ -20,7 +20,7 @@ MAX_INPUTS = 2**18
 
 @cache
 def stock_code(body: Callable[..., int]) -> Any:
-    return compile_callback(body, kernels.ARGUMENTS, ours=True)
+    return compile_callback(body, kernels.ARGUMENTS, builtin=True)
 
 
 class Features(Savable):

@@ -16,9 +16,9 @@ from .._utils import checks as check
 from .._utils.bounds import bounds
 from ..kernels.compiler.jit import Array
 from ..kernels.compiler.simd import LANES
+from ..kernels.compiler.tile_codes import SHIFTS
 from ..kernels.features import bases, tiles
 from ..kernels.features.encoder import AXIS
-from ..kernels.features.tiles import SHIFTS
 from .base import MAX_ACTIVE, MAX_FEATURES, MAX_INPUTS, Features, stock_code
 
 DEFAULT_SIZE = 2**22

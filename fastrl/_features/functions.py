@@ -7,11 +7,10 @@ from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import is_jitted
 
 from .._utils import checks as check
 from .._utils.checks import MAX_PAIRS
+from ..kernels.compiler import is_jitted, types
 from ..kernels.compiler.callbacks import compile_callback
 from ..kernels.compiler.coerce import storable
 from ..kernels.compiler.jit import Array
@@ -73,7 +72,7 @@ class FunctionFeatures(Features):
             raise
 
     def _code(self) -> Any:
-        return self._compiled or stock_code(kernels.ask_python)
+        return self._compiled or stock_code(kernels.encode_in_python)
 
 
 @lru_cache
@@ -90,7 +89,9 @@ def _checked_copy(function: Any, finite: bool) -> Any:
 
 @lru_cache
 def _user_code(function: Any, *shape: Any) -> Any:
-    return compile_callback(kernels.asking(function, *shape), kernels.ARGUMENTS, ours=False)
+    return compile_callback(
+        kernels.make_callback(function, *shape), kernels.ARGUMENTS, builtin=False
+    )
 
 
 def _as_row(result: Any) -> Array:

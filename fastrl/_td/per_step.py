@@ -4,11 +4,11 @@ import ctypes
 import warnings
 from typing import Any, NoReturn
 
-import numba
 import numpy as np
 
 from .._core.env_spec import Task
 from .._utils import checks as check
+from ..kernels.compiler import typeof
 from ..kernels.compiler.jit import Array
 from ..kernels.compiler.packing import packed
 from ..kernels.embedding import checked_calls as codes
@@ -90,7 +90,7 @@ class PerStep(Calls):
             from ..kernels.embedding.numba_api import AgentType
 
             self._require_compiled_policy(self._asker is not None)
-            self._bound["type"] = AgentType(numba.typeof(self._embedded), not self._task.n_states)
+            self._bound["type"] = AgentType(typeof(self._embedded), not self._task.n_states)
         return self._bound["type"]
 
     @property
@@ -111,7 +111,7 @@ class PerStep(Calls):
     def _compile(self) -> None:
         if "attached" in self._bound:
             return
-        task, (act, observe) = self._task, entrances(numba.typeof(self._embedded))
+        task, (act, observe) = self._task, entrances(typeof(self._embedded))
         addresses = self._core, act.address, observe.address, ctypes.addressof(_MESSAGES)
         direct = task.states is None and task.actions is None and self._asker is None
         self._attach(self._sizes(), *addresses, self._state.control["sequential"][0], direct)

@@ -7,24 +7,33 @@ signatures claim the same data file.
 
 import hashlib
 import pickle
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching, config
+from numba.core import caching, serialize
 from numba.core.runtime import rtsys
+
+from .support import private_api, require
 
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
-_SOURCE_STAMP = _digest(
-    numba.__version__,
-    *(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))),
-)
+def _source_stamp() -> str:
+    """A hash of Numba's version, and of the path and text of every kernel's source."""
+    root, stamp = Path(__file__).parents[1], hashlib.sha256(numba.__version__.encode())
+    for path in sorted(root.rglob("*.py")):
+        stamp.update(b"\0%s\0%s" % (bytes(path.relative_to(root)), path.read_bytes()))
+    return stamp.hexdigest()
+
+
+_SOURCE_STAMP = _source_stamp()
+_CHECKSUM_SIZE = hashlib.sha256().digest_size
 
 
 def stamped(*parts: object) -> str:
@@ -32,54 +41,55 @@ def stamped(*parts: object) -> str:
     return _digest(_SOURCE_STAMP, *parts)
 
 
-_SEAL_SIZE = hashlib.sha256().digest_size
-
-
-def _seal(payload: bytes) -> bytes:
+def _checksum(payload: bytes) -> bytes:
     """What a file starts with, unless it is stale or damaged."""
     return hashlib.sha256(_SOURCE_STAMP.encode() + payload).digest()
 
 
-class _StampedFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
-    """One self-contained file per signature, processor and bounds-check setting."""
+class _DiskCache:
+    """One self-contained file per signature, processor and bounds-check setting.
 
-    def _name(self, key: tuple[Any, ...]) -> str:
-        signature, machine, _ = key
-        variant = _digest(signature, machine, bool(config.BOUNDSCHECK))
-        return f"{Path(self._index_name).stem}.{variant}.nbc"
+    It derives from no cache of Numba's, so a renamed method cannot bring Numba's rules back.
+    """
 
-    def load(self, key: tuple[Any, ...]) -> Any:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._format = caching.CompileResultCacheImpl(function)
+        self.cache_path = self._format.locator.get_cache_path()
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        variant = _digest(signature, codegen.magic_tuple(), bool(numba.config.BOUNDSCHECK))
+        return Path(self.cache_path, f"{self._format.filename_base}.{variant}.nbc")
+
+    @private_api("a kernel cannot be loaded from the disk cache")
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Unlike Numba's, this does not import the whole compiler, which takes 0.2 s."""
         with suppress(OSError):
-            data = Path(self._data_path(self._name(key))).read_bytes()
-            payload = data[_SEAL_SIZE:]
-            if data[:_SEAL_SIZE] == _seal(payload):
-                return pickle.loads(payload)
+            data = self._path(signature, context.codegen()).read_bytes()
+            payload = data[_CHECKSUM_SIZE:]
+            if data[:_CHECKSUM_SIZE] == _checksum(payload):
+                rtsys.initialize(context)
+                return self._format.rebuild(context, pickle.loads(payload))
         return None
 
-    def save(self, key: tuple[Any, ...], data: Any) -> None:
-        payload = self._dump(data)
-        with self._open_for_write(self._data_path(self._name(key))) as file:
-            file.write(_seal(payload) + payload)
+    @private_api("a kernel cannot be saved in the disk cache")
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if not self._format.check_cachable(result):
+            return
+        payload = serialize.dumps(self._format.reduce(result))
+        path = self._path(signature, result.codegen)
+        draft = path.with_name(f"{uuid.uuid4().hex}.tmp")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(_checksum(payload) + payload)
+            draft.replace(path)
+        except OSError:  # A full disk only costs another compilation next time.
+            with suppress(OSError):
+                draft.unlink()
 
 
-class _StampedCache(caching.FunctionCache):  # type: ignore[misc]
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._cache_file = _StampedFiles(self.cache_path, self._impl.filename_base, _SOURCE_STAMP)
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba would first import all that it can compile, a third of a process's start."""
-        rtsys.initialize(context)
-        return self._load_overload(signature, context)
-
-    def save_overload(self, signature: Any, data: Any) -> None:
-        with suppress(OSError):  # a full disk costs a compilation next time, not this result
-            super().save_overload(signature, data)
-
-
-def disk_cache(function: Callable[..., Any]) -> Any:
-    """The cache for a function's dispatcher; it keeps nothing if no folder is writable."""
-    try:
-        return _StampedCache(function)
-    except RuntimeError:
-        return caching.NullCache()
+@private_api("the disk cache cannot be set up")
+def cache_on_disk(compiled: Any, function: Callable[..., Any]) -> None:
+    """Give a dispatcher or a C callback the disk cache, if any folder is writable."""
+    require(isinstance(compiled._cache, caching.NullCache), "kernels would ignore the disk cache")
+    with suppress(RuntimeError):  # Numba found no folder.
+        compiled._cache = _DiskCache(function)

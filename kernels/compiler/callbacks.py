@@ -1,51 +1,68 @@
-"""Callbacks that may raise, because they run a user's code.
+"""C callbacks that may raise, because they run a user's code.
 
-Numba's own C wrapper prints an exception and returns 0. This one keeps it for the caller, and
-inlines the body, which saves a second call.
+Numba's own C wrapper prints an exception and returns 0, which would read as success. The wrapper
+here hands the exception to the caller. It has a symbol of its own, so if Numba ever ignores it,
+compilation fails and Numba's wrapper is never called in its place.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.ccallback import CFunc
 
-from .cache import disk_cache
+from .cache import cache_on_disk
 from .intrinsics import I32, call_llvm, intrinsic
 from .pipeline import KernelCompiler
+from .support import private_api, require
 
 OK, RAISED = 0, -1
+_PREFIX = "fastrl."  # of the wrapper's symbol
+_LOST = "an exception in a compiled callback would be lost"
 
 
-def compile_callback(function: Callable[..., int], arguments: tuple[Any, ...], ours: bool) -> Any:
-    """Compile a C function that returns an int32; its `.address` lasts as long as the process.
+class Callback(NamedTuple):
+    address: int
+    owner: Any  # keeps the machine code alive
+
+
+def compile_callback(
+    function: Callable[..., int], arguments: tuple[Any, ...], *, builtin: bool
+) -> Callback:
+    """Compile a C function that returns an int32.
 
     The first argument must point to the address of a Python list. An exception is appended to that
-    list, and the result is then RAISED. A function that is `ours` stands among the kernels, so it
-    is cached on disk and cannot allocate.
+    list, and the result is then RAISED. A `builtin` function has all its source among the kernels,
+    so it is cached on disk. It cannot allocate.
     """
-    options = {"nopython": True, "error_model": "numpy", "forceinline": True, "_nrt": not ours}
-    compiled: Any = CFunc(function, (arguments, types.int32), {}, options, _GuardedCompiler)
-    if ours:
-        compiled._cache = disk_cache(function)
+    options = {"nopython": True, "error_model": "numpy", "forceinline": True, "_nrt": not builtin}
+    with private_api(_LOST):
+        compiled: Any = CFunc(function, (arguments, types.int32), {}, options, _CallbackCompiler)
+    if builtin:
+        cache_on_disk(compiled, function)
     compiled.compile()
-    return compiled
+    with private_api(_LOST):
+        address = compiled._library.get_pointer_to_function(_PREFIX + compiled.native_name)
+    require(address, _LOST)
+    return Callback(address, compiled)
 
 
-class _GuardedCompiler(KernelCompiler):
-    def compile_extra(self, function: Any) -> Any:
+class _CallbackCompiler(KernelCompiler):
+    @private_api(_LOST)
+    def define_pipelines(self) -> Any:
         context = self.state.targetctx = self.state.targetctx.subtarget()
         context.create_cfunc_wrapper = partial(_wrap, context)
-        return super().compile_extra(function)
+        return super().define_pipelines()
 
 
+@private_api(_LOST)
 def _wrap(context: Any, library: Any, body: Any, *_: Any) -> None:
-    module = context.create_module("guard")
+    module = context.create_module("callback")
     function_type = ir.FunctionType(I32, [context.get_value_type(kind) for kind in body.argtypes])
-    wrapper = ir.Function(module, function_type, body.llvm_cfunc_wrapper_name)
+    wrapper = ir.Function(module, function_type, _PREFIX + body.llvm_cfunc_wrapper_name)
     builder = ir.IRBuilder(wrapper.append_basic_block())
     callee_type = context.call_conv.get_function_type(body.restype, body.argtypes)
     callee = ir.Function(module, callee_type, body.llvm_func_name)
@@ -53,20 +70,21 @@ def _wrap(context: Any, library: Any, body: Any, *_: Any) -> None:
         builder, callee, body.restype, body.argtypes, wrapper.args
     )
     with builder.if_then(status.is_error, likely=False):
-        facts = status.code, status.excinfoptr, wrapper.args[0]
-        builder.call(_keeper(context, module, facts), facts)
+        details = status.code, status.excinfoptr, wrapper.args[0]
+        builder.call(_error_handler(context, module, details), details)
         builder.ret(I32(RAISED))
     builder.ret(result)
     library.add_ir_module(module)
 
 
-def _keeper(context: Any, module: Any, facts: tuple[Any, ...]) -> Any:
-    """Out of line, or every call would save the registers that this needs."""
-    keeper = ir.Function(module, ir.FunctionType(ir.VoidType(), [x.type for x in facts]), "keep")
-    keeper.linkage = "internal"
+def _error_handler(context: Any, module: Any, details: tuple[Any, ...]) -> Any:
+    """A function that appends the exception to the list. Inlined, it would slow every call."""
+    function_type = ir.FunctionType(ir.VoidType(), [detail.type for detail in details])
+    handler = ir.Function(module, function_type, "on_error")
+    handler.linkage = "internal"
     for attribute in "noinline", "cold":
-        keeper.attributes.add(attribute)
-    builder, (code, information, first) = ir.IRBuilder(keeper.append_basic_block()), keeper.args
+        handler.attributes.add(attribute)
+    builder, (code, information, first) = ir.IRBuilder(handler.append_basic_block()), handler.args
     python = context.get_python_api(builder)
     lock = python.gil_ensure()
     status = context.call_conv._get_return_status(builder, code, information)
@@ -82,7 +100,7 @@ def _keeper(context: Any, module: Any, facts: tuple[Any, ...]) -> Any:
         python.decref(part)
     python.gil_release(lock)
     builder.ret_void()
-    return keeper
+    return handler
 
 
 @intrinsic

@@ -1,4 +1,4 @@
-"""Copy what a user's function returned into a row of floats."""
+"""Read the numbers, tuples and arrays that a user's compiled code hands over."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import overload
 
-from .intrinsics import I64, intrinsic
+from .intrinsics import I64, intrinsic, unchanged
 from .jit import Array
 
 REAL = types.Boolean, types.Integer, types.Float
@@ -53,3 +53,20 @@ def _store_tuple(_: Any, row: Any, numbers: Any) -> Any:
         return length
 
     return types.intp(row, numbers), generate
+
+
+@intrinsic
+def indexable(_: Any, numbers: Any) -> Any:
+    """A number or a tuple as a tuple of floats, which a loop can index. An array stays as it is."""
+    if isinstance(numbers, types.Array):
+        return numbers(numbers), unchanged
+    scalar = isinstance(numbers, REAL)
+    result = types.UniTuple(types.float64, 1 if scalar else len(numbers))
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if scalar:
+            number = context.cast(builder, args[0], numbers, types.float64)
+            return context.make_tuple(builder, result, [number])
+        return context.cast(builder, args[0], numbers, result)
+
+    return result(numbers), generate

@@ -1,5 +1,6 @@
-"""Machine operations that Numba's Python subset cannot spell."""
+"""Machine operations that Numba's Python subset cannot express."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -19,20 +20,50 @@ def call_llvm(builder: Any, name: str, result: Any, *args: Any, **flags: Any) ->
     return builder.call(function, args, **flags)
 
 
-@intrinsic
-def multiply_high(_: Any, a: Any, b: Any) -> Any:
+def operation(signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make an intrinsic with one signature from a function `emit(builder, *values)`."""
+
+    def decorate(emit: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(emit)
+        def define(*_: Any) -> Any:
+            return signature, lambda context, builder, _, args: emit(builder, *args)
+
+        return intrinsic(define)
+
+    return decorate
+
+
+def unchanged(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """The code of an intrinsic that returns its argument."""
+    return args[0]
+
+
+def raiser(errors: dict[int, tuple[type[Exception], str]]) -> Callable[..., Any]:
+    """An intrinsic that raises the (class, message) under a negative code, and ignores others."""
+
+    @intrinsic
+    def raise_if_negative(_: Any, code: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            with cgutils.if_unlikely(builder, builder.icmp_signed("<", args[0], I64(0))):
+                for key, (kind, message) in errors.items():
+                    with builder.if_then(builder.icmp_signed("==", args[0], I64(key))):
+                        context.call_conv.return_user_exc(builder, kind, (message,))
+
+        return types.void(types.int64), generate
+
+    return raise_if_negative
+
+
+@operation(types.uint64(types.uint64, types.uint64))
+def multiply_high(builder: Any, a: Any, b: Any) -> Any:
     """The upper 64 bits of the product of two unsigned 64-bit integers."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        product = builder.mul(*(builder.zext(arg, I128) for arg in args))
-        return builder.trunc(builder.lshr(product, I128(64)), I64)
-
-    return types.uint64(types.uint64, types.uint64), generate
+    product = builder.mul(builder.zext(a, I128), builder.zext(b, I128))
+    return builder.trunc(builder.lshr(product, I128(64)), I64)
 
 
 @intrinsic
 def select(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    """`if_true if condition else if_false`, without a branch that a coin toss would mispredict."""
+    """`if_true if condition else if_false`, without a branch that could be mispredicted."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         chosen = builder.select(*args)
@@ -42,24 +73,16 @@ def select(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     return if_true(types.boolean, if_true, if_true), generate
 
 
-@intrinsic
-def unlikely(_: Any, condition: Any) -> Any:
-    """The condition, with a hint to give the registers to the path on which it is false."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return call_llvm(builder, "llvm.expect.i1", args[0].type, args[0], cgutils.false_bit)
-
-    return types.boolean(types.boolean), generate
+@operation(types.boolean(types.boolean))
+def unlikely(builder: Any, condition: Any) -> Any:
+    """The condition, with a hint to optimise for the path on which it is false."""
+    return call_llvm(builder, "llvm.expect.i1", condition.type, condition, cgutils.false_bit)
 
 
-@intrinsic
-def keep_scalar(_: Any) -> Any:
-    """Stop LLVM from vectorising a loop so short that the preparations would cost more."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
-
-    return types.void(), generate
+@operation(types.void())
+def keep_scalar(builder: Any) -> None:
+    """Stop LLVM from vectorising a loop so short that the setup would cost more than it saves."""
+    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
 
 
 @intrinsic
@@ -87,12 +110,8 @@ def copy_back(_: Any, record: Any, copy: Any) -> Any:
     return types.void(record, record), generate
 
 
-@intrinsic
-def add_product(_: Any, total: Any, a: Any, b: Any) -> Any:
-    """total + a·b, in a sum that may be taken in any order, and so in vectors."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        flags = "reassoc", "contract"
-        return builder.fadd(args[0], builder.fmul(args[1], args[2], flags=flags), flags=flags)
-
-    return types.float64(types.float64, types.float64, types.float64), generate
+@operation(types.float64(types.float64, types.float64, types.float64))
+def add_product(builder: Any, total: Any, a: Any, b: Any) -> Any:
+    """total + a·b, in a sum that LLVM may reorder and so vectorise."""
+    flags = "reassoc", "contract"
+    return builder.fadd(total, builder.fmul(a, b, flags=flags), flags=flags)

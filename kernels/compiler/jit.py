@@ -7,21 +7,21 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from .cache import disk_cache
+from .cache import cache_on_disk
 from .pipeline import FragmentCompiler, KernelCompiler, register
 
 Array: TypeAlias = NDArray[Any]
 Record: TypeAlias = Any  # one element of a structured array; compiled code uses attributes
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# An unsigned index spares Numba's test for negative ones. Mind that unsigned + signed is signed.
+# Numba tests a signed index for being negative. Note that unsigned + signed is signed.
 unsigned = cast(Callable[[Any], int], np.uint64)
 signed = cast(Callable[[Any], int], np.int64)
 double = cast(Callable[[Any], float], np.float64)  # float() would leave a float32 as it is
 ZERO, ONE = unsigned(0), unsigned(1)
 
-# Without the runtime (_nrt) nothing counts references inside a loop, and nothing can allocate.
-# A helper would inherit `fastmath` from a user's function, and lose its checks for NaN.
+# Without Numba's runtime (_nrt), a loop counts no references and cannot allocate.
+# Unless `fastmath` is set, a helper inherits it from a user's function and loses its NaN checks.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "fastmath": False, "no_cfunc_wrapper": True}
 _HELPER = {"pipeline_class": FragmentCompiler, "no_cpython_wrapper": True, **_OPTIONS}
 INLINED: dict[str, Any] = {"jit_options": {"forceinline": True, **_HELPER}, "strict": False}
@@ -30,7 +30,8 @@ INLINED: dict[str, Any] = {"jit_options": {"forceinline": True, **_HELPER}, "str
 def kernel(function: Function) -> Function:
     """Compile an entry point on first use, cache it on disk, and run it without the GIL."""
     dispatcher = numba.njit(nogil=True, pipeline_class=KernelCompiler, **_OPTIONS)(function)
-    dispatcher._cache = disk_cache(function)
+    if not numba.config.DISABLE_JIT:
+        cache_on_disk(dispatcher, function)
     return dispatcher
 
 
@@ -41,7 +42,7 @@ def inline(function: Function) -> Function:
 
 
 def outline(function: Function) -> Function:
-    """Compile a helper for a rare path on its own, so that it crowds no hot loop's registers."""
+    """Compile a helper for a rare path without inlining, to leave the hot loop its registers."""
     register(function, lambda *_: function, forceinline=False, **_HELPER)
     return function
 
@@ -49,7 +50,7 @@ def outline(function: Function) -> Function:
 def by_class(implementations: dict[type, Any]) -> Callable[..., Any]:
     """One inlined function that picks its body by the class of its first argument.
 
-    That is a NamedTuple's or np.ndarray, and `object` stands for any other.
+    The keys are NamedTuple classes or np.ndarray, and `object` gives the default.
     """
 
     def body(kind: type) -> Callable[..., Any]:

@@ -1,6 +1,6 @@
 """A NamedTuple of arrays, packed into one block and passed as its address.
 
-Numba passes a tuple as all its words, which for a learner are a hundred or more. A call that
+Numba passes a tuple word by word, and a learner has a hundred words or more. A call that
 takes ten nanoseconds cannot afford to load them. A `Packed` loads a field only where it is read.
 """
 
@@ -47,7 +47,7 @@ def _read(context: Any, builder: Any, packed: Packed, address: Any, name: str) -
 
 
 def _load(builder: Any, pointer: Any) -> Any:
-    """Word by word, each marked as never changing, so that no store forces it to be read again."""
+    """Load each word as invariant, so that LLVM need not read it again after a store."""
     stored = pointer.type.pointee
     if not isinstance(stored, ir.Aggregate):
         word = builder.load(pointer)

@@ -1,6 +1,6 @@
 """Addresses of code and data, held as plain integers.
 
-A loop that calls an address is compiled and cached once, whatever stands there. Nothing here keeps
+A loop that calls an address is compiled and cached once, whatever code is there. Nothing here keeps
 its target alive, or checks it.
 """
 
@@ -13,6 +13,7 @@ from numba.core.imputils import impl_ret_borrowed
 from numba.np import arrayobj
 
 from .intrinsics import I64, intrinsic
+from .support import private_api
 
 
 def caller(signature: Any) -> Any:
@@ -77,3 +78,25 @@ def read_only(_: Any, array: Any) -> Any:
         return impl_ret_borrowed(context, builder, signature.return_type, args[0])
 
     return array.copy(readonly=True)(array), generate
+
+
+GENERATOR = types.NumPyRandomGeneratorType("generator")
+
+
+@intrinsic
+def generator_at(_: Any, generator: Any, bit_generator: Any) -> Any:
+    """A np.random.Generator as Numba sees it, from its address and that of its C `bitgen_t`."""
+
+    @private_api("a Generator cannot be passed to compiled code")
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = context.make_helper(builder, types.NumPyRandomBitGeneratorType("bit_generator"))
+        words = builder.inttoptr(args[1], I64.as_pointer())
+        members = "state", "fnptr_next_uint64", "fnptr_next_uint32", "fnptr_next_double"
+        for k, member in enumerate(members):
+            setattr(bits, member, builder.load(builder.gep(words, [I64(k)])))
+        whole = context.make_helper(builder, GENERATOR)
+        whole.bit_generator = bits._getvalue()
+        whole.parent = builder.inttoptr(args[0], cgutils.voidptr_t)
+        return whole._getvalue()
+
+    return GENERATOR(types.uint64, types.uint64), generate

@@ -25,9 +25,9 @@ def _hint(locality: int) -> Any:
     return intrinsic(prefetch)
 
 
-# For what is needed next.
+# For data that is needed next.
 prefetch = _hint(3)
 
-# Only as far as the second level, which can wait for more lines at once than the first. A stream of
-# random reads from memory runs over twice as fast so.
+# Into the L2 cache only, which can have more loads in flight than L1. That makes a stream of random
+# reads from memory over twice as fast.
 prefetch_far = _hint(2)

@@ -1,6 +1,6 @@
 """Eight floats at a time, for reductions over one row of a table.
 
-LLVM vectorises neither a floating-point maximum nor a loop of a few rounds. One masked load
+LLVM vectorises neither a floating-point maximum nor a loop of a few iterations. One masked load
 serves any row of up to eight actions, so no kernel is compiled per action count.
 """
 
@@ -13,24 +13,29 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from .intrinsics import I32, I64, call_llvm, intrinsic
+from .intrinsics import I32, I64, call_llvm, intrinsic, operation
 
 LANES = 8
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 _OFFSETS = ir.VectorType(I64, LANES)(list(range(LANES)))
 
 
-class _LanesType(types.Type):  # type: ignore[misc]
-    pass
+class Vector(types.Type):  # type: ignore[misc]
+    """Eight numbers in one register."""
+
+    def __init__(self, element: Any) -> None:
+        super().__init__(f"vector({element})")
+        self.element = element
 
 
-class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _DOUBLES)
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        element = manager[kind.element].get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, LANES))
 
 
-register_model(_LanesType)(_LanesModel)
-_lanes = _LanesType("lanes")
+_lanes = Vector(types.float64)
 
 
 def _repeat(builder: Any, value: Any) -> Any:
@@ -42,7 +47,7 @@ def _bits(builder: Any, flags: Any) -> Any:
     return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), I64)
 
 
-def _stretch(context: Any, builder: Any, table: Any, args: Any) -> tuple[Any, Any, Any]:
+def _locate(context: Any, builder: Any, table: Any, args: Any) -> tuple[Any, Any, Any]:
     """For (table, row, column): the array, that entry's address, and the lanes inside the row."""
     array = context.make_array(table)(context, builder, args[0])
     first = cgutils.get_item_pointer(
@@ -54,7 +59,7 @@ def _stretch(context: Any, builder: Any, table: Any, args: Any) -> tuple[Any, An
 
 def _load(context: Any, builder: Any, table: Any, args: Any, fill: Any) -> Any:
     """For (table, row, column): eight entries, with `fill` in the lanes past the row's end."""
-    array, first, inside = _stretch(context, builder, table, args)
+    array, first, inside = _locate(context, builder, table, args)
     padding = _repeat(builder, fill)
     suffix = f"v{LANES}{fill.type.intrinsic_name}"
     if table.layout == "C":
@@ -89,16 +94,12 @@ def load_flags(_: Any, flags: Any, row: Any, column: Any) -> Any:
     return types.uint64(flags, types.intp, types.intp), generate
 
 
-@intrinsic
-def where(_: Any, bits: Any, values: Any, other: Any) -> Any:
+@operation(_lanes(types.uint64, _lanes, types.float64))
+def where(builder: Any, bits: Any, values: Any, other: Any) -> Any:
     """The lanes whose bit is set, and elsewhere `other`."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        byte = builder.trunc(args[0], ir.IntType(LANES))
-        chosen = builder.bitcast(byte, ir.VectorType(ir.IntType(1), LANES))
-        return builder.select(chosen, args[1], _repeat(builder, args[2]))
-
-    return _lanes(types.uint64, _lanes, types.float64), generate
+    byte = builder.trunc(bits, ir.IntType(LANES))
+    chosen = builder.bitcast(byte, ir.VectorType(ir.IntType(1), LANES))
+    return builder.select(chosen, values, _repeat(builder, other))
 
 
 @intrinsic
@@ -106,145 +107,99 @@ def store(_: Any, table: Any, row: Any, column: Any, values: Any) -> Any:
     """The reverse of `load`, for a C-contiguous float64 table."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        _, first, inside = _stretch(context, builder, table, args)
+        _, first, inside = _locate(context, builder, table, args)
         name = f"llvm.masked.store.v{LANES}f64.p0"
         call_llvm(builder, name, ir.VoidType(), args[3], first, I32(1), inside)
 
     return types.void(table, types.intp, types.intp, _lanes), generate
 
 
-@intrinsic
-def zeros(_: Any) -> Any:
-    return _lanes(), lambda context, builder, signature, args: _DOUBLES(None)
+@operation(_lanes())
+def zeros(builder: Any) -> Any:
+    return _DOUBLES(None)
 
 
 def _above(builder: Any, values: Any, floor: float) -> Any:
     return builder.fcmp_ordered(">", values, _DOUBLES([floor] * LANES))
 
 
-@intrinsic
-def valid_part(_: Any, values: Any) -> Any:
+@operation(_lanes(_lanes))
+def valid_part(builder: Any, values: Any) -> Any:
     """The lanes, with 0 in place of −inf."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(_above(builder, args[0], -math.inf), args[0], _DOUBLES(None))
-
-    return _lanes(_lanes), generate
+    return builder.select(_above(builder, values, -math.inf), values, _DOUBLES(None))
 
 
-@intrinsic
-def keep_invalid(_: Any, values: Any, old: Any) -> Any:
+@operation(_lanes(_lanes, _lanes))
+def keep_invalid(builder: Any, values: Any, old: Any) -> Any:
     """−inf exactly where `old` is. Elsewhere `values`, but the least float for −inf and NaN."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        least = -sys.float_info.max
-        new = builder.select(_above(builder, args[0], least), args[0], _DOUBLES([least] * LANES))
-        return builder.select(_above(builder, args[1], -math.inf), new, args[1])
-
-    return _lanes(_lanes, _lanes), generate
+    least = -sys.float_info.max
+    new = builder.select(_above(builder, values, least), values, _DOUBLES([least] * LANES))
+    return builder.select(_above(builder, old, -math.inf), new, old)
 
 
-@intrinsic
-def maximum(_: Any, a: Any, b: Any) -> Any:
+@operation(_lanes(_lanes, _lanes))
+def maximum(builder: Any, a: Any, b: Any) -> Any:
     """The greater of each pair of lanes, or NaN if either is."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first, second = args
-        keep = builder.or_(
-            builder.fcmp_ordered(">", first, second), builder.fcmp_unordered("uno", first, first)
-        )
-        return builder.select(keep, first, second)
-
-    return _lanes(_lanes, _lanes), generate
+    keep = builder.or_(builder.fcmp_ordered(">", a, b), builder.fcmp_unordered("uno", a, a))
+    return builder.select(keep, a, b)
 
 
-@intrinsic
-def order(_: Any, a: Any, b: Any) -> Any:
+@operation(types.UniTuple(_lanes, 2)(_lanes, _lanes))
+def order(builder: Any, a: Any, b: Any) -> Any:
     """The greater of each pair of lanes, and then the lesser. None may be NaN."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first, second = args
-        pair = [builder.select(builder.fcmp_ordered(sign, *args), first, second) for sign in "><"]
-        return context.make_tuple(builder, signature.return_type, pair)
-
-    return types.UniTuple(_lanes, 2)(_lanes, _lanes), generate
+    pair = [builder.select(builder.fcmp_ordered(sign, a, b), a, b) for sign in "><"]
+    return cgutils.pack_array(builder, pair)
 
 
-@intrinsic
-def add(_: Any, a: Any, b: Any) -> Any:
-    return _lanes(_lanes, _lanes), lambda context, builder, signature, args: builder.fadd(*args)
+@operation(_lanes(_lanes, _lanes))
+def add(builder: Any, a: Any, b: Any) -> Any:
+    return builder.fadd(a, b)
 
 
-@intrinsic
-def multiply(_: Any, values: Any, factor: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.fmul(args[0], _repeat(builder, args[1]))
-
-    return _lanes(_lanes, types.float64), generate
+@operation(_lanes(_lanes, types.float64))
+def multiply(builder: Any, values: Any, factor: Any) -> Any:
+    return builder.fmul(values, _repeat(builder, factor))
 
 
-@intrinsic
-def weigh(_: Any, weights: Any, values: Any) -> Any:
-    """The products, with 0 wherever the weight is, even if the value is not finite."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        zeros = _DOUBLES(None)
-        return builder.select(builder.fcmp_ordered(">", args[0], zeros), builder.fmul(*args), zeros)
-
-    return _lanes(_lanes, _lanes), generate
+@operation(_lanes(_lanes, _lanes))
+def weigh(builder: Any, weights: Any, values: Any) -> Any:
+    """The products, with 0 wherever the weight is 0, even if the value is not finite."""
+    positive = _above(builder, weights, 0.0)
+    return builder.select(positive, builder.fmul(weights, values), _DOUBLES(None))
 
 
-@intrinsic
-def greatest(_: Any, values: Any) -> Any:
+@operation(types.float64(_lanes))
+def greatest(builder: Any, values: Any) -> Any:
     """The greatest lane, if none is NaN."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        name = f"llvm.vector.reduce.fmax.v{LANES}f64"
-        return call_llvm(builder, name, ir.DoubleType(), args[0], fastmath=("nnan", "nsz"))
-
-    return types.float64(_lanes), generate
+    name = f"llvm.vector.reduce.fmax.v{LANES}f64"
+    return call_llvm(builder, name, ir.DoubleType(), values, fastmath=("nnan", "nsz"))
 
 
-@intrinsic
-def any_nan(_: Any, values: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        nans = _bits(builder, builder.fcmp_unordered("uno", args[0], args[0]))
-        return cgutils.is_not_null(builder, nans)
-
-    return types.boolean(_lanes), generate
+@operation(types.boolean(_lanes))
+def any_nan(builder: Any, values: Any) -> Any:
+    nans = _bits(builder, builder.fcmp_unordered("uno", values, values))
+    return cgutils.is_not_null(builder, nans)
 
 
-@intrinsic
-def total(_: Any, values: Any) -> Any:
-    """The sum of the lanes, by halves, so that every processor rounds alike."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector, width = args[0], LANES // 2
-        while width:
-            picks = [ir.VectorType(I32, width)(list(range(k, k + width))) for k in (0, width)]
-            vector = builder.fadd(*(builder.shuffle_vector(vector, vector, p) for p in picks))
-            width //= 2
-        return builder.extract_element(vector, I32(0))
-
-    return types.float64(_lanes), generate
+@operation(types.float64(_lanes))
+def total(builder: Any, values: Any) -> Any:
+    """The sum of the lanes, added pairwise in a fixed order, so every processor rounds alike."""
+    width = LANES // 2
+    while width:
+        picks = [ir.VectorType(I32, width)(list(range(k, k + width))) for k in (0, width)]
+        values = builder.fadd(*(builder.shuffle_vector(values, values, p) for p in picks))
+        width //= 2
+    return builder.extract_element(values, I32(0))
 
 
-@intrinsic
-def replace(_: Any, values: Any, lane: Any, value: Any) -> Any:
-    """The same lanes but for one; a `lane` outside 0 to 7 changes nothing."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        chosen = builder.icmp_signed("==", _OFFSETS, _repeat(builder, args[1]))
-        return builder.select(chosen, _repeat(builder, args[2]), args[0])
-
-    return _lanes(_lanes, types.intp, types.float64), generate
+@operation(_lanes(_lanes, types.intp, types.float64))
+def replace(builder: Any, values: Any, lane: Any, value: Any) -> Any:
+    """The lanes with one replaced; a `lane` outside 0 to 7 changes nothing."""
+    chosen = builder.icmp_signed("==", _OFFSETS, _repeat(builder, lane))
+    return builder.select(chosen, _repeat(builder, value), values)
 
 
-@intrinsic
-def at_least(_: Any, values: Any, floor: Any) -> Any:
+@operation(types.uint64(_lanes, types.float64))
+def at_least(builder: Any, values: Any, floor: Any) -> Any:
     """A bit for each lane that is `floor` or more."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _bits(builder, builder.fcmp_ordered(">=", args[0], _repeat(builder, args[1])))
-
-    return types.uint64(_lanes, types.float64), generate
+    return _bits(builder, builder.fcmp_ordered(">=", values, _repeat(builder, floor)))

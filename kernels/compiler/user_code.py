@@ -6,10 +6,13 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import numba
-from numba import types
+from numba import NumbaError, types
 from numba.core import ir
-from numba.core.errors import NumbaError
 from numba.extending import is_jitted
+
+from .support import private_api, require
+
+_UNSEEN = "a float that is stored in integers of state cannot be detected"
 
 
 def jitted(name: str, function: Any) -> Any:
@@ -44,9 +47,11 @@ def with_bounds_checks(function: Any, always: bool = False) -> Any:
         result = copies[original] = numba.jit(locals=original.locals, **options)(clone)
         names.update({name: copy(names[name]) for name in _names(source.__code__) & names.keys()})
         for cell, old in zip(cells, source.__closure__ or (), strict=True):
-            with suppress(ValueError):  # a name that is not bound yet
+            with suppress(ValueError):  # The cell is still empty.
                 cell.cell_contents = copy(old.cell_contents)
-        if not original._can_compile:  # it was given signatures, which convert its arguments
+        with private_api("a function's declared signatures cannot be read"):
+            has_signatures = not original._can_compile
+        if has_signatures:  # They convert its arguments, so the copy needs them too.
             for signature in original.nopython_signatures:
                 result.compile(signature)
             result.disable_compile()
@@ -71,11 +76,13 @@ def result_type(call: str, function: Any, *arguments: Any) -> Any:
     return types.unliteral(signature.return_type)
 
 
+@private_api(_UNSEEN)
 def refuse_rounding(function: Any) -> None:
-    """Numba drops a fraction without a word, so `state=[0, 0]` could freeze an env."""
+    """Numba silently truncates a float that is stored in integers, which could freeze an env."""
     for compiled in function.overloads.values():
-        kinds = compiled.type_annotation.typemap
-        for node in compiled.type_annotation.calltypes:
+        kinds, blocks = compiled.type_annotation.typemap, compiled.type_annotation.blocks
+        require(kinds and blocks, _UNSEEN)
+        for node in (node for block in blocks.values() for node in block.body):
             if not isinstance(node, ir.SetItem | ir.StaticSetItem | ir.SetAttr):
                 continue
             part = kinds[node.target.name]

@@ -8,9 +8,9 @@ import functools
 from typing import Any
 
 import numpy as np
-from numba import types
 
-from ..compiler.callbacks import compile_callback
+from ..compiler import types
+from ..compiler.callbacks import Callback, compile_callback
 from ..compiler.intrinsics import unlikely
 from ..compiler.jit import Array, inline, outline, signed
 from ..compiler.packing import Packed
@@ -31,21 +31,23 @@ def _mask(agent: CheckedLearner, address: int) -> tuple[bool, Array]:
 
 @inline
 def _is_plain(agent: CheckedLearner, policies: Policies | None) -> bool:
-    """Then a second copy of the rules, for calls with no options, is small and pays."""
+    """Whether the agent is simple enough to get a faster copy of the code for default calls."""
     if policies is not None:
         return False
     return not len(agent.allowed)
 
 
 @outline
-def _act_with(agent: CheckedLearner, state: int, valid: int, env_index: int, flags: int) -> int:
+def _act_with_options(
+    agent: CheckedLearner, state: int, valid: int, env_index: int, flags: int
+) -> int:
     return try_act(agent, *_state(agent, state), *_mask(agent, valid), env_index, flags)
 
 
 def _act(agent: CheckedLearner, state: int, valid: int, env_index: int, flags: int) -> int:
     if _is_plain(agent, agent.learner.policies) and not unlikely(valid | flags != 0):
         return try_act(agent, *_state(agent, state), *_mask(agent, 0), env_index, 0)
-    return _act_with(agent, state, valid, env_index, flags)
+    return _act_with_options(agent, state, valid, env_index, flags)
 
 
 @inline
@@ -58,7 +60,7 @@ def _observe_any(
 
 
 @outline
-def _observe_with(agent: CheckedLearner, step: Any, options: Any) -> int:
+def _observe_with_options(agent: CheckedLearner, step: Any, options: Any) -> int:
     return _observe_any(agent, step, *options)
 
 
@@ -76,17 +78,16 @@ def _observe(
     step, special = (state, action, reward, next_state), next_valid | flags != 0 or duration != 1
     if _is_plain(agent, agent.learner.policies) and not unlikely(special):
         return _observe_any(agent, step, 0, env_index, 1.0, 0)
-    return _observe_with(agent, step, (flags, env_index, duration, next_valid))
+    return _observe_with_options(agent, step, (flags, env_index, duration, next_valid))
 
 
-_WHOLE, _REAL = types.int64, types.float64
-_ACT, _OBSERVE = (_WHOLE,) * 4, (_WHOLE, _WHOLE, _REAL, _WHOLE, _WHOLE, _WHOLE, _REAL, _WHOLE)
+_INT, _FLOAT = types.int64, types.float64
+_ACT, _OBSERVE = (_INT,) * 4, (_INT, _INT, _FLOAT, _INT, _INT, _INT, _FLOAT, _INT)
 
 
 @functools.cache
-def entrances(layout: Any) -> tuple[Any, Any]:
-    """`act` and `observe` for the Numba type of an `CheckedLearner`. Each has an `address`."""
+def entrances(layout: Any) -> tuple[Callback, Callback]:
+    """`act` and `observe` for the Numba type of a `CheckedLearner`."""
     agent = Packed(layout)
-    return compile_callback(_act, (agent, *_ACT), True), compile_callback(
-        _observe, (agent, *_OBSERVE), True
-    )
+    act = compile_callback(_act, (agent, *_ACT), builtin=True)
+    return act, compile_callback(_observe, (agent, *_OBSERVE), builtin=True)

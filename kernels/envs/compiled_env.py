@@ -1,19 +1,17 @@
-"""Environments that a loop reaches through an address, so that one loop serves them all."""
+"""Environments that a loop calls through an address, so that it is compiled once for them all."""
 
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import overload
 
+from ..compiler import overload, types
 from ..compiler.callbacks import OK
 from ..compiler.coerce import store_numbers
-from ..compiler.intrinsics import I64, intrinsic, unlikely
+from ..compiler.intrinsics import unlikely
 from ..compiler.jit import Array, double, inline, unsigned
-from ..compiler.pointers import array_at, caller
+from ..compiler.pointers import array_at, caller, generator_at
 
 FRAME = np.dtype(
     [
@@ -21,7 +19,7 @@ FRAME = np.dtype(
         *((name, "u8") for name in ["errors", "advance", "state", "observation", "valid"]),
         *((name, "u8") for name in ["generator", "bit_generator"]),
         ("n_states", "f8"),
-        # The last step.
+        # The outcome of the last step.
         ("reward", "f8"),
         ("duration", "f8"),
         ("terminated", "?"),
@@ -32,13 +30,13 @@ FRAME = np.dtype(
     align=True,
 )
 BAD_ACTION, BAD_LENGTH, BAD_OBSERVATION, BAD_REWARD, BAD_DURATION, NO_ACTION = range(1, 7)
-RESET = -1  # in place of an action
+RESET = -1  # passed in place of an action
 ARGUMENTS = types.voidptr, types.int64
 _advance = caller(types.int32(*ARGUMENTS))
 
 
 class EnvHandle(NamedTuple):
-    """A running env. The frame's addresses are good while the object that made it lives."""
+    """A running env. The frame's addresses are valid while the object that made it lives."""
 
     frame: Array  # one FRAME
     observation: Array  # (n_inputs,) float64; a finite env's state is observation[0]
@@ -57,7 +55,7 @@ class EnvLayout(NamedTuple):
 
 @inline
 def reset_env(handle: EnvHandle) -> bool:
-    """Begin an episode, and tell whether that went well."""
+    """Begin an episode, and return whether that succeeded."""
     return _advance(handle.frame[0].advance, (handle.frame, RESET)) == OK
 
 
@@ -72,18 +70,18 @@ def step_env(handle: EnvHandle, action: int) -> tuple[bool, float, float, bool, 
     return ok, frame.reward, frame.duration, frame.terminated, frame.truncated
 
 
-def advancing(reset: Any, step: Any, valid: Any, layout: EnvLayout) -> Callable[[Any, int], int]:
+def make_advance(reset: Any, step: Any, valid: Any, layout: EnvLayout) -> Callable[[Any, int], int]:
     """The body of the callback that resets or steps an env, and checks all that it returns."""
     dtype, shape, n_inputs, n_actions, finite = layout
-    lone, masked = not shape, valid is not None
+    one_record, masked = not shape, valid is not None
 
     def advance(address: Any, action: int) -> int:
         frame = array_at(address, (1,), FRAME)[0]
-        if lone:
+        if one_record:
             state = array_at(frame.state, (1,), dtype)[0]
         else:
             state = array_at(frame.state, shape, dtype)
-        rng = _generator_at(frame.generator, frame.bit_generator)
+        rng = generator_at(frame.generator, frame.bit_generator)
         observation = array_at(frame.observation, (n_inputs,), np.float64)
         mask = array_at(frame.valid, (n_actions,), np.bool_)
 
@@ -92,8 +90,8 @@ def advancing(reset: Any, step: Any, valid: Any, layout: EnvLayout) -> Callable[
         else:
             if unlikely(unsigned(action) >= unsigned(n_actions) or (masked and not mask[action])):
                 return _fail(frame, BAD_ACTION, action)
-            seen, reward, terminated, truncated, duration = _in_full(step(state, action, rng))
-            length = store_numbers(observation, seen)
+            obs, reward, terminated, truncated, duration = _with_defaults(step(state, action, rng))
+            length = store_numbers(observation, obs)
             frame.reward, frame.duration = reward, duration
             frame.terminated, frame.truncated = terminated, truncated
             if unlikely(not math.isfinite(reward)):
@@ -116,10 +114,10 @@ def advancing(reset: Any, step: Any, valid: Any, layout: EnvLayout) -> Callable[
                 mask[a] = terminated
             if not terminated:
                 valid(state, mask)
-            some = False
+            any_valid = False
             for a in range(n_actions):
-                some |= mask[a]
-            if unlikely(not some):
+                any_valid |= mask[a]
+            if unlikely(not any_valid):
                 return _fail(frame, NO_ACTION, 0)
         return OK
 
@@ -132,35 +130,14 @@ def _fail(frame: Any, fault: int, culprit: int) -> int:
     return fault
 
 
-def _in_full(result: Any) -> Any:
+def _with_defaults(result: Any) -> Any:
     """What a step returned, as (observation, reward, terminated, truncated, duration)."""
 
 
-@overload(_in_full, jit_options={"forceinline": True}, strict=False)  # type: ignore[untyped-decorator]
-def _choose_padding(result: Any) -> Callable[[Any], Any]:
+@overload(_with_defaults, jit_options={"forceinline": True}, strict=False)  # type: ignore[untyped-decorator]
+def _choose_defaults(result: Any) -> Callable[[Any], Any]:
     return {
         3: lambda r: (r[0], double(r[1]), r[2] != 0, False, 1.0),
         4: lambda r: (r[0], double(r[1]), r[2] != 0, r[3] != 0, 1.0),
         5: lambda r: (r[0], double(r[1]), r[2] != 0, r[3] != 0, double(r[4])),
     }[len(result)]
-
-
-GENERATOR = types.NumPyRandomGeneratorType("generator")
-
-
-@intrinsic
-def _generator_at(_: Any, generator: Any, bit_generator: Any) -> Any:
-    """A np.random.Generator as Numba sees it, from its address and that of its C `bitgen_t`."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = context.make_helper(builder, types.NumPyRandomBitGeneratorType("bit_generator"))
-        words = builder.inttoptr(args[1], I64.as_pointer())
-        members = "state", "fnptr_next_uint64", "fnptr_next_uint32", "fnptr_next_double"
-        for k, member in enumerate(members):
-            setattr(bits, member, builder.load(builder.gep(words, [I64(k)])))
-        whole = context.make_helper(builder, GENERATOR)
-        whole.bit_generator = bits._getvalue()
-        whole.parent = builder.inttoptr(args[0], cgutils.voidptr_t)
-        return whole._getvalue()
-
-    return GENERATOR(types.uint64, types.uint64), generate

@@ -13,7 +13,7 @@ from ..compiler.callbacks import OK
 from ..compiler.jit import Array, Record, inline
 from ..compiler.pointers import array_at
 from ..numerics.trig import sincos
-from .encoder import axes_and_inputs, first_nan, header_at, place
+from .encoder import axes_and_inputs, first_nan, header_at, normalize
 
 
 @inline
@@ -34,7 +34,7 @@ def polynomial(address: Any, observation: Any, indices: Any, output: Any) -> int
     axes, inputs, values = _unpack(header, observation, output)
     values[0], size = 1.0, 1
     for i in range(len(axes) - 1, -1, -1):
-        x, power = 2 * place(axes[i], inputs[i]) - 1, 1.0
+        x, power = 2 * normalize(axes[i], inputs[i]) - 1, 1.0
         for k in range(1, axes[i].count):
             power *= x
             _scale_block(values, k, size, power)
@@ -47,7 +47,7 @@ def radial(address: Any, observation: Any, indices: Any, output: Any) -> int:
     axes, inputs, values = _unpack(header, observation, output)
     values[0], size = 1.0, 1
     for i in range(len(axes) - 1, -1, -1):
-        x = place(axes[i], inputs[i])  # in spacings between centres
+        x = normalize(axes[i], inputs[i])  # in spacings between centres
         for k in range(axes[i].count - 1, -1, -1):  # block 0 is the source, so it changes last
             _scale_block(values, k, size, math.exp(-axes[i].sharpness * (x - k) * (x - k)))
         size *= axes[i].count
@@ -55,7 +55,7 @@ def radial(address: Any, observation: Any, indices: Any, output: Any) -> int:
 
 
 def fourier(address: Any, observation: Any, indices: Any, output: Any) -> int:
-    """The sines that angle sums need wait in the last block, which is written last."""
+    """Cosines of sums need sines, which are kept in the last block until it is overwritten."""
     header = header_at(address)
     axes, inputs, values = _unpack(header, observation, output)
     fault = first_nan(header, observation)
@@ -64,7 +64,7 @@ def fourier(address: Any, observation: Any, indices: Any, output: Any) -> int:
     sines = values[header.segment :]
     values[0], sines[0], size = 1.0, 0.0, 1
     for i in range(len(axes) - 1, -1, -1):
-        turn_sine, turn_cosine = sincos(math.pi * place(axes[i], inputs[i]))
+        turn_sine, turn_cosine = sincos(math.pi * normalize(axes[i], inputs[i]))
         sine, cosine = turn_sine, turn_cosine
         for k in range(1, axes[i].count):
             new_cosines, new_sines = values[k * size :], sines[k * size :]
@@ -74,7 +74,7 @@ def fourier(address: Any, observation: Any, indices: Any, output: Any) -> int:
             if i or k + 1 < axes[i].count:
                 for j in range(size):
                     new_cosines[j] = values[j] * cosine - sines[j] * sine
-            else:  # in place, said so that it still runs in vectors
+            else:  # The last block is `sines`. Naming it so lets LLVM vectorise the loop.
                 for j in range(size):
                     sines[j] = values[j] * cosine - sines[j] * sine
             sine, cosine = (

@@ -1,11 +1,11 @@
-"""Features that a loop reaches through an address, so that one loop serves every kind."""
+"""Features that a loop calls through an address, so that it is compiled once for every kind."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 
+from ..compiler import types
 from ..compiler.callbacks import OK, call_python
 from ..compiler.coerce import store_numbers
 from ..compiler.intrinsics import select, unlikely
@@ -26,16 +26,16 @@ HEADER = np.dtype(
     align=True,
 )
 BAD_INPUT, BAD_STATE, BAD_LENGTH, BAD_FEATURE = range(1, 5)
-_FEWER = 5  # plus their number: the result of a callback that wrote fewer than n_active features
+_FEWER = 5  # A callback that writes k < n_active features returns _FEWER + k.
 
 AXIS = np.dtype(
     [
-        # `place` takes an input from low..high to 0..span.
+        # `normalize` maps an input from [low, high] to [0, span].
         *((name, "f8") for name in ["low", "high", "origin", "scale", "span"]),
         ("unbounded", "?"),
         *((name, "f8") for name in ["shift", "gain"]),  # only if unbounded
-        ("count", "i8"),  # of a dense basis's functions along this axis
-        ("sharpness", "f8"),  # of a radial basis's bumps
+        ("count", "i8"),  # the number of basis functions along this axis
+        ("sharpness", "f8"),  # 1 / (2·width²) of a radial basis
     ],
     align=True,
 )
@@ -45,7 +45,7 @@ _encode = caller(types.int32(*ARGUMENTS))
 
 
 class Encoder(NamedTuple):
-    """Its addresses are good while the `Features` that made it lives. Threads may share it."""
+    """Its addresses are valid while the `Features` that made it lives. Threads may share it."""
 
     address: int
     header: Array  # one HEADER
@@ -105,8 +105,8 @@ def _clip(x: float, low: float, high: float) -> float:
 
 
 @inline
-def place(axis: Record, x: float) -> float:
-    """Where a number lies along an axis, from 0 to its span. NaN lies at 0."""
+def normalize(axis: Record, x: float) -> float:
+    """Normalise a number to a position from 0 to the axis's span. NaN gives 0."""
     y = (x - axis.origin) * axis.scale
     if unlikely(axis.unbounded):
         y = _clip(x, axis.low, axis.high) - axis.origin
@@ -167,7 +167,7 @@ def _check_input(header: Record, observation: Any) -> int:
 @inline
 def _check_output(header: Record, values: Array) -> int:
     good = True
-    for k in range(len(values)):  # without an exit, so that it runs in vectors
+    for k in range(len(values)):  # An early exit would prevent vectorisation.
         good &= abs(values[k]) < np.inf
     if unlikely(not good):
         for k in range(len(values)):
@@ -176,7 +176,7 @@ def _check_output(header: Record, values: Array) -> int:
     return OK
 
 
-def ask_python(address: Any, observation: Any, indices: Any, values: Any) -> int:
+def encode_in_python(address: Any, observation: Any, indices: Any, values: Any) -> int:
     """Have the Python object at tables[0] write the values."""
     header = header_at(address)
     fault = _check_input(header, observation)
@@ -186,10 +186,12 @@ def ask_python(address: Any, observation: Any, indices: Any, values: Any) -> int
     return _check_output(header, array_at(values, (header.n_active,), np.float64))
 
 
-def asking(function: Any, finite: bool, n_inputs: int, n_features: int) -> Callable[..., int]:
+def make_callback(
+    function: Any, finite: bool, n_inputs: int, n_features: int
+) -> Callable[..., int]:
     """The body of the callback for a user's jitted function."""
 
-    def ask(address: Any, observation: Any, indices: Any, values: Any) -> int:
+    def encode_jitted(address: Any, observation: Any, indices: Any, values: Any) -> int:
         header = header_at(address)
         fault = _check_input(header, observation)
         if fault != OK:
@@ -204,4 +206,4 @@ def asking(function: Any, finite: bool, n_inputs: int, n_features: int) -> Calla
             return fail(header, BAD_LENGTH, length, 0.0)
         return _check_output(header, row)
 
-    return ask
+    return encode_jitted

@@ -1,6 +1,7 @@
 """What a new user does first. Run it with an installed fastrl; it also passes `mypy --strict`."""
 
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 import fastrl
 
 assert not Path(fastrl.__file__).parents[1].joinpath("setup.py").exists(), "this is a checkout"
+assert fastrl.__version__ == version("fastrl-kernels")
 
 taxi = fastrl.MDP.from_gymnasium("Taxi-v4")
 solution = fastrl.solve(taxi, gamma=0.99)

@@ -11,10 +11,10 @@ import pytest
 
 import fastrl
 
-# A kernel that compiles quickly, and whose rule stands in another file.
+# A kernel that compiles quickly, and whose rule is in a file two folders down.
 PROBE = """
 from .compiler.jit import kernel
-from .probe_rule import rule
+from .td.credit.probe_rule import rule
 
 @kernel
 def probe(numbers):
@@ -22,7 +22,7 @@ def probe(numbers):
 """
 
 RULE = """
-from .compiler.jit import inline
+from ...compiler.jit import inline
 
 @inline
 def rule(a, b):
@@ -53,7 +53,7 @@ def warm(tmp_path_factory):
     folder, ignore = tmp_path_factory.mktemp("warm"), shutil.ignore_patterns("__pycache__", "*.c")
     shutil.copytree(Path(fastrl.__file__).parent, folder / "fastrl", ignore=ignore)
     (folder / "fastrl/kernels/probe.py").write_text(PROBE)
-    (folder / "fastrl/kernels/probe_rule.py").write_text(RULE)
+    (folder / "fastrl/kernels/td/credit/probe_rule.py").write_text(RULE)
     assert run(folder) == "8 compiled"
     return folder
 
@@ -73,8 +73,18 @@ def test_a_cached_call_does_not_load_the_compiler(warm):
     assert run(warm, program) == "8 cached\nFalse"
 
 
-def test_an_edited_callee_is_compiled_again(copy):
-    (copy / "fastrl/kernels/probe_rule.py").write_text(RULE.replace("a + b", "(a - b)"))
+def test_an_edit_in_a_subfolder_is_compiled_again(copy):
+    (copy / "fastrl/kernels/td/credit/probe_rule.py").write_text(RULE.replace("a + b", "(a - b)"))
+    assert run(copy) == "2 compiled"
+
+
+def test_the_stamp_depends_on_which_file_holds_a_text(copy):
+    """A package shadows a module of its name, so renaming one can change the code that runs."""
+    credit = copy / "fastrl/kernels/td/credit"
+    (credit / "probe_rul").mkdir()
+    (credit / "probe_rul/__init__.py").write_text(RULE.replace("...", "....").replace("+", "-"))
+    assert run(copy) == "8 compiled"
+    (credit / "probe_rul").rename(credit / "probe_rule")  # The files keep their texts and order.
     assert run(copy) == "2 compiled"
 
 

@@ -1,4 +1,4 @@
-"""What kernels/jit.py promises of a helper, whoever calls it."""
+"""What compiler/jit.py promises of a helper, whoever calls it."""
 
 import gc
 import math
