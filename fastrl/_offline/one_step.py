@@ -1,14 +1,13 @@
-"""One-step updates on the caller's own table.
+"""One-step updates on the caller's own table."""
 
-Each call changes the table in place, exactly as applying the transitions one after another would.
-If it raises an error, the table is as it was.
-"""
+from __future__ import annotations
 
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._planning.operators import PolicyLike
 from .._utils import checks as check
 from .._utils.policy import policy_at
 from ..kernels.compiler.jit import Array
@@ -31,10 +30,41 @@ def td_update(
     alpha: float,
     gamma: float | ArrayLike,
 ) -> None:
-    """TD(0): v[s] += α·(r + γ·v[s′] − v[s]), row after row.
+    """Apply TD(0) to state values, for a batch of transitions.
 
-    `v` is a writable float32 or float64 array (S,). The other arrays have one entry per
-    transition, and so may `gamma`. Where `terminated`, the target is r and s′ is ignored.
+    Each row does ``v[s] += α·(r + γ·v[s′] − v[s])``. The result is exactly that of applying the
+    rows one after another.
+
+    Parameters
+    ----------
+    v : ndarray of shape (S,)
+        The state values, which are updated in place: float32 or float64, or a CPU tensor.
+    states : array_like of int, shape (n,)
+        The state of each transition.
+    rewards : array_like of float, shape (n,)
+        The reward received.
+    next_states : array_like of int, shape (n,)
+        The state reached. It is ignored where `terminated` is set.
+    terminated : array_like of bool, shape (n,)
+        Whether the next state is terminal, so that its value is 0. A time limit does not count.
+    alpha : float
+        The step size, from 0 to 1.
+    gamma : float or array_like of shape (n,)
+        The discount, from 0 to 1, or one for each transition.
+
+    Raises
+    ------
+    ValueError, IndexError or TypeError
+        If an argument is bad. The table is then unchanged.
+    FloatingPointError
+        If an update overflows the table's dtype. The table is then unchanged.
+
+    Examples
+    --------
+    >>> v = np.array([0.0, 4.0])
+    >>> fastrl.td_update(v, [0], [1.0], [1], [False], alpha=0.5, gamma=0.5)
+    >>> v.tolist()
+    [1.5, 4.0]
     """
     given = states, rewards, next_states, terminated, gamma
     _apply(check.table("v", v, "(S,)", 1)[:, None], _STATES, given, alpha)
@@ -52,11 +82,45 @@ def q_learning_update(
     gamma: float | ArrayLike,
     valid: ArrayLike | None = None,
 ) -> None:
-    """Q-learning: q[s, a] += α·(r + γ·max q[s′] − q[s, a]), row after row.
+    """Apply Q-learning to action values, for a batch of transitions.
 
-    `q` is a writable float32 or float64 array (S, A), and `valid` an optional mask of that shape.
-    The other arrays have one entry per transition, and so may `gamma`. Where `terminated`, the
-    target is r and s′ is ignored.
+    Each row does ``q[s, a] += α·(r + γ·max q[s′] − q[s, a])``. The result is exactly that of
+    applying the rows one after another.
+
+    Parameters
+    ----------
+    q : ndarray of shape (S, A)
+        The action values, which are updated in place: float32 or float64, or a CPU tensor.
+    states : array_like of int, shape (n,)
+        The state of each transition.
+    actions : array_like of int, shape (n,)
+        The action taken.
+    rewards : array_like of float, shape (n,)
+        The reward received.
+    next_states : array_like of int, shape (n,)
+        The state reached. It is ignored where `terminated` is set.
+    terminated : array_like of bool, shape (n,)
+        Whether the next state is terminal, so that its value is 0. A time limit does not count.
+    alpha : float
+        The step size, from 0 to 1.
+    gamma : float or array_like of shape (n,)
+        The discount, from 0 to 1, or one for each transition.
+    valid : array_like of bool, shape (S, A), optional
+        The actions that each state allows. The others enter no target, and must not be taken.
+
+    Raises
+    ------
+    ValueError, IndexError or TypeError
+        If an argument is bad. The table is then unchanged.
+    FloatingPointError
+        If an update overflows the table's dtype. The table is then unchanged.
+
+    Examples
+    --------
+    >>> q = np.array([[0.0, 0.0], [2.0, 4.0]])
+    >>> fastrl.q_learning_update(q, [0], [1], [1.0], [1], [False], alpha=0.5, gamma=0.5)
+    >>> q[0].tolist()
+    [0.0, 1.5]
     """
     given = states, actions, rewards, next_states, terminated, gamma
     _apply(check.table("q", q, "(S, A)", 2), _PAIRS, given, alpha, valid)
@@ -74,10 +138,45 @@ def sarsa_update(
     alpha: float,
     gamma: float | ArrayLike,
 ) -> None:
-    """SARSA: q[s, a] += α·(r + γ·q[s′, a′] − q[s, a]), row after row.
+    """Apply SARSA to action values, for a batch of transitions.
 
-    `q` is a writable float32 or float64 array (S, A). The other arrays have one entry per
-    transition, and so may `gamma`. Where `terminated`, the target is r, and s′ and a′ are ignored.
+    Each row does ``q[s, a] += α·(r + γ·q[s′, a′] − q[s, a])``. The result is exactly that of
+    applying the rows one after another.
+
+    Parameters
+    ----------
+    q : ndarray of shape (S, A)
+        The action values, which are updated in place: float32 or float64, or a CPU tensor.
+    states : array_like of int, shape (n,)
+        The state of each transition.
+    actions : array_like of int, shape (n,)
+        The action taken.
+    rewards : array_like of float, shape (n,)
+        The reward received.
+    next_states : array_like of int, shape (n,)
+        The state reached. It is ignored where `terminated` is set.
+    next_actions : array_like of int, shape (n,)
+        The action taken in the next state. It is ignored where `terminated` is set.
+    terminated : array_like of bool, shape (n,)
+        Whether the next state is terminal, so that its value is 0. A time limit does not count.
+    alpha : float
+        The step size, from 0 to 1.
+    gamma : float or array_like of shape (n,)
+        The discount, from 0 to 1, or one for each transition.
+
+    Raises
+    ------
+    ValueError, IndexError or TypeError
+        If an argument is bad. The table is then unchanged.
+    FloatingPointError
+        If an update overflows the table's dtype. The table is then unchanged.
+
+    Examples
+    --------
+    >>> q = np.array([[0.0, 0.0], [2.0, 4.0]])
+    >>> fastrl.sarsa_update(q, [0], [1], [1.0], [1], [0], [False], alpha=0.5, gamma=0.5)
+    >>> q[0].tolist()
+    [0.0, 1.0]
     """
     given = states, actions, rewards, next_states, next_actions, terminated, gamma
     _apply(check.table("q", q, "(S, A)", 2), _SARSA, given, alpha)
@@ -94,13 +193,54 @@ def expected_sarsa_update(
     alpha: float,
     gamma: float | ArrayLike,
     epsilon: float | None = None,
-    policy: ArrayLike | None = None,
+    policy: PolicyLike | None = None,
     valid: ArrayLike | None = None,
 ) -> None:
-    """Expected SARSA: q[s, a] += α·(r + γ·Σ π(a′ | s′)·q[s′, a′] − q[s, a]), row after row.
+    """Apply Expected SARSA to action values, for a batch of transitions.
 
-    π is either `epsilon`-greedy on `q` as it changes, or a fixed `policy`: actions (S,) or
-    probabilities (S, A). The other arguments are those of `q_learning_update`.
+    Each row does ``q[s, a] += α·(r + γ·Σ π(a′ | s′)·q[s′, a′] − q[s, a])``. The result is exactly
+    that of applying the rows one after another. Exactly one of `epsilon` and `policy` must give π.
+
+    Parameters
+    ----------
+    q : ndarray of shape (S, A)
+        The action values, which are updated in place: float32 or float64, or a CPU tensor.
+    states : array_like of int, shape (n,)
+        The state of each transition.
+    actions : array_like of int, shape (n,)
+        The action taken.
+    rewards : array_like of float, shape (n,)
+        The reward received.
+    next_states : array_like of int, shape (n,)
+        The state reached. It is ignored where `terminated` is set.
+    terminated : array_like of bool, shape (n,)
+        Whether the next state is terminal, so that its value is 0. A time limit does not count.
+    alpha : float
+        The step size, from 0 to 1.
+    gamma : float or array_like of shape (n,)
+        The discount, from 0 to 1, or one for each transition.
+    epsilon : float, optional
+        Take the expectation under the ε-greedy policy of `q`, as `q` changes.
+    policy : array_like or callable, optional
+        Take the expectation under this fixed policy. It is (S,) actions, (S, A) probabilities, or a
+        function from a state to either.
+    valid : array_like of bool, shape (S, A), optional
+        The actions that each state allows. The others enter no target, and must not be taken.
+
+    Raises
+    ------
+    ValueError, IndexError or TypeError
+        If an argument is bad. The table is then unchanged.
+    FloatingPointError
+        If an update overflows the table's dtype. The table is then unchanged.
+
+    Examples
+    --------
+    >>> q = np.array([[0.0, 0.0], [2.0, 4.0]])
+    >>> log = [0], [1], [1.0], [1], [False]
+    >>> fastrl.expected_sarsa_update(q, *log, alpha=0.5, gamma=0.5, epsilon=1.0)
+    >>> q[0].tolist()
+    [0.0, 1.25]
     """
     if (epsilon is None) == (policy is None):
         raise TypeError("expected_sarsa_update takes exactly one of epsilon= and policy=")

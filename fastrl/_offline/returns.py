@@ -1,10 +1,6 @@
-"""Returns and traces on the caller's own arrays.
+"""Returns and traces on the caller's own arrays."""
 
-Returns take arrays of shape (T,), or (T, N) for N environments, and give float64 of that shape.
-`terminated` or `truncated` ends an episode, and so does the last step. `next_values[t]` is the
-value of the state that step t led to, which is not read where it terminated. `gamma` is a number,
-or one discount per step.
-"""
+from __future__ import annotations
 
 from typing import Any
 
@@ -32,9 +28,38 @@ def discounted_returns(
     gamma: float | ArrayLike,
     next_values: ArrayLike | None = None,
 ) -> Array:
-    """G[t] = r[t] + γ·G[t + 1]. A truncated episode goes on with `next_values`, or else with 0.
+    """Sum the discounted rewards from each step to the end of its episode.
 
-    Only there is a next value read. Arrays are (T,), or (T, N) for N environments.
+    ``G[t] = r[t] + γ·G[t + 1]``.
+
+    Parameters
+    ----------
+    rewards : array_like of shape (T,) or (T, N)
+        The reward of each step, for one environment or for N.
+    terminated : array_like of bool, shaped as `rewards`
+        Whether the step reached a terminal state, whose value is 0.
+    truncated : array_like of bool, shaped as `rewards`, optional
+        Whether the episode was cut short at that step. The last step also ends an episode.
+    gamma : float or array_like, shaped as `rewards`
+        The discount, from 0 to 1, or one for each step.
+    next_values : float or array_like, shaped as `rewards`, optional
+        The value of the state that each step led to. It is read only where an episode ends without
+        terminating, and is 0 by default.
+
+    Returns
+    -------
+    ndarray
+        The return from each step, in float64, shaped as `rewards`.
+
+    Raises
+    ------
+    FloatingPointError
+        If a return overflows float64.
+
+    Examples
+    --------
+    >>> fastrl.discounted_returns([1, 1, 1, 4], [0, 0, 1, 1], gamma=0.5).tolist()
+    [1.75, 1.5, 1.0, 4.0]
     """
     values = 0.0 if next_values is None else next_values
     return lambda_returns(rewards, values, terminated, truncated, gamma=gamma, lam=1.0)
@@ -49,10 +74,40 @@ def lambda_returns(
     gamma: float | ArrayLike,
     lam: float,
 ) -> Array:
-    """G[t] = r[t] + γ·((1 − λ)·next_values[t] + λ·G[t + 1]): Sutton and Barto, eq. 12.18.
+    """Compute the λ-return from each step.
 
-    Arrays are (T,), or (T, N) for N environments. `next_values[t]` is the value of the state that
-    step t led to, and stands for G[t + 1] where an episode is truncated.
+    ``G[t] = r[t] + γ·((1 − λ)·next_values[t] + λ·G[t + 1])``, which is equation 12.18 of Sutton and
+    Barto. Where an episode is truncated, ``next_values[t]`` takes the place of ``G[t + 1]``.
+
+    Parameters
+    ----------
+    rewards : array_like of shape (T,) or (T, N)
+        The reward of each step, for one environment or for N.
+    next_values : float or array_like, shaped as `rewards`
+        The value of the state that each step led to. It is ignored where `terminated` is set.
+    terminated : array_like of bool, shaped as `rewards`
+        Whether the step reached a terminal state, whose value is 0.
+    truncated : array_like of bool, shaped as `rewards`, optional
+        Whether the episode was cut short at that step. The last step also ends an episode.
+    gamma : float or array_like, shaped as `rewards`
+        The discount, from 0 to 1, or one for each step.
+    lam : float
+        λ, from 0 for one-step targets to 1 for full returns.
+
+    Returns
+    -------
+    ndarray
+        The return from each step, in float64, shaped as `rewards`.
+
+    Raises
+    ------
+    FloatingPointError
+        If a return overflows float64.
+
+    Examples
+    --------
+    >>> fastrl.lambda_returns([1, 2], [4, 0], [False, True], gamma=1, lam=0.5).tolist()
+    [4.0, 2.0]
     """
     lam = check.fraction("lam", lam)
     shape, steps = _steps(rewards, next_values, terminated, truncated, gamma, only_ends=lam == 1)
@@ -71,10 +126,40 @@ def n_step_returns(
     gamma: float | ArrayLike,
     n_steps: int,
 ) -> Array:
-    """G[t] = r[t] + γ·r[t + 1] + … + γⁿ·next_values[t + n − 1], shorter at an episode's end.
+    """Compute the n-step return from each step.
 
-    Arrays are (T,), or (T, N) for N environments. `next_values[t]` is the value of the state that
-    step t led to.
+    ``G[t] = r[t] + γ·r[t + 1] + … + γⁿ·next_values[t + n − 1]``, with fewer terms near the end of
+    an episode.
+
+    Parameters
+    ----------
+    rewards : array_like of shape (T,) or (T, N)
+        The reward of each step, for one environment or for N.
+    next_values : float or array_like, shaped as `rewards`
+        The value of the state that each step led to. It is ignored where `terminated` is set.
+    terminated : array_like of bool, shaped as `rewards`
+        Whether the step reached a terminal state, whose value is 0.
+    truncated : array_like of bool, shaped as `rewards`, optional
+        Whether the episode was cut short at that step. The last step also ends an episode.
+    gamma : float or array_like, shaped as `rewards`
+        The discount, from 0 to 1, or one for each step.
+    n_steps : int
+        How many rewards a return sums before it bootstraps.
+
+    Returns
+    -------
+    ndarray
+        The return from each step, in float64, shaped as `rewards`.
+
+    Raises
+    ------
+    FloatingPointError
+        If a return overflows float64.
+
+    Examples
+    --------
+    >>> fastrl.n_step_returns([1, 1, 1], [8, 8, 0], [0, 0, 1], gamma=0.5, n_steps=2).tolist()
+    [3.5, 1.5, 1.0]
     """
     n_steps = check.count("n_steps", n_steps, least=1)
     shape, steps = _steps(rewards, next_values, terminated, truncated, gamma)
@@ -89,18 +174,39 @@ def n_step_returns(
 
 def update_traces(
     traces: Array,
-    visits: Any,
+    visits: ArrayLike,
     *,
     gamma: float,
     lam: float,
     trace: str = "accumulating",
     alpha: float | None = None,
 ) -> None:
-    """For each visit in turn, decay all `traces` by γλ and mark the visited entry, in place.
+    """Update eligibility traces in place, for one visit or a sequence of them.
 
-    For (S,) traces, `visits` is one state or a sequence. For (S, A) it is a pair, a list or (n, 2)
-    array of pairs, or a tuple of two arrays as in indexing. A mark adds 1 to an "accumulating"
-    trace z, sets a "replacing" one to 1, and makes a "dutch" one (1 − `alpha`)·z + 1.
+    Each visit in turn decays all traces by γλ, and then marks the visited entry.
+
+    Parameters
+    ----------
+    traces : ndarray of shape (S,) or (S, A)
+        The traces: float32 or float64, or a CPU tensor.
+    visits : array_like of int
+        For (S,) traces, a state or a sequence of states. For (S, A) traces, a pair of state and
+        action, a list or (n, 2) array of pairs, or a tuple of two arrays as in indexing.
+    gamma : float
+        The discount, from 0 to 1.
+    lam : float
+        The decay of the traces, λ, from 0 to 1.
+    trace : {"accumulating", "replacing", "dutch"}, default "accumulating"
+        A mark turns a trace z into z + 1, 1, or (1 − α)·z + 1 respectively.
+    alpha : float, optional
+        The step size α, which only dutch traces need.
+
+    Examples
+    --------
+    >>> traces = np.zeros(3)
+    >>> fastrl.update_traces(traces, [0, 1, 0], gamma=1, lam=0.5)
+    >>> traces.tolist()
+    [1.25, 0.5, 0.0]
     """
     by_pair = getattr(traces, "ndim", None) == 2
     table = check.table("traces", traces, "(S,) or (S, A)", 2 if by_pair else 1)

@@ -1,5 +1,7 @@
 """Least-squares policy iteration."""
 
+from __future__ import annotations
+
 import warnings
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -9,16 +11,15 @@ from numpy.typing import ArrayLike
 
 from ..._core.transitions import Transitions
 from ..._features.base import Features
-from ..._io.features import features_in
 from ..._io.fields import Fields
-from ..._io.writing import Savable
+from ..._io.state import Savable
 from ..._planning.solution import ConvergenceWarning
 from ..._utils import checks as check
 from ..._utils.sparse import is_sparse
 from ...kernels.compiler.jit import Array
 from ..logs import LogReader
 from .prediction import checked_basis, checked_ridge, norm
-from .samples import FeatureRows, Samples
+from .samples import Basis, FeatureRows, Matrix, Samples
 from .solving import solve
 from .sums import sums_for
 
@@ -30,9 +31,29 @@ _WANDERS = "its policies wander"
 
 @dataclass(frozen=True, eq=False)
 class LSPIResult(Savable):
-    """What `lspi` found: `weights`, (n_features, A), with the `ridge` that it used.
+    """The linear action values that `lspi` found.
 
-    `converged` means that the weights are those of a policy that is greedy in them.
+    Attributes
+    ----------
+    weights : ndarray of shape (d, A)
+        A column for each action. A feature that was never seen with an action has the weight 0.
+    iterations : int
+        How many policies were evaluated in the run that gave the weights.
+    converged : bool
+        Whether the weights are the values of a policy that is greedy in them.
+    ridge : float
+        The ridge that gave the weights.
+    basis : features object or None
+        What encodes the observations, if `lspi` was given a basis.
+
+    Examples
+    --------
+    >>> cells, moves = np.repeat(np.arange(3), 2), np.tile([0, 1], 3)  # The exit is on the right.
+    >>> after = (cells + 2 * moves - 1).clip(0)
+    >>> log = cells, moves, -np.ones(6), after, after == 3
+    >>> result = fastrl.lspi(*log, gamma=0.5, basis=np.eye(3))
+    >>> result.values(2).round(6).tolist()
+    [-1.75, -1.0]
     """
 
     weights: Array = field(repr=False)
@@ -41,14 +62,25 @@ class LSPIResult(Savable):
     ridge: float
     basis: Features | None = None
 
-    def values(self, features: Any) -> Array:
-        """Action values (n, A) for rows as `lspi` took them, or (A,) for one."""
-        features = features if is_sparse(features) else check.numeric("features", features)
+    def values(self, features: Matrix) -> Array:
+        """Compute the action values of some states.
+
+        Parameters
+        ----------
+        features : array_like or sparse matrix of shape (n, d) or (d,)
+            The features of some states or of one. With a `basis`, the observations instead.
+
+        Returns
+        -------
+        ndarray of shape (n, A), or (A,) for one state
+            The value of each action.
+        """
+        given: Any = features if is_sparse(features) else check.numeric("features", features)
         if self.basis is not None:
-            features, single = self.basis.rows("features", features)
-        elif single := features.ndim == 1:
-            features = features.reshape(1, -1)
-        rows = FeatureRows("features", features, self.basis)
+            given, single = self.basis.rows("features", given)
+        elif single := given.ndim == 1:
+            given = given.reshape(1, -1)
+        rows = FeatureRows("features", given, self.basis)
         rows.require_width(len(self.weights), "each fitted sample")
         values = np.empty((len(rows), self.weights.shape[1]))
         for chunk in rows.chunks():
@@ -58,8 +90,21 @@ class LSPIResult(Savable):
                 rows.require_finite(chunk)
         return values[0] if single else values
 
-    def greedy_actions(self, features: Any, *, valid: ArrayLike | None = None) -> Any:
-        """The first best action of each row, among those that `valid`, (n, A) or (A,), allows."""
+    def greedy_actions(self, features: Matrix, *, valid: ArrayLike | None = None) -> Array:
+        """Choose the best action in some states, and the first of those that tie.
+
+        Parameters
+        ----------
+        features : array_like or sparse matrix of shape (n, d) or (d,)
+            The features of some states or of one. With a `basis`, the observations instead.
+        valid : array_like of bool, shape (n, A) or (A,), optional
+            The actions to choose from.
+
+        Returns
+        -------
+        ndarray of shape (n,), or an integer for one state
+            The actions.
+        """
         values = self.values(features)
         if valid is not None:
             mask = check.shaped(
@@ -70,12 +115,13 @@ class LSPIResult(Savable):
             values = np.where(mask, values, -np.inf)
         return values.argmax(axis=-1)
 
-    def _to_fields(self) -> dict[str, Any]:
-        return dict(vars(self))
+    def state_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @classmethod
     def _from_fields(cls, fields: Fields) -> Self:
-        basis = features_in(fields, "basis")
+        if not isinstance(basis := fields["basis"], Features | None):
+            raise ValueError(f"basis is a {type(basis).__name__}; expected features")
         weights = fields.array("weights", np.float64, (basis.n_features if basis else None, None))
         check.table_size(*weights.shape)
         return cls(
@@ -88,28 +134,76 @@ class LSPIResult(Savable):
 
 
 def lspi(
-    features: Any,
+    features: Matrix,
     actions: ArrayLike,
     rewards: ArrayLike,
-    next_features: Any,
+    next_features: Matrix,
     terminated: ArrayLike,
     *,
     gamma: float | ArrayLike,
     n_actions: int | None = None,
     next_valid: ArrayLike | None = None,
     ridge: float | None = None,
-    basis: Any = None,
+    basis: Basis = None,
     max_iterations: int = 50,
 ) -> LSPIResult:
-    """Policy iteration on a fixed set of transitions, in any order (Lagoudakis and Parr, 2003).
+    """Find a policy from a batch of transitions by least-squares policy iteration.
 
-    Each action has its own weights for the state's features, which are as for `lstd`. A round
-    evaluates the greedy policy by LSTD. It stops when no sample's next action would change, and
-    warns if the policies cycle or `max_iterations` comes first. `next_valid` is (n, A).
-    `n_actions` defaults to its width, or else to the greatest action plus 1.
+    Each action has its own weights for the state's features, and each iteration evaluates the
+    greedy policy by LSTD (Lagoudakis and Parr, 2003). It stops when no sample's next action would
+    change. The rows may come in any order.
 
-    By default there is no `ridge`. But if the policies get worse rather than settle, it starts
-    again with a ridge that weighs like one sample, and if that fails, once more without.
+    Parameters
+    ----------
+    features : array_like or sparse matrix of shape (n, d)
+        The features of each sample's state. With a `basis`, the observations instead.
+    actions : array_like of int, shape (n,)
+        The action taken.
+    rewards : array_like of float, shape (n,)
+        The reward received.
+    next_features : array_like or sparse matrix of shape (n, d)
+        The same for the next state. It is ignored where `terminated` is set.
+    terminated : array_like of bool, shape (n,)
+        Whether the next state is terminal, so that its value is 0. A time limit does not count.
+    gamma : float or array_like of shape (n,)
+        The discount, from 0 to 1, or one for each transition.
+    n_actions : int, optional
+        By default the width of `next_valid`, or else the greatest action plus 1.
+    next_valid : array_like of bool, shape (n, A), optional
+        The actions that each next state allows.
+    ridge : float, optional
+        Added to the diagonal of each system. By default there is none at first. If the policies
+        cycle or keep getting worse, it starts again with a ridge that weighs as much as one sample,
+        and if that fails, once more without.
+    basis : features object or array_like of shape (S, d), optional
+        Encodes the observations, as a `TileCoding` does. The feature matrix is then never held in
+        full.
+    max_iterations : int, default 50
+        The most policies to evaluate after each start.
+
+    Returns
+    -------
+    LSPIResult
+        The weights, with methods for action values and greedy actions.
+
+    Raises
+    ------
+    numpy.linalg.LinAlgError
+        If the system has no solution, as when γ is 1 and rewards never end. A `ridge` helps.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the policies cycle, or `max_iterations` is reached first.
+
+    Examples
+    --------
+    >>> cells, moves = np.repeat(np.arange(3), 2), np.tile([0, 1], 3)  # The exit is on the right.
+    >>> after = (cells + 2 * moves - 1).clip(0)
+    >>> log = cells, moves, -np.ones(6), after, after == 3
+    >>> result = fastrl.lspi(*log, gamma=0.5, basis=np.eye(3))
+    >>> result.converged, result.greedy_actions([0, 1, 2]).tolist()
+    (True, [1, 1, 1])
     """
     ridge, basis = None if ridge is None else checked_ridge(ridge), checked_basis(basis)
     max_iterations = check.count("max_iterations", max_iterations, least=1)

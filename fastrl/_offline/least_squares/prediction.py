@@ -1,5 +1,7 @@
 """LSTD(λ) and least-squares Monte Carlo."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 
@@ -12,7 +14,7 @@ from ..._features.reading import as_features
 from ..._utils import checks as check
 from ...kernels.compiler.jit import Array
 from .. import logs
-from .samples import FeatureRows, Samples
+from .samples import Basis, FeatureRows, Matrix, Samples
 from .solving import System, solve
 from .sums import sums_for
 
@@ -21,23 +23,65 @@ _MONTE_CARLO = logs.LogReader("features returns next_features terminated gamma")
 
 
 def lstd(
-    features: Any,
+    features: Matrix,
     rewards: ArrayLike,
-    next_features: Any,
+    next_features: Matrix,
     terminated: ArrayLike,
     truncated: ArrayLike | None = None,
     *,
     gamma: float | ArrayLike,
     lam: float = 0.0,
     ridge: float = 0.0,
-    basis: Any = None,
+    basis: Basis = None,
 ) -> Array:
-    """The weights (d,) that solve (Σ z·(φ − γφ′)ᵀ + ridge·I)·w = Σ z·r, where z ← γλz + φ.
+    """Fit linear state values to a batch of transitions by LSTD(λ).
 
-    This is LSTD(λ) (Boyan, 2002). `features` and `next_features` are (n, d), dense or SciPy
-    sparse; with a `basis` such as a TileCoding they are the observations instead. With `lam` above
-    0 the rows are episodes end to end. A singular system gives the solution of least norm, or else
-    a LinAlgError.
+    The weights w solve ``(Σ z·(φ − γφ′)ᵀ + ridge·I)·w = Σ z·r``, with the trace ``z ← γλz + φ``
+    (Boyan, 2002).
+
+    Parameters
+    ----------
+    features : array_like or sparse matrix of shape (n, d)
+        The features of each sample's state. With a `basis`, the observations instead.
+    rewards : array_like of float, shape (n,)
+        The reward received.
+    next_features : array_like or sparse matrix of shape (n, d)
+        The same for the next state. It is ignored where `terminated` is set.
+    terminated : array_like of bool, shape (n,)
+        Whether the next state is terminal, so that its value is 0. A time limit does not count.
+    truncated : array_like of bool, shape (n,), optional
+        Whether the episode was cut short there, which clears the traces.
+    gamma : float or array_like of shape (n,)
+        The discount, from 0 to 1, or one for each transition.
+    lam : float, default 0
+        The decay of the traces, λ, from 0 to 1. Above 0 the rows must be episodes, one after
+        another.
+    ridge : float, default 0
+        Added to the diagonal of the system. The system is a sum over samples and not a mean, so 1
+        weighs as much as one sample of a binary feature.
+    basis : features object or array_like of shape (S, d), optional
+        Encodes the observations, as a `TileCoding` does. The feature matrix is then never held in
+        full.
+
+    Returns
+    -------
+    ndarray of shape (d,)
+        The weights. If several solutions exist, it is the one of least norm.
+
+    Raises
+    ------
+    numpy.linalg.LinAlgError
+        If the system has no solution, as when γ is 1 and rewards never end. A `ridge` helps.
+
+    See Also
+    --------
+    LeastSquaresTD : The same, for samples that come in parts.
+
+    Examples
+    --------
+    >>> phi = np.eye(2)
+    >>> fastrl.lstd(phi, [1.0, 2.0], phi[[1, 0]], [False, True], gamma=0.5).round(6).tolist()
+    [2.0, 2.0]
     """
     ridge = checked_ridge(ridge)
     sums = LeastSquaresTD(lam=lam, basis=basis)
@@ -46,11 +90,38 @@ def lstd(
 
 
 def least_squares_mc(
-    features: Any, returns: ArrayLike, *, ridge: float = 0.0, basis: Any = None
+    features: Matrix, returns: ArrayLike, *, ridge: float = 0.0, basis: Basis = None
 ) -> Array:
-    """The weights (d,) that minimise Σ (φ·w − return)² + ridge·|w|², the least of them if several.
+    """Fit linear state values to returns by least squares.
 
-    `features` and `basis` are as for `lstd`.
+    The weights w minimise ``Σ (φ·w − return)² + ridge·|w|²``.
+
+    Parameters
+    ----------
+    features : array_like or sparse matrix of shape (n, d)
+        The features of each sample's state. With a `basis`, the observations instead.
+    returns : array_like of float, shape (n,)
+        The value to fit for each sample.
+    ridge : float, default 0
+        Added to the diagonal of the system. The system is a sum over samples and not a mean, so 1
+        weighs as much as one sample of a binary feature.
+    basis : features object or array_like of shape (S, d), optional
+        Encodes the observations, as a `TileCoding` does. The feature matrix is then never held in
+        full.
+
+    Returns
+    -------
+    ndarray of shape (d,)
+        The weights. If several solutions exist, it is the one of least norm.
+
+    See Also
+    --------
+    LeastSquaresMC : The same, for samples that come in parts.
+
+    Examples
+    --------
+    >>> fastrl.least_squares_mc([[1, 0], [1, 1], [1, 2]], [1, 3, 5]).round(6).tolist()
+    [1.0, 2.0]
     """
     ridge = checked_ridge(ridge)
     sums = LeastSquaresMC(basis=basis)
@@ -82,7 +153,26 @@ class _Batch:
         self._awaited: Any = None  # the next features of the last row, if its episode goes on
 
     def solve(self, *, ridge: float = 0.0) -> Array:
-        """The weights (d,) for all samples so far. More may be added afterwards."""
+        """Solve for the weights of all samples so far. More may be added afterwards.
+
+        Parameters
+        ----------
+        ridge : float, default 0
+            Added to the diagonal of the system. The system is a sum over samples and not a mean, so
+            1 weighs as much as one sample of a binary feature.
+
+        Returns
+        -------
+        ndarray of shape (d,)
+            The weights. If several solutions exist, it is the one of least norm.
+
+        Raises
+        ------
+        ValueError
+            If there are no samples yet.
+        numpy.linalg.LinAlgError
+            If the system has no solution, as when γ is 1 and rewards never end. A `ridge` helps.
+        """
         ridge = checked_ridge(ridge)
         if self._system is None or not self.n_samples:
             raise ValueError("there are no samples; expected at least one")
@@ -108,35 +198,106 @@ class _Batch:
 
 
 class LeastSquaresTD(_Batch):
-    """`lstd` for samples that come in parts. An episode may go on from one part into the next."""
+    """LSTD(λ) for samples that come in parts.
 
-    def __init__(self, *, lam: float = 0.0, basis: Any = None) -> None:
+    It keeps only the sums that `lstd` solves. An episode may continue from one part into the next.
+
+    Parameters
+    ----------
+    lam : float, default 0
+        The decay of the traces, λ, from 0 to 1. Above 0 the rows must be episodes, one after
+        another.
+    basis : features object or array_like of shape (S, d), optional
+        Encodes the observations, as a `TileCoding` does. The feature matrix is then never held in
+        full.
+
+    Attributes
+    ----------
+    n_samples : int
+        How many samples have been added.
+
+    Examples
+    --------
+    >>> fit = fastrl.LeastSquaresTD()
+    >>> fit.add([[1, 0]], [1.0], [[0, 1]], [False], gamma=0.5)
+    >>> fit.add([[0, 1]], [2.0], [[0, 0]], [True], gamma=0.5)
+    >>> fit.solve().round(6).tolist()
+    [2.0, 2.0]
+    """
+
+    def __init__(self, *, lam: float = 0.0, basis: Basis = None) -> None:
         super().__init__(lam, basis)
 
     def add(
         self,
-        features: Any,
+        features: Matrix,
         rewards: ArrayLike,
-        next_features: Any,
+        next_features: Matrix,
         terminated: ArrayLike,
         truncated: ArrayLike | None = None,
         *,
         gamma: float | ArrayLike,
     ) -> None:
-        """Take in more transitions, shaped as for `lstd`."""
+        """Add a batch of transitions. If this raises an error, nothing is added.
+
+        Parameters
+        ----------
+        features : array_like or sparse matrix of shape (n, d)
+            The features of each sample's state. With a `basis`, the observations instead.
+        rewards : array_like of float, shape (n,)
+            The reward received.
+        next_features : array_like or sparse matrix of shape (n, d)
+            The same for the next state. It is ignored where `terminated` is set.
+        terminated : array_like of bool, shape (n,)
+            Whether the next state is terminal, so that its value is 0. A time limit does not count.
+        truncated : array_like of bool, shape (n,), optional
+            Whether the episode was cut short there, which clears the traces.
+        gamma : float or array_like of shape (n,)
+            The discount, from 0 to 1, or one for each transition.
+        """
         now = FeatureRows("features", features, self._basis)
         following = FeatureRows("next_features", next_features, self._basis)
         self._add(Samples(_TD, now, rewards, following, terminated, truncated, gamma))
 
 
 class LeastSquaresMC(_Batch):
-    """`least_squares_mc` for samples that come in parts."""
+    """Least-squares Monte Carlo for samples that come in parts.
 
-    def __init__(self, *, basis: Any = None) -> None:
+    It keeps only the sums that `least_squares_mc` solves.
+
+    Parameters
+    ----------
+    basis : features object or array_like of shape (S, d), optional
+        Encodes the observations, as a `TileCoding` does. The feature matrix is then never held in
+        full.
+
+    Attributes
+    ----------
+    n_samples : int
+        How many samples have been added.
+
+    Examples
+    --------
+    >>> fit = fastrl.LeastSquaresMC()
+    >>> fit.add([[1, 0], [1, 1]], [1, 3])
+    >>> fit.add([[1, 2]], [5])
+    >>> fit.n_samples, fit.solve().round(6).tolist()
+    (3, [1.0, 2.0])
+    """
+
+    def __init__(self, *, basis: Basis = None) -> None:
         super().__init__(0.0, basis)
 
-    def add(self, features: Any, returns: ArrayLike) -> None:
-        """Take in more samples, shaped as for `least_squares_mc`."""
+    def add(self, features: Matrix, returns: ArrayLike) -> None:
+        """Add a batch of samples. If this raises an error, nothing is added.
+
+        Parameters
+        ----------
+        features : array_like or sparse matrix of shape (n, d)
+            The features of each sample's state. With a `basis`, the observations instead.
+        returns : array_like of float, shape (n,)
+            The value to fit for each sample.
+        """
         rows = FeatureRows("features", features, self._basis)
         self._add(Samples(_MONTE_CARLO, rows, returns, rows, np.broadcast_to(True, len(rows)), 0.0))
 

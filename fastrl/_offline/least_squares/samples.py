@@ -1,9 +1,10 @@
 """Read a batch of samples in checked chunks, so that nothing as long as the batch is made."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..._core.transitions import Transitions
 from ..._features.base import Features
@@ -13,6 +14,12 @@ from ..._utils.sparse import is_sparse
 from ...kernels.compiler.jit import Array
 from ..logs import LogReader
 from .solving import System
+
+if TYPE_CHECKING:
+    from scipy.sparse import sparray, spmatrix
+
+Matrix: TypeAlias = "ArrayLike | sparray | spmatrix"
+Basis: TypeAlias = Features | ArrayLike | None
 
 _DENSE_ENTRIES, _SPARSE_ENTRIES = 2**20, 2**19  # in a chunk
 _FEWEST_ROWS = 512  # of a dense chunk; a matrix product of fewer is bound by memory
