@@ -269,7 +269,6 @@ def expected_sarsa_lambda_update(
     """
     log = states, actions, rewards, next_states, None, terminated, truncated
     method = temporal_difference(EXPECTED, 1, lam, trace, view)
-    _require_one_policy(epsilon, policy, target_policy)
     learn(method, {"q": q}, log, alpha, gamma, policy, target_policy, valid, epsilon)
 
 
@@ -577,7 +576,6 @@ def n_step_expected_sarsa_update(
     """
     log = states, actions, rewards, next_states, None, terminated, truncated
     method = _n_step(EXPECTED, n_steps)
-    _require_one_policy(epsilon, policy, target_policy)
     learn(method, {"q": q}, log, alpha, gamma, policy, target_policy, valid, epsilon)
 
 
@@ -882,18 +880,9 @@ def _n_step(target: int, n_steps: int) -> Method:
     return temporal_difference(target, n_steps, 0.0, "accumulating", "backward")
 
 
-def _require_one_policy(epsilon: Any, policy: Any, target_policy: Any) -> None:
-    if target_policy is None and (epsilon is None) == (policy is None):
-        raise TypeError(
-            "Expected SARSA takes exactly one of epsilon= and policy=, or a target_policy="
-        )
-
-
 def _counts(method: Method, alpha: Any, counts: Any, target_policy: Any) -> dict[str, Any]:
     if (alpha is None) == (counts is None):
         raise TypeError("Monte Carlo takes exactly one of alpha= and, for sample averages, counts=")
     if counts is None and target_policy is not None and method.importance == "weighted":
-        raise TypeError(
-            'weighted importance sampling needs counts=; else pass importance="ordinary"'
-        )
+        raise TypeError('weighted importance sampling needs counts=; or pass importance="ordinary"')
     return {} if counts is None else {"counts": counts}

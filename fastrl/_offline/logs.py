@@ -5,7 +5,6 @@ number of rows. `checked` then checks the values. Least squares runs the second 
 time, and the one-step updates run it only to explain a row that their kernel has refused.
 """
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,8 @@ from .._core.transitions import Transitions
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 
-# The field of `Transitions` that an argument fills, where their names differ.
-_FIELDS = {
-    **{f"{field}s": field for field in ("state", "action", "reward", "next_state", "next_action")},
-    **{"features": "state", "next_features": "next_state", "returns": "reward"},
-}
+# Any other argument fills the field of `Transitions` that has its name in the singular.
+_FIELDS = {"features": "state", "next_features": "next_state", "returns": "reward"}
 
 # The dtypes that the one-step kernel reads in place. Each costs a compilation, and others a copy.
 _INDICES, _FLAGS = frozenset(map(np.dtype, (np.int32, np.int64))), frozenset([np.dtype(bool)])
@@ -34,7 +30,7 @@ class LogReader:
     """
 
     def __init__(self, names: str, optional: str = "truncated") -> None:
-        self._names = {_FIELDS.get(name, name): name for name in names.split()}
+        self._names = {_FIELDS.get(name, name.removesuffix("s")): name for name in names.split()}
         self._optional = optional.split()
         self._layout = [
             (position, Transitions._fields.index(field), name, _NATIVE.get(name, _INDICES))
@@ -91,12 +87,6 @@ class LogReader:
         common = state, action, reward, next_state, terminated, truncated, next_valid
         return Transitions(*common, next_action=next_action, gamma=gamma)
 
-    def checked_rows(self, log: Transitions, rows: slice, shape: tuple[int, ...]) -> Transitions:
-        """Check some consecutive rows. An error names the position in the whole log."""
-        with suppress(ValueError, IndexError):
-            return self.checked(log.take(rows), shape)
-        return self.checked(log.take(slice(rows.stop)), shape)  # This raises the error again.
-
 
 def _converted(name: str, values: Array, dtypes: frozenset[Any]) -> Array:
     if dtypes is _FLAGS:
@@ -110,6 +100,17 @@ def _converted(name: str, values: Array, dtypes: frozenset[Any]) -> Array:
     if values.dtype.kind == "f":
         whole[whole != values] = -1  # The kernel refuses -1 wherever it needs the index.
     return whole
+
+
+def require_valid(valid: Array, log: Transitions, numbered: Transitions) -> None:
+    """Check a log against a mask of actions, in whose rows `numbered` gives the states."""
+    expected = "one that is valid in its state"
+    check.require("actions", log.action, valid[numbered.state, log.action], expected)
+    good = np.any(valid, axis=1)[numbered.next_state] | log.terminated
+    check.require("next_states", log.next_state, good, "a state with a valid action")
+    if log.next_action is not None:
+        good = valid[numbered.next_state, log.next_action] | log.terminated
+        check.require("next_actions", log.next_action, good, expected)
 
 
 def episode_ends(log: Transitions) -> Array:

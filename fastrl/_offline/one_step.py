@@ -7,12 +7,13 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._core.transitions import Transitions
 from .._planning.operators import PolicyLike
 from .._utils import checks as check
 from .._utils.policy import policy_at
 from ..kernels.compiler.jit import Array
 from ..kernels.offline.one_step import CACHED_BYTES, NO_FAULT, apply_transitions
-from .logs import LogReader
+from .logs import LogReader, require_valid
 
 _LONG_BATCH = 2**15  # With this many rows, copying a small table is cheaper than an undo log.
 _STATES = LogReader("states rewards next_states terminated gamma")
@@ -281,9 +282,10 @@ def _apply(
     row = apply_transitions(q, *arguments, np.empty(len(s), q.dtype))
     if row != NO_FAULT:
         # Converting may have changed a bad index, so the message comes from the caller's columns.
-        reader.checked_rows(reader.columns(given), slice(row, row + 1), q.shape)
-        action, next_action = (None if x is None else x[row] for x in (a, a2))
-        _explain_fault(q, row, s[row], action, None if ends[row] else s2[row], next_action, valid)
+        log = reader.checked(reader.columns(given).take(slice(row + 1)), q.shape)
+        if valid is not None:
+            require_valid(valid, log, log)
+        _explain_overflow(q, log._replace(next_action=a2), row, valid)
 
 
 def _policy_by_row(
@@ -311,26 +313,19 @@ def _apply_to_copy(q: Array, *arguments: Any) -> bool:
     return True
 
 
-def _explain_fault(
-    q: Array,
-    row: int,
-    state: int,
-    action: int | None,
-    next_state: int | None,
-    next_action: int | None,
-    valid: Array | None,
-) -> NoReturn:
-    """Raise for a refused row whose own entries are good, so `valid` or the table is the cause."""
-    if valid is not None and not valid[state, action]:
-        raise ValueError(f"actions[{row}] is {action}, which is not valid in state {state}")
-    read = [(state, action or 0)]
-    if next_state is not None:
-        allowed = range(q.shape[1]) if valid is None else np.flatnonzero(valid[next_state]).tolist()
-        if not allowed:
-            raise ValueError(f"next_states[{row}] is {next_state}, which has no valid action")
-        read += [(next_state, b) for b in (allowed if next_action is None else [next_action])]
-    for position in sorted(read, key=lambda at: q[at] == -np.inf):  # −inf may only mask an action.
+def _explain_overflow(q: Array, log: Transitions, row: int, valid: Array | None) -> NoReturn:
+    """A good row gave a result that is not finite. Name the entry that it read, if one is bad.
+
+    An entry of −inf is named last, because it may only be masking an action.
+    """
+    read = [(log.state[row], 0 if log.action is None else log.action[row])]
+    if not log.terminated[row]:
+        state = log.next_state[row]
+        allowed = range(q.shape[1]) if valid is None else np.flatnonzero(valid[state])
+        actions = allowed if log.next_action is None else [log.next_action[row]]
+        read += [(state, action) for action in actions]
+    for position in sorted(read, key=lambda at: q[at] == -np.inf):
         if not np.isfinite(q[position]):
-            name, shown = ("v", position[:1]) if action is None else ("q", position)
+            name, shown = ("v", position[:1]) if log.action is None else ("q", position)
             raise ValueError(f"{check.entry(name, shown, q[position])}, and row {row} reads it")
     raise FloatingPointError(f"the values diverge: the update of row {row} overflows {q.dtype}")

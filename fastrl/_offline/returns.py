@@ -228,16 +228,14 @@ def _pairs(visits: Any, shape: tuple[int, ...]) -> tuple[Array, Array]:
     pairs = check.numeric("visits", visits)
     if isinstance(visits, tuple) and pairs.ndim == 2 and len(visits) == 2:
         if pairs.shape == (2, 2) and isinstance(visits[0], tuple):
-            raise ValueError(f"visits is {visits}, which reads two ways; pass a list of pairs")
+            raise ValueError(f"visits is {visits}, which is ambiguous; pass a list of pairs")
         pairs = pairs.T
     if pairs.ndim not in (1, 2) or (pairs.shape[-1] != 2 and pairs.size):
         raise ValueError(f"visits has shape {pairs.shape}; expected pairs of state and action")
     pairs = pairs.reshape(-1, 2)
-    checked = (
-        check.indices("visits", pairs, size, np.arange(2) != k) for k, size in enumerate(shape)
-    )
-    states, actions = (indices[:, k].copy() for k, indices in enumerate(checked))
-    return states, actions
+    states = check.indices("visits", pairs, shape[0], [False, True])[:, 0]
+    actions = check.indices("visits", pairs, shape[1], [True, False])[:, 1]
+    return states.copy(), actions.copy()
 
 
 def _steps(
@@ -248,15 +246,15 @@ def _steps(
     gamma: Any,
     only_ends: bool = False,
 ) -> tuple[tuple[int, ...], tuple[Array, Array, Array, Array, Array]]:
-    """The caller's shape, and the arguments that both kernels begin with.
+    """Check the arrays. Return the caller's shape, and the first arguments of both kernels.
 
-    With `only_ends`, a next value counts only where an episode ends.
+    With `only_ends`, a next value is read only where an episode ends.
     """
     rewards = check.numeric("rewards", rewards)
     if (shape := rewards.shape) == () or len(shape) > 2:
         raise ValueError(f"rewards has shape {shape}; expected (T,) or (T, N)")
     full = shape[0], shape[1] if len(shape) == 2 else 1
-    shapes = dict.fromkeys([shape, full, *([shape[:1]] if full[1] == 1 else [])])
+    shapes = [full, shape[:1]] if full[1] == 1 else [full]
 
     def read(name: str, values: Any, *others: tuple[int, ...]) -> Array:
         if (array := check.numeric(name, values)).shape not in (*shapes, *others):
@@ -270,9 +268,8 @@ def _steps(
     terminated = read("terminated", terminated)
     truncated = None if truncated is None else read("truncated", truncated)
     gamma = check.fraction("gamma", gamma) if check.is_lone(gamma) else read("gamma", gamma)
-    log = _READER.checked(
-        Transitions(None, None, rewards, None, terminated, truncated, gamma=gamma)
-    )
+    log = Transitions(None, None, rewards, None, terminated, truncated, gamma=gamma)
+    log = _READER.checked(log)
     ended, values = logs.episode_ends(log), read("next_values", next_values, ())
     if only_ends and values.ndim and not check.every(np.isfinite(values)):
         values = np.where(ended, values, 0)

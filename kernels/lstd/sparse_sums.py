@@ -14,7 +14,7 @@ SAMPLE = np.dtype(
 )
 FEATURE = np.dtype([("trace", "f8"), ("b", "f8"), ("power", "f8"), ("peak", "f8")])
 ENTRY = np.dtype([("column", "u8"), ("value", "f8")])
-_NEGLIGIBLE = 2.0**-60  # a trace, beside its feature's greatest value
+_NEGLIGIBLE = 2.0**-60  # A trace this small beside its feature's peak counts as 0.
 _AHEAD, _FOUR, _RUN, _GAP = map(unsigned, [6, 4, 256, 25])
 
 
@@ -28,9 +28,9 @@ class Sparse(NamedTuple):
 
 @inline
 def spread(index: int) -> int:
-    """A feature's place in a dense row, with a gap after every 256.
+    """A feature's position in a dense row that has a gap after every 256 features.
 
-    Tilings often lie a power of two apart, and their tiles would then share one set of the cache.
+    Tilings often lie a power of two apart, and their tiles would then compete for one cache set.
     """
     return unsigned(index) + _GAP * (unsigned(index) // _RUN)
 
@@ -67,11 +67,12 @@ def add_rows(
     row: Array,
     listed: Array,
 ) -> int:
-    """Write rows of A from `begin` on, as `old` plus the chunk's share, while `new` has room.
+    """Write rows of A into `new` from `begin` on, as `old` plus the chunk's sums, while they fit.
 
-    Return the first row not written. `visits` lists, for each feature, the samples that have it.
-    A row follows its own feature's trace through the samples, so the sum is built in one dense
-    `row` that stays in the cache. That and `listed` are zeros before and after.
+    Return the first row that was not written. `visits` lists, for each feature, the samples in
+    which it is active. Row i depends only on the trace of feature i, so it is summed over all the
+    samples in one dense `row` that stays in the cache. `listed` flags the columns that the row has
+    so far. Both are all zeros before and after the call.
     """
     samples, now, following = chunk
     n_samples = unsigned(len(samples) - 1)
@@ -114,7 +115,7 @@ def add_rows(
         feature.b += b
         feature.power += power
 
-        # The old sums go in last, which keeps rounding to that of one chunk.
+        # Adding the old sums last limits rounding error.
         for e in range(old.starts[i], old.starts[i + 1]):
             row[spread(old.columns[e])] += old.values[e]
         for e in range(first, n):
@@ -126,7 +127,7 @@ def add_rows(
 
 @inline
 def _difference(chunk: tuple[Array, Sparse, Sparse], t: int, entries: Array) -> int:
-    """Write φ − γφ′ and return its length. A tile that both have in one place is written once."""
+    """Write φ − γφ′ and return its length. A column at the same position in both is merged."""
     samples, now, following = chunk
     sample, after = samples[t], samples[t + ONE]
     n = length = unsigned(after.first - sample.first)
@@ -154,9 +155,10 @@ def add_samples(
     entries: Array,
     own: Array,
 ) -> None:
-    """Without traces, add a chunk's share of some rows of A into a dense array, at `spread` places.
+    """For λ = 0, add a chunk to rows `begin` to `end` of A, a dense array indexed by `spread`.
 
-    `entries` and `own` are scratch: an ENTRY for each of a sample's features and next features.
+    Samples are taken in the given `order`. `entries` and `own` are scratch space, with an ENTRY for
+    each of a sample's features and next features.
     """
     samples, now, following = chunk
     for place in range(unsigned(len(order))):
@@ -175,7 +177,7 @@ def add_samples(
                 feature.power += x * x
                 feature.peak = max(feature.peak, abs(x))
                 n_own += ONE
-        while n_own >= _FOUR:  # four rows share the loads of each entry
+        while n_own >= _FOUR:  # Four rows at a time share each load of an entry.
             n_own -= _FOUR
             p, q, r, s = own[n_own:][0], own[n_own:][1], own[n_own:][2], own[n_own:][3]
             rows = a[p.column], a[q.column], a[r.column], a[s.column]
@@ -194,7 +196,10 @@ def add_samples(
 
 @kernel
 def take_entries(a: Array, taken: Sparse) -> None:
-    """Move the non-zero entries of such an array, a multiple of 8 wide, into `taken`."""
+    """Move the non-zero entries that `add_samples` left in `a` into `taken`, and zero them.
+
+    The width of `a` is a multiple of 8.
+    """
     n, bits = unsigned(0), a.view(np.uint64)
     for feature in range(len(taken.starts) - 1):
         i = spread(feature)

@@ -121,8 +121,8 @@ def test_only_termination_stops_the_bootstrap(terminated, target):
         ({"gamma": [1, 1, 1.5]}, ValueError, r"gamma\[2\] is 1.5"),
         ({"gamma": [1, 1]}, ValueError, "gamma has 2 rows"),
         ({"valid": [1, 1]}, ValueError, r"valid has shape \(2,\); expected \(2, 2\)"),
-        ({"valid": [[1, 1], [0, 1]]}, ValueError, r"actions\[1\] is 0, which is not valid"),
-        ({"valid": [[1, 1], [0, 0]]}, ValueError, r"next_states\[0\] is 1, which has no valid"),
+        ({"valid": [[1, 1], [0, 1]]}, ValueError, r"actions\[1\] is 0; expected one that is valid"),
+        ({"valid": [[1, 1], [0, 0]]}, ValueError, r"next_states\[0\] is 1; expected a state with"),
         ({"rewards": [1.7e308] * 3, "alpha": 1}, FloatingPointError, "row 1 overflows float64"),
     ],
 )

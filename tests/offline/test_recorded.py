@@ -80,7 +80,7 @@ HALF = np.full((3, 2), 0.5)
         ({"lam": -1}, ValueError, "lam is -1"),
         ({"valid": [[0, 1], [1, 1], [1, 1]]}, ValueError, r"actions\[3\] is 0; expected one that"),
         ({"target_policy": HALF}, TypeError, "needs policy="),
-        ({"policy": HALF}, TypeError, "policy is read only with"),
+        ({"policy": HALF}, TypeError, "policy is used only for importance sampling"),
         ({"policy": [1, 0, 1], "target_policy": [1, 0, 1]}, ValueError, r"actions\[3\] is 0"),
     ],
 )
@@ -145,7 +145,7 @@ def test_visits_to_pairs(visits):
 @pytest.mark.parametrize(
     ("visits", "error", "message"),
     [
-        (((0, 1), (1, 0)), ValueError, "reads two ways"),
+        (((0, 1), (1, 0)), ValueError, "is ambiguous"),
         ([(0, 1), (1, 2)], IndexError, r"visits\[1, 1\] is 2"),
         ([0, 1, 2], ValueError, "expected pairs"),
     ],

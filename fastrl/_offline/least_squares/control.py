@@ -24,9 +24,9 @@ from .solving import solve
 from .sums import sums_for
 
 _READER = LogReader("features actions rewards next_features terminated gamma")
-_TIE = 1e-7  # a gain that rounding explains, relative to the greatest value
+_TIE = 1e-7  # A smaller gain, relative to the greatest value, is rounding error.
 _MOST_FALLS = 3
-_WANDERS = "its policies wander"
+_UNSTABLE = "its policies do not settle"
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,9 +107,8 @@ class LSPIResult(Savable):
         """
         values = self.values(features)
         if valid is not None:
-            mask = check.shaped(
-                "valid", check.flags("valid", valid), values.shape, values.shape[-1:]
-            )
+            mask = check.flags("valid", valid)
+            check.shaped("valid", mask, values.shape, values.shape[-1:])
             some = np.asarray(mask.any(axis=-1))
             check.require("any of valid", some, some, "an action to choose")
             values = np.where(mask, values, -np.inf)
@@ -214,7 +213,7 @@ def lspi(
 
     with np.errstate(all="ignore"):
         weights, iterations, fault = _iterate(samples, ridge or 0.0, max_iterations, ridge is None)
-        if fault == _WANDERS:
+        if fault == _UNSTABLE:
             ridge = _one_sample_ridge(samples)
             weights, iterations, fault = _iterate(samples, ridge, max_iterations, False)
             if fault and not (exact := _iterate(samples, 0.0, max_iterations, False))[2]:
@@ -225,27 +224,27 @@ def lspi(
     return LSPIResult(check.read_only(weights), iterations, not fault, ridge or 0.0, basis)
 
 
-def _iterate(samples: Samples, ridge: float, most: int, on_trial: bool) -> tuple[Array, int, str]:
-    """The weights, the iterations, and why it stopped if it did not converge.
+def _iterate(samples: Samples, ridge: float, most: int, give_up: bool) -> tuple[Array, int, str]:
+    """Return the weights, the number of iterations, and the reason if it did not converge.
 
-    Exact policy iteration never lowers a value. A run `on_trial` ends once that has happened
-    several times, which so spares every problem that the features can represent.
+    With `give_up`, it stops once the sum of the values has fallen several times. Exact policy
+    iteration never lowers a value, so this cannot happen where the features represent the values.
+    Cycles are found by Brent's method, which saves the weights at every power of two.
     """
-    # Brent's search for a cycle keeps one earlier policy, at powers of two.
-    weights = landmark = np.zeros((samples.features.n_features, samples.n_actions))
-    level, falls = -np.inf, 0
+    weights = saved = np.zeros((samples.features.n_features, samples.n_actions))
+    total, falls = -np.inf, 0
     for iteration in range(1, most + 1):
         previous, weights = weights, _evaluate_greedy(samples, weights, ridge)
-        before, (converged, level) = level, _compare(samples, previous, weights)
-        falls += level < before - _TIE * abs(before)
-        cycles = np.array_equal(weights, landmark)
+        before, (converged, total) = total, _compare(samples, previous, weights)
+        falls += total < before - _TIE * abs(before)
+        cycles = np.array_equal(weights, saved)
         if converged:
             return weights, iteration, ""
-        if on_trial and (cycles or falls == _MOST_FALLS):
-            return weights, iteration, _WANDERS
+        if give_up and (cycles or falls == _MOST_FALLS):
+            return weights, iteration, _UNSTABLE
         if cycles:
             return weights, iteration, "its policies cycle"
-        landmark = landmark if iteration & (iteration - 1) else weights
+        saved = saved if iteration & (iteration - 1) else weights
     return weights, most, "it reached max_iterations"
 
 

@@ -10,11 +10,11 @@ from ..._utils.ordering import sparse_lu_order
 from ...kernels.compiler.jit import Array
 
 MOST_DENSE = 2**14  # unknowns of a dense factorisation: 2 GiB
-_MANY = 5000  # unknowns, above which it pays to look for a sparse factorisation
-_MOST_WORK = 10**12  # products in that
-_BLOCK = 256  # unknowns that one step of a factorisation takes
+_MANY = 5000  # With more unknowns than this, a sparse factorisation is tried first.
+_MOST_WORK = 10**12  # multiplications in a sparse factorisation
+_BLOCK = 256  # unknowns eliminated in one step
 
-Solver: TypeAlias = Callable[[Array, bool], Array]  # the flag asks for the transposed system
+Solver: TypeAlias = Callable[[Array, bool], Array]  # The flag selects the transposed system.
 
 
 def as_array(a: Any) -> Array:
@@ -30,25 +30,25 @@ def diagonal(like: Any, values: Array) -> Any:
 
 
 def factorised(a: Any) -> Solver | None:
-    """By LU, which may overwrite `a`. None if a pivot is 0."""
+    """Return a solver by LU factorisation, or None if a pivot is 0. It may overwrite `a`."""
     n = a.shape[0]
     if isinstance(a, np.ndarray):
         return _dense(a)
     if n > _MANY:
-        order = _thin_order(a, _MOST_WORK if n > MOST_DENSE else n**3 // 50)
+        order = _sparse_order(a, _MOST_WORK if n > MOST_DENSE else n**3 // 50)
         if order is not None:
             return _reordered(_sparse(a[order][:, order].tocsc()), order)
     if n > MOST_DENSE:
         raise ValueError(
-            f"the samples use {n:,} features that overlap too much to solve for; expected at most "
-            f"{MOST_DENSE:,} of those. Use fewer, as TileCoding(size=) gives"
+            f"the samples use {n:,} features that overlap too much for a sparse solver; "
+            f"use at most {MOST_DENSE:,}, for example with TileCoding(size=)"
         )
-    order = _narrow_order(a)
+    order = _banded_order(a)
     return _reordered(_by_fronts(a[order][:, order]), order)
 
 
 def damped_gram(a: Any, damping: float) -> Callable[[Array], Array]:
-    """(AAᵀ + damping²·I)⁻¹, by QR of Aᵀ on top of damping·I.
+    """Return a function that applies (AAᵀ + damping²·I)⁻¹, by QR of Aᵀ stacked on damping·I.
 
     Forming AAᵀ would square the condition number. Each block of rows updates only the part of the
     factor that it reaches.
@@ -58,7 +58,7 @@ def damped_gram(a: Any, damping: float) -> Callable[[Array], Array]:
     n = a.shape[0]
     order, stop = np.arange(n), 0
     if not isinstance(a, np.ndarray):
-        order = _narrow_order(a)
+        order = _banded_order(a)
         a = a[order][:, order].tocsc()
     factor, back = np.zeros((n, n), order="F"), np.argsort(order)
     np.fill_diagonal(factor, damping)
@@ -74,15 +74,15 @@ def damped_gram(a: Any, damping: float) -> Callable[[Array], Array]:
 def _dense(a: Array) -> Solver | None:
     from scipy.linalg import lapack
 
-    factors, pivots, singular = lapack.dgetrf(a.T, overwrite_a=True)  # LAPACK's order, uncopied
+    factors, pivots, singular = lapack.dgetrf(a.T, overwrite_a=True)  # Aᵀ needs no copy.
     return None if singular else lambda b, t: lapack.dgetrs(factors, pivots, b, trans=not t)[0]
 
 
 def _by_fronts(a: Any) -> Solver | None:
-    """Eliminate a block of unknowns at a time, in a dense front that holds those it reaches.
+    """Frontal LU: eliminate a block of unknowns at a time, in a dense matrix of those it touches.
 
     Pivots are sought within a block. LAPACK's band LU is slower, because it works on the
-    greatest width throughout. Only SciPy's BLAS is called: its threads and NumPy's would compete.
+    greatest bandwidth throughout. Only SciPy's BLAS is used, as NumPy's threads would compete.
     """
     from scipy.linalg import blas, lapack
 
@@ -149,13 +149,13 @@ def _reordered(solver: Solver | None, order: Array) -> Solver | None:
     return solver and (lambda b, transposed: solver(b[order], transposed)[back])
 
 
-def _narrow_order(a: Any) -> Array:
+def _banded_order(a: Any) -> Array:
     """An order of the unknowns that brings the entries near the diagonal."""
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
     return reverse_cuthill_mckee(abs(a).tocsr())
 
 
-def _thin_order(a: Any, most_work: int) -> Array | None:
+def _sparse_order(a: Any, most_work: int) -> Array | None:
     links = (abs(a) + abs(a).T).sign()
     return sparse_lu_order(links + diagonal(links, 2 * links.sum(axis=1) + 1), links, most_work)

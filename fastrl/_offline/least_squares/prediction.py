@@ -131,7 +131,7 @@ def least_squares_mc(
 
 def checked_ridge(ridge: Any) -> float:
     if not 0 <= (result := check.number("ridge", ridge)) < math.inf:
-        raise ValueError(f"ridge is {ridge}; expected a finite number from 0")
+        raise ValueError(f"ridge is {ridge}; expected a finite number, 0 or more")
     return result
 
 
@@ -140,17 +140,17 @@ def checked_basis(basis: Any) -> Features | None:
 
 
 def norm(values: Array) -> float:
-    """Without overflow or underflow in the squares."""
+    """The Euclidean norm, scaled so that the squares neither overflow nor underflow."""
     peak = abs(values).max(initial=0)
     return peak and float(peak * math.sqrt(np.square(values / peak).sum()))
 
 
-class _Batch:
-    def __init__(self, lam: float, basis: Any) -> None:
+class _LeastSquares:
+    def __init__(self, *, lam: float = 0.0, basis: Basis = None) -> None:
         self._lam, self._basis = check.fraction("lam", lam), checked_basis(basis)
         self.n_samples, self._reward_norm = 0, 0.0
         self._system: System | None = None
-        self._awaited: Any = None  # the next features of the last row, if its episode goes on
+        self._expected: float | None = None  # See `_require_episodes`.
 
     def solve(self, *, ridge: float = 0.0) -> Array:
         """Solve for the weights of all samples so far. More may be added afterwards.
@@ -179,25 +179,25 @@ class _Batch:
         return solve(self._system, ridge, self._reward_norm)
 
     def _add(self, samples: Samples) -> None:
-        """It keeps nothing until the end, so that bad input changes nothing."""
+        """Attributes are assigned only at the end, so that bad input changes nothing."""
         old, now = self._system, samples.features
         if old is not None:
             now.require_width(len(old.b), "each earlier part")
         sums = sums_for(now, lam=self._lam, trace=0.0 if old is None else old.trace)
-        awaited, reward_norm = self._awaited, self._reward_norm
+        expected, reward_norm = self._expected, self._reward_norm
         with np.errstate(all="ignore"):
             for rows, chunk in samples:
                 sums.add(chunk)
                 reward_norm = math.hypot(reward_norm, norm(chunk.reward))
                 if self._lam:
-                    awaited = _require_episodes(chunk, rows.start, awaited)
-            system = sums.system() if old is None else old.then(sums.system())
+                    expected = _require_episodes(chunk, rows.start, expected)
+            system = sums.system() if old is None else old.plus(sums.system())
         samples.require_finite(system)
-        self._system, self._awaited, self._reward_norm = system, awaited, reward_norm
+        self._system, self._expected, self._reward_norm = system, expected, reward_norm
         self.n_samples += len(now)
 
 
-class LeastSquaresTD(_Batch):
+class LeastSquaresTD(_LeastSquares):
     """LSTD(λ) for samples that come in parts.
 
     It keeps only the sums that `lstd` solves. An episode may continue from one part into the next.
@@ -224,9 +224,6 @@ class LeastSquaresTD(_Batch):
     >>> fit.solve().round(6).tolist()
     [2.0, 2.0]
     """
-
-    def __init__(self, *, lam: float = 0.0, basis: Basis = None) -> None:
-        super().__init__(lam, basis)
 
     def add(
         self,
@@ -260,7 +257,7 @@ class LeastSquaresTD(_Batch):
         self._add(Samples(_TD, now, rewards, following, terminated, truncated, gamma))
 
 
-class LeastSquaresMC(_Batch):
+class LeastSquaresMC(_LeastSquares):
     """Least-squares Monte Carlo for samples that come in parts.
 
     It keeps only the sums that `least_squares_mc` solves.
@@ -286,7 +283,7 @@ class LeastSquaresMC(_Batch):
     """
 
     def __init__(self, *, basis: Basis = None) -> None:
-        super().__init__(0.0, basis)
+        super().__init__(basis=basis)
 
     def add(self, features: Matrix, returns: ArrayLike) -> None:
         """Add a batch of samples. If this raises an error, nothing is added.
@@ -302,18 +299,18 @@ class LeastSquaresMC(_Batch):
         self._add(Samples(_MONTE_CARLO, rows, returns, rows, np.broadcast_to(True, len(rows)), 0.0))
 
 
-def _require_episodes(chunk: Transitions, first_row: int, awaited: float | None) -> float | None:
+def _require_episodes(chunk: Transitions, first_row: int, expected: float | None) -> float | None:
     """Check that each row continues the one before, comparing one projection of their features.
 
-    `awaited` is the projection that the first row must have, or None if it begins an episode. The
+    `expected` is the projection that the first row must have, or None if it begins an episode. The
     result is the same for the next chunk.
     """
     probe = 2 + np.cos(np.arange(chunk.state.shape[1]))
     here, there = chunk.state @ probe, chunk.next_state @ probe
-    continues = np.append(awaited is not None, chunk.gamma > 0)
+    continues = np.append(expected is not None, chunk.gamma > 0)
     if chunk.truncated is not None:
         continues[1:] &= ~chunk.truncated
-    gaps = abs(here - np.append(awaited or 0.0, there[:-1]))
+    gaps = abs(here - np.append(expected or 0.0, there[:-1]))
     # The tolerance allows for features that were rounded to float32 in two different ways.
     suspects = np.flatnonzero(continues[:-1] & (gaps > 1e-6 * abs(here)))
     tolerance = 1e-6 * (abs(chunk.state[suspects]) @ probe)

@@ -1,6 +1,7 @@
-"""Read a batch of samples in checked chunks, so that nothing as long as the batch is made."""
+"""Read a batch of samples in checked chunks, so that no array is as long as the batch."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -21,8 +22,8 @@ if TYPE_CHECKING:
 Matrix: TypeAlias = "ArrayLike | sparray | spmatrix"
 Basis: TypeAlias = Features | ArrayLike | None
 
-_DENSE_ENTRIES, _SPARSE_ENTRIES = 2**20, 2**19  # in a chunk
-_FEWEST_ROWS = 512  # of a dense chunk; a matrix product of fewer is bound by memory
+_DENSE_ENTRIES, _SPARSE_ENTRIES = 2**20, 2**19  # per chunk
+_FEWEST_ROWS = 512  # With fewer in a dense chunk, memory limits the matrix product.
 
 
 class FeatureRows:
@@ -38,9 +39,8 @@ class FeatureRows:
             self.sparse = is_sparse(given)
             self._matrix = (sparse_matrix if self.sparse else check.numeric)(name, given)
             if self._matrix.ndim != 2 or not self._matrix.shape[1]:
-                shape = self._matrix.shape
                 expected = "(n_samples, n_features), or observations together with basis="
-                raise ValueError(f"{name} has shape {shape}; expected {expected}")
+                raise ValueError(f"{name} has shape {self._matrix.shape}; expected {expected}")
             self.n_features = self._matrix.shape[1]
 
     def __len__(self) -> int:
@@ -48,13 +48,16 @@ class FeatureRows:
 
     @property
     def n_active(self) -> float:
-        """Entries in a sparse row, on average."""
+        """The mean number of entries in a sparse row.
+
+        For a basis it has a floor, because the samples may favour its densest states.
+        """
         if self._basis is None:
             return self._matrix.nnz / max(len(self), 1)
-        return max(self._basis.mean_active, self._basis.n_active / 64)  # samples may favour some
+        return max(self._basis.mean_active, self._basis.n_active / 64)
 
     def chunks(self) -> Iterator[slice]:
-        """The chunks to read it in."""
+        """The slices of rows in which to read the matrix."""
         if not self.sparse:
             size = max(
                 _DENSE_ENTRIES // max(self.n_features, 16), min(_FEWEST_ROWS, self.n_features)
@@ -64,7 +67,7 @@ class FeatureRows:
         return (slice(k, min(k + size, len(self))) for k in range(0, len(self), size))
 
     def read(self, rows: slice, ignored: Any = False) -> Any:
-        """Some rows in float64, as an array or CSR. Those `ignored` may hold anything."""
+        """Read rows as a float64 array or CSR matrix. The `ignored` ones may hold anything."""
         if self._basis is not None:
             return self._encode(self._basis, rows, ignored)
         if not self.sparse:
@@ -104,7 +107,7 @@ class FeatureRows:
 
 
 def csr(values: Array, columns: Array, starts: Array, n_columns: int) -> Any:
-    """SciPy's constructor would copy an array that is a small part of another."""
+    """Build a CSR matrix without SciPy's constructor, which copies slices of larger arrays."""
     from scipy.sparse import csr_array
 
     matrix = csr_array((len(starts) - 1, n_columns))
@@ -131,13 +134,19 @@ class Samples:
     def __iter__(self) -> Iterator[tuple[slice, Transitions]]:
         # If only one side is sparse, the dense one decides how many rows fit.
         for rows in (self.next_features if self.features.sparse else self.features).chunks():
-            chunk = self._reader.checked_rows(self.log, rows, (0, self.n_actions))
+            chunk = self._checked(rows)
             gamma = np.where(chunk.terminated, 0, chunk.gamma)
             now = following = self.features.read(rows)
             if self.next_features is not self.features:
                 following = self.next_features.read(rows, gamma == 0)
             reward = chunk.reward.astype(np.float64)
             yield rows, chunk._replace(state=now, reward=reward, next_state=following, gamma=gamma)
+
+    def _checked(self, rows: slice) -> Transitions:
+        """Check a chunk. On an error, check from row 0 so that the message has the true row."""
+        with suppress(ValueError, IndexError):
+            return self._reader.checked(self.log.take(rows), (0, self.n_actions))
+        return self._reader.checked(self.log.take(slice(rows.stop)), (0, self.n_actions))
 
     def require_finite(self, system: System) -> None:
         """A NaN or infinite feature spoils the sums, so the features are searched only then."""

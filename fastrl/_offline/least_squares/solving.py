@@ -1,4 +1,4 @@
-"""The solution of least norm of A·w = b, where A is square, unsymmetric and often singular.
+"""Find the least-norm solution of A·w = b, where A is square, unsymmetric and often singular.
 
 A singular value decomposition always finds it, but is far too slow for 4,000 unknowns. So two
 faster methods go first, and every answer is checked against the equations.
@@ -13,8 +13,8 @@ from ...kernels.compiler.jit import Array
 from .factors import MOST_DENSE, as_array, damped_gram, diagonal, factorised
 
 _FEW, _MOST_FOR_SVD = 200, 2500  # unknowns
-_NOISE = 1e-13  # a singular value that rounding in the sums explains, relative to the greatest
-_FAINT = 1e-4  # a feature beside the greatest
+_NOISE = 1e-13  # Relative to the greatest singular value, this much is rounding error.
+_FLOOR = 1e-4  # the least scale of a feature, relative to the greatest
 _ROUNDS = 30
 
 
@@ -22,22 +22,26 @@ class System(NamedTuple):
     a: Any  # an array or CSR
     b: Array
     power: Array  # each feature's sum of squares
-    unit: Array  # and its order of magnitude
-    trace: Array  # after the last sample
+    unit: Array  # each feature's typical size
+    trace: Array  # z after the last sample
 
-    def then(self, later: "System") -> "System":
-        """The system of both's samples."""
+    def plus(self, later: "System") -> "System":
+        """The system of these samples followed by the `later` ones."""
         sums = self.a + later.a, self.b + later.b, self.power + later.power
         return System(*sums, np.maximum(self.unit, later.unit), later.trace)
 
 
 def solve(system: System, ridge: float, reward_norm: float, only_seen: bool = False) -> Array:
-    """With `only_seen`, a feature that occurs only among next features keeps the weight 0."""
+    """Return the weights of least norm that solve the system, or raise a LinAlgError.
+
+    A feature that occurs only among the next features has no sum of squares, so its scale comes
+    from its column of A. It also gives A and Aᵀ different null spaces, which rules out LU. With
+    `only_seen` such a feature keeps the weight 0.
+    """
     a, b, power, unit, _ = system
     used = power > 0
     reach = np.zeros(len(b))
     if not (used.all() or only_seen or ridge):
-        # Such a feature has no scale but that of its column.
         reach = abs(a).T @ np.divide(1, np.sqrt(power), out=np.zeros(len(b)), where=used)
         used |= reach > 0
     weights, kept = np.zeros(len(b)), np.flatnonzero(used)
@@ -48,10 +52,10 @@ def solve(system: System, ridge: float, reward_norm: float, only_seen: bool = Fa
     if ridge:
         a, size = a + diagonal(a, np.full(len(b), ridge)), np.sqrt(size**2 + ridge)
 
-    lopsided = bool(reach[power == 0].any())  # then A and Aᵀ have different null spaces
+    unseen = bool(reach[power == 0].any())
     with np.errstate(all="ignore"):
-        for found, tolerance in _candidates(a, b, size, unit, ridge, lopsided):
-            # With no weights, an equation is out by about the rewards' norm at most.
+        for found, tolerance in _candidates(a, b, size, unit, ridge, unseen):
+            # At w = 0 a residual is at most about the norm of the rewards.
             if found is not None and (abs(b - a @ found) <= tolerance * reward_norm).all():
                 weights[kept] = found
                 return weights
@@ -62,30 +66,30 @@ def solve(system: System, ridge: float, reward_norm: float, only_seen: bool = Fa
 
 
 def _candidates(
-    a: Any, b: Array, size: Array, unit: Array, ridge: float, lopsided: bool
+    a: Any, b: Array, size: Array, unit: Array, ridge: float, unseen: bool
 ) -> Iterator[tuple[Array | None, Array]]:
-    """Weights by each method that suits, the fastest first, and each equation's allowed error.
+    """Yield the weights from each suitable method, fastest first, with each equation's tolerance.
 
-    A singular system is not scaled all the way. Else a bump whose centre no sample came near
-    would get a vast weight, to fit one sample with its tail.
+    In a singular system the features' scales have a floor. Without it, a radial feature far from
+    every sample would get a huge weight, to fit one sample with its tail.
     """
-    floored, unit = (np.maximum(x, _FAINT * x.max()) for x in (size, unit))
+    floored, unit = (np.maximum(x, _FLOOR * x.max()) for x in (size, unit))
     if len(b) > _FEW:
-        if not lopsided:
+        if not unseen:
             yield _by_lu(a, b, unit, ridge), 1e-9 * size
         if len(b) <= MOST_DENSE:
-            rows = unit / floored**2 / unit.max()  # scaling an equation changes no solution
+            rows = unit / floored**2 / unit.max()  # Scaling rows keeps the solutions.
             scaled = a * rows[:, None] if isinstance(a, np.ndarray) else diagonal(a, rows) @ a
             yield _by_qr(scaled, b * rows), (1e-8 if len(b) <= _MOST_FOR_SVD else 1e-6) * floored
     if len(b) <= _MOST_FOR_SVD:
         if (size < floored).any():
-            nearly = np.maximum(size, _FAINT**2 * size.max())
+            nearly = np.maximum(size, _FLOOR**2 * size.max())
             yield _by_svd(a, b, nearly, only_regular=True), 1e-6 * nearly
         yield _by_svd(a, b, floored), 1e-6 * floored
 
 
 def _by_svd(a: Any, b: Array, size: Array, only_regular: bool = False) -> Array | None:
-    """The rank is judged with every feature at one scale, and the norm in the features' own."""
+    """Judge the rank with all features scaled alike, but minimise the unscaled weights' norm."""
     left, values, right = np.linalg.svd(as_array(a) / size / size[:, None])
     # Sparse sums add one term at a time, and so round more than a matrix product does.
     noise = _NOISE if isinstance(a, np.ndarray) else 100 * _NOISE
@@ -98,16 +102,16 @@ def _by_svd(a: Any, b: Array, size: Array, only_regular: bool = False) -> Array 
 
 
 def _by_qr(a: Any, b: Array) -> Array:
-    """w = Aᵀ(AAᵀ + μ²I)⁻¹b, refined until the damping μ has no effect but on the null space."""
+    """Solve w = Aᵀ(AAᵀ + μ²I)⁻¹b, and refine until the damping μ affects only the null space."""
     inverse = damped_gram(a, 1000 * _NOISE * max(abs(a).sum(axis=1).max(), 1))
     return _refined(a, b, lambda residual: a.T @ inverse(residual))
 
 
 def _by_lu(a: Any, b: Array, unit: Array, ridge: float) -> Array | None:
-    """One factorisation of A + εI, with which ε(A + εI)⁻¹ projects onto A's null space.
+    """Factorise A + εI once, and use ε(A + εI)⁻¹ to project out A's null space.
 
-    That gives a solution in A's range. It has the least norm if A and Aᵀ have one null space, as
-    when every next state is also sampled as a state. Otherwise the result is None.
+    That gives a solution in A's range. It has the least norm if A and Aᵀ have the same null space,
+    as when every next state is also sampled as a state. Otherwise the result is None.
     """
     greatest = max((abs(a) @ (1 / unit) / unit).max(), 1.0)
     regular = ridge >= 10 * _NOISE * greatest * unit.max() ** 2
@@ -118,7 +122,7 @@ def _by_lu(a: Any, b: Array, unit: Array, ridge: float) -> Array | None:
     weights = _refined(a, b, lambda residual: inverse(residual, False))
     if regular:
         return weights
-    for _ in range(2):  # rounding in the sums has moved the weights along the null space
+    for _ in range(2):  # Rounding in the sums moves the weights along the null space.
         drift = inverse(shift * inverse(shift * weights, False), False)
         weights -= drift
         if np.linalg.norm(drift) <= 1e-5 * np.linalg.norm(weights):
@@ -127,11 +131,11 @@ def _by_lu(a: Any, b: Array, unit: Array, ridge: float) -> Array | None:
     return weights if np.linalg.norm(spare) <= 1e-8 * np.linalg.norm(weights) else None
 
 
-def _refined(a: Any, b: Array, nearly_inverse: Callable[[Array], Array]) -> Array:
-    """Correct the weights until only noise moves them, by the same amount in every round."""
+def _refined(a: Any, b: Array, inverse: Callable[[Array], Array]) -> Array:
+    """Iterative refinement, which stops when a correction is tiny or no longer halves."""
     weights, last = np.zeros(len(b)), np.inf
     for _ in range(_ROUNDS):
-        step = nearly_inverse(b - a @ weights)
+        step = inverse(b - a @ weights)
         weights += step
         if not 1e-11 * abs(weights).max() < abs(step).max() < last / 2:
             break

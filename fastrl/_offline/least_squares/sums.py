@@ -18,12 +18,12 @@ from .factors import MOST_DENSE, as_array
 from .samples import FeatureRows, csr
 from .solving import System
 
-_SHARED_ENTRIES = 2**15  # in a chunk that is worth several threads
-_SHARED_WIDTH = 48  # dense features; with fewer, each thread's reading is most of its work
+_SHARED_ENTRIES = 2**15  # A chunk with fewer entries gets one thread.
+_SHARED_WIDTH = 48  # With fewer dense features, threads would mostly repeat the same reads.
 _MOST_THREADS = 8
-_MOST_TILED = 256  # dense features; BLAS is faster for more
-_BLOCK = 32  # samples that stay in the cache
-_MOST_SCATTERED = 2**13  # features: 620 MiB
+_MOST_TILED = 256  # BLAS is faster for more dense features.
+_BLOCK = 32  # samples that fit in the cache
+_MOST_SCATTERED = 2**13  # features, which take 620 MiB
 
 Packed: TypeAlias = tuple[Array, Sparse, Sparse]  # samples, features and next features
 
@@ -48,7 +48,7 @@ def _n_shares(n_parts: int) -> int:
 
 
 def _aligned(n_rows: int, n_columns: int) -> Array:
-    """Zeros that begin a cache line."""
+    """A matrix of zeros that is aligned to a cache line."""
     room = np.zeros(n_rows * n_columns + LANES)
     return room[-room.ctypes.data // 8 % LANES :][: n_rows * n_columns].reshape(n_rows, -1)
 
@@ -81,17 +81,17 @@ class DenseSums:
         self.a += traces.T @ differences if self.lam or chunk.gamma.any() else now.T @ now
 
     def _add_rows(self, begin: int, end: int, inputs: tuple[Array, ...]) -> None:
-        """Threads share out the rows of A, so the sums have the same bits for any number."""
+        """Each thread sums its own rows of A, so the bits do not depend on the thread count."""
         rows = self.a[begin:end]
         part = _aligned(end - begin, -(-len(self.a) // LANES) * LANES)
         scratch = _aligned(_BLOCK, part.shape[1]), _aligned(_BLOCK, len(part))
         own = slice(begin, end)
         self._with_vectors(own, dense_sums.add_block, (*inputs, begin), *scratch, part)
-        with np.errstate(all="ignore"):  # each thread has its own
+        with np.errstate(all="ignore"):  # This setting is per thread.
             rows += part[: len(rows), : len(self.a)]
 
     def _with_vectors(self, own: slice, kernel: Any, inputs: Any, *outputs: Array) -> None:
-        """A chunk's sums begin at 0, which keeps rounding to that of one chunk."""
+        """Run a kernel that sums the chunk from 0, which limits rounding error, then add it on."""
         vectors = self.vectors[:, own].copy()
         vectors[1:] = 0
         kernel(*inputs, vectors, *outputs)
@@ -100,7 +100,7 @@ class DenseSums:
         self.vectors[:, own] = vectors
 
     def add_by_action(self, chunk: Transitions) -> None:
-        """The same without traces, for features that stand in the block of their action."""
+        """Add a chunk for LSPI, where each action has its own block of features and λ is 0."""
         now, following, size = _array(chunk.state), _array(chunk.next_state), chunk.state.shape[1]
         n_actions = len(self.a) // size
         blocks = self.a.reshape(n_actions, size, n_actions, size)
@@ -125,7 +125,7 @@ class DenseSums:
 
 
 class _SparseSums:
-    """Threads share out the rows of A, so the sums have the same bits for any number of them."""
+    """Each thread sums its own rows of A, so the bits do not depend on the thread count."""
 
     def __init__(self, n_features: int, lam: float, trace: Any) -> None:
         if n_features > check.MAX_PAIRS:
@@ -167,7 +167,7 @@ class RowSums(_SparseSums):
 
     def __init__(self, n_features: int, lam: float, trace: Any) -> None:
         super().__init__(n_features, lam, trace)
-        self._stripes = [_room(stop - first, 0) for first, stop in pairwise(self._bounds)]
+        self._stripes = [_empty(stop - first, 0) for first, stop in pairwise(self._bounds)]
 
     def _add(self, packed: Packed, now: Any) -> None:
         n_stripes = len(self._stripes)
@@ -180,7 +180,7 @@ class RowSums(_SparseSums):
             old, first = self._stripes[k], self._bounds[k]
             features = self._features[first : self._bounds[k + 1]]
             inputs = features, visits._replace(starts=visits.starts[first:]), packed, *scratch
-            new, done = _room(len(features), len(old.values) * 5 // 4 + 2 * self.n_features), 0
+            new, done = _empty(len(features), len(old.values) * 5 // 4 + 2 * self.n_features), 0
             while (done := kernels.add_rows(done, old, new, *inputs)) < len(features):
                 new = Sparse(new.starts, *(np.resize(x, 2 * len(x)) for x in new[1:]))
             self._stripes[k] = _trimmed(new)
@@ -196,37 +196,37 @@ class ScatteredSums(_SparseSums):
 
     def __init__(self, n_features: int, lam: float, trace: Any) -> None:
         super().__init__(n_features, lam, trace)
-        # An odd number of cache lines in a row keeps a column from filling one set of the cache.
+        # Rows span an odd number of cache lines, which spreads a column over the cache sets.
         side = int(kernels.spread(n_features))
         self._array = np.zeros((side, 8 * (-(-side // 8) | 1)))
-        self._total, self._pending = _as_scipy(_room(n_features, 0), n_features), 0
+        self._total, self._pending = _as_scipy(_empty(n_features, 0), n_features), 0
 
     def _add(self, packed: Packed, now: Any) -> None:
         if not now.nnz:
             return
-        # Samples that share a feature touch the same entries, so they go side by side.
+        # Samples that share a feature touch the same entries, so sort them together.
         middles = now.indices.take((now.indptr[:-1] + now.indptr[1:]) // 2, mode="clip")
         order = np.argsort(middles.astype(np.uint16), kind="stable").view(np.uint64)
         shares = self._bounds if now.nnz >= _SHARED_ENTRIES else (0, self.n_features)
         longest = sum(int(np.diff(rows.starts).max()) for rows in packed[1:])
 
         def add_share(begin: int, end: int) -> None:
-            scratch = np.empty((2, longest + 16), ENTRY)  # apart from other threads' cache lines
+            scratch = np.empty((2, longest + 16), ENTRY)  # The padding avoids false sharing.
             kernels.add_samples(begin, end, self._array, self._features, order, packed, *scratch)
 
         threads.run(add_share, shares)
         self._pending += now.nnz
-        if self._pending > self._array.size:  # rounding grows with the terms in one sum
+        if self._pending > self._array.size:  # Flush, to limit rounding error.
             self._matrix()
 
     def _matrix(self) -> Any:
-        taken = _room(self.n_features, self._array.size + 1)  # only what is written takes memory
+        taken = _empty(self.n_features, self._array.size + 1)  # Unwritten pages take no memory.
         kernels.take_entries(self._array, taken)
         self._total, self._pending = self._total + _as_scipy(_trimmed(taken), self.n_features), 0
         return self._total
 
 
-def _room(n_rows: int, n_entries: int) -> Sparse:
+def _empty(n_rows: int, n_entries: int) -> Sparse:
     starts = np.zeros(n_rows + 1, np.uint64)
     return Sparse(starts, np.empty(n_entries, np.uint32), np.empty(n_entries))
 
