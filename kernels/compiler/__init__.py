@@ -9,15 +9,4 @@ from numba.extending import is_jitted, overload
 from .support import private_api
 
 with private_api("fastrl's compiler cannot be imported"):
-    from . import callbacks, coerce, forking, packing, pointers, user_code  # noqa: F401
-
-__all__ = [
-    "NumbaError",
-    "TypingError",
-    "config",
-    "from_dtype",
-    "is_jitted",
-    "overload",
-    "typeof",
-    "types",
-]
+    from . import callbacks, coerce, forking, packing, pointers, user_code

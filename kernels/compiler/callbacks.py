@@ -25,8 +25,8 @@ _LOST = "an exception in a compiled callback would be lost"
 
 
 class Callback(NamedTuple):
-    address: int
-    owner: Any  # keeps the machine code alive
+    address: int  # valid for as long as the process lives
+    cfunc: Any
 
 
 def compile_callback(

@@ -5,10 +5,8 @@ With few features the product is limited by memory, and BLAS gains nothing from 
 """
 
 from ..compiler.jit import Array, inline, kernel
-from ..compiler.matrix_tile import TILE_ROWS as TILE_ROWS
-from ..compiler.matrix_tile import add_tile
 from ..compiler.prefetch import prefetch
-from ..compiler.simd import LANES
+from ..compiler.simd import LANES, TILE_ROWS, add_tile
 
 
 @inline

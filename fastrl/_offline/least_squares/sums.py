@@ -9,10 +9,9 @@ from ..._core.transitions import Transitions
 from ..._utils import checks as check
 from ..._utils import threads
 from ...kernels.compiler.jit import Array
-from ...kernels.compiler.simd import LANES
+from ...kernels.compiler.simd import LANES, TILE_ROWS
 from ...kernels.lstd import dense_sums
 from ...kernels.lstd import sparse_sums as kernels
-from ...kernels.lstd.dense_sums import TILE_ROWS
 from ...kernels.lstd.sparse_sums import ENTRY, FEATURE, SAMPLE, Sparse
 from .factors import MOST_DENSE, as_array
 from .samples import FeatureRows, csr
