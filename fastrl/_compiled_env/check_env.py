@@ -1,5 +1,7 @@
 """Look for the faults in a compiled env that would spoil learning without raising an error."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -9,18 +11,37 @@ from ..kernels.envs.compiled_env import RESET
 from .compiled_env import CompiledEnv, user_code
 from .instance import EnvInstance
 
-_FEWEST_EPISODES = 4
+_MIN_EPISODES = 4
 
 
 def check_env(
     env: CompiledEnv, *, steps: int = 5000, seed: check.Seed = 0, carry_over: bool = False
 ) -> None:
-    """Take random valid actions with every index checked, and raise for the first fault.
+    """Run a compiled env with random valid actions, and raise an error for the first fault.
 
-    Besides the errors that any run raises, it is a ValueError if:
-    - two instances with one seed differ, as they do when randomness bypasses `rng`;
-    - an episode depends on those before it, unless `carry_over` says that this is meant;
-    - an observation, other than one at termination, lies outside `low` and `high`.
+    Every index is checked, even in a function that sets ``boundscheck=False``.
+
+    Parameters
+    ----------
+    env : CompiledEnv
+        The env to check.
+    steps : int, default 5000
+        The least number of steps to take.
+    seed : int, sequence of int, SeedSequence, Generator or None, default 0
+        Seeds the env and the choice of actions.
+    carry_over : bool, default False
+        Whether an episode is allowed to depend on those before it.
+
+    Raises
+    ------
+    ValueError
+        If two instances with one seed differ, as they do when randomness bypasses `rng`; if an
+        episode depends on earlier ones; or if an observation lies outside `low` and `high`, other
+        than at termination. Any error that a run would raise is raised too.
+
+    Examples
+    --------
+    >>> fastrl.check_env(fastrl.envs.mountain_car(), steps=100)
     """
     if not isinstance(env, CompiledEnv):
         raise TypeError(f"env is {env!r}; expected a CompiledEnv")
@@ -32,7 +53,7 @@ def check_env(
         instance.run_code_at(code.address)
 
     actions = np.random.default_rng(action_seed)
-    longest = min(env.time_limit or steps, -(-steps // _FEWEST_EPISODES))
+    longest = min(env.time_limit or steps, -(-steps // _MIN_EPISODES))
     taken = episode = 0
     while taken < steps:
         fresh.state[...], fresh.rng.bit_generator.state = env.state, first.rng.bit_generator.state
@@ -43,13 +64,13 @@ def check_env(
                 if _advance(second, action)[0] != outcome:
                     raise ValueError(
                         "two instances with one seed and the same actions differ; draw only from "
-                        "rng, never from np.random or random, and keep all that changes in state"
+                        "rng, never from np.random or random, and keep all variables in state"
                     )
                 if not carry_over and _advance(fresh, action)[0] != outcome:
                     raise ValueError(
                         "an episode depends on those before it, and now differs in "
-                        f"{_differences(first, fresh)}; have reset set all that step changes, "
-                        "or pass carry_over=True if this is meant"
+                        f"{_differences(first, fresh)}; reset must set what step changes, "
+                        "or pass carry_over=True if this is intended"
                     )
             except Exception as error:
                 call = "reset" if action == RESET else f"step {step}, with action {action},"
@@ -73,7 +94,7 @@ def _advance(instance: EnvInstance, action: int) -> tuple[Any, bool]:
     if low is not None and high is not None and not terminated:
         for i in np.flatnonzero((observation < low) | (observation > high)):
             nearest = np.clip(observation[i], low[i], high[i])
-            if abs(observation[i] - nearest) > 2**-23 * abs(nearest):  # float32's rounding
+            if abs(observation[i] - nearest) > 2**-23 * abs(nearest):  # beyond float32 rounding
                 fault = check.entry("the env's observation", [i], observation[i])
                 raise ValueError(f"{fault}; expected a number from {low[i]} to {high[i]}")
     return (results, observation.tolist(), valid.tolist()), terminated or truncated

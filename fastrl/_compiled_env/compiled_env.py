@@ -1,6 +1,9 @@
 """An environment written as two functions, which learners run in their compiled loop."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,7 +13,7 @@ from numpy.typing import ArrayLike
 from .._utils import checks as check
 from .._utils.bounds import bounds
 from ..kernels.compiler import NumbaError, from_dtype, types
-from ..kernels.compiler.callbacks import compile_callback
+from ..kernels.compiler.callbacks import Callback, compile_callback
 from ..kernels.compiler.coerce import REAL, storable
 from ..kernels.compiler.jit import Array
 from ..kernels.compiler.pointers import GENERATOR
@@ -24,18 +27,61 @@ if TYPE_CHECKING:
 
 
 class CompiledEnv:
-    """An environment whose functions Numba compiles. They change `state` in place.
+    """An environment written as functions that Numba compiles.
 
-    - `reset(state, rng)` begins an episode and returns the observation.
-    - `step(state, action, rng)` returns `(observation, reward, terminated)`, which `truncated` and
-      then `duration` may follow.
-    - `valid(state, mask)`, if given, sets True in an all-False mask for each action allowed now.
+    Learners run it inside their compiled loop. The object only describes the env and never
+    changes: each learner works on its own copy of `state`, with its own generator.
 
-    An observation is an integer below `n_states`, or a tuple or 1-D array of numbers between `low`
-    and `high`. `state` is an array of any numeric or structured dtype, and may hold parameters; a
-    structured array of shape () arrives as its one record. `rng` is a `np.random.Generator`.
+    The functions may be plain or ``@njit``. They change `state` in place, and draw random numbers
+    only from `rng`, a `numpy.random.Generator`. Give either `n_states`, or `low` and `high`.
 
-    The object only describes the env, and never changes: each user works on a copy of `state`.
+    Parameters
+    ----------
+    reset : callable
+        ``reset(state, rng)`` begins an episode and returns the first observation.
+    step : callable
+        ``step(state, action, rng)`` returns ``(observation, reward, terminated)``, optionally
+        followed by ``truncated`` and then ``duration``.
+    state : array_like
+        The env's variables and parameters, of any numeric or structured dtype. A structured array
+        of shape () reaches the functions as its one record.
+    n_actions : int
+        The number of actions.
+    n_states : int, optional
+        Observations are integers from 0 to ``n_states - 1``.
+    low : array_like or gymnasium.spaces.Box, optional
+        Observations are tuples or 1-D arrays with these lower bounds. A Box gives both bounds.
+    high : array_like, optional
+        Their upper bounds, unless `low` is a Box.
+    time_limit : int, optional
+        The number of steps after which an episode is truncated.
+    valid : callable, optional
+        ``valid(state, mask)`` sets True, in an all-False mask, for each action that is allowed.
+
+    Raises
+    ------
+    TypeError
+        If Numba cannot compile a function, or one returns the wrong types.
+    ValueError
+        If `reset` or `step` stores a float in integers of `state`.
+
+    See Also
+    --------
+    check_env : Find faults that a run would not notice.
+
+    Examples
+    --------
+    >>> def reset(state, rng):
+    ...     state[0] = 0
+    ...     return 0
+    >>> def step(state, action, rng):
+    ...     state[0] += action
+    ...     return state[0], -1.0, state[0] == 3
+    >>> corridor = fastrl.CompiledEnv(reset, step, state=[0], n_actions=2, n_states=4)
+    >>> env = corridor.to_gymnasium()
+    >>> observation, info = env.reset(seed=0)
+    >>> env.step(1)[:3]
+    (1, -1.0, False)
     """
 
     def __init__(
@@ -46,7 +92,7 @@ class CompiledEnv:
         state: ArrayLike,
         n_actions: int,
         n_states: int | None = None,
-        low: Any = None,
+        low: ArrayLike | gym.spaces.Box | None = None,
         high: ArrayLike | None = None,
         time_limit: int | None = None,
         valid: Callable[..., Any] | None = None,
@@ -64,36 +110,38 @@ class CompiledEnv:
             n_actions=check.count("n_actions", n_actions, 1, check.MAX_PAIRS),
             finite=n_states is not None,
         )
-        masking = None if valid is None else jitted("valid", valid)
-        self._functions = jitted("reset", reset), jitted("step", step), masking
+        valid = None if valid is None else jitted("valid", valid)
+        self._functions = jitted("reset", reset), jitted("step", step), valid
         self._address: int = self._compile()
 
     @property
     def n_actions(self) -> int:
+        """The number of actions."""
         return self._layout.n_actions
 
     @property
     def n_states(self) -> int | None:
-        """None if observations are continuous."""
+        """The number of states, or None if observations are continuous."""
         return self._n_states
 
     @property
     def low(self) -> Array | None:
-        """The least observation, (n_inputs,), or None if observations are state indices."""
+        """The lower bounds of an observation, (n_inputs,), or None for state indices."""
         return self._bounds[0]
 
     @property
     def high(self) -> Array | None:
+        """The upper bounds of an observation, (n_inputs,), or None for state indices."""
         return self._bounds[1]
 
     @property
     def time_limit(self) -> int | None:
-        """The number of steps after which an episode is truncated."""
+        """The number of steps after which an episode is truncated, or None."""
         return self._time_limit
 
     @property
     def masked(self) -> bool:
-        """Whether it has a `valid` function."""
+        """Whether the env has a `valid` function."""
         return self._functions[2] is not None
 
     @property
@@ -101,17 +149,23 @@ class CompiledEnv:
         """The state before the first reset, read-only."""
         return self._state
 
-    def to_gymnasium(self) -> "gym.Env[Any, Any]":
-        """A new Gymnasium env, with `info["action_mask"]` if masked, and `info["duration"]`.
+    def to_gymnasium(self) -> gym.Env[Any, Any]:
+        """Make a Gymnasium env that runs these functions.
 
-        Most agents know nothing of masks, so it replaces an invalid action with the nearest valid.
+        Most agents ignore masks, so it replaces an invalid action with the nearest valid one.
+
+        Returns
+        -------
+        gymnasium.Env
+            A new env that applies the time limit. Its info holds ``"duration"``, and
+            ``"action_mask"`` if `masked`.
         """
         from .gym_env import CompiledGymEnv
 
         return CompiledGymEnv(self)
 
     def _start(self, seed: check.Seed) -> EnvInstance:
-        """An instance with its own state and generator, which awaits its first reset."""
+        """An instance with its own state and generator, not yet reset."""
         return EnvInstance(self, np.random.Generator(np.random.SFC64(check.seeds(seed, 2))))
 
     def _compile(self) -> int:
@@ -131,9 +185,9 @@ class CompiledEnv:
         return self
 
     def __repr__(self) -> str:
-        seen = f"n_states={self.n_states}" if self.n_states else f"low={self.low}, high={self.high}"
+        kind = f"n_states={self.n_states}" if self.n_states else f"low={self.low}, high={self.high}"
         return (
-            f"CompiledEnv({self._functions[1].__name__}, n_actions={self.n_actions}, {seen}, "
+            f"CompiledEnv({self._functions[1].__name__}, n_actions={self.n_actions}, {kind}, "
             f"time_limit={self.time_limit})"
         )
 
@@ -141,29 +195,29 @@ class CompiledEnv:
 def _initial_state(given: Any) -> Array:
     structured = getattr(getattr(given, "dtype", None), "names", None)
     state = np.array(given if structured else np.atleast_1d(check.numeric("state", given)))
-    odd_float = state.dtype.kind == "f" and state.itemsize not in (4, 8)
-    state = state.astype(np.float64 if odd_float else state.dtype.newbyteorder("="))
-    try:
+    unsupported_float = state.dtype.kind == "f" and state.itemsize not in (4, 8)
+    state = state.astype(np.float64 if unsupported_float else state.dtype.newbyteorder("="))
+    with suppress(NumbaError):
         from_dtype(state.dtype)
-    except NumbaError as error:
-        raise TypeError(f"state has dtype {state.dtype}, which Numba cannot hold") from error
-    if state.dtype.hasobject:
-        raise TypeError(f"state has dtype {state.dtype}, which Numba cannot hold")
-    return check.read_only(state.copy(order="C"))
+        if not state.dtype.hasobject:
+            return check.read_only(state.copy(order="C"))
+    raise TypeError(f"state has dtype {state.dtype}, which Numba cannot hold")
 
 
 @lru_cache
-def _stock_code(reset: Any, step: Any, layout: EnvLayout) -> Any:
-    """Our own functions stand among the kernels, whose stamp makes them safe to keep on disk."""
+def _stock_code(reset: Any, step: Any, layout: EnvLayout) -> Callback:
+    """The callback for a built-in env. The cache's stamp covers its source, so it is cached."""
     advance = make_advance(reset, step, None, layout)
     sizes = "_".join(map(str, [layout.dtype.name, *layout.shape, *layout[2:]]))
-    advance.__qualname__ = f"{reset.__name__}_{step.__name__}_{sizes}"  # names the cache's file
+    advance.__qualname__ = f"{reset.__name__}_{step.__name__}_{sizes}"  # It names the cache file.
     return compile_callback(advance, ARGUMENTS, builtin=True)
 
 
 @lru_cache
-def user_code(reset: Any, step: Any, valid: Any, layout: EnvLayout, strict: bool = False) -> Any:
-    """The callback for an env's jitted functions. If `strict`, none may forgo bounds checks."""
+def user_code(
+    reset: Any, step: Any, valid: Any, layout: EnvLayout, strict: bool = False
+) -> Callback:
+    """The callback for an env's jitted functions. `strict` overrides `boundscheck=False`."""
     reset, step, valid = (with_bounds_checks(function, strict) for function in (reset, step, valid))
     element = from_dtype(layout.dtype)
     state = types.Array(element, len(layout.shape), "C") if layout.shape else element

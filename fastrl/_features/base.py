@@ -1,42 +1,89 @@
 """What every kind of features shares."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._io.writing import Savable
+from .._io.fields import Fields
+from .._io.state import Savable
 from .._utils import checks as check
-from ..kernels.compiler.callbacks import RAISED, compile_callback
+from ..kernels.compiler.callbacks import RAISED, Callback, compile_callback
 from ..kernels.compiler.jit import Array
 from ..kernels.features import encoder as kernels
 
 MAX_FEATURES = 2**30
 MAX_ACTIVE = 2**24  # for one observation
 MAX_INPUTS = 2**18
+Positions = Sequence[int] | Array | None
 
 
 @cache
-def stock_code(body: Callable[..., int]) -> Any:
+def _builtin_callback(body: Callable[..., int]) -> Callback:
     return compile_callback(body, kernels.ARGUMENTS, builtin=True)
 
 
 class Features(Savable):
-    """A fixed map from an observation to `n_features` numbers. Call it to see them."""
+    """The base class of fixed maps from an observation to `n_features` numbers.
+
+    Call an instance on observations to get their features. Instances never change, so learners
+    and threads can share them. For features of your own, use `FunctionFeatures` or
+    `ArrayFeatures`.
+
+    Attributes
+    ----------
+    n_features : int
+        The length of a feature vector.
+    n_inputs : int
+        The numbers in one observation; 1 for a state index.
+    n_states : int or None
+        The number of states if observations are state indices, and otherwise None.
+    n_active : int
+        The most features that can be non-zero for one observation.
+    dense : bool
+        Whether a batch gives an array, and not a sparse matrix.
+    alpha_scale : float
+        The factor by which learners multiply their step size `alpha`.
+
+    Examples
+    --------
+    >>> features = fastrl.TileCoding([0, 0], [1, 1], tilings=8, tiles=4)
+    >>> isinstance(features, fastrl.Features), features.n_features, features.n_active
+    (True, 200, 8)
+    >>> features([0.5, 0.5]).shape, features([[0.5, 0.5], [0.1, 0.9]]).shape
+    ((200,), (2, 200))
+    """
 
     n_features: int
-    n_inputs: int  # numbers in an observation; 1 for a state index
-    n_states: int | None = None  # None unless observations are state indices
-    n_active: int  # entries that an observation gives at most; the rest are 0
-    dense: bool  # whether those entries are all the features, in order
-    alpha_scale: float = 1.0  # what learners multiply alpha by
+    n_inputs: int
+    n_states: int | None = None
+    n_active: int
+    dense: bool
+    alpha_scale: float = 1.0
+    _arguments: dict[str, Any]
+    _tables: tuple[Any, ...]
+    _code: Callable[..., int] | Callback  # A kernel is compiled only when it is first needed.
+    _segment: int = 0  # See kernels.HEADER.
+    _errors: list[BaseException]
 
     def __call__(self, observations: ArrayLike) -> Any:
-        """The features of n observations, (n, n_features): an array if `dense`, else SciPy CSR.
+        """Compute the features of one observation or of a batch.
 
-        One observation gives an array (n_features,).
+        Parameters
+        ----------
+        observations : array_like
+            Of shape (n_inputs,) or (n, n_inputs). With one input, a number or shape (n,).
+
+        Returns
+        -------
+        ndarray or scipy.sparse.csr_array
+            An array (n_features,) for one observation. For a batch, (n, n_features), which is
+            sparse unless `dense`.
         """
         rows, single = self.rows("observations", observations)
         if single and not self.dense:
@@ -46,17 +93,41 @@ class Features(Savable):
         return matrix[0] if single else matrix
 
     def usual_alpha(self, decay: float = 0.0) -> float:
-        """A learner's default step size, if its traces accumulate and decay by so much a step.
+        """Return the step size that learners use with these features by default.
 
-        Such a trace can reach 1 / (1 − decay) times the features, so the step shrinks above 0.9.
+        Parameters
+        ----------
+        decay : float, default 0
+            The factor γλ by which accumulating traces decay at each step. Such a trace can reach
+            1 / (1 − decay) times the features, so the step size shrinks for a decay above 0.9.
+
+        Returns
+        -------
+        float
+            The step size, before it is multiplied by `alpha_scale`.
         """
         return float(f"{self._one_step_alpha() * min(max(10 * (1 - decay), 0.1), 1):.3g}")
 
     def _one_step_alpha(self) -> float:
         return 0.1
 
-    def rows(self, name: str, observations: Any) -> tuple[Array, bool]:
-        """Observations as (n, n_inputs), uncopied if they are an array, and whether it was one."""
+    def rows(self, name: str, observations: ArrayLike) -> tuple[Array, bool]:
+        """Check the shape of observations, and arrange them as rows.
+
+        Parameters
+        ----------
+        name : str
+            What error messages call the observations.
+        observations : array_like
+            One observation or a batch.
+
+        Returns
+        -------
+        rows : ndarray of shape (n, n_inputs)
+            A view of `observations`, if that is an array.
+        single : bool
+            Whether one observation was given, and not a batch.
+        """
         array = check.numeric(name, observations)
         if self.n_inputs == 1 and array.ndim < 2:
             return array.reshape(-1, 1), array.ndim == 0
@@ -67,14 +138,28 @@ class Features(Savable):
             raise ValueError(f"{name} has shape {array.shape}; expected {expected}")
         return np.atleast_2d(array), array.ndim == 1
 
-    def entries(self, name: str, rows: Array, numbers: Any = None) -> tuple[Array, Array]:
-        """Indices and values, both (n, k), padded with zeros. Dense kinds give no indices.
+    def entries(self, name: str, rows: Array, numbers: Positions = None) -> tuple[Array, Array]:
+        """Compute each observation's active features.
 
-        `numbers` are the rows' positions in what the caller was given, for a message.
+        Parameters
+        ----------
+        name : str
+            What error messages call the observations.
+        rows : ndarray of shape (n, n_inputs)
+            The observations, as the method `rows` returns them.
+        numbers : sequence of int, optional
+            The position that error messages give for each row.
+
+        Returns
+        -------
+        indices : ndarray of shape (n, k)
+            Which features are active. It has no columns if `dense`.
+        values : ndarray of shape (n, k)
+            Their values. A row with fewer than k active features is padded with zeros.
         """
-        room = np.empty if self.mean_active == self.n_active else np.zeros
-        indices = room((len(rows), 0 if self.dense else self.n_active), np.uint32)
-        values = room((len(rows), self.n_active))
+        allocate = np.empty if self.mean_active == self.n_active else np.zeros
+        indices = allocate((len(rows), 0 if self.dense else self.n_active), np.uint32)
+        values = allocate((len(rows), self.n_active))
         rows = check.read_only(np.require(rows, np.float64, ["C", "A"]))
         row, longest = kernels.encode_rows(self.encoder, rows, indices, values)
         if row >= 0:
@@ -82,8 +167,23 @@ class Features(Savable):
         used = slice(longest if len(rows) else None)
         return indices[:, used], values[:, used]
 
-    def matrix(self, name: str, rows: Array, numbers: Any = None) -> Any:
-        """The same as an (n, n_features) array if `dense`, and else as SciPy CSR."""
+    def matrix(self, name: str, rows: Array, numbers: Positions = None) -> Any:
+        """Compute the feature matrix of a batch.
+
+        Parameters
+        ----------
+        name : str
+            What error messages call the observations.
+        rows : ndarray of shape (n, n_inputs)
+            The observations, as the method `rows` returns them.
+        numbers : sequence of int, optional
+            The position that error messages give for each row.
+
+        Returns
+        -------
+        ndarray or scipy.sparse.csr_array
+            Of shape (n, n_features), and sparse unless `dense`.
+        """
         indices, values = self.entries(name, rows, numbers)
         if self.dense:
             return values
@@ -96,24 +196,34 @@ class Features(Savable):
 
     @property
     def mean_active(self) -> float:
+        """The mean number of active features of an observation."""
         return self.n_active
 
     @cached_property
     def encoder(self) -> kernels.Encoder:
-        """What a kernel needs to call `kernels.features.encode`."""
+        """The addresses through which a kernel computes these features."""
         header = np.zeros(1, kernels.HEADER)
-        # Two threads may both get here, so nothing that the header points to is made here.
+        # Two threads may both run this, so it must not create what the header points to.
         header["errors"], header["segment"] = id(self._errors), self._segment
         header["n_inputs"], header["n_active"] = self.n_inputs, self.n_active
         header["n_states"] = self.n_states or 0
         for k, table in enumerate(self._tables):
             header["tables"][0, k] = table.ctypes.data if type(table) is np.ndarray else id(table)
-        return vars(self).setdefault("encoder", kernels.Encoder(self._code().address, header))
+        code = self._code if isinstance(self._code, Callback) else _builtin_callback(self._code)
+        return vars(self).setdefault("encoder", kernels.Encoder(code.address, header))
 
     def raise_fault(self, name: str = "observation", *row: int) -> NoReturn:
-        """Raise the error of the `encode` that has just failed."""
+        """Raise the error for the observation that a kernel has just failed to encode.
+
+        Parameters
+        ----------
+        name : str, default "observation"
+            What the message calls the observation.
+        *row : int
+            Its position, if it was part of a batch.
+        """
         header, errors = self.encoder.header[0], self._errors[-1:]
-        self._errors.clear()  # compiled callers leave theirs behind
+        self._errors.clear()  # Calls from Numba or C leave their exceptions in the list.
         if errors and header["fault"] == RAISED:
             raise errors[0]
         position, culprit = header["position"], header["culprit"]
@@ -132,20 +242,29 @@ class Features(Savable):
                 )
         raise ValueError(f"{check.entry(name, [*row, position], culprit)}; expected a number")
 
-    def _define(self, arguments: dict[str, Any], *tables: Any, segment: int = 0) -> None:
-        """Keep what makes an equal object, and what the compiled code reads."""
-        self._arguments, self._tables, self._segment = arguments, tables, segment
-        self._errors: list[BaseException] = []
+    def _define(self, arguments: dict[str, Any], code: Any, *tables: Any) -> None:
+        """Store the state dict, the code that encodes, and the tables that it reads."""
+        self._arguments, self._code, self._tables, self._errors = arguments, code, tables, []
 
-    def _code(self) -> Any:
-        raise NotImplementedError
+    def state_dict(self) -> dict[str, Any]:
+        """Return the arguments that make these features again.
+
+        Returns
+        -------
+        dict
+            The fields that a file, a pickle or a copy holds.
+        """
+        return dict(self._arguments)
 
     @classmethod
-    def _rebuild(cls, arguments: dict[str, Any]) -> Self:
-        return cls(**arguments)
+    def _from_fields(cls, fields: Fields) -> Self:
+        """Call the constructor, which checks the fields.
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._rebuild, (self._arguments,)
+        Saved weights fit only the same features. So a kind needs a new version if its arguments
+        ever give other features, for example through another hash.
+        """
+        names = inspect.signature(cls).parameters
+        return cls(**{name: fields[name] for name in names if name in fields})
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self

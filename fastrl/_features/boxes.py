@@ -1,13 +1,14 @@
 """Features of a point in a box.
 
-Each input is first placed between 0 and 1. Outside finite bounds it counts as the nearer bound.
-With no finite bound, x is placed at (1 + x / (1 + |x|)) / 2; with one, a distance y inside that
-bound is y / (1 + y) from its end.
+Each input is first normalised to [0, 1], and clipped to any finite bound. With no finite bound, x
+maps to (1 + x / (1 + |x|)) / 2. With one, a distance y from that bound maps to y / (1 + y).
 """
+
+from __future__ import annotations
 
 import math
 from itertools import count, islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,24 +18,34 @@ from .._utils.bounds import bounds
 from ..kernels.compiler.jit import Array
 from ..kernels.compiler.simd import LANES
 from ..kernels.compiler.tile_codes import SHIFTS
-from ..kernels.features import bases, tiles
+from ..kernels.features import bases
 from ..kernels.features.encoder import AXIS
-from .base import MAX_ACTIVE, MAX_FEATURES, MAX_INPUTS, Features, stock_code
+from ..kernels.features.tiles import tile, tile_one_group
+from .base import MAX_ACTIVE, MAX_FEATURES, MAX_INPUTS, Features
+
+if TYPE_CHECKING:
+    from gymnasium.spaces import Box
 
 DEFAULT_SIZE = 2**22
-_MOST_TILINGS = 2**12
-_MOST_SHIFTS = 2**22  # tilings times inputs
-_MOST_TILES = 2**24
-_FAR = 1e300  # stands for infinity, which x / (1 + |x|) would turn into NaN
+_MAX_TILINGS = 2**12
+_MAX_SHIFTS = 2**22  # tilings times inputs
+_MAX_TILES = 2**24
+_FAR = 1e300  # Used in place of infinity, which x / (1 + |x|) would turn into NaN
 
 
 class _BoxFeatures(Features):
-    def __init__(self, low: Any, high: ArrayLike | None) -> None:
+    low: Array
+    high: Array
+
+    def __init__(self, low: ArrayLike | Box, high: ArrayLike | None) -> None:
         self.low, self.high = bounds(low, high)
         self.n_inputs = check.count("the size of low and high", len(self.low), 1, MAX_INPUTS)
 
+    def _define(self, arguments: dict[str, Any], code: Any, *tables: Any) -> None:
+        super()._define({"low": self.low, "high": self.high, **arguments}, code, *tables)
+
     def _per_input(self, name: str, given: Any, least: int, most: int) -> Array:
-        """A whole number for each input, from one for all or one for each."""
+        """A whole number for each input, given one number for all inputs or one for each."""
         array = check.shaped(name, check.numeric(name, given), (), (self.n_inputs,))
         good = (array >= least) & (array <= np.int64(most)) & (np.floor(array) == array)
         check.require(name, array, good, f"a whole number from {least} to {most}")
@@ -54,19 +65,49 @@ class _BoxFeatures(Features):
 
 
 class TileCoding(_BoxFeatures):
-    """`tilings` shifted grids over a box. An observation gives a 1 for its tile in each.
+    """Shifted grids over a box, in each of which an observation activates one tile.
 
-    A tile is 1 / `tiles` of the box wide; `tiles` is one number, or one for each input. Shifted
-    grids need a tile more to cover the box, so there are tilings × Π(tiles + 1) features; one
-    tiling has Π tiles. If those exceed `size`, by default 2**22, they are hashed into `size`.
-    `low` may be a Gymnasium Box. Learners divide alpha by `tilings`.
+    Shifted grids need one more tile to cover the box, so there are tilings × Π(tiles + 1)
+    features. A single tiling has Π tiles. Learners divide `alpha` by `tilings`.
+
+    Parameters
+    ----------
+    low : array_like or gymnasium.spaces.Box
+        The lower bound of each input, or a Box that holds both bounds. Bounds may be infinite.
+    high : array_like, optional
+        The upper bound of each input, unless `low` is a Box. An input beyond a finite bound
+        counts as that bound.
+    tilings : int, default 8
+        The number of grids, and so of active features.
+    tiles : int or array_like of int, default 8
+        The number of tiles across the box, for all inputs or for each.
+    size : int, optional
+        The most features, by default 2**22. If there are more tiles, they are hashed into `size`.
+
+    Attributes
+    ----------
+    low, high : ndarray of shape (n_inputs,)
+        The bounds. See `Features` for the attributes that all features have.
+    hashed : bool
+        Whether the tiles are hashed.
+
+    Examples
+    --------
+    >>> tiles = fastrl.TileCoding([-1.2, -0.07], [0.6, 0.07], tilings=8, tiles=8)
+    >>> tiles.n_features
+    648
+    >>> float(tiles([-0.5, 0.0]) @ tiles([-0.45, 0.0]))  # Nearby points share most tiles.
+    6.0
     """
 
     dense = False
+    tilings: int
+    tiles: Array
+    hashed: bool
 
     def __init__(
         self,
-        low: Any,
+        low: ArrayLike | Box,
         high: ArrayLike | None = None,
         *,
         tilings: int = 8,
@@ -74,9 +115,9 @@ class TileCoding(_BoxFeatures):
         size: int | None = None,
     ) -> None:
         super().__init__(low, high)
-        most_tilings = min(_MOST_TILINGS, _MOST_SHIFTS // self.n_inputs)
-        self.tilings = self.n_active = check.count("tilings", tilings, 1, most_tilings)
-        self.tiles = self._per_input("tiles", tiles, 1, _MOST_TILES)
+        max_tilings = min(_MAX_TILINGS, _MAX_SHIFTS // self.n_inputs)
+        self.tilings = self.n_active = check.count("tilings", tilings, 1, max_tilings)
+        self.tiles = self._per_input("tiles", tiles, 1, _MAX_TILES)
         size = DEFAULT_SIZE if size is None else size
         most = check.count("size", size, self.tilings, MAX_FEATURES)
         sides = self.tiles + (self.tilings > 1)
@@ -98,21 +139,15 @@ class TileCoding(_BoxFeatures):
         shifts["multipliers"] = multipliers[:, None]
 
         axes = self._axes(self.tiles)
-        axes["span"] -= np.spacing(self.tiles + 1.0)  # the upper bound lies in the last tile
-        self._define(
-            {"low": self.low, "high": self.high, "tilings": self.tilings, "tiles": self.tiles}
-            | {"size": self.n_features},
-            *(axes, starts.astype(np.uint32), shifts),
-            segment=most // self.tilings if self.hashed else 0,
-        )
-
-    def _code(self) -> Any:
-        one_group = self.tilings == LANES and not self.hashed
-        return stock_code(tiles.tile_one_group if one_group else tiles.tile)
+        axes["span"] -= np.spacing(self.tiles + 1.0)  # The upper bound is in the last tile.
+        self._segment = most // self.tilings if self.hashed else 0
+        code = tile_one_group if self.tilings == LANES and not self.hashed else tile
+        arguments = {"tilings": self.tilings, "tiles": self.tiles, "size": self.n_features}
+        self._define(arguments, code, axes, starts.astype(np.uint32), shifts)
 
 
 def _displacements(tilings: int, n_inputs: int) -> list[int]:
-    """How far each tiling is from the last along each input, in tiles / tilings.
+    """The offset between successive tilings along each input, in units of 1 / tilings of a tile.
 
     For a power of two these are Miller and Glanz's 1, 3, 5, ... A number that shared a factor with
     `tilings` would make some tilings coincide along its input.
@@ -124,7 +159,7 @@ class _Basis(_BoxFeatures):
     dense = True
 
     def _grid(self, name: str, counts: Array, span: Any = 1) -> Array:
-        """The axes of a basis with so many functions along each input."""
+        """The axes of a basis with `counts` functions along each input."""
         if np.log2(counts).sum() > math.log2(MAX_ACTIVE):
             raise ValueError(
                 f"this {name} makes about 1e{np.log10(counts).sum():.0f} features of "
@@ -138,53 +173,122 @@ class _Basis(_BoxFeatures):
 
 
 class FourierBasis(_Basis):
-    """cos(π c·u) for every c in {0..order}^d, where u is the observation placed in the unit box.
+    """The features cos(π c·u) for every c in {0, ..., order}^d.
 
-    `order` is one number, or one for each input. Learners divide alpha by `n_features`.
+    Here u is the observation normalised to [0, 1]^d. Learners divide `alpha` by `n_features`.
+
+    Parameters
+    ----------
+    low : array_like or gymnasium.spaces.Box
+        The lower bound of each input, or a Box that holds both bounds. Bounds may be infinite.
+    high : array_like, optional
+        The upper bound of each input, unless `low` is a Box. An input beyond a finite bound
+        counts as that bound.
+    order : int or array_like of int, default 3
+        The highest frequency, at least 1, for all inputs or for each.
+
+    Attributes
+    ----------
+    low, high : ndarray of shape (n_inputs,)
+        The bounds. See `Features` for the attributes that all features have.
+
+    Examples
+    --------
+    >>> fastrl.FourierBasis(0, 3, order=2)(1).round(2)
+    array([ 1. ,  0.5, -0.5])
     """
 
-    def __init__(self, low: Any, high: ArrayLike | None = None, *, order: ArrayLike = 3) -> None:
+    order: Array
+
+    def __init__(
+        self, low: ArrayLike | Box, high: ArrayLike | None = None, *, order: ArrayLike = 3
+    ) -> None:
         super().__init__(low, high)
         self.order = self._per_input("order", order, 1, MAX_ACTIVE)
         axes = self._grid("order", self.order + 1)
-        last_block = self.n_features - self.n_features // (self.order[0] + 1)
-        arguments = {"low": self.low, "high": self.high, "order": self.order}
-        self._define(arguments, axes, segment=last_block)
-
-    def _code(self) -> Any:
-        return stock_code(bases.fourier)
+        self._segment = self.n_features - self.n_features // (self.order[0] + 1)
+        self._define({"order": self.order}, bases.fourier, axes)
 
 
 class PolynomialBasis(_Basis):
-    """Π x_i^c_i for every c in {0..order}^d, where x is the observation placed in [−1, 1]^d.
+    """The features Π x_i^c_i for every c in {0, ..., order}^d.
 
-    `order` is one number, or one for each input. Learners divide alpha by `n_features`.
+    Here x is the observation normalised to [−1, 1]^d. Learners divide `alpha` by `n_features`.
+
+    Parameters
+    ----------
+    low : array_like or gymnasium.spaces.Box
+        The lower bound of each input, or a Box that holds both bounds. Bounds may be infinite.
+    high : array_like, optional
+        The upper bound of each input, unless `low` is a Box. An input beyond a finite bound
+        counts as that bound.
+    order : int or array_like of int, default 2
+        The highest power, for all inputs or for each.
+
+    Attributes
+    ----------
+    low, high : ndarray of shape (n_inputs,)
+        The bounds. See `Features` for the attributes that all features have.
+
+    Examples
+    --------
+    >>> fastrl.PolynomialBasis(0, 4, order=2)(3)
+    array([1.  , 0.5 , 0.25])
     """
 
-    def __init__(self, low: Any, high: ArrayLike | None = None, *, order: ArrayLike = 2) -> None:
+    order: Array
+
+    def __init__(
+        self, low: ArrayLike | Box, high: ArrayLike | None = None, *, order: ArrayLike = 2
+    ) -> None:
         super().__init__(low, high)
         self.order = self._per_input("order", order, 0, MAX_ACTIVE)
-        arguments = {"low": self.low, "high": self.high, "order": self.order}
-        self._define(arguments, self._grid("order", self.order + 1))
+        self._define({"order": self.order}, bases.polynomial, self._grid("order", self.order + 1))
 
     def _one_step_alpha(self) -> float:
-        """Only in the box's corners is every feature ±1. Elsewhere they are far smaller."""
+        """Scale by the mean squared norm, because features reach ±1 only in the box's corners."""
         mean_square = math.prod((1 / np.arange(1, 2 * k + 2, 2)).sum() for k in self.order)
         return min(super()._one_step_alpha() * self.n_features / mean_square, 1.0)
 
-    def _code(self) -> Any:
-        return stock_code(bases.polynomial)
-
 
 class RadialBasis(_Basis):
-    """Gaussian bumps of height 1, on an even grid from `low` to `high`.
+    """Gaussian bumps of height 1, centred on an even grid from `low` to `high`.
 
-    `centers` is one number, or one for each input. `width` is the standard deviation, in spacings
-    between centres. Learners divide alpha by the greatest squared norm of the features.
+    Learners divide `alpha` by the greatest squared norm of the features.
+
+    Parameters
+    ----------
+    low : array_like or gymnasium.spaces.Box
+        The lower bound of each input, or a Box that holds both bounds. Bounds may be infinite.
+    high : array_like, optional
+        The upper bound of each input, unless `low` is a Box. An input beyond a finite bound
+        counts as that bound.
+    centers : int or array_like of int, default 8
+        The number of centres, at least 2, along all inputs or along each.
+    width : float, default 0.7
+        The standard deviation, in spacings between centres, from 0.001 to 10,000.
+
+    Attributes
+    ----------
+    low, high : ndarray of shape (n_inputs,)
+        The bounds. See `Features` for the attributes that all features have.
+
+    Examples
+    --------
+    >>> fastrl.RadialBasis(0, 2, centers=3, width=1)(0).round(2)
+    array([1.  , 0.61, 0.14])
     """
 
+    centers: Array
+    width: float
+
     def __init__(
-        self, low: Any, high: ArrayLike | None = None, *, centers: ArrayLike = 8, width: float = 0.7
+        self,
+        low: ArrayLike | Box,
+        high: ArrayLike | None = None,
+        *,
+        centers: ArrayLike = 8,
+        width: float = 0.7,
     ) -> None:
         super().__init__(low, high)
         self.centers = self._per_input("centers", centers, 2, MAX_ACTIVE)
@@ -194,15 +298,11 @@ class RadialBasis(_Basis):
         axes = self._grid("number of centers", self.centers, self.centers - 1)
         axes["sharpness"] = 0.5 / self.width**2
         self.alpha_scale = 1 / math.prod(map(self._greatest_square, self.centers))
-        arguments = {"low": self.low, "high": self.high, "centers": self.centers}
-        self._define(arguments | {"width": self.width}, axes)
+        self._define({"centers": self.centers, "width": self.width}, bases.radial, axes)
 
     def _greatest_square(self, centers: int) -> float:
-        """Along one input, between the middle and the centre nearest to it."""
+        """The greatest squared norm along one input, which is found near its middle."""
         places = np.linspace((centers - 1) // 2, (centers - 1) / 2, 9)
-        reach = math.ceil(7 * self.width) + 1  # beyond which squares are below 1e-21
+        reach = math.ceil(7 * self.width) + 1  # Farther bumps add less than 1e-21.
         near = np.arange(max(centers // 2 - reach, 0), min(centers // 2 + reach, centers))
         return float(max(np.exp(-(((near - x) / self.width) ** 2)).sum() for x in places))
-
-    def _code(self) -> Any:
-        return stock_code(bases.radial)

@@ -1,7 +1,8 @@
-"""Make `Features` of what a caller passes."""
+"""Turn what a caller passes, or what a state dict holds, into `Features`."""
 
 from typing import Any
 
+from .._io.fields import Fields
 from .base import Features
 from .functions import FunctionFeatures
 from .tables import ArrayFeatures
@@ -27,7 +28,7 @@ def as_features(
         features = FunctionFeatures(given, n_inputs=n_inputs)
     else:
         raise TypeError(
-            f"{name} is a function, and nothing says what it takes; "
+            f"{name} is a function, but the kind of its observations is unknown; "
             "pass FunctionFeatures(function, n_inputs=...), or n_states=... for state indices"
         )
 
@@ -39,4 +40,11 @@ def as_features(
         observations = f"{n_inputs} continuous inputs"
     if not fits:
         raise ValueError(f"{name} is {features!r}, but observations are {observations}")
+    return features
+
+
+def features_in(fields: Fields, name: str) -> Features | None:
+    """A field that must hold features or None."""
+    if not isinstance(features := fields[name], Features | None):
+        raise ValueError(f"{name} is a {type(features).__name__}; expected features")
     return features

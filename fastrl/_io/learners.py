@@ -14,7 +14,7 @@ from .._core.agent import Runner
 from .._core.env_spec import Task
 from .._core.resolve_env import Opened, Setting
 from .._features.base import Features
-from .._features.reading import as_features
+from .._features.reading import as_features, features_in
 from .._mdp.mdp import MDP
 from .._td import learner_io, learner_state, policies
 from .._td.agent import Agent
@@ -26,7 +26,6 @@ from .._utils.policy import read_policy
 from ..kernels.envs.simulator import Stochastic
 from . import environments
 from .environments import Absent
-from .features import features_in
 from .fields import Fields
 from .reading import fitting
 

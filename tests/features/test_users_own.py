@@ -1,5 +1,6 @@
 """Tables and functions, and what all kinds of features share."""
 
+import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -117,12 +118,17 @@ def test_features_survive_pickle_and_files(tmp_path):
     for features in kinds:
         features.save(path := tmp_path / "features")
         given = {"features": np.exp} if features is kinds[-1] else {}
-        for other in fastrl.load(path, **given), pickle.loads(pickle.dumps(features)):
+        features(2)  # A copy must not take over the addresses that this call stores.
+        copies = pickle.loads(pickle.dumps(features)), copy.copy(features)
+        for other in fastrl.load(path, **given), *copies:
+            assert not features.__getstate__()[1], "an attribute is not annotated"
+            assert other.encoder.header["errors"] != features.encoder.header["errors"]
             assert [other == kind for kind in kinds] == [kind is features for kind in kinds]
             assert hash(other) == hash(features)
             np.testing.assert_array_equal(other(2), features(2))
     with pytest.raises(TypeError, match="pass features="):
         fastrl.load(path)
+    assert fastrl.load(path, features=kinds[-1]) == kinds[-1]
 
 
 @pytest.mark.parametrize(
@@ -133,7 +139,7 @@ def test_features_survive_pickle_and_files(tmp_path):
         (TileCoding([0, 0], 1), 3, None, ValueError, "3 continuous inputs"),
         (TileCoding([0, 0], 1), None, 9, ValueError, "indices of 9 states"),
         (TileCoding, 2, None, TypeError, "expected an object such as"),
-        (np.exp, None, None, TypeError, "nothing says what it takes"),
+        (np.exp, None, None, TypeError, "kind of its observations is unknown"),
         (lambda x: 1 / 0, 2, None, ZeroDivisionError, "to count the features"),
         (numba.njit(lambda x: "a"), 2, None, TypeError, "expected a tuple or a 1-D array"),
         ([1, 2], None, 2, ValueError, r"features has shape \(2,\)"),
