@@ -6,7 +6,8 @@ OLDEST := build/oldest
 INSTALLS ?= install
 WORKERS ?= -n 2 --dist loadgroup
 
-.PHONY: demo test test-long test-bounds test-install test-oldest test-asan lint bench bench-quick cuda
+.PHONY: demo test test-long test-bounds test-install test-oldest test-next-numba test-asan
+.PHONY: lint bench bench-quick cuda
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
@@ -35,6 +36,13 @@ test-oldest:
 	cd $(OLDEST) && .venv/bin/uv pip install --quiet --python .venv -c pins --build-constraints pins \
 		--editable . -r pyproject.toml --all-extras --group test-tools
 	cd $(OLDEST) && .venv/bin/pytest $(WORKERS) $(ARGS)
+
+# The tests with the newest Numba and llvmlite, even pre-releases and those above the cap.
+# They stay in $(VENV) afterwards.
+test-next-numba: $(VENV)/.group-test
+	$(BIN)/python -m pip install --upgrade --pre numba llvmlite
+	$(BIN)/python -c "import numba; print('Numba', numba.__version__)"
+	$(MAKE) test
 
 # Tests on a copy of the package whose extensions are built with AddressSanitizer (GCC).
 test-asan: $(VENV)/.group-test
