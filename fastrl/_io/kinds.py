@@ -32,7 +32,7 @@ KINDS = {
     ),
     "ArrayFeatures": Kind("fastrl._features.tables"),
     "StateAggregation": Kind("fastrl._features.tables"),
-    "FunctionFeatures": Kind("fastrl._features.functions"),
+    "FunctionFeatures": Kind("fastrl._features.functions", version=2),
     "ByVisits": Kind("fastrl._core.schedules", adapter=".dataclass"),
     "Exponential": Kind("fastrl._core.schedules", adapter=".dataclass"),
     "Linear": Kind("fastrl._core.schedules", adapter=".dataclass"),
