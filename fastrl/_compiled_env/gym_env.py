@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from .._io.fields import Fields
 from .._utils import checks as check
 from .._utils.actions import checked_action, nearest_valid
 from ..kernels.envs.compiled_env import RESET
@@ -16,7 +17,7 @@ class CompiledGymEnv(gym.Env[Any, Any]):
     """What `CompiledEnv.to_gymnasium` returns."""
 
     def __init__(self, env: CompiledEnv) -> None:
-        self.compiled = env
+        self.source = env
         # Wrappers and vector envs pass this on, so learners find the keys through any of them.
         keys = {"mask_key": "action_mask" if env.masked else None, "duration_key": "duration"}
         self.metadata = {**self.metadata, "fastrl": keys}
@@ -34,12 +35,12 @@ class CompiledGymEnv(gym.Env[Any, Any]):
         self._n_actions, self._finite = env.n_actions, env.n_states is not None
         self._time_limit = env.time_limit or check.UNLIMITED
         self._steps, self._under_way = 0, False
-        self._running = env._start(None)
+        self._instance = env._start(None)
 
     @property
     def state(self) -> Any:
         """The array that the env's functions work on."""
-        return self._running.state
+        return self._instance.state
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -47,7 +48,7 @@ class CompiledGymEnv(gym.Env[Any, Any]):
         """Begin an episode. A seed also puts back the state that the env was defined with."""
         super().reset(seed=seed)
         if seed is not None:
-            self._running.state[...] = self.compiled.state
+            self._instance.state[...] = self.source.state
         observation, info = self._advance(RESET)
         self._steps, self._under_way = 0, True
         return observation, info
@@ -55,23 +56,35 @@ class CompiledGymEnv(gym.Env[Any, Any]):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not self._under_way:
             raise gym.error.ResetNeeded("no episode is under way; call reset() before step()")
-        action, mask = checked_action(action, self._n_actions), self._running.handle.valid
+        action, mask = checked_action(action, self._n_actions), self._instance.handle.valid
         if len(mask) and not mask[action]:
             action = nearest_valid(action, mask)
 
         observation, info = self._advance(action)
-        reward, info["duration"], terminated, truncated = self._running.outcome.item(0)
+        reward, info["duration"], terminated, truncated = self._instance.outcome.item(0)
         self._steps += 1
         self._under_way = not terminated
         truncated = truncated or (self._steps >= self._time_limit and not terminated)
         return observation, reward, terminated, truncated, info
 
     def _advance(self, action: int) -> tuple[Any, dict[str, Any]]:
-        running = self._running
-        if running.rng is not self._np_random:  # Gymnasium expects it to be the only generator
-            running.draw_from(self.np_random)
+        instance = self._instance
+        if instance.rng is not self._np_random:  # Gymnasium expects it to be the only generator
+            instance.draw_from(self.np_random)
         self._under_way = False  # unless this goes well
-        running.advance(action)
-        _, observation, mask = running.handle
+        instance.advance(action)
+        return self._seen()
+
+    def _seen(self) -> tuple[Any, dict[str, Any]]:
+        _, observation, mask = self._instance.handle
         info = {"action_mask": mask.astype(np.int8)} if len(mask) else {}
         return int(observation[0]) if self._finite else observation.copy(), info
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._instance.state_dict()
+
+    def load_state_dict(self, state: Fields, steps: int | None) -> tuple[Any, dict[str, Any]]:
+        """Resume `steps` into an episode, or else between two. Return the observation and info."""
+        self._instance.load_state_dict(state)
+        self._steps, self._under_way = steps or 0, steps is not None
+        return self._seen()

@@ -1,12 +1,12 @@
 """One instance of a compiled env."""
 
 import ctypes
-import json
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from .._io.fields import Fields
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.envs import compiled_env
@@ -86,30 +86,23 @@ class EnvInstance:
                 )
         raise ValueError(f"the env allows no action at {observation}, but has not terminated")
 
-    def saved(self) -> dict[str, Any]:
-        """Plain arrays and a string, from which `restore` carries on with the same bits."""
-        arrays = {name: array.copy() for name, array in self._arrays().items()}
-        return arrays | {"rng": json.dumps(self.rng.bit_generator.state, default=np.ndarray.tolist)}
+    def state_dict(self) -> dict[str, Any]:
+        """The generator is not part of it, since a Gymnasium env lends its own."""
+        return self._arrays()
 
-    def restore(self, saved: dict[str, Any]) -> None:
-        arrays = self._arrays()
-        for name, array in arrays.items():
-            given = check.shaped(f"the env's saved {name}", np.asarray(saved[name]), array.shape)
-            if given.dtype != array.dtype:
-                raise ValueError(
-                    f"the env's saved {name} has dtype {given.dtype}; expected {array.dtype}"
-                )
-        if self.env.n_states is not None:  # loops index with it, unchecked
-            check.indices("the env's saved state", saved["observation"], self.env.n_states)
-        self.rng.bit_generator.state = json.loads(str(saved["rng"]))
-        for name, array in arrays.items():
-            array[...] = saved[name]
+    def load_state_dict(self, state: Fields) -> None:
+        for name, array in self._arrays().items():
+            state.fill(name, array)
+        observation = check.finite("observation", self.handle.observation)
+        if self.env.n_states is not None:  # Loops index with it unchecked.
+            check.indices("observation", observation, self.env.n_states)
 
     def _arrays(self) -> dict[str, Array]:
         _, observation, valid = self.handle
         return {"state": self.state, "observation": observation, "valid": valid}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return EnvInstance, (self.env, self.rng), self.saved()
+        return EnvInstance, (self.env, self.rng), self.state_dict()
 
-    __setstate__ = restore
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.load_state_dict(Fields(state))

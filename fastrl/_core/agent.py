@@ -1,101 +1,273 @@
-"""What all learners share, whatever holds their values: running an env to learn or to evaluate."""
+"""The contract of every learner, whether a table, linear features or a network holds its values."""
 
-import copy
+from __future__ import annotations
+
 import threading
-import time
 import warnings
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractContextManager, closing, nullcontext
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .._io.writing import Savable
+from .._planning.operators import q_from_v
 from .._utils import checks as check
-from .._utils.terminal import Progress, deferred_interrupt, insistent_interrupt
 from ..kernels.compiler.jit import Array
+from . import step_input
+from .collector import Collector, drive
 from .history import MAX_HISTORY, NO_HISTORY, EpisodeLog, History
+from .resolve_env import Env
+from .run_state import RunState
+from .transitions import Transitions
 
-_REPORT_SECONDS = 0.1
-_MOST_EVALUATED = 2**30  # episodes, at 16 bytes each
+Observation: TypeAlias = ArrayLike | tuple[Any, ...] | Mapping[str, Any]
+Policy: TypeAlias = ArrayLike | Callable[[Any], Any]
+
+_MOST_EVALUATED = 2**30  # The returns and lengths of this many episodes take 16 GiB.
+_LONGEST_EVALUATION = 10_000
+_UNMASKED_TARGETS = (
+    "act got valid=, but observe has had no next_valid=, so targets can count actions that are "
+    "not allowed; pass the same flags to both, or next_valid with all flags set if you mean this"
+)
+# What the calls so far say about the user's masks. `calls.pyx` has the same numbers.
+_NO_STEP_YET, _NEVER_MASKED, _NO_WARNING_DUE = range(3)
 
 
-class Runner(ABC):
-    """An environment with its episodes under way.
+class Agent(RunState):
+    """The calls that all learners share.
 
-    It runs an actor: anything with a learner's `act`, `observe` and `end_episode`.
+    A family of learners supplies `_act`, `_learn`, `_end_episodes`, `_values` and `_follower`.
+    Those get states and actions that are checked and encoded already.
     """
 
-    n_envs = 1
-    time_limit: int | None  # the environment's own
-    env_id: str | None = None  # of a stepped env that was made from its id
-    endless = False  # whether it is known that no episode ever ends
-    cuts: int  # episodes that `max_length` ended
+    _learns_state_values = False
+    _largest_reward = float(np.finfo(np.float64).max)
+    _masking: int = _NO_STEP_YET
+    gamma: Any
 
-    @property
-    @abstractmethod
-    def length(self) -> int:
-        """The steps of the longest episode under way."""
+    def _act(self, states: Any, greedy: bool, valid: Any, envs: Any, given: Any) -> Any:
+        """Numbered actions for one state or a batch. `given` is the caller's form of `states`."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def begin(self, seed: int, max_length: int = check.UNLIMITED) -> None:
-        """Seed the environment. The next step is an episode's first."""
+    def _learn(self, rows: Transitions) -> None:
+        """Learn from one transition or a batch. If any row is refused, change nothing."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def run(self, actor: Any, steps: int, episodes: int, log: EpisodeLog) -> int:
-        """Take up to `steps` steps and `episodes` episodes, but return soon. Return the steps."""
+    def _values(self, states: Any) -> Array:
+        """Values with a last axis of actions, or of length 1 for state values."""
+        raise NotImplementedError
 
-    def compile(self, actor: Any) -> None:
-        """Compile what `run` needs, which may take seconds."""
-        getattr(actor, "_compile", lambda: None)()
+    def _follower(self, spec: Any, collector: Collector, policy: Any, seed: int) -> Any:
+        """An actor that learns nothing, and follows `policy` or else the policy to evaluate."""
+        raise NotImplementedError
 
-    def require_present(self) -> None:  # noqa: B027 (most runners have nothing to say)
-        """Raise if this only stands for an env that was not loaded."""
+    def _has_met_masks(self) -> bool:
+        """Whether a call has ruled out an action."""
+        raise NotImplementedError
 
-    def fork(self) -> Self:
-        """A runner of the same task, from its own starts. Call `begin` next."""
-        return copy.copy(self)
+    def _watched(self, report: Callable[[], bool]) -> Callable[[], bool]:
+        """Add this family's own checks to what `learn` calls between two slices of a run."""
+        return report
 
-    def sparing(self, other: "Runner") -> AbstractContextManager[None]:
-        """A block in which `other` can run without disturbing this one's episodes."""
-        return nullcontext()
-
-
-class BaseAgent(Savable, ABC):
-    _log: EpisodeLog | None = None  # while it learns
-    _thread = 0  # in which it learns
-
-    def __init__(self, runner: Runner | None, env_seed: int, evaluation_seed: int) -> None:
-        self._runner, self._evaluation_seed = runner, evaluation_seed
-        if runner is not None:
-            runner.begin(env_seed)
-        self._history = NO_HISTORY
-
-    @abstractmethod
-    def _evaluator(self, env: Any) -> Runner:
-        """A runner of another env, which must fit the agent."""
-
-    @abstractmethod
-    def _follower(self, runner: Runner, policy: Any, seed: int) -> Any:
-        """An actor that learns nothing, and follows `policy` or else the one to evaluate."""
-
-    def _env_to_evaluate(self, env: Any) -> AbstractContextManager[Any]:
-        return nullcontext(env)
-
-    def _longest_evaluation(self) -> int:
-        return 10_000
-
-    def _run(
+    def act(
         self,
-        runner: Runner,
-        steps: int,
-        episodes: int,
-        progress: bool | None,
-        report: Callable[[], bool],
+        state: Observation,
+        *,
+        greedy: bool = False,
+        valid: ArrayLike | None = None,
+        env_index: ArrayLike | None = None,
+    ) -> Any:
+        """Choose an action by the agent's policy.
+
+        Parameters
+        ----------
+        state : observation or batch of them
+            As the env gives it. A batch is a list, or an array with one more axis in front.
+        greedy : bool, default False
+            Take the first of the best actions instead, and draw no random number.
+        valid : array_like of shape (A,) or (n, A), optional
+            Flags for the actions that are allowed now. Pass the same flags to `observe`, as the
+            `next_valid` of the transition that led here.
+        env_index : int or array_like of shape (n,), optional
+            The env that each state is from, as in `observe`.
+
+        Returns
+        -------
+        action or array of them
+            As the env takes it.
+
+        Examples
+        --------
+        >>> agent = fastrl.QLearning(n_states=3, n_actions=2, seed=0)
+        >>> agent.act(0, valid=[False, True])
+        1
+        >>> agent.act([0, 1, 2], greedy=True)
+        array([0, 0, 0])
+        """
+        self._require_at_rest()
+        spec = self._spec
+        states = spec.states.read("state", state)
+        n = spec.states.count(states)
+        greedy = greedy is not False and check.switch("greedy", greedy)
+        if greedy and self._learns_state_values:
+            raise TypeError("state values give no greedy action; learn action values")
+        mask = step_input.read_mask(spec, "valid", valid, n)
+        envs = step_input.read_env_index(spec, env_index, n)
+        if mask is not None and self._masking == _NEVER_MASKED and not greedy:
+            self._masking = _NO_WARNING_DUE
+            if not self._learns_state_values:
+                warnings.warn(_UNMASKED_TARGETS, RuntimeWarning, 2)
+        return spec.actions.decode(self._act(states, greedy, mask, envs, state))
+
+    def observe(
+        self,
+        state: Observation,
+        action: Observation,
+        reward: ArrayLike,
+        next_state: Observation | None,
+        terminated: ArrayLike,
+        truncated: ArrayLike = False,
+        *,
+        next_valid: ArrayLike | None = None,
+        duration: ArrayLike = 1.0,
+        env_index: ArrayLike | None = None,
     ) -> None:
-        assert self._log is not None
-        drive(runner, self, steps, episodes, self._log, progress, report)
+        """Learn from one transition, or from a batch of them in order.
+
+        In a batch, one value may serve all the rows of any argument but `state`. If the call is
+        refused, the agent is as it was.
+
+        Parameters
+        ----------
+        state : observation or batch of them
+            Where the transition began.
+        action : action or batch of them
+            The action that was taken, whatever `act` returned.
+        reward : float or array_like of shape (n,)
+            The reward for that action.
+        next_state : observation or batch of them
+            Where it led. After termination any value will do, None included.
+        terminated : bool or array_like of shape (n,)
+            Whether the episode ended there. The target then has no next value.
+        truncated : bool or array_like of shape (n,), default False
+            Whether the episode was cut short, as by a time limit. The target still bootstraps.
+        next_valid : array_like of shape (A,) or (n, A), optional
+            Flags for the actions that are allowed in `next_state`.
+        duration : float or array_like of shape (n,), default 1
+            The time that the step took. Its discount is ``gamma ** duration``.
+        env_index : int or array_like of shape (n,), optional
+            The env that each row is from; each env has its own episode. Without it, a batch of
+            `n_envs` rows is one step of a vector env, and is read by `autoreset_mode`. Any other
+            rows are env 0's.
+
+        Raises
+        ------
+        ValueError
+            If the method passes credit along an episode, as SARSA, n steps, traces and Monte Carlo
+            do, and `state` is not its env's last `next_state`. Call `end_episode` after a reset.
+        FloatingPointError
+            If the values diverge.
+
+        Examples
+        --------
+        >>> agent = fastrl.QLearning(n_states=3, n_actions=2, alpha=0.5)
+        >>> agent.observe(0, 1, 10.0, None, True)
+        >>> agent.values(0)
+        array([0., 5.])
+        """
+        self._require_at_rest()
+        columns = state, action, reward, next_state, terminated, truncated
+        given = Transitions(*columns, next_valid, duration, env_index)
+        step = step_input.read_transitions(self._spec, given, self._largest_reward)
+        if env_index is None and not step.single and len(step.reward) == self._spec.n_envs:
+            self._learn(self._autoreset.true_rows(step))
+            self._autoreset.record(step)
+        else:
+            self._learn(step)
+            self._autoreset.forget(step.env_index)
+        if step.next_valid is not None:
+            self._masking = _NO_WARNING_DUE
+        elif self._masking == _NO_STEP_YET and not np.all(step.terminated):
+            self._masking = _NEVER_MASKED
+
+    def end_episode(self, env_index: ArrayLike | None = None) -> None:
+        """End episodes as if their last transition had been truncated.
+
+        Call it when you reset an env yourself. No reset step is then expected from a vector env.
+
+        Parameters
+        ----------
+        env_index : int or array_like, optional
+            The envs whose episodes end; by default all.
+        """
+        self._require_at_rest()
+        envs = None
+        if env_index is not None:
+            envs = check.indices("env_index", env_index, self.n_envs).ravel().tolist()
+        self._autoreset.forget(np.arange(self.n_envs) if envs is None else envs)
+        self._end_episodes(envs)
+
+    def values(self, states: Observation) -> Array:
+        """Return the learnt values of one state or of a batch.
+
+        Parameters
+        ----------
+        states : observation or batch of them
+            As the env gives them.
+
+        Returns
+        -------
+        ndarray
+            Action values of shape (A,) or (n, A), or state values of shape () or (n,).
+
+        Examples
+        --------
+        >>> fastrl.QLearning("Taxi-v4").values([0, 1]).shape
+        (2, 6)
+        """
+        values = self._values(self._spec.states.read("states", states))
+        return values[..., 0][()] if self._learns_state_values else values
+
+    def greedy_policy(self, *, valid: ArrayLike | None = None) -> Any:
+        """Return the policy that takes the best valid action, and in a tie the first.
+
+        A learner of state values looks one step ahead, and so needs an `MDP` for its env.
+
+        Parameters
+        ----------
+        valid : array_like of shape (S, A), optional
+            Flags for the allowed actions, which are required if masks came step by step.
+
+        Returns
+        -------
+        ndarray or callable
+            The (S,) numbers of the actions. If states are not numbered, it is a function of the
+            state, which follows the values as they change.
+
+        Examples
+        --------
+        >>> agent = fastrl.QLearning(n_states=2, n_actions=3)
+        >>> agent.q = [[0, 2, 1], [5, 0, 5]]
+        >>> agent.greedy_policy()
+        array([1, 0])
+        """
+        spec = self._spec
+        if self._learns_state_values and spec.mdp is None:
+            raise TypeError("state values give no policy without a model; learn them in an MDP")
+        if spec.n_states is None and valid is None:
+            return partial(self.act, greedy=True)
+        spec.require_numbered("a table for valid=")
+        unknown = spec.step_masks and spec.mdp is None
+        if valid is None and (unknown or (spec.valid is None and self._has_met_masks())):
+            raise ValueError(
+                "this agent got its masks step by step, so its values do not show which actions "
+                "are valid; use greedy_policy(valid=), or act(state, greedy=True, valid=)"
+            )
+        allowed, q = spec.valid_table(valid), self._values(np.arange(spec.shape[0]))
+        if self._learns_state_values and spec.mdp is not None:
+            q = q_from_v(spec.mdp, np.where(spec.terminal, 0, q[:, 0]), gamma=self.gamma)
+        return (q if allowed is None else np.where(allowed, q, -np.inf)).argmax(axis=1)
 
     def learn(
         self,
@@ -103,139 +275,139 @@ class BaseAgent(Savable, ABC):
         steps: int | None = None,
         episodes: int | None = None,
         progress: bool | None = None,
-        callback: Callable[[Self], Any] | None = None,
+        callback: Callable[[Self], object] | None = None,
         max_history: int | None = MAX_HISTORY,
     ) -> History:
-        """Take `steps` steps or finish `episodes` episodes; given both, stop at the first.
+        """Act and learn in the agent's env, up to the first of two limits.
 
-        The next call carries on where this one stopped, after Ctrl-C too. `callback(agent)` is
-        called about ten times a second and at the end, and stops the run by returning False.
-        `progress` turns the bar on or off; by default a long run shows it on a terminal.
-        Past `max_history` episodes, the history holds means of groups of them; None keeps each.
+        The next call carries on where this one stopped, also in mid-episode or after Ctrl-C.
+
+        Parameters
+        ----------
+        steps : int, optional
+            The transitions to learn from, over all envs.
+        episodes : int, optional
+            The episodes to finish.
+        progress : bool, optional
+            Whether to show a progress bar. By default a long run shows one on a terminal.
+        callback : callable, optional
+            Called with the agent about ten times a second, and at the end. If it returns False,
+            the run stops.
+        max_history : int or None, default 2**24
+            Past this many episodes, the history holds the means of groups of them. None keeps each.
+
+        Returns
+        -------
+        History
+            The episodes that this call finished.
+
+        Examples
+        --------
+        >>> agent = fastrl.QLearning("Taxi-v4", seed=0)
+        >>> len(agent.learn(episodes=500))
+        500
         """
-        runner = self._own_runner("learn needs an env; drive it by act and observe")
+        collector = self._own_collector("learn needs an env; drive it by act and observe")
         if steps is None and episodes is None:
             raise TypeError("learn needs steps= or episodes=")
         if callback is not None and not callable(callback):
             raise TypeError(f"callback is {callback!r}; expected a function of the agent")
-        if steps is None and runner.endless:
+        if steps is None and collector.endless:
             raise ValueError("this model has no termination and no time_limit; pass steps=")
         steps, episodes = check.limit("steps", steps), check.limit("episodes", episodes)
         most = check.limit("max_history", max_history, least=1)
 
         def report() -> bool:
-            verdict = None if callback is None else callback(self)
+            if callback is None:
+                return True
+            collector.pause()
+            verdict = callback(self)
             return not isinstance(verdict, bool | np.bool_) or bool(verdict)
 
-        # Room that stays untouched costs nothing, whereas growing costs a tenth of a fast run.
+        # Memory that stays untouched costs nothing, whereas growing costs a tenth of a fast run.
         log = EpisodeLog(min(steps // 8, episodes, MAX_HISTORY + 1), most)
-        self._require_ready()
-        thread = threading.get_ident()
+        self._require_at_rest()
         if self._log is not None:
             raise RuntimeError("this agent is learning already, in a callback or another thread")
+        watched = self._watched(report)
         try:
-            self._log, self._thread, self._history = log, thread, NO_HISTORY
-            self._run(runner, steps, episodes, progress, report)
+            self._log, self._thread, self._history = log, threading.get_ident(), NO_HISTORY
+            if self.steps != self._steps_at_pause:  # The caller's episodes are not the env's.
+                self.end_episode()
+            with self._exclusive():
+                drive(collector, self, steps, episodes, log, progress, watched)
         finally:
-            # The first stands if Ctrl-C stops the second, which may copy much.
-            self._log, self._history = None, log.history()
+            # The history is set twice, since Ctrl-C may stop `closed`, which can copy much.
+            self._log, self._history, self._steps_at_pause = None, log.history(), self.steps
+            collector.pause()
             self._history = log.closed()
         return self._history
-
-    def _require_ready(self) -> None:
-        """Raise for what would stop `learn` before its first step."""
-        self._require_at_rest()
 
     def evaluate(
         self,
         *,
         episodes: int = 100,
-        env: Any = None,
-        policy: Any = None,
+        env: Env | None = None,
+        policy: Policy | None = None,
         max_steps: int | None = None,
         seed: check.Seed = None,
         progress: bool | None = None,
     ) -> Array:
-        """Undiscounted returns, (episodes,). Learning is not affected.
+        """Run a policy without learning, and return each episode's undiscounted return.
 
-        They are those of `policy`, else of the given policy whose values the agent learns, else of
-        `greedy_policy()`. It runs on `env`, or else on the agent's own. An episode is cut at
-        `max_steps`, with a warning; the default is the env's time limit, or else 10,000 or the
-        number of states, whichever is more. Without a `seed`, calls meet the same random numbers.
+        Parameters
+        ----------
+        episodes : int, default 100
+            The number of episodes.
+        env : MDP, CompiledEnv, str or Gymnasium env, optional
+            Where to run; by default in the agent's own env, whose episode is not disturbed.
+        policy : array_like or callable, optional
+            What to follow. The default is the given policy whose values the agent learns, or else
+            the greedy one.
+        max_steps : int, optional
+            The steps after which an episode is cut, with a warning. The default is the env's time
+            limit, or else 10,000 or the number of states, whichever is more.
+        seed : int, optional
+            Without one, every call meets the same random numbers.
+        progress : bool, optional
+            Whether to show a progress bar, as in `learn`.
+
+        Returns
+        -------
+        ndarray of shape (episodes,)
+            The returns.
+
+        Examples
+        --------
+        >>> agent = fastrl.QLearning("CliffWalking-v1", seed=0)
+        >>> history = agent.learn(steps=100_000)
+        >>> agent.evaluate(episodes=2)
+        array([-13., -13.])
         """
         self._require_at_rest()
         episodes = check.count("episodes", episodes, 1, _MOST_EVALUATED)
-        with self._env_to_evaluate(env) as env:
-            runner = self._own_runner("pass env=").fork() if env is None else self._evaluator(env)
-            if max_steps is None:
-                max_steps = runner.time_limit or self._longest_evaluation()
-            max_steps = check.count("max_steps", max_steps, least=1)
-            env_seed = self._evaluation_seed if seed is None else check.seeds(seed, 1)[0]
-            follower = self._follower(runner, policy, check.seeds(env_seed, 1)[0])
-            runner.begin(env_seed, max_steps)
-            log = EpisodeLog(episodes)
-            with (self._runner or runner).sparing(runner):
-                drive(runner, follower, check.UNLIMITED, episodes, log, progress)
-        if runner.cuts:
-            message = f"{runner.cuts} of {episodes} episodes were cut at max_steps={max_steps}"
+        if env is None:
+            own, spec, other = self._own_collector("pass env="), self._spec, None
+        else:
+            spec, other = self._resolve_again(env, self._collector and self._collector.mask_key)
+            own = self._collector or other  # type: ignore[assignment]
+        if max_steps is None:
+            longest = max(_LONGEST_EVALUATION, spec.shape[0])
+            max_steps = (other or own).time_limit or longest
+        max_steps = check.count("max_steps", max_steps, least=1)
+        env_seed = self._evaluation_seed if seed is None else check.seeds(seed, 1)[0]
+        follower = self._follower(spec, other or own, policy, check.seeds(env_seed, 1)[0])
+        log = EpisodeLog(episodes)
+        with (own if self._collector else Collector()).evaluating(other) as collector:
+            collector.begin(env_seed, max_steps)
+            drive(collector, follower, check.UNLIMITED, episodes, log, progress)
+        if collector.cuts:
+            message = f"{collector.cuts} of {episodes} episodes were cut at max_steps={max_steps}"
             warnings.warn(f"{message}; the policy may never end", RuntimeWarning, 2)
         return log.history().returns
 
-    def _own_runner(self, advice: str) -> Runner:
-        if self._runner is None:
+    def _own_collector(self, advice: str) -> Collector:
+        if self._collector is None:
             raise TypeError(f"this {type(self).__name__} was made without an env: {advice}")
-        self._runner.require_present()
-        return self._runner
-
-    @property
-    def history(self) -> History:
-        """The episodes of the latest call to `learn`, also while it runs or if it was stopped."""
-        return self._history if (log := self._log) is None else log.history()
-
-    def _require_at_rest(self) -> None:
-        """A compiled loop works on a copy of the settings, and leaves its state half written."""
-        if self._log is not None and self._thread != threading.get_ident():
-            raise RuntimeError("this agent is learning in another thread; use learn's callback=")
-
-    def _revision(self) -> object:
-        self._require_at_rest()
-        return self.steps  # type: ignore[attr-defined]
-
-    def __getstate__(self) -> dict[str, Any]:
-        self._require_at_rest()
-        return {**vars(self), "_log": None, "_thread": 0, "_history": self.history}
-
-    def __copy__(self) -> Self:
-        """Two agents cannot share one episode, so every copy is deep."""
-        return copy.deepcopy(self)
-
-
-def drive(
-    runner: Runner,
-    actor: Any,
-    steps: int,
-    episodes: int,
-    log: EpisodeLog,
-    progress: bool | None,
-    report: Callable[[], bool] = lambda: True,
-) -> None:
-    """Run to the first of two limits, or until `report`, called now and then, returns False."""
-    by_steps = steps != check.UNLIMITED
-    bar = Progress(progress, steps if by_steps else episodes, "step" if by_steps else "episode")
-    taken, due = 0, time.monotonic() + _REPORT_SECONDS
-    with closing(bar):
-        known = getattr(actor, "_bound", {})  # which an actor empties when its state is replaced
-        if "compiled" not in known:
-            with insistent_interrupt():
-                runner.compile(actor)
-            known["compiled"] = True
-        done = not (steps and episodes)
-        while not done:
-            with deferred_interrupt():
-                taken += runner.run(actor, steps - taken, episodes - log.count, log)
-                log.settle()
-            done = taken == steps or log.count == episodes
-            if done or time.monotonic() >= due:
-                bar.update(taken if by_steps else log.count, log.recent)
-                done |= not report()
-                due = time.monotonic() + _REPORT_SECONDS
+        self._collector.require_env()
+        return self._collector

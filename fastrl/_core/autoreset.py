@@ -68,6 +68,12 @@ class Autoreset:
         """Whether the last step ended an episode that bears on the next step."""
         return bool(self.finals) or (self.mode == NEXT_STEP and bool(self.resetting.any()))
 
+    @property
+    def watches(self) -> tuple[bool, bool]:
+        """Whether `record` needs to see a step with a termination, and one with a truncation."""
+        drops = self.mode == NEXT_STEP
+        return drops or self.checks_resets, drops or self.checks_finals
+
     def true_rows(self, step: Transitions) -> Transitions:
         """The step without the rows that only reset an env. It raises if the mode cannot be so."""
         if not self.pending:
@@ -118,10 +124,12 @@ class Autoreset:
             follows = np.array_equal(final, step.state[row])
             if self.mode == NEXT_STEP and not follows:
                 raise ValueError(WRONG_RESET_STEP.format(envs[row]))
-            # After termination a state's number is often a placeholder, so it shows nothing.
-            telling = not (terminated and final.dtype == np.int64)
-            idle = step.reward[row] == 0 and not (step.terminated[row] or step.truncated[row])
-            if self.mode is None and telling and idle and follows:
+            # Integers can be equal by chance, so they also need a reset step's reward of 0. After
+            # termination a state's number is often a placeholder, and shows nothing.
+            placeholder = terminated and final.dtype == np.int64
+            telling = final.dtype.kind == "f" or (step.reward[row] == 0 and not placeholder)
+            ended = step.terminated[row] or step.truncated[row]
+            if self.mode is None and follows and telling and not ended:
                 raise ValueError(UNDECLARED.format(envs[row]))
         if self.checks_finals and self._n_lost + (self._count_lost(step, envs) or 0) >= _MOST_LOST:
             raise ValueError(LOST_FINAL_OBS)

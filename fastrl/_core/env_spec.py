@@ -1,114 +1,142 @@
-"""What a learner's states and actions are, and how a caller writes them."""
+"""What a learner knows of its environment without stepping it."""
 
-import copy
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._features.base import Features
+from .._io.fields import External
 from .._utils import checks as check
 from .._utils.policy import read_policy
 from ..kernels.compiler.jit import Array
+from .encodings import Encoding, Numbered
 
 if TYPE_CHECKING:
+    from .._features.base import Features
     from .._mdp.mdp import MDP
-    from .._utils.spaces import Flattening, Numbering
+
+MAX_ENVS = 2**20
 
 
-class Task:
-    """States are numbered, or else vectors. To tables of policies, all vectors are one state."""
+class EnvSpec:
+    """The encodings of states and actions, which actions are valid, and the number of envs.
 
-    mdp: "MDP | None" = None  # a model with exactly these states
-    states: "Numbering | Flattening | None" = None  # None where observations need no translation
-    actions: "Numbering | None" = None
-    masks = False  # whether the env gives a mask at each step
+    Tables of masks and policies have the shape (S, A). States that are not numbered share one row.
+    """
 
-    def __init__(self, n_states: int | None, n_actions: int, features: Features | None) -> None:
-        self.n_states, self.n_actions, self.features = n_states, n_actions, features
-        self.shape = n_states or 1, n_actions
-        check.table_size(*self.shape)
-        if features is not None and features.n_features * n_actions > check.MAX_PAIRS:
-            raise ValueError(
-                f"{features.n_features:,} features and {n_actions:,} actions need "
-                f"more than {check.MAX_PAIRS:,} weights"
-            )
+    def __init__(self, states: Encoding, actions: Encoding, features: Features | None) -> None:
+        assert actions.size is not None
+        self.states, self.actions, self.features = states, actions, features
+        self.n_states, self.n_actions = states.size, actions.size
+        self.shape = self.n_states or 1, self.n_actions
         self.n_inputs = 1 if features is None else features.n_inputs
-        self.valid: Array | None = None
+        self.n_envs = 1
+        self.autoreset_mode: str | None = None
+        self.mdp: MDP | None = None  # The env's model, if nothing stands between it and the agent.
         self.terminal = np.zeros(self.shape[0], bool)
+        self.valid: Array | None = None  # None if every action is valid in every state.
+        self.valid_function: Callable[[Any], Any] | None = None
+        self.step_masks = False  # Whether the env gives a mask at each step.
+
+    def __str__(self) -> str:
+        return f"{self.states}, {self.n_actions:,} actions"
 
     def restrict(self, valid: Any, allowed: Any = True, terminal: Any = False) -> None:
-        """`valid` is the user's mask, and `allowed` the environment's own."""
-        if valid is not None:
-            self.require_numbered("valid=")
+        """Set the masks. `valid` is the user's table or function, and `allowed` the env's table."""
+        if callable(valid):
+            self.valid_function = valid
+        elif valid is not None:
+            self.require_numbered("a table for valid=")
             allowed = allowed & check.mask("valid", valid, self.shape, default=True)
         self.terminal = self.terminal | terminal
         if not np.all(allowed):
             self.valid = np.array(allowed, order="C")
             if self.mdp is not None:
                 check.some_action(self.valid, self.terminal)
-            self.terminal |= ~self.valid.any(axis=1)
 
-    def without_features(self) -> "Task":
-        """The same task for an actor that needs no values, if its states allow that."""
-        other = copy.copy(self)
-        other.features = None if self.n_states else self.features
-        return other
+    @property
+    def no_action(self) -> Array:
+        """Flags for the states in which no action is taken, and which a policy may leave out."""
+        return self.terminal if self.valid is None else self.terminal | ~self.valid.any(axis=1)
 
     def require_numbered(self, what: str) -> None:
         if self.n_states is None:
-            raise TypeError(f"{what} needs numbered states, but these are vectors")
+            raise TypeError(f"{what} needs numbered states, but the agent has {self.states}")
 
-    def require_same(self, other: "Task") -> None:
+    def require_same(self, other: EnvSpec) -> None:
         if (other.n_states, other.n_actions) != (self.n_states, self.n_actions):
             raise ValueError(f"env has {other}; the agent has {self}")
 
-    def __str__(self) -> str:
-        states = f"{self.n_states:,} states" if self.n_states else f"{self.n_inputs:,} inputs"
-        return f"{states}, {self.n_actions:,} actions"
+    def valid_actions(self, name: str, mask: Any, states: Any, terminated: Any = False) -> Any:
+        """The actions that a call's checked `mask` and this spec both allow, or None for all.
 
-    def translated(self, name: str, observations: Any) -> Any:
-        """Numbers or vectors for one observation as the env gives it, or for a sequence."""
-        return observations if self.states is None else self.states.read(name, observations)
+        `states` are encoded. Every action counts as valid where an episode has terminated.
+        """
+        unrestricted = self.valid is None and self.valid_function is None
+        if terminated is True or (mask is None and unrestricted):
+            return None
+        n = self.states.count(states)
+        if unrestricted and n is None and 1 in mask.tobytes():
+            return mask
+        valid = np.ones((1 if n is None else n, self.n_actions), bool)
+        rows, over = [states] if n is None else states, np.broadcast_to(terminated, len(valid))
+        if mask is not None:
+            valid &= mask
+        if self.valid is not None:
+            valid &= self.valid[rows] | self.terminal[rows][:, None]
+        for k in np.flatnonzero(~over) if self.valid_function else ():
+            answer = self.valid_function(self.states.decode(rows[k]))  # type: ignore[misc]
+            valid[k] &= check.mask("valid(state)", answer, (self.n_actions,), default=True)
+        valid[over] = True
+        for k in np.flatnonzero(~valid.any(axis=1)):
+            where = f"{name}{'' if n is None else [int(k)]}"
+            by = "" if mask is None else f" under {name.replace('state', 'valid')}"
+            raise ValueError(f"no action is valid in {where}{by}")
+        return valid[0] if n is None else valid
 
-    def checked(self, name: str, states: Any, ignored: Any = False) -> Array:
-        """Translated states as indices, () or (n,), or as vectors, (n_inputs,) or (n, n_inputs)."""
-        if self.n_states is not None:
-            if type(states) is int and 0 <= states < self.n_states:
-                return np.array(states)
-            array = check.numeric(name, states)
-            array = array if array.ndim < 2 else check.column(name, array)
-            return check.indices(name, array, self.n_states, _fitted(ignored, array.shape))
-        assert self.features is not None
-        rows, single = self.features.rows(name, states)
-        single = single or np.shape(states) == (1,)  # as an env with one input gives it
-        array = np.asarray(rows[0] if single else rows, np.float64)
-        return check.finite(name, array, np.expand_dims(_fitted(ignored, array.shape[:-1]), -1))
+    def valid_table(self, valid: Any) -> Array | None:
+        """The (S, A) flags that this spec and a caller's `valid` both allow, or None for all."""
+        tables = [] if self.valid is None else [self.valid]
+        if valid is not None:
+            tables.append(check.mask("valid", valid, self.shape, default=True))
+        if self.valid_function is not None:
+            answers = [self.valid_function(self.states.decode(s)) for s in range(self.shape[0])]
+            tables.append(check.mask("valid(state)", answers, self.shape, default=True))
+        return np.logical_and.reduce(tables) if tables else None
 
-    def is_single(self, checked: Array) -> bool:
-        return checked.ndim == (self.n_states is None)
+    def ask(self, name: str, policy: Callable[[Any], Any], observation: Any) -> Any:
+        """Call a policy function. Return an action's number, or unchecked (A,) probabilities."""
+        answer = policy(observation)
+        if type(answer) is not int and isinstance(self.actions, Numbered):
+            answer = check.shaped(name, check.numeric(name, answer), (), (self.n_actions,))
+            if answer.ndim:
+                return answer
+            answer = answer + 0  # An env takes a boolean, such as `total < 20`, for an action.
+        return self.actions.read(name, answer)
 
-    def read(self, name: str, observations: Any) -> Array:
-        return self.checked(name, self.translated(name, observations))
+    def _ask_by_number(self, name: str, policy: Callable[[Any], Any], state: int) -> Any:
+        return self.ask(f"{name}({state})", policy, self.states.decode(state))
 
-    def ask(self, function: Callable[[Any], Any], state: Any) -> Any:
-        """What a policy function says of a translated state: an action's number, or chances."""
-        numbered = self.n_states is not None and self.states is not None
-        answer = function(self.states.element(state) if numbered else state)  # type: ignore[union-attr]
-        if self.actions is not None:
-            return (
-                answer if self.actions.is_range and np.ndim(answer) else self.actions.index(answer)
-            )
-        return answer
-
-    def table(self, name: str, policy: Any) -> Array:
-        """A policy as checked actions or probabilities."""
+    def policy_table(self, name: str, policy: Any) -> Array:
+        """A policy as checked (S,) actions or (S, A) probabilities."""
         self.require_numbered(f"a table for {name}")
-        given = partial(self.ask, policy) if callable(policy) else policy
-        return read_policy(given, self.shape, self.valid, self.terminal, name)
+        if callable(policy) and not self.is_plain:
+            policy = partial(self._ask_by_number, name, policy)
+        return read_policy(policy, self.shape, self.valid, self.no_action, name)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether states and actions are written just as they are encoded."""
+        return self.states.space is None and self.actions.space is None
 
-def _fitted(ignored: Any, shape: tuple[int, ...]) -> Any:
-    """Flags of another shape are reported later, by what compares the arguments."""
-    return ignored if np.shape(ignored) in ((), shape) else False
+    def state_dict(self) -> dict[str, Any]:
+        state = {name: getattr(self, name) for name in ("n_states", "n_actions", "n_envs", "valid")}
+        for name, encoding in ("observation_space", self.states), ("action_space", self.actions):
+            if encoding.space is not None:
+                from .._io.spaces import described
+
+                state[name] = External(encoding.space, described(encoding.space))
+        return state | {"terminal": self.terminal}

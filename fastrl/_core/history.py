@@ -1,29 +1,45 @@
 """The record of finished episodes."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from .._io.fields import Fields
-from .._io.writing import Savable
+from .._io.state import Savable
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MAX_HISTORY = 2**24  # entries, of 16 bytes
-_STAGE = 2**15  # episodes that wait to be averaged, few enough to stay in the cache
+MAX_HISTORY = 2**24  # Each entry takes 16 bytes.
+_STAGE = 2**15  # The episodes that wait to be averaged are few enough to stay in the cache.
 
 
 @dataclass(frozen=True, eq=False)
 class History(Savable):
-    """The episodes that one call finished: undiscounted `returns` and `lengths` in steps, as (n,).
+    """The episodes that one call to `learn` finished. ``len(history)`` counts them all.
 
-    An entry is one episode, unless the call finished more than its `max_history`. Then it is the
-    mean of `group` consecutive ones, and the last `left_out`, too few for a group, have none.
-    `len(history)` counts every episode.
+    Attributes
+    ----------
+    returns : ndarray of shape (n,)
+        Each episode's undiscounted return.
+    lengths : ndarray of shape (n,)
+        Each episode's number of steps.
+    group : int
+        1, unless the call finished more episodes than its `max_history`. Each entry is then the
+        mean of this many consecutive episodes.
+    left_out : int
+        The last episodes, which are too few for a group and have no entry.
+
+    Examples
+    --------
+    >>> history = fastrl.QLearning("Taxi-v4", seed=0).learn(episodes=3)
+    >>> history.lengths
+    array([200, 200, 200])
     """
 
     returns: Array
@@ -43,13 +59,26 @@ class History(Savable):
             return f"History({len(self):,} episodes as means of {self.group:,}, {recent})"
         return f"History({len(self):,} episodes, {recent}, {self.lengths.sum():,} steps in all)"
 
-    def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
-        """Draw the learning curve. `options` are those of `fastrl.plot_curves`."""
+    def plot(self, ax: Axes | None = None, **options: Any) -> Axes:
+        """Draw the learning curve.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default as `plot_curves` does.
+        **options : dict
+            Passed to `plot_curves`.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes with the curve.
+        """
         from .._experiments.line_plots import plot_curves
 
         return plot_curves(self, ax=ax, **options)
 
-    def _to_fields(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         grouping = {"group": self.group, "left_out": self.left_out} if self.group > 1 else {}
         return {"returns": self.returns, "lengths": self.lengths, **grouping}
 
@@ -72,7 +101,9 @@ class EpisodeLog:
     def __init__(self, capacity: int, most: int = check.UNLIMITED) -> None:
         self._most, self.count = most, 0
         self._returns, self._lengths = _columns(min(capacity, most + 1))
-        self._means: _Means | None = None  # once there are too many; the columns are then a stage
+        self._means: _Means | None = (
+            None  # Once set, the columns only hold what it has yet to average.
+        )
 
     def _used(self) -> int:
         return self.count - (self._means.count if self._means else 0)
@@ -136,7 +167,7 @@ class _Means:
 
     def __init__(self, most: int) -> None:
         self._kept, self._filled, self.count = np.empty((2, most)), 0, 0
-        self._unpaired = [np.empty((2, 0))]  # for each halving, what waits for its partner
+        self._unpaired = [np.empty((2, 0))]  # For each halving, the entry that has no partner yet.
         self.history = NO_HISTORY
 
     def extend(self, rows: Array) -> None:
@@ -144,7 +175,7 @@ class _Means:
         for level in range(len(self._unpaired)):
             rows = self._halved(level, rows)
         while self._filled + rows.shape[1] > self._kept.shape[1]:
-            # Into a new array, because an earlier history is a view of this one.
+            # The means go into a new array, because an earlier history is a view of this one.
             earlier, self._kept = self._kept[:, : self._filled], np.empty_like(self._kept)
             self._unpaired.append(np.empty((2, 0)))
             self._filled = 0

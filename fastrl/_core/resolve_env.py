@@ -1,153 +1,205 @@
-"""Turn a learner's `env`, or the sizes that stand in for it, into a task and a runner."""
+"""Turn a learner's `env`, or the sizes that stand in for it, into its spec and its collector.
 
-from typing import Any, NamedTuple
+This picks the fastest way to step an env that the learner can use. It imports Gymnasium only for
+an env that needs it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._compiled_env.compiled_env import CompiledEnv
 from .._features.reading import as_features
 from .._mdp.mdp import MDP
-from .._td.compiled_collector import Hosting, Simulating
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
-from .agent import Runner
-from .env_spec import Task
+from .autoreset import checked_mode
+from .collector import Collector
+from .compiled_collector import CompiledEnvCollector, ModelCollector
+from .encodings import Encoding, Numbered, Vectors
+from .env_spec import MAX_ENVS, EnvSpec
 
-MAX_ENVS = 2**20
+if TYPE_CHECKING:
+    import gymnasium as gym
+
+Env: TypeAlias = "MDP | CompiledEnv | str | gym.Env[Any, Any] | gym.vector.VectorEnv[Any, Any, Any]"
 
 
-class Setting(NamedTuple):
+class EnvArguments(NamedTuple):
     """The arguments that say where a learner acts, as they were given."""
 
     env: Any
-    features: Any = None
     valid: Any = None
     n_states: Any = None
     n_actions: Any = None
-    n_envs: Any = 1
+    n_envs: Any = None
+    autoreset_mode: Any = None
+    features: Any = None
 
-    def count_envs(self, runner: Runner | None) -> int:
-        asked = check.count("n_envs", self.n_envs, 1, MAX_ENVS)
-        return check.count("n_envs", max(asked, runner.n_envs if runner else 1), 1, MAX_ENVS)
-
-
-class Opened(NamedTuple):
-    """It can stand for an `env`."""
-
-    task: Task
-    runner: Runner | None
+    def require_none(self, *names: str) -> None:
+        for name in names:
+            if getattr(self, name) is not None:
+                raise TypeError(f"{name} is given beside an env, which sets it; pass one, not both")
 
 
-def opened(setting: Setting, any_start: bool = False) -> tuple[Task, Runner | None]:
-    """With `any_start`, a model's episodes begin evenly in all its states."""
-    env = setting.env
-    if isinstance(env, Opened):
-        return env
-    if env is None:
-        return _without_env(setting), None
-    if setting.n_states is not None or setting.n_actions is not None:
-        raise TypeError("n_states and n_actions stand in for an env; pass them or env, not both")
-    if isinstance(setting.valid, str):
-        return _stepped(
-            env.to_gymnasium() if hasattr(env, "to_gymnasium") else env, setting, any_start
+class Resolved(NamedTuple):
+    """A constructor takes this in place of `env`, too."""
+
+    spec: EnvSpec
+    collector: Collector | None
+
+
+def resolve_env(given: EnvArguments, exploring_starts: bool = False) -> Resolved:
+    """For a table or linear features, which can run in the compiled loop."""
+    if isinstance(given.env, Resolved):
+        return given.env
+    if callable(given.valid):
+        raise TypeError("valid is a function, which only deep learners take; pass (S, A) flags")
+    if given.env is None:
+        if given.n_actions is None or (given.n_states is None and given.features is None):
+            raise TypeError(
+                "a learner needs an env, or else n_actions= with n_states= or features="
+            )
+        n_states, n_actions = (
+            given.n_states,
+            check.count("n_actions", given.n_actions, 1, check.MAX_PAIRS),
         )
-    if isinstance(env, MDP):
-        return _simulated(env, setting, any_start)
-    if isinstance(env, CompiledEnv):
-        return _hosted(env, setting)
-    if not isinstance(env, str):
-        return _stepped(env, setting, any_start)
-    from .exact import exact_forms
-
-    exact, made = exact_forms(env)
-    if exact is not None:
-        if setting.features is not None and exact.compiled:
-            return _hosted(exact.compiled, setting)
-        if exact.twin and (task := _of_spaces(exact, setting)).n_states:
-            return aliased(task, *exact.twin, setting.valid, any_start)
-        if exact.model is not None:
-            return _simulated(exact.model, setting, any_start)
-    return _stepped(env if made is None else made, setting, any_start)
+        n_states = (
+            None if n_states is None else check.count("n_states", n_states, 1, check.MAX_PAIRS)
+        )
+        return without_env(sized_spec(given.features, n_states, None, n_actions), given)
+    given.require_none("n_states", "n_actions", "autoreset_mode")
+    resolved = _fastest(given, exploring_starts)
+    if given.n_envs is not None:
+        asked = check.count("n_envs", given.n_envs, 1, MAX_ENVS)
+        resolved.spec.n_envs = max(resolved.spec.n_envs, asked)
+    return resolved
 
 
-def aliased(task: Task, model: MDP, rows: Array, valid: Any, any_start: bool) -> Opened:
-    """A model whose states the learner sees as `rows`."""
-    n_states = task.shape[0]
-    terminal = np.bincount(rows[~model.terminal], minlength=n_states) == 0
-    task.restrict(valid, terminal=terminal)
-    if task.valid is not None:
-        check.some_action(task.valid, terminal)
-    return Opened(task, Simulating(model, any_start, np.append(rows, np.uint32(n_states))))
+def without_env(spec: EnvSpec, given: EnvArguments) -> Resolved:
+    if isinstance(given.valid, str):
+        raise TypeError(f"valid is {given.valid!r}, a key of an env's info; pass an env")
+    spec.restrict(given.valid)
+    spec.n_envs = 1 if given.n_envs is None else check.count("n_envs", given.n_envs, 1, MAX_ENVS)
+    spec.autoreset_mode = checked_mode(given.autoreset_mode)
+    return Resolved(spec, None)
 
 
-def _task(setting: Setting, n_states: int | None, n_inputs: int | None, n_actions: int) -> Task:
-    if setting.features is None:
-        if n_states is None:
-            raise TypeError("env has continuous observations, so no table fits it; pass features=")
-        return Task(n_states, n_actions, None)
-    features = as_features(setting.features, n_inputs, n_states)
-    return Task(n_states or features.n_states, n_actions, features)
+def _fastest(given: EnvArguments, exploring_starts: bool) -> Resolved:
+    env, valid, features = given.env, given.valid, given.features
+    compiles, spec_for = not isinstance(valid, str), partial(spec_of_spaces, features)
+    made = None
+    if compiles and isinstance(env, str):
+        from .compiled_ids import compiled_forms
+
+        forms, made = compiled_forms(env)
+        if forms and features is not None and forms.compiled:
+            env = forms.compiled
+        elif forms and forms.twin and (spec := spec_for(*forms.spaces)).n_states:
+            return aliased(spec, *forms.twin, valid, exploring_starts)
+        elif forms and forms.model is not None:
+            env = forms.model
+    if compiles and isinstance(env, MDP):
+        spec = sized_spec(features, env.n_states, None, env.n_actions)
+        spec.mdp = env
+        spec.restrict(valid, env.valid, env.terminal)
+        return Resolved(spec, ModelCollector(env, exploring_starts))
+    if compiles and isinstance(env, CompiledEnv):
+        n_inputs = None if env.low is None else len(env.low)
+        spec = sized_spec(features, env.n_states, n_inputs, env.n_actions)
+        spec.restrict(valid)
+        spec.step_masks = env.masked
+        return Resolved(spec, CompiledEnvCollector(env))
+    return stepped(env, valid, spec_for, exploring_starts, made)
 
 
-def _without_env(setting: Setting) -> Task:
-    if setting.n_actions is None or (setting.n_states is None and setting.features is None):
-        raise TypeError("a learner needs an env, or else n_actions= with n_states= or features=")
-    if isinstance(setting.valid, str):
-        raise TypeError(f"valid is {setting.valid!r}, a key of an env's info; pass an env")
-    n_states = setting.n_states
-    if n_states is not None:
-        n_states = check.count("n_states", n_states, 1, check.MAX_PAIRS)
-    n_actions = check.count("n_actions", setting.n_actions, 1, check.MAX_PAIRS)
-    task = _task(setting, n_states, None, n_actions)
-    task.restrict(setting.valid)
-    return task
+def aliased(spec: EnvSpec, model: MDP, rows: Array, valid: Any, exploring_starts: bool) -> Resolved:
+    """A model that runs in place of an env, whose observations number the model's states `rows`."""
+    terminal = np.bincount(rows[~model.terminal], minlength=spec.shape[0]) == 0
+    spec.restrict(valid, terminal=terminal)
+    if spec.valid is not None:
+        check.some_action(spec.valid, terminal)
+    rows = np.append(rows, np.uint32(spec.shape[0]))
+    return Resolved(spec, ModelCollector(model, exploring_starts, rows))
 
 
-def _simulated(mdp: MDP, setting: Setting, any_start: bool) -> tuple[Task, Runner]:
-    task = _task(setting, mdp.n_states, None, mdp.n_actions)
-    task.mdp = mdp
-    task.restrict(setting.valid, mdp.valid, mdp.terminal)
-    return task, Simulating(mdp, any_start)
+def stepped(
+    env: Any,
+    valid: Any,
+    spec_for: Callable[[Any, Any], EnvSpec],
+    exploring_starts: bool = False,
+    made: Any = None,
+) -> Resolved:
+    """Step an env from Python. `spec_for` takes its two spaces, and `made` is an id's env."""
+    from gymnasium.vector import VectorEnv
 
-
-def _hosted(env: CompiledEnv, setting: Setting) -> tuple[Task, Runner]:
-    task = _task(setting, env.n_states, None if env.low is None else len(env.low), env.n_actions)
-    task.restrict(setting.valid)
-    task.masks = env.masked
-    return task, Hosting(env)
-
-
-def _of_spaces(source: Any, setting: Setting) -> Task:
-    """Features read a finite space by its numbers only if they can read nothing else."""
-    from .._utils.spaces import Flattening, Numbering, is_finite
-
-    actions, space = Numbering("action", source.action_space), source.observation_space
-    states: Numbering | Flattening
-    wanted = getattr(setting.features, "n_states", not callable(setting.features))
-    if setting.features is None or (is_finite(space) and (wanted or Numbering.is_plain(space))):
-        states = Numbering("observation", space)
-        task = _task(setting, states.size, None, actions.size)
-    else:
-        states = Flattening(space)
-        task = _task(setting, None, states.size, actions.size)
-    task.states = None if states.is_plain(space) else states
-    task.actions = None if actions.is_plain(actions.space) else actions
-    return task
-
-
-def _stepped(env: Any, setting: Setting, any_start: bool) -> tuple[Task, Runner]:
     from .._mdp import gym_table
-    from .collector import Stepped, rollout
+    from .gym_collector import EnvCollector, GymCollector
+    from .vector_collector import VectorCollector
 
-    made = gym_table.make(env, vector=True)
-    key, valid = (setting.valid, None) if isinstance(setting.valid, str) else (None, setting.valid)
-    runner = rollout(made, key)
-    runner.env_id = made.spec.id if isinstance(setting.env, str) else None
-    task = _of_spaces(runner, setting)
-    task.masks = runner.mask_key is not None
-    if isinstance(runner, Stepped) and (mdp := gym_table.model_seen_through(made)):
-        task.restrict(valid, mdp.valid, mdp.terminal)
-        runner.starts = np.flatnonzero(~mdp.terminal) if any_start else None
+    if made is None:
+        made = (
+            env.to_gymnasium() if isinstance(env, MDP | CompiledEnv) else gym_table.make(env, True)
+        )
+    key, valid = (valid, None) if isinstance(valid, str) else (None, valid)
+    kind = VectorCollector if isinstance(made, VectorEnv) else EnvCollector
+    collector: GymCollector = kind(made, key, shared=made is env)
+    if isinstance(env, str):
+        collector.remember_id(made.spec.id)
+    spec = spec_for(collector.observation_space, collector.action_space)
+    spec.step_masks = collector.info_mask is not None
+    if isinstance(collector, VectorCollector):
+        spec.n_envs = check.count("n_envs", collector.n_envs, 1, MAX_ENVS)
+        spec.autoreset_mode = collector.mode
+    if isinstance(collector, EnvCollector) and (mdp := gym_table.model_seen_through(made)):
+        spec.mdp = mdp if collector.source is mdp else None
+        spec.restrict(valid, mdp.valid, mdp.terminal)
+        collector.starts = np.flatnonzero(~mdp.terminal) if exploring_starts else None
     else:
-        task.restrict(valid)
-    return task, runner
+        spec.restrict(valid)
+    return Resolved(spec, collector)
+
+
+def sized_spec(
+    features: Any,
+    n_states: int | None,
+    n_inputs: int | None,
+    n_actions: int,
+    states: Encoding | None = None,
+    actions: Encoding | None = None,
+) -> EnvSpec:
+    """The spec of a table or of linear features. Encodings are plain unless they are given."""
+    if features is not None:
+        features = as_features(features, n_inputs, n_states)
+        n_states = n_states or features.n_states
+        if features.n_features * n_actions > check.MAX_PAIRS:
+            raise ValueError(
+                f"{features.n_features:,} features and {n_actions:,} actions need "
+                f"more than {check.MAX_PAIRS:,} weights"
+            )
+    elif n_states is None:
+        raise TypeError("env has continuous observations, so no table fits it; pass features=")
+    check.table_size(n_states or 1, n_actions)
+    states = states or (Numbered(n_states) if n_states else Vectors(features))
+    return EnvSpec(states, actions or Numbered(n_actions), features)
+
+
+def spec_of_spaces(features: Any, observations: Any, actions: Any) -> EnvSpec:
+    """Features get a finite space's elements by their numbers only if they take nothing else."""
+    from .._utils.spaces import is_finite
+    from .space_encodings import FlatElements, numbered
+
+    moves = numbered("action", actions)
+    by_number = getattr(features, "n_states", not callable(features))
+    if features is None or is_finite(observations):
+        plain = getattr(observations, "n", None) is not None and observations.shape == ()
+        if features is None or by_number or (plain and not observations.start):
+            states = numbered("observation", observations)
+            return sized_spec(features, states.size, None, moves.size, states, moves)
+    flat = FlatElements(observations)
+    vectors = None if len(observations.shape or ()) == 1 else flat
+    return sized_spec(features, None, flat.shape[0], moves.size, vectors, moves)

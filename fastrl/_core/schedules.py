@@ -1,15 +1,27 @@
 """Schedules for a learner's `alpha` and `epsilon`. Steps count from the learner's first."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, fields
+from typing import Any, Self, TypeAlias
 
+from .._io.fields import Fields
+from .._io.state import Savable
 from .._utils import checks as check
 from ..kernels.numerics.schedules import BY_VISITS, EXPONENTIAL, LINEAR
 
 
 @dataclass(frozen=True)
-class _Ramp:
+class _Schedule(Savable):
+    def state_dict(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def _from_fields(cls, state: Fields) -> Self:
+        return cls(**{field.name: state[field.name] for field in fields(cls)})
+
+
+@dataclass(frozen=True)
+class _Ramp(_Schedule):
     start: float
     end: float
     steps: int
@@ -21,11 +33,35 @@ class _Ramp:
 
 
 class Linear(_Ramp):
-    """start + (end − start)·t / steps after t steps, and `end` from `steps` on."""
+    """A rate that moves in a straight line: start + (end − start)·t / steps after t steps.
+
+    Parameters
+    ----------
+    start, end : float
+        The first and the last value, each from 0 to 1.
+    steps : int
+        The agent's step count at which the rate reaches `end`, and then stays there.
+
+    Examples
+    --------
+    >>> agent = fastrl.QLearning("Taxi-v4", epsilon=fastrl.Linear(1.0, 0.05, 10_000))
+    """
 
 
 class Exponential(_Ramp):
-    """start·(end / start) ** (t / steps) after t steps, and `end` from `steps` on."""
+    """A rate that decays geometrically: start·(end / start) ** (t / steps) after t steps.
+
+    Parameters
+    ----------
+    start, end : float
+        The first and the last value, each above 0 and at most 1.
+    steps : int
+        The agent's step count at which the rate reaches `end`, and then stays there.
+
+    Examples
+    --------
+    >>> agent = fastrl.QLearning("Taxi-v4", alpha=fastrl.Exponential(0.5, 0.01, 100_000))
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -34,8 +70,20 @@ class Exponential(_Ramp):
 
 
 @dataclass(frozen=True)
-class ByVisits:
-    """1 / n ** power on the n-th visit: to the state and action for α, to the state for ε."""
+class ByVisits(_Schedule):
+    """A rate of 1 / n ** power on the n-th visit, for a learner with a table.
+
+    For `alpha` it counts the visits to the state and action, and for `epsilon` those to the state.
+
+    Parameters
+    ----------
+    power : float, default 1
+        With 1, `alpha` gives sample averages. Less than 1 forgets early targets faster.
+
+    Examples
+    --------
+    >>> agent = fastrl.QLearning("Taxi-v4", alpha=fastrl.ByVisits(0.7))
+    """
 
     power: float = 1.0
 

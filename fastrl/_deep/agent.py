@@ -1,64 +1,62 @@
-"""What the deep learners share: a network, acting on its values, and the per-step calls."""
+"""What the deep learners share: a network with its optimiser, and acting on its values."""
 
-import warnings
-from abc import abstractmethod
+from __future__ import annotations
+
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import Discrete
 from torch import nn
 
-from .._core.agent import BaseAgent, Runner
-from .._core.schedules import Schedule
-from .._td.per_step import UNMASKED_TARGETS
+from .._core.agent import Agent, Policy
+from .._core.collector import Collector, Follower
+from .._core.env_spec import EnvSpec
+from .._core.gym_collector import GymCollector
+from .._core.resolve_env import EnvArguments, Resolved
+from .._core.step_input import read_mask
+from .._core.transitions import Transitions
+from .._io.fields import External, Fields
+from .._io.spaces import described, saved_space
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
+from ..kernels.embedding.checked_calls import BROKEN_EPISODE, MESSAGES
 from . import devices, networks, optimizers
-from . import steps as checked_steps
 from .dense import FlatMlp
-from .exploration import Chooser, Follower, checked_policy
-from .model import FlatNetwork
+from .exploration import Explorer, checked_policy
+from .model import OWN, FlatNetwork
+from .observations import LARGEST, Observations
 from .predicting import Predictor
 from .rates import Rate
-from .resets import Resets
-from .steps import Step
-from .task import Task
+from .resolve_env import MOST_ACTIONS, resolve_env, spec_of_spaces
 from .training import Trainer
 
-# Assigning one of these would look as if it changed the learning.
-_MISLEADING = frozenset(
-    {"alpha", "learning_rate", "epsilon", "hidden", "valid", "priority_exponent", "q", "v"}
-    | {"frame_stack", "env", "lr_schedule", "replay_buffer"}
-    | {f"exploration_{name}" for name in ("rate", "fraction", "initial_eps", "final_eps")}
-)
 
-
-def fixed(path: str) -> Any:
-    """A setting that can be read but not assigned."""
-    return property(attrgetter(path))
-
-
-def scheduled(name: str, slot: str) -> Any:
-    """A number or a schedule that can be reassigned."""
-
-    def assign(agent: Any, value: Schedule) -> None:
-        setattr(agent, slot, Rate(name, value))
-
-    return property(attrgetter(f"{slot}.schedule"), assign)
-
-
-class DeepAgent(BaseAgent):
+class DeepAgent(Agent):
+    # Users of other libraries assign some of these names, and would expect that to take effect.
+    _read_only = frozenset(
+        {"alpha", "learning_rate", "epsilon", "hidden", "valid", "priority_exponent", "q", "v"}
+        | {"frame_stack", "env", "lr_schedule", "replay_buffer", "optimizer", "max_grad_norm"}
+        | {f"exploration_{name}" for name in ("rate", "fraction", "initial_eps", "final_eps")}
+    )
+    _largest_reward = LARGEST
+    _follows_episodes: bool = False  # Whether credit passes from a step to earlier ones.
     _rate: Rate
     _epsilon: Rate
-    _of_states = False  # whether the network has one output rather than one per action
-    _bare: bool | None = None  # whether episodes have gone on only without next_valid
+    _steps: int
+    _met_masks: bool
+    _last_states: dict[int, bytes]  # Where each open episode stands, if the method follows them.
+    _replay_seed: int
+    _trainer: Trainer
+    _predictor: Predictor
+    _explorer: Explorer
+    optimizer: str | optimizers.Factory
+    max_grad_norm: float | None
 
     def __init__(
         self,
-        task: Task,
+        env: Resolved,
         *,
         network: nn.Module | str | None,
         hidden: Any,
@@ -70,187 +68,116 @@ class DeepAgent(BaseAgent):
         dueling: bool = False,
         cuda_graph: bool = False,
     ) -> None:
-        self._task, self._steps, self._resets = task, 0, Resets(task.autoreset_mode)
-        self._adopted = isinstance(network, nn.Module)  # which no file can rebuild
-        self._n_outputs = 1 if self._of_states else task.n_actions
+        own_seed, env_seed, evaluation_seed, network_seed, self._replay_seed = check.seeds(seed, 5)
+        super().__init__(env, env_seed, evaluation_seed)
+        self._steps, self._met_masks, self._last_states = 0, False, {}
         optimizer, place = optimizers.checked(optimizer), devices.resolve(device)
         if max_grad_norm is not None and check.number("max_grad_norm", max_grad_norm) == np.inf:
             max_grad_norm = None
         most = None if max_grad_norm is None else check.positive("max_grad_norm", max_grad_norm)
-        own_seed, env_seed, evaluation_seed, network_seed, self._replay_seed = check.seeds(seed, 5)
+        vars(self).update(optimizer=optimizer, max_grad_norm=most)
         with torch.inference_mode(False):
-            model = self._new_model(network, hidden, dueling, optimizer, place, network_seed)
+            model = self._new_model(network, hidden, dueling, place, network_seed)
         if cuda_graph and not (isinstance(optimizer, str) and model.noise is None):
             raise ValueError(
                 "cuda_graph needs optimizer='adam' or 'sgd', and a network without random layers"
             )
-        self._trainer = Trainer(model, optimizer, most, cuda_graph)
-        self._predictor = Predictor(model, self._n_outputs)
-        self._chooser = Chooser(task, self._predictor, checked_policy(task, policy), own_seed)
-        super().__init__(task.runner, env_seed, evaluation_seed)
+        self._trainer, self._predictor = (
+            Trainer(model, optimizer, most, cuda_graph),
+            Predictor(model),
+        )
+        policy = checked_policy(self._spec, policy)
+        self._explorer = Explorer(self._spec, self._predictor, policy, own_seed)
 
     def _new_model(
-        self,
-        network: Any,
-        hidden: Any,
-        dueling: bool,
-        optimizer: Any,
-        device: devices.Device,
-        seed: int,
+        self, network: Any, hidden: Any, dueling: bool, device: devices.Device, seed: int
     ) -> FlatNetwork:
-        observations = self._task.observations
+        observations = self._spec.states
+        assert isinstance(observations, Observations)
+        sizes = observations, 1 if self._learns_state_values else self.n_actions
         if isinstance(network, nn.Module):
             if hidden is not None or dueling:
                 name = "dueling" if dueling else "hidden"
                 raise ValueError(f"{name} shapes the built-in networks; network is your own module")
-            module, draws = networks.adopt(network, observations, self._n_outputs, device, seed)
-            return FlatNetwork(
-                module, observations, self._n_outputs, device, seed if draws else None
-            )
-        module = networks.build(network, hidden, observations, self._n_outputs, dueling, seed)
-        # Other optimisers may not expect the strides of a DenseModel's parameters.
-        if isinstance(module, networks.Mlp) and isinstance(optimizer, str):
-            return FlatMlp(module, observations, self._n_outputs, device, None)
-        return FlatNetwork(module, observations, self._n_outputs, device, None)
+            module, draws = networks.adopt(network, *sizes, device, seed)
+            return FlatNetwork(module, *sizes, device, seed if draws else None)
+        module, architecture = networks.build(network, hidden, *sizes, dueling, seed)
+        # Other optimisers may not expect the strides of a FlatMlp's parameters.
+        fast = isinstance(module, networks.Mlp) and isinstance(self.optimizer, str)
+        return (FlatMlp if fast else FlatNetwork)(module, *sizes, device, None, architecture)
 
-    def act(
-        self, obs: Any, *, greedy: bool = False, valid: Any = None, env_index: Any = None
-    ) -> Any:
-        """An action for one observation, or (n,) actions for a batch with a leading axis.
-
-        `valid` is (A,) or (n, A) flags. `greedy` takes the first of the best actions, and leaves
-        the agent as it was.
-        """
-        self._require_at_rest()
-        task = self._task
-        if env_index is None:
-            batched = task.observations.count(obs)
-        else:
-            envs = task.streams(env_index, obs)
-            batched = None if type(envs) is int else len(envs)
-        if greedy is False or not check.switch("greedy", greedy):
-            if valid is not None and self._bare and not self._of_states:
-                self._bare = False
-                warnings.warn(UNMASKED_TARGETS, RuntimeWarning, 2)
-            return self._chooser.act(obs, valid, batched, self._exploration())
-        if self._of_states:
-            raise TypeError("state values give no greedy action; learn action values")
-        return self._chooser.act(obs, valid, batched, None)
-
-    def observe(
-        self,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        next_obs: Any,
-        terminated: Any,
-        truncated: Any,
-        *,
-        next_valid: Any = None,
-        duration: Any = 1.0,
-        env_index: Any = None,
-    ) -> None:
-        """Learn from one transition, or from a batch with a leading axis, row after row.
-
-        `env_index` says which env each is from. A batch without it is a step of a whole vector
-        env, whose `autoreset_mode` says if some rows only reset an env; those are dropped.
-        The discount is gamma ** duration. `next_obs` is ignored at termination, and may be None.
-        """
-        self._require_at_rest()
-        task, resets = self._task, self._resets
-        envs = task.streams(env_index, obs)
-        given = obs, action, reward, next_obs, terminated, truncated, next_valid, duration
-        whole = env_index is None and type(envs) is not int
-        if type(envs) is int:
-            step = checked_steps.one(task, *given, envs)
-        else:
-            step = checked_steps.many(task, *given, envs, whole and resets.mode is None)
-        if next_valid is not None:
-            self._bare = False
-        elif self._bare is None and not np.all(step.terminated):
-            self._bare = True
-        if not whole:
-            resets.finals.clear()
-        self._learn(resets.sifted(step) if whole else step)
-
-    def end_episode(self, env_index: Any = None) -> None:
-        """End the episode of these envs, or of all, as if its last step had been truncated.
-
-        Call it after resetting a vector env yourself: no reset step is then awaited.
-        """
-        self._require_at_rest()
-        n_envs = self._task.n_envs
-        envs = (
-            np.arange(n_envs)
-            if env_index is None
-            else check.indices("env_index", env_index, n_envs)
-        )
-        for env in (ended := envs.ravel().tolist()):
-            self._resets.finals.pop(env, None)
-        self._end_episodes(ended)
-
-    def values(self, obs: Any) -> Array:
-        """The network's float32 values: (A,) for one observation, and (n, A) for a batch.
-
-        State values have no axis of actions.
-        """
-        self._require_at_rest()
-        observations = self._task.observations
-        if (n := observations.count(obs)) is None:
-            values = np.array(self._predictor.one(observations.one("obs", obs)), np.float32)
-        else:
-            values = self._predictor.many(observations.many("obs", obs, n))
-        return values[..., 0][()] if self._of_states else values
-
-    def _env_to_evaluate(self, env: Any) -> AbstractContextManager[Any]:
-        """An agent that made its own env makes another, since emulators cannot be copied."""
-        return (
-            nullcontext(env)
-            if env is not None or self._task.remake is None
-            else self._task.remake()
-        )
-
-    def greedy_policy(self) -> Array:
-        """The best valid action in each state, (S,), for a Discrete observation space."""
-        self._require_at_rest()
-        task = self._task
-        if self._of_states:
-            raise TypeError("state values give no greedy action; learn action values")
-        values = self._predictor.many(task.all_states())
-        return np.where(task.valid_by_state(), values, -np.inf).argmax(axis=1)
-
-    @abstractmethod
-    def _learn(self, step: Step) -> None: ...
-
-    @abstractmethod
-    def _end_episodes(self, envs: list[int]) -> None: ...
+    def _act(self, states: Any, greedy: bool, valid: Any, envs: Any, given: Any) -> Any:
+        return self._explorer.act(states, valid, None if greedy else self._exploration(), given)
 
     def _exploration(self) -> float:
         return self._epsilon.at(self._steps)
 
-    def _evaluator(self, env: Any) -> Runner:
-        return self._task.evaluator(env)
+    def _learn(self, rows: Transitions) -> None:
+        mask = rows.next_valid
+        valid = self._spec.valid_actions("next_state", mask, rows.next_state, rows.terminated)
+        if self._follows_episodes:
+            self._follow_episodes(rows)
+        if mask is not None and not self._met_masks:
+            self._met_masks = not (mask.T | rows.terminated).all()
+        self._update(rows if valid is mask else rows._replace(next_valid=valid))
 
-    def _longest_evaluation(self) -> int:
-        return max(super()._longest_evaluation(), getattr(self._task.observations, "n_states", 0))
+    def _update(self, rows: Transitions) -> None:
+        """Learn from transitions that have passed every check."""
+        raise NotImplementedError
 
-    def _evaluated(self) -> Any:
+    def _follow_episodes(self, rows: Transitions) -> None:
+        """Refuse a row that does not begin where its env's last one ended."""
+        dtype, last, reached = self._spec.states.dtype, self._last_states, {}  # type: ignore[var-annotated]
+        for k, row in enumerate(rows.split()):
+            env = row.env_index
+            if reached.get(env, last.get(env)) not in (
+                None,
+                np.asarray(row.state, dtype).tobytes(),
+            ):
+                where = f"env_index is {env}" if rows.single else f"row {k}, env_index {env}"
+                raise ValueError(f"{MESSAGES[-BROKEN_EPISODE]} ({where})")
+            ended = row.terminated or row.truncated
+            reached[env] = None if ended else np.asarray(row.next_state, dtype).tobytes()
+        for env, state in reached.items():
+            last.pop(env, None)
+            if state is not None:
+                last[env] = state
+
+    def _end_episodes(self, envs: list[int] | None = None) -> None:
+        ended = list(range(self.n_envs)) if envs is None else envs
+        for env in ended:
+            self._last_states.pop(env, None)
+        self._truncate(ended)
+
+    def _truncate(self, envs: list[int]) -> None:
+        raise NotImplementedError
+
+    def _values(self, states: Any) -> Array:
+        self._require_at_rest()
+        if self._spec.states.count(states) is None:
+            return np.array(self._predictor.one(states), np.float32)
+        return self._predictor.many(states)
+
+    def _has_met_masks(self) -> bool:
+        return self._met_masks
+
+    def _evaluated_policy(self) -> Any:
         """The policy whose values the agent learns, or None for its default."""
         return self.policy
 
-    def _follower(self, runner: Runner, policy: Any, seed: int) -> Follower:
-        policy = self._evaluated() if policy is None else checked_policy(self._task, policy)
-        greedy = policy is None and not self._of_states
-        return Follower(Chooser(self._task, self._predictor, policy, seed), None if greedy else 1.0)
+    def _follower(self, spec: EnvSpec, collector: Collector, policy: Any, seed: int) -> Follower:
+        policy = self._evaluated_policy() if policy is None else checked_policy(spec, policy)
+        explorer = Explorer(spec, self._predictor, policy, seed)
+        epsilon = None if policy is None and not self._learns_state_values else 1.0
 
-    def _run(
-        self,
-        runner: Runner,
-        steps: int,
-        episodes: int,
-        progress: bool | None,
-        report: Callable[[], bool],
-    ) -> None:
+        def act(state: Any, valid: Any = None, env_index: Any = None) -> Any:
+            states = spec.states.read("state", state)
+            mask = read_mask(spec, "valid", valid, spec.states.count(states))
+            return spec.actions.decode(explorer.act(states, mask, epsilon, state))
+
+        return Follower(act)
+
+    def _watched(self, report: Callable[[], bool]) -> Callable[[], bool]:
         def checked_report() -> bool:
             self._trainer.check()
             carry_on = report()
@@ -258,7 +185,7 @@ class DeepAgent(BaseAgent):
             return carry_on
 
         self._trainer.model.require_intact()
-        super()._run(runner, steps, episodes, progress, checked_report)
+        return checked_report
 
     @property
     def network(self) -> nn.Module:
@@ -267,17 +194,17 @@ class DeepAgent(BaseAgent):
         return self._trainer.model.module.eval()
 
     @property
-    def policy(self) -> Any:
+    def policy(self) -> Policy | None:
         """The policy that the agent follows, or None for its default. It can be reassigned."""
-        return self._chooser.policy
+        return self._explorer.policy
 
     @policy.setter
-    def policy(self, policy: Any) -> None:
-        self._chooser.policy = checked_policy(self._task, policy)
+    def policy(self, policy: Policy | None) -> None:
+        self._explorer.policy = checked_policy(self._spec, policy)
 
     @property
     def steps(self) -> int:
-        """The transitions that it has observed, over all envs."""
+        """The transitions that the agent has learnt from, by `learn` or `observe`."""
         return self._steps
 
     @property
@@ -287,25 +214,95 @@ class DeepAgent(BaseAgent):
 
     @property
     def loss(self) -> float:
-        """That of the latest update, and NaN before the first."""
+        """The loss of the latest update, or NaN before the first."""
         return self._trainer.loss
 
     @property
     def device(self) -> torch.device:
+        """Where the network runs."""
         return self._trainer.model.device.place
 
-    n_actions: int = fixed("_task.n_actions")
-    n_envs: int = fixed("_task.n_envs")
-    autoreset_mode: str | None = fixed("_task.autoreset_mode")
-    optimizer: Any = fixed("_trainer.choice")
-    max_grad_norm: float | None = fixed("_trainer.max_grad_norm")
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in _MISLEADING and not hasattr(type(self), name):
-            raise AttributeError(f"{name} cannot be assigned to this {type(self).__name__}")
-        object.__setattr__(self, name, value)
-
     def __repr__(self) -> str:
-        size = f"{self._task.observations}, {self.n_actions:,} actions"
         work = f"{self.steps:,} steps, {self.updates:,} updates"
-        return f"{type(self).__name__}({size}, {work}, on {self.device})"
+        return f"{type(self).__name__}({self._spec}, {work}, on {self.device})"
+
+    def _resolve_again(self, env: Any, valid: Any, to_learn: bool = False) -> Resolved:
+        def summary(spec: Any) -> str:
+            states, actions = spec.states, described(spec.actions.space) or spec.n_actions
+            if not to_learn:
+                return f"{states}, and the actions {actions}"
+            stored = f"{states} in {states.dtype}, scaled by {states.scale:.4g}"
+            return f"{spec.n_envs} × ({stored}, and the actions {actions})"
+
+        own = self._spec
+        valid = (own.valid_function or own.valid) if valid is None else valid
+        resolved = resolve_env(EnvArguments(env, valid))
+        if summary(resolved.spec) != summary(own):
+            raise ValueError(f"env has {summary(resolved.spec)}; the agent has {summary(own)}")
+        return resolved
+
+    def state_dict(self) -> dict[str, Any]:
+        spec, last = self._spec, self._last_states
+        code = {"optimizer": self.optimizer, "policy": self.policy, "valid": spec.valid_function}
+        states = np.frombuffer(b"".join(last.values()), spec.states.dtype)
+        return {
+            **super().state_dict(),
+            **{name: External(x, OWN) if callable(x) else x for name, x in code.items()},
+            **self._trainer.state_dict(),
+            "generator": self._explorer.rng.bit_generator.state,
+            "met_masks": self._met_masks,
+            "last_states": {"envs": np.array([*last], np.int64), "states": states},
+        }
+
+    @classmethod
+    def _saved_spec(cls, fields: Fields) -> EnvSpec:
+        task, valid = fields.part("task"), _argument(fields, "valid")
+        states, actions = saved_space(task, "observation_space"), saved_space(task, "action_space")
+        if actions is None:
+            actions = Discrete(check.count("n_actions", task["n_actions"], 1, MOST_ACTIONS))
+        if states is None:  # A file cannot describe this space, so only the env can supply it.
+            return resolve_env(EnvArguments(fields.given("env"), valid)).spec
+        spec = spec_of_spaces(states, actions)
+        spec.restrict(valid)
+        if "valid" in task:
+            spec.restrict(task["valid"], terminal=task.array("terminal", bool, spec.shape[:1]))
+        return spec
+
+    @classmethod
+    def _saved_arguments(cls, fields: Fields, spec: EnvSpec) -> dict[str, Any]:
+        arguments = {name: _argument(fields, name) for name in ("optimizer", "policy")}
+        return arguments | FlatNetwork.arguments(fields) | {"seed": 0}
+
+    def _load_learnt(self, fields: Fields, steps: int) -> None:
+        self._steps, self._explorer.rng.bit_generator.state = steps, fields["generator"]
+        self._trainer.load_state_dict(fields)
+        if fields.version == 1:
+            return self._load_version_1(fields)
+        self._met_masks = check.switch("met_masks", fields["met_masks"])
+        last, encoding = fields.part("last_states"), self._spec.states
+        envs = check.indices("envs", last.array("envs", np.int64, (None,)), self.n_envs).tolist()
+        states = last.array("states", encoding.dtype, (None,)).reshape(len(envs), *encoding.shape)
+        self._last_states = {env: x.tobytes() for env, x in zip(envs, states, strict=True)}
+
+    def _load_version_1(self, fields: Fields) -> None:
+        """It lists the envs that await a reset step, and says nothing of the caller's episodes."""
+        if self.autoreset_mode == "NextStep":
+            envs = fields.part("resetting").array("envs", np.int64, (None,))
+            self._autoreset.resetting[check.indices("envs", envs, self.n_envs)] = True
+        if fields.part("resetting")["mode"] != self.autoreset_mode:
+            self._autoreset.checks_resets = False
+        env = fields.part("env") if "env" in fields else None
+        if not (env and "stepped" in env and env.part("stepped")["under_way"]):
+            self._steps_at_pause = -1
+
+    def _move_to(self, env: Resolved, resumed: bool) -> None:
+        super()._move_to(env, resumed)
+        self._explorer.spec = env.spec
+        assert isinstance(env.collector, GymCollector)
+        if not resumed:
+            env.collector.abandon()  # Ending the episodes now could update the loaded weights.
+
+
+def _argument(fields: Fields, name: str) -> Any:
+    saved = fields[name]
+    return fields.given(name) if isinstance(saved, str) and saved == OWN else saved

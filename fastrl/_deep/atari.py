@@ -11,7 +11,7 @@ from .._core.schedules import Linear
 from .._utils import checks as check
 from .._utils.extras import require_extra
 
-_LONGEST_GAME = 27_000  # steps, or 30 minutes of play
+_LONGEST_GAME = 27_000  # These steps are 30 minutes of play.
 _MOST_GAMES = 1024
 SETTINGS: dict[str, Any] = {
     "learning_rate": 1e-4,
@@ -33,7 +33,7 @@ def make(game: str, n_envs: int = 1) -> Any:
     if not isinstance(game, str):
         raise TypeError(f"game is {game!r}; expected an id, such as 'ALE/Pong-v5'")
     n_envs = check.count("n_envs", n_envs, least=1, most=_MOST_GAMES)
-    require_extra("ale_py", "Atari", extra="atari")  # which registers the games
+    require_extra("ale_py", "Atari", extra="atari")  # Importing it registers the games.
     require_extra("cv2", "Atari", extra="atari")
     if n_envs > 1:
         return gym.vector.SyncVectorEnv([partial(make, game)] * n_envs)
@@ -44,3 +44,12 @@ def make(game: str, n_envs: int = 1) -> Any:
     # The preprocessing skips frames itself, and needs no colour.
     env = gym.make(own, frameskip=1, obs_type="grayscale")
     return FrameStackObservation(TimeLimit(AtariPreprocessing(env), _LONGEST_GAME), 4)
+
+
+def remember(collector: Any, game: str) -> None:
+    """Let files and evaluation make the game again, since an emulator is slow to copy."""
+    collector.recipe, collector.remake, collector.shared = (
+        {"atari": game},
+        partial(make, game),
+        False,
+    )

@@ -5,13 +5,14 @@ product gives its output, and one its whole gradient. Every result has a place m
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .devices import Device
 from .model import FlatNetwork, Pass, padded
-from .networks import DenseLayer, Dueling, Mlp
+from .networks import DenseLayer, Dueling
 from .observations import Observations, States
 
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
@@ -20,11 +21,11 @@ _relu_backward = torch.ops.aten.threshold_backward.grad_input
 class FlatMlp(FlatNetwork):
     def __init__(
         self,
-        module: Mlp,
+        module: Any,
         observations: Observations,
         n_outputs: int,
         device: Device,
-        noise: int | None,
+        *rest: Any,
     ) -> None:
         self._head = head = module.head
         # On a GPU, adding up the gradients of a state's rows would not be deterministic.
@@ -34,15 +35,15 @@ class FlatMlp(FlatNetwork):
             for layer in [*module.hidden, head]
             if isinstance(layer, DenseLayer)
         ]
-        if isinstance(head, Dueling):  # one matrix, in which neither stream reads the other's half
+        if isinstance(head, Dueling):  # Both streams share a matrix, and each reads its own half.
             self.shapes.append((2 * head.value.in_features, 1 + head.advantage.out_features))
-        super().__init__(module, observations, n_outputs, device, noise)
+        super().__init__(module, observations, n_outputs, device, *rest)
         if self.looks_up:
             self.row_size = self.shapes[0][1]
         self.connected: Tensor | None = None
         if isinstance(head, Dueling):
             marks = torch.zeros_like(self.weights)
-            for view in self._views(marks):
+            for view in self.views(marks):
                 view.fill_(1)
             self.connected = self.matrices(marks)[-1].clone()
 
@@ -60,7 +61,7 @@ class FlatMlp(FlatNetwork):
             start += padded((n_in + 1) * n_out)
         return matrices
 
-    def _views(self, flat: Tensor) -> Iterator[Tensor]:
+    def views(self, flat: Tensor) -> Iterator[Tensor]:
         *hidden, last = self.matrices(flat)
         for matrix in hidden:
             yield from (matrix[:-1].t(), matrix[-1])
@@ -106,7 +107,7 @@ class _DensePass:
     def forward(self, obs: Tensor) -> Tensor:
         self._entry.forward(obs)
         for block, inputs, matrix, outputs in self._forwards:
-            block.relu_()  # the whole block is contiguous, and its ones stay as they are
+            block.relu_()  # The whole block is contiguous, and its ones stay as they are.
             torch.mm(inputs, matrix, out=outputs)
         return self._outputs if self._connected is None else self._streams.join()
 
@@ -171,7 +172,7 @@ class _Streams:
         return self._q.sub_(self._total, alpha=self._share)
 
     def split(self, grad: Tensor) -> Tensor:
-        """The slopes of the outputs, in their place."""
+        """Overwrite the head's outputs with the loss's gradient by them."""
         torch.sum(grad, 1, keepdim=True, out=self._total)
         torch.sub(grad, self._total, alpha=self._share, out=self._advantages)
         self._value.copy_(self._total)

@@ -13,7 +13,7 @@ from ..kernels.compiler.jit import Array
 from ..kernels.deep import descent
 from . import gpu_rules
 
-Columns: TypeAlias = Mapping[str, tuple[tuple[int, ...], Any]]  # a shape and a dtype by name
+Columns: TypeAlias = Mapping[str, tuple[tuple[int, ...], Any]]  # Each has a shape and a dtype.
 Work: TypeAlias = Callable[[], None]
 
 _ALIGNMENT = 64
@@ -24,16 +24,16 @@ class Device:
     """The CPU, where a result costs nothing to read."""
 
     on_host = True
-    rules: Any = descent  # they take what `operand` gives
+    rules: Any = descent  # Its functions take what `operand` gives.
 
     def __init__(self, request: str, place: torch.device) -> None:
         self.request, self.place = request, place
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return resolve, (self.request,)  # so that "auto" chooses anew on another machine
+        return resolve, (self.request,)  # "auto" then chooses anew on another machine.
 
     def zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        with torch.inference_mode(False):  # the caller's mode would bar later updates in place
+        with torch.inference_mode(False):  # The caller's mode would forbid later updates in place.
             return torch.zeros(shape, dtype=dtype, device=self.place)
 
     def operand(self, tensor: Tensor) -> Any:
@@ -67,7 +67,7 @@ class Device:
 
 
 class Cuda(Device):
-    """A GPU, which runs behind the host. Every call to `torch.cuda` is in this class."""
+    """A GPU, which works through a queue of calls. Every call to `torch.cuda` is in this class."""
 
     on_host = False
     rules = gpu_rules

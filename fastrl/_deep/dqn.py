@@ -1,36 +1,40 @@
 """Deep Q-learning from replay."""
 
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from enum import Enum
-from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
+import torch
+from numpy.typing import ArrayLike, DTypeLike
 from torch import nn
 
+from .._core.agent import Policy
+from .._core.env_spec import EnvSpec
+from .._core.gym_collector import GymCollector
+from .._core.resolve_env import Env, EnvArguments, Resolved
 from .._core.schedules import Linear, Schedule
+from .._core.transitions import Transitions
+from .._io.fields import Fields
 from .._replay.buffers import PrioritizedReplayBuffer, ReplayBuffer
 from .._replay.memory import CapacityError
+from .._replay.spaces import frames_in
 from .._utils import checks as check
 from . import atari
-from .agent import DeepAgent, fixed, scheduled
+from .agent import DeepAgent
 from .memory import Memory
+from .observations import Arrays
+from .rates import Rate
 from .replaying import Replayer
-from .steps import Step
-from .task import Task
+from .resolve_env import resolve_env
 
 _LEARNING_RATE = Linear(2e-3, 1e-4, 100_000)
 _EPSILON = Linear(1.0, 0.1, 20_000)
 _BETA = Linear(0.4, 1.0, 100_000)
 _LARGEST_BATCH, _LONGEST_ROUND = 2**16, 2**20
-
-
-class Timetable(NamedTuple):
-    learning_starts: int
-    train_freq: int
-    by_episodes: bool  # whether `train_freq` counts episodes rather than steps
-    gradient_steps: int
-    target_update_interval: int
-    tau: float
 
 
 class DQN(DeepAgent):
@@ -39,14 +43,126 @@ class DQN(DeepAgent):
     Each update moves Q(s, a) towards r + γ·max Q_target(s′, ·) on a batch from replay, or towards
     that return over `n_steps` steps of the behaviour. The arguments from `learning_rate` to
     `max_grad_norm` have Stable-Baselines3's meanings.
-    Without an `env`, pass `obs_shape=` and `n_actions=`, and call `act` and `observe`.
+
+    Parameters
+    ----------
+    env : MDP, CompiledEnv, str or Gymnasium env, optional
+        The environment, which may be a vector env. Without one, give the sizes below and call `act`
+        and `observe`.
+    hidden : int or sequence of int, optional
+        The widths of the hidden layers: by default (64, 64), or (512,) after convolutions.
+    network : torch.nn.Module or {"mlp", "cnn"}, optional
+        A module is copied, and maps a batch of observations to their values. The default is "cnn"
+        for images and else "mlp".
+    gamma : float, default 0.99
+        The discount, from 0 to 1.
+    epsilon : float or schedule, default Linear(1, 0.1, 20_000)
+        The probability of a uniformly random action.
+    learning_rate : float or schedule, default Linear(2e-3, 1e-4, 100_000)
+        The optimiser's learning rate.
+    batch_size : int, default 64
+        The transitions in one update.
+    buffer_size : int, default 50_000
+        The transitions that replay holds, over all envs.
+    learning_starts : int, default 1000
+        The first transitions, which bring no update. Their actions are uniform unless there is a
+        `policy`.
+    train_freq : int or tuple, default 4
+        The steps of every env between two rounds of updates, or ``(n, "episode")``.
+    gradient_steps : int, default 1
+        The updates in a round; -1 makes one for each transition.
+    target_update_interval : int, default 200
+        The transitions between two updates of the target network.
+    tau : float, default 1
+        The share of the way that the target network then moves.
+    max_grad_norm : float, optional
+        A longer gradient is scaled down to this norm.
+    loss : {"squared", "huber"}, default "squared"
+        Huber's loss is linear beyond an error of 1, so rare large errors count for less.
+    optimizer : {"adam", "sgd"} or callable, default "adam"
+        Or a class of `torch.optim`, or a `functools.partial` of one.
+    double : bool, default False
+        Whether the network picks the next action, and the target network only values it.
+    dueling : bool, default False
+        Whether the last hidden layer is doubled, into a stream for V and one for advantages.
+    n_steps : int, default 1
+        The rewards that a target holds before it bootstraps. Above 1, values lean towards those of
+        the behaviour.
+    prioritized : bool, default False
+        Whether to draw transitions by the size of their last TD error.
+    priority_exponent : float, default 0.6
+        The power of that error in a transition's priority.
+    beta : float or schedule, default Linear(0.4, 1, 100_000)
+        The exponent of the importance weights in prioritized replay.
+    clip_rewards : bool, default False
+        Whether to learn from rewards clipped to ±1. The history keeps the real ones.
+    frame_stack : int, optional
+        The frames in an observation, each of which replay stores once; by default the env's.
+    policy : array_like or callable, optional
+        What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
+        either. The default is ε-greedy.
+    valid : array_like, callable or str, optional
+        The allowed actions: (S, A) flags, a function from an observation to (A,) flags, or the key
+        of each step's mask in a Gymnasium env's ``info``.
+    obs_shape : int or sequence of int, optional
+        The shape of an observation, for an agent without `env`.
+    obs_dtype : dtype, optional
+        Its dtype; by default float32.
+    n_states : int, optional
+        In place of `obs_shape`, the number of states, which the network sees as one-hot vectors.
+    n_actions : int, optional
+        The number of actions, for an agent without `env`.
+    n_envs : int, optional
+        The number of envs, for an agent without `env`; by default 1.
+    autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
+        For an agent without `env`: how the vector env whose steps you pass to `observe` resets
+        itself. With "NextStep", Gymnasium's default, reset steps are dropped.
+    device : str or torch.device, default "auto"
+        "cpu", "cuda" or "cuda:1". "auto" takes a GPU if there is one.
+    cuda_graph : bool, default False
+        Whether to run updates as a captured CUDA graph. It does nothing on a CPU.
+    seed : int, SeedSequence or Generator, optional
+        The source of all the agent's random numbers, and of its env's.
+
+    Examples
+    --------
+    >>> agent = fastrl.DQN("CartPole-v1", seed=0)
+    >>> history = agent.learn(steps=1200)
+    >>> agent.updates, agent.values([0, 0, 0.1, 0]).shape
+    (50, (2,))
     """
+
+    # These are the constructor's arguments, which can be read but not assigned.
+    batch_size: int
+    learning_starts: int
+    train_freq: int | tuple[int, str]
+    gradient_steps: int
+    target_update_interval: int
+    tau: float
+    double: bool
+    dueling: bool
+    prioritized: bool
+    clip_rewards: bool
+    cuda_graph: bool
+    _SETTINGS = (
+        *("batch_size", "learning_starts", "train_freq", "gradient_steps", "tau", "double"),
+        *("target_update_interval", "prioritized", "clip_rewards", "cuda_graph", "max_grad_norm"),
+        *("epsilon", "learning_rate", "beta"),
+    )
+    _read_only = DeepAgent._read_only | {*_SETTINGS, "dueling"}
+    _beta: Rate
+    _memory: Memory
+    _replayer: Replayer
+    _round: int  # The steps or episodes between two rounds of updates.
+    _by_episodes: bool
+    _steps_since_training: int
+    _episodes_since_training: int
 
     def __init__(
         self,
-        env: Any = None,
+        env: Env | None = None,
         *,
-        hidden: Any = None,
+        hidden: int | Sequence[int] | None = None,
         network: nn.Module | str | None = None,
         gamma: float = 0.99,
         epsilon: Schedule = _EPSILON,
@@ -60,7 +176,7 @@ class DQN(DeepAgent):
         tau: float = 1.0,
         max_grad_norm: float | None = None,
         loss: str = "squared",
-        optimizer: Any = "adam",
+        optimizer: str | Callable[..., torch.optim.Optimizer] = "adam",
         double: bool = False,
         dueling: bool = False,
         n_steps: int = 1,
@@ -69,47 +185,53 @@ class DQN(DeepAgent):
         beta: Schedule = _BETA,
         clip_rewards: bool = False,
         frame_stack: int | None = None,
-        policy: Any = None,
-        valid: Any = None,
-        obs_shape: Any = None,
-        obs_dtype: Any = None,
+        policy: Policy | None = None,
+        valid: ArrayLike | Callable[..., Any] | str | None = None,
+        obs_shape: int | Sequence[int] | None = None,
+        obs_dtype: DTypeLike | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
         n_envs: int | None = None,
         autoreset_mode: str | Enum | None = None,
-        device: Any = "auto",
+        device: torch.device | str = "auto",
         cuda_graph: bool = False,
         seed: check.Seed = None,
     ) -> None:
         self.epsilon, self.learning_rate, self.beta = epsilon, learning_rate, beta
-        self._timetable = Timetable(
-            check.count("learning_starts", learning_starts),
-            *_frequency(train_freq),
-            check.count("gradient_steps", gradient_steps, -1, _LONGEST_ROUND),
-            check.count("target_update_interval", target_update_interval, least=1),
-            check.fraction("tau", tau),
+        self._round, self._by_episodes = _frequency(train_freq)
+        vars(self).update(
+            batch_size=check.count("batch_size", batch_size, 1, _LARGEST_BATCH),
+            learning_starts=check.count("learning_starts", learning_starts),
+            train_freq=(self._round, "episode") if self._by_episodes else self._round,
+            gradient_steps=check.count("gradient_steps", gradient_steps, -1, _LONGEST_ROUND),
+            target_update_interval=check.count("target_update_interval", target_update_interval, 1),
+            tau=check.fraction("tau", tau),
+            double=check.switch("double", double),
+            dueling=check.switch("dueling", dueling),
+            prioritized=check.switch("prioritized", prioritized),
+            clip_rewards=check.switch("clip_rewards", clip_rewards),
+            cuda_graph=check.switch("cuda_graph", cuda_graph),
         )
-        self._clip_rewards = check.switch("clip_rewards", clip_rewards)
-        self._dueling = check.switch("dueling", dueling)
-        batch_size = check.count("batch_size", batch_size, 1, _LARGEST_BATCH)
         huber = check.choice("loss", loss, ("huber", "squared")) == "huber"
-        task = Task(env, valid, obs_shape, obs_dtype, n_states, n_actions, n_envs, autoreset_mode)
+        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
         super().__init__(
-            task,
+            resolve_env(where, obs_shape, obs_dtype),
             network=network,
             hidden=hidden,
-            dueling=self._dueling,
+            dueling=self.dueling,
             optimizer=optimizer,
             max_grad_norm=max_grad_norm,
             policy=policy,
             device=device,
-            cuda_graph=check.switch("cuda_graph", cuda_graph),
+            cuda_graph=self.cuda_graph,
             seed=seed,
         )
+        states, collector = self._spec.states, self._collector
         if frame_stack is None:
-            frame_stack = task.frame_stack()
+            stacks = isinstance(states, Arrays) and isinstance(collector, GymCollector)
+            frame_stack = frames_in(collector.env) if stacks else 1  # type: ignore[union-attr]
         options: dict[str, Any] = {
-            "n_envs": task.n_envs,
+            "n_envs": self.n_envs,
             "n_steps": n_steps,
             "gamma": check.fraction("gamma", gamma),
             "frame_stack": frame_stack,
@@ -117,91 +239,107 @@ class DQN(DeepAgent):
             "seed": self._replay_seed,
         }
         kind = ReplayBuffer
-        if check.switch("prioritized", prioritized):
+        if self.prioritized:
             kind, options["priority_exponent"] = PrioritizedReplayBuffer, priority_exponent
-        capacity = check.count("buffer_size", buffer_size, least=task.n_envs)
+        capacity = check.count("buffer_size", buffer_size, least=self.n_envs)
         try:
-            buffer = kind(capacity, task.observations.shape, task.observations.dtype, **options)
+            buffer = kind(capacity, states.shape, states.dtype, **options)
         except CapacityError as error:
             raise CapacityError(str(error).replace("capacity", "buffer_size", 1)) from None
-        self._memory = Memory(buffer, task.n_actions)
-        rule = batch_size, task.n_actions, huber, check.switch("double", double)
-        self._replayer = Replayer(self._trainer, self._memory, *rule)
-        self._uncounted_steps = self._uncounted_episodes = 0  # since training was last due
+        self._memory, self._follows_episodes = Memory(buffer, self.n_actions), buffer.n_steps > 1
+        self._replayer = Replayer(self._trainer, self._memory, self.batch_size, huber, self.double)
+        self._steps_since_training = self._episodes_since_training = 0
 
     @classmethod
     def atari(cls, game: str, *, n_envs: int = 1, **options: Any) -> Self:
         """An agent for a game of `ale-py`, such as "ALE/Pong-v5", with the usual settings.
 
         It sees stacks of four grey 84 × 84 frames, and learns from clipped rewards. `history` and
-        `evaluate` give the scores of whole games. `options` go to the constructor.
+        `evaluate` give the scores of whole games.
+
+        Parameters
+        ----------
+        game : str
+            The game's Gymnasium id.
+        n_envs : int, default 1
+            The number of games to play side by side.
+        **options : dict
+            Arguments for the constructor, which replace the usual settings.
+
+        Returns
+        -------
+        DQN
+            The new agent.
         """
         agent = cls(atari.make(game, n_envs), **atari.SETTINGS | options)
-        agent._task.remake = partial(atari.make, game)
+        atari.remember(agent._collector, game)
         return agent
 
     def _exploration(self) -> float:
-        steps = self._steps
-        return 1.0 if steps < self._timetable.learning_starts else self._epsilon.at(steps)
+        return 1.0 if self._steps < self.learning_starts else self._epsilon.at(self._steps)
 
-    def _evaluated(self) -> None:
+    def _evaluated_policy(self) -> None:
         """Whatever it follows, it learns the values of the greedy policy."""
 
-    def _learn(self, step: Step) -> None:
-        if self._clip_rewards:
-            step = step._replace(reward=np.clip(step.reward, -1.0, 1.0))
-        if type(step.env_index) is int:
-            return self._store(step, 1, step.terminated or step.truncated)
-        # A batch is cut wherever something is due, so that its rows could as well come singly.
-        start, n, ended = 0, len(step.env_index), step.terminated | step.truncated
+    def _update(self, rows: Transitions) -> None:
+        if self.clip_rewards:
+            rows = rows._replace(reward=np.clip(rows.reward, -1.0, 1.0))
+        if rows.single:
+            return self._store(rows, 1, rows.terminated or rows.truncated)
+        # A batch is split wherever an update is due, so that its rows could as well come singly.
+        start, n, ended = 0, len(rows.env_index), rows.terminated | rows.truncated
         while start < n:
             stop = min(n, start + self._steps_until_due(ended[start:]))
-            part = step if stop - start == n else step.part(slice(start, stop))
+            part = rows if stop - start == n else rows.take(slice(start, stop))
             self._store(part, stop - start, int(ended[start:stop].sum()))
             start = stop
 
     def _target_period(self) -> int:
         """`target_update_interval` counts transitions, rounded down to whole steps of all envs."""
-        n_envs = self._task.n_envs
-        return max(self._timetable.target_update_interval // n_envs, 1) * n_envs
+        n_envs = self._spec.n_envs
+        return max(self.target_update_interval // n_envs, 1) * n_envs
 
     def _steps_until_due(self, ended: Any) -> int:
-        table, period = self._timetable, self._target_period()
-        if table.by_episodes:
-            ends = np.flatnonzero(ended)[table.train_freq - self._uncounted_episodes - 1 :]
+        period = self._target_period()
+        if self._by_episodes:
+            ends = np.flatnonzero(ended)[self._round - self._episodes_since_training - 1 :]
             until_training = int(ends[0]) + 1 if len(ends) else len(ended)
         else:
-            until_training = table.train_freq * self._task.n_envs - self._uncounted_steps
+            until_training = self._round * self._spec.n_envs - self._steps_since_training
         return min(until_training, period - self._steps % period)
 
-    def _store(self, step: Step, n_steps: int, n_episodes: int) -> None:
-        table, replayer = self._timetable, self._replayer
-        replayer.settle()
-        self._memory.add(step)
-        self._steps = steps = self._steps + n_steps
-        self._uncounted_steps += n_steps
-        if steps % self._target_period() == 0:
-            replayer.target.follow(self._trainer.model, table.tau)
+    def _store(self, rows: Transitions, n_steps: int, n_episodes: int) -> None:
+        self._replayer.update_priorities()
+        self._memory.add(rows)
+        self._steps += n_steps
+        self._steps_since_training += n_steps
+        if self._steps % self._target_period() == 0:
+            self._replayer.target.follow(self._trainer.model, self.tau)
         self._train_if_due(n_episodes)
 
     def _train_if_due(self, n_episodes: int) -> None:
-        table, steps = self._timetable, self._steps
-        if table.by_episodes:
-            self._uncounted_episodes += n_episodes
-            if self._uncounted_episodes < table.train_freq:
+        if self._by_episodes:
+            self._episodes_since_training += n_episodes
+            if self._episodes_since_training < self._round:
                 return
-        elif self._uncounted_steps < table.train_freq * self._task.n_envs:
+        elif self._steps_since_training < self._round * self._spec.n_envs:
             return
-        updates = self._uncounted_steps if table.gradient_steps < 0 else table.gradient_steps
-        self._uncounted_steps = self._uncounted_episodes = 0
-        if steps > table.learning_starts:
+        updates = self._steps_since_training if self.gradient_steps < 0 else self.gradient_steps
+        self._steps_since_training = self._episodes_since_training = 0
+        if (steps := self._steps) > self.learning_starts:
             self._replayer.train(updates, self._rate.at(steps), self._beta.at(steps))
 
-    def _end_episodes(self, envs: list[int]) -> None:
-        self._train_if_due(self._memory.end_episodes(envs))
+    def _truncate(self, envs: list[int]) -> None:
+        self._train_if_due(self._memory.buffer.end_episode(envs))
 
     def train(self, updates: int = 1) -> None:
-        """Make this many updates from the replay buffer now. The target network stays as it is."""
+        """Update the network from the replay buffer now. The target network stays as it is.
+
+        Parameters
+        ----------
+        updates : int, default 1
+            The number of gradient steps.
+        """
         self._require_at_rest()
         updates, steps = check.count("updates", updates), self._steps
         self._trainer.model.require_intact()
@@ -209,28 +347,41 @@ class DQN(DeepAgent):
         self._trainer.check()
 
     def update_target(self, tau: float = 1.0) -> None:
-        """Move the target network this share of the way to `network` now."""
+        """Move the target network towards `network` now.
+
+        Parameters
+        ----------
+        tau : float, default 1
+            The share of the way to move.
+        """
         self._require_at_rest()
         self._replayer.target.follow(self._trainer.model, check.fraction("tau", tau))
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        self._replayer.settle()
-        return state
 
     @property
     def buffer(self) -> ReplayBuffer:
         """The replay buffer, to read. Transitions enter through `observe`."""
         self._require_at_rest()
-        self._replayer.settle()
+        self._replayer.update_priorities()
         return self._memory.buffer
 
     @property
+    def buffer_size(self) -> int:
+        """The transitions that the replay buffer can hold."""
+        return self._memory.buffer.capacity
+
+    @property
+    def n_steps(self) -> int:
+        """The rewards that a target holds before it bootstraps."""
+        return self._memory.buffer.n_steps
+
+    @property
     def target_network(self) -> nn.Module:
+        """The delayed copy of `network` from which targets bootstrap."""
         return self._replayer.target.module
 
     @property
     def gamma(self) -> float:
+        """The discount. It can be reassigned."""
         return self._memory.buffer.gamma or 0.0
 
     @gamma.setter
@@ -238,26 +389,69 @@ class DQN(DeepAgent):
         self._memory.buffer.gamma = value
 
     @property
-    def train_freq(self) -> int | tuple[int, str]:
-        table = self._timetable
-        return (table.train_freq, "episode") if table.by_episodes else table.train_freq
+    def epsilon(self) -> Schedule:
+        """The probability of a random action, as a number or a schedule. It can be reassigned."""
+        return self._epsilon.schedule
 
-    _beta: Any
-    epsilon: Schedule = scheduled("epsilon", "_epsilon")
-    learning_rate: Schedule = scheduled("learning_rate", "_rate")
-    beta: Schedule = scheduled("beta", "_beta")
-    batch_size: int = fixed("_replayer.batch_size")
-    buffer_size: int = fixed("_memory.buffer.capacity")
-    learning_starts: int = fixed("_timetable.learning_starts")
-    gradient_steps: int = fixed("_timetable.gradient_steps")
-    target_update_interval: int = fixed("_timetable.target_update_interval")
-    tau: float = fixed("_timetable.tau")
-    double: bool = fixed("_replayer.double")
-    dueling: bool = fixed("_dueling")
-    n_steps: int = fixed("_memory.buffer.n_steps")
-    prioritized: bool = fixed("_memory.prioritized")
-    clip_rewards: bool = fixed("_clip_rewards")
-    cuda_graph: bool = fixed("_trainer.graphed")
+    @epsilon.setter
+    def epsilon(self, value: Schedule) -> None:
+        self._epsilon = Rate("epsilon", value)
+
+    @property
+    def learning_rate(self) -> Schedule:
+        """The optimiser's learning rate, as a number or a schedule. It can be reassigned."""
+        return self._rate.schedule
+
+    @learning_rate.setter
+    def learning_rate(self, value: Schedule) -> None:
+        self._rate = Rate("learning_rate", value)
+
+    @property
+    def beta(self) -> Schedule:
+        """The importance weights' exponent, as a number or a schedule. It can be reassigned."""
+        return self._beta.schedule
+
+    @beta.setter
+    def beta(self, value: Schedule) -> None:
+        self._beta = Rate("beta", value)
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict() | self._replayer.state_dict()
+        state["settings"]["loss"] = "huber" if self._replayer.huber else "squared"
+        state["steps_since_training"] = self._steps_since_training
+        return state | {"episodes_since_training": self._episodes_since_training}
+
+    @classmethod
+    def _saved_arguments(cls, fields: Fields, spec: EnvSpec) -> dict[str, Any]:
+        # It asks for the smallest buffer, since the saved one will take its place.
+        own = {
+            "loss": fields.part("settings")["loss"],
+            "buffer_size": spec.n_envs,
+            "frame_stack": 1,
+        }
+        return super()._saved_arguments(fields, spec) | own
+
+    def _load_learnt(self, fields: Fields, steps: int) -> None:
+        super()._load_learnt(fields, steps)
+        self._replayer.load_state_dict(fields)
+        self._follows_episodes = self.n_steps > 1
+        most = {"steps": steps if self._by_episodes else self._round * self.n_envs - 1}
+        for unit in ("steps", "episodes"):
+            name = f"{unit}_since_training"
+            setattr(
+                self,
+                f"_{name}",
+                check.count(name, fields[name], 0, most.get(unit, self._round - 1)),
+            )
+
+    def _open_saved(self, saved: Any, state: Fields) -> Resolved | None:
+        if "atari" not in state:
+            return super()._open_saved(saved, state)
+        with suppress(ImportError):  # Without the emulator, the agent still serves.
+            env = self._reopen(saved or atari.make(state["atari"], self.n_envs), state)
+            atari.remember(env.collector, state["atari"])
+            return env
+        return None
 
 
 def _frequency(train_freq: Any) -> tuple[int, bool]:

@@ -4,29 +4,30 @@ from typing import Any
 
 import numpy as np
 
+from .._core.transitions import Transitions
+from .._io.fields import Fields
 from .._replay.batch import Batch
 from .._replay.buffers import PrioritizedReplayBuffer, ReplayBuffer
+from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from .devices import Columns
 from .observations import Observations
-from .steps import Step
 
 
 class Memory:
     def __init__(self, buffer: ReplayBuffer, n_actions: int) -> None:
         self.buffer, self._n_actions = buffer, n_actions
         self.prioritized = isinstance(buffer, PrioritizedReplayBuffer)
-        # By slot, from their first use on. Zeros are the usual case, and cost no memory.
-        self.invalid: Array | None = None  # the actions that are not valid after the transition
-        self.extra_duration: Array | None = None  # its duration minus 1
+        # These two go by slot, and are made at their first use. Zeros cost no memory.
+        self.invalid: Array | None = None  # The actions not allowed in the next state.
+        self.extra_duration: Array | None = None  # The duration minus 1.
 
-    def add(self, step: Step) -> None:
+    def add(self, step: Transitions) -> None:
         """One transition, or a batch."""
-        buffer, (*transition, valid, duration, envs) = self.buffer, step
-        if type(envs) is not int:
-            transition[2] = step.reward.astype(np.float32)  # which the ring reads in place
-            buffer.add_from(envs, *transition)
-        elif buffer.n_envs == 1:
+        buffer, (*transition, valid, duration, envs) = self.buffer, step[:9]
+        if not step.single:
+            transition[2] = step.reward.astype(np.float32)  # The ring reads this dtype in place.
+        if step.single and buffer.n_envs == 1:
             buffer.add(*transition)
         else:
             buffer.add_from(envs, *transition)
@@ -37,20 +38,11 @@ class Memory:
         if self.invalid is None and self.extra_duration is None:
             return
         stop = buffer.indices.stop
-        slots = (
-            stop - 1 if type(envs) is int else np.arange(stop - len(envs), stop)
-        ) % buffer.capacity
+        slots = (stop - 1 if step.single else np.arange(stop - len(envs), stop)) % buffer.capacity
         if self.invalid is not None:
             self.invalid[slots] = False if valid is None else ~valid
         if self.extra_duration is not None:
             self.extra_duration[slots] = 0 if duration is None else duration - 1
-
-    def end_episodes(self, envs: list[int]) -> int:
-        """Close the open episodes of these envs, and count them."""
-        latest = self.buffer._storage._latest  # which only an open episode's end changes
-        before = latest.copy()
-        self.buffer.end_episode(envs)
-        return int((latest != before).sum())
 
     def columns(self, n: int, observations: Observations) -> Columns:
         """What `sample` fills, for n transitions."""
@@ -89,15 +81,34 @@ class Memory:
             out.rewards[:] = rewards[:, 0] + (rewards[:, 1:] * discounts[:, :-1]).sum(axis=1)
             out.discounts[:] = discounts[:, -1] * ~out.terminated
 
-    def __getstate__(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
+        extras = {"next_invalid": self.invalid, "extra_duration": self.extra_duration}
         written = slice(self.buffer.indices.stop)
-        extras = {"invalid": self.invalid, "extra_duration": self.extra_duration}
-        return vars(self) | {name: a[written] for name, a in extras.items() if a is not None}
+        return {"buffer": self.buffer} | {
+            k: x if x is None else x[written] for k, x in extras.items()
+        }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        for name in ("invalid", "extra_duration"):
-            if (written := state[name]) is not None:
-                whole = np.zeros((self.buffer.capacity, *written.shape[1:]), written.dtype)
-                whole[: len(written)] = written
-                setattr(self, name, whole)
+    def load_state_dict(self, state: Fields, observations: Observations) -> None:
+        buffer, saved = state["buffer"], state.part("buffer")
+        if type(buffer) is not type(self.buffer) or _form(saved) != _form(
+            Fields(self.buffer.state_dict())
+        ):
+            raise ValueError("buffer does not hold this agent's transitions")
+        check.indices("actions", saved["actions"], self._n_actions)
+        for side in ("obs", "next_obs") if observations.size else ():
+            check.indices(side, saved.part(side)["0"], observations.size or 0)
+        self.buffer, written = buffer, slice(buffer.indices.stop)
+        if "next_invalid" in state:
+            self.invalid = np.zeros((buffer.capacity, self._n_actions), bool)
+            state.fill("next_invalid", self.invalid[written])
+        if "extra_duration" in state:
+            self.extra_duration = np.zeros(buffer.capacity)
+            check.finite(
+                "extra_duration", state.fill("extra_duration", self.extra_duration[written])
+            )
+
+
+def _form(buffer: Fields) -> list[Any]:
+    """The settings in which a saved buffer must agree with the agent."""
+    names = "obs_layout", "action_layout", "n_envs", "autoreset_mode"
+    return [*(buffer[name] for name in names), "gamma" in buffer]

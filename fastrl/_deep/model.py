@@ -13,13 +13,16 @@ from typing import Any, Protocol, Self
 import torch
 from torch import Tensor, nn
 
+from .._io.fields import External, Fields
+from .._utils import checks as check
 from .devices import Device
 from .networks import ConvNet, Mlp, require_fit
 from .observations import Observations
 from .threads import OneThread
 
-ALIGNMENT = 16  # floats in a cache line
-_LITTLE_WORK = 2**23  # weights times rows: a pass of about 0.2 ms
+OWN = "own"  # In a file, this stands for a module or a function that `load` must be given.
+ALIGNMENT = 16  # A cache line holds this many floats.
+_LITTLE_WORK = 2**23  # A pass over this many weights times rows takes about 0.2 ms.
 _ANY_THREADS = nullcontext()
 
 
@@ -45,16 +48,20 @@ class FlatNetwork:
         n_outputs: int,
         device: Device,
         noise: int | None,
+        architecture: dict[str, Any] | None = None,
     ) -> None:
-        """It takes `module` over. `noise` seeds the next passes of one that draws numbers."""
+        """It takes `module` over. `architecture` has the arguments that made a built-in one.
+
+        `noise` seeds the next passes of a module that draws random numbers, as dropout does.
+        """
         self.module, self.observations, self.device = module.to(device.place), observations, device
-        self.n_outputs, self.noise = n_outputs, noise
-        self.row_size = math.prod(observations.input_shape)  # the floats that a pass takes in
+        self.n_outputs, self.noise, self.architecture = n_outputs, noise, architecture
+        self.row_size = math.prod(observations.input_shape)  # A pass takes this many floats a row.
         self.parameters = [p for p in module.eval().parameters() if p.requires_grad]
         self.weights = device.zeros(self._size())
         self.gradient = device.zeros(self._size())
-        self.gradients = list(self._views(self.gradient))
-        for parameter, view in zip(self.parameters, self._views(self.weights), strict=True):
+        self.gradients = list(self.views(self.gradient))
+        for parameter, view in zip(self.parameters, self.views(self.weights), strict=True):
             parameter.data, parameter.grad = view.copy_(parameter.detach()), None
         self._has_constants = bool(self._constants())
         every = list(module.parameters())
@@ -73,11 +80,11 @@ class FlatNetwork:
     def _size(self) -> int:
         return sum(padded(parameter.numel()) for parameter in self.parameters)
 
-    def _views(self, flat: Tensor) -> Iterator[Tensor]:
+    def views(self, flat: Tensor) -> Iterator[Tensor]:
         """Where each parameter, or its gradient, lies."""
         start = 0
         for parameter in self.parameters:
-            strides = torch.empty_like(parameter).stride()  # channels-last stays so
+            strides = torch.empty_like(parameter).stride()  # This keeps a channels-last layout.
             yield flat.as_strided(parameter.shape, strides, start)
             start += padded(parameter.numel())
 
@@ -91,20 +98,20 @@ class FlatNetwork:
     def drawing(self) -> AbstractContextManager[None]:
         return nullcontext() if self.noise is None else self.device.seeded(self.noise)
 
-    def rest(self) -> None:
-        """After updates. The caller may hold the module, and call it at any time."""
+    def leave_training_mode(self) -> None:
+        """Call this after updates, since the user may hold the module and call it at any time."""
         if self.module.training:
             self.module.eval()
 
-    def follow(self, leader: "FlatNetwork", tau: float) -> None:
+    def follow(self, other: "FlatNetwork", tau: float) -> None:
         """Move this share of the way to another model's weights, and copy its constants."""
         with self.threads(1):
             if tau == 1:
-                self.weights.copy_(leader.weights)
+                self.weights.copy_(other.weights)
             else:
-                self.weights.lerp_(leader.weights, tau)
+                self.weights.lerp_(other.weights, tau)
         if self._has_constants:
-            for mine, theirs in zip(self._constants(), leader._constants(), strict=True):
+            for mine, theirs in zip(self._constants(), other._constants(), strict=True):
                 mine.copy_(theirs)
 
     def require_intact(self) -> None:
@@ -117,28 +124,59 @@ class FlatNetwork:
                 "dtype; change them in place, as load_state_dict does, or work on a deep copy"
             )
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        self.require_intact()
-        return self._around_copy(
-            self.module, self.observations, self.n_outputs, self.device, self.noise
-        )
+    def clone(self) -> Self:
+        with torch.inference_mode(False):  # Tensors made in that mode could never learn.
+            rest = self.observations, self.n_outputs, self.device, self.noise, self.architecture
+            return type(self)(copy.deepcopy(self.module), *rest)
 
-    @classmethod
-    def _around_copy(cls, module: nn.Module, *arguments: Any) -> Self:
-        with torch.inference_mode(False):  # tensors made in that mode could never learn
-            return cls(copy.deepcopy(module), *arguments)
+    @property
+    def names(self) -> list[str]:
+        """The names of `parameters`."""
+        return [name for name, tensor in self.module.named_parameters() if tensor.requires_grad]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def tensors(self) -> dict[str, Tensor]:
+        return dict([*self.module.named_parameters(), *self.module.named_buffers()])
+
+    def state_dict(self) -> dict[str, Any]:
         self.require_intact()
-        # A copy, since each view would be pickled with all of the flat tensor.
-        module = copy.deepcopy(self.module).cpu()
-        return self._around_copy, (
-            module,
-            self.observations,
-            self.n_outputs,
-            self.device,
-            self.noise,
-        )
+        # A module is copied, since each of its views would be pickled with all of the flat tensor.
+        own = self.architecture or External(copy.deepcopy(self.module).cpu(), OWN)
+        state = {"architecture": own, "device": External(self.device, self.device.request)}
+        return state | {"network": as_arrays(self.tensors()), "noise_seed": self.noise}
+
+    @staticmethod
+    def arguments(state: Fields) -> dict[str, Any]:
+        """What to pass to an agent's constructor for a network that can load this state."""
+        kind, _, number = (device := str(state["device"])).partition(":")
+        if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
+            device = "auto"
+        found = {"device": state.given("device", device)}
+        if state["architecture"] == OWN:
+            module = state.held("architecture")
+            return found | {"network": state.given("network") if module is None else module}
+        saved = state.part("architecture")
+        found |= {"network": saved["network"], "hidden": saved["hidden"]}
+        return found | ({"dueling": True} if saved["dueling"] else {})
+
+    def load_state_dict(self, state: Fields) -> None:
+        fill_tensors(state.part("network"), self.tensors())
+        if "noise_seed" in state:
+            self.noise = check.count("noise_seed", state["noise_seed"], most=2**64 - 1)
+
+
+def as_arrays(tensors: dict[str, Any]) -> dict[str, Any]:
+    return {k: x.detach().cpu().numpy() if isinstance(x, Tensor) else x for k, x in tensors.items()}
+
+
+def fill_tensors(state: Fields, tensors: dict[str, Tensor]) -> None:
+    """Read each tensor in place, so that the views of a flat tensor stay views."""
+    if extra := state.names() - tensors.keys():
+        raise ValueError(f"the network has no {min(extra)}")
+    for name, tensor in tensors.items():
+        host = tensor.detach().cpu()
+        state.fill(name, host.numpy())
+        if tensor.device != host.device:
+            tensor.detach().copy_(host)
 
 
 class _AutogradPass:
@@ -162,9 +200,9 @@ class _AutogradPass:
             model.module.train(training)
         with model.drawing(), torch.inference_mode(False), torch.set_grad_enabled(training):
             output = model.module(self._inputs)
-            if output.ndim < 2:  # one output, or a batch of one that the module squeezed
+            if output.ndim < 2:  # It has one output, or the module squeezed a batch of one.
                 output = output.reshape(len(obs), -1)
-        require_fit(self._inputs, output, model.n_outputs)  # kernels read it unchecked
+        require_fit(self._inputs, output, model.n_outputs)  # Kernels read it unchecked.
         self._output = output if training else None
         return output.detach().float().contiguous()
 

@@ -98,13 +98,13 @@ class ConvNet(nn.Module):
         features = (images.permute(0, 3, 1, 2) if self.channels_last else images) * self.scale
         for convolution in self.convolutions:
             features = convolution(features).relu_()
-        return self.dense(features.permute(0, 2, 3, 1))  # in the order of its memory
+        return self.dense(features.permute(0, 2, 3, 1))  # This is their order in memory.
 
 
 def build(
     kind: Any, hidden: Any, observations: Observations, n_outputs: int, dueling: bool, seed: int
-) -> nn.Module:
-    """A built-in network, with weights drawn as torch's layers draw them."""
+) -> tuple[nn.Module, dict[str, Any]]:
+    """A built-in network, with weights drawn as torch's layers draw them, and its arguments."""
     shape = observations.input_shape
     if kind is None:
         screen = len(shape) == 2 and observations.dtype == np.uint8 and min(shape) >= _LEAST_SCREEN
@@ -133,7 +133,8 @@ def build(
             for parameter in layer.parameters():
                 nn.init.uniform_(parameter, -bound, bound, generator=generator)
     # The first convolution's backward pass took 2.4 times as long with channels first.
-    return module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return module, {"network": kind, "hidden": widths, "dueling": dueling}
 
 
 def require_fit(inputs: Tensor, output: Tensor, n_outputs: int) -> None:
@@ -149,12 +150,11 @@ def adopt(
 ) -> tuple[nn.Module, bool]:
     """A float32 copy of a user's module that fits the task, and whether it draws random numbers."""
     module = copy.deepcopy(given).to(device.place, torch.float32).eval()
-    inputs = device.zeros(
-        3 if n_outputs == 2 else 2, *observations.input_shape
-    )  # shows a transpose
+    # The number of rows differs from that of the outputs, so that a transposed result shows.
+    inputs = device.zeros(3 if n_outputs == 2 else 2, *observations.input_shape)
     with device.seeded(seed), torch.no_grad():
         try:
-            output = module(inputs)  # a lazy module makes its parameters here
+            output = module(inputs)  # A lazy module makes its parameters here.
         except (RuntimeError, ValueError) as error:
             given_shape = tuple(inputs.shape)
             raise ValueError(f"network fails on float32 input {given_shape}: {error}") from error

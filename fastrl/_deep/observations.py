@@ -1,7 +1,6 @@
-"""How observations are checked, how they are stored, and what a network is given."""
+"""The encodings of a deep learner's observations, and the input that its network gets from each."""
 
 import math
-from collections.abc import Iterator
 from functools import reduce
 from operator import getitem
 from typing import Any
@@ -10,208 +9,128 @@ import numpy as np
 from gymnasium import spaces
 from torch import Tensor
 
+from .._core.encodings import Encoding, Numbered
+from .._core.space_encodings import Elementwise
 from .._replay.fields import Field
 from .._utils import checks as check
-from ..kernels.compiler.jit import Array
+from .._utils.spaces import leaves
 
 LARGEST = float(np.finfo(np.float32).max)
-_FEW = 48  # entries, up to which Python tests them faster than NumPy
+_FEW = 48  # Up to this many entries, Python tests them faster than NumPy does.
 
 
-class Observations:
-    """Arrays. Those of one byte an entry are stored as they are, and all others as float32."""
+class Observations(Encoding):
+    """An encoding that a network can take."""
 
-    def __init__(self, shape: Any, dtype: Any, brightest: float = 255) -> None:
-        field = Field.checked("obs", shape, dtype)
-        self._field = Field(
-            field.shape, field.dtype if field.dtype.itemsize == 1 else np.dtype("f")
-        )
-        if field.dtype.kind == "c":
-            raise TypeError(f"obs_dtype is {field.dtype}; a network takes real numbers")
-        self._given_dtype = field.dtype
-        self.shape, self.dtype = self._field.shape, self._field.dtype
-        self.input_shape = self.shape or (1,)
-        self.scale = 1 / max(float(brightest), 1) if self.dtype == np.uint8 else 1.0
-        self._floats = self.dtype.kind == "f"
+    scale = 1.0  # The built-in convolutional network multiplies its input by this.
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.shape or (1,)
+
+    def load(self, stored: Tensor, inputs: Tensor) -> None:
+        """Write a batch of encoded observations into float32 `inputs`, (n, *input_shape)."""
+        inputs.copy_(stored if self.shape else stored.unsqueeze(1))
+
+
+class Arrays(Observations):
+    """Arrays with one byte an entry are stored as they are, and all others as float32."""
+
+    def __init__(self, space: Any) -> None:
+        self.space, self.shape = space, space.shape
+        self.dtype = space.dtype if space.dtype.itemsize == 1 else np.dtype(np.float32)
+        if self.dtype == np.uint8:
+            self.scale = 1 / max(float(space.high.max()), 1)
+        self._field, self._floats = Field(self.shape, self.dtype), self.dtype.kind == "f"
         self._few = self._floats and math.prod(self.shape) <= _FEW
 
     def __repr__(self) -> str:
         return f"observations of shape {self.shape}"
 
-    def one(self, name: str, obs: Any) -> Any:
-        """The stored form of one observation. It may be the caller's own array."""
-        if type(obs) is np.ndarray and obs.shape == self.shape:
-            if self._few and obs.dtype.kind == "f":
-                if math.hypot(*obs.ravel().tolist()) <= LARGEST:
-                    return obs.astype(np.float32, copy=False)
-            elif obs.dtype == self.dtype:
-                return check.finite(name, obs) if self._floats else obs
-        return self._converted(name, check.numeric(name, obs), ())
-
-    def many(self, name: str, obs: Any, n: int) -> Array:
-        """The stored form of n observations."""
-        return self._converted(name, check.numeric(name, obs), (n,))
-
-    def rows(self, name: str, batch: Any) -> list[Any]:
-        """The observations of a batch, unchecked."""
-        return list(
-            batch if check.holds_objects(batch) else np.atleast_1d(check.numeric(name, batch))
-        )
-
-    def count(self, obs: Any) -> int | None:
-        """The length of a batch, or None for one observation."""
-        if type(obs) is int:
-            return None
-        array = obs if type(obs) is np.ndarray else check.numeric("obs", obs)
-        return len(array) if array.ndim > len(self.shape) else None
-
-    def _converted(self, name: str, array: Array, leading: tuple[int, ...]) -> Array:
+    def read(self, name: str, given: Any) -> Any:
+        array = check.numeric(name, given)
+        if self._few and array.shape == self.shape and array.dtype.kind == "f":  # noqa: SIM102
+            if math.hypot(*array.ravel().tolist()) <= LARGEST:
+                return array.astype(np.float32, copy=False)
+        scalars = self.shape == (1,) and array.ndim == 1 and len(array) != 1
+        leading = array.shape[:1] if array.ndim > len(self.shape) or scalars else ()
         if array.dtype == self.dtype and array.shape == leading + self.shape:
             return check.finite(name, array) if self._floats else array
         if self._floats and array.dtype.kind != "f":
-            array = array.astype(np.float64)  # the network would round large integers anyway
+            array = array.astype(np.float64)  # The network would round large integers anyway.
         return self._field.convert(name, check.finite(name, array), leading, 1)
 
-    def original(self, stored: Any) -> Any:
-        """What a policy or mask function is given: a copy, in which integers can index again."""
-        return np.array(stored, self._given_dtype)
-
-    def load(self, stored: Tensor, inputs: Tensor) -> None:
-        """Write a batch of stored observations into float32 `inputs`, (n, *input_shape)."""
-        inputs.copy_(stored if self.shape else stored.unsqueeze(1))
+    def decode(self, encoded: Any) -> Any:
+        """A copy in the space's own dtype, so that a function can index with integers."""
+        return np.array(encoded, self.space.dtype)
 
 
-class States(Observations):
-    """Elements of a Discrete space: stored as numbers from 0, and one-hot to the network."""
+class States(Numbered, Observations):
+    """The elements of a Discrete space, which the network gets as one-hot vectors."""
 
-    def __init__(self, n_states: int, first: int = 0) -> None:
-        self.shape, self.dtype, self.scale = (), np.dtype(np.int64), 1.0
-        self.input_shape, self.n_states, self._first = (n_states,), n_states, first
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return (self.size,)
 
-    def __repr__(self) -> str:
-        return f"states {self._first} to {self._first + self.n_states - 1}"
-
-    def one(self, name: str, obs: Any) -> Any:
-        if type(obs) is int and 0 <= obs - self._first < self.n_states:
-            return obs - self._first
-        return int(self._converted(name, check.numeric(name, obs), ()))
-
-    def _converted(self, name: str, array: Array, leading: tuple[int, ...]) -> Array:
-        if array.shape != leading:
-            array = check.shaped(name, array, leading, (*leading, 1)).reshape(leading)
-        return check.indices(name, array, self.n_states, first=self._first)
-
-    def original(self, stored: Any) -> Any:
-        return int(stored) + self._first
+    def decode(self, encoded: Any) -> Any:
+        return int(encoded) + self.first
 
     def load(self, stored: Tensor, inputs: Tensor) -> None:
         inputs.zero_().scatter_(1, stored.unsqueeze(1), 1.0)
 
 
-class Flattened(Observations):
-    """Elements of any other space, as `gymnasium.spaces.flatten` makes vectors of them."""
+class Flattened(Elementwise, Observations):
+    """The elements of any other space, as `gymnasium.spaces.flatten` makes vectors of them."""
 
     def __init__(self, space: Any) -> None:
         if not space.is_np_flattenable:
             raise TypeError(f"the observation space {space} has no fixed size, as a network needs")
-        super().__init__(spaces.flatdim(space), np.float32)
-        self._space, self._layout, start = space, [], 0
-        for path, leaf in _leaves(space):
+        super().__init__(space)
+        self._vectors = Arrays(array_space(spaces.flatdim(space), np.float32))
+        self.shape, self.dtype = self._vectors.shape, self._vectors.dtype
+        self._layout, start = [], 0
+        for path, leaf in leaves(space):
             self._layout.append((path, leaf, start, start := start + spaces.flatdim(leaf)))
 
     def __repr__(self) -> str:
-        return f"observations in {self._space}"
+        return f"observations in {self.space}"
 
-    def one(self, name: str, obs: Any) -> Any:
-        flat, obs = np.zeros(self.shape), by_position(obs)
+    def encode(self, name: str, element: Any) -> Any:
+        flat = np.zeros(self.shape)
         try:
-            if isinstance(self._space, spaces.Tuple) and len(obs) != len(self._space):
-                raise ValueError(f"{len(obs)} parts")
-            for path, space, start, stop in self._layout:
-                value = reduce(getitem, path, obs)
-                if type(space) is spaces.Discrete:  # Gymnasium's own code takes 15 µs
+            if isinstance(self.space, spaces.Tuple) and len(element) != len(self.space):
+                raise ValueError(f"{len(element)} parts")
+            for path, leaf, start, stop in self._layout:
+                value = reduce(getitem, path, element)
+                if type(leaf) is spaces.Discrete:  # Gymnasium's own code takes 15 µs for this.
                     number = value if type(value) is int else check.numeric(name, value).item()
-                    flat[start + range(space.start, space.start + space.n).index(number)] = 1
-                elif (
-                    isinstance(space, spaces.MultiDiscrete)
-                    and check.numeric(name, value) not in space
+                    flat[start + range(leaf.start, leaf.start + leaf.n).index(number)] = 1
+                    continue
+                if (
+                    isinstance(leaf, spaces.MultiDiscrete)
+                    and check.numeric(name, value) not in leaf
                 ):
-                    raise ValueError(f"{value} is not in {space}")
-                else:
-                    flat[start:stop] = np.asarray(spaces.flatten(space, value)).reshape(
-                        stop - start
-                    )
+                    raise ValueError(f"{value} is not in {leaf}")
+                flat[start:stop] = np.asarray(spaces.flatten(leaf, value)).reshape(stop - start)
         except (TypeError, ValueError, LookupError) as error:
-            raise ValueError(f"{name} is {obs!r}; expected an element of {self._space}") from error
-        return super().one(name, flat)
+            raise self._misfit(name, element) from error
+        return self._vectors.read(name, flat)
 
-    def many(self, name: str, obs: Any, n: int) -> Array:
-        rows = [self.one(f"{name}[{i}]", row) for i, row in enumerate(self.rows(name, obs))]
-        return check.shaped(name, np.reshape(rows, (-1, *self.shape)), (n, *self.shape))
-
-    def rows(self, name: str, batch: Any) -> list[Any]:
-        try:
-            return _rows(self._space, by_position(batch))
-        except (TypeError, ValueError, LookupError) as error:
-            raise ValueError(f"{name} is no batch of elements of {self._space}") from error
-
-    def count(self, obs: Any) -> int | None:
-        (path, space, *_), obs = self._layout[0], by_position(obs)
-        listed = bool(path) and _is_listed(obs)  # a batch, unless it lists one tuple's parts
-        try:
-            first = reduce(getitem, path, obs)
-            shape = () if type(first) is int else np.shape(first)
-        except (TypeError, ValueError, LookupError):
-            return len(obs) if listed else None  # `one` says what is wrong
-        if listed:
-            return None if shape == space.shape and not isinstance(first, dict) else len(obs)
-        return len(first) if len(shape) > len(space.shape) else None
-
-    def original(self, stored: Any) -> Any:
-        return spaces.unflatten(self._space, stored)
+    def decode(self, encoded: Any) -> Any:
+        return spaces.unflatten(self.space, encoded)
 
 
-def by_position(values: Any) -> Any:
-    """pandas would index by label, and iterate over a frame's column names."""
-    return values.to_numpy() if hasattr(values, "iloc") else values
-
-
-def _is_listed(batch: Any) -> bool:
-    """Whether a batch holds whole elements. A tuple is itself an element, or holds arrays."""
-    if isinstance(batch, np.ndarray | Tensor):
-        return batch.ndim > 0 and not getattr(batch.dtype, "names", None)
-    return check.holds_objects(batch) and not isinstance(batch, tuple)
-
-
-def _parts(space: Any) -> dict[Any, Any]:
-    if isinstance(space, spaces.Dict):
-        return dict(space.items())
-    return dict(enumerate(space)) if isinstance(space, spaces.Tuple) else {}
-
-
-def _leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """The spaces within a space that have no parts, each with the keys that lead to it."""
-    if not _parts(space):
-        yield path, space
-    for key, part in _parts(space).items():
-        yield from _leaves(part, (*path, key))
-
-
-def _rows(space: Any, batch: Any) -> list[Any]:
-    """From a list of elements, or from a vector env's dict or tuple of arrays."""
-    parts = _parts(space)
-    if not parts or _is_listed(batch):
-        return list(batch)
-    rows = zip(*(_rows(part, batch[key]) for key, part in parts.items()), strict=True)
-    keyed = isinstance(space, spaces.Dict)
-    return [dict(zip(parts, row, strict=True)) if keyed else row for row in rows]
+def array_space(shape: Any, dtype: Any) -> Any:
+    """The space of all arrays of the `obs_shape` and `obs_dtype` that a user gave."""
+    field = Field.checked("obs", shape, dtype)
+    kind: Any = field.dtype.type
+    if field.dtype.kind == "c":
+        raise TypeError(f"obs_dtype is {field.dtype}; a network takes real numbers")
+    low, high = (-np.inf, np.inf) if field.dtype.kind == "f" else field.limits
+    return spaces.Box(low, high, field.shape, kind)
 
 
 def for_space(space: Any) -> Observations:
     if isinstance(space, spaces.Discrete):
-        return States(int(space.n), int(space.start))
-    if isinstance(space, spaces.Box):
-        return Observations(space.shape, space.dtype, space.high.max())
-    if isinstance(space, spaces.MultiBinary):
-        return Observations(space.shape, space.dtype)
-    return Flattened(space)
+        return States(int(space.n), int(space.start), space)
+    return Arrays(space) if isinstance(space, spaces.Box | spaces.MultiBinary) else Flattened(space)

@@ -1,56 +1,62 @@
 """Semi-gradient learners that use each transition once: no replay, and no target network."""
 
-from abc import abstractmethod
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Any
 
 import numpy as np
+import torch
+from numpy.typing import ArrayLike, DTypeLike
 from torch import nn
 
+from .._core.agent import Policy
+from .._core.env_spec import EnvSpec
+from .._core.resolve_env import Env, EnvArguments
 from .._core.schedules import Schedule
+from .._core.transitions import Transitions
+from .._io.fields import Fields
 from .._offline.returns import n_step_returns
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
-from .agent import DeepAgent, fixed, scheduled
+from . import held_steps
+from .agent import DeepAgent
 from .devices import Staging
 from .predicting import rows_at_once
 from .rates import Rate
-from .steps import Step
-from .task import Task
+from .resolve_env import resolve_env
 from .training import Fit, Trainer
 
 # What one env's episode may hold. Past that, learning acts as if it had been truncated.
 _LONGEST_EPISODE, _MOST_BYTES = 2**16, 2**28
-_LARGEST_KEPT = 64  # rows; the room for a longer batch is made anew, which then hardly shows
+_LARGEST_KEPT = 64  # The buffers for a batch with more rows are made anew, which costs little.
 
 
 class Descent:
     """One step of the optimiser on ½·Σ (target − value)², over any number of rows."""
 
-    def __init__(self, trainer: Trainer, n_outputs: int) -> None:
-        self._trainer, self._n_outputs, self._most = trainer, n_outputs, rows_at_once(trainer.model)
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer, self._most = trainer, rows_at_once(trainer.model)
         self._kept: dict[int, tuple[Staging, Fit, list[Any]]] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Descent, (self._trainer, self._n_outputs)
-
-    def _room(self, n: int) -> tuple[Staging, Fit, list[Any]]:
+    def _buffers(self, n: int) -> tuple[Staging, Fit, list[Any]]:
         model = self._trainer.model
         obs = (n, *model.observations.shape), model.observations.dtype
         columns = {"obs": obs, "actions": ((n,), np.int64), "targets": ((n,), np.float32)}
         staging = model.device.staging(columns)
         inputs, *others = staging.tensors.values()
         arguments = [inputs, *map(model.device.operand, others)]
-        room = staging, Fit(model, n, self._n_outputs, 1, False), arguments
+        buffers = staging, Fit(model, n, 1, False), arguments
         if n <= max(1, min(_LARGEST_KEPT, self._most // 8)):
-            self._kept[n] = room
-        return room
+            self._kept[n] = buffers
+        return buffers
 
     def _differentiate(self, obs: Any, actions: Any, targets: Any) -> Any:
-        staging, fit, arguments = self._kept.get(len(obs)) or self._room(len(obs))
+        staging, fit, arguments = self._kept.get(len(obs)) or self._buffers(len(obs))
         arrays = staging.arrays()
         arrays["obs"][:], arrays["actions"][:] = obs, actions
-        with np.errstate(over="ignore"):  # the loss reports it
+        with np.errstate(over="ignore"):  # The loss reports an overflow.
             arrays["targets"][:] = targets
         staging.send()
         return fit.differentiate(*arguments)
@@ -69,53 +75,61 @@ class Descent:
         trainer, n = self._trainer, len(obs)
         with trainer.model.threads(min(n, self._most)):
             loss = (self._differentiate if n <= self._most else self._add_up)(obs, actions, targets)
-            trainer.model.rest()
+            trainer.model.leave_training_mode()
             trainer.prepare(rate)
             trainer.step(loss)
 
 
 class OnPolicy(DeepAgent):
-    _waits = False  # whether a target needs the action that is really taken next
+    _SETTINGS = (
+        *("alpha", "gamma", "epsilon", "n_steps", "per_episode"),
+        *("resample_next_action", "max_grad_norm"),
+    )
+    _read_only = DeepAgent._read_only | {*_SETTINGS}
+    _needs_next_action: bool = False  # Whether a target needs the action that is taken next.
+    _gamma: float
+    _descent: Descent
+    _held: list[list[Transitions]]  # For each env, the steps that it has not learnt from yet.
+    _most_held: int
+    n_steps: int | None
+    per_episode: bool
 
     def _begin(self, alpha: Schedule, gamma: float, n_steps: Any, per_episode: Any) -> None:
         self.alpha, self.gamma = alpha, gamma
-        self._n_steps = None if n_steps is None else check.count("n_steps", n_steps, least=1)
-        several = self._n_steps != 1
-        self._per_episode = (
-            several if per_episode is None else check.switch("per_episode", per_episode)
-        )
-        if several and not self._per_episode:
+        n_steps = None if n_steps is None else check.count("n_steps", n_steps, least=1)
+        several = n_steps != 1
+        per_episode = several if per_episode is None else check.switch("per_episode", per_episode)
+        if several and not per_episode:
             raise ValueError(
                 f"n_steps is {n_steps}, which learns per episode; per_episode is False"
             )
-        self._descent = Descent(self._trainer, self._n_outputs)
-        # For each env, the steps of its episode that it has not learnt from yet.
-        self._held: list[list[Step]] = [[] for _ in range(self.n_envs)]
-        observations = self._task.observations
-        n_bytes = int(np.prod(observations.shape)) * observations.dtype.itemsize
+        vars(self).update(n_steps=n_steps, per_episode=per_episode)
+        self._follows_episodes = per_episode or self._needs_next_action
+        self._descent, self._held = Descent(self._trainer), [[] for _ in range(self.n_envs)]
+        n_bytes = int(np.prod(self._spec.states.shape)) * self._spec.states.dtype.itemsize
         self._most_held = max(1, min(_LONGEST_EPISODE, _MOST_BYTES // n_bytes))
 
-    @abstractmethod
-    def _drawn(self, step: Step) -> int:
-        """The output whose value follows a step, where no action is taken next."""
+    def _drawn(self, step: Transitions) -> int:
+        """The output to bootstrap from after a step, where no action is taken next."""
+        return 0
 
-    def _learn(self, step: Step) -> None:
-        for row in [step] if type(step.env_index) is int else step.rows():
-            held = self._held[row.env_index]
-            if held and not np.array_equal(held[-1].next_obs, row.obs):  # a reset without a flag
-                self._complete(row.env_index)
-            elif held and not self._per_episode:
-                self._complete(row.env_index, row.action)
-            held = self._held[row.env_index]
-            obs = held[-1].next_obs if held else np.array(row.obs)
-            action = 0 if self._of_states else row.action
-            held.append(Step(obs, action, row.reward, np.array(row.next_obs), *row[4:]))
-            patient = self._per_episode or self._waits
-            if row.terminated or row.truncated or not patient or len(held) >= self._most_held:
-                self._complete(row.env_index)
+    def _update(self, rows: Transitions) -> None:
+        dtype = self._spec.states.dtype
+        for row in rows.split():
+            env = row.env_index
+            if self._held[env] and not self.per_episode:
+                self._complete(env, row.action)
+            held = self._held[env]
+            state = held[-1].next_state if held else np.array(row.state, dtype)
+            action = 0 if self._learns_state_values else row.action
+            next_state = np.array(row.next_state, dtype)
+            held.append(Transitions(state, action, row.reward, next_state, *row[4:]))
+            ended = row.terminated or row.truncated
+            if ended or not self._follows_episodes or len(held) >= self._most_held:
+                self._complete(env)
             self._steps += 1
 
-    def _end_episodes(self, envs: list[int]) -> None:
+    def _truncate(self, envs: list[int]) -> None:
         for env in envs:
             if self._held[env]:
                 self._complete(env)
@@ -127,24 +141,26 @@ class OnPolicy(DeepAgent):
         if next_action is None:
             next_action = 0 if last.terminated else self._drawn(last)
         if len(steps) > 1:
-            obs, actions = np.array([s.obs for s in steps]), np.array([s.action for s in steps])
-            return self._descent.step(obs, actions, self._returns(steps, next_action), rate)
-        target = last.reward
-        if not last.terminated:
-            target += self._discount(last) * self._predictor.one(last.next_obs)[next_action]
-        self._descent.step(last.obs[None], last.action, target, rate)
+            states, actions = (
+                np.array([s.state for s in steps]),
+                np.array([s.action for s in steps]),
+            )
+            return self._descent.step(states, actions, self._returns(steps, next_action), rate)
+        next_value = 0.0 if last.terminated else self._predictor.one(last.next_state)[next_action]
+        target = last.reward + self._discount(last) * next_value
+        self._descent.step(last.state[None], last.action, target, rate)
 
-    def _discount(self, step: Step) -> float:
+    def _discount(self, step: Transitions) -> float:
         return self._gamma if step.duration is None else self._gamma**step.duration
 
-    def _returns(self, steps: list[Step], last_action: int) -> Array:
+    def _returns(self, steps: list[Transitions], last_action: int) -> Array:
         n, terminated = len(steps), np.zeros(len(steps), bool)
-        terminated[-1], reach = steps[-1].terminated, min(self._n_steps or n, n)
-        if self._waits or self._of_states:
+        terminated[-1], reach = steps[-1].terminated, min(self.n_steps or n, n)
+        if self._needs_next_action:
             next_actions = [step.action for step in steps[reach:]]
         else:
             next_actions = [self._drawn(step) for step in steps[reach - 1 : -1]]
-        ends = np.array([step.next_obs for step in steps[reach - 1 :]])  # where some return stops
+        ends = np.array([step.next_state for step in steps[reach - 1 :]])  # Returns stop at these.
         next_values = np.zeros(n)
         values = self._predictor.many(ends[:-1] if terminated[-1] else ends)
         chosen = [*next_actions, last_action][: len(values)]
@@ -154,15 +170,38 @@ class OnPolicy(DeepAgent):
 
     @property
     def gamma(self) -> float:
+        """The discount. It can be reassigned."""
         return self._gamma
 
     @gamma.setter
     def gamma(self, value: float) -> None:
         self._gamma = check.fraction("gamma", value)
 
-    alpha: Schedule = scheduled("alpha", "_rate")
-    n_steps: int | None = fixed("_n_steps")
-    per_episode: bool = fixed("_per_episode")
+    @property
+    def alpha(self) -> Schedule:
+        """The optimiser's learning rate, as a number or a schedule. It can be reassigned."""
+        return self._rate.schedule
+
+    @alpha.setter
+    def alpha(self, value: Schedule) -> None:
+        self._rate = Rate("alpha", value)
+
+    def state_dict(self) -> dict[str, Any]:
+        episodes = [held_steps.state_dict(steps, self._spec) for steps in self._held]
+        return super().state_dict() | {"episodes": episodes}
+
+    @classmethod
+    def _saved_arguments(cls, fields: Fields, spec: EnvSpec) -> dict[str, Any]:
+        if len(fields["episodes"]) != spec.n_envs:  # This comes before a list is made for each.
+            raise ValueError(f"episodes does not have one entry for each of {spec.n_envs} envs")
+        return super()._saved_arguments(fields, spec)
+
+    def _load_learnt(self, fields: Fields, steps: int) -> None:
+        super()._load_learnt(fields, steps)
+        for env, saved in enumerate(fields["episodes"]):
+            if saved:
+                held = self._held[env] = held_steps.loaded(saved, self._spec, env)
+                self._last_states[env] = held[-1].next_state.tobytes()
 
 
 class DeepSarsa(OnPolicy):
@@ -171,38 +210,99 @@ class DeepSarsa(OnPolicy):
     With `n_steps=1`, each transition makes w ← w + α·δ·∇q(s, a), δ = r + γ·q(s′, a′) − q(s, a).
     With more, or None for whole returns, each episode makes one step: the sum of these terms, each
     with its n-step target. a′ is the action taken next or, with `resample_next_action`, a fresh
-    draw. Without an `env`, pass `obs_shape=` and `n_actions=`, and call `act` and `observe`.
+    draw.
+
+    Parameters
+    ----------
+    env : MDP, CompiledEnv, str or Gymnasium env, optional
+        The environment, which may be a vector env. Without one, give the sizes below and call `act`
+        and `observe`.
+    hidden : int or sequence of int, optional
+        The widths of the hidden layers: by default (64, 64), or (512,) after convolutions.
+    network : torch.nn.Module or {"mlp", "cnn"}, optional
+        A module is copied, and maps a batch of observations to their values. The default is "cnn"
+        for images and else "mlp".
+    alpha : float or schedule, default 0.001
+        The optimiser's learning rate.
+    gamma : float, default 0.99
+        The discount, from 0 to 1.
+    epsilon : float or schedule, default 0.1
+        The probability of a uniformly random action.
+    policy : array_like or callable, optional
+        What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
+        either. The default is ε-greedy.
+    n_steps : int or None, default 1
+        The rewards that a target holds before it bootstraps. None takes whole returns.
+    per_episode : bool, optional
+        Whether to make one update for each episode. It is the default unless `n_steps` is 1.
+    resample_next_action : bool, default False
+        Whether a′ is a fresh draw from the policy, and not the action taken next.
+    optimizer : {"adam", "sgd"} or callable, default "sgd"
+        Or a class of `torch.optim`, or a `functools.partial` of one.
+    max_grad_norm : float, optional
+        A longer gradient is scaled down to this norm.
+    valid : array_like, callable or str, optional
+        The allowed actions: (S, A) flags, a function from an observation to (A,) flags, or the key
+        of each step's mask in a Gymnasium env's ``info``.
+    obs_shape : int or sequence of int, optional
+        The shape of an observation, for an agent without `env`.
+    obs_dtype : dtype, optional
+        Its dtype; by default float32.
+    n_states : int, optional
+        In place of `obs_shape`, the number of states, which the network sees as one-hot vectors.
+    n_actions : int, optional
+        The number of actions, for an agent without `env`.
+    n_envs : int, optional
+        The number of envs, for an agent without `env`; by default 1.
+    autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
+        For an agent without `env`: how the vector env whose steps you pass to `observe` resets
+        itself. With "NextStep", Gymnasium's default, reset steps are dropped.
+    device : str or torch.device, default "auto"
+        "cpu", "cuda" or "cuda:1". "auto" takes a GPU if there is one.
+    seed : int, SeedSequence or Generator, optional
+        The source of all the agent's random numbers, and of its env's.
+
+    Examples
+    --------
+    >>> agent = fastrl.DeepSarsa("CartPole-v1", optimizer="adam", seed=0)
+    >>> history = agent.learn(steps=100)
+    >>> agent.values([0, 0, 0.1, 0]).shape
+    (2,)
     """
+
+    resample_next_action: bool
 
     def __init__(
         self,
-        env: Any = None,
+        env: Env | None = None,
         *,
-        hidden: Any = None,
+        hidden: int | Sequence[int] | None = None,
         network: nn.Module | str | None = None,
         alpha: Schedule = 1e-3,
         gamma: float = 0.99,
         epsilon: Schedule = 0.1,
-        policy: Any = None,
+        policy: Policy | None = None,
         n_steps: int | None = 1,
         per_episode: bool | None = None,
         resample_next_action: bool = False,
-        optimizer: Any = "sgd",
+        optimizer: str | Callable[..., torch.optim.Optimizer] = "sgd",
         max_grad_norm: float | None = None,
-        valid: Any = None,
-        obs_shape: Any = None,
-        obs_dtype: Any = None,
+        valid: ArrayLike | Callable[..., Any] | str | None = None,
+        obs_shape: int | Sequence[int] | None = None,
+        obs_dtype: DTypeLike | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
         n_envs: int | None = None,
         autoreset_mode: str | Enum | None = None,
-        device: Any = "auto",
+        device: torch.device | str = "auto",
         seed: check.Seed = None,
     ) -> None:
         self.epsilon = epsilon
-        self._waits = not check.switch("resample_next_action", resample_next_action)
+        resamples = check.switch("resample_next_action", resample_next_action)
+        vars(self)["resample_next_action"], self._needs_next_action = resamples, not resamples
+        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
         super().__init__(
-            Task(env, valid, obs_shape, obs_dtype, n_states, n_actions, n_envs, autoreset_mode),
+            resolve_env(where, obs_shape, obs_dtype),
             network=network,
             hidden=hidden,
             optimizer=optimizer,
@@ -213,14 +313,17 @@ class DeepSarsa(OnPolicy):
         )
         self._begin(alpha, gamma, n_steps, per_episode)
 
-    def _drawn(self, step: Step) -> int:
-        return self._chooser.one(step.next_obs[()], step.next_valid, self._exploration())
+    def _drawn(self, step: Transitions) -> int:
+        return self._explorer.one(step.next_state[()], step.next_valid, self._exploration())
 
     @property
-    def resample_next_action(self) -> bool:
-        return not self._waits
+    def epsilon(self) -> Schedule:
+        """The probability of a random action, as a number or a schedule. It can be reassigned."""
+        return self._epsilon.schedule
 
-    epsilon: Schedule = scheduled("epsilon", "_epsilon")
+    @epsilon.setter
+    def epsilon(self, value: Schedule) -> None:
+        self._epsilon = Rate("epsilon", value)
 
 
 class DeepTD(OnPolicy):
@@ -228,37 +331,92 @@ class DeepTD(OnPolicy):
 
     With `n_steps=1`, each transition makes w ← w + α·δ·∇v(s), δ = r + γ·v(s′) − v(s). With more,
     or None for Monte Carlo, each episode makes one step: the sum of these terms, each with its
-    n-step target. Without an `env`, pass `obs_shape=` and `n_actions=`, and call `observe`.
+    n-step target.
+
+    Parameters
+    ----------
+    env : MDP, CompiledEnv, str or Gymnasium env, optional
+        The environment, which may be a vector env. Without one, give the sizes below and call `act`
+        and `observe`.
+    hidden : int or sequence of int, optional
+        The widths of the hidden layers: by default (64, 64), or (512,) after convolutions.
+    network : torch.nn.Module or {"mlp", "cnn"}, optional
+        A module is copied, and maps a batch of observations to their values. The default is "cnn"
+        for images and else "mlp".
+    alpha : float or schedule, default 0.001
+        The optimiser's learning rate.
+    gamma : float, default 0.99
+        The discount, from 0 to 1.
+    policy : array_like or callable, optional
+        What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
+        either. The default is uniform.
+    n_steps : int or None, default 1
+        The rewards that a target holds before it bootstraps. None takes whole returns.
+    per_episode : bool, optional
+        Whether to make one update for each episode. It is the default unless `n_steps` is 1.
+    optimizer : {"adam", "sgd"} or callable, default "sgd"
+        Or a class of `torch.optim`, or a `functools.partial` of one.
+    max_grad_norm : float, optional
+        A longer gradient is scaled down to this norm.
+    valid : array_like, callable or str, optional
+        The allowed actions: (S, A) flags, a function from an observation to (A,) flags, or the key
+        of each step's mask in a Gymnasium env's ``info``.
+    obs_shape : int or sequence of int, optional
+        The shape of an observation, for an agent without `env`.
+    obs_dtype : dtype, optional
+        Its dtype; by default float32.
+    n_states : int, optional
+        In place of `obs_shape`, the number of states, which the network sees as one-hot vectors.
+    n_actions : int, optional
+        The number of actions, for an agent without `env`.
+    n_envs : int, optional
+        The number of envs, for an agent without `env`; by default 1.
+    autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
+        For an agent without `env`: how the vector env whose steps you pass to `observe` resets
+        itself. With "NextStep", Gymnasium's default, reset steps are dropped.
+    device : str or torch.device, default "auto"
+        "cpu", "cuda" or "cuda:1". "auto" takes a GPU if there is one.
+    seed : int, SeedSequence or Generator, optional
+        The source of all the agent's random numbers, and of its env's.
+
+    Examples
+    --------
+    >>> walk = fastrl.envs.random_walk()
+    >>> agent = fastrl.DeepTD(walk, hidden=(), alpha=0.02, gamma=1, seed=0)
+    >>> history = agent.learn(steps=3000)
+    >>> bool(agent.values(1) < agent.values(5))
+    True
     """
 
-    _of_states = True
+    _learns_state_values = True
     _epsilon = Rate("epsilon", 1.0)
 
     def __init__(
         self,
-        env: Any = None,
+        env: Env | None = None,
         *,
-        hidden: Any = None,
+        hidden: int | Sequence[int] | None = None,
         network: nn.Module | str | None = None,
         alpha: Schedule = 1e-3,
         gamma: float = 0.99,
-        policy: Any = None,
+        policy: Policy | None = None,
         n_steps: int | None = 1,
         per_episode: bool | None = None,
-        optimizer: Any = "sgd",
+        optimizer: str | Callable[..., torch.optim.Optimizer] = "sgd",
         max_grad_norm: float | None = None,
-        valid: Any = None,
-        obs_shape: Any = None,
-        obs_dtype: Any = None,
+        valid: ArrayLike | Callable[..., Any] | str | None = None,
+        obs_shape: int | Sequence[int] | None = None,
+        obs_dtype: DTypeLike | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
         n_envs: int | None = None,
         autoreset_mode: str | Enum | None = None,
-        device: Any = "auto",
+        device: torch.device | str = "auto",
         seed: check.Seed = None,
     ) -> None:
+        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
         super().__init__(
-            Task(env, valid, obs_shape, obs_dtype, n_states, n_actions, n_envs, autoreset_mode),
+            resolve_env(where, obs_shape, obs_dtype),
             network=network,
             hidden=hidden,
             optimizer=optimizer,
@@ -268,6 +426,3 @@ class DeepTD(OnPolicy):
             seed=seed,
         )
         self._begin(alpha, gamma, n_steps, per_episode)
-
-    def _drawn(self, step: Step) -> int:
-        return 0

@@ -5,18 +5,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from .._io.fields import External, Fields
 from .._utils import checks as check
 from ..kernels.deep import descent
-from .model import FlatNetwork
+from .model import FlatNetwork, as_arrays, fill_tensors
 
 Factory: TypeAlias = Callable[..., torch.optim.Optimizer]
 
 _NEGLIGIBLE = 1e-30
-_FEW_WEIGHTS = 2**17  # up to which a step on a CPU has no use for threads
-_FLUSH_EVERY = 128  # steps, in which Adam's mean decays from _NEGLIGIBLE to no less than 1e-36
+_FEW_WEIGHTS = 2**17  # Up to this size, a step on a CPU has no use for threads.
+_FLUSH_EVERY = 128  # In these steps Adam's mean decays from _NEGLIGIBLE to no less than 1e-36.
 
 
 class Optimizer:
@@ -41,18 +43,21 @@ class Optimizer:
         else:
             model.weights.sub_(model.gradient, alpha=self._rate * share)
 
-    def _shorten(self, share: float) -> None:
+    def _scale_gradient(self, share: float) -> None:
         if share < 1:
             self._model.gradient.mul_(share)
 
-    def state(self) -> dict[str, Any]:
-        """Tensors and numbers, as in a `state_dict`."""
-        return {}
+    def state_dict(self) -> dict[str, Any]:
+        """Each parameter's state goes by its name, as `torch.optim` would hold it."""
+        return {"optimizer_state": {name: as_arrays(x) for name, x in self._by_parameter().items()}}
 
-    def restore(self, state: dict[str, Any]) -> None:
-        """In place, so that a captured graph stays right."""
-        for name, tensor in self.state().items():
-            tensor.copy_(state[name])
+    def load_state_dict(self, state: Fields) -> None:
+        """Tensors are filled in place, so that a captured graph stays right."""
+        for name, tensors in self._by_parameter().items():
+            fill_tensors(state.part("optimizer_state").part(name), tensors)
+
+    def _by_parameter(self) -> dict[str, dict[str, Any]]:
+        return {}
 
 
 class Adam(Optimizer):
@@ -72,16 +77,16 @@ class Adam(Optimizer):
 
     def prepare(self, rate: float, updates: int, count: int) -> None:
         super().prepare(rate, updates, count)
-        # The averages of a dead unit decay into subnormal numbers, on which many CPUs crawl.
+        # The averages of a dead unit decay into subnormal numbers, which are slow on many CPUs.
         if updates % _FLUSH_EVERY < count and self._model.device.on_host:
             for average in (self._mean, self._square):
                 torch.hardshrink(average, _NEGLIGIBLE, out=average)
 
     def step(self, share: float) -> None:
-        if self._arrays:  # the weights anew, since `share_memory` moves them
+        if self._arrays:  # The weights are looked up each time, since `share_memory` moves them.
             weights, (gradient, mean, square, steps) = self._model.weights.numpy(), self._arrays
             return descent.adam_step(weights, gradient, mean, square, steps, self._rate, share)
-        self._shorten(share)
+        self._scale_gradient(share)
         torch._fused_adam_(
             *self._lists,
             [],
@@ -95,11 +100,13 @@ class Adam(Optimizer):
             maximize=False,
         )
 
-    def state(self) -> dict[str, Any]:
-        return {"exp_avg": self._mean, "exp_avg_sq": self._square, "step": self._steps}
+    def _by_parameter(self) -> dict[str, dict[str, Any]]:
+        model = self._model
+        moments = zip(model.names, model.views(self._mean), model.views(self._square), strict=True)
+        return {k: {"step": self._steps, "exp_avg": m, "exp_avg_sq": v} for k, m, v in moments}
 
 
-class Borrowed(Optimizer):
+class TorchOptimizer(Optimizer):
     """One of `torch.optim`, on the module's own parameters."""
 
     def __init__(self, model: FlatNetwork, factory: Factory) -> None:
@@ -110,18 +117,50 @@ class Borrowed(Optimizer):
             raise TypeError(f"optimizer returns a {kind}; expected a torch.optim.Optimizer")
 
     def step(self, share: float) -> None:
-        self._shorten(share)
+        self._scale_gradient(share)
         for group in self._inner.param_groups:
             group["lr"] = self._rate
         for parameter, gradient in zip(self._model.parameters, self._model.gradients, strict=True):
             parameter.grad = gradient
         self._inner.step()
 
-    def state(self) -> dict[str, Any]:
-        return self._inner.state_dict()
+    def _by_parameter(self) -> dict[str, dict[str, Any]]:
+        pairs, state = (
+            zip(self._model.names, self._model.parameters, strict=True),
+            self._inner.state,
+        )
+        return {name: state[tensor] for name, tensor in pairs if tensor in state}
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self._inner.load_state_dict(state)
+    def state_dict(self) -> dict[str, Any]:
+        """Some optimisers keep running state in their groups, which may hold any object."""
+        groups = External(self._inner.state_dict()["param_groups"])
+        return super().state_dict() | {"optimizer_groups": groups}
+
+    def load_state_dict(self, state: Fields) -> None:
+        inner, saved = self._inner, state["optimizer_state"]
+        names = dict(zip(self._model.parameters, self._model.names, strict=True))
+        listed = [(tensor, group) for group in inner.param_groups for tensor in group["params"]]
+        entries = {
+            k: {
+                key: _laid_out_as(tensor, key, value, bool(group.get("fused")))
+                for key, value in dict(saved[names[tensor]]).items()
+            }
+            for k, (tensor, group) in enumerate(listed)
+            if names[tensor] in saved
+        }
+        groups = state.held("optimizer_groups") or inner.state_dict()["param_groups"]
+        inner.load_state_dict({"state": entries, "param_groups": groups})
+
+
+def _laid_out_as(parameter: Tensor, key: str, value: Any, fused: bool) -> Any:
+    """An entry of an optimiser's state with its parameter's strides, which fused kernels assume."""
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.shape == parameter.shape:
+        return torch.empty_like(parameter).copy_(torch.from_numpy(value))
+    if fused:
+        check.shaped(key, value, () if key == "step" else tuple(parameter.shape))
+    return torch.from_numpy(value)
 
 
 def checked(value: Any) -> str | Factory:
@@ -143,4 +182,4 @@ def checked(value: Any) -> str | Factory:
 def build(choice: str | Factory, model: FlatNetwork, graphed: bool) -> Optimizer:
     if isinstance(choice, str):
         return (Adam if choice == "adam" else Optimizer)(model, graphed)
-    return Borrowed(model, choice)
+    return TorchOptimizer(model, choice)

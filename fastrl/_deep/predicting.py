@@ -11,7 +11,7 @@ from .devices import Staging
 from .model import FlatNetwork, Pass
 from .training import DIVERGED
 
-_MOST_ROWS = 512  # more would push a layer's units out of the cache
+_MOST_ROWS = 512  # More would push a layer's units out of the cache.
 _MOST_INPUTS = 2**21
 
 
@@ -21,13 +21,10 @@ def rows_at_once(model: FlatNetwork) -> int:
 
 
 class Predictor:
-    def __init__(self, model: FlatNetwork, n_outputs: int) -> None:
-        self._model, self._n_outputs = model, n_outputs
+    def __init__(self, model: FlatNetwork) -> None:
+        self._model, self._n_outputs = model, model.n_outputs
         self._passes: dict[int, tuple[Staging, Pass]] = {}
-        self._lock = threading.Lock()  # a pass has one set of buffers, and torch lets go of the GIL
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Predictor, (self._model, self._n_outputs)
+        self._lock = threading.Lock()  # A pass has one set of buffers, and torch releases the GIL.
 
     def _new_pass(self, n: int) -> tuple[Staging, Pass]:
         model, observations = self._model, self._model.observations
@@ -49,7 +46,7 @@ class Predictor:
         for start in range(0, len(obs), most):
             rows = obs[start : start + most]
             n = len(rows)
-            grain = 1 << max(0, n.bit_length() - 3)  # four sizes per doubling, so few are kept
+            grain = 1 << max(0, n.bit_length() - 3)  # Four sizes per doubling keep the passes few.
             size = min(most, -(-n // grain) * grain)
             with self._lock, self._model.threads(size):
                 staging, forward = self._passes.get(size) or self._new_pass(size)

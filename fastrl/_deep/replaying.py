@@ -1,15 +1,15 @@
 """DQN's updates: from batches of its memory to steps of its optimiser."""
 
-import copy
 from typing import Any
 
 import numpy as np
 
+from .._io.fields import Fields
 from .._replay.buffers import PrioritizedReplayBuffer
 from ..kernels.compiler.jit import Array
 from .devices import Cuda, Graphed
 from .memory import Memory
-from .model import FlatNetwork
+from .model import FlatNetwork, as_arrays, fill_tensors
 from .predicting import rows_at_once
 from .training import Fit, Trainer
 
@@ -19,25 +19,15 @@ _LONGEST_BURST = 32
 
 class Replayer:
     def __init__(
-        self,
-        trainer: Trainer,
-        memory: Memory,
-        batch_size: int,
-        n_actions: int,
-        huber: bool,
-        double: bool,
+        self, trainer: Trainer, memory: Memory, batch_size: int, huber: bool, double: bool
     ) -> None:
-        self.trainer, self.memory, self.target = trainer, memory, copy.deepcopy(trainer.model)
-        self.batch_size, self.n_actions, self._huber = batch_size, n_actions, huber
-        self.double = double
-        self._unprioritized: Array | None = None  # the last batch, until its errors are read
-        self._make_room()
-
-    def _make_room(self) -> None:
-        model, n = self.trainer.model, self.batch_size
+        model, n = trainer.model, batch_size
+        self.trainer, self.memory, self.target = trainer, memory, model.clone()
+        self.batch_size, self.huber = batch_size, huber
+        self._unprioritized: Array | None = None  # The last batch, until its errors are read.
         # The squared loss is mse_loss, which has no factor of a half.
-        self.fit = Fit(model, n, self.n_actions, (1 if self._huber else 2) / n, self._huber)
-        self.chooser = model.new_pass(n, False) if self.double else None
+        self.fit = Fit(model, n, (1 if huber else 2) / n, huber)
+        self.selector = model.new_pass(n, False) if double else None
         self._bursts: dict[tuple[int, bool], _Burst] = {}
         one_by_one = self.memory.prioritized or model.noise is not None
         self._longest_burst = (
@@ -50,7 +40,7 @@ class Replayer:
             with model.threads(self.batch_size):
                 self._train(updates, rate, beta)
         finally:
-            model.rest()
+            model.leave_training_mode()
 
     def _train(self, updates: int, rate: float, beta: float) -> None:
         memory = self.memory
@@ -58,7 +48,7 @@ class Replayer:
             count = min(updates, self._longest_burst)
             key = count, memory.invalid is None
             burst = self._bursts.get(key) or self._bursts.setdefault(key, _Burst(self, count))
-            self.settle()
+            self.update_priorities()
             arrays = burst.staging.arrays()
             memory.sample(arrays, beta)
             burst.staging.send()
@@ -69,8 +59,8 @@ class Replayer:
                 self._unprioritized = arrays["indices"]
             updates -= count
 
-    def settle(self) -> None:
-        """Give the last batch its priorities. Until the memory is next used, a GPU runs on."""
+    def update_priorities(self) -> None:
+        """Give the last batch its priorities. This is put off, so that a GPU can run ahead."""
         if self._unprioritized is not None:
             indices, self._unprioritized = self._unprioritized, None
             buffer = self.memory.buffer
@@ -80,22 +70,25 @@ class Replayer:
                 self.trainer.check()
             buffer.update_priorities(indices, errors + _LEAST_PRIORITY)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("fit", "chooser", "_bursts")}
+    def state_dict(self) -> dict[str, Any]:
+        self.update_priorities()
+        return self.memory.state_dict() | {"target_network": as_arrays(self.target.tensors())}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._make_room()
+    def load_state_dict(self, state: Fields) -> None:
+        self.memory.load_state_dict(state, self.target.observations)
+        fill_tensors(state.part("target_network"), self.target.tensors())
 
 
 class _Burst:
-    """Several updates in a row. The target network stands still, so it takes all their batches at
-    once. Nothing here reads a result on the host or changes a Python value, as a graph demands."""
+    """Several updates in a row, for which the target network takes all the batches at once.
+
+    Nothing here reads a result on the host or changes a Python value, as a CUDA graph demands.
+    """
 
     def __init__(self, owner: Replayer, count: int) -> None:
         target: FlatNetwork = owner.target
         device, n = target.device, count * owner.batch_size
-        self._trainer, self._fit, self._chooser = owner.trainer, owner.fit, owner.chooser
+        self._trainer, self._fit, self._selector = owner.trainer, owner.fit, owner.selector
         self.staging = device.staging(owner.memory.columns(n, target.observations))
         self._target_pass = target.new_pass(n, False)
         self._device, tensors = device, self.staging.tensors | {"targets": device.zeros(n)}
@@ -115,16 +108,16 @@ class _Burst:
         return self._work() if self._graphed is None else self._graphed(self._work)
 
     def _work(self) -> None:
-        chooser, operand = self._chooser, self._device.operand
+        selector, operand = self._selector, self._device.operand
         q_next = operand(self._target_pass.forward(self._whole["next_obs"]))
-        if chooser is None:
-            self._aim(self._whole, q_next, q_next)
+        if selector is None:
+            self._set_targets(self._whole, q_next, q_next)
         for rows, batch in zip(self._spans, self._batches, strict=True):
-            if chooser is not None:
-                self._aim(batch, q_next[rows], operand(chooser.forward(batch["next_obs"])))
+            if selector is not None:
+                self._set_targets(batch, q_next[rows], operand(selector.forward(batch["next_obs"])))
             fitted = batch["obs"], batch["actions"], batch["targets"], batch.get("weights")
             self._trainer.step(self._fit.differentiate(*fitted))
 
-    def _aim(self, batch: dict[str, Any], q_next: Any, q_selector: Any) -> None:
+    def _set_targets(self, batch: dict[str, Any], q_next: Any, q_selector: Any) -> None:
         columns = batch.get("invalid"), batch["rewards"], batch["discounts"], batch["targets"]
         self._device.rules.q_targets(q_next, q_selector, *columns)

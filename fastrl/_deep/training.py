@@ -1,17 +1,18 @@
 """The one update of every deep learner: move the values of some actions towards targets."""
 
-import copy
 import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .._io.fields import Fields
+from .._utils import checks as check
 from . import optimizers
 from .model import FlatNetwork
 from .observations import LARGEST
 
-_CHECK_EVERY = 1024  # updates between two looks at a GPU's losses
+_CHECK_EVERY = 1024  # A GPU's losses are read once in this many updates.
 DIVERGED = "the {} is no longer finite; lower the learning rate, or scale rewards and observations"
 
 
@@ -30,9 +31,9 @@ class Trainer:
         graphed: bool,
     ) -> None:
         self.model, self.max_grad_norm, self.updates = model, max_grad_norm, 0
-        self.choice, self.graphed = optimizer, graphed
+        self.graphed = graphed
         self.optimizer = optimizers.build(optimizer, model, graphed)
-        self.latest: Tensor | float = math.nan  # the last update's loss
+        self.latest: Tensor | float = math.nan  # The last update's loss.
         self._gpu_loss, self._unchecked = model.device.zeros(), model.device.zeros()
 
     @property
@@ -71,25 +72,16 @@ class Trainer:
             if not math.isfinite(total):
                 raise FloatingPointError(DIVERGED.format("loss"))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {
-            "arguments": (self.model, self.choice, self.max_grad_norm, self.graphed),
-            "optimizer": _on_cpu(self.optimizer.state()),
-            "progress": (self.updates, self.loss),
-        }
+    def state_dict(self) -> dict[str, Any]:
+        progress = {"updates": self.updates, "loss": self.loss}
+        return progress | self.model.state_dict() | self.optimizer.state_dict()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        Trainer.__init__(self, *state["arguments"])
+    def load_state_dict(self, state: Fields) -> None:
+        self.updates = check.count("updates", state["updates"])
+        self.latest = check.number("loss", state["loss"])
         with torch.inference_mode(False):
-            self.optimizer.restore(copy.deepcopy(state["optimizer"]))
-        self.updates, self.latest = state["progress"]
-
-
-def _on_cpu(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _on_cpu(part) for key, part in value.items()}
-    # A copy, because multiprocessing moves what it sends into shared memory.
-    return value.to("cpu", copy=True) if isinstance(value, Tensor) else copy.copy(value)
+            self.model.load_state_dict(state)
+            self.optimizer.load_state_dict(state)
 
 
 class Fit:
@@ -98,13 +90,11 @@ class Fit:
     A row's loss is e² / 2 for an error e, or with `huber` linear beyond 1.
     """
 
-    def __init__(
-        self, model: FlatNetwork, n: int, n_outputs: int, scale: float, huber: bool
-    ) -> None:
+    def __init__(self, model: FlatNetwork, n: int, scale: float, huber: bool) -> None:
         self._device = device = model.device
         self._pass = model.new_pass(n, True)
-        self.errors = device.zeros(n)  # estimate minus target
-        self._grad = device.zeros(n, n_outputs)
+        self.errors = device.zeros(n)  # Each is an estimate minus its target.
+        self._grad = device.zeros(n, model.n_outputs)
         outputs = map(device.operand, (self.errors, self._grad))
         self._fixed = float(scale), 1.0 if huber else math.inf, *outputs
 

@@ -13,8 +13,7 @@ import numpy as np
 from .._core.history import History
 from .._features.functions import FunctionFeatures
 from .._mdp.mdp import MDP
-from .._td.agent import Agent
-from .._td.compiled_collector import Hosting, Simulating
+from .._td.agent import TDAgent
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from . import averages
@@ -156,9 +155,9 @@ class Plan:
 
 
 def _runs_compiled(agent: Any) -> bool:
-    if not isinstance(agent, Agent) or isinstance(agent.features, FunctionFeatures):
+    if not isinstance(agent, TDAgent) or isinstance(agent.features, FunctionFeatures):
         return False
-    return isinstance(agent._runner, Simulating | Hosting) and agent._asker is None
+    return agent._collector is not None and agent._collector.compiled and agent._asker is None
 
 
 def _copy_for_run(value: Any) -> Any:

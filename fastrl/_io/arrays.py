@@ -8,7 +8,7 @@ import numpy as np
 
 from ..kernels.compiler.jit import Array
 
-BLOCK_BYTES = 2**19  # stays in the cache between its copy, its checksum and its write
+BLOCK_BYTES = 2**19  # A block stays in the cache for its copy, its checksum and its write.
 _OPENING = b"\x93NUMPY\x01\x00"
 
 
@@ -26,7 +26,7 @@ class Pieces:
     def copy_to(self, out: Array) -> Array:
         first = 0
         for part in self.parts():
-            rows = part.reshape(-1, *self.shape[1:])  # a part may be the flat form of its rows
+            rows = part.reshape(-1, *self.shape[1:])  # A part may be the flat form of its rows.
             out[first : first + len(rows)] = rows
             first += len(rows)
         return out
@@ -59,11 +59,11 @@ def read(stream: IO[bytes], dtype: np.dtype[Any], out: Array) -> None:
     if stream.read(len(_OPENING)) != _OPENING:
         raise ValueError("an array does not open as a .npy file of version 1.0")
     stream.read(int.from_bytes(stream.read(2), "little"))
-    stored = np.dtype(np.uint8) if dtype.kind == "b" else dtype  # the cast then leaves 0 or 1
+    stored = np.dtype(np.uint8) if dtype.kind == "b" else dtype  # The cast then leaves 0 or 1.
     for block in _blocks(out):
         data = stream.read(block.size * stored.itemsize)
         _copied(np.frombuffer(data, stored).reshape(block.shape), block)
-    if stream.read(1):  # a zip member's checksum is compared at its end
+    if stream.read(1):  # A zip member's checksum is compared at its end.
         raise ValueError("an array is longer than its shape")
 
 

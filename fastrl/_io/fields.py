@@ -90,6 +90,10 @@ class Fields:
         """Whether a field is there, and is not None."""
         return name in self._nodes and self._node(name) is not None
 
+    def get(self, name: str) -> Any:
+        """A field that earlier versions lack, or None."""
+        return self[name] if name in self else None  # noqa: SIM401
+
     def names(self) -> set[str]:
         return set(self._nodes)
 
@@ -131,15 +135,23 @@ class Fields:
             raise ValueError(f"{name} is {reprlib.repr(node)}; expected a dict")
         return Fields(node, self._source, node.get("$version", self.version))
 
+    def held(self, name: str) -> Any:
+        """The value of an `External` field, or None, as it always is in a file."""
+        return node.value if isinstance(node := self._nodes.get(name), External) else None
+
     def given(self, name: str, default: Any = _REQUIRED) -> Any:
         """The value of an `External` field, or for a file the argument of `load` of that name."""
         source = self._source
-        if isinstance(node := self._nodes.get(name), External):
-            return node.value
+        if (value := self.held(name)) is not None:
+            return value
         source.asked.add(name)
         if name not in source.given and default is _REQUIRED:
             raise ArgumentError(f"{source.name} does not hold its {name}; pass {name}=")
         return source.given.get(name, default)
+
+    def was_given(self, name: str) -> bool:
+        """Whether `load` got an argument of this name."""
+        return name in self._source.given
 
     def _node(self, name: str) -> Any:
         if name not in self._nodes:

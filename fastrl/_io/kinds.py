@@ -1,17 +1,14 @@
 """Everything that a file can hold. A file names a kind, and never a module or a class."""
 
-from collections.abc import Callable
-from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
 
 class Kind(NamedTuple):
-    """A class of fastrl's, with `_to_fields(self)` and the class method `_from_fields(fields)`."""
+    """Where a `Savable` class is defined, and the version of its fields."""
 
     module: str
-    version: int = 1  # raised when earlier releases would misread the fields
-    adapter: str | None = None  # a module that has `to_fields` and `from_fields` in their place
+    version: int = 1  # It rises whenever an earlier release would misread the fields.
 
 
 # The keys are the classes' names, and stay when a class moves.
@@ -33,9 +30,9 @@ KINDS = {
     "ArrayFeatures": Kind("fastrl._features.tables"),
     "StateAggregation": Kind("fastrl._features.tables"),
     "FunctionFeatures": Kind("fastrl._features.functions", version=2),
-    "ByVisits": Kind("fastrl._core.schedules", adapter=".dataclass"),
-    "Exponential": Kind("fastrl._core.schedules", adapter=".dataclass"),
-    "Linear": Kind("fastrl._core.schedules", adapter=".dataclass"),
+    "ByVisits": Kind("fastrl._core.schedules"),
+    "Exponential": Kind("fastrl._core.schedules"),
+    "Linear": Kind("fastrl._core.schedules"),
     "ReplayBuffer": Kind("fastrl._replay.buffers", version=2),
     "PrioritizedReplayBuffer": Kind("fastrl._replay.buffers", version=2),
     **dict.fromkeys(
@@ -43,11 +40,11 @@ KINDS = {
             *("QLearning", "DoubleQLearning", "Sarsa", "ExpectedSarsa"),
             *("MonteCarlo", "TDPrediction", "MCPrediction"),
         ],
-        Kind("fastrl._td.learners", version=2, adapter=".learners"),
+        Kind("fastrl._td.learners", version=2),
     ),
-    "DQN": Kind("fastrl._deep.dqn", adapter=".deep"),
-    "DeepSarsa": Kind("fastrl._deep.on_policy", adapter=".deep"),
-    "DeepTD": Kind("fastrl._deep.on_policy", adapter=".deep"),
+    "DQN": Kind("fastrl._deep.dqn", version=2),
+    "DeepSarsa": Kind("fastrl._deep.on_policy", version=2),
+    "DeepTD": Kind("fastrl._deep.on_policy", version=2),
 }
 
 
@@ -61,17 +58,3 @@ def kind_of(value: Any) -> str | None:
 
 def class_of(kind: str) -> Any:
     return getattr(import_module(KINDS[kind].module), kind)
-
-
-def fields_of(value: Any, kind: str) -> dict[str, Any]:
-    if hasattr(value, "state_dict"):
-        return value.state_dict()
-    adapter = KINDS[kind].adapter
-    return import_module(adapter, __package__).to_fields(value) if adapter else value._to_fields()
-
-
-def builder_of(kind: str) -> Callable[[Any], Any]:
-    cls, adapter = class_of(kind), KINDS[kind].adapter
-    if adapter and not hasattr(cls, "_from_fields"):
-        return partial(import_module(adapter, __package__).from_fields, cls)
-    return cls._from_fields

@@ -1,5 +1,7 @@
 """Read an object from a file, trusting nothing in it."""
 
+from __future__ import annotations
+
 import errno
 import json
 import math
@@ -9,7 +11,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import takewhile
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 from zipfile import ZIP_STORED, BadZipFile, ZipFile
 
 import numpy as np
@@ -18,8 +20,11 @@ from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from . import arrays
 from .fields import ArgumentError, Fields, Source, StoredArray
-from .kinds import KINDS, builder_of
+from .kinds import KINDS, class_of
 from .writing import FORMAT_VERSION, HEADER, FilePath, checked_path
+
+if TYPE_CHECKING:
+    from .._core.resolve_env import Env
 
 _ZIP_OPENING, _FIRST_NAME_AT = b"PK\x03\x04", 30
 _NUMERIC = re.compile(r"[<>|][biufc]\d+")
@@ -28,8 +33,8 @@ _FAULTS = (
     *(ArithmeticError, AssertionError, AttributeError, BadZipFile, EOFError, LookupError),
     *(OSError, RuntimeError, TypeError, ValueError, struct.error),
 )
-_MOST_AXES = 64  # NumPy's
-_DEEPEST = 4  # objects within objects; a field may be read twice, so depth would cost 2**depth
+_MOST_AXES = 64  # This is NumPy's limit.
+_DEEPEST = 4  # A nested object may be read twice, which costs 2**depth.
 
 
 class FileFormatError(ValueError):
@@ -40,11 +45,39 @@ class _MisfitError(ValueError):
     pass
 
 
-def load(path: FilePath, env: Any = None, **given: Any) -> Any:
-    """The object that `save` wrote to a file. Nothing in the file is run as code.
+def load(path: FilePath, env: Env | None = None, **given: Any) -> Any:
+    """Read the object that `save` wrote to a file. Nothing in the file is run as code.
 
-    `env` and `given` are what a file cannot hold, such as env objects and functions. A file that
-    is truncated, damaged or from a newer version raises `FileFormatError`.
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+    env : MDP, CompiledEnv, str or Gymnasium env, optional
+        A learner's env, where the file cannot hold it, or another env to go on learning in.
+    **given : dict
+        Other things that a file cannot hold, under the names that the constructor has for them: a
+        function for `features`, `policy` or `valid`, a module for `network`, or an `optimizer`
+        class. `device` moves a deep learner.
+
+    Returns
+    -------
+    object
+        The saved learner, model, solution, buffer or other object.
+
+    Raises
+    ------
+    FileFormatError
+        If the file is not fastrl's, or is truncated, damaged or from a newer version.
+    TypeError
+        If the file needs an argument that is missing, or takes none of that name.
+
+    Examples
+    --------
+    >>> agent = fastrl.QLearning("Taxi-v4", seed=0)
+    >>> history = agent.learn(steps=1000)
+    >>> agent.save("taxi.fastrl")
+    >>> fastrl.load("taxi.fastrl").steps
+    1000
     """
     path, given = checked_path(path), given if env is None else {"env": env, **given}
     name = repr(str(path))
@@ -55,7 +88,9 @@ def load(path: FilePath, env: Any = None, **given: Any) -> Any:
         except (FileFormatError, MemoryError, ArgumentError, _MisfitError):
             raise
         except _FAULTS as error:
-            if isinstance(error, OSError) and error.errno != errno.EINVAL:  # a seek to nowhere
+            if (
+                isinstance(error, OSError) and error.errno != errno.EINVAL
+            ):  # EINVAL is a bad offset.
                 raise
             misfit = f", or does not fit the {' and '.join(given)} given" if given else ""
             raise FileFormatError(f"{name} is damaged{misfit}: {error}") from error
@@ -87,7 +122,7 @@ class _File(Source):
             and HEADER.encode().startswith(opening[_FIRST_NAME_AT:])
         ):
             raise FileFormatError(f"{name} is not a fastrl file, or its beginning is damaged")
-        self._size = self._unclaimed = file.seek(0, 2)  # bytes, which bound what arrays can ask for
+        self._size = self._unclaimed = file.seek(0, 2)  # No array can hold more bytes.
         try:
             self._archive = ZipFile(file)
         except BadZipFile as error:
@@ -148,7 +183,7 @@ class _File(Source):
     def _built(self, node: dict[str, Any]) -> Any:
         self._depth = check.count("the depth of nested objects", self._depth + 1, most=_DEEPEST)
         try:
-            return builder_of(node["$kind"])(Fields(node, self, node["$version"]))
+            return class_of(node["$kind"])._from_fields(Fields(node, self, node["$version"]))
         finally:
             self._depth -= 1
 

@@ -7,8 +7,9 @@ import numpy as np
 from gymnasium import spaces
 
 from .._utils import checks as check
+from .fields import Fields
 
-_MOST_BITS = 2**24  # no array in the file vouches for these
+_MOST_BITS = 2**24  # No array in the file vouches for this size.
 
 
 def described(space: Any) -> dict[str, Any] | None:
@@ -31,6 +32,13 @@ def described(space: Any) -> dict[str, Any] | None:
     return None
 
 
+def saved_space(fields: Fields, name: str) -> Any:
+    """The space that a field holds or describes, or None."""
+    if (space := fields.held(name)) is not None:
+        return space
+    return rebuilt(fields[name]) if name in fields else None
+
+
 def rebuilt(saved: dict[str, Any]) -> Any:
     match saved["type"]:
         case "Discrete":
@@ -49,6 +57,6 @@ def rebuilt(saved: dict[str, Any]) -> Any:
             return space
         case "Tuple":
             return spaces.Tuple(map(rebuilt, saved["parts"]))
-        case "Dict":  # pairs keep their order, whereas a dict would be sorted
+        case "Dict":  # Pairs keep their order, whereas a dict would be sorted.
             return spaces.Dict(list(zip(saved["keys"], map(rebuilt, saved["parts"]), strict=True)))
     raise ValueError(f"a space has the unknown type {saved['type']!r}")

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from .arrays import Pieces
-from .fields import External, Fields
+from .fields import External, Fields, Source
 from .kinds import class_of, kind_of
 from .writing import save
 
@@ -66,9 +66,9 @@ class Savable:
         """A value that differs after any change, if another thread could make one during a save."""
         return None
 
-    def _rebuilt(self, state: Mapping[str, Any]) -> Savable:
+    def _rebuilt(self, state: Mapping[str, Any], **given: Any) -> Savable:
         """A user's subclass may take other arguments, so fastrl's own class reads the state."""
-        return _stock_class(self)._from_fields(Fields(state))
+        return _stock_class(self)._from_fields(Fields(state, Source(given)))
 
     def _become(self, other: Savable) -> None:
         """Take over the attributes of a new object, which is not used again."""
@@ -115,7 +115,13 @@ class Restorable(Savable):
         if not isinstance(state, Mapping):
             raise TypeError(f"state is {reprlib.repr(state)}; expected what state_dict returns")
         self._revision()  # It raises if another thread is using the object.
-        self._become(self._rebuilt(_objects_copied(dict(state), {}, keep=External)))
+        self._become(
+            self._rebuilt(_objects_copied(dict(state), {}, keep=External), **self._own_parts())
+        )
+
+    def _own_parts(self) -> dict[str, Any]:
+        """What the object keeps when it loads a state, given as the arguments of `load`."""
+        return {}
 
     def __copy__(self) -> Self:
         """Two objects cannot share one running state, so every copy is deep."""

@@ -19,7 +19,7 @@ from ..kernels.compiler.jit import Array
 from . import arrays
 from .arrays import Pieces
 from .fields import External
-from .kinds import KINDS, fields_of, kind_of
+from .kinds import KINDS, kind_of
 
 FORMAT_VERSION = 1
 HEADER = "fastrl.json"
@@ -27,29 +27,16 @@ HEADER = "fastrl.json"
 FilePath: TypeAlias = str | os.PathLike[str]
 
 
-class Savable:
-    """Gives `save` to a class that `KINDS` lists."""
-
-    def save(self, path: FilePath) -> None:
-        """Write a file for `fastrl.load`. An earlier file there stays whole until this one is."""
-        save(self, path)
-
-    def _revision(self) -> object:
-        """What differs after a change, for a class that another thread could change in mid-save."""
-        return None
-
-
 def save(value: Any, path: FilePath) -> None:
     members: dict[str, Pieces] = {}
-    revision = getattr(value, "_revision", lambda: None)
-    before = revision()
+    before = value._revision()
     header = {"version": FORMAT_VERSION, "content": _encoded(value, (), members)}
     with _replacing(checked_path(path)) as file, ZipFile(file, "w") as archive:
         archive.writestr(ZipInfo(HEADER), json.dumps(header))
         for name, array in members.items():
             with archive.open(name, "w", force_zip64=True) as stream:
                 arrays.write(stream, array)
-        if revision() != before:
+        if value._revision() != before:
             name = type(value).__name__
             raise RuntimeError(f"another thread changed the {name} while it was being saved")
 
@@ -57,7 +44,7 @@ def save(value: Any, path: FilePath) -> None:
 def checked_path(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path is {reprlib.repr(path)}; expected a string or a Path")
-    if os.fspath(path).endswith(("/", os.sep)):  # Path would drop the slash
+    if os.fspath(path).endswith(("/", os.sep)):  # Path would drop the slash.
         raise ValueError(f"path is {path!r}, which names a folder and is not a regular file")
     return Path(path).expanduser()
 
@@ -83,7 +70,7 @@ def _encoded(value: Any, place: tuple[str, ...], members: dict[str, Pieces]) -> 
         members[name] = value
         return {"$array": name, "dtype": value.dtype.str, "shape": value.shape}
     if kind := kind_of(value):
-        fields = _encoded(fields_of(value, kind), place, members)
+        fields = _encoded(value.state_dict(), place, members)
         return {"$kind": kind, "$version": KINDS[kind].version, **fields}
     if isinstance(value, Mapping) and all(isinstance(k, str) and k[:1] != "$" for k in value):
         return {key: _encoded(item, (*place, key), members) for key, item in value.items()}
@@ -99,10 +86,10 @@ def _whole(array: Array) -> Pieces:
 @contextmanager
 def _replacing(path: Path) -> Iterator[IO[bytes]]:
     """A new file that takes the place of `path` once all of it is on the disk."""
-    target = path.resolve()  # a link stays one
+    target = path.resolve()  # A link to the file stays a link.
     if target.exists() and not target.is_file():
         raise ValueError(f"path is {str(path)!r}, which exists and is not a regular file")
-    if target.exists() and not os.access(target, os.W_OK):  # a rename would not ask
+    if target.exists() and not os.access(target, os.W_OK):  # A rename would ignore this.
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
     draft = target.with_name(f"{target.name[:50]}.{os.urandom(6).hex()}.partial")
     try:

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from .._io.fields import Fields
 from .._utils import checks as check
 from .._utils.actions import checked_action, nearest_valid
 from ..kernels.compiler.jit import Array
@@ -38,6 +39,10 @@ class ModelEnv(gym.Env[Any, Any]):
         self._state: int | None = None
         self._steps, self._terminated = 0, False
 
+    @property
+    def source(self) -> MDP:
+        return self.mdp
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[int, dict[str, Any]]:
@@ -46,9 +51,7 @@ class ModelEnv(gym.Env[Any, Any]):
             raise TypeError(f"options is {options!r}; expected a dict such as {{'state': 0}}")
         state = options.get("state") if options else None
         if state is not None:
-            state = check.index("options['state']", state, self._n_states)
-            if self._terminal[state]:
-                raise ValueError(f"options['state'] is {state}; expected one that is not terminal")
+            state = self.mdp._live_state("options['state']", state)
         super().reset(seed=seed)
         if state is None:
             starts = self.mdp._gym_simulator.start
@@ -79,6 +82,17 @@ class ModelEnv(gym.Env[Any, Any]):
         truncated = self._steps >= self._time_limit and not terminated
         info = {"action_mask": self._masks[next_state].copy()}
         return next_state, reward, terminated, truncated, info
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"state": self._state}
+
+    def load_state_dict(self, state: Fields, steps: int | None) -> Any:
+        """Resume `steps` into an episode, or else between two. Return the observation and info."""
+        if steps is None:
+            return None
+        self._state = self.mdp._live_state("state", state["state"])
+        self._steps, self._terminated = steps, False
+        return self._state, {"action_mask": self._masks[self._state].copy()}
 
     def render(self) -> Any:
         if self.render_mode is None:

@@ -9,7 +9,7 @@ from gymnasium import wrappers
 
 from .._utils import checks as check
 from .._utils.spaces import Numbering
-from .._utils.wrappers import Seal, layers, restored
+from .._utils.wrappers import layers, restored
 from ..kernels.compiler.jit import Array
 from .gym_env import ModelEnv
 from .mdp import MDP, start_distribution
@@ -158,9 +158,7 @@ def require_unaltered(env: Any, stock: type | None) -> None:
     if stock is None:
         return
     for name in ("step", "reset"):
-        own = vars(task).get(name)
-        patched = own is not None and not isinstance(getattr(own, "__self__", None), Seal)
-        if patched or getattr(type(task), name) is not getattr(stock, name):
+        if name in vars(task) or getattr(type(task), name) is not getattr(stock, name):
             raise NoExactTableError(
                 f"{type(task).__name__} replaces {stock.__name__}.{name}, "
                 "so the P table that it inherits may not show what it does"

@@ -456,6 +456,12 @@ class MDP(Savable):
         mdp._start = start  # normalising it again could change its last bits
         return mdp
 
+    def _live_state(self, name: str, given: Any) -> int:
+        state = check.index(name, given, self.n_states)
+        if self._terminal[state]:
+            raise ValueError(f"{name} is {state}; expected a state that is not terminal")
+        return state
+
     def _by_pair(self, by_row: Array, fill: float) -> Array:
         """Spread one value per row over an (S, A) table. Pairs without a row get `fill`."""
         return spread(by_row, self._valid.shape, self._live, fill)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.env_spec import Task
+from .._core.env_spec import EnvSpec
 from .._io.arrays import BLOCK_BYTES, Pieces
 from .._io.fields import Fields
 from .._utils import checks as check
@@ -63,17 +63,17 @@ def saved_states(store: Store, states: Array) -> Array:
 class StateReader:
     """The inverse of `saved_states`. With features, each state takes its env's next slot."""
 
-    def __init__(self, task: Task, store: Store, n_envs: int) -> None:
-        self.store, self._task, self._used = store, task, np.zeros(n_envs, np.int64)
+    def __init__(self, spec: EnvSpec, store: Store, n_envs: int) -> None:
+        self.store, self._spec, self._used = store, spec, np.zeros(n_envs, np.int64)
 
     def read(self, fields: Fields, name: str, envs: Array) -> tuple[Array, Array]:
         """A state for each of `envs`, which ascend, and the states' rows in a table."""
-        task, store = self._task, self.store
-        if task.n_states is None:
-            given = check.finite(name, fields.array(name, float, (len(envs), task.n_inputs)))
+        spec, store = self._spec, self.store
+        if spec.n_states is None:
+            given = check.finite(name, fields.array(name, float, (len(envs), spec.n_inputs)))
             rows = np.zeros(len(envs), np.int64)
         else:
-            rows = check.indices(name, fields.array(name, np.int64, envs.shape), task.n_states)
+            rows = check.indices(name, fields.array(name, np.int64, envs.shape), spec.n_states)
             given = rows[:, None]
         if not isinstance(store, LinearValues):
             return rows, rows

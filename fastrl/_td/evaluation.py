@@ -1,56 +1,60 @@
-"""Actors that follow a policy, and learn nothing."""
+"""The actors with which a tabular or linear learner is evaluated. They learn nothing."""
 
+import copy
 from typing import Any
 
 import numpy as np
 
-from .._core.env_spec import Task
+from .._core.collector import Follower
+from .._core.env_spec import EnvSpec
+from .._core.resolve_env import Resolved
+from .._core.step_input import read_mask
 from ..kernels.td.control import STATE
 from ..kernels.td.credit.dispatch import OneStep
 from ..kernels.td.learner import Learner
 from ..kernels.td.values.table import TOP_TWO, Table
 from . import learner_state
 from . import method as methods
+from .compiled_agent import CompiledAgent
 from .method import Method
-from .per_step import PerStep
 from .policies import with_policies
 
 
-def follower_of(task: Task, n_envs: int, policy: Any, asks: bool, seed: int) -> PerStep:
-    """A learner with α = 0. If it `asks`, a policy function is asked at each step."""
-    follower, method = PerStep(task.without_features(), n_envs), Method(STATE)
+def follower_of(spec: EnvSpec, policy: Any, asks: bool, seed: int) -> CompiledAgent:
+    """A learner with α = 0 that follows `policy`. With `asks`, it calls a function each step."""
+    spec, method = copy.copy(spec), Method(STATE)
+    if spec.n_states is not None:  # It needs no values, so it spares the work of the features.
+        spec.features = None
+    follower = CompiledAgent(Resolved(spec, None), seed, seed)
+    follower._masks = np.zeros((spec.n_envs + 1, spec.n_actions), bool)
     if policy is not None and not (asks and callable(policy)):
-        policy = task.table("policy", policy)
-    if isinstance(policy, np.ndarray) and policy.ndim == 1 and not task.masks:
-        # The plain loop serves, with leaders that no update can unseat.
+        policy = spec.policy_table("policy", policy)
+    if isinstance(policy, np.ndarray) and policy.ndim == 1 and not spec.step_masks:
+        # Evaluation reuses the Q-learning loop, with the policy's actions as the cached argmax.
         top_two = np.zeros(len(policy), TOP_TWO)
         top_two["runner_up"] = -np.inf
-        table = Table(np.zeros(task.shape), top_two, policy.astype(np.int32))
+        table = Table(np.zeros(spec.shape), top_two, policy.astype(np.int32))
         follower._state = Learner(methods.new_control(), table, None, None, None, OneStep())
     else:
-        learner = learner_state.new_state(follower._task, method, n_envs, 0)
-        chosen = with_policies(learner, follower._task, method, policy, None, asks, n_envs)
-        follower._asker, follower._state = chosen.asker, chosen.learner
+        learner = learner_state.new_state(spec, method, spec.n_envs, 0)
+        learner, policies = with_policies(learner, spec, method, policy, None, asks)
+        follower._asker, follower._state = policies.asker, learner
     follower._state.control["rng"] = seed
     return follower
 
 
-class Greedy:
-    """An agent's best actions in another env of its task, under each step's mask."""
+class Greedy(Follower):
+    """Takes an agent's best actions in an env of its task, under each step's mask."""
 
-    def __init__(self, agent: PerStep, task: Task) -> None:
-        self.agent, self._task = agent, task
+    def __init__(self, agent: CompiledAgent, spec: EnvSpec) -> None:
+        super().__init__(self._act)
+        self.greedy_agent, self._spec = agent, spec
 
     def _compile(self) -> None:
-        self.agent._compile()
+        self.greedy_agent._compile()
 
-    def act(self, state: Any, *, valid: Any = None, env_index: Any = None) -> Any:
-        task = self._task
-        actions = self.agent._act(task.translated("state", state), True, valid, None)
-        return actions if task.actions is None else task.actions.elements(actions)
-
-    def observe(self, *transition: Any, **extras: Any) -> None:
-        pass
-
-    def end_episode(self) -> None:
-        pass
+    def _act(self, state: Any, *, valid: Any = None, env_index: Any = None) -> Any:
+        spec = self._spec
+        states = spec.states.read("state", state)
+        mask = read_mask(spec, "valid", valid, spec.states.count(states))
+        return spec.actions.decode(self.greedy_agent._act_encoded(states, True, mask, None))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.env_spec import Task
+from .._core.env_spec import EnvSpec
 from .._io.arrays import BLOCK_BYTES
 from .._io.fields import Fields
 from .._utils import checks as check
@@ -46,21 +46,21 @@ def state_dict(learner: Learner, masks: Array) -> dict[str, Any]:
     }
 
 
-def load_state_dict(learner: Learner, masks: Array, task: Task, fields: Fields) -> Learner:
+def load_state_dict(learner: Learner, masks: Array, spec: EnvSpec, fields: Fields) -> Learner:
     """Fill a new learner, whose step count is set already, and its masks. Use what is returned."""
     control, store, credit = learner.control[0], learner.store, learner.credit
     control["rng"]["state"] = check.count("generator", fields["generator"], most=2**64 - 1)
     control["masked"] |= check.switch("met_masks", fields["met_masks"])
 
     state_values = control["target"] == STATE
-    valid = task.valid if isinstance(store, Table) and not state_values else None
+    valid = spec.valid if isinstance(store, Table) and not state_values else None
     _require_values("values", fields.fill("values", store.q), valid)
     if isinstance(credit, Double):
         for estimate in fields.fill("estimates", _estimates(credit)).swapaxes(0, 1):
             _require_values("estimates", estimate, valid)
         cache_greedy_actions(credit.pair)
     if learner.last_steps is not None and "episodes" in fields:
-        _load_episodes(learner, learner.last_steps, masks[:-1], task, fields.part("episodes"))
+        _load_episodes(learner, learner.last_steps, masks[:-1], spec, fields.part("episodes"))
     if not isinstance(store, Table):
         return learner
 
@@ -71,8 +71,8 @@ def load_state_dict(learner: Learner, masks: Array, task: Task, fields: Fields) 
             raise ValueError("return_weights has an entry that is not 0 or more")
     if "visits" not in fields:
         return learner
-    columns = 1 if state_values else task.n_actions + 1
-    visits = fields.array("visits", np.int64, (task.shape[0], columns))
+    columns = 1 if state_values else spec.n_actions + 1
+    visits = fields.array("visits", np.int64, (spec.shape[0], columns))
     if not 0 <= visits.min() <= visits.max() <= control["steps"]:
         raise ValueError(f"visits has an entry that is not from 0 to the {control['steps']} steps")
     return learner._replace(visits=visits)
@@ -118,9 +118,9 @@ def _episodes(learner: Learner, masks: Array) -> dict[str, Any] | None:
 
 
 def _load_episodes(
-    learner: Learner, last_steps: Array, masks: Array, task: Task, fields: Fields
+    learner: Learner, last_steps: Array, masks: Array, spec: EnvSpec, fields: Fields
 ) -> None:
-    control, reader = learner.control[0], StateReader(task, learner.store, len(last_steps))
+    control, reader = learner.control[0], StateReader(spec, learner.store, len(last_steps))
     for name, own in _BY_ENV.items():
         fields.fill(name, last_steps[own])
     check.require("alpha", last_steps["alpha"], last_steps["alpha"] >= 0, "0 or more")
@@ -129,7 +129,7 @@ def _load_episodes(
 
     waiting = np.flatnonzero(last_steps["awaits_action"])
     actions = fields.array("action", np.uint64, waiting.shape)
-    last_steps["action"][waiting] = check.indices("action", actions, task.n_actions)
+    last_steps["action"][waiting] = check.indices("action", actions, spec.n_actions)
     for name in ("reward", "gamma"):
         last_steps[name][waiting] = check.finite(name, fields.array(name, float, waiting.shape))
     last_steps["state"][waiting] = reader.read(fields, "state", waiting)[0]
@@ -138,8 +138,8 @@ def _load_episodes(
 
     masked = np.flatnonzero(last_steps["has_mask"])
     masks[:] = True
-    masks[masked] = fields.array("next_valid", bool, (len(masked), task.n_actions))
-    allowed = masks[under_way] if task.valid is None else masks[under_way] & task.valid[rows]
+    masks[masked] = fields.array("next_valid", bool, (len(masked), spec.n_actions))
+    allowed = masks[under_way] if spec.valid is None else masks[under_way] & spec.valid[rows]
     check.require("next_state", rows, allowed.any(axis=1), "a state with a valid action")
     for name in _SHARED:
         control[name] = last_steps[name][latest]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.env_spec import Task
+from .._core.env_spec import EnvSpec
 from .._features.base import Features
 from ..kernels.compiler.jit import Array
 from ..kernels.td.control import NO_STATE, STATE
@@ -28,31 +28,31 @@ _SPARE_SLOTS = 4  # for the transition that waits, the one at hand, and a state 
 _CACHED_FEATURES = 2**16
 
 
-def longest_episode(task: Task, n_envs: int) -> int:
-    return min(LONGEST_EPISODE, max(_LEAST_STEPS, _SHARED_STEPS // (n_envs * task.n_inputs)))
+def longest_episode(spec: EnvSpec, n_envs: int) -> int:
+    return min(LONGEST_EPISODE, max(_LEAST_STEPS, _SHARED_STEPS // (n_envs * spec.n_inputs)))
 
 
-def new_state(task: Task, method: Method, n_envs: int, time_limit: int | None) -> Learner:
+def new_state(spec: EnvSpec, method: Method, n_envs: int, time_limit: int | None) -> Learner:
     """A learner whose values are all 0. Pass it to `configured`."""
     if method.target == STATE:
-        q = np.zeros((task.shape[0], 1))
+        q = np.zeros((spec.shape[0], 1))
     else:
-        q = np.zeros(task.shape) if task.valid is None else np.where(task.valid, 0, -np.inf)
-    longest = longest_episode(task, n_envs)
+        q = np.zeros(spec.shape) if spec.valid is None else np.where(spec.valid, 0, -np.inf)
+    longest = longest_episode(spec, n_envs)
     room = max(min(time_limit or longest, longest - 1) + 1, min(method.n_steps, LONGEST_EPISODE))
     store: Table | LinearValues = new_table(q)
-    if task.features is not None:
+    if spec.features is not None:
         held = {NStep: min(method.n_steps, room), WholeEpisode: room}.get(method.credit, 0)
-        store = _linear(task, task.features, new_table(q), n_envs, held + _SPARE_SLOTS)
-    masked = method.target != STATE and task.valid is not None
+        store = _linear(spec, spec.features, new_table(q), n_envs, held + _SPARE_SLOTS)
+    masked = method.target != STATE and spec.valid is not None
     return new_learner(method, store, masked, (n_envs, room))
 
 
 def rehoused(
-    learner: Learner, task: Task, method: Method, n_envs: int, time_limit: int | None
+    learner: Learner, spec: EnvSpec, method: Method, n_envs: int, time_limit: int | None
 ) -> Learner:
     """A learner whose episodes have all ended, with room for those of another env."""
-    store, blank = learner.store, copy.copy(task)
+    store, blank = learner.store, copy.copy(spec)
     if isinstance(store, Table):  # a second table must stay untouched, and so cost no memory
         blank.valid = None
         method = replace(method, credit=OneStep) if method.credit is Double else method
@@ -65,7 +65,9 @@ def rehoused(
     return with_buffers(learner._replace(store=store, last_steps=last_steps), buffers(fresh))
 
 
-def _linear(task: Task, features: Features, table: Table, n_envs: int, ring: int) -> LinearValues:
+def _linear(
+    spec: EnvSpec, features: Features, table: Table, n_envs: int, ring: int
+) -> LinearValues:
     wanted = min(n_envs * ring, max(4, _CACHED_FEATURES // features.n_active))
     lines = 1 << (wanted - 1).bit_length()
     indices = np.zeros((lines, features.n_active), np.uint32)
@@ -75,9 +77,9 @@ def _linear(task: Task, features: Features, table: Table, n_envs: int, ring: int
         q=np.zeros((features.n_features, table.q.shape[1])),
         alpha_scale=float(features.alpha_scale),
         table=table,
-        finite=task.n_states is not None,
+        finite=spec.n_states is not None,
         encoder=features.encoder,
-        observations=reserved((n_envs, ring, task.n_inputs), np.float64).reshape(-1, task.n_inputs),
+        observations=reserved((n_envs, ring, spec.n_inputs), np.float64).reshape(-1, spec.n_inputs),
         ring=np.uint64(ring),  # type: ignore[arg-type]
         latest=np.arange(n_envs, dtype=np.uint64) * np.uint64(ring),
         owners=np.full(lines, NO_STATE, np.uint64),
@@ -108,13 +110,6 @@ def linear_values(learner: Learner, features: Features, rows: Array) -> Array:
         else:
             values[part] = x @ dense
     return values
-
-
-def renewed(learner: Learner, features: Features) -> LinearValues:
-    """Its store with this process's addresses, and no features at hand."""
-    assert isinstance(learner.store, LinearValues)
-    learner.store.owners[:] = learner.control["cached_state"] = NO_STATE
-    return learner.store._replace(encoder=features.encoder)
 
 
 def assign_values(learner: Learner, values: Array) -> None:
@@ -150,30 +145,3 @@ def with_buffers(learner: Learner, arrays: dict[str, Array]) -> Learner:
         flat = observations.reshape(-1, observations.shape[-1])
         learner = learner._replace(store=learner.store._replace(observations=flat))  # type: ignore[call-arg]
     return learner._replace(credit=learner.credit._replace(**arrays))  # type: ignore[arg-type]
-
-
-def buffers_in_use(learner: Learner) -> dict[str, Array]:
-    """Copies of the buffers' first columns, with 0 wherever nothing is held."""
-    whole, last_steps, control = buffers(learner), learner.last_steps, learner.control[0]
-    if last_steps is None or not whole:
-        return {}
-    counts, filled = last_steps["count"].astype(np.int64), last_steps["filled"].copy()
-    counts[control["env_index"]], filled[control["env_index"]] = control["count"], control["filled"]
-    used = {}
-    for name, array in whole.items():
-        if name != "observations":
-            held = np.where(filled, array.shape[1], counts)
-            used[name] = part = array[:, : held.max()].copy()
-            part[np.arange(part.shape[1]) >= held[:, None]] = 0
-    if isinstance(store := learner.store, LinearValues):
-        slots = [store.latest, last_steps["state"], last_steps["next_state"]]
-        slots += [used["steps"]["state"].ravel()] if "steps" in used else []
-        reach = int((np.concatenate(slots) % store.ring).max()) + 1
-        used["observations"] = whole["observations"][:, :reach].copy()
-    return used
-
-
-def regrown(used: Array, length: int) -> Array:
-    whole = reserved((len(used), length, *used.shape[2:]), used.dtype)
-    whole[:, : used.shape[1]] = used
-    return whole

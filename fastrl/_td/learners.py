@@ -3,16 +3,21 @@
 Each picks a target; its arguments pick how credit is spread and where values are kept.
 """
 
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from .._core.resolve_env import Setting
+from .._core.agent import Policy
+from .._core.resolve_env import Env, EnvArguments
 from .._core.schedules import ByVisits, Schedule
+from .._features.base import Features
 from .._utils import checks as check
 from ..kernels.td.control import EXPECTED, GREEDY, SAMPLED, STATE
 from ..kernels.td.credit.double import Double
-from .describing import described
 from .method import Method, monte_carlo, sarsa_target, temporal_difference
 from .values import ActionValues, StateValues
 
@@ -33,16 +38,62 @@ def _monte_carlo_defaults(
     return alpha, False
 
 
-@described
 class QLearning(ActionValues):
     """Q-learning: q[s, a] += α·(r + γ·max q[s′] − q[s, a]).
 
     With `n_steps` or `lam`, a return ends at the first action that is not greedy (Watkins).
+
+    Parameters
+    ----------
+    env : MDP, CompiledEnv, str or Gymnasium env, optional
+        The environment. A model, a compiled env and an id that has an exact one run in compiled
+        code. An env object or vector env is stepped from Python.
+    alpha : float or schedule, optional
+        The step size, from 0 to 1. The default is 0.1, or what suits the `features`.
+    gamma : float, default 0.99
+        The discount, from 0 to 1.
+    epsilon : float or schedule, default 0.1
+        The probability of a uniformly random action.
+    n_steps : int, default 1
+        The rewards that a target holds before it bootstraps.
+    lam : float, default 0
+        The λ of TD(λ). It does not combine with `n_steps`.
+    trace : {"accumulating", "replacing", "dutch"}, default "accumulating"
+        The kind of eligibility trace. Dutch traces give true online TD(λ).
+    view : {"backward", "forward"}, default "backward"
+        Whether to use traces, or the λ-returns of each finished episode.
+    policy : array_like or callable, optional
+        What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
+        either. The default is ε-greedy.
+    features : Features, array_like or callable, optional
+        Learn linear weights in place of a table: a basis such as `TileCoding`, an (S, d) array, or
+        a function of an observation.
+    valid : array_like or str, optional
+        (S, A) flags for the allowed actions, besides a model's own. Or the key of each step's mask
+        in a Gymnasium env's ``info``.
+    n_states : int, optional
+        The number of states, for an agent without `env` that you drive by `act` and `observe`.
+    n_actions : int, optional
+        The number of actions, for an agent without `env`.
+    n_envs : int, optional
+        The number of episodes that `observe` follows side by side; by default the env's, or 1.
+    autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
+        For an agent without `env`: how the vector env whose steps you pass to `observe` resets
+        itself. With "NextStep", Gymnasium's default, reset steps are dropped.
+    seed : int, SeedSequence or Generator, optional
+        The source of all the agent's random numbers, and of its env's.
+
+    Examples
+    --------
+    >>> agent = fastrl.QLearning("CliffWalking-v1", seed=0)
+    >>> history = agent.learn(steps=1_000_000)
+    >>> agent.evaluate(episodes=1)
+    array([-13.])
     """
 
     def __init__(
         self,
-        env: Any = None,
+        env: Env | None = None,
         *,
         alpha: Schedule | None = None,
         gamma: float = 0.99,
@@ -51,59 +102,146 @@ class QLearning(ActionValues):
         lam: float = 0.0,
         trace: str = "accumulating",
         view: str = "backward",
-        policy: Any = None,
-        features: Any = None,
+        policy: Policy | None = None,
+        features: Features | ArrayLike | Callable[..., Any] | None = None,
         valid: ArrayLike | str | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
-        n_envs: int = 1,
+        n_envs: int | None = None,
+        autoreset_mode: str | Enum | None = None,
         seed: check.Seed = None,
     ) -> None:
         method = temporal_difference(GREEDY, n_steps, lam, trace, view)
         rates = {"alpha": alpha, "epsilon": epsilon}
-        setting = Setting(env, features, valid, n_states, n_actions, n_envs)
-        super().__init__(setting, method, rates, gamma, policy, None, seed)
+        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode, features)
+        super().__init__(where, method, rates, gamma, policy, None, seed)
 
 
-@described
 class DoubleQLearning(ActionValues):
     """Double Q-learning: q₁[s, a] += α·(r + γ·q₂[s′, argmax q₁[s′]] − q₁[s, a]).
 
     A coin decides at each step which estimate is q₁. `q` is their mean.
+
+    Parameters
+    ----------
+    env : MDP, CompiledEnv, str or Gymnasium env, optional
+        The environment. A model, a compiled env and an id that has an exact one run in compiled
+        code. An env object or vector env is stepped from Python.
+    alpha : float or schedule, default 0.1
+        The step size, from 0 to 1.
+    gamma : float, default 0.99
+        The discount, from 0 to 1.
+    epsilon : float or schedule, default 0.1
+        The probability of a uniformly random action.
+    policy : array_like or callable, optional
+        What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
+        either. The default is ε-greedy.
+    valid : array_like or str, optional
+        (S, A) flags for the allowed actions, besides a model's own. Or the key of each step's mask
+        in a Gymnasium env's ``info``.
+    n_states : int, optional
+        The number of states, for an agent without `env` that you drive by `act` and `observe`.
+    n_actions : int, optional
+        The number of actions, for an agent without `env`.
+    n_envs : int, optional
+        The number of episodes that `observe` follows side by side; by default the env's, or 1.
+    autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
+        For an agent without `env`: how the vector env whose steps you pass to `observe` resets
+        itself. With "NextStep", Gymnasium's default, reset steps are dropped.
+    seed : int, SeedSequence or Generator, optional
+        The source of all the agent's random numbers, and of its env's.
+
+    Examples
+    --------
+    >>> agent = fastrl.DoubleQLearning("CliffWalking-v1", epsilon=0.5, seed=0)
+    >>> history = agent.learn(steps=1_000_000)
+    >>> agent.evaluate(episodes=1)
+    array([-13.])
     """
 
     def __init__(
         self,
-        env: Any = None,
+        env: Env | None = None,
         *,
         alpha: Schedule = 0.1,
         gamma: float = 0.99,
         epsilon: Schedule = 0.1,
-        policy: Any = None,
+        policy: Policy | None = None,
         valid: ArrayLike | str | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
-        n_envs: int = 1,
+        n_envs: int | None = None,
+        autoreset_mode: str | Enum | None = None,
         seed: check.Seed = None,
     ) -> None:
         method = Method(GREEDY, Double)
         rates = {"alpha": alpha, "epsilon": epsilon}
-        setting = Setting(env, None, valid, n_states, n_actions, n_envs)
-        super().__init__(setting, method, rates, gamma, policy, None, seed)
+        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
+        super().__init__(where, method, rates, gamma, policy, None, seed)
 
 
-@described
 class Sarsa(ActionValues):
     """SARSA: q[s, a] += α·(r + γ·q[s′, a′] − q[s, a]).
 
     An update completes when a′ is taken, so `q` can be one transition behind. At a truncation, and
     always with `resample_next_action`, a′ is drawn from the policy but not taken. A
     `target_policy` is corrected for by importance ratios with control variates.
+
+    Parameters
+    ----------
+    env : MDP, CompiledEnv, str or Gymnasium env, optional
+        The environment. A model, a compiled env and an id that has an exact one run in compiled
+        code. An env object or vector env is stepped from Python.
+    alpha : float or schedule, optional
+        The step size, from 0 to 1. The default is 0.1, or what suits the `features`.
+    gamma : float, default 0.99
+        The discount, from 0 to 1.
+    epsilon : float or schedule, default 0.1
+        The probability of a uniformly random action.
+    n_steps : int, default 1
+        The rewards that a target holds before it bootstraps.
+    lam : float, default 0
+        The λ of TD(λ). It does not combine with `n_steps`.
+    trace : {"accumulating", "replacing", "dutch"}, default "accumulating"
+        The kind of eligibility trace. Dutch traces give true online TD(λ).
+    view : {"backward", "forward"}, default "backward"
+        Whether to use traces, or the λ-returns of each finished episode.
+    policy : array_like or callable, optional
+        What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
+        either. The default is ε-greedy.
+    target_policy : array_like or callable, optional
+        The policy whose values to learn, if not `policy`.
+    resample_next_action : bool, default False
+        Whether a′ is a fresh draw from the policy, and not the action taken next.
+    features : Features, array_like or callable, optional
+        Learn linear weights in place of a table: a basis such as `TileCoding`, an (S, d) array, or
+        a function of an observation.
+    valid : array_like or str, optional
+        (S, A) flags for the allowed actions, besides a model's own. Or the key of each step's mask
+        in a Gymnasium env's ``info``.
+    n_states : int, optional
+        The number of states, for an agent without `env` that you drive by `act` and `observe`.
+    n_actions : int, optional
+        The number of actions, for an agent without `env`.
+    n_envs : int, optional
+        The number of episodes that `observe` follows side by side; by default the env's, or 1.
+    autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
+        For an agent without `env`: how the vector env whose steps you pass to `observe` resets
+        itself. With "NextStep", Gymnasium's default, reset steps are dropped.
+    seed : int, SeedSequence or Generator, optional
+        The source of all the agent's random numbers, and of its env's.
+
+    Examples
+    --------
+    >>> agent = fastrl.Sarsa("CliffWalking-v1", alpha=fastrl.Linear(0.5, 0.01, 10**5), seed=0)
+    >>> history = agent.learn(steps=1_000_000)
+    >>> agent.evaluate(episodes=1)
+    array([-17.])
     """
 
     def __init__(
         self,
-        env: Any = None,
+        env: Env | None = None,
         *,
         alpha: Schedule | None = None,
         gamma: float = 0.99,
@@ -112,33 +250,82 @@ class Sarsa(ActionValues):
         lam: float = 0.0,
         trace: str = "accumulating",
         view: str = "backward",
-        policy: Any = None,
-        target_policy: Any = None,
+        policy: Policy | None = None,
+        target_policy: Policy | None = None,
         resample_next_action: bool = False,
-        features: Any = None,
+        features: Features | ArrayLike | Callable[..., Any] | None = None,
         valid: ArrayLike | str | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
-        n_envs: int = 1,
+        n_envs: int | None = None,
+        autoreset_mode: str | Enum | None = None,
         seed: check.Seed = None,
     ) -> None:
         target = sarsa_target(resample_next_action)
         method = temporal_difference(target, n_steps, lam, trace, view)
         rates = {"alpha": alpha, "epsilon": epsilon}
-        setting = Setting(env, features, valid, n_states, n_actions, n_envs)
-        super().__init__(setting, method, rates, gamma, policy, target_policy, seed)
+        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode, features)
+        super().__init__(where, method, rates, gamma, policy, target_policy, seed)
 
 
-@described
 class ExpectedSarsa(ActionValues):
     """Expected SARSA: q[s, a] += α·(r + γ·Σ π(a′ | s′)·q[s′, a′] − q[s, a]).
 
     With `n_steps` or `lam`, a `target_policy` is corrected for by tree backup.
+
+    Parameters
+    ----------
+    env : MDP, CompiledEnv, str or Gymnasium env, optional
+        The environment. A model, a compiled env and an id that has an exact one run in compiled
+        code. An env object or vector env is stepped from Python.
+    alpha : float or schedule, optional
+        The step size, from 0 to 1. The default is 0.1, or what suits the `features`.
+    gamma : float, default 0.99
+        The discount, from 0 to 1.
+    epsilon : float or schedule, default 0.1
+        The probability of a uniformly random action.
+    n_steps : int, default 1
+        The rewards that a target holds before it bootstraps.
+    lam : float, default 0
+        The λ of TD(λ). It does not combine with `n_steps`.
+    trace : {"accumulating", "replacing", "dutch"}, default "accumulating"
+        The kind of eligibility trace. Dutch traces give true online TD(λ).
+    view : {"backward", "forward"}, default "backward"
+        Whether to use traces, or the λ-returns of each finished episode.
+    policy : array_like or callable, optional
+        What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
+        either. The default is ε-greedy.
+    target_policy : array_like or callable, optional
+        The policy whose values to learn, if not `policy`.
+    features : Features, array_like or callable, optional
+        Learn linear weights in place of a table: a basis such as `TileCoding`, an (S, d) array, or
+        a function of an observation.
+    valid : array_like or str, optional
+        (S, A) flags for the allowed actions, besides a model's own. Or the key of each step's mask
+        in a Gymnasium env's ``info``.
+    n_states : int, optional
+        The number of states, for an agent without `env` that you drive by `act` and `observe`.
+    n_actions : int, optional
+        The number of actions, for an agent without `env`.
+    n_envs : int, optional
+        The number of episodes that `observe` follows side by side; by default the env's, or 1.
+    autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
+        For an agent without `env`: how the vector env whose steps you pass to `observe` resets
+        itself. With "NextStep", Gymnasium's default, reset steps are dropped.
+    seed : int, SeedSequence or Generator, optional
+        The source of all the agent's random numbers, and of its env's.
+
+    Examples
+    --------
+    >>> agent = fastrl.ExpectedSarsa("CliffWalking-v1", seed=0)
+    >>> history = agent.learn(steps=1_000_000)
+    >>> agent.evaluate(episodes=1)
+    array([-15.])
     """
 
     def __init__(
         self,
-        env: Any = None,
+        env: Env | None = None,
         *,
         alpha: Schedule | None = None,
         gamma: float = 0.99,
@@ -147,48 +334,96 @@ class ExpectedSarsa(ActionValues):
         lam: float = 0.0,
         trace: str = "accumulating",
         view: str = "backward",
-        policy: Any = None,
-        target_policy: Any = None,
-        features: Any = None,
+        policy: Policy | None = None,
+        target_policy: Policy | None = None,
+        features: Features | ArrayLike | Callable[..., Any] | None = None,
         valid: ArrayLike | str | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
-        n_envs: int = 1,
+        n_envs: int | None = None,
+        autoreset_mode: str | Enum | None = None,
         seed: check.Seed = None,
     ) -> None:
         method = temporal_difference(EXPECTED, n_steps, lam, trace, view)
         rates = {"alpha": alpha, "epsilon": epsilon}
-        setting = Setting(env, features, valid, n_states, n_actions, n_envs)
-        super().__init__(setting, method, rates, gamma, policy, target_policy, seed)
+        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode, features)
+        super().__init__(where, method, rates, gamma, policy, target_policy, seed)
 
 
-@described
 class MonteCarlo(ActionValues):
     """Monte Carlo control: q[s, a] += α·(G − q[s, a]), by default the mean of the returns G.
 
-    With `features` it is gradient Monte Carlo, at every visit and with a constant α. A
-    truncated episode bootstraps from the current values. With `exploring_starts`, episodes begin
-    with any state and action, and `epsilon` defaults to 0 rather than 0.1. `target_policy` may be
-    "greedy", and is corrected for by "weighted" or "ordinary" `importance` sampling.
+    With `features` it is gradient Monte Carlo. A truncated episode bootstraps from the current
+    values.
+
+    Parameters
+    ----------
+    env : MDP, CompiledEnv, str or Gymnasium env, optional
+        The environment. A model, a compiled env and an id that has an exact one run in compiled
+        code. An env object or vector env is stepped from Python.
+    alpha : float or schedule, optional
+        The step size. By default a table takes sample averages, and features a step that suits
+        them.
+    gamma : float, default 0.99
+        The discount, from 0 to 1.
+    epsilon : float or schedule, optional
+        The probability of a uniformly random action: by default 0.1, or 0 with `exploring_starts`.
+    first_visit : bool, optional
+        Whether only an episode's first visit counts. By default it does in a table, and not with
+        features.
+    exploring_starts : bool, default False
+        Whether episodes begin evenly in all the states of a model, with a random action.
+    policy : array_like or callable, optional
+        What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
+        either. The default is ε-greedy.
+    target_policy : array_like, callable or "greedy", optional
+        The policy whose values to learn, if not `policy`.
+    importance : {"weighted", "ordinary"}, default "weighted"
+        The kind of importance sampling for a `target_policy`.
+    features : Features, array_like or callable, optional
+        Learn linear weights in place of a table: a basis such as `TileCoding`, an (S, d) array, or
+        a function of an observation.
+    valid : array_like or str, optional
+        (S, A) flags for the allowed actions, besides a model's own. Or the key of each step's mask
+        in a Gymnasium env's ``info``.
+    n_states : int, optional
+        The number of states, for an agent without `env` that you drive by `act` and `observe`.
+    n_actions : int, optional
+        The number of actions, for an agent without `env`.
+    n_envs : int, optional
+        The number of episodes that `observe` follows side by side; by default the env's, or 1.
+    autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
+        For an agent without `env`: how the vector env whose steps you pass to `observe` resets
+        itself. With "NextStep", Gymnasium's default, reset steps are dropped.
+    seed : int, SeedSequence or Generator, optional
+        The source of all the agent's random numbers, and of its env's.
+
+    Examples
+    --------
+    >>> agent = fastrl.MonteCarlo("Blackjack-v1", gamma=1, seed=0)
+    >>> history = agent.learn(episodes=200_000)
+    >>> agent.act((20, 10, 0), greedy=True)  # Stick on 20.
+    0
     """
 
     def __init__(
         self,
-        env: Any = None,
+        env: Env | None = None,
         *,
         alpha: Schedule | None = None,
         gamma: float = 0.99,
         epsilon: Schedule | None = None,
         first_visit: bool | None = None,
         exploring_starts: bool = False,
-        policy: Any = None,
-        target_policy: Any = None,
+        policy: Policy | None = None,
+        target_policy: Policy | None = None,
         importance: str = "weighted",
-        features: Any = None,
+        features: Features | ArrayLike | Callable[..., Any] | None = None,
         valid: ArrayLike | str | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
-        n_envs: int = 1,
+        n_envs: int | None = None,
+        autoreset_mode: str | Enum | None = None,
         seed: check.Seed = None,
     ) -> None:
         alpha, first_visit = _monte_carlo_defaults(alpha, first_visit, features)
@@ -196,20 +431,66 @@ class MonteCarlo(ActionValues):
         if epsilon is None:
             epsilon = 0.0 if exploring_starts else 0.1
         rates = {"alpha": alpha, "epsilon": epsilon}
-        setting = Setting(env, features, valid, n_states, n_actions, n_envs)
-        super().__init__(setting, method, rates, gamma, policy, target_policy, seed)
+        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode, features)
+        super().__init__(where, method, rates, gamma, policy, target_policy, seed)
 
 
-@described
 class TDPrediction(StateValues):
     """A policy's state values by TD: v[s] += α·(r + γ·v[s′] − v[s]).
 
     A `target_policy` is corrected for by importance ratios with control variates.
+
+    Parameters
+    ----------
+    env : MDP, CompiledEnv, str or Gymnasium env, optional
+        The environment. A model, a compiled env and an id that has an exact one run in compiled
+        code. An env object or vector env is stepped from Python.
+    alpha : float or schedule, optional
+        The step size, from 0 to 1. The default is 0.1, or what suits the `features`.
+    gamma : float, default 0.99
+        The discount, from 0 to 1.
+    n_steps : int, default 1
+        The rewards that a target holds before it bootstraps.
+    lam : float, default 0
+        The λ of TD(λ). It does not combine with `n_steps`.
+    trace : {"accumulating", "replacing", "dutch"}, default "accumulating"
+        The kind of eligibility trace. Dutch traces give true online TD(λ).
+    view : {"backward", "forward"}, default "backward"
+        Whether to use traces, or the λ-returns of each finished episode.
+    policy : array_like or callable, optional
+        What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
+        either. The default is uniform.
+    target_policy : array_like or callable, optional
+        The policy whose values to learn, if not `policy`.
+    features : Features, array_like or callable, optional
+        Learn linear weights in place of a table: a basis such as `TileCoding`, an (S, d) array, or
+        a function of an observation.
+    valid : array_like or str, optional
+        (S, A) flags for the allowed actions, besides a model's own. Or the key of each step's mask
+        in a Gymnasium env's ``info``.
+    n_states : int, optional
+        The number of states, for an agent without `env` that you drive by `act` and `observe`.
+    n_actions : int, optional
+        The number of actions, for an agent without `env`; by default 1.
+    n_envs : int, optional
+        The number of episodes that `observe` follows side by side; by default the env's, or 1.
+    autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
+        For an agent without `env`: how the vector env whose steps you pass to `observe` resets
+        itself. With "NextStep", Gymnasium's default, reset steps are dropped.
+    seed : int, SeedSequence or Generator, optional
+        The source of all the agent's random numbers, and of its env's.
+
+    Examples
+    --------
+    >>> agent = fastrl.TDPrediction(fastrl.envs.random_walk(), alpha=1e-3, gamma=1, seed=0)
+    >>> history = agent.learn(episodes=200_000)
+    >>> agent.v[1:-1].round(1)
+    array([0.2, 0.3, 0.5, 0.7, 0.8])
     """
 
     def __init__(
         self,
-        env: Any = None,
+        env: Env | None = None,
         *,
         alpha: Schedule | None = None,
         gamma: float = 0.99,
@@ -217,45 +498,96 @@ class TDPrediction(StateValues):
         lam: float = 0.0,
         trace: str = "accumulating",
         view: str = "backward",
-        policy: Any = None,
-        target_policy: Any = None,
-        features: Any = None,
+        policy: Policy | None = None,
+        target_policy: Policy | None = None,
+        features: Features | ArrayLike | Callable[..., Any] | None = None,
         valid: ArrayLike | str | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
-        n_envs: int = 1,
+        n_envs: int | None = None,
+        autoreset_mode: str | Enum | None = None,
         seed: check.Seed = None,
     ) -> None:
         method = temporal_difference(STATE, n_steps, lam, trace, view)
         rates = {"alpha": alpha}
-        setting = Setting(env, features, valid, n_states, _actions_of(env, n_actions), n_envs)
-        super().__init__(setting, method, rates, gamma, policy, target_policy, seed)
+        n_actions = _actions_of(env, n_actions)
+        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode, features)
+        super().__init__(where, method, rates, gamma, policy, target_policy, seed)
 
 
-@described
 class MCPrediction(StateValues):
-    """A policy's state values from its returns: v[s] += α·(G − v[s]), as in `MonteCarlo`."""
+    """A policy's state values from its returns: v[s] += α·(G − v[s]), as in `MonteCarlo`.
+
+    Parameters
+    ----------
+    env : MDP, CompiledEnv, str or Gymnasium env, optional
+        The environment. A model, a compiled env and an id that has an exact one run in compiled
+        code. An env object or vector env is stepped from Python.
+    alpha : float or schedule, optional
+        The step size. By default a table takes sample averages, and features a step that suits
+        them.
+    gamma : float, default 0.99
+        The discount, from 0 to 1.
+    first_visit : bool, optional
+        Whether only an episode's first visit counts. By default it does in a table, and not with
+        features.
+    exploring_starts : bool, default False
+        Whether episodes begin evenly in all the states of a model.
+    policy : array_like or callable, optional
+        What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
+        either. The default is uniform.
+    target_policy : array_like or callable, optional
+        The policy whose values to learn, if not `policy`.
+    importance : {"weighted", "ordinary"}, default "weighted"
+        The kind of importance sampling for a `target_policy`.
+    features : Features, array_like or callable, optional
+        Learn linear weights in place of a table: a basis such as `TileCoding`, an (S, d) array, or
+        a function of an observation.
+    valid : array_like or str, optional
+        (S, A) flags for the allowed actions, besides a model's own. Or the key of each step's mask
+        in a Gymnasium env's ``info``.
+    n_states : int, optional
+        The number of states, for an agent without `env` that you drive by `act` and `observe`.
+    n_actions : int, optional
+        The number of actions, for an agent without `env`; by default 1.
+    n_envs : int, optional
+        The number of episodes that `observe` follows side by side; by default the env's, or 1.
+    autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
+        For an agent without `env`: how the vector env whose steps you pass to `observe` resets
+        itself. With "NextStep", Gymnasium's default, reset steps are dropped.
+    seed : int, SeedSequence or Generator, optional
+        The source of all the agent's random numbers, and of its env's.
+
+    Examples
+    --------
+    >>> agent = fastrl.MCPrediction(fastrl.envs.random_walk(), gamma=1, seed=0)
+    >>> history = agent.learn(episodes=200_000)
+    >>> agent.v[1:-1].round(1)
+    array([0.2, 0.3, 0.5, 0.7, 0.8])
+    """
 
     def __init__(
         self,
-        env: Any = None,
+        env: Env | None = None,
         *,
         alpha: Schedule | None = None,
         gamma: float = 0.99,
         first_visit: bool | None = None,
         exploring_starts: bool = False,
-        policy: Any = None,
-        target_policy: Any = None,
+        policy: Policy | None = None,
+        target_policy: Policy | None = None,
         importance: str = "weighted",
-        features: Any = None,
+        features: Features | ArrayLike | Callable[..., Any] | None = None,
         valid: ArrayLike | str | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
-        n_envs: int = 1,
+        n_envs: int | None = None,
+        autoreset_mode: str | Enum | None = None,
         seed: check.Seed = None,
     ) -> None:
         alpha, first_visit = _monte_carlo_defaults(alpha, first_visit, features)
         method = monte_carlo(STATE, first_visit, importance, exploring_starts)
         rates = {"alpha": alpha}
-        setting = Setting(env, features, valid, n_states, _actions_of(env, n_actions), n_envs)
-        super().__init__(setting, method, rates, gamma, policy, target_policy, seed)
+        n_actions = _actions_of(env, n_actions)
+        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode, features)
+        super().__init__(where, method, rates, gamma, policy, target_policy, seed)

@@ -1,14 +1,17 @@
 """Turn the policies that users give into the tables that kernels read."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from .._core.env_spec import Task
+from .._core.env_spec import EnvSpec
+from .._io.fields import External, Fields
 from .._mdp.simulation import alias_slots
 from .._planning.operators import evenly
 from .._utils import checks as check
+from .._utils.policy import read_policy
 from ..kernels.compiler.jit import Array
 from ..kernels.td.control import EXPECTED, GREEDY, RESAMPLED, STATE
 from ..kernels.td.learner import Learner
@@ -80,61 +83,102 @@ def require_coverage(
 class Asker:
     """Keeps a policy's tables in step with a function that is asked anew before each action."""
 
-    def __init__(self, function: Callable[[Any], Any], policies: Policies, task: Task) -> None:
-        self._function, self._policies, self._task = function, policies, task
+    def __init__(self, function: Callable[[Any], Any], policies: Policies, spec: EnvSpec) -> None:
+        self._function, self._policies, self._spec = function, policies, spec
 
     def note(self, state: Any) -> None:
-        """Ask about a translated state."""
-        task, numbered = self._task, self._task.n_states is not None
-        state = int(state) if numbered else state
-        answer, index = task.ask(self._function, state), state if numbered else 0
+        """Ask about an encoded state."""
+        spec, numbered = self._spec, self._spec.n_states is not None
+        index = int(state) if numbered else 0
+        name = f"policy({index if numbered else 'state'})"
+        observation = spec.states.decode(index) if numbered else np.array(state)
+        answer = spec.ask(name, self._function, observation)
         row, table = self._policies.behaviour[index], self._policies.choices[index]
-        name = f"policy({state if numbered else 'state'})"
-        if type(answer) is not int or not 0 <= answer < len(row):
-            answer = check.shaped(name, check.numeric(name, answer), (), row.shape)
-            answer = answer if answer.ndim else int(check.indices(name, answer + 0, len(row)))
         if type(answer) is int:
             row[:], row[answer], table[:] = 0.0, 1.0, (0, answer)
         elif not np.array_equal(answer, row):
             row[:] = check.distributions(name, answer)
             table[:] = choices(row[None])[0]
-        if task.valid is not None:
-            check.require(
-                name, row, task.valid[index] | (row == 0), "0 for an action that is not valid"
-            )
+        if spec.valid is not None:
+            good = spec.valid[index] | (row == 0)
+            check.require(name, row, good, "0 for an action that is not valid")
 
-    def note_latest(self, learner: Learner, stream: int) -> None:
-        """Ask about the state that a stream has reached."""
-        state = learner.last_steps["next_state"][stream]  # type: ignore[index]
+    def note_latest(self, learner: Learner, env: int) -> None:
+        """Ask about the state that an env has reached."""
+        state = learner.last_steps["next_state"][env]  # type: ignore[index]
         if isinstance(store := learner.store, LinearValues):
-            state = (
-                store.observations[state, 0] if store.finite else store.observations[state].copy()
-            )
+            state = store.observations[state, 0] if store.finite else store.observations[state]
         self.note(state)
 
 
-class Chosen(NamedTuple):
-    learner: Learner
-    asker: Asker | None
-    policy: Any  # as the agent shows them: a function, a word, None, or a checked table
+@dataclass
+class GivenPolicies:
+    """An agent's two policies as it shows them, with the tables that the kernels read."""
+
+    policy: Any  # Each is a function, a word, None, or a checked table.
     target_policy: Any
+    tables: Policies
+    asker: Asker | None
+
+    def _chances(self) -> dict[str, Array]:
+        return {"policy": self.tables.behaviour, "target_policy": self.tables.target}
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {}
+        for name, chances in self._chances().items():
+            state[name] = policy = getattr(self, name)
+            if name == "policy" and self.asker is not None:
+                state[name] = External(policy, {"answers": chances})
+            elif callable(policy):  # It was read into a table once, which is all that a file needs.
+                certain = np.count_nonzero(chances) == len(chances)
+                state[name] = External(policy, chances.argmax(axis=1) if certain else chances)
+        return state
+
+    @staticmethod
+    def arguments(state: Fields) -> dict[str, Any]:
+        """What to pass to an agent's constructor. `load_state_dict` then completes the policies."""
+        found = {name: state[name] for name in ("policy", "target_policy") if name in state}
+        for name, saved in found.items():
+            if isinstance(saved, dict):
+                found[name] = state.given(name)
+            elif state.held(name) is None:
+                found[name] = state.given(name, saved)
+        return found
+
+    def load_state_dict(self, state: Fields, spec: EnvSpec) -> None:
+        for name, chances in self._chances().items():
+            saved, held = state[name], state.held(name)
+            if isinstance(saved, dict):
+                saved = saved["answers"]
+            elif held is None and state.was_given(name):
+                continue
+            if np.ndim(saved) == 2:
+                # Checking normalises probabilities again, which can change their last bits.
+                checked = read_policy(saved, spec.shape, spec.valid, spec.no_action, name)
+                close = np.isclose(saved, checked, rtol=1e-9, atol=0)
+                chances[...] = np.where(close, saved, checked)
+                if name == "policy":
+                    self.tables.choices[...] = choices(chances)
+                if not callable(getattr(self, name)):
+                    setattr(self, name, check.read_only(chances.copy()))
+            if held is not None:
+                setattr(self, name, held)
 
 
 def with_policies(
     learner: Learner,
-    task: Task,
+    spec: EnvSpec,
     method: Method,
     policy: Any,
     target_policy: Any,
     asks: bool,
-    n_envs: int,
-) -> Chosen:
+) -> tuple[Learner, GivenPolicies]:
     """If it `asks`, a function that it follows is asked at each step rather than read once."""
     off_policy = target_policy is not None
 
     def read(name: str, given: Any) -> tuple[Any, Array]:
-        table = check.read_only(task.table(name, given).copy())
-        return given if callable(given) else table, probabilities(table, task.n_actions).copy()
+        table = check.read_only(spec.policy_table(name, given).copy())
+        return given if callable(given) else table, probabilities(table, spec.n_actions).copy()
 
     importance_sampling, behaviour, target = (
         methods.importance_sampling(method, off_policy),
@@ -146,11 +190,11 @@ def with_policies(
         policy is None and method.target == STATE,
     )
     if off_policy:
-        task.require_numbered("target_policy")
+        spec.require_numbered("target_policy")
     if live and method.target in (EXPECTED, RESAMPLED):
-        task.require_numbered("a policy function in this method's targets")
+        spec.require_numbered("a policy function in this method's targets")
     if live or uniform_policy:
-        behaviour = uniform(task.shape, task.valid)
+        behaviour = uniform(spec.shape, spec.valid)
     elif policy is not None:
         policy, behaviour = read("policy", policy)
     if word := methods.named_target(method, target_policy):
@@ -160,10 +204,11 @@ def with_policies(
     elif method.target != GREEDY:
         target = behaviour
     if importance_sampling and behaviour is not None and target is not None:
-        require_coverage(behaviour, target, task.terminal)
+        require_coverage(behaviour, target, spec.no_action)
 
-    known = tables(task.n_actions, behaviour, target)
-    learner = methods.configured(learner, method, known, off_policy, n_envs)
+    known = tables(spec.n_actions, behaviour, target)
+    learner = methods.configured(learner, method, known, off_policy, spec.n_envs)
     learner.control["uniform_policy"] = uniform_policy and not off_policy
     learner.control["refuses_masks"] = off_policy and (uniform_policy or bool(word))
-    return Chosen(learner, Asker(policy, known, task) if live else None, policy, target_policy)
+    asker = Asker(policy, known, spec) if live else None
+    return learner, GivenPolicies(policy, target_policy, known, asker)

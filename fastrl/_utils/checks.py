@@ -275,7 +275,7 @@ def indices(name: str, values: ArrayLike, size: int, ignored: Any = False, first
     array = numeric(name, values)
     if array.dtype == bool:
         raise TypeError(f"{name} holds booleans; expected integer indices")
-    if array.dtype == _INT64 and array.size and not first:
+    if array.dtype == _INT64 and array.size and not first and array.flags.aligned:
         wrapped = array.view(np.uint64)  # negatives become huge, so one pass checks both ends
         if wrapped.item(wrapped.argmax()) < size:
             return array

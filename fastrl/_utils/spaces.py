@@ -1,8 +1,7 @@
-"""Read the elements of a Gymnasium space as numbers for a table, or as vectors for features."""
+"""Number the elements of a Gymnasium space, or list the numbers in one."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -22,12 +21,6 @@ class Numbering:
             raise ValueError(f"the {name} space {space} has too many elements for a table")
         self.size = math.prod(size for _, size in self._digits)
         self._first = self._digits[0][0] if isinstance(space, spaces.Discrete) else None
-        self.is_range = self._first is not None
-
-    @staticmethod
-    def is_plain(space: Any) -> bool:
-        """Whether the elements are their own numbers."""
-        return isinstance(space, spaces.Discrete) and space.start == 0
 
     def index(self, element: Any) -> int:
         if self._first is not None and type(element) is int:
@@ -36,7 +29,7 @@ class Numbering:
                 return index
         try:
             index = 0
-            for value, (low, size) in zip(_flatten(self.space, element), self._digits, strict=True):
+            for value, (low, size) in zip(flatten(self.space, element), self._digits, strict=True):
                 if not (low <= value < low + size and value == int(value)):
                     break
                 index = index * size + int(value) - low
@@ -46,20 +39,9 @@ class Numbering:
             pass
         raise ValueError(f"the {self._name} {element!r} is not in the space {self.space}")
 
-    def read(self, name: str, elements: Any, ignored: Any = False) -> Any:
-        """The index of one element, or those of a sequence; 0 where `ignored`."""
-        if self._first is not None:
-            if type(elements) is int and 0 <= elements - self._first < self.size:
-                return elements - self._first
-            return check.indices(name, elements, self.size, ignored, self._first)[()]
-        return _each(self.space, elements, ignored, self.index, 0)
-
-    def elements(self, indices: Any) -> Any:
-        """The reverse of `read`."""
-        if self._first is not None or type(indices) is int:
-            return self.element(indices)
-        listed = [self.element(index) for index in indices.tolist()]
-        return listed if self.space.shape is None else np.array(listed)
+    def read(self, name: str, elements: Any) -> Any:
+        """The indices of an array of elements of a Discrete space."""
+        return check.indices(name, elements, self.size, first=self._first or 0)
 
     def element(self, index: int) -> Any:
         if self._first is not None:
@@ -71,51 +53,25 @@ class Numbering:
         return _assemble(self.space, reversed(values))
 
 
-class Flattening:
-    """An element's numbers side by side, in row-major order of its parts."""
-
-    def __init__(self, space: Any) -> None:
-        self.space, self.size = space, _count_numbers(space)
-
-    @staticmethod
-    def is_plain(space: Any) -> bool:
-        return len(space.shape or ()) == 1
-
-    def read(self, name: str, elements: Any, ignored: Any = False) -> Any:
-        """The vector of one element, or those of a sequence; zeros where `ignored`."""
-
-        def vector(element: Any) -> list[Any]:
-            with suppress(TypeError, ValueError, LookupError):
-                if len(numbers := _flatten(self.space, element)) == self.size:
-                    return numbers
-            raise ValueError(f"{name} has {element!r}, which does not fit the space {self.space}")
-
-        vectors = _each(self.space, elements, ignored, vector, [0] * self.size)
-        return vectors if type(vectors) is list else vectors.reshape(-1, self.size)
+def parts_of(space: Any) -> dict[Any, Any]:
+    """The subspaces of a Tuple or a Dict by their keys. Any other space has none."""
+    if isinstance(space, spaces.Dict):
+        return dict(space.items())
+    return dict(enumerate(space)) if isinstance(space, spaces.Tuple) else {}
 
 
-def _each(space: Any, elements: Any, ignored: Any, read: Callable[[Any], Any], blank: Any) -> Any:
-    elements = np.asarray(elements) if hasattr(elements, "__array__") else elements
-    if ignored is not False and np.ndim(ignored) == 0 and ignored:
-        return blank
-    if _is_single(space, elements):
-        return read(elements)
-    skipped = np.broadcast_to(ignored, len(elements))
-    return np.array([blank if skip else read(x) for x, skip in zip(elements, skipped, strict=True)])
+def leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """The spaces within a space that have no parts, each with the keys that lead to it."""
+    if not parts_of(space):
+        yield path, space
+    for key, part in parts_of(space).items():
+        yield from leaves(part, (*path, key))
 
 
-def _parts(space: Any) -> Iterator[Any]:
-    if isinstance(space, spaces.Tuple | spaces.Dict):
-        for part in space.values() if isinstance(space, Mapping) else space:
-            yield from _parts(part)
-    else:
-        yield space
-
-
-def _count_numbers(space: Any) -> int:
-    if any(part.shape is None for part in _parts(space)):
-        raise TypeError(f"the observation space {space} has no fixed number of numbers")
-    return sum(math.prod(part.shape) for part in _parts(space))
+def count_numbers(space: Any) -> int:
+    if any(leaf.shape is None for _, leaf in leaves(space)):
+        raise TypeError(f"the elements of the observation space {space} have no fixed size")
+    return sum(math.prod(leaf.shape) for _, leaf in leaves(space))
 
 
 def is_finite(space: Any) -> bool:
@@ -130,7 +86,7 @@ def _digits(name: str, space: Any) -> Iterator[tuple[int, int]]:
     """The lowest value and the number of values of each integer in an element."""
     match space:
         case spaces.Tuple() | spaces.Dict():
-            for part in space.values() if isinstance(space, Mapping) else space:
+            for part in parts_of(space).values():
                 yield from _digits(name, part)
         case spaces.Discrete():
             yield int(space.start), int(space.n)
@@ -149,15 +105,15 @@ def _digits(name: str, space: Any) -> Iterator[tuple[int, int]]:
             )
 
 
-def _flatten(space: Any, element: Any) -> list[Any]:
+def flatten(space: Any, element: Any) -> list[Any]:
     kind = type(space)
     if kind is spaces.Discrete:
         return [element]
     if issubclass(kind, spaces.Tuple):
         parts = zip(space.spaces, element, strict=True)
-        return [value for part in parts for value in _flatten(*part)]
+        return [value for part in parts for value in flatten(*part)]
     if issubclass(kind, spaces.Dict):
-        return [value for key, part in space.items() for value in _flatten(part, element[key])]
+        return [value for key, part in space.items() for value in flatten(part, element[key])]
     return np.ravel(element).tolist()
 
 
@@ -171,17 +127,3 @@ def _assemble(space: Any, values: Iterator[int]) -> Any:
             return {key: _assemble(part, values) for key, part in space.items()}
         case _:
             return np.fromiter(values, space.dtype, math.prod(space.shape)).reshape(space.shape)
-
-
-def _is_single(space: Any, elements: Any) -> bool:
-    match space:
-        case spaces.Tuple():
-            if not hasattr(elements, "__len__"):
-                return True
-            return len(elements) > 0 and _is_single(space[0], next(iter(elements)))
-        case spaces.Dict():
-            return isinstance(elements, Mapping)
-        case _ if type(elements) is int:
-            return True
-        case _:
-            return np.ndim(elements) <= len(space.shape)

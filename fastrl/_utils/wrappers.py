@@ -1,4 +1,4 @@
-"""Share a Gymnasium env object with its owner, who may use it between our steps."""
+"""Look through a Gymnasium env's wrappers, and run an env without changing it."""
 
 import copy
 from collections.abc import Iterator
@@ -16,41 +16,13 @@ def layers(env: Any) -> Iterator[Any]:
     yield env
 
 
-class Seal:
-    """Stands in for a task's `step` and `reset` until either is called, which lifts it."""
-
-    def __init__(self, task: Any) -> None:
-        lift_seal(task)
-        self._task = task
-        self._hidden = {name: vars(task)[name] for name in ("step", "reset") if name in vars(task)}
-        vars(task).update(step=self.step, reset=self.reset)
-
-    def step(self, *args: Any, **options: Any) -> Any:
-        lift_seal(self._task)
-        return self._task.step(*args, **options)
-
-    def reset(self, *args: Any, **options: Any) -> Any:
-        lift_seal(self._task)
-        return self._task.reset(*args, **options)
-
-
-def lift_seal(task: Any) -> Seal | None:
-    """Remove the seal that a task bears, and return it."""
-    seal = getattr(vars(task).get("step"), "__self__", None)
-    if not isinstance(seal, Seal):
-        return None
-    del task.step, task.reset
-    vars(task).update(seal._hidden)
-    return seal
-
-
 @contextmanager
-def restored(env: Any) -> Iterator[None]:
-    """Let an env run on copies of its attributes, and give it its own back afterwards.
+def restored(env: Any) -> Iterator[bool]:
+    """Replace an env's attributes with copies for a block, and put the originals back after it.
 
     A copy of the env itself would not do: a wrapper's function may close over the original, and
-    `EzPickle` copies only the constructor's arguments. An attribute that cannot be copied is used
-    as it is, and the task then loses its seal.
+    `EzPickle` copies only the constructor's arguments. The block gets whether every attribute
+    could be copied. One that could not is used as it is.
     """
     saved = [(layer, dict(vars(layer))) for layer in layers(env)]
     memo: dict[int, Any] = {id(layer): layer for layer, _ in saved}
@@ -61,12 +33,10 @@ def restored(env: Any) -> Iterator[None]:
                 before = dict(memo)
                 try:
                     vars(layer)[name] = copy.deepcopy(value, memo)
-                except Exception:  # a lock, a window, a socket: each refuses in its own way
+                except Exception:  # Locks, windows and sockets each raise their own kind.
                     memo, whole = before, False
-        yield
+        yield whole
     finally:
         for layer, attributes in saved:
             vars(layer).clear()
             vars(layer).update(attributes)
-        if not whole:
-            lift_seal(env.unwrapped)

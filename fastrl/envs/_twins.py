@@ -22,7 +22,7 @@ _CLASSIC: dict[type, tuple[Callable[..., CompiledEnv], dict[str, str]]] = {
     CartPoleEnv: (cart_pole, {"sutton_barto_reward": "_sutton_barto_reward"}),
     MountainCarEnv: (mountain_car, {"goal_velocity": "goal_velocity"}),
 }
-_NOT_PARAMETERS = {"state", "steps_beyond_terminated", "spec", "step", "reset"}
+_NOT_PARAMETERS = {"state", "steps_beyond_terminated", "spec"}
 
 
 def twin(env: Any) -> tuple[MDP, Array] | None:

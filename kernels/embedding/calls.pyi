@@ -1,29 +1,9 @@
 from typing import Any
 
-from numpy.typing import ArrayLike
-
+# `act` and `observe` are left out, so that editors and type checkers show those of `Agent`.
 class Calls:
-    def act(
-        self,
-        state: Any,
-        *,
-        greedy: bool = False,
-        valid: ArrayLike | None = None,
-        env_index: ArrayLike | None = None,
-    ) -> Any: ...
-    def observe(
-        self,
-        state: Any,
-        action: Any,
-        reward: ArrayLike,
-        next_state: Any,
-        terminated: ArrayLike,
-        truncated: ArrayLike = False,
-        *,
-        next_valid: ArrayLike | None = None,
-        duration: ArrayLike = 1.0,
-        env_index: ArrayLike | None = None,
-    ) -> None: ...
+    _watched_ends: int
+    _after_end: bool
     def _attach(
         self,
         sizes: tuple[int, ...],
@@ -31,13 +11,12 @@ class Calls:
         act: int,
         observe: int,
         messages: int,
-        links: bool,
+        follows: bool,
         direct: bool,
     ) -> None: ...
     def _lend(self) -> object: ...
     def _detach(self) -> None: ...
     def _struct_address(self) -> int: ...
-    def _act(self, *given: Any) -> Any: ...
-    def _observe(self, *given: Any) -> None: ...
-    def _check_rows(self, cleaned: tuple[Any, ...], single: bool) -> None: ...
+    def _act_encoded(self, state: Any, greedy: bool, valid: Any, env_index: Any) -> Any: ...
+    def _observe_encoded(self, rows: tuple[Any, ...], learns: bool = True) -> None: ...
     def _end(self, env_index: int) -> int: ...

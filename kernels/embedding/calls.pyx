@@ -1,9 +1,9 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 # cython: auto_pickle=False, binding=False
-"""`act` and `observe` from Python, through the same function pointers that C programs call.
+"""A fast path for an agent's `act` and `observe`, through the function pointers that C calls.
 
-This reads the usual forms of input itself. A subclass in Python cleans the others, and puts
-faults into words.
+It reads the usual forms of input itself. Any other call goes to the general methods in Python,
+which check and encode the arguments, and then come back through the `_encoded` methods here.
 """
 
 cimport cython
@@ -19,7 +19,7 @@ cnp.import_array()
 
 cdef extern from "fastrl.h":
     enum:
-        FASTRL_GREEDY, FASTRL_TERMINATED, FASTRL_END_ONLY, FASTRL_CHECK_ONLY
+        FASTRL_GREEDY, FASTRL_END_ONLY, FASTRL_CHECK_ONLY, FASTRL_BAD_STATE, FASTRL_BAD_MASK
 
     ctypedef int32_t (*Act "fastrl_act_function")(
         const void*, int64_t, const uint8_t*, int64_t, int64_t
@@ -40,10 +40,16 @@ cdef extern from "fastrl.h":
 include "reading.pxi"
 
 cdef enum:
-    UNREAD = -100  # in place of a fault: some argument has another form
+    NO_STEP_YET, NEVER_MASKED, NO_WARNING_DUE  # These are the values of `Agent._masking`.
 
-cdef enum:
-    UNTOLD, ONLY_BARE, SETTLED  # no transition went on; those that did had no mask; else
+cdef enum Mode:
+    RAW  # The arguments are the caller's own, and the general method explains a bad one.
+    ENCODED
+    CHECK_ONLY  # They are encoded, and nothing is learnt.
+
+
+cdef inline bint is_retried(int64_t code, Mode mode) noexcept:
+    return mode == RAW and FASTRL_BAD_MASK <= code <= FASTRL_BAD_STATE
 
 
 @cython.final
@@ -60,14 +66,20 @@ cdef class Loan:
 
 cdef class Calls:
     cdef fastrl_learner learner
-    cdef bint direct  # whether it is attached, and states and actions need no translation
-    cdef bint links
-    cdef cnp.ndarray vectors, flags, stamps  # scratch
+    cdef bint direct  # Whether it is attached, and states and actions need no encoding.
+    cdef bint follows_episodes
+    cdef cnp.ndarray vectors, flags, stamps  # These are scratch space.
     cdef int64_t batches, loans
-    cdef size_t borrower  # the thread that has the loans
-    cdef int masking  # what the calls so far say of the user's masks
+    cdef size_t borrower  # The thread that holds the loans.
+    cdef public int _masking
+    # A vector env's step with one of these flags goes to the general `observe`, which follows
+    # autoreset modes. So does every call while `_after_end` is set.
+    cdef public int _watched_ends
+    cdef public bint _after_end
 
-    def _attach(self, sizes, size_t core, size_t act, size_t observe, size_t messages, links, direct):
+    def _attach(
+        self, sizes, size_t core, size_t act, size_t observe, size_t messages, follows, direct
+    ):
         """The caller keeps alive what the addresses point to."""
         cdef fastrl_learner* learner = &self.learner
         learner.n_states, learner.n_inputs, learner.n_actions, learner.n_envs = sizes
@@ -75,7 +87,7 @@ cdef class Calls:
         self.flags = np.empty(learner.n_actions, np.uint8)
         self.stamps = np.zeros(learner.n_envs, np.int64)
         learner.core, learner.act, learner.observe = <void*>core, <Act>act, <Observe>observe
-        learner.messages, self.links, self.direct = <const char**>messages, links, direct
+        learner.messages, self.follows_episodes, self.direct = <const char**>messages, follows, direct
 
     def _lend(self):
         self.require_own()
@@ -95,56 +107,53 @@ cdef class Calls:
     def _struct_address(self):
         return <size_t>&self.learner
 
+    @cython.binding(True)  # This lets the method take the docstring of the general one.
     def act(self, state, *, greedy=False, valid=None, env_index=None):
-        """act($self, state, *, greedy=False, valid=None, env_index=None)
---
-
-An action of the agent's policy for one state, or an array of them for n states.
-
-`greedy` takes the first best action instead, and draws no random number. `valid` is (A,) or
-(n, A) flags for the actions that are allowed now."""
         self.require_own()
-        if not self.direct:
-            return self._act_translated(state, greedy, valid, env_index)
-        return self.act_on(state, greedy, valid, env_index)
+        if self.direct and (valid is None or self._masking != NEVER_MASKED):
+            action = self.try_act(state, greedy, valid, env_index, RAW)
+            if action is None:
+                action = self.try_act(plainer(state), greedy, plainer(valid), plainer(env_index), RAW)
+            if action is not None:
+                return action
+        return self._general_act(state, greedy=greedy, valid=valid, env_index=env_index)
 
+    @cython.binding(True)
     def observe(
         self, state, action, reward, next_state, terminated, truncated=False,
         *, next_valid=None, duration=1.0, env_index=None,
     ):
-        """observe($self, state, action, reward, next_state, terminated, truncated=False, *, \
-next_valid=None, duration=1.0, env_index=None)
---
-
-Learn from one transition, or from arrays of them in their order.
-
-`action` is the one that was taken, whatever `act` said. `next_valid` flags the actions allowed in
-`next_state`, and the discount is gamma ** duration. Each `env_index` has its own episode; for
-arrays the default is 0 to n_envs - 1."""
         self.require_own()
-        if not self.direct:
-            self._observe_translated(
+        if self.direct and not self._after_end and (
+            self.try_observe(
                 state, action, reward, next_state, terminated, truncated,
-                next_valid, duration, env_index,
+                next_valid, duration, env_index, RAW,
             )
-        else:
-            self.observe_any(
-                state, action, reward, next_state, terminated, truncated,
-                next_valid, duration, env_index,
+            or self.try_observe(
+                plainer(state), plainer(action), plainer(reward), plainer(next_state),
+                plainer(terminated), plainer(truncated), plainer(next_valid), plainer(duration),
+                plainer(env_index), RAW,
             )
+        ):
+            return
+        self._general_observe(
+            state, action, reward, next_state, terminated, truncated,
+            next_valid=next_valid, duration=duration, env_index=env_index,
+        )
 
-    def _act(self, state, greedy, valid, env_index):
-        """`act` on numbered states."""
+    def _act_encoded(self, state, greedy, valid, env_index):
         self.require_attached()
-        return self.act_on(state, greedy, valid, env_index)
+        action = self.try_act(state, greedy, valid, env_index, ENCODED)
+        assert action is not None
+        return action
 
-    def _observe(self, state, action, reward, reached, terminated, truncated, valid, duration, env):
+    def _observe_encoded(self, rows, bint learns=True):
         self.require_attached()
-        self.observe_any(state, action, reward, reached, terminated, truncated, valid, duration, env)
-
-    def _check_rows(self, tuple cleaned, bint single):
-        self.require_attached()
-        self.observe_rows(cleaned, single, False)
+        read = self.try_observe(
+            rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6],
+            1.0 if rows[7] is None else rows[7], rows[8], ENCODED if learns else CHECK_ONLY,
+        )
+        assert read
 
     def _end(self, int64_t env_index):
         self.require_attached()
@@ -170,44 +179,33 @@ arrays the default is 0 to n_envs - 1."""
         mask[0] = <uint8_t*>self.flags.data
         return read_mask(valid, mask[0], self.learner.n_actions)
 
-    cdef object act_on(self, state, greedy, valid, env_index, bint plain=False):
-        cdef int64_t here, action, stream = 0
+    cdef object try_act(self, state, greedy, valid, env_index, Mode mode):
+        """The action or actions, or None if an argument has a form that this does not read."""
+        cdef int64_t here, action, env = 0
         cdef uint8_t* mask
         cdef bint best
-        if valid is not None and self.masking == ONLY_BARE and read_flag(greedy, &best) and not best:
-            self.masking = SETTLED
-            self._warn_of_masks()
-        if (
+        if not read_flag(greedy, &best):
+            return None
+        if not (
             self.read_state(state, &here, 0)
-            and read_flag(greedy, &best)
             and self.read_valid(valid, &mask)
-            and (env_index is None or read_index(env_index, &stream))
+            and (env_index is None or read_index(env_index, &env))
         ):
-            action = self.learner.act(self.learner.core, here, mask, stream, best * FASTRL_GREEDY)
-            if action < 0:
-                self._refuse_act(action, None, state, greedy, valid, env_index)
+            return self.act_rows(state, best * FASTRL_GREEDY, valid, env_index, mode)
+        action = self.learner.act(self.learner.core, here, mask, env, best * FASTRL_GREEDY)
+        if action >= 0:
             return action
-        actions = self.act_rows(state, greedy, valid, env_index, False)
-        if actions is None and not plain:
-            return self.act_on(plainer(state), greedy, plainer(valid), plainer(env_index), True)
-        if actions is None:
-            single, given = self._cleaned_act(state, greedy, valid, env_index)
-            actions = self.act_rows(given[0], given[1], given[2], given[3], single)
-            assert actions is not None
-            return actions.item() if single else actions
-        return actions
+        if not is_retried(action, mode):
+            self._refuse(action, None, state=state, valid=valid, env_index=env_index)
 
-    cdef object act_rows(self, state, greedy, valid, env_index, bint single):
-        """None if an argument has another form."""
+    cdef object act_rows(self, state, int64_t flags, valid, env_index, Mode mode):
         cdef fastrl_learner* learner = &self.learner
         cdef Columns columns = Columns.__new__(Columns)
-        cdef Column states, masks, streams
-        cdef bint best
+        cdef Column states, masks, envs
         if not (
-            read_flag(greedy, &best)
-            and columns.states(state, &states, learner)
+            columns.states(state, &states, learner)
             and columns.masks(valid, &masks, learner.n_actions)
-            and columns.streams(env_index, &streams, learner.n_envs)
+            and columns.envs(env_index, &envs, learner.n_envs)
         ):
             return None
         cdef cnp.ndarray actions = cnp.PyArray_EMPTY(1, &columns.n_rows, cnp.NPY_INT64, 0)
@@ -217,105 +215,106 @@ arrays the default is 0 to n_envs - 1."""
             for row in range(columns.n_rows):
                 action = learner.act(
                     learner.core, state_at(&states, row, learner), <uint8_t*>at(&masks, row),
-                    stream_at(&streams, row), best * FASTRL_GREEDY | trial,
+                    env_at(&envs, row), flags | trial,
                 )
                 if action < 0:
-                    self._refuse_act(action, None if single else row, state, greedy, valid, env_index)
+                    if is_retried(action, mode):
+                        return None
+                    self._refuse(action, row, state=state, valid=valid, env_index=env_index)
                 (<int64_t*>actions.data)[row] = action
         return actions
 
-    cdef int observe_any(
-        self, state, action, reward, reached, terminated, truncated, valid, duration, env_index,
-        bint plain=False,
+    cdef bint try_observe(
+        self, state, action, reward, next_state, terminated, truncated, valid, duration, env_index,
+        Mode mode,
     ) except -1:
-        cdef int64_t here, taken, code, there = 0, stream = 0
+        """False, with nothing learnt, if an argument has a form that this does not read."""
+        cdef int64_t here, taken, code, flags, there = 0, env = 0
         cdef double gain, time
         cdef bint ended, cut
         cdef uint8_t* mask = NULL
-        if (
+        if not (
             read_index(action, &taken)
             and self.read_state(state, &here, 0)
             and read_real(reward, &gain)
             and read_flag(terminated, &ended)
             and read_flag(truncated, &cut)
-            and (ended or (self.read_state(reached, &there, 1) and self.read_valid(valid, &mask)))
+            and (ended or (self.read_state(next_state, &there, 1) and self.read_valid(valid, &mask)))
             and read_real(duration, &time)
-            and (env_index is None or read_index(env_index, &stream))
+            and (env_index is None or read_index(env_index, &env))
         ):
-            code = self.learner.observe(
-                self.learner.core, here, taken, gain, there, fastrl_flags(ended, cut), stream,
-                time, mask,
+            return self.observe_rows(
+                (state, action, reward, next_state, terminated, truncated, valid, duration, env_index),
+                mode,
             )
-            if code == 0:
-                self.note_mask(mask, ended)
-                return 0
-        else:
-            code = UNREAD
-        given = state, action, reward, reached, terminated, truncated, valid, duration, env_index
-        if code != UNREAD:
-            self._refuse_observe(code, None, given)
-        elif self.observe_rows(given, False):
-            pass
-        elif not plain:
-            self.observe_any(
-                plainer(state), plainer(action), plainer(reward), plainer(reached),
-                plainer(terminated), plainer(truncated), plainer(valid), plainer(duration),
-                plainer(env_index), True,
+        flags = fastrl_flags(ended, cut) | (FASTRL_CHECK_ONLY if mode == CHECK_ONLY else 0)
+        code = self.learner.observe(self.learner.core, here, taken, gain, there, flags, env, time, mask)
+        if code == 0:
+            self.note_mask(mask, ended, mode)
+        elif not is_retried(code, mode):
+            self._refuse(
+                code, None, state=state, action=action, next_state=next_state, next_valid=valid,
+                env_index=env_index,
             )
-        else:
-            single, given = self._cleaned_observe(*given)
-            read = self.observe_rows(given, single)
-            assert read
+        return code == 0
 
-    cdef inline void note_mask(self, const void* mask, bint ended) noexcept:
-        if not ended and self.masking != SETTLED:
-            self.masking = SETTLED if mask else ONLY_BARE
+    cdef inline void note_mask(self, const void* mask, bint ended, Mode mode) noexcept:
+        if self._masking != NO_WARNING_DUE and not ended and mode == RAW:
+            self._masking = NO_WARNING_DUE if mask else NEVER_MASKED
 
-    cdef bint observe_rows(self, tuple given, bint single, bint learns=True) except -1:
-        """False if an argument has another form. Every row is checked before the first is learnt."""
+    cdef bint observe_rows(self, tuple given, Mode mode) except -1:
+        """Every row is checked before the first is learnt."""
         cdef fastrl_learner* learner = &self.learner
         cdef Columns columns = Columns.__new__(Columns)
-        cdef Column states, actions, rewards, reached, ended, cut, masks, times, streams
+        cdef Column states, actions, rewards, next_states, ended, cut, masks, times, envs
         if not (
             columns.states(given[0], &states, learner)
             and columns.numbers(given[1], &actions, cnp.NPY_INT64)
             and columns.numbers(given[2], &rewards, cnp.NPY_FLOAT64)
-            and columns.states(given[3], &reached, learner)
+            and columns.states(given[3], &next_states, learner)
             and columns.numbers(given[4], &ended, cnp.NPY_BOOL)
             and columns.numbers(given[5], &cut, cnp.NPY_BOOL)
             and columns.masks(given[6], &masks, learner.n_actions)
             and columns.numbers(given[7], &times, cnp.NPY_FLOAT64)
-            and columns.streams(given[8], &streams, learner.n_envs)
+            and columns.envs(given[8], &envs, learner.n_envs)
         ):
             return False
-        if self.links:
-            self.require_distinct(&streams, columns.n_rows, given[8])
+        if self.follows_episodes:
+            self.require_distinct(&envs, columns.n_rows)
+        cdef bint whole_step = given[8] is None and columns.n_rows == learner.n_envs
         cdef int64_t code, trial, flags
         cdef cnp.npy_intp row
         for trial in (FASTRL_CHECK_ONLY, 0):
-            for row in range(columns.n_rows if trial or learns else 0):
+            for row in range(columns.n_rows if trial or mode != CHECK_ONLY else 0):
                 flags = fastrl_flags(at(&ended, row)[0], at(&cut, row)[0])
+                if whole_step and flags & self._watched_ends:
+                    return False
                 code = learner.observe(
                     learner.core, state_at(&states, row, learner), (<int64_t*>at(&actions, row))[0],
-                    (<double*>at(&rewards, row))[0], state_at(&reached, row, learner),
-                    flags | trial, stream_at(&streams, row), (<double*>at(&times, row))[0],
+                    (<double*>at(&rewards, row))[0], state_at(&next_states, row, learner),
+                    flags | trial, env_at(&envs, row), (<double*>at(&times, row))[0],
                     <uint8_t*>at(&masks, row),
                 )
                 if code:
-                    self._refuse_observe(code, None if single else row, given)
+                    if is_retried(code, mode):
+                        return False
+                    self._refuse(
+                        code, row, state=given[0], action=given[1], next_state=given[3],
+                        next_valid=given[6], env_index=given[8],
+                    )
                 if not trial:
-                    self.note_mask(masks.data, at(&ended, row)[0])
+                    self.note_mask(masks.data, at(&ended, row)[0], mode)
         return True
 
-    cdef int require_distinct(self, Column* streams, cnp.npy_intp n_rows, env_index) except -1:
-        """A row could else be checked only once the one before it had been learnt."""
-        cdef int64_t stream
+    cdef int require_distinct(self, Column* envs, cnp.npy_intp n_rows) except -1:
+        """An env's second row could be checked only after its first had been learnt."""
+        cdef int64_t env
         cdef int64_t* stamps = <int64_t*>self.stamps.data
         cdef cnp.npy_intp row
         self.batches += 1
         for row in range(n_rows):
-            stream = stream_at(streams, row)
-            if 0 <= stream < self.learner.n_envs:
-                if stamps[stream] == self.batches:
-                    self._refuse_repeat(row, n_rows, env_index)
-                stamps[stream] = self.batches
+            env = env_at(envs, row)
+            if 0 <= env < self.learner.n_envs:
+                if stamps[env] == self.batches:
+                    self._refuse_repeat([env_at(envs, k) for k in range(row + 1)])
+                stamps[env] = self.batches

@@ -67,7 +67,7 @@ cdef object plainer(object given):
             return given
         try:
             array = np.asarray(given)
-        except Exception:  # cleaning meets it again, and words it
+        except Exception:  # The general method meets it again, and explains it.
             return given
     else:
         array = given
@@ -139,9 +139,9 @@ cdef bint read_mask(object given, uint8_t* flags, int64_t length) except -1:
 
 
 cdef struct Column:
-    char* data  # NULL if it was not given
-    cnp.npy_intp stride  # 0 for one value that serves every row
-    int64_t lone  # room for that value
+    char* data  # It is NULL if the argument was not given.
+    cnp.npy_intp stride  # It is 0 for one value that serves every row.
+    int64_t lone  # This is room for that value.
 
 
 cdef inline char* at(Column* column, cnp.npy_intp row) noexcept:
@@ -152,7 +152,7 @@ cdef inline int64_t state_at(Column* column, cnp.npy_intp row, fastrl_learner* l
     return (<int64_t*>at(column, row))[0] if learner.n_states else <intptr_t>at(column, row)
 
 
-cdef inline int64_t stream_at(Column* column, cnp.npy_intp row) noexcept:
+cdef inline int64_t env_at(Column* column, cnp.npy_intp row) noexcept:
     return (<int64_t*>at(column, row))[0] if column.data else row * column.stride
 
 
@@ -212,7 +212,7 @@ cdef class Columns:
         column.data, column.stride = NULL, 0
         return given is None or self.array(given, column, cnp.NPY_BOOL, n_actions)
 
-    cdef bint streams(self, given, Column* column, int64_t n_envs) except -1:
-        """By default a row for each env, or else all in the first."""
+    cdef bint envs(self, given, Column* column, int64_t n_envs) except -1:
+        """By default n_envs rows are one for each env, and any other rows are those of env 0."""
         column.data, column.stride = NULL, self.n_rows == n_envs
         return given is None or self.numbers(given, column, cnp.NPY_INT64)

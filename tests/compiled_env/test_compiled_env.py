@@ -14,6 +14,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import fastrl
+from fastrl._io.fields import Fields
 from fastrl.kernels.envs.compiled_env import RESET, reset_env, step_env
 
 QUEUE = np.dtype([("waiting", "i8"), ("rate", "f8"), ("room", "i4")])
@@ -81,27 +82,18 @@ def test_the_loop_sees_what_plain_python_does():
     assert running.env.state["waiting"] == 0
 
 
-def through_a_file(running, folder):
-    np.savez(folder / "env.npz", **running.saved())
-    other = running.env._start(99)
-    with np.load(folder / "env.npz") as saved:
-        other.restore(saved)
-    return other
-
-
-def test_a_copy_carries_on_with_the_same_bits(tmp_path):
+def test_a_copy_carries_on_with_the_same_bits():
     running = begun(queue())
     walk(running.handle, 37)
     copies = [copy.deepcopy(running), pickle.loads(pickle.dumps(running))]
-    copies.append(through_a_file(running, tmp_path))
     assert {tuple(c.handle.valid) for c in copies} == {tuple(running.handle.valid)}
     expected = walk(running.handle, 200)
     for other in copies:
         np.testing.assert_array_equal(walk(other.handle, 200), expected)
-    with pytest.raises(ValueError, match=r"saved state has shape \(3,\); expected \(\)"):
-        running.restore(begun(fastrl.envs.mountain_car()).saved())
+    with pytest.raises(ValueError, match=r"state is .*; expected a dict"):
+        running.load_state_dict(Fields(begun(fastrl.envs.mountain_car()).state_dict()))
     with pytest.raises(IndexError, match="expected an index from 0 to 5"):
-        running.restore(running.saved() | {"observation": np.array([6.0])})
+        running.load_state_dict(Fields(running.state_dict() | {"observation": np.array([6.0])}))
 
 
 def test_threads_share_a_description():

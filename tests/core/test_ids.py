@@ -9,7 +9,7 @@ import fastrl
 
 
 def model_of(env_id):
-    return fastrl.QLearning(env_id)._task.mdp
+    return fastrl.QLearning(env_id)._spec.mdp
 
 
 def test_agents_share_an_ids_model_until_its_registration_changes(monkeypatch):

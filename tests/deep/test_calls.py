@@ -170,15 +170,15 @@ def test_masks_from_an_envs_info():
     agent.learn(steps=100)
     stored, taxi = agent.buffer.take(range(100)), gym.make("Taxi-v4").unwrapped
     assert all(taxi.action_mask(s)[a] for s, a in zip(stored.obs, stored.actions, strict=True))
-    with pytest.raises(TypeError, match="only the env knows the valid actions"):
+    with pytest.raises(ValueError, match="got its masks step by step"):
         agent.greedy_policy()
 
 
 GOOD = {
-    "obs": [0, 0, 0],
+    "state": [0, 0, 0],
     "action": 1,
     "reward": 1.0,
-    "next_obs": [1, 1, 1],
+    "next_state": [1, 1, 1],
     "terminated": False,
     "truncated": False,
 }
@@ -187,17 +187,17 @@ GOOD = {
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"obs": [0, 0]}, ValueError, r"obs has shape \(2,\); expected \(3,\)"),
-        ({"obs": np.array([0, np.nan, 0], "f")}, ValueError, r"obs\[1\] is nan"),
-        ({"obs": np.zeros((2, 3))}, ValueError, "a batch of 2 and n_envs is 1; pass env_index="),
-        ({"next_obs": [0, 0, 1e300]}, ValueError, r"next_obs\[2\] is 1e\+300"),
-        ({"next_obs": None}, TypeError, "next_obs is None"),
+        ({"state": [0, 0]}, ValueError, r"state has shape \(2,\); expected \(3,\)"),
+        ({"state": np.array([0, np.nan, 0], "f")}, ValueError, r"state\[1\] is nan"),
+        ({"next_state": np.zeros((2, 3))}, ValueError, r"next_state has shape \(2, 3\)"),
+        ({"next_state": [0, 0, 1e300]}, ValueError, r"next_state\[2\] is 1e\+300"),
+        ({"next_state": None}, TypeError, "next_state is None"),
         ({"action": 4}, IndexError, "action.* is 4"),
         ({"action": 0.5}, ValueError, "action.* is 0.5; expected a whole number"),
         ({"reward": np.inf}, ValueError, "reward is inf"),
         ({"reward": "1"}, TypeError, "reward is '1'"),
         ({"terminated": 2}, ValueError, "terminated is 2"),
-        ({"next_valid": [0, 0, 0, 0]}, ValueError, "count of next_valid is 0"),
+        ({"next_valid": [0, 0, 0, 0]}, ValueError, "no action is valid in next_state"),
         ({"next_valid": [1, 1]}, ValueError, r"next_valid has shape \(2,\)"),
         ({"duration": -1}, ValueError, "duration is -1"),
         ({"env_index": 1}, IndexError, "env_index is 1"),
@@ -238,7 +238,7 @@ def test_a_bad_transition_is_refused_and_changes_nothing(kind, change, error, me
         ({"learning_rate": -1}, ValueError, "learning_rate is -1"),
         ({"train_freq": (1, "hour")}, ValueError, r"train_freq\[1\] is 'hour'"),
         ({"buffer_size": 10**13}, ValueError, "needs .* GiB"),
-        ({"policy": [0, 1]}, TypeError, "a table needs a Discrete observation space"),
+        ({"policy": [0, 1]}, TypeError, "a table for policy needs numbered states"),
         ({"device": "tpu"}, ValueError, "device is 'tpu'"),
     ],
 )
@@ -346,7 +346,7 @@ def test_evaluation_may_take_as_many_steps_as_there_are_states():
     moves["next_state"] = np.minimum(moves["next_state"], n - 1)
     chain = fastrl.MDP.from_outcomes(**moves, probability=[1] * n, reward=[1] * n, terminated=ends)
     agent = fastrl.DeepTD(chain, hidden=())
-    with agent._task.remake() as env:
+    with chain.to_gymnasium() as env:
         env.reset = partial(env.reset, options={"state": 0})
         assert agent.evaluate(episodes=1, env=env).tolist() == [n]
 

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import fastrl
+from fastrl._io.fields import Fields
 
 from .gpus import REAL, Recording, Simulated, tensors
 from .helpers import (
@@ -85,7 +86,7 @@ def test_loading_a_checkpoint_keeps_a_graph_right(gpu):
     checkpoint = copy.deepcopy(agent)
     agent.network.load_state_dict({k: 0 * v for k, v in agent.network.state_dict().items()})
     agent.network.load_state_dict(checkpoint.network.state_dict())
-    agent._trainer.optimizer.restore(checkpoint._trainer.optimizer.state())
+    agent._trainer.optimizer.load_state_dict(Fields(checkpoint.state_dict()))
     for each in (agent, checkpoint) * 6:
         each.train()
     assert_same_bits(agent, checkpoint)

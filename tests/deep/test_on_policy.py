@@ -51,14 +51,12 @@ def test_sarsa_waits_for_the_action_that_is_really_taken():
     assert agent.values([0, 1]).tolist() == [[1.75, 2], [5, 4]]
 
 
-@pytest.mark.parametrize("end", ["resampled", "truncated", "end_episode", "silent reset"])
+@pytest.mark.parametrize("end", ["resampled", "truncated", "end_episode"])
 def test_sarsa_draws_the_next_action_where_none_is_taken(end):
     agent = sarsa(epsilon=0.0, resample_next_action=end == "resampled")
     agent.observe(0, 0, 1, 1, False, end == "truncated")
     if end == "end_episode":
         agent.end_episode()
-    elif end == "silent reset":
-        agent.observe(2, 0, 0, 2, False, False)
     assert (agent.values(0).tolist(), agent.updates) == ([2, 2], 1)
 
 

@@ -69,14 +69,12 @@ def test_without_a_mode_the_first_reset_step_is_refused(kind):
     assert agent.steps == before > 0
 
 
-def test_only_a_declared_mode_does_without_final_observations():
+def test_no_reset_step_is_awaited_after_end_episode():
     ones, zeros = [1] * 3, [0] * 3
     ending, going_on = (
         ([[0]] * 3, ones, ones, None, ones, zeros),
         ([[5]] * 3, ones, ones, [[6]] * 3, zeros, zeros),
     )
-    with pytest.raises(TypeError, match=r"next_obs is None.*autoreset_mode"):
-        new(fastrl.DQN, None).observe(*ending)
     agent = new(fastrl.DQN, "NextStep")
     agent.observe(*ending)
     agent.end_episode(1)  # after a reset of the caller's own
@@ -84,7 +82,7 @@ def test_only_a_declared_mode_does_without_final_observations():
     assert agent.steps == 4
 
 
-def test_a_file_keeps_the_mode_that_the_steps_have_shown(tmp_path):
+def test_a_file_keeps_that_the_steps_have_passed_the_check(tmp_path):
     agent, no = fastrl.DQN(n_states=5, n_actions=2, n_envs=2, seed=0), [0, 0]
     agent.observe([0, 0], no, no, [3, 1], no, [1, 0])
     agent.observe([0, 1], no, no, [1, 2], no, no)

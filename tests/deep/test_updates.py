@@ -142,5 +142,5 @@ def test_adams_averages_never_turn_subnormal():
     for state, updates in [(0, 1), (1, 900)]:  # then state 0's weights get no more gradient
         agent.observe(state, 0, 1, None, True, False)
         agent.train(updates)
-    mean = agent._trainer.optimizer.state()["exp_avg"]
+    mean = torch.tensor(agent.state_dict()["optimizer_state"]["head.weight"]["exp_avg"])
     assert not ((mean != 0) & (mean.abs() < torch.finfo().tiny)).any()

@@ -53,17 +53,17 @@ OWN = {
     DeepTD: {"alpha": 0.125, "per_episode": True},
 }
 BATCH = {
-    "obs": np.array([[0, 1], [0.5, 2]]),
+    "state": np.array([[0, 1], [0.5, 2]]),
     "action": np.array([2, 0]),
     "reward": np.array([0.5, -1]),
-    "next_obs": np.array([[1, 1], [0.25, 0]]),
+    "next_state": np.array([[1, 1], [0.25, 0]]),
     "terminated": np.array([True, False]),
     "truncated": np.array([False, True]),
     "next_valid": np.array([[1, 1, 0], [0, 1, 1]], bool),
     "duration": np.array([2, 0.5]),
     "env_index": np.array([1, 0]),
 }
-STATES = {"obs": np.array([3, 0]), "next_obs": np.array([1, 2])}
+STATES = {"state": np.array([3, 0]), "next_state": np.array([1, 2])}
 TABLES = {
     "obs_shape": None,
     "obs_dtype": None,
@@ -84,13 +84,13 @@ def row(columns):
 
 
 def state(agent):
-    draws = agent._chooser.rng.bit_generator.state["state"]["state"]
+    draws = agent._explorer.rng.bit_generator.state["state"]["state"]
     held = len(agent.buffer) if isinstance(agent, DQN) else [*map(len, agent._held)]
     return agent.steps, agent.updates, agent._trainer.model.weights.numpy(), draws, held
 
 
 def after_use(agent):
-    agent.observe(**BATCH | (STATES if hasattr(agent._task.observations, "n_states") else {}))
+    agent.observe(**BATCH | (STATES if agent.n_states else {}))
     return state(agent)
 
 
@@ -138,14 +138,14 @@ def test_observe(kind, space, size):
 def test_acting(space, size):
     settings, columns = SPACES[space]
     given = {
-        "obs": (BATCH | columns)["obs"],
+        "state": (BATCH | columns)["state"],
         "valid": BATCH["next_valid"],
         "env_index": BATCH["env_index"],
     }
     given = row(given) if size == "one" else given
     held = {"subject": partial(build, DQN, **settings | {"policy": None}), "state": state}
     fuzz(DQN.act, given | {"greedy": False}, unnamed=["env_index"], **held)
-    fuzz(DQN.values, {"obs": given["obs"]}, **held)
+    fuzz(DQN.values, {"state": given["state"]}, **held)
 
 
 class Parts(gym.Env):
@@ -155,12 +155,14 @@ class Parts(gym.Env):
 
 @pytest.mark.parametrize("single", [False, True], ids=["batch", "one"])
 def test_spaces_with_parts(single):
-    def observe(agent, obs, action):
+    def observe(agent, state, action):
         n = () if single else (3,)
-        agent.observe(obs, action, np.ones(n), None, np.ones(n), np.zeros(n), env_index=np.zeros(n))
+        agent.observe(
+            state, action, np.ones(n), None, np.ones(n), np.zeros(n), env_index=np.zeros(n)
+        )
 
     given = {
-        "obs": np.array([[3, 0], [1, 2], [2, 2]]),
+        "state": np.array([[3, 0], [1, 2], [2, 2]]),
         "action": np.array([[0, 1], [1, 0], [1, 1]]),
     }
     subject = partial(DeepSarsa, Parts(), hidden=2, seed=0)

@@ -19,7 +19,9 @@ from ..td.test_agents import ALL, OFF, POLICY, VALID, each, world
 from .helpers import contents, edited, pack, peak_of, reloaded, unpacked
 from .samples import SAMPLES, corridor, file_of
 
-LEARNERS = [name for name, kind in KINDS.items() if kind.adapter in (".learners", ".deep")]
+LEARNERS = [
+    name for name, kind in KINDS.items() if kind.module.startswith(("fastrl._td", "fastrl._deep"))
+]
 TILES = fastrl.TileCoding([-1.2, -0.07], [0.6, 0.07])
 SPREADS = [{}, {"n_steps": 3}, {"lam": 0.8, "trace": "dutch"}, {"lam": 0.8, "view": "forward"}]
 

@@ -6,7 +6,7 @@ import pytest
 import fastrl
 from fastrl._io.arrays import Pieces
 from fastrl._io.kinds import KINDS, Kind
-from fastrl._io.writing import Savable
+from fastrl._io.state import Savable
 
 from ..replay.helpers import assert_same
 from .helpers import reloaded
@@ -19,7 +19,7 @@ class Box(Savable):
     def __init__(self, **fields):
         self.fields = fields
 
-    def _to_fields(self):
+    def state_dict(self):
         return self.fields
 
     @classmethod

@@ -253,7 +253,7 @@ def test_rendering_or_changing_an_env_does_not_end_its_episode():
 
 def test_two_agents_that_share_an_env_do_not_share_an_episode():
     env = gym.make("Taxi-v4")
-    first, second = (fastrl.QLearning(env, seed=0) for _ in range(2))
+    first, second = (fastrl.QLearning(env, seed=seed) for seed in range(2))
     for agent in first, second:
         agent.learn(steps=50)
     first.learn(episodes=1)

@@ -115,7 +115,13 @@ def test_the_state_after_termination_is_not_read(nowhere):
         ("many", "reward", [0, np.nan], ValueError, r"reward\[1\] is nan"),
         ("many", "reward", [0, 1, 2], ValueError, r"reward has shape \(3,\)"),
         ("many", "next_state", [0, 1, 2], ValueError, r"next_state has shape \(3,\)"),
-        ("many", "env_index", [1, 1], ValueError, "env_index repeats 1 in row 1"),
+        (
+            "many",
+            "env_index",
+            [1, 1],
+            ValueError,
+            "one row per env_index; rows 0 and 1 both have 1",
+        ),
         ("point", "state", [1, np.nan], ValueError, r"state\[1\] is nan"),
         ("point", "next_state", [1, 2, 3], ValueError, r"next_state has shape \(3,\)"),
         ("points", "state", [[0, 0], [np.inf, 0]], ValueError, r"state\[1, 0\] is inf"),
@@ -138,7 +144,7 @@ def test_rows_need_streams_only_if_the_method_follows_episodes():
     agent.observe(*rows)
     fastrl.q_learning_update(q, *rows[:4], [False] * 3, alpha=0.1, gamma=0.99)
     assert agent.q.tobytes() == q.tobytes()
-    with pytest.raises(ValueError, match="state has 3 rows, but the agent was made with n_envs=1"):
+    with pytest.raises(ValueError, match="rows 0 and 1 both have 0, and n_envs is 1"):
         fastrl.Sarsa(n_states=2, n_actions=1).observe(*rows)
 
 

@@ -31,7 +31,7 @@ def test_a_mask_at_each_call_equals_one_known_ahead(learner, options):
     if hasattr(agent, "v") and "policy" not in options:
         simulate_masked(agent, 20_000)  # an even draw takes other bits than one from a table
         exact = fastrl.evaluate_policy(
-            expected._task.mdp, VALID / VALID.sum(1)[:, None], gamma=0.99
+            expected._spec.mdp, VALID / VALID.sum(1)[:, None], gamma=0.99
         )
         assert np.corrcoef(agent.v[agent.v != 0], exact.v[agent.v != 0])[0, 1] > 0.7
         return

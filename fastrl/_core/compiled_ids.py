@@ -1,4 +1,4 @@
-"""The forms in which a Gymnasium id runs compiled. Finding them costs many short runs."""
+"""The forms in which a Gymnasium id runs compiled. They are slow to find, so they are cached."""
 
 import pickle
 from contextlib import suppress
@@ -16,17 +16,16 @@ from ..kernels.compiler.jit import Array
 _STOCK = "gymnasium.envs.toy_text", "gymnasium.envs.classic_control"
 
 
-class Exact(NamedTuple):
+class CompiledForms(NamedTuple):
     """None of these ever changes, so agents can share them."""
 
-    observation_space: Any
-    action_space: Any
+    spaces: tuple[Any, Any]  # The observation space and the action space.
     compiled: CompiledEnv | None
     twin: tuple[MDP, Array] | None
     model: MDP | None
 
 
-def exact_forms(env_id: str) -> tuple[Exact | None, Any]:
+def compiled_forms(env_id: str) -> tuple[CompiledForms | None, Any]:
     """An id's forms, and an unused env of it if one had to be made."""
     if (recipe := _recipe(gym.registry.get(env_id))) is not None:
         return _remembered(env_id, recipe), None
@@ -35,7 +34,7 @@ def exact_forms(env_id: str) -> tuple[Exact | None, Any]:
 
 
 def _recipe(spec: Any) -> bytes | None:
-    """All that a registration says, if that settles what the env does."""
+    """The registration as a cache key, or None if two of its envs could differ."""
     stock = str(getattr(spec, "entry_point", "")).startswith(_STOCK)
     # With no map's name, FrozenLake draws a new map each time.
     if stock and all(value is not None for value in spec.kwargs.values()):
@@ -45,11 +44,11 @@ def _recipe(spec: Any) -> bytes | None:
 
 
 @lru_cache(maxsize=16)
-def _remembered(env_id: str, recipe: bytes) -> Exact | None:
+def _remembered(env_id: str, recipe: bytes) -> CompiledForms | None:
     return _forms_of(gym_table.make(env_id))
 
 
-def _forms_of(made: Any) -> Exact | None:
+def _forms_of(made: Any) -> CompiledForms | None:
     # Only Gymnasium's own tasks are known to do exactly what their tables say.
     if not gym_table.stock_class(made.unwrapped):
         return None
@@ -57,4 +56,4 @@ def _forms_of(made: Any) -> Exact | None:
     with suppress(gym_table.NoExactTableError):
         model = MDP.from_gymnasium(made)
     twins = _twins.compiled_twin(made), _twins.twin(made)
-    return Exact(made.observation_space, made.action_space, *twins, model)
+    return CompiledForms((made.observation_space, made.action_space), *twins, model)

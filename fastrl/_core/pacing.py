@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._core.env_spec import Task
+from .env_spec import EnvSpec
 
 _SECONDS = 0.02
-_LARGEST = 2**19  # 3 ms in the cache, and 0.1 s if each step misses it
+_LARGEST = 2**19  # These steps take 3 ms in the cache, and 0.1 s if each one misses it.
 
 
 class Pace:
@@ -15,7 +15,7 @@ class Pace:
         self._steps = 16
 
     @contextmanager
-    def slice(self, wanted: int, simulated: Task | None = None) -> Iterator[int]:
+    def slice(self, wanted: int, simulated: EnvSpec | None = None) -> Iterator[int]:
         """The steps to take now. Only a table in a `simulated` model has a known cost."""
         if simulated is not None and simulated.features is None:
             yield min(wanted, max(1, _LARGEST // (1 + simulated.n_actions // 64)))

@@ -1,0 +1,174 @@
+"""Run a learner and its environment in the compiled loop, a short slice at a time."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from .._compiled_env.compiled_env import CompiledEnv
+from .._io.fields import Fields
+from .._mdp.mdp import MDP, start_distribution
+from .._mdp.simulation import start_slots
+from .._utils import checks as check
+from ..kernels.compiler.jit import Array
+from ..kernels.embedding.checked_calls import DIVERGED, OK
+from ..kernels.envs.simulator import Aliased
+from ..kernels.td import compiled_env_loop, loop
+from .collector import Collector
+from .history import EpisodeLog
+from .pacing import Pace
+from .saved_env import describe, is_endless, is_saved
+
+
+class _CompiledCollector(Collector):
+    compiled = True
+
+    def __init__(self, source: Any) -> None:
+        self.source, self.time_limit, self.endless = source, source.time_limit, is_endless(source)
+
+    @property
+    def length(self) -> int:
+        return max(0, int(self._episode["length"][0]))
+
+    def begin(self, seed: int, max_length: int = check.UNLIMITED) -> None:
+        self._episode = np.zeros(1, loop.EPISODE)
+        self._episode["length"], self._episode["rng"] = -1, seed
+        self._max_length = min(max_length, self.time_limit or check.UNLIMITED)
+        self.cuts, self._pace = 0, Pace()
+
+    def compile(self, actor: Any) -> None:
+        self.run(actor, 0, 1, EpisodeLog(1))
+
+    def _count(self, finished: int, cut: int, log: EpisodeLog) -> None:
+        log.count += finished
+        self.cuts += cut if self._max_length != self.time_limit else 0
+
+    def state_dict(self) -> dict[str, Any]:
+        episode = {"length": self._episode["length"][0], "return": self._episode["total"][0]}
+        return super().state_dict() | describe(self.source) | {"episode": episode}
+
+    def load_state_dict(self, state: Fields, saved_env: Any) -> bool:
+        if "episode" not in state or not is_saved(self.source, state, saved_env):
+            return False
+        episode = state.part("episode")
+        self._episode["length"] = self._saved_length(episode, least=-1)
+        self._episode["total"] = check.number("return", episode["return"])
+        self._resume(state, episode)
+        return True
+
+    def _resume(self, state: Fields, episode: Fields) -> None:
+        raise NotImplementedError
+
+
+class ModelCollector(_CompiledCollector):
+    """Draws transitions from an `MDP`."""
+
+    def __init__(self, mdp: MDP, exploring_starts: bool, observations: Array | None = None) -> None:
+        """`observations` has the learner's number for each state, and last how many there are."""
+        super().__init__(mdp)
+        self._observations, self._starts = observations, None
+        if exploring_starts:
+            self._starts = start_slots(start_distribution(None, mdp.terminal))
+
+    def _fork(self) -> Self:
+        other = super()._fork()
+        other._starts = None
+        return other
+
+    def run(self, actor: Any, steps: int, episodes: int, log: EpisodeLog) -> int:
+        simulator: Any = self.source._simulator
+        if self._starts is not None:
+            simulator = simulator._replace(start=self._starts)
+        if self._observations is not None:
+            simulator = Aliased._make((*simulator, self._observations))
+        learner, task = actor._state, (simulator, self._episode, self._max_length)
+        with self._pace.slice(steps, actor._spec) as most:
+            taken, finished, cut = loop.run(learner, *task, most, *log.room(episodes))
+        self._count(finished, cut, log)
+        if learner.control["diverged"][0]:
+            learner.control["diverged"] = False
+            if self._episode["length"][0] < 0:
+                actor._end_episodes()
+            actor._raise(DIVERGED)
+        return taken
+
+    def state_dict(self) -> dict[str, Any]:
+        state, episode = super().state_dict(), self._episode[0]
+        state["episode"] |= {name: episode[name] for name in ("state", "next_start")}
+        state["episode"]["generator"] = episode["rng"]["state"]
+        return state | {"observations": self._observations}
+
+    def _resume(self, state: Fields, episode: Fields) -> None:
+        own = self._episode[0]
+        own["rng"]["state"] = check.count("generator", episode["generator"], most=2**64 - 1)
+        for name in ("state", "next_start") if own["length"] >= 0 else ():
+            own[name] = self.source._live_state(name, episode[name])
+
+
+class CompiledEnvCollector(_CompiledCollector):
+    """Steps a `CompiledEnv`. For an actor that calls a policy function, it does so from Python."""
+
+    source: CompiledEnv
+
+    @property
+    def length(self) -> int:
+        return super().length if self._stepped is None else self._stepped.length
+
+    def begin(self, seed: int, max_length: int = check.UNLIMITED) -> None:
+        super().begin(seed, max_length)
+        self._instance = self.source._start(seed)
+        self._stepped: Any = None
+
+    def run(self, actor: Any, steps: int, episodes: int, log: EpisodeLog) -> int:
+        agent, env = getattr(actor, "greedy_agent", actor), self._instance.handle
+        greedy = agent is not actor
+        if (not greedy and agent._asker is not None) != (self._stepped is not None):
+            self._change_over(agent)
+        if self._stepped is not None:
+            taken = self._stepped.run(actor, steps, episodes, log) if steps else 0
+            self.cuts = self._stepped.cuts
+            return taken
+        task = agent._embedded, env, self._episode, greedy, self._max_length
+        with self._pace.slice(steps) as most:
+            result = compiled_env_loop.run(*task, most, *log.room(episodes))
+        taken, finished, cut, code = result
+        self._count(finished, cut, log)
+        if code != OK:
+            if code != DIVERGED:
+                self._episode["length"] = -1
+                actor._end_episodes()
+            if code == compiled_env_loop.ENV_FAULT:
+                self._instance.raise_fault()
+            agent._raise(code, f"the env is at {env.observation}")
+        return taken
+
+    def _change_over(self, actor: Any) -> None:
+        """Begin a new episode in Python after one in compiled code, or the other way round."""
+        if self.length:
+            actor._end_episodes()
+        self._episode["length"] = -1
+        if self._stepped is None:
+            self._step_from_python(int(self._instance.rng.integers(2**62)))
+        else:
+            self._stepped = None
+
+    def _step_from_python(self, seed: int) -> None:
+        from .gym_collector import EnvCollector
+
+        self._stepped = EnvCollector(self.source.to_gymnasium(), None, shared=False)
+        self._stepped.begin(seed, self._max_length)
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        state["episode"] |= self._instance.state_dict()
+        state["episode"]["generator"] = self._instance.rng.bit_generator.state
+        return state | {
+            "masked": self.source.masked,
+            "stepped": self._stepped and self._stepped.state_dict()["stepped"],
+        }
+
+    def _resume(self, state: Fields, episode: Fields) -> None:
+        self._instance.load_state_dict(episode)
+        self._instance.rng.bit_generator.state = episode["generator"]
+        if "stepped" in state:
+            self._step_from_python(0)
+            self._stepped.resume(state.part("stepped"))

@@ -1,0 +1,274 @@
+"""Step a Gymnasium env from Python.
+
+Observations and actions pass as the env has them. Entries of the env's `info` reach the actor as
+`valid`, `next_valid` and `duration`.
+"""
+
+import copy
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, VectorEnv
+
+from .._compiled_env.gym_env import CompiledGymEnv
+from .._io.fields import External, Fields
+from .._mdp import gym_table
+from .._mdp.gym_env import ModelEnv
+from .._utils import checks as check
+from .._utils.wrappers import restored
+from ..kernels.compiler.jit import Array
+from .collector import Collector
+from .env_watch import EnvWatch
+from .history import EpisodeLog
+from .saved_env import describe, is_endless, is_saved
+
+_SLICE_SECONDS = 0.05
+_IMMUTABLE = int, np.generic
+
+
+class GymCollector(Collector):
+    """What the collectors of an env and of a vector env share."""
+
+    observation_space: Any  # These two are the spaces of one env.
+    action_space: Any
+
+    def __init__(self, env: Any, mask_key: str | None, shared: bool) -> None:
+        """`shared` says that the user holds the env too, and may use it between two runs."""
+        keys = env.metadata.get("fastrl", {})  # A `CompiledEnv` names its own entries of `info`.
+        self.env, self.mask_key, self.shared = env, mask_key, shared
+        self.info_mask, self._info_duration = (
+            mask_key or keys.get("mask_key"),
+            keys.get("duration_key"),
+        )
+        self.time_limit = gym_table.time_limit(env)
+        self.recipe: dict[str, str] = {}  # How a file can make the env again, such as by its id.
+        self.remake: Callable[[], Any] | None = None  # Makes one more env of this task.
+
+    def begin(self, seed: int, max_length: int = check.UNLIMITED) -> None:
+        self._seed: int | None = seed
+        self._max_length, self.cuts = max_length, 0
+        self._under_way = self._abandoned = False
+        self._watch, self._paused = EnvWatch(), True
+
+    def remember_id(self, env_id: str) -> None:
+        self.recipe, self.remake = {"id": env_id}, partial(gym_table.make, env_id)
+
+    def abandon(self) -> None:
+        """Have the next run end the actor's episodes, and begin new ones."""
+        self._abandoned = True
+
+    def pause(self) -> None:
+        if self.shared and not self._paused:
+            self._watch.pause(self.env)
+        self._paused = True
+
+    def run(self, actor: Any, steps: int, episodes: int, log: EpisodeLog) -> int:
+        if self.shared and self._paused:
+            self._abandoned |= self._watch.resume(self.env) and self._under_way
+        if self._abandoned:
+            self._under_way = False
+            actor._end_episodes()
+        self._paused, self._abandoned = False, True  # If a step raises, the episodes are lost.
+        deadline = time.monotonic() + _SLICE_SECONDS
+        taken = self._advance(actor, steps, log.count + episodes, log, deadline)
+        self._abandoned = False
+        return taken
+
+    def _advance(
+        self, actor: Any, steps: int, last_episode: int, log: EpisodeLog, deadline: float
+    ) -> int:
+        raise NotImplementedError
+
+    def _reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        result = self.env.reset(seed=self._seed, **options)
+        self._seed, self._under_way = None, True
+        return result
+
+    def _mask(self, info: dict[str, Any]) -> Any:
+        return None if self.info_mask is None else np.array(info_entry(info, self.info_mask))
+
+    @contextmanager
+    def evaluating(self, other: Collector | None) -> Iterator[Collector]:
+        """The env runs on copies of its attributes. If they cannot be copied, another is made."""
+        other, task = other or self._fork(), self.env.unwrapped
+        if not (isinstance(other, GymCollector) and other.env.unwrapped is task):
+            yield other
+            return
+        if not isinstance(task, VectorEnv if self.remake else AsyncVectorEnv):
+            with restored(self.env) as complete:
+                if complete:
+                    yield other
+                    return
+        if self.remake is not None:
+            with self.remake() as env:
+                yield EnvCollector(env, self.mask_key, shared=False)
+        else:
+            self._abandoned |= self._under_way
+            yield other
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict() | {"masked": self.info_mask is not None} | self.recipe
+        name = next(iter(self.recipe.values()), None) or str(self.env)
+        progress = {name: getattr(self, name) for name in self._PROGRESS}
+        return state | {"name": name, "env": External(self.env), "progress": External(progress)}
+
+    def load_state_dict(self, state: Fields, saved_env: Any) -> bool:
+        """Only a pickle or a copy holds an env object, and so only they resume its episode."""
+        if self.env is not state.held("env"):
+            return False
+        if "id" in state:
+            self.remember_id(state["id"])
+        for name, value in copy.deepcopy(state.held("progress")).items():
+            setattr(self, name, value)
+        return True
+
+    _PROGRESS: tuple[str, ...] = "shared", "_seed", "_under_way", "_abandoned", "_watch"
+
+
+class EnvCollector(GymCollector):
+    """One env. Its transitions go to the actor one by one, with no `env_index`."""
+
+    _PROGRESS = *GymCollector._PROGRESS, "_rng", "_length", "_total", "_observation", "_valid"
+    starts: Array | None = None  # For exploring starts, in an env that takes options["state"].
+
+    def __init__(self, env: Any, mask_key: str | None, shared: bool) -> None:
+        super().__init__(env, mask_key, shared)
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.source = env.source if type(env) in (ModelEnv, CompiledGymEnv) else None
+        if self.source is not None:
+            self.time_limit, self.endless = self.source.time_limit, is_endless(self.source)
+
+    @property
+    def length(self) -> int:
+        return self._length
+
+    def begin(self, seed: int, max_length: int = check.UNLIMITED) -> None:
+        super().begin(seed, max_length)
+        self._rng = np.random.default_rng(seed + 1)
+        self._length, self._total = 0, 0.0
+        self._observation: Any = None
+        self._valid: Any = None
+
+    def _fork(self) -> Self:
+        other = super()._fork()
+        other.starts, other.shared = None, False
+        return other
+
+    def _open_episode(self) -> None:
+        start = {} if self.starts is None else {"options": {"state": self._rng.choice(self.starts)}}
+        self._see(*self._reset(**start))
+        self._length, self._total = 0, 0.0
+
+    def _see(self, observation: Any, info: dict[str, Any]) -> None:
+        self._observation, self._valid = copied(observation), self._mask(info)
+
+    def _advance(
+        self, actor: Any, steps: int, last_episode: int, log: EpisodeLog, deadline: float
+    ) -> int:
+        step, act, observe, clock = self.env.step, actor.act, actor.observe, time.monotonic
+        reads_info = self.info_mask is not None or self._info_duration is not None
+        for taken in range(1, steps + 1):
+            if not self._under_way:
+                self._open_episode()
+            state = self._observation
+            action = act(state, valid=self._valid) if reads_info else act(state)
+            next_state, reward, terminated, truncated, info = step(action)
+            if type(next_state) is not int:
+                next_state = copied(next_state)
+            if type(reward) is not float or not math.isfinite(reward):
+                reward = _checked_reward(reward, state, action)
+            length = self._length + 1
+            if length == self._max_length and not (terminated or truncated):
+                truncated, self.cuts = True, self.cuts + 1
+            if reads_info:
+                self._valid = None if terminated else self._mask(info)
+                duration = info_entry(info, self._info_duration) if self._info_duration else 1.0
+                options = {"next_valid": self._valid, "duration": duration}
+                observe(state, action, reward, next_state, terminated, truncated, **options)
+            else:
+                observe(state, action, reward, next_state, terminated, truncated)
+            self._observation, self._length = next_state, length
+            self._total += reward
+            if terminated or truncated:
+                log.append(self._total, length)
+                self._length, self._under_way = 0, False
+                if log.count == last_episode:
+                    return taken
+            if clock() > deadline:
+                return taken
+        return steps
+
+    def state_dict(self) -> dict[str, Any]:
+        if self.source is None:
+            return super().state_dict()
+        used = self.shared and self._under_way and self._watch.was_used(self.env)
+        episode = self.env.state_dict() | {
+            "seed": self._seed,
+            "under_way": self._under_way or self._abandoned,
+            "disturbed": self._abandoned or used,
+            "length": self._length,
+            "return": self._total,
+            "start_generator": self._rng.bit_generator.state,
+            # Until its first reset, an env has not been seeded.
+            "generator": None if self._seed is not None else self.env.np_random.bit_generator.state,
+        }
+        state = Collector.state_dict(self) | describe(self.source)
+        return state | {"masked": self.info_mask is not None, "stepped": episode}
+
+    def load_state_dict(self, state: Fields, saved_env: Any) -> bool:
+        if self.source is None:
+            return super().load_state_dict(state, saved_env)
+        if "episode" in state or not is_saved(self.source, state, saved_env):
+            return False
+        self.resume(state.part("stepped"))
+        return True
+
+    def resume(self, episode: Fields) -> None:
+        """Put a model's env or a compiled env back in its saved episode."""
+        self._seed = check.count("seed", episode["seed"]) if "seed" in episode else None
+        self._rng.bit_generator.state = episode["start_generator"]
+        if "generator" in episode:
+            self.env.np_random = np.random.default_rng(0)
+            self.env.np_random.bit_generator.state = episode["generator"]
+        under_way = check.switch("under_way", episode["under_way"])
+        self._abandoned = under_way and check.switch("disturbed", episode["disturbed"])
+        self._under_way = under_way and not self._abandoned
+        length = self._saved_length(episode) if self._under_way else None
+        seen = self.env.load_state_dict(episode, length)
+        if length is not None:
+            self._length, self._total = length, check.number("return", episode["return"])
+            self._see(*seen)
+            self._watch.resume(self.env)
+
+
+def copied(observation: Any) -> Any:
+    """An env may write its next observation into the same array."""
+    if type(observation) is np.ndarray:
+        return observation.copy()
+    if type(observation) is tuple:
+        return tuple([part if type(part) is int else copied(part) for part in observation])
+    return observation if isinstance(observation, _IMMUTABLE) else copy.deepcopy(observation)
+
+
+def info_entry(info: dict[str, Any], key: str) -> Any:
+    if key not in info:
+        raise ValueError(f"env gave an info with {sorted(info)}; expected {key!r} in it")
+    return info[key]
+
+
+def _checked_reward(reward: Any, state: Any, action: Any) -> float:
+    try:
+        value = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    except (TypeError, ValueError):
+        value = math.nan
+    if not math.isfinite(value):
+        raise ValueError(
+            f"env gave the reward {reward} in state {state}, action {action}; "
+            "expected a finite number"
+        )
+    return value

@@ -1,0 +1,134 @@
+"""Encodings for the Gymnasium spaces whose elements are neither one integer nor one vector."""
+
+from contextlib import suppress
+from functools import reduce
+from operator import getitem
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from .._utils import checks as check
+from .._utils.spaces import Numbering, count_numbers, flatten, leaves, parts_of
+from .encodings import Encoding, Numbered
+
+
+class Elementwise(Encoding):
+    """Encodes the elements of a space one at a time.
+
+    A batch is a list or an array of elements, or a vector env's dict or tuple of arrays.
+    """
+
+    def __init__(self, space: Any) -> None:
+        self.space = space
+        self._first_path, self._first_leaf = next(leaves(space))
+
+    def encode(self, name: str, element: Any) -> Any:
+        raise NotImplementedError
+
+    def read(self, name: str, given: Any) -> Any:
+        given = _by_position(given)
+        if not self._is_batch(given):
+            return self.encode(name, given)
+        rows = [self.encode(f"{name}[{i}]", x) for i, x in enumerate(self.split(name, given))]
+        return np.array(rows, self.dtype).reshape(-1, *self.shape)
+
+    def _is_batch(self, given: Any) -> bool:
+        try:
+            first = reduce(getitem, self._first_path, given)
+            if type(first) is int:
+                return False
+            return isinstance(first, dict) or np.ndim(first) > len(self._first_leaf.shape)
+        except (TypeError, ValueError, LookupError):
+            return _lists_elements(given)  # If it does not, `encode` says what is wrong.
+
+    def split(self, name: str, batch: Any) -> list[Any]:
+        try:
+            return _elements(self.space, _by_position(batch))
+        except (TypeError, ValueError, LookupError) as error:
+            raise ValueError(f"{name} is not a batch of elements of {self.space}") from error
+
+    def _misfit(self, name: str, element: Any) -> ValueError:
+        return ValueError(f"{name} is {element!r}; expected an element of {self.space}")
+
+
+class NumberedElements(Elementwise):
+    """The elements of a finite space, by their `Numbering`."""
+
+    size: int
+
+    def __init__(self, role: str, space: Any) -> None:
+        self._numbering = Numbering(role, space)
+        self.size = self._numbering.size
+        super().__init__(space)
+
+    def __repr__(self) -> str:
+        return f"{self.size:,} states"
+
+    def encode(self, name: str, element: Any) -> int:
+        try:
+            return self._numbering.index(element)
+        except ValueError:
+            raise self._misfit(name, element) from None
+
+    def decode(self, encoded: Any) -> Any:
+        if type(encoded) is int:
+            return self._numbering.element(encoded)
+        listed = [self._numbering.element(index) for index in encoded.tolist()]
+        return listed if self.space.shape is None else np.array(listed)
+
+
+class FlatElements(Elementwise):
+    """An element's numbers side by side, in row-major order of its parts."""
+
+    dtype = np.dtype(np.float64)
+
+    def __init__(self, space: Any) -> None:
+        self.shape = (count_numbers(space),)
+        super().__init__(space)
+
+    def __repr__(self) -> str:
+        return f"{self.shape[0]:,} inputs"
+
+    def encode(self, name: str, element: Any) -> Any:
+        vector = None
+        with suppress(TypeError, ValueError, LookupError):
+            vector = np.array(flatten(self.space, element), np.float64)
+        if vector is None or vector.shape != self.shape:
+            raise self._misfit(name, element)
+        return check.finite(name, vector)
+
+
+def numbered(role: str, space: Any) -> Numbered | NumberedElements:
+    """The encoding of a finite space. `role` is "observation" or "action"."""
+    if not isinstance(space, spaces.Discrete):
+        return NumberedElements(role, space)
+    return Numbered(Numbering(role, space).size, int(space.start), space if space.start else None)
+
+
+def _by_position(given: Any) -> Any:
+    """pandas would index by label, and NumPy reads a tensor's entries faster than Python does."""
+    tabular = hasattr(given, "iloc") or hasattr(given, "requires_grad")
+    return (
+        np.asarray(check.unwrapped(given) if hasattr(given, "detach") else given)
+        if tabular
+        else given
+    )
+
+
+def _lists_elements(batch: Any) -> bool:
+    """Whether a batch holds whole elements, and not one array for each part of the space."""
+    if isinstance(batch, np.ndarray):
+        return batch.ndim > 0 and not batch.dtype.names
+    if isinstance(batch, tuple):
+        return bool(batch) and all(isinstance(x, tuple | dict) for x in batch)
+    return check.holds_objects(batch)
+
+
+def _elements(space: Any, batch: Any) -> list[Any]:
+    parts = parts_of(space)
+    if not parts or _lists_elements(batch):
+        return list(map(_by_position, batch))
+    rows = zip(*(_elements(part, batch[key]) for key, part in parts.items()), strict=True)
+    keyed = isinstance(space, spaces.Dict)
+    return [dict(zip(parts, row, strict=True)) if keyed else row for row in rows]

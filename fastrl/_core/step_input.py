@@ -1,0 +1,140 @@
+"""Check the arguments of `act` and `observe`, for one step or a batch of `n`.
+
+Throughout, `n` is None for one step, whose values come back as plain Python numbers.
+"""
+
+import math
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from .._utils import checks as check
+from .encodings import Encoding
+from .env_spec import EnvSpec
+from .transitions import Transitions
+
+_INPUT_ERRORS = TypeError, ValueError, IndexError
+
+
+def read_transitions(spec: EnvSpec, given: Transitions, largest_reward: float) -> Transitions:
+    """The checked form of what a caller passed to `observe`."""
+    state = spec.states.read("state", given.state)
+    n = spec.states.count(state)
+    action = _fitted("action", spec.actions, spec.actions.read("action", given.action), n)
+    reward = _rewards(given.reward, n, largest_reward)
+    terminated = _flags("terminated", given.terminated, n)
+    truncated = _flags("truncated", given.truncated, n)
+    next_state = _next_states(spec.states, given.next_state, state, terminated, n)
+    ended = terminated if n is None else terminated.all()
+    next_valid = None if ended else read_mask(spec, "next_valid", given.next_valid, n)
+    rest = _durations(given.duration, n), read_env_index(spec, given.env_index, n)
+    return Transitions(state, action, reward, next_state, terminated, truncated, next_valid, *rest)
+
+
+def read_mask(spec: EnvSpec, name: str, given: Any, n: int | None) -> Any:
+    """A copy of the flags for the valid actions, or None for all. A batch's rows may be None."""
+    if given is None:
+        return None
+    row = (spec.n_actions,)
+    if n is None and type(given) is np.ndarray and given.shape == row and given.itemsize == 1:
+        flags = given.tobytes()  # This is the form in an env's info, so it is worth a shortcut.
+        if flags.count(0) + flags.count(1) == len(flags):
+            return np.frombuffer(flags, bool)
+    if n is not None and check.holds_objects(given):
+        given = [np.ones(row, bool) if item is None else item for item in given]
+    shape = row if n is None else (n, *row)
+    if (mask := check.numeric(name, given)).shape not in (shape, row):
+        raise _mismatch(name, mask, shape)
+    return np.array(np.broadcast_to(check.flags(name, mask), shape), order="C")
+
+
+def read_env_index(spec: EnvSpec, given: Any, n: int | None) -> Any:
+    """By default a batch of `n_envs` rows has one for each env, and any other row is env 0's."""
+    if given is None:
+        return 0 if n is None else np.arange(n) if n == spec.n_envs else np.zeros(n, np.int64)
+    if n is None and type(given) is int and 0 <= given < spec.n_envs:
+        return given
+    envs = _column("env_index", given, n)
+    if spec.n_envs == 1 and envs.dtype.kind in "iu" and envs.any():
+        raise IndexError(f"env_index is {given}, but the agent was made with n_envs=1")
+    return _plain(check.indices("env_index", envs, spec.n_envs))
+
+
+def _column(name: str, given: Any, n: int | None) -> Any:
+    """One number for each row, where a lone number serves them all."""
+    array, shape = check.numeric(name, given), () if n is None else (n,)
+    if array.shape == shape:
+        return array
+    if array.shape == (*shape, 1) or (array.size == 1 and array.ndim <= 2):
+        array = array.reshape(shape if array.size != 1 else ())
+    return np.broadcast_to(check.shaped(name, array, shape, ()), shape)
+
+
+def _mismatch(name: str, array: Any, shape: tuple[int, ...]) -> ValueError:
+    return ValueError(f"{name} has shape {array.shape}; expected {shape} to match state")
+
+
+def _plain(array: Any) -> Any:
+    return array if array.ndim else array.item()
+
+
+def _fitted(name: str, encoding: Encoding, encoded: Any, n: int | None) -> Any:
+    """Encoded values for exactly `n` rows, where a lone value serves them all."""
+    count = encoding.count(encoded)
+    if count == n:
+        return encoded
+    shape = encoding.shape if n is None else (n, *encoding.shape)
+    if count is not None and not (count == 1 and (n is None or not encoding.shape)):
+        raise _mismatch(name, encoded, shape)
+    lone = encoded if count is None else encoded[0]
+    if n is None:
+        return int(lone) if encoding.size else lone
+    return np.broadcast_to(lone, shape)
+
+
+def _flags(name: str, given: Any, n: int | None) -> Any:
+    if n is None and (type(given) is bool or type(given) is np.bool_):
+        return bool(given)
+    return _plain(check.flags(name, _column(name, given, n)))
+
+
+def _rewards(given: Any, n: int | None, largest: float) -> Any:
+    number = float(given) if isinstance(given, np.floating) else given
+    if n is None and type(number) in (float, int) and abs(number) <= largest:
+        return float(number)
+    rewards = _column("reward", given, n).astype(np.float64)
+    if not check.every(fits := abs(rewards) <= largest):
+        check.finite("reward", rewards)
+        check.require("reward", rewards, fits, f"a size of at most {largest:.3g}")
+    return _plain(rewards)
+
+
+def _durations(given: Any, n: int | None) -> Any:
+    if type(given) is float and given == 1:
+        return None
+    times = _column("duration", given, n).astype(np.float64)
+    check.require("duration", times, (times >= 0) & (times < math.inf), "a finite number from 0")
+    return None if check.every(times == 1) else _plain(times)
+
+
+def _next_states(states: Encoding, given: Any, state: Any, terminated: Any, n: int | None) -> Any:
+    """After termination any value will do, None included. `state` then takes its place."""
+    try:
+        return _fitted("next_state", states, states.read("next_state", given), n)
+    except _INPUT_ERRORS:
+        if n is None and terminated:
+            return state
+        if n is None or (n and not terminated.any()):
+            raise
+        rows: list[Any] = [None] * n
+        with suppress(*_INPUT_ERRORS if terminated.all() else ()):
+            rows = states.split("next_state", given)
+        if len(rows) != n and not terminated.all():
+            raise
+    next_states = np.array(state)
+    for k, row in enumerate(rows if len(rows) == n else ()):
+        name = f"next_state[{k}]"
+        with suppress(*_INPUT_ERRORS if terminated[k] else ()):
+            next_states[k] = _fitted(name, states, states.read(name, row), None)
+    return next_states

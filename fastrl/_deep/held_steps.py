@@ -1,0 +1,53 @@
+"""Save and load the steps of an episode that an on-policy learner has yet to learn from."""
+
+from typing import Any
+
+import numpy as np
+
+from .._core.env_spec import EnvSpec
+from .._core.transitions import Transitions
+from .._utils import checks as check
+
+
+def state_dict(steps: list[Transitions], spec: EnvSpec) -> dict[str, Any] | None:
+    if not steps:
+        return None
+    every = np.ones(spec.n_actions, bool)
+    return {
+        "obs": np.array([steps[0].state, *(step.next_state for step in steps)]),
+        "actions": np.array([step.action for step in steps]),
+        "rewards": np.array([step.reward for step in steps]),
+        "next_valid": np.array([every if s.next_valid is None else s.next_valid for s in steps]),
+        "durations": np.array([1.0 if s.duration is None else s.duration for s in steps]),
+    }
+
+
+def loaded(saved: dict[str, Any], spec: EnvSpec, env: int) -> list[Transitions]:
+    actions = check.indices("actions", check.column("actions", saved["actions"]), spec.n_actions)
+    n, encoding = len(actions), spec.states
+    states = check.shaped("obs", check.numeric("obs", saved["obs"]), (n + 1, *encoding.shape))
+    if encoding.size is not None:
+        check.indices("obs", states, encoding.size)
+    states = check.finite("obs", states.astype(encoding.dtype))
+    rewards, durations = (
+        check.finite(name, check.shaped(name, check.floats(name, saved[name]), (n,))).tolist()
+        for name in ("rewards", "durations")
+    )
+    if min(durations, default=0) < 0:
+        raise ValueError(f"durations holds {min(durations)}; expected 0 or more")
+    valid = check.mask("next_valid", saved["next_valid"], (n, spec.n_actions), default=True)
+    check.some_action(valid, np.zeros(n, bool))
+    return [
+        Transitions(
+            states[k, ...],
+            a,
+            rewards[k],
+            states[k + 1, ...],
+            False,
+            False,
+            valid[k],
+            durations[k],
+            env,
+        )
+        for k, a in enumerate(actions.tolist())
+    ]

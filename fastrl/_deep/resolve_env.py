@@ -1,0 +1,59 @@
+"""A deep learner's spec and collector. A network steps every env from Python."""
+
+from typing import Any
+
+from gymnasium.spaces import Discrete
+
+from .._core.encodings import Numbered
+from .._core.env_spec import EnvSpec
+from .._core.gym_collector import GymCollector
+from .._core.resolve_env import EnvArguments, Resolved, stepped, without_env
+from .._core.space_encodings import numbered
+from .._mdp import gym_table
+from .._mdp.gym_env import ModelEnv
+from .._utils import checks as check
+from ..envs._twins import compiled_twin
+from .observations import array_space, for_space
+
+_MOST_STATES, MOST_ACTIONS = 2**24, 2**20
+
+
+def spec_of_spaces(observations: Any, actions: Any) -> EnvSpec:
+    return EnvSpec(for_space(observations), numbered("action", actions), None)
+
+
+def resolve_env(given: EnvArguments, obs_shape: Any = None, obs_dtype: Any = None) -> Resolved:
+    env, made = given.env, None
+    if isinstance(env, Resolved):
+        return env
+    if env is None:
+        return without_env(_spec_of_sizes(given, obs_shape, obs_dtype), given)
+    given.require_none("n_states", "n_actions", "n_envs", "autoreset_mode")
+    if obs_shape is not None or obs_dtype is not None:
+        raise TypeError("obs_shape and obs_dtype stand in for an env; pass them or env, not both")
+    if isinstance(env, str) and not isinstance(given.valid, str):
+        made = gym_table.make(env)
+        if twin := compiled_twin(made):
+            env, made = twin, None
+    spec, collector = resolved = stepped(env, given.valid, spec_of_spaces, made=made)
+    assert isinstance(collector, GymCollector)
+    inner = collector.env.unwrapped
+    # Behind a wrapper that recodes observations, only `info` still shows a model's masks.
+    recoded = isinstance(inner, ModelEnv) and gym_table.model_seen_through(collector.env) is None
+    if recoded and collector.env.action_space is inner.action_space and not spec.step_masks:
+        spec.step_masks = not (inner.mdp.valid | inner.mdp.terminal[:, None]).all()
+        collector.info_mask = "action_mask" if spec.step_masks else None
+    return resolved
+
+
+def _spec_of_sizes(given: EnvArguments, obs_shape: Any, obs_dtype: Any) -> EnvSpec:
+    if given.n_actions is None or (obs_shape is None) == (given.n_states is None):
+        raise TypeError("pass an env, or else n_actions= and either obs_shape= or n_states=")
+    if given.n_states is None:
+        space = array_space(obs_shape, "f" if obs_dtype is None else obs_dtype)
+    elif obs_dtype is not None:
+        raise TypeError("obs_dtype is given beside n_states; it goes with obs_shape")
+    else:
+        space = Discrete(check.count("n_states", given.n_states, 1, _MOST_STATES))
+    n_actions = check.count("n_actions", given.n_actions, 1, MOST_ACTIONS)
+    return EnvSpec(for_space(space), Numbered(n_actions), None)

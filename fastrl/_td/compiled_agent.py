@@ -1,0 +1,206 @@
+"""An agent whose `act` and `observe` run in compiled code, which Numba and C can call too."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import update_wrapper
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .._core.agent import Agent
+from .._core.transitions import Transitions
+from .._utils import checks as check
+from ..kernels.compiler import typeof
+from ..kernels.compiler.jit import Array
+from ..kernels.compiler.packing import packed
+from ..kernels.embedding import checked_calls as codes
+from ..kernels.embedding.c_api import entrances
+from ..kernels.embedding.calls import Calls
+from ..kernels.embedding.checked_calls import MESSAGES, CheckedLearner
+from ..kernels.td.control import EXPECTED, RESAMPLED
+from ..kernels.td.learner import Learner
+from ..kernels.td.masks import Masks
+from .policies import Asker
+
+_MESSAGES = (ctypes.c_char_p * len(MESSAGES))(*(text.encode() for text in MESSAGES))
+_ERRORS: list[BaseException] = []
+
+for _name in ("act", "observe"):  # help() then shows the documentation of the general methods.
+    update_wrapper(vars(Calls)[_name], vars(Agent)[_name], assigned=["__doc__"])
+
+
+class CompiledAgent(Calls, Agent):
+    _learner: Learner
+    _masks: Array  # Each env's latest mask, and last the mask of the call at hand.
+    _asker: Asker | None = None
+    _exported: bool = False  # Whether C code has the agent's address.
+    _general_act = Agent.act
+
+    def _general_observe(self, *transition: Any, **options: Any) -> None:
+        Agent.observe(self, *transition, **options)
+        self._watch_ends()
+
+    def _watch_ends(self) -> None:
+        """Tell the fast path which steps of a vector env it must leave to the general method."""
+        terminations, truncations = self._autoreset.watches
+        self._watched_ends = terminations * codes.TERMINATED | truncations * codes.TRUNCATED
+        self._after_end = self._autoreset.pending
+
+    @property
+    def _state(self) -> Learner:
+        return self._learner
+
+    @_state.setter
+    def _state(self, learner: Learner) -> None:
+        self._detach()
+        self._learner, self._cache = learner, {}
+        if self._exported:  # C code may call at any time.
+            self._compile()
+
+    @property
+    def steps(self) -> int:
+        """The transitions that the agent has learnt from, by `learn` or `observe`."""
+        return int(self._learner.control["steps"][0])
+
+    @property
+    def _embedded(self) -> CheckedLearner:
+        if "embedded" not in self._cache:
+            spec = self._spec
+            allowed = np.empty((0, spec.n_actions), bool) if spec.valid is None else spec.valid
+            sizes: Any = map(np.uint64, self._sizes())
+            stuck = np.asarray(~allowed.any(axis=1))
+            arrays = (
+                np.require(allowed, requirements="W"),
+                stuck if stuck.any() else stuck[:0],
+                Masks(self._masks, np.zeros((2, spec.n_actions + 3))),
+            )
+            self._cache["embedded"] = CheckedLearner._make(
+                (id(_ERRORS), self._state, *sizes, *arrays)
+            )
+        return self._cache["embedded"]
+
+    def _sizes(self) -> tuple[int, ...]:
+        return self.n_states or 0, self._spec.n_inputs, self.n_actions, self.n_envs
+
+    @property
+    def _core(self) -> int:
+        if "block" not in self._cache:
+            self._cache["block"] = block = packed(self._embedded)
+            self._cache["core"] = block.ctypes.data
+        return self._cache["core"]
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Numba asks for this when the agent is passed to a compiled function."""
+        if "type" not in self._cache:
+            from ..kernels.embedding.numba_api import AgentType
+
+            self._require_compiled_policy(self._asker is not None)
+            self._cache["type"] = AgentType(typeof(self._embedded), not self.n_states)
+        return self._cache["type"]
+
+    @property
+    def address(self) -> int:
+        """The ``const fastrl_learner *`` of fastrl.h, good for as long as this agent lives."""
+        self._require_compiled_policy(self._asker is not None)
+        self._compile()
+        self._exported = True
+        return self._struct_address()
+
+    def _require_compiled_policy(self, asks: bool) -> None:
+        if asks:
+            raise TypeError(
+                "policy is a function that is asked at each step, which compiled code cannot do; "
+                "there, choose the actions yourself and pass them to observe"
+            )
+
+    def _compile(self) -> None:
+        if "attached" in self._cache:
+            return
+        act, observe = entrances(typeof(self._embedded))
+        addresses = self._core, act.address, observe.address, ctypes.addressof(_MESSAGES)
+        direct = self._spec.is_plain and self._asker is None
+        self._attach(self._sizes(), *addresses, self._state.control["sequential"][0], direct)
+        self._watch_ends()
+        self._cache["attached"] = True
+
+    def _require_at_rest(self) -> None:
+        super()._require_at_rest()
+        self._lend()  # This raises while another thread's compiled function has the agent.
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        loan = self._lend()
+        try:
+            yield
+        finally:
+            del loan  # A traceback would keep it alive.
+
+    def _act(self, states: Any, greedy: bool, valid: Any, envs: Any, given: Any) -> Any:
+        if (asker := self._asker) is None or greedy:
+            return self._act_encoded(states, greedy, valid, envs)
+        if type(envs) is int:
+            asker.note(states)
+            return self._act_encoded(states, False, valid, envs)
+        rows = zip(
+            states, [None] * len(envs) if valid is None else valid, envs.tolist(), strict=True
+        )
+        return np.array([self._act(s, False, mask, env, s) for s, mask, env in rows], np.int64)
+
+    def _learn(self, rows: Transitions) -> None:
+        if (asker := self._asker) is None:
+            return self._observe_encoded(rows)
+        settings = self._learner.control[0]
+        # These targets read the policy in the next state before an action is chosen there.
+        always = settings["target"] in (EXPECTED, RESAMPLED) and not settings["off_policy"]
+        if not always and rows.truncated is False and rows.next_valid is None:
+            return self._observe_encoded(rows)
+        # A mask can be checked only against the function's answer, so the first check has none.
+        self._observe_encoded(rows._replace(next_valid=None), learns=False)
+        for row in rows.split():
+            draws = row.truncated and settings["needs_next_action"]
+            if not row.terminated and (always or row.next_valid is not None or draws):
+                asker.note(row.next_state)
+            self._observe_encoded(row)
+
+    def _end_episodes(self, envs: list[int] | None = None) -> None:
+        if (last_steps := self._learner.last_steps) is None:
+            return
+        for env in np.flatnonzero(last_steps["in_episode"]).tolist() if envs is None else envs:
+            if self._asker is not None and last_steps["awaits_action"][env]:
+                self._asker.note_latest(self._learner, env)
+            if code := self._end(env):
+                self._raise(code)
+
+    def _refuse(self, code: int, row: int | None, **arguments: Any) -> NoReturn:
+        """Raise a kernel's error, with the arguments of the call or of the row at fault."""
+        facts = (
+            check.entry(name, (), value)
+            if row is None or not np.ndim(value)
+            else check.entry(name, (row,), value[row])
+            for name, value in arguments.items()
+            if value is not None and (name != "env_index" or self.n_envs > 1)
+        )
+        self._raise(code, ", ".join(facts))
+
+    def _refuse_repeat(self, envs: list[int]) -> NoReturn:
+        raise ValueError(
+            f"this {type(self).__name__} needs each env's steps in order, so a batch can hold one "
+            f"row per env_index; rows {envs.index(envs[-1])} and {len(envs) - 1} both have "
+            f"{envs[-1]}, and n_envs is {self.n_envs}"
+        )
+
+    def _raise(self, code: int, facts: str = "") -> NoReturn:
+        if _ERRORS:
+            raise _ERRORS.pop()
+        control, features = self._state.control, self._spec.features
+        if features is not None and (code == codes.BAD_FEATURES or control["bad_features"][0]):
+            control["bad_features"] = False
+            features.raise_fault("state")
+        message = MESSAGES[-code]
+        if code == codes.DIVERGED:
+            facts = "" if features is None else "try a smaller alpha, or an on-policy method"
+        raise codes.error_class(code)(f"{message} ({facts})" if facts else message)

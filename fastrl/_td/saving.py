@@ -1,0 +1,104 @@
+"""The state dict of a learner with a table or linear features."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._core.env_spec import EnvSpec
+from .._core.resolve_env import Resolved, aliased, sized_spec
+from .._features.reading import features_in
+from .._io.fields import Fields
+from .._io.state import Savable
+from .._mdp.mdp import MDP
+from .._utils import checks as check
+from ..kernels.envs.simulator import Stochastic
+from . import learner_io, learner_state
+from .agent import TDAgent
+from .method import VARIANTS
+from .policies import GivenPolicies
+
+
+class SavableTDAgent(TDAgent):
+    _SETTINGS = "alpha", "gamma", "epsilon", *VARIANTS
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict() | {"features": self.features} | self._policies.state_dict()
+        return state | learner_io.state_dict(self._state, self._masks)
+
+    @classmethod
+    def _saved_spec(cls, fields: Fields) -> EnvSpec:
+        task, features = fields.part("task"), features_in(fields, "features")
+        n_actions, n_states = check.count("n_actions", task["n_actions"], least=1), None
+        if features is None or "n_states" in task:
+            n_states = check.count("n_states", task["n_states"], least=1)
+        # Only an array in the file can vouch for a size, so check those before making anything.
+        shape = features.n_features if features else n_states, n_actions
+        fields.require("values", float, (shape[0] or 1, 1) if cls._learns_state_values else shape)  # type: ignore[arg-type]
+        if "episodes" in fields:
+            fields.part("episodes").require("linked", bool, (task["n_envs"],))
+        terminal = task.array("terminal", bool, (n_states or 1,))
+        n_inputs = None if n_states or features is None else features.n_inputs
+        spec = sized_spec(features, n_states, n_inputs, n_actions, *_encodings(task, n_states))
+        states, actions = spec.states, spec.actions
+        if (states.size or states.shape[0], actions.size) != (n_states or n_inputs, n_actions):
+            raise ValueError(f"the saved spaces do not fit {n_states or n_inputs} by {n_actions}")
+        spec.restrict(task["valid"], terminal=terminal)
+        return spec
+
+    @classmethod
+    def _saved_arguments(cls, fields: Fields, spec: EnvSpec) -> dict[str, Any]:
+        return GivenPolicies.arguments(fields)
+
+    def _load_learnt(self, fields: Fields, steps: int) -> None:
+        self._state.control["steps"] = steps
+        self._policies.load_state_dict(fields, self._spec)
+        self._state = learner_io.load_state_dict(self._state, self._masks, self._spec, fields)
+
+    def _open_saved(self, saved: Any, state: Fields) -> Resolved | None:
+        if not (isinstance(saved, MDP) and "observations" in state):
+            return super()._open_saved(saved, state)
+        own, rows = self._spec, state.array("observations", np.uint32, (saved.n_states + 1,))
+        check.indices("observations", rows[:-1], own.shape[0])
+        unmasked = isinstance(saved._simulator, Stochastic) and saved.valid[~saved.terminal].all()
+        if not unmasked or (rows[-1], saved.n_actions) != (own.n_states, own.n_actions):
+            raise ValueError(f"model and observations do not fit {own}")
+        spec = EnvSpec(own.states, own.actions, own.features)
+        return aliased(spec, saved, rows[:-1], own.valid, self.exploring_starts)
+
+    def _move_to(self, env: Resolved, resumed: bool) -> None:
+        old, (spec, collector), learner = self._spec, env, self._state
+        assert collector is not None
+        spec.n_envs = max(old.n_envs, spec.n_envs)
+        if not resumed:
+            self._end_episodes()
+            self._masks = np.zeros((spec.n_envs + 1, spec.n_actions), bool)
+            room = spec.n_envs, collector.time_limit
+            learner = learner_state.rehoused(learner, spec, self._method, *room)
+        super()._move_to(env, resumed)
+        self._state = learner
+        # A function may now be read once rather than asked, and more states may need an action.
+        read_once = self._asker is not None and collector.compiled and spec.n_states
+        if read_once or (old.no_action & ~spec.no_action).any():
+            self._set_policies(self.policy, self.target_policy)
+
+    def _become(self, other: Savable) -> None:
+        assert isinstance(other, TDAgent)
+        if self._exported:
+            self._require_compiled_policy(other._asker is not None)
+        super()._become(other)
+        self._state = other._state
+
+
+def _encodings(task: Fields, n_states: int | None) -> list[Any]:
+    """The encodings of the saved spaces, with None where a space needs none."""
+    if "observation_space" not in task.names() and "action_space" not in task.names():
+        return [None, None]
+    from .._core.space_encodings import FlatElements, numbered
+    from .._io.spaces import saved_space
+
+    states, actions = saved_space(task, "observation_space"), saved_space(task, "action_space")
+    if states is not None:
+        states = numbered("observation", states) if n_states else FlatElements(states)
+    return [states, None if actions is None else numbered("action", actions)]
