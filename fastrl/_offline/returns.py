@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.transitions import Transitions
-from .._td.method import TRACES, new_control
+from .._td.method import TRACES, new_control, new_window
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.offline.returns import fill_lambda_returns, fill_n_step_returns
-from ..kernels.td.credit.n_step import N_STEP_ENTRY, NStep
+from ..kernels.td.credit.n_step import N_STEP_ENTRY
 from ..kernels.td.credit.traces import mark_visits
 from ..kernels.td.values.table import TOP_TWO, Table
 from . import logs
@@ -166,9 +166,9 @@ def n_step_returns(
     returns = Table(np.zeros(steps[0].shape), np.empty(0, TOP_TWO), np.empty(0, np.int32))
     if returns.q.size:
         n_envs = returns.q.shape[1]
-        window = NStep(np.empty((n_envs, min(n_steps, shape[0])), N_STEP_ENTRY))
-        fill_n_step_returns(*steps, window, controls := new_control(n_envs), returns)
-        _require_finite(not controls["diverged"].any())
+        window = new_window(np.empty((n_envs, min(n_steps, shape[0])), N_STEP_ENTRY))
+        fill_n_step_returns(*steps, window, control := new_control(), returns)
+        _require_finite(not control["diverged"][0])
     return returns.q.reshape(shape)
 
 

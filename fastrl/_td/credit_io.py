@@ -19,36 +19,36 @@ from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.td.credit.monte_carlo import WholeEpisode
 from ..kernels.td.credit.n_step import NStep
-from ..kernels.td.credit.traces import LARGEST_SCALE, LARGEST_TOTAL, Traces
+from ..kernels.td.credit.traces import DECAY_RANGE, LARGEST_SUM, Traces
 from ..kernels.td.learner import Learner
 from ..kernels.td.values.linear import LinearValues
 from ..kernels.td.values.store import Store
+from .learner_state import by_env
 
 _LARGEST_TRACE = 1e17  # in a table; times the largest total, it is still finite
 
 
-def state_dict(learner: Learner, last_steps: Array) -> dict[str, Any]:
+def state_dict(learner: Learner) -> dict[str, Any]:
     match learner.credit:
         case Traces() as credit:
-            return _save_traces(learner, credit, last_steps)
-        case NStep(steps):
-            return _save_n_step(learner.store, steps, last_steps)
-        case WholeEpisode(steps):
-            counts = last_steps["count"].astype(np.int64)
+            return _save_traces(learner, credit)
+        case NStep(window, blocks):
+            return _save_n_step(learner.store, window, by_env(learner, blocks, "block"))
+        case WholeEpisode(steps, counts):
+            counts = counts.astype(np.int64)
             return {"count": counts, "steps": _columns(learner.store, steps[_places(counts)])}
     return {}
 
 
-def load_state_dict(
-    learner: Learner, last_steps: Array, fields: Fields, reader: "StateReader"
-) -> None:
+def load_state_dict(learner: Learner, fields: Fields, reader: "StateReader") -> None:
     match learner.credit:
         case Traces() as credit:
-            _load_traces(learner, credit, last_steps, fields)
-        case NStep(steps):
-            _load_n_step(steps, last_steps, fields, reader)
-        case WholeEpisode(steps):
-            last_steps["count"] = counts = _counts(fields, "count", len(steps), steps.shape[1] - 1)
+            _load_traces(learner, credit, fields)
+        case NStep(window, blocks):
+            _load_n_step(window, blocks, fields, reader)
+            learner.control["block"] = blocks[learner.control["env_index"]]
+        case WholeEpisode(steps, own_counts):
+            own_counts[:] = counts = _counts(fields, "count", len(steps), steps.shape[1] - 1)
             steps[_places(counts)] = _read_steps(fields, counts, steps.dtype, reader)
 
 
@@ -117,16 +117,16 @@ def _read_steps(fields: Fields, counts: Array, dtype: np.dtype[Any], reader: Sta
 # n-step returns
 
 
-def _save_n_step(store: Store, window: Array, last_steps: Array) -> dict[str, Any]:
-    recent, n_steps = last_steps["count"].astype(np.int64), window.shape[1]
-    folded = np.where(last_steps["filled"], n_steps - 1 - recent, 0)
+def _save_n_step(store: Store, window: Array, blocks: Array) -> dict[str, Any]:
+    recent, n_steps = blocks["count"].astype(np.int64), window.shape[1]
+    folded = np.where(blocks["follows_full"], n_steps - 1 - recent, 0)
     envs, positions = _places(counts := folded + recent)
     steps = window[envs, (positions - folded[envs]) % n_steps]
     lazy = {name: steps[name] for name in ("base", "factor")}
-    lazy |= {"folded": folded, "total": last_steps["total"], "scale": last_steps["scale"]}
+    lazy |= {"folded": folded, "total": blocks["base"], "scale": blocks["factor"]}
     base, factor = _returns_so_far(counts, **lazy)
     columns = _columns(store, steps) | {"base": base, "factor": factor}
-    return {"count": counts, "steps": columns, "bootstrap": last_steps["held"], "rounding": lazy}
+    return {"count": counts, "steps": columns, "bootstrap": blocks["bootstrap"], "rounding": lazy}
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -157,7 +157,7 @@ def _single_steps(counts: Array, base: Array, factor: Array) -> dict[str, Array]
     return {"base": base, "factor": factor, "folded": 0 * counts, "total": total, "scale": scale}
 
 
-def _load_n_step(window: Array, last_steps: Array, fields: Fields, reader: StateReader) -> None:
+def _load_n_step(window: Array, blocks: Array, fields: Fields, reader: StateReader) -> None:
     n_envs, most = len(window), window.shape[1] - 1
     counts = _counts(fields, "count", n_envs, most)
     steps = _read_steps(fields, counts, window.dtype, reader)
@@ -182,9 +182,9 @@ def _load_n_step(window: Array, last_steps: Array, fields: Fields, reader: State
     steps["base"], steps["factor"], folded = lazy["base"], lazy["factor"], lazy["folded"]
     envs, positions = _places(counts)
     window[envs, (positions - folded[envs]) % window.shape[1]] = steps
-    last_steps["count"], last_steps["filled"] = counts - folded, folded > 0
-    last_steps["total"], last_steps["scale"] = lazy["total"], lazy["scale"]
-    fields.fill("bootstrap", last_steps["held"])
+    blocks["count"], blocks["follows_full"] = counts - folded, folded > 0
+    blocks["base"], blocks["factor"] = lazy["total"], lazy["scale"]
+    fields.fill("bootstrap", blocks["bootstrap"])
 
 
 # Eligibility traces. Only those of the env that learnt last are lazy.
@@ -193,10 +193,10 @@ def _load_n_step(window: Array, last_steps: Array, fields: Fields, reader: State
 def true_values(learner: Learner) -> Array | Pieces:
     """The table or the weights, with the updates that traces have not yet applied."""
     q, credit, control = learner.store.q, learner.credit, learner.control[0]
-    if not isinstance(credit, Traces) or not control["count"]:
+    if not isinstance(credit, Traces) or not (count := control["traces"]["count"]):
         return q
-    entries = np.sort(credit.traced[control["env_index"], : control["count"]]).astype(np.int64)
-    values = q.ravel()[entries] + credit.traces.ravel()[entries] * control["total"]
+    entries = np.sort(credit.traced[control["env_index"], :count]).astype(np.int64)
+    values = q.ravel()[entries] + credit.traces.ravel()[entries] * control["traces"]["error_sum"]
     size = max(1, BLOCK_BYTES // q[0].nbytes) * q.shape[1]
 
     def parts() -> Iterator[Array]:
@@ -211,27 +211,28 @@ def true_values(learner: Learner) -> Array | Pieces:
     return Pieces(q.dtype, q.shape, parts)
 
 
-def _save_traces(learner: Learner, credit: Traces, last_steps: Array) -> dict[str, Any]:
-    control, counts = learner.control[0], last_steps["count"].astype(np.int64)
+def _save_traces(learner: Learner, credit: Traces) -> dict[str, Any]:
+    sums, env_index = by_env(learner, credit.sums, "traces"), learner.control["env_index"][0]
+    counts, own = sums["count"].astype(np.int64), sums[env_index]
     places = envs, _ = _places(counts)
     entries, traces = credit.traced[places], credit.swapped[places]
-    latest = envs == control["env_index"]
+    latest = envs == env_index
     unscaled = credit.traces.ravel()[entries[latest]]
-    traces[latest] = unscaled * control["scale"]
+    traces[latest] = unscaled * own["decay"]
     lazy = {"base": learner.store.q.ravel()[entries[latest]], "trace": unscaled}
     return {
         "count": counts,
         "traces": {"entry": entries, "trace": traces},
-        "bootstrap": last_steps["held"],
-        "rounding": lazy | {"total": control["total"], "scale": control["scale"]},
+        "bootstrap": sums["old_value"],
+        "rounding": lazy | {"total": own["error_sum"], "scale": own["decay"]},
     }
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _load_traces(learner: Learner, credit: Traces, last_steps: Array, fields: Fields) -> None:
+def _load_traces(learner: Learner, credit: Traces, fields: Fields) -> None:
     store, saved, env_index = learner.store, fields.part("traces"), learner.control["env_index"][0]
     n_marks = store.indices.shape[1] if isinstance(store, LinearValues) else 1
-    counts = _counts(fields, "count", len(last_steps), credit.traced.shape[1] - n_marks)
+    counts = _counts(fields, "count", len(credit.sums), credit.traced.shape[1] - n_marks)
     entries = saved.array("entry", np.uint32, (counts.sum(),))
     check.indices("entry", entries, store.q.size)
     traces, q = saved.array("trace", float, entries.shape), store.q.ravel()
@@ -252,11 +253,12 @@ def _load_traces(learner: Learner, credit: Traces, last_steps: Array, fields: Fi
     check.require("trace", traces, abs(traces) < largest, f"a number within {largest}")
     if not isinstance(store, LinearValues):  # a row that overflowed to −inf would have no action
         check.require("a traced value", q[entries], q[entries] > -1e308, "more than -1e308")
-    if not 1 / LARGEST_SCALE < scale < LARGEST_SCALE:
+    if not 1 / DECAY_RANGE < scale < DECAY_RANGE:
         raise ValueError(f"scale is {scale}; expected 1e-4 to 1e4")
-    if not abs(total) < LARGEST_TOTAL:
+    if not abs(total) < LARGEST_SUM:
         raise ValueError(f"total is {total}; expected a finite number")
-    last_steps["count"], credit.traced[places], credit.swapped[places] = counts, entries, traces
+    credit.sums["count"], credit.traced[places], credit.swapped[places] = counts, entries, traces
     credit.traces.ravel()[live] = traces[latest]
-    last_steps["total"][env_index], last_steps["scale"][env_index] = total, scale
-    fields.fill("bootstrap", last_steps["held"])
+    fields.fill("bootstrap", credit.sums["old_value"])
+    learner.control["traces"] = credit.sums[env_index]
+    learner.control["traces"][["error_sum", "decay"]] = total, scale

@@ -28,7 +28,6 @@ _BY_ENV = {
     "masked": "has_mask",
     "alpha": "alpha",
 }
-_SHARED = "filled", "count", "total", "scale", "held"  # the control has those of the latest env
 
 
 def state_dict(learner: Learner, masks: Array) -> dict[str, Any]:
@@ -97,23 +96,18 @@ def _require_values(name: str, values: Array, valid: Array | None) -> None:
 
 
 def _episodes(learner: Learner, masks: Array) -> dict[str, Any] | None:
-    if learner.last_steps is None:
+    if (last_steps := learner.last_steps) is None:
         return None
-    last_steps, control = learner.last_steps.copy(), learner.control[0]
-    for name in _SHARED:
-        last_steps[name][control["env_index"]] = control[name]
-    waiting, under_way = (
-        last_steps["awaits_action"],
-        last_steps["awaits_action"] | last_steps["in_episode"],
-    )
+    waiting = last_steps["awaits_action"]
+    under_way = waiting | last_steps["in_episode"]
     return {
-        "latest": control["env_index"],
+        "latest": learner.control["env_index"][0],
         **{name: last_steps[own] for name, own in _BY_ENV.items()},
         **{name: last_steps[name][waiting] for name in ("action", "reward", "gamma")},
         "state": saved_states(learner.store, last_steps["state"][waiting]),
         "next_state": saved_states(learner.store, last_steps["next_state"][under_way]),
         "next_valid": masks[:-1][last_steps["has_mask"]],
-        **credit_io.state_dict(learner, last_steps),
+        **credit_io.state_dict(learner),
     }
 
 
@@ -124,8 +118,8 @@ def _load_episodes(
     for name, own in _BY_ENV.items():
         fields.fill(name, last_steps[own])
     check.require("alpha", last_steps["alpha"], last_steps["alpha"] >= 0, "0 or more")
-    control["env_index"] = latest = int(check.indices("latest", fields["latest"], len(last_steps)))
-    credit_io.load_state_dict(learner, last_steps, fields, reader)
+    control["env_index"] = int(check.indices("latest", fields["latest"], len(last_steps)))
+    credit_io.load_state_dict(learner, fields, reader)
 
     waiting = np.flatnonzero(last_steps["awaits_action"])
     actions = fields.array("action", np.uint64, waiting.shape)
@@ -141,5 +135,3 @@ def _load_episodes(
     masks[masked] = fields.array("next_valid", bool, (len(masked), spec.n_actions))
     allowed = masks[under_way] if spec.valid is None else masks[under_way] & spec.valid[rows]
     check.require("next_state", rows, allowed.any(axis=1), "a state with a valid action")
-    for name in _SHARED:
-        control[name] = last_steps[name][latest]

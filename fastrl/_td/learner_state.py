@@ -23,9 +23,10 @@ from .method import Method, new_learner, new_table, reserved
 # The steps or traces of one episode that a learner holds. Past that, learning acts as if the
 # episode had been truncated, so that one without end cannot fill the memory.
 LONGEST_EPISODE = 2**22
-_SHARED_STEPS, _LEAST_STEPS = 2**24, 2**10  # among all streams and inputs; for each stream
-_SPARE_SLOTS = 4  # for the transition that waits, the one at hand, and a state to act in
+_SHARED_STEPS, _LEAST_STEPS = 2**24, 2**10  # among all envs and inputs; for each env
+_SPARE_SLOTS = 4  # for the last transition, the present one, and a state to act in
 _CACHED_FEATURES = 2**16
+_BY_ENV = "steps", "blocks", "counts", "traced", "swapped", "sums"  # of the credits
 
 
 def longest_episode(spec: EnvSpec, n_envs: int) -> int:
@@ -59,10 +60,12 @@ def rehoused(
     fresh = new_state(blank, method, n_envs, time_limit)
     if isinstance(store, LinearValues):
         store = fresh.store._replace(q=store.q)
-    for name in ("env_index", "cached_state", "total", "scale", "held"):
+    for name in ("env_index", "cached_state", "block", "traces"):
         learner.control[name] = fresh.control[name]
+    rows: Any = {name: part for name, part in fresh.credit._asdict().items() if name in _BY_ENV}
     last_steps = None if learner.last_steps is None else fresh.last_steps
-    return with_buffers(learner._replace(store=store, last_steps=last_steps), buffers(fresh))
+    credit = learner.credit._replace(**rows)
+    return learner._replace(store=store, last_steps=last_steps, credit=credit)
 
 
 def _linear(
@@ -89,11 +92,18 @@ def _linear(
     )
 
 
+def by_env(learner: Learner, records: Array, name: str) -> Array:
+    """A copy of a credit's records, with the one that the control holds under `name`."""
+    records = records.copy()
+    records[learner.control["env_index"]] = learner.control[name]
+    return records
+
+
 def current_values(learner: Learner, rows: Any = slice(None)) -> Array:
-    """A copy of some rows of the table or the weights, with what traces still owe them."""
+    """A copy of some rows of the table or the weights, with the updates pending in traces."""
     values = np.array(learner.store.q[rows])
-    if isinstance(learner.credit, Traces) and learner.control["count"][0]:
-        values += learner.credit.traces[rows] * learner.control["total"][0]
+    if isinstance(learner.credit, Traces) and (sums := learner.control["traces"][0])["count"]:
+        values += learner.credit.traces[rows] * sums["error_sum"]
     return values
 
 
@@ -119,29 +129,11 @@ def assign_values(learner: Learner, values: Array) -> None:
     if isinstance(learner.store, Table):
         cache_greedy_actions(learner.store)
     match learner.credit:
-        case Traces() if learner.last_steps is not None:
-            learner.control[["total", "held"]] = learner.last_steps[["total", "held"]] = 0.0, np.nan
+        case Traces(sums=sums):
+            names = ["error_sum", "old_value"]
+            learner.control["traces"][names] = sums[names] = 0.0, np.nan
         case WholeEpisode(weights=weights):
             weights[...] = 0
         case Double(pair):
             pair.q[::2] = pair.q[1::2] = values
             cache_greedy_actions(pair)
-
-
-def buffers(learner: Learner) -> dict[str, Array]:
-    """The arrays with a row per stream that are sized for the longest episode."""
-    credit, store = learner.credit._asdict(), learner.store
-    found = {
-        name: array for name, array in credit.items() if name in ("steps", "traced", "swapped")
-    }
-    if isinstance(store, LinearValues):
-        found["observations"] = store.observations.reshape(len(store.latest), int(store.ring), -1)
-    return found
-
-
-def with_buffers(learner: Learner, arrays: dict[str, Array]) -> Learner:
-    arrays = dict(arrays)
-    if (observations := arrays.pop("observations", None)) is not None:
-        flat = observations.reshape(-1, observations.shape[-1])
-        learner = learner._replace(store=learner.store._replace(observations=flat))  # type: ignore[call-arg]
-    return learner._replace(credit=learner.credit._replace(**arrays))  # type: ignore[arg-type]

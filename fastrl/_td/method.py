@@ -1,4 +1,4 @@
-"""Compose a learner's compiled state from a target and a way to spread credit."""
+"""Compose a learner's compiled state from a target and a kind of credit."""
 
 import math
 import mmap
@@ -9,7 +9,19 @@ import numpy as np
 
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
-from ..kernels.td.control import CONTROL, EXPECTED, GREEDY, NO_STATE, RESAMPLED, SAMPLED, STATE
+from ..kernels.td.control import (
+    CONTROL,
+    CONTROL_VARIATE,
+    EXPECTED,
+    GREEDY,
+    NO_STATE,
+    RESAMPLED,
+    SAMPLED,
+    STATE,
+    TREE_BACKUP,
+    UNCORRECTED,
+    WATKINS,
+)
 from ..kernels.td.credit.dispatch import Credit, OneStep
 from ..kernels.td.credit.double import Double
 from ..kernels.td.credit.monte_carlo import EPISODE_STEP, WholeEpisode
@@ -41,7 +53,7 @@ VARIANTS = (
 class Method:
     """A learner's fixed choices, which are checked already."""
 
-    target: int  # of `kernels.control`
+    target: int  # of `kernels.td.control`
     credit: type[Credit] = OneStep
     n_steps: int = 1
     lam: float = 0.0
@@ -92,23 +104,28 @@ def monte_carlo(target: int, first_visit: Any, importance: Any, exploring: Any =
     )
 
 
-def _blank(dtype: np.dtype[Any], **fields: Any) -> bytes:
-    record = np.zeros(1, dtype)
-    record[list(fields)] = tuple(fields.values())
-    return record.tobytes()
+def _initial_control() -> bytes:
+    """It is kept as bytes because NumPy copies a record slowly, field by field."""
+    control = np.zeros(1, CONTROL)
+    control["cached_state"] = NO_STATE
+    control["block"][["factor", "bootstrap"]] = 1.0, np.nan
+    control["traces"][["decay", "old_value"]] = 1.0, np.nan
+    return control.tobytes()
 
 
-# As bytes, since NumPy copies a record field by field.
-_NEW_CONTROL = _blank(CONTROL, scale=1.0, held=np.nan, cached_state=NO_STATE)
-_NEW_LAST_STEP = _blank(LAST_STEP, scale=1.0, held=np.nan)
+_NEW_CONTROL = _initial_control()
 
 
-def new_control(count: int = 1) -> Array:
-    return np.frombuffer(bytearray(_NEW_CONTROL) * count, CONTROL)
+def new_control() -> Array:
+    return np.frombuffer(bytearray(_NEW_CONTROL), CONTROL)
+
+
+def new_window(steps: Array) -> NStep:
+    return NStep(steps, new_control()["block"].repeat(len(steps)))
 
 
 def new_table(q: Array) -> Table:
-    """A table that is not ranked yet."""
+    """A table whose cache is not filled yet."""
     return Table(q, np.empty(len(q), TOP_TWO), np.empty(len(q), np.int32))
 
 
@@ -119,23 +136,15 @@ def new_learner(
 
     `second` is Double Q's other estimate, or Monte Carlo's counts so far.
     """
-    control, last_steps = new_control(), new_last_steps(room[0])
-    settings = control[0]
-    settings["masked"], settings["lam"] = masked, method.lam
-    settings["dutch"], settings["replacing"] = method.trace == "dutch", method.trace == "replacing"
-    settings["first_visit"] = method.first_visit
-    settings["exploring_starts"] = last_steps["exploring_start"] = (
-        method.exploring_starts and method.target != STATE
-    )
+    control, last_steps = new_control(), np.zeros(room[0], LAST_STEP)
+    control["masked"] = masked
+    if method.exploring_starts and method.target != STATE:
+        control["exploring_starts"] = last_steps["exploring_start"] = True
     return Learner(control, store, last_steps, None, None, _credit(method, store, *room, second))
 
 
-def new_last_steps(n_envs: int) -> Array:
-    return np.frombuffer(bytearray(_NEW_LAST_STEP) * n_envs, LAST_STEP)
-
-
 def reserved(shape: tuple[int, ...], dtype: Any) -> Array:
-    """Room with a row for each stream, which costs memory only as far as it is used."""
+    """An array with a row for each env, which costs memory only as far as it is used."""
     if shape[0] == 1 or not (size := math.prod(shape) * np.dtype(dtype).itemsize):
         return np.zeros(shape, dtype)
     if size > _MOST_RESERVED:
@@ -151,16 +160,18 @@ def _credit(method: Method, store: Store, n_envs: int, room: int, second: Array 
     linear = isinstance(store, LinearValues)
     q, n_marks = store.q, store.indices.shape[1] if isinstance(store, LinearValues) else 1
     if method.credit is NStep:
-        return NStep(reserved((n_envs, min(method.n_steps, room)), N_STEP_ENTRY))
+        return new_window(reserved((n_envs, min(method.n_steps, room)), N_STEP_ENTRY))
     if method.credit is Traces:
         shape = n_envs, min(q.size, room * n_marks) + n_marks
-        return Traces(np.zeros(q.shape), reserved(shape, np.uint32), reserved(shape, np.float64))
+        arrays = np.zeros(q.shape), reserved(shape, np.uint32), reserved(shape, np.float64)
+        sums = new_control()["traces"].repeat(n_envs)
+        kinds = method.trace == "replacing", method.trace == "dutch"
+        return Traces(*arrays, sums, method.lam, *kinds)
     if method.credit is WholeEpisode:
         shape = (0, 0) if linear else q.shape
-        weights = np.zeros(shape) if second is None else second
-        return WholeEpisode(
-            reserved((n_envs, room), EPISODE_STEP), weights, np.zeros(shape, np.uint32)
-        )
+        steps, counts = reserved((n_envs, room), EPISODE_STEP), np.zeros(n_envs, np.uint64)
+        weights, first = np.zeros(shape) if second is None else second, np.zeros(shape, np.uint32)
+        return WholeEpisode(steps, counts, weights, first, method.lam, method.first_visit, False)
     if method.credit is Double:
         pair = new_table(q.repeat(2, axis=0))
         if second is not None:
@@ -184,6 +195,21 @@ def importance_sampling(method: Method, off_policy: bool) -> bool:
     return off_policy and method.target == SAMPLED and method.credit is not OneStep
 
 
+def _correction(method: Method, target: int, off_policy: bool) -> int:
+    if method.monte_carlo:  # it weights whole returns instead
+        return UNCORRECTED
+    if target == STATE:
+        return CONTROL_VARIATE if off_policy else UNCORRECTED
+    if method.credit in (OneStep, Double):
+        return UNCORRECTED
+    if target == GREEDY:
+        return WATKINS
+    if off_policy:
+        return CONTROL_VARIATE if importance_sampling(method, off_policy) else TREE_BACKUP
+    # Traces add up TD errors, which is this form of the return with a ratio of 1.
+    return CONTROL_VARIATE if method.credit is Traces and target != SAMPLED else UNCORRECTED
+
+
 def configured(
     learner: Learner,
     method: Method,
@@ -193,37 +219,31 @@ def configured(
     acts: bool = True,
 ) -> Learner:
     """The learner with these policies. Off-policy without a target table means a greedy target."""
-    target, settings, store = method.target, learner.control[0], learner.store
+    target, control, store = method.target, learner.control[0], learner.store
     if off_policy and target == SAMPLED:
         target = EXPECTED if len(policies.target) else GREEDY
-    control_variate = not method.monte_carlo and (off_policy or target == GREEDY)
-    if target != STATE:
-        control_variate |= method.credit is Traces and target != SAMPLED
-        control_variate &= method.credit not in (OneStep, Double)
-    compares = target == GREEDY or (target == EXPECTED and not len(policies.target))
-    caches_greedy = (compares and method.credit is not Double) or (
-        acts and not len(policies.choices)
-    )
-    settings["target"], settings["off_policy"], settings["control_variate"] = (
-        target,
-        off_policy,
-        control_variate,
-    )
-    settings["importance_sampling"] = importance_sampling(method, off_policy)
-    settings["weighted"] = method.monte_carlo and off_policy and method.importance == "weighted"
-    settings["needs_next_action"] = target != STATE and (
-        target == SAMPLED or control_variate or method.monte_carlo
-    )
-    settings["sequential"] = settings["needs_next_action"] or method.credit not in (OneStep, Double)
-    if caches_greedy and not settings["caches_greedy"] and isinstance(store, Table):
-        cache_greedy_actions(store)
-    settings["caches_greedy"], settings["cached_state"] = caches_greedy, NO_STATE
+    correction = _correction(method, target, off_policy)
+    control["target"], control["correction"], control["off_policy"] = target, correction, off_policy
+    control["importance_sampling"] = importance_sampling(method, off_policy)
+    reads_action = target == SAMPLED or correction != UNCORRECTED or method.monte_carlo
+    control["needs_next_action"] = needs_next_action = reads_action and target != STATE
+    control["sequential"] = needs_next_action or method.credit not in (OneStep, Double)
+    if method.monte_carlo and isinstance(credit := learner.credit, WholeEpisode):
+        weighted = off_policy and method.importance == "weighted"
+        learner = learner._replace(credit=credit._replace(weighted_importance=weighted))
 
-    last_steps = new_last_steps(n_envs) if learner.last_steps is None else learner.last_steps
-    simple = method.credit is OneStep and method.target == target and target in (SAMPLED, GREEDY)
-    if simple and acts and not len(policies.choices):
-        holds = target == SAMPLED or isinstance(store, LinearValues)
-        return learner._replace(last_steps=last_steps if holds else None, policies=None)
+    reads_maximum = target == GREEDY or (target == EXPECTED and not len(policies.target))
+    epsilon_greedy = acts and not len(policies.choices)
+    caches_greedy = epsilon_greedy or (reads_maximum and method.credit is not Double)
+    if caches_greedy and not control["caches_greedy"] and isinstance(store, Table):
+        cache_greedy_actions(store)
+    control["caches_greedy"], control["cached_state"] = caches_greedy, NO_STATE
+
+    last_steps = np.zeros(n_envs, LAST_STEP) if learner.last_steps is None else learner.last_steps
+    plain = method.credit is OneStep and method.target == target and target in (SAMPLED, GREEDY)
+    if plain and epsilon_greedy:
+        needed = target == SAMPLED or isinstance(store, LinearValues)
+        return learner._replace(last_steps=last_steps if needed else None, policies=None)
     visits = no_visits() if learner.visits is None else learner.visits
     return learner._replace(last_steps=last_steps, visits=visits, policies=policies)
 

@@ -50,7 +50,7 @@ def outline(function: Function) -> Function:
 def by_class(implementations: dict[type, Any]) -> Callable[..., Any]:
     """One inlined function that picks its body by the class of its first argument.
 
-    The keys are NamedTuple classes or np.ndarray, and `object` gives the default.
+    The keys are NamedTuple classes, np.ndarray or NoneType, and `object` gives the default.
     """
 
     def body(kind: type) -> Callable[..., Any]:
@@ -60,7 +60,8 @@ def by_class(implementations: dict[type, Any]) -> Callable[..., Any]:
         return body(type(args[0]))(*args)
 
     def choose(*types: Any) -> Callable[..., Any]:
-        return body(getattr(types[0], "instance_class", np.ndarray))
+        plain = type(None) if isinstance(types[0], numba.types.NoneType) else np.ndarray
+        return body(getattr(types[0], "instance_class", plain))
 
     register(function, choose, forceinline=True, **_HELPER)
     return function

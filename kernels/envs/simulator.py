@@ -1,6 +1,6 @@
 """Outcomes drawn from a model, at constant cost per step by Walker's alias method.
 
-The successor S says that the episode terminates.
+The successor S means that the episode terminates.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from ..compiler.jit import ONE, ZERO, Array, Record, by_class, inline, kernel, u
 from ..compiler.prefetch import prefetch
 from ..numerics.rng import random_bits
 
-# A draw picks one of its row's slots evenly, then one of the slot's two outcomes.
+# A draw picks one of its row's slots uniformly, then one of the slot's two outcomes.
 SLOT = np.dtype(
     [
         ("successor", "u4"),
@@ -96,7 +96,7 @@ prefetch_outcomes = by_class(
 def fill_thresholds(first: Array, probability: Array, slots: Array, share: Array) -> None:
     """Complete slots whose `successor` and `reward` are set. `share` is scratch for one row.
 
-    Each outcome that is rarer than average tops its slot up from one that is more frequent.
+    An outcome that is rarer than average fills the rest of its slot from a likelier one, its donor.
     """
     for row in range(len(first) - 1):
         offset, count = first[row], first[row + 1] - first[row]
@@ -106,7 +106,7 @@ def fill_thresholds(first: Array, probability: Array, slots: Array, share: Array
         donor = 0
         for k in range(count):
             short = k
-            # A donor that falls short behind the scan is served at once.
+            # A donor may become rarer than average itself. If k has passed it, fill its slot now.
             while short <= k and share[short] < 1:
                 while donor < count and share[donor] < 1:
                     donor += 1

@@ -3,14 +3,14 @@
 from ..compiler.intrinsics import copy_back, local_copy, unlikely
 from ..compiler.jit import ONE, ZERO, Array, inline, kernel, unsigned
 from ..compiler.prefetch import prefetch_far
+from ..td.backup import Transition
 from ..td.control import SAMPLED
-from ..td.credit.dispatch import anticipate, settle
+from ..td.credit.dispatch import flush, prefetch_credit
 from ..td.learner import Learner, learn_from
-from ..td.targets import Transition
 from .one_step import CACHED_BYTES
 
 _LOOK_AHEAD = unsigned(48)
-_GOLDEN = unsigned(0x9E3779B97F4A7C15)
+_GOLDEN_RATIO = unsigned(0x9E3779B97F4A7C15)
 
 
 @inline
@@ -42,7 +42,7 @@ def learn_rows(
             ahead = row + _LOOK_AHEAD
             column = ZERO if q.shape[1] == 1 else _action(actions, ahead)
             prefetch_far(q, (states[ahead], column))
-            anticipate(learner.credit, states[ahead], column)
+            prefetch_credit(learner.credit, states[ahead], column)
         state, next_state = unsigned(states[row]), unsigned(next_states[row])
         action, rates = _action(actions, row), (control.alpha.end, control.gamma)
         seen = Transition(state, action, rewards[row], next_state, terminated[row], *rates)
@@ -53,7 +53,7 @@ def learn_rows(
             next_action = _action(actions, row + ONE)
         learn_from(learner, learner.policies, control, seen, None, next_action, has_next_action)
         if last:
-            settle(learner.credit, learner.store, control)
+            flush(learner.credit, learner.store, control)
     copy_back(learner.control[0], control)
 
 
@@ -65,7 +65,7 @@ def renumber(states: Array, numbers: Array, distinct: Array, slots: Array) -> in
     """
     mask, count = unsigned(len(slots) - 1), 0
     for row in range(len(states)):
-        slot = unsigned(states[row]) * _GOLDEN >> unsigned(32) & mask
+        slot = unsigned(states[row]) * _GOLDEN_RATIO >> unsigned(32) & mask
         while slots[slot] and distinct[slots[slot] - 1] != states[row]:
             slot = (slot + ONE) & mask
         if not slots[slot]:

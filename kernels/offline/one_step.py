@@ -6,11 +6,16 @@ small table even that log costs more than a copy of the table, so the caller may
 """
 
 import math
+from types import NoneType
+from typing import Any
 
 from ..compiler.intrinsics import unlikely
-from ..compiler.jit import ONE, ZERO, Array, double, inline, kernel, signed, unsigned
+from ..compiler.jit import ONE, ZERO, Array, by_class, double, inline, kernel, signed, unsigned
 from ..compiler.prefetch import prefetch_far
-from ..td.rules import epsilon_greedy_value, greedy_value, policy_value, td_step
+from ..td import targets
+from ..td.rules import Target, td_step
+from ..td.values.rows import row_mean
+from ..td.values.views import valid_only
 
 NO_FAULT = -1
 
@@ -27,31 +32,41 @@ def _action(actions: Array | None, row: int) -> int:
     return ZERO
 
 
-@inline
-def _next_value(
+def _state_target(actions: None, v: Array, outcome: tuple[float, float, int], *_: Any) -> Target:
+    return targets.td(v, *outcome)
+
+
+def _action_target(
+    actions: Array,
     q: Array,
-    state: int,
+    outcome: tuple[float, float, int],
     row: int,
-    actions: Array | None,
     next_actions: Array | None,
     policy: Array | None,
     by_row: bool,
     epsilon: float | None,
     valid: Array | None,
-) -> float:
-    """What the target bootstraps from, or NaN if an index is out of range."""
-    if unlikely(state >= unsigned(q.shape[0])):
-        return math.nan
-    if actions is None:
-        return q[state, 0]
+) -> Target:
+    reward, gamma, state = outcome
     if next_actions is not None:
         action = _action(next_actions, row)
-        return math.nan if unlikely(action >= unsigned(q.shape[1])) else q[state, action]
+        if unlikely(action >= unsigned(q.shape[1])):
+            return Target(reward, gamma, math.nan)  # which the loop reports
+        return targets.sarsa(q, *outcome, action)
     if policy is not None:
-        return policy_value(q, state, policy, row if by_row else state)
+        return targets.expected_sarsa(q, reward, gamma, state, policy, row if by_row else state)
     if epsilon is not None:
-        return epsilon_greedy_value(q, state, epsilon, valid)
-    return greedy_value(q, state, valid)
+        mean = row_mean(q, state, valid) if epsilon else 0.0  # it may be −inf
+        if valid is not None:
+            masked = valid_only(q, valid, state)
+            return targets.epsilon_greedy_expected_sarsa(masked, *outcome, epsilon, mean)
+        return targets.epsilon_greedy_expected_sarsa(q, *outcome, epsilon, mean)
+    if valid is not None:
+        return targets.q_learning(valid_only(q, valid, state), *outcome)
+    return targets.q_learning(q, *outcome)
+
+
+_target = by_class({NoneType: _state_target, object: _action_target})
 
 
 @kernel
@@ -107,14 +122,15 @@ def apply_transitions(
             gamma = double(gammas[row])
             if not 0 <= gamma <= 1:
                 break
-        next_value = 0.0
+        reward = double(rewards[row])
+        target = Target(reward, gamma, 0.0)
         if not unlikely(terminated[row]):
-            next_state = unsigned(signed(next_states[row]))
-            next_value = _next_value(
-                q, next_state, row, actions, next_actions, policy, by_row, epsilon, valid
-            )
+            outcome = reward, gamma, unsigned(signed(next_states[row]))
+            if unlikely(outcome[2] >= n_states):
+                break
+            target = _target(actions, q, outcome, row, next_actions, policy, by_row, epsilon, valid)
         estimate = q[state, action]
-        updated = q.dtype.type(td_step(estimate, rewards[row], next_value, alpha, gamma))
+        updated = q.dtype.type(td_step(estimate, target, alpha))
         if undo is not None:
             if not math.isfinite(updated):  # any NaN or infinity that was read ends up here
                 break

@@ -4,16 +4,16 @@ import math
 
 from ..compiler.intrinsics import copy_back, local_copy, select, unlikely
 from ..compiler.jit import ONE, ZERO, Array, inline, kernel, unsigned
-from ..td.credit.n_step import NStep, drain, slide
-from ..td.rules import lambda_return
-from ..td.targets import Backup
+from ..td.backup import Backup
+from ..td.credit.n_step import NStep, drain, slide, swap_block
+from ..td.rules import Target, lambda_return
 from ..td.values.table import Table
 
 _TURN = unsigned(8)
 
 
 @inline
-def _ahead(
+def _bootstrap(
     next_values: Array, terminated: Array, gammas: Array, t: int, env: int
 ) -> tuple[float, float]:
     """A step's discount and next value. Either array may be (1, 1), with one number for all."""
@@ -39,7 +39,7 @@ def fill_lambda_returns(
         for env in range(ZERO, unsigned(rewards.shape[1])):
             if rewards.shape[1] > 1:  # else it is still in a register
                 later = returns[unsigned(min(step + 1, len(rewards) - 1)), env]
-            gamma, value = _ahead(next_values, terminated, gammas, t, env)
+            gamma, value = _bootstrap(next_values, terminated, gammas, t, env)
             later = select(ended[t, env], value, later)
             later = returns[t, env] = lambda_return(rewards[t, env], gamma, value, later, lam)
 
@@ -52,24 +52,24 @@ def fill_n_step_returns(
     ended: Array,
     gammas: Array,
     window: NStep,
-    controls: Array,
+    control: Array,
     returns: Table,
 ) -> None:
-    """A learner's window, with α = 1 on a table of zeros that has an entry for each step.
+    """Run a learner's n-step window with α = 1, on a table of zeros with an entry for each step.
 
-    Each environment has a control and a row of the window. They take turns, a few steps each, so
+    Each environment has a row of the window. They take turns, a few steps each, so
     that the rows of the arrays are read while they are in the cache.
     """
     n_steps, n_envs = unsigned(len(rewards)), unsigned(rewards.shape[1])
     turn = _TURN if n_envs > ONE else n_steps
+    local = local_copy(control[0])
     for first in range(ZERO, n_steps, turn):
         for env in range(ZERO, n_envs):
-            control = local_copy(controls[env])
-            control.env_index = env
+            swap_block(window, returns, local, None, env)
             for t in range(first, min(first + turn, n_steps)):
-                gamma, value = _ahead(next_values, terminated, gammas, t, env)
-                step = Backup(t, env, rewards[t, env], gamma, value, math.nan, 1.0, 1.0)
-                slide(window, returns, control, step)
+                gamma, value = _bootstrap(next_values, terminated, gammas, t, env)
+                step = Backup(t, env, Target(rewards[t, env], gamma, value), math.nan, 1.0, 1.0)
+                slide(window, returns, local, step)
                 if unlikely(ended[t, env]):
-                    drain(window, returns, control)
-            copy_back(controls[env], control)
+                    drain(window, returns, local)
+    copy_back(control[0], local)

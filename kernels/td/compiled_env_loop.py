@@ -1,4 +1,4 @@
-"""The compiled loop for an env with code of its own, which has checked all that it returns."""
+"""The compiled loop of a learner in a `CompiledEnv`, whose wrapper checks what it returns."""
 
 import math
 
@@ -9,14 +9,14 @@ from ..embedding.checked_calls import (
     DIVERGED,
     OK,
     CheckedLearner,
+    act_masked,
     check_mask,
-    choose,
-    close,
-    take,
+    end_masked,
+    observe_masked,
 )
 from ..envs.compiled_env import EnvHandle, reset_env, step_env
-from .learner import switch
-from .targets import Transition
+from .backup import Transition
+from .credit.dispatch import switch_env
 from .values.store import locate, locate_next
 
 ENV_FAULT = 1
@@ -29,8 +29,8 @@ def _index(agent: CheckedLearner, env: EnvHandle) -> int:
 
 @inline
 def _check(agent: CheckedLearner, control: Record, env: EnvHandle, greedy: bool) -> int:
-    mask = len(env.valid) > 0, env.valid, not (greedy or control.uniform_policy)
-    return check_mask(agent, agent.learner.policies, _index(agent, env), *mask)
+    policies, masked = agent.learner.policies, len(env.valid) > 0
+    return check_mask(agent, policies, control, _index(agent, env), masked, env.valid, greedy)
 
 
 @kernel
@@ -38,64 +38,64 @@ def run(
     agent: CheckedLearner,
     env: EnvHandle,
     current: Array,
-    only_greedy: bool,
+    evaluating: bool,
     time_limit: int,
     max_steps: int,
     returns: Array,
     lengths: Array,
 ) -> tuple[int, int, int, int]:
-    """As `loop.run`, and last OK, ENV_FAULT or the agent's fault.
+    """Return what `loop.run` does, and then OK, ENV_FAULT or the agent's error code.
 
-    With `only_greedy`, the agent takes its best actions and learns nothing.
+    If `evaluating`, the agent takes its greedy actions and learns nothing.
     """
     control, episode = local_copy(agent.learner.control[0]), local_copy(current[0])
     store, masked = agent.learner.store, len(env.valid) > 0
-    state, known, code = ZERO, False, OK
+    state, located, code = ZERO, False, OK
     taken = finished = cut = 0
-    if not only_greedy:
-        switch(agent.learner, control, ZERO)
+    if not evaluating:
+        switch_env(agent.learner.credit, store, control, agent.learner.last_steps, ZERO)
     while taken < max_steps:
-        if unlikely(not known):
+        if unlikely(not located):
             if episode.length < 0:
                 if not reset_env(env):
                     code = ENV_FAULT
                     break
                 episode.length, episode.total = 0, 0.0
-            state, known = locate(store, control, ZERO, _index(agent, env), env.observation)
-            code = _check(agent, control, env, only_greedy) if known else BAD_FEATURES
+            state, located = locate(store, control, ZERO, _index(agent, env), env.observation)
+            code = _check(agent, control, env, evaluating) if located else BAD_FEATURES
             if code != OK:
                 break
-        action = choose(agent, control, ZERO, state, masked, only_greedy)
-        done, reward, duration, terminated, truncated = step_env(env, action)
-        if unlikely(not done):
+        action = act_masked(agent, control, ZERO, state, masked, evaluating)
+        ok, reward, duration, terminated, truncated = step_env(env, action)
+        if unlikely(not ok):
             code = ENV_FAULT
             break
         episode.total += reward
         episode.length += 1
         ended = unlikely(terminated or truncated or episode.length == time_limit)
-        if unlikely(only_greedy):
-            known = False
+        if unlikely(evaluating):
+            located = False
         else:
-            reached, gamma = state, control.gamma
+            next_state, gamma = state, control.gamma
             if not unlikely(terminated):
                 seen = _index(agent, env), env.observation
-                reached, known = locate_next(store, control, ZERO, state, *seen)
-                code = _check(agent, control, env, False) if known else BAD_FEATURES
+                next_state, located = locate_next(store, control, ZERO, state, *seen)
+                code = _check(agent, control, env, False) if located else BAD_FEATURES
                 if unlikely(code != OK):
                     break
             if unlikely(duration != 1):
                 gamma **= duration
-            step = Transition(state, action, reward, reached, terminated, math.nan, gamma)
-            take(agent, control, ZERO, step, masked and not terminated)
+            step = Transition(state, action, reward, next_state, terminated, math.nan, gamma)
+            observe_masked(agent, control, ZERO, step, masked and not terminated)
             if ended:
-                close(agent, control, ZERO)
-            state = reached
+                end_masked(agent, control, ZERO)
+            state = next_state
         taken += 1
         if ended:
             returns[unsigned(finished)], lengths[unsigned(finished)] = episode.total, episode.length
             finished += 1
             cut += signed(not (terminated or truncated))
-            episode.length, known = -1, False
+            episode.length, located = -1, False
             if finished == len(returns):
                 break
     if control.diverged:

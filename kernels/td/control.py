@@ -1,15 +1,36 @@
-"""The scalars of a learner: its settings, and where its episode stands."""
+"""The scalars of a learner: its settings, its counts and its generator."""
 
 import numpy as np
 
 from ..numerics.rng import RNG
 from ..numerics.schedules import SCHEDULE
 
-# What a target takes for the value of the next state: its one value; that of the action taken
-# next; that of a fresh draw; their mean under a policy; or their maximum.
+# What a target bootstraps from: the next state's own value, the value of the action taken there,
+# that of a fresh draw from the policy, the mean of its values under a policy, or their maximum.
 STATE, SAMPLED, RESAMPLED, EXPECTED, GREEDY = range(5)
 
+# How a return of several steps allows for actions that the target policy might not have taken.
+UNCORRECTED, CONTROL_VARIATE, TREE_BACKUP, WATKINS = range(4)
+
 NO_STATE = 2**64 - 1
+
+# For `credit/n_step.py`. The new block has `count` steps, whose return is base + factor·bootstrap.
+# If it `follows_full`, the rest of the window holds the last steps of the block before it.
+BLOCK = np.dtype(
+    [("count", "u8"), ("base", "f8"), ("factor", "f8"), ("bootstrap", "f8"), ("follows_full", "?")],
+    align=True,
+)
+
+# For `credit/traces.py`.
+TRACE_SUMS = np.dtype(
+    [
+        ("count", "u8"),  # of the entries that have a trace
+        ("decay", "f8"),  # the product of all decays since the last fold
+        ("error_sum", "f8"),  # the TD errors since then, each times the `decay` of its time
+        ("old_value", "f8"),  # the last step's bootstrap, or NaN at the start of an episode
+    ],
+    align=True,
+)
 
 CONTROL = np.dtype(
     [
@@ -18,33 +39,27 @@ CONTROL = np.dtype(
         ("alpha", SCHEDULE),
         ("epsilon", SCHEDULE),
         ("rng", RNG),
-        ("masked", "?"),  # whether any action is not valid, or has been in a call
+        ("cached_state", "u8"),  # with traces or features, the state whose maximum is up to date
+        ("flushes", "u8"),  # counts the ends of episodes, which change values without a step
+        ("env_index", "u8"),  # the env whose episode is being learnt from
+        # The scalars of that env's credit. A loop keeps the control in registers, and to read them
+        # from the credit's own array instead measured 5% to 15% slower.
+        ("block", BLOCK),
+        ("traces", TRACE_SUMS),
+        ("masked", "?"),  # some action is invalid, or was in an earlier call
         ("diverged", "?"),  # an update was dropped because it overflowed
-        ("bad_features", "?"),  # with `diverged`: rather, a state's features could not be had
-        # The method
+        ("bad_features", "?"),  # it was dropped because a state's features could not be computed
+        # These are fixed by the method and its policies.
         ("target", "i1"),
+        ("correction", "i1"),
+        ("off_policy", "?"),
+        ("importance_sampling", "?"),
         ("needs_next_action", "?"),  # an update needs the action that follows its transition
         ("sequential", "?"),  # each transition must begin where the one before it ended
-        ("uniform_policy", "?"),  # the policy is uniform over whichever actions a call allows
-        ("refuses_masks", "?"),  # its importance ratios would take no notice of a call's mask
-        ("off_policy", "?"),
-        ("importance_sampling", "?"),  # by importance ratios
-        ("control_variate", "?"),  # later steps correct this one's target rather than replace it
-        ("caches_greedy", "?"),  # the table's leaders are needed, and kept up to date
+        ("uniform_policy", "?"),  # it acts uniformly over whichever actions a call allows
+        ("refuses_masks", "?"),  # its importance ratios would be wrong under a call's mask
+        ("caches_greedy", "?"),  # updates keep the table's `top_two` and `greedy_action` current
         ("exploring_starts", "?"),
-        ("first_visit", "?"),
-        ("weighted", "?"),  # ratios weigh the returns rather than scale them
-        ("dutch", "?"),
-        ("replacing", "?"),
-        ("lam", "f8"),
-        # The episode
-        ("env_index", "u8"),  # whose it is
-        ("filled", "?"),  # the window has n steps
-        ("count", "u8"),  # the steps or traces that the credit holds
-        ("cached_state", "u8"),  # with traces or features, the one state whose leader is up to date
-        ("total", "f8"),  # these three belong to a window or to traces, which explain them
-        ("scale", "f8"),
-        ("held", "f8"),
     ],
     align=True,
 )

@@ -1,44 +1,42 @@
-"""What a learner does at each step, whoever drives the environment."""
+"""What a learner does at each step, whoever drives the environment.
+
+Numba removes a branch on None only for an argument. So these functions take a learner's
+`last_steps` and `policies` beside it. They also take control[0], of which a loop has a local copy.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from ..compiler.intrinsics import unlikely
-from ..compiler.jit import ZERO, Array, Record, inline, unsigned
+from ..compiler.jit import ONE, ZERO, Array, Record, inline, unsigned
 from ..numerics.rng import random_bits
 from ..numerics.schedules import scheduled_value
+from .backup import Transition
 from .control import SAMPLED
-from .credit.dispatch import Credit, current, enter, learn, leave, prepare, settle
-from .masks import Mask, allowed, apply_mask, remove_mask
+from .credit.dispatch import Credit, flush, learn, prepare, true_table
+from .masks import Mask, apply_mask, masked_values, remove_mask
 from .policy import Policies, draw_action, threshold_in
-from .rules import row_maximum
-from .targets import Transition
+from .rules import Target
+from .targets import q_learning, sarsa
 from .values.store import Store, arrive, move, rewind, row_of, table_of
 from .values.table import choose_action, choose_from_row, first_best
 
-_ALWAYS = unsigned(2**32)
+_ALWAYS_EXPLORE = unsigned(2**32)
 
-# One of the episodes that a learner follows side by side.
+# An env's last transition.
 LAST_STEP = np.dtype(
     [
-        # The last transition
         ("state", "u8"),
         ("action", "u8"),
         ("reward", "f8"),
         ("next_state", "u8"),
         ("alpha", "f8"),
         ("gamma", "f8"),
-        ("awaits_action", "?"),  # for the action that follows it
+        ("awaits_action", "?"),  # it is learnt from once the action that follows it is known
         ("in_episode", "?"),  # the next transition must begin at `next_state`
         ("has_mask", "?"),  # `next_state` came with a mask
-        ("exploring_start", "?"),  # the next action is an exploring start
-        # The control's fields of these names, while it holds another stream's
-        ("filled", "?"),
-        ("count", "u8"),
-        ("total", "f8"),
-        ("scale", "f8"),
-        ("held", "f8"),
+        ("exploring_start", "?"),  # the next action is one
     ],
     align=True,
 )
@@ -47,15 +45,14 @@ LAST_STEP = np.dtype(
 class Learner(NamedTuple):
     """A learner's whole state.
 
-    Plain Q-learning and SARSA have None wherever they can, since Numba compiles the
-    code behind a None away. All other methods share one compilation per kind of credit and store,
-    and switch on `control`. Helpers take control[0] as an argument, because a loop holds it as a
-    local copy.
+    The plain methods are one-step Q-learning and SARSA with an ε-greedy policy. They have None
+    wherever they can, which compiles to less code. All other methods share one compilation for each
+    kind of credit and store, and branch on `control`.
     """
 
     control: Array  # (1,) CONTROL
     store: Store
-    last_steps: Array | None  # (n_envs,) STREAM; None for plain Q-learning on a table
+    last_steps: Array | None  # (n_envs,) LAST_STEP; None for plain Q-learning on a table
     # None while a plain method's α and ε are constant. Else (S, A + 1) counts with each state's
     # total last, which has no rows unless a schedule goes by visits.
     visits: Array | None
@@ -90,44 +87,44 @@ def _draw(
     store, credit, row = learner.store, learner.credit, row_of(learner.store, state)
     if policies is None or greedy or exploring or not len(policies.choices):
         prepare(store, credit, control, state)
+    table = table_of(store)
     if policies is None and mask is not None and unlikely(mask.on):
         threshold = bits = ZERO
         if not greedy:
             threshold, bits = threshold_in(control, learner.visits, row), random_bits(control.rng)
-        return choose_from_row(allowed(table_of(store).q, mask), row, threshold, bits)
+        return choose_from_row(masked_values(table.q, mask), row, threshold, bits)
     if policies is not None:
-        apply_mask(table_of(store), control, row, mask)
-    table = current(store, credit, control)
+        apply_mask(table, control, row, mask)
+    values = true_table(store, credit, control)
     if unlikely(greedy):
-        action = first_best(table.q, row)
-    elif unlikely(exploring):
-        action = choose_action(table_of(store), row, True, _ALWAYS, random_bits(control.rng))
+        action = first_best(values.q, row)
+    elif policies is not None and unlikely(exploring):
+        action = choose_action(table, row, True, _ALWAYS_EXPLORE, random_bits(control.rng))
     else:
-        action = draw_action(table, policies, learner.visits, control, row)
+        action = draw_action(values, policies, learner.visits, control, row)
     if policies is not None:
-        remove_mask(table_of(store), control, row, mask)
+        remove_mask(table, control, row, mask)
     return action
 
 
 @inline
-def _explores(last_steps: Array | None, policies: Policies | None, env_index: int) -> bool:
-    if (
-        last_steps is not None
-        and policies is not None
-        and unlikely(last_steps[env_index].exploring_start)
-    ):
-        last_steps[env_index].exploring_start = False
-        return True
-    return False
-
-
-@inline
 def act(
-    learner: Learner, control: Record, env_index: int, state: int, mask: Mask | None, greedy: bool
+    learner: Learner,
+    last_steps: Array | None,
+    policies: Policies | None,
+    control: Record,
+    env_index: int,
+    state: int,
+    mask: Mask | None,
+    greedy: bool,
 ) -> int:
     """Draw an action from the behaviour policy. A `greedy` one is the first best, with no draw."""
-    exploring = not greedy and _explores(learner.last_steps, learner.policies, env_index)
-    return _draw(learner, learner.policies, control, state, mask, exploring, greedy)
+    exploring = False
+    if last_steps is not None and policies is not None:
+        last = last_steps[env_index]
+        if unlikely(last.exploring_start) and not greedy:
+            exploring, last.exploring_start = True, False
+    return _draw(learner, policies, control, state, mask, exploring, greedy)
 
 
 @inline
@@ -141,35 +138,25 @@ def learn_from(
     has_next_action: bool,
 ) -> None:
     """Learn from a transition, and if `has_next_action`, from the action that follows it."""
-    store, credit, table = learner.store, learner.credit, table_of(learner.store)
+    store, credit, visits = learner.store, learner.credit, learner.visits
     if policies is not None:
-        learn(
-            credit,
-            store,
-            policies,
-            learner.visits,
-            control,
-            seen,
-            mask,
-            next_action,
-            has_next_action,
-        )
+        learn(credit, store, policies, visits, control, seen, mask, next_action, has_next_action)
         return
-    value = 0.0
+    target = Target(seen.reward, seen.gamma, 0.0)
     if not unlikely(seen.terminated):
-        row = row_of(store, seen.next_state)
+        table, row = table_of(store), row_of(store, seen.next_state)
         prepare(store, credit, control, seen.next_state)
         if has_next_action:
-            value = table.q[row, next_action]
+            target = sarsa(table.q, seen.reward, seen.gamma, row, next_action)
         elif mask is not None and unlikely(mask.on):
-            value = row_maximum(allowed(table.q, mask), row)
+            target = q_learning(masked_values(table.q, mask), seen.reward, seen.gamma, row)
         else:
-            value = table.top_two[row].best
-    move(store, control, True, seen.state, seen.action, seen.reward, value, seen.alpha, seen.gamma)
+            target = q_learning(table, seen.reward, seen.gamma, row)
+    move(store, control, True, seen.state, seen.action, target, seen.alpha)
 
 
 @inline
-def _complete(
+def _learn_from_last(
     learner: Learner,
     control: Record,
     last: Record,
@@ -184,17 +171,20 @@ def _complete(
 
 
 @inline
-def _observe(
+def observe(
     learner: Learner,
     last_steps: Array | None,
-    policies: Policies | None,
     control: Record,
     given: Transition,
     mask: Mask | None,
     next_mask: Mask | None,
 ) -> None:
+    """Learn from one transition of the control's env, with α from the schedule.
+
+    `mask` is the `next_mask` of the one before. If this ends an episode, `end_episode` must follow.
+    """
     if last_steps is not None and last_steps[control.env_index].awaits_action:
-        _complete(learner, control, last_steps[control.env_index], mask, given.action, True)
+        _learn_from_last(learner, control, last_steps[control.env_index], mask, given.action, True)
     alpha = _count_step(control, learner.visits, given.state, given.action)
     if last_steps is not None:
         last = last_steps[control.env_index]
@@ -205,73 +195,28 @@ def _observe(
             last.gamma, last.awaits_action = given.gamma, True
             return
     seen = Transition(*given[:5], alpha, given.gamma)
-    learn_from(learner, policies, control, seen, next_mask, ZERO, False)
+    learn_from(learner, learner.policies, control, seen, next_mask, ZERO, False)
 
 
 @inline
-def observe(
-    learner: Learner,
-    control: Record,
-    given: Transition,
-    mask: Mask | None,
-    next_mask: Mask | None,
-) -> None:
-    """Learn from one transition of the control's stream, with α from the schedule.
-
-    `mask` is the `next_mask` of the one before. If this ends an episode, `end_episode` must follow.
-    """
-    _observe(learner, learner.last_steps, learner.policies, control, given, mask, next_mask)
-
-
-@inline
-def _end(
+def end_episode(
     learner: Learner,
     last_steps: Array | None,
     policies: Policies | None,
     control: Record,
     mask: Mask | None,
 ) -> None:
+    """After a truncation, SARSA bootstraps from an action that it draws but never takes."""
     if last_steps is not None:
         last, next_action = last_steps[control.env_index], ZERO
         if last.awaits_action:
             sampled = policies is None or control.target == SAMPLED
             if sampled:
                 next_action = _draw(learner, policies, control, last.next_state, mask, False, False)
-            _complete(learner, control, last, mask, next_action, sampled)
+            _learn_from_last(learner, control, last, mask, next_action, sampled)
         last.in_episode = False
         if policies is not None:
-            settle(learner.credit, learner.store, control)
+            flush(learner.credit, learner.store, control)
+            control.flushes += ONE
             last.exploring_start = control.exploring_starts
         rewind(learner.store, control)
-
-
-@inline
-def end_episode(learner: Learner, control: Record, mask: Mask | None) -> None:
-    """After a truncation, SARSA bootstraps from an action that it draws but never takes."""
-    _end(learner, learner.last_steps, learner.policies, control, mask)
-
-
-@inline
-def _switch(
-    learner: Learner,
-    last_steps: Array | None,
-    policies: Policies | None,
-    control: Record,
-    env_index: int,
-) -> None:
-    if last_steps is not None and policies is not None and unlikely(env_index != control.env_index):
-        old, new = last_steps[control.env_index], last_steps[env_index]
-        leave(learner.credit, learner.store, control, old.alpha)
-        old.filled, old.count, old.held = control.filled, control.count, control.held
-        old.total, old.scale = control.total, control.scale
-        control.filled, control.count, control.held = new.filled, new.count, new.held
-        control.total, control.scale, control.env_index = new.total, new.scale, env_index
-        enter(learner.credit, control)
-    if last_steps is not None and policies is None:
-        control.env_index = env_index
-
-
-@inline
-def switch(learner: Learner, control: Record, env_index: int) -> None:
-    """Make this the stream that `observe` and `end_episode` are about."""
-    _switch(learner, learner.last_steps, learner.policies, control, env_index)

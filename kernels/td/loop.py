@@ -1,4 +1,8 @@
-"""The compiled loop: a learner in a simulated model."""
+"""The compiled loop of a learner in a simulated model.
+
+`compiled_env_loop.py` makes the same calls of the learner. One loop for both took a sixth longer
+for a step in a model, and was slower to compile.
+"""
 
 import math
 
@@ -8,9 +12,10 @@ from ..compiler.intrinsics import copy_back, local_copy, unlikely
 from ..compiler.jit import ZERO, Array, Record, inline, kernel, signed, unsigned
 from ..envs.simulator import Simulator, draw_outcome, draw_start, observed, prefetch_outcomes
 from ..numerics.rng import RNG
-from .learner import Learner, act, end_episode, observe, switch
+from .backup import Transition
+from .credit.dispatch import switch_env
+from .learner import Learner, act, end_episode, observe
 from .policy import Policies
-from .targets import Transition
 from .values.store import NO_VECTOR, locate, locate_next, table_of
 
 EPISODE = np.dtype(
@@ -50,18 +55,19 @@ def run(
     """
     control, episode = local_copy(learner.control[0]), local_copy(current[0])
     store, q = learner.store, table_of(learner.store).q
-    n_states, n_actions = unsigned(len(q)), _n_actions(q, learner.policies)
-    switch(learner, control, ZERO)
+    last_steps, policies = learner.last_steps, learner.policies
+    n_states, n_actions = unsigned(len(q)), _n_actions(q, policies)
+    switch_env(learner.credit, store, control, last_steps, ZERO)
     if episode.length < 0:
         episode.next_start = draw_start(simulator, episode.rng)
         _begin(simulator, episode)
-    first_step, last_step = control.steps, control.steps + max_steps
+    start, stop = control.steps, control.steps + max_steps
     finished = truncated = 0
-    while control.steps < last_step:
+    while control.steps < stop:
         seen, first_row = observed(simulator, episode.state), episode.state * n_actions
         prefetch_outcomes(simulator, first_row)
         state, found = locate(store, control, ZERO, seen, NO_VECTOR)
-        action = act(learner, control, ZERO, state, None, False)
+        action = act(learner, last_steps, policies, control, ZERO, state, None, False)
         episode.state, reward = draw_outcome(simulator, first_row + action, episode.rng)
         episode.total += reward
         episode.length += 1
@@ -73,9 +79,9 @@ def run(
             control.diverged, control.bad_features, episode.length = True, True, -1
             break
         step = Transition(state, action, reward, next_state, terminated, math.nan, control.gamma)
-        observe(learner, control, step, None, None)
+        observe(learner, last_steps, control, step, None, None)
         if unlikely(terminated or episode.length == time_limit):
-            end_episode(learner, control, None)
+            end_episode(learner, last_steps, policies, control, None)
             returns[unsigned(finished)], lengths[unsigned(finished)] = episode.total, episode.length
             finished += 1
             truncated += signed(not terminated)
@@ -84,4 +90,4 @@ def run(
                 break
     copy_back(learner.control[0], control)
     copy_back(current[0], episode)
-    return control.steps - first_step, finished, truncated
+    return control.steps - start, finished, truncated

@@ -1,7 +1,7 @@
 """Masks that come with a call, and so can differ between two visits to one state.
 
 While a rule reads a state, its forbidden actions are worth −inf in the table itself. So no rule
-needs to know of masks. The plain methods read so little that they do it through `allowed`.
+needs to know of masks. The plain methods read so little that they use `masked_values` instead.
 """
 
 import math
@@ -17,8 +17,8 @@ from .values.views import MaskedValues, row_lanes
 
 
 class Masks(NamedTuple):
-    flags: Array  # (n_envs + 1, A) bool: each stream's last mask, and then the call's
-    backup: Array  # (2, A + 3) float64: the row as it was, and below it its top and leader
+    flags: Array  # (n_envs + 1, A) bool: each env's last mask, and then the call's
+    backup: Array  # (2, A + 3) float64: the row as it was, and below it what the table had cached
 
 
 class Mask(NamedTuple):
@@ -28,8 +28,8 @@ class Mask(NamedTuple):
 
 
 @inline
-def allowed(q: Array, mask: Mask) -> MaskedValues:
-    # Byte by byte as they were just stored: one wide load would wait for all earlier work to end.
+def masked_values(q: Array, mask: Mask) -> MaskedValues:
+    # The flags were just stored as single bytes, and one wide load of them would stall.
     flags, first = mask.masks.flags, ZERO
     for action in range(ZERO, unsigned(min(q.shape[1], LANES))):
         keep_scalar()
@@ -39,14 +39,10 @@ def allowed(q: Array, mask: Mask) -> MaskedValues:
 
 @outline
 def _apply(table: Table, state: int, mask: Mask) -> None:
-    q, backup, top_two = table.q, mask.masks.backup, table.top_two[state]
-    backup[1, 0], backup[1, 1], backup[1, 2] = (
-        top_two.best,
-        top_two.runner_up,
-        table.greedy_action[state],
-    )
-    view = allowed(q, mask)
-    top_two.best, top_two.runner_up, table.greedy_action[state] = search_row(view, state)
+    q, backup, top = table.q, mask.masks.backup, table.top_two[state]
+    backup[1, 0], backup[1, 1], backup[1, 2] = (top.best, top.runner_up, table.greedy_action[state])
+    view = masked_values(q, mask)
+    top.best, top.runner_up, table.greedy_action[state] = search_row(view, state)
     for column in range(0, q.shape[1], LANES):
         simd.store(backup, 0, column, row_lanes(q, state, column, 0.0))
         simd.store(q, state, column, row_lanes(view, state, column, -math.inf))
@@ -54,12 +50,8 @@ def _apply(table: Table, state: int, mask: Mask) -> None:
 
 @inline
 def _remove(table: Table, state: int, backup: Array) -> None:
-    top_two = table.top_two[state]
-    top_two.best, top_two.runner_up, table.greedy_action[state] = (
-        backup[1, 0],
-        backup[1, 1],
-        backup[1, 2],
-    )
+    top = table.top_two[state]
+    top.best, top.runner_up, table.greedy_action[state] = (backup[1, 0], backup[1, 1], backup[1, 2])
     for column in range(0, table.q.shape[1], LANES):
         simd.store(table.q, state, column, simd.load(backup, 0, column, 0.0))
 

@@ -20,7 +20,7 @@ from .values.table import (
 )
 from .values.views import entry
 
-# A draw picks a column evenly, and keeps it with the chance threshold / 2³², else takes its alias.
+# A draw picks a column uniformly, and keeps it with probability threshold / 2³² or takes its alias.
 CHOICE = np.dtype([("threshold", "u4"), ("alias", "u4")])
 
 
@@ -28,8 +28,8 @@ class Policies(NamedTuple):
     """Tables of shape (S, A). One that does not apply has no rows."""
 
     choices: Array  # CHOICE, to draw from `behaviour`
-    behaviour: Array  # probabilities; with none, it is ε-greedy
-    target: Array  # probabilities; with none, it is greedy or ε-greedy
+    behaviour: Array  # probabilities; without rows, the behaviour is ε-greedy
+    target: Array  # probabilities; without rows, the target policy is greedy or ε-greedy
 
 
 @inline
@@ -64,22 +64,22 @@ def draw_action(
 
 @inline
 def is_greedy(table: Table, state: int, action: int) -> bool:
-    """Rounding can split a tie in a table that lags, so a near miss counts."""
+    """Rounding can split a tie between lazy values, so an action that is nearly best counts."""
     best = table.top_two[state].best
     return entry(table.q, state, action) >= best - 1e-11 * math.fabs(best)
 
 
 @inline
-def importance(
+def importance_ratio(
     table: Table, policies: Policies, visits: Array, control: Record, state: int, action: int
 ) -> float:
-    """π(action | state) / b(action | state). A greedy π counts as 1, and is judged later."""
-    chance = 1.0 if control.target == GREEDY else policies.target[state, action]
+    """π(action | state) / b(action | state). For a greedy π, the caller judges the numerator."""
+    probability = 1.0 if control.target == GREEDY else policies.target[state, action]
     if len(policies.behaviour):
-        return chance / policies.behaviour[state, action]
+        return probability / policies.behaviour[state, action]
     update_greedy_action(table.q, table, control, state)
     q, best, epsilon = table.q, table.top_two[state].best, epsilon_in(control, visits, state)
     n_valid = signed(count_at_least(q, state, LEAST_VALID)) if control.masked else q.shape[1]
     n_best = 1 if table.greedy_action[state] >= 0 else signed(count_at_least(q, state, best))
     share = select(entry(q, state, action) >= best, 1 - epsilon, 0.0)
-    return chance * (n_valid * n_best) / (epsilon * n_best + share * n_valid)
+    return probability * (n_valid * n_best) / (epsilon * n_best + share * n_valid)

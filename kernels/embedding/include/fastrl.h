@@ -1,11 +1,11 @@
 /* Drive a fastrl learner from C99 or C++. There is nothing to link.
  *
- * Make the agent in Python and pass `agent.address` as a `const fastrl_learner *`. It is good for
+ * Make the agent in Python and pass `agent.address` as a `const fastrl_learner *`. It is valid for
  * as long as the agent lives. The calls need no GIL and allocate nothing. Use one agent from one
  * thread at a time.
  *
- * A negative result is a fault, which `fastrl_error` explains. After any but FASTRL_DIVERGED the
- * learner is as it was.
+ * A negative result is an error code, which `fastrl_error` explains. After any error but
+ * FASTRL_DIVERGED the learner is unchanged.
  */
 #ifndef FASTRL_H
 #define FASTRL_H
@@ -114,7 +114,7 @@ static inline int fastrl_observe_vector(const fastrl_learner *learner, const dou
                             fastrl_flags(terminated, truncated), env_index, duration, next_valid);
 }
 
-/* End a stream's episode as if its last transition had been truncated. */
+/* End an env's episode as if its last transition had been truncated. */
 static inline int fastrl_end_episode(const fastrl_learner *learner, int64_t env_index) {
     if (!learner) return FASTRL_BAD_LEARNER;
     return learner->observe(learner->core, 0, 0, 0.0, 0, FASTRL_END_ONLY, env_index, 1.0, NULL);

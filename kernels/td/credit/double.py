@@ -3,11 +3,13 @@
 from typing import Any, NamedTuple
 
 from ...compiler.intrinsics import unlikely
-from ...compiler.jit import ONE, ZERO, Record, inline
+from ...compiler.jit import ONE, Record
 from ...numerics.rng import random_bits
+from ..backup import Transition
 from ..masks import Mask, apply_mask, remove_mask
-from ..targets import Transition
-from ..values.table import Table, choose_action, move_value, store_value
+from ..rules import Target
+from ..targets import double_q_learning
+from ..values.table import Table, move_value, set_value
 
 
 class Double(NamedTuple):
@@ -16,7 +18,6 @@ class Double(NamedTuple):
     pair: Table
 
 
-@inline
 def learn_double(
     double: Double,
     table: Table,
@@ -28,15 +29,15 @@ def learn_double(
     next_action: int,
     has_next_action: bool,
 ) -> None:
-    """A coin picks the estimate to update and to choose the best action; the other values it."""
-    pair, bits, value = double.pair, random_bits(control.rng), 0.0
-    coin, action = bits & ONE, seen.action
+    """A coin picks the estimate that selects the next action and is updated."""
+    pair, bits = double.pair, random_bits(control.rng)
+    coin, action, target = bits & ONE, seen.action, Target(seen.reward, seen.gamma, 0.0)
     if not unlikely(seen.terminated):
-        chooser = (seen.next_state << ONE) + coin
-        apply_mask(pair, control, chooser, mask)
-        value = pair.q[chooser ^ ONE, choose_action(pair, chooser, control.masked, ZERO, bits)]
-        remove_mask(pair, control, chooser, mask)
+        selector = (seen.next_state << ONE) + coin
+        apply_mask(pair, control, selector, mask)
+        target = double_q_learning(pair, seen.reward, seen.gamma, selector, control.masked, bits)
+        remove_mask(pair, control, selector, mask)
     row = (seen.state << ONE) + coin
-    move_value(pair, control, True, row, action, seen.reward, value, seen.alpha, seen.gamma)
+    move_value(pair, control, True, row, action, target, seen.alpha)
     mean = pair.q[row, action] / 2 + pair.q[row ^ ONE, action] / 2
-    store_value(table, control.caches_greedy, seen.state, action, mean)
+    set_value(table, control.caches_greedy, seen.state, action, mean)

@@ -1,9 +1,8 @@
 """Eligibility traces with no decay loop (after Wiering and Schmidhuber, 1998).
 
-The control's `scale` is the product of all decays since the last fold, and its `total` the sum of
-the TD errors, each times the scale of its time. An entry's trace is then traces·scale, and its
-value q + traces·total. A fold pays that out, over a list of the entries that have a trace. An
-entry is a table's value or a weight.
+An entry is a table's value or a weight. Its true trace is traces·decay, and its true value is
+q + traces·error_sum, so a step changes only those two fields of the control and the entries that
+it visits. Now and then a fold applies both to all entries that have a trace, and resets them.
 
 A trace includes the step size of each visit, which keeps the backward view equal to the forward
 one under any schedule.
@@ -12,30 +11,34 @@ one under any schedule.
 import math
 from typing import NamedTuple
 
-from ...compiler.intrinsics import select, unlikely
+from ...compiler.intrinsics import copy_back, select, unlikely
 from ...compiler.jit import ZERO, Array, Record, by_class, double, inline, kernel, outline, unsigned
+from ..backup import Backup
 from ..control import NO_STATE
-from ..targets import Backup
 from ..values.linear import LARGEST_ERROR, LinearValues, features_of, product
 from ..values.store import Store
 from ..values.table import Table
 from ..values.views import LazyValues
 
-LARGEST_SCALE = 1e4  # of the scale between folds; values lose that many times float64's rounding
-_NEGLIGIBLE = 1e-12  # so a trace outlives three folds at most, whatever λ
-LARGEST_TOTAL = 1e290  # leaves traces·total room below overflow
-_FAINT = 1e-200  # in place of a trace that cancels, since 0 means that an entry is not listed
+DECAY_RANGE = 1e4  # either way between folds; values lose that many times float64's rounding
+LARGEST_SUM = 1e290  # keeps traces·error_sum from overflowing
+_NEGLIGIBLE = 1e-12  # a smaller trace is dropped, so none outlives three folds, whatever λ
+_NEARLY_ZERO = 1e-200  # replaces a trace that cancels, since 0 means that an entry is not listed
 
 
 class Traces(NamedTuple):
-    traces: Array  # float64, shaped as the values: those of the control's stream
+    traces: Array  # float64, shaped as the values: the traces of the control's env
     traced: Array  # (n_envs, room) uint32: the flat positions of the entries whose trace is not 0
-    swapped: Array  # (n_envs, room) float64: the other streams' traces at those positions
+    swapped: Array  # (n_envs, room) float64: the other envs' traces at those positions
+    sums: Array  # (n_envs,) TRACE_SUMS; those of the control's env are in the control
+    lam: float
+    replacing: bool
+    dutch: bool
 
 
 @inline
 def lazy_values(credit: Traces, q: Array, control: Record) -> LazyValues:
-    return LazyValues(q, credit.traces, control.total, q.shape)
+    return LazyValues(q, credit.traces, control.traces.error_sum, q.shape)
 
 
 @inline
@@ -48,127 +51,124 @@ def marked(trace: float, visit: float, overlap: float, replacing: bool, dutch: b
 
 
 @outline
-def _fold(
-    traces: Array, traced: Array, q: Array, count: int, total: float, scale: float, least: float
+def _fold_entries(
+    traces: Array, traced: Array, q: Array, count: int, errors: float, decay: float, least: float
 ) -> int:
-    flat, values, kept = traces.flat, q.flat, ZERO
+    flat, values, n_kept = traces.flat, q.flat, ZERO
     for k in range(ZERO, count):
         position = unsigned(traced[k])
         trace = flat[position]
-        values[position] += trace * total
-        lives = math.fabs(trace * scale) > least
-        flat[position], traced[kept] = select(lives, trace * scale, 0.0), position
-        kept += unsigned(lives)
-    return kept
+        values[position] += trace * errors
+        kept = math.fabs(trace * decay) > least
+        flat[position], traced[n_kept] = select(kept, trace * decay, 0.0), position
+        n_kept += unsigned(kept)
+    return n_kept
 
 
 @inline
-def _pay_out(credit: Traces, q: Array, control: Record, scale: float, alpha: float) -> None:
-    owed = control.count, control.total, scale, _NEGLIGIBLE * alpha
-    control.count = _fold(credit.traces, credit.traced[control.env_index], q, *owed)
-    control.total, control.scale, control.cached_state = 0.0, 1.0, NO_STATE
+def _fold(credit: Traces, q: Array, control: Record, decay: float, alpha: float) -> None:
+    sums, traced = control.traces, credit.traced[control.env_index]
+    pending = sums.count, sums.error_sum, decay, _NEGLIGIBLE * alpha
+    sums.count = _fold_entries(credit.traces, traced, q, *pending)
+    sums.error_sum, sums.decay, control.cached_state = 0.0, 1.0, NO_STATE
 
 
 @inline
-def _error(control: Record, step: Backup, value: float) -> tuple[float, float]:
-    """The next `total`, and what the visited value lacks apart from it.
+def _add_error(sums: Record, dutch: bool, step: Backup, value: float) -> tuple[float, float]:
+    """The next `error_sum`, and how far the value that the error starts from is above `value`.
 
-    True online learning (van Seijen and Sutton, 2014) measures the error from `held`, the value
-    before the last step's update.
+    True online learning (van Seijen and Sutton, 2014) measures the error from the value before the
+    last step's update.
     """
-    before = control.held if control.dutch and not math.isnan(control.held) else value
-    return control.total + (step.target - before) * control.scale, before - value
+    before = sums.old_value if dutch and not math.isnan(sums.old_value) else value
+    return sums.error_sum + (step.value - before) * sums.decay, before - value
 
 
 @inline
-def _mark(
-    credit: Traces, q: Array, control: Record, row: int, column: int, value: float, new: float
+def _set_entry(
+    credit: Traces, q: Array, control: Record, row: int, column: int, value: float, trace: float
 ) -> None:
-    """Give an entry this value and this trace, which is not 0."""
-    listed = credit.traces[row, column] != 0
-    credit.traces[row, column], q[row, column] = new, value - new * control.total
-    credit.traced[control.env_index, control.count] = row * unsigned(q.shape[1]) + column
-    control.count += unsigned(not listed)
+    """Give an entry this true value and this trace, which is not 0."""
+    sums, listed = control.traces, credit.traces[row, column] != 0
+    credit.traces[row, column], q[row, column] = trace, value - trace * sums.error_sum
+    credit.traced[control.env_index, sums.count] = row * unsigned(q.shape[1]) + column
+    sums.count += unsigned(not listed)
 
 
 @inline
 def _decay(
-    credit: Traces, q: Array, control: Record, step: Backup, total: float, n_marks: int
+    credit: Traces, q: Array, control: Record, step: Backup, error_sum: float, n_marks: int
 ) -> None:
-    control.total, control.held, control.cached_state = total, step.bootstrap, NO_STATE
-    control.scale *= step.factor * control.lam
-    full = control.count + unsigned(n_marks) > unsigned(credit.traced.shape[1])
-    if unlikely(not 1 / LARGEST_SCALE < control.scale < LARGEST_SCALE or full):
-        _pay_out(credit, q, control, 0.0 if full else control.scale, step.alpha)
+    sums, target = control.traces, step.target
+    sums.error_sum, sums.old_value, control.cached_state = error_sum, target.bootstrap, NO_STATE
+    sums.decay *= target.factor * credit.lam
+    full = sums.count + unsigned(n_marks) > unsigned(credit.traced.shape[1])
+    if unlikely(not 1 / DECAY_RANGE < sums.decay < DECAY_RANGE or full):
+        _fold(credit, q, control, 0.0 if full else sums.decay, step.alpha)
 
 
 def _trace_table(table: Table, credit: Traces, control: Record, step: Backup) -> None:
-    q, old, alpha = table.q, credit.traces[step.state, step.column], step.alpha
-    value = q[step.state, step.column] + old * control.total
-    total, lack = _error(control, step, value)
-    if unlikely(not math.fabs(total) < LARGEST_TOTAL):
+    q, sums, alpha = table.q, control.traces, step.alpha
+    old = credit.traces[step.state, step.column]
+    value = q[step.state, step.column] + old * sums.error_sum
+    error_sum, gap = _add_error(sums, credit.dutch, step, value)
+    if unlikely(not math.fabs(error_sum) < LARGEST_SUM):
         control.diverged = True
         return
-    new = marked(old, alpha / control.scale, alpha * old, control.replacing, control.dutch)
+    new = marked(old, alpha / sums.decay, alpha * old, credit.replacing, credit.dutch)
     if not unlikely(new == 0):
-        value = value + alpha * lack if control.dutch else value
-        _mark(credit, q, control, step.state, step.column, value, new)
-    _decay(credit, q, control, step, total, 1)
+        value = value + alpha * gap if credit.dutch else value
+        _set_entry(credit, q, control, step.state, step.column, value, new)
+    _decay(credit, q, control, step, error_sum, 1)
 
 
 def _trace_weights(linear: LinearValues, credit: Traces, control: Record, step: Backup) -> None:
     w, column, line = linear.q, step.column, features_of(linear, control, step.state)
-    total, lack = _error(
-        control, step, product(linear, lazy_values(credit, w, control), line, column)
-    )
-    if unlikely(not math.fabs(total) < LARGEST_ERROR):
+    sums, value = control.traces, product(linear, lazy_values(credit, w, control), line, column)
+    error_sum, gap = _add_error(sums, credit.dutch, step, value)
+    if unlikely(not math.fabs(error_sum) < LARGEST_ERROR):
         control.diverged = True
         return
-    alpha, n_active = step.alpha * linear.alpha_scale, linear.indices.shape[1]
-    overlap = alpha * product(linear, credit.traces, line, column) if control.dutch else 0.0
-    visit, lack = alpha / control.scale, alpha * lack
+    alpha = step.alpha * linear.alpha_scale
+    overlap = alpha * product(linear, credit.traces, line, column) if credit.dutch else 0.0
+    visit, gap = alpha / sums.decay, alpha * gap
     for k in range(ZERO, unsigned(linear.lengths[line]) if alpha else ZERO):
         row, x = unsigned(linear.indices[line, k]), linear.values[line, k]
         if not unlikely(x == 0):
             old = credit.traces[row, column]
-            new = marked(old, visit * x, overlap * x, control.replacing, control.dutch)
-            value = w[row, column] + old * control.total + lack * x
-            _mark(credit, w, control, row, column, value, _FAINT if unlikely(new == 0) else new)
-    _decay(credit, w, control, step, total, n_active)
+            new = marked(old, visit * x, overlap * x, credit.replacing, credit.dutch)
+            new = _NEARLY_ZERO if unlikely(new == 0) else new
+            value = w[row, column] + old * sums.error_sum + gap * x
+            _set_entry(credit, w, control, row, column, value, new)
+    _decay(credit, w, control, step, error_sum, linear.indices.shape[1])
 
 
 _trace = by_class({Table: _trace_table, LinearValues: _trace_weights})
 
 
-@inline
 def trace(credit: Traces, store: Store, control: Record, step: Backup) -> None:
     """Mark the step's entries, spread its TD error over all traces, and decay them."""
     _trace(store, credit, control, step)
 
 
-@inline
 def clear(credit: Traces, store: Store, control: Record) -> None:
-    if control.count:
-        _pay_out(credit, store.q, control, 0.0, 0.0)
-    control.total, control.scale, control.held, control.cached_state = 0.0, 1.0, math.nan, NO_STATE
+    _fold(credit, store.q, control, 0.0, 0.0)
+    control.traces.old_value = math.nan
 
 
-@inline
-def swap_out(credit: Traces, store: Store, control: Record, alpha: float) -> None:
-    """Pay out what the stream's traces owe, and take them off the table."""
-    _pay_out(credit, store.q, control, control.scale, alpha)
-    flat, traced = credit.traces.flat, credit.traced[control.env_index]
-    swapped = credit.swapped[control.env_index]
-    for k in range(ZERO, control.count):
-        swapped[k], flat[unsigned(traced[k])] = flat[unsigned(traced[k])], 0.0
-
-
-@inline
-def swap_in(credit: Traces, control: Record) -> None:
-    flat, traced = credit.traces.flat, credit.traced[control.env_index]
-    swapped = credit.swapped[control.env_index]
-    for k in range(ZERO, control.count):
-        flat[unsigned(traced[k])] = swapped[k]
+def swap_traces(credit: Traces, store: Store, control: Record, last_steps: Array, env: int) -> None:
+    """Fold the traces of the control's env and put them aside, to make room for another env's."""
+    flat, sums, old = credit.traces.flat, control.traces, control.env_index
+    if unlikely(env != old):
+        _fold(credit, store.q, control, sums.decay, last_steps[old].alpha)
+        for k in range(ZERO, sums.count):
+            position = unsigned(credit.traced[old, k])
+            credit.swapped[old, k], flat[position] = flat[position], 0.0
+        copy_back(credit.sums[old], sums)
+        copy_back(sums, credit.sums[env])
+        for k in range(ZERO, sums.count):
+            flat[unsigned(credit.traced[env, k])] = credit.swapped[env, k]
+        control.env_index = env
 
 
 @kernel

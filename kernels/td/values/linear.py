@@ -1,6 +1,6 @@
 """Values that are linear in features: q(s, a) = Σ weights[i, a]·x_i(s).
 
-To the rules, a state is the number of a slot that holds its observation. Each stream has a ring of
+To the rules, a state is the number of a slot that holds its observation. Each env has a ring of
 slots, long enough for all the steps that wait for an update. The rules read values from a table,
 into which `evaluate` first writes the state's row.
 """
@@ -14,7 +14,7 @@ from ...compiler.jit import ONE, ZERO, Array, Record, double, inline, unsigned
 from ...compiler.simd import LANES
 from ...features.encoder import Encoder, encode
 from ..control import NO_STATE
-from ..rules import td_error
+from ..rules import Target, value_of
 from .table import Table, cache_greedy_action, set_row
 from .views import Values, entry, row_lanes
 
@@ -29,9 +29,9 @@ class LinearValues(NamedTuple):
     encoder: Encoder
     observations: Array  # (n_envs·ring, n_inputs)
     ring: int
-    latest: Array  # (n_envs,) uint64: the slot that each stream has reached
-    # The features of recent slots. Slot k has line k mod E, where E is a power of two.
-    owners: Array  # (E,) uint64
+    latest: Array  # (n_envs,) uint64: the slot that each env has reached
+    # A cache of the features of recent slots. Slot k uses line k mod E, where E is a power of two.
+    owners: Array  # (E,) uint64: the slot whose features a line holds
     lengths: Array  # (E,) uint32: how much of a line is in use
     indices: Array  # (E, n_active) uint32
     values: Array  # (E, n_active) float64
@@ -76,7 +76,7 @@ def _holds(linear: LinearValues, slot: int, index: int, vector: Any) -> bool:
 def slot_after(
     linear: LinearValues, control: Record, env_index: int, slot: int, index: int, vector: Any
 ) -> tuple[int, bool]:
-    """Put a state in the slot after `slot`. Return that, and whether its features could be had."""
+    """Put a state in the slot after `slot`. Return that, and whether it could be encoded."""
     slot += ONE
     if slot == (env_index + ONE) * linear.ring:
         slot -= linear.ring
@@ -95,7 +95,7 @@ def slot_after(
 def slot_of(
     linear: LinearValues, control: Record, env_index: int, index: int, vector: Any
 ) -> tuple[int, bool]:
-    """The stream's latest slot if that holds the state, else the one after it."""
+    """The env's latest slot if that holds the state, else the one after it."""
     slot = linear.latest[env_index]
     if unlikely(not _holds(linear, slot, index, vector)):
         return slot_after(linear, control, env_index, slot, index, vector)
@@ -140,14 +140,12 @@ def move_weights(
     caches_greedy: bool,
     slot: int,
     column: int,
-    reward: float,
-    next_value: float,
+    target: Target,
     alpha: float,
-    gamma: float,
 ) -> None:
     """The semi-gradient step: Sutton and Barto, eq. 9.7 and 10.2."""
     line, weights = features_of(linear, control, slot), linear.q
-    error = td_error(product(linear, weights, line, column), reward, next_value, gamma)
+    error = value_of(target) - product(linear, weights, line, column)
     if unlikely(not math.fabs(error) < LARGEST_ERROR):
         control.diverged = True
         return

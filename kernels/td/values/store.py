@@ -1,4 +1,4 @@
-"""Where a learner keeps its values, behind one set of calls that picks by class.
+"""Where a learner keeps its values, and the calls that pick their body by its class.
 
 The rules know a state by a number: its row in a `Table`, or its slot in a `LinearValues`. In both,
 `q` is the array that is learnt.
@@ -23,10 +23,10 @@ row_of = by_class(
     {Table: lambda table, state: state, LinearValues: lambda *args: linear.row_of(*args)}
 )
 
-# (store, control, ranked, state, column, reward, next_value, alpha, gamma): one TD step
+# (store, control, caches_greedy, state, column, target, alpha): one TD update
 move = by_class({Table: move_value, LinearValues: linear.move_weights})
 
-# (store, control, stream, index, vector) -> (state, whether its features could be had)
+# (store, control, env_index, index, vector) -> (state, whether its features could be computed)
 locate = by_class(
     {
         Table: lambda table, control, env_index, index, vector: (index, True),
@@ -34,7 +34,7 @@ locate = by_class(
     }
 )
 
-# (store, control, stream, state, index, vector) -> the same, for the state that follows `state`
+# (store, control, env_index, state, index, vector) -> the same, for the state that follows `state`
 locate_next = by_class(
     {
         Table: lambda table, control, env_index, state, index, vector: (index, True),
@@ -47,10 +47,10 @@ def _arrive(store: LinearValues, control: Record, state: int) -> None:
     store.latest[control.env_index] = state
 
 
-# (store, control, state): the stream has reached a state
+# (store, control, state): the control's env has reached a state
 arrive = by_class({Table: lambda table, control, state: None, LinearValues: _arrive})
 
-# (store, control): with its episode over, a stream needs its slots no more
+# (store, control): an episode is over, so its env can use its slots again
 rewind = by_class(
     {
         Table: lambda table, control: None,

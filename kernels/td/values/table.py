@@ -1,7 +1,7 @@
-"""A learner's table of action values, which keeps each state's best value and action at hand.
+"""A learner's table of action values, which caches each state's maximum and greedy action.
 
-A step then waits for one load to know its action, whatever the number of actions. A row is
-searched again only when an update may have changed which actions lead it.
+So a step needs one load to know its greedy action, whatever the number of actions. A row is
+searched again only when an update may have changed which actions are best.
 """
 
 import math
@@ -18,6 +18,7 @@ from ...compiler.jit import (
     Array,
     Record,
     by_class,
+    double,
     inline,
     kernel,
     outline,
@@ -25,10 +26,11 @@ from ...compiler.jit import (
     unsigned,
 )
 from ...compiler.simd import LANES
-from ..rules import row_maximum, td_step
+from ..rules import Target, td_step
+from .rows import row_maximum
 from .views import LazyValues, Values, entry, row_lanes
 
-# No action but the leader is worth more than `runner_up`, which equals `best` in a tie.
+# `runner_up` is an upper bound on the values of all other actions. It equals `best` in a tie.
 TOP_TWO = np.dtype([("best", "f8"), ("runner_up", "f8")])
 
 LEAST_VALID = -sys.float_info.max
@@ -42,8 +44,8 @@ _GREEDY_ACTION = np.where(_COUNT == 1, _POSITIONS[:, 0], -np.arange(256)).astype
 
 
 class Table(NamedTuple):
-    q: Any  # (S, A) float64, −inf where an action is not valid; to read only, also `LazyValues`
-    top_two: Array  # (S,) TOP
+    q: Any  # (S, A) float64, −inf where an action is not valid; `LazyValues` for reading
+    top_two: Array  # (S,) TOP_TWO
     # (S,) int32: the best action. In a tie, minus the byte of tied actions, or _WIDE_TIE if the
     # row is too wide for a byte.
     greedy_action: Array
@@ -82,12 +84,12 @@ def valid_mean(q: Values, state: int) -> float:
 
 @inline
 def _draw_of(flags: int, fraction: int) -> int:
-    return unsigned(_POSITIONS[flags, scale_bits(fraction, _COUNT[flags])])
+    return unsigned(_POSITIONS[flags, scale_bits(fraction, unsigned(_COUNT[flags]))])
 
 
 @outline
 def _draw_at_least(q: Values, state: int, floor: float, fraction: int) -> int:
-    """Draw evenly from the actions worth `floor` or more."""
+    """Draw uniformly from the actions worth `floor` or more."""
     skip = scale_bits(fraction, count_at_least(q, state, floor))
     for column in range(0, q.shape[1], LANES):
         flags = _at_least(q, state, column, floor)
@@ -115,8 +117,8 @@ def search_row(q: Values, state: int) -> tuple[float, float, int]:
     # Each lane keeps its two best, so that the lanes are compared only once.
     firsts, seconds = simd.order(firsts, row_lanes(q, state, LANES, -math.inf))
     for column in range(2 * LANES, q.shape[1], LANES):
-        firsts, beaten = simd.order(firsts, row_lanes(q, state, column, -math.inf))
-        seconds = simd.order(seconds, beaten)[0]
+        firsts, smaller = simd.order(firsts, row_lanes(q, state, column, -math.inf))
+        seconds = simd.order(seconds, smaller)[0]
     best, runner_up, flags = _search_lanes(firsts)
     runner_up, greedy_action = max(runner_up, simd.greatest(seconds)), signed(_POSITIONS[flags, 0])
     if not best > runner_up:
@@ -134,13 +136,13 @@ def first_best(q: Values, state: int) -> int:
 @inline
 def cache_greedy_action(table: Table, state: int) -> None:
     """Bring a row's `top_two` and `greedy_action` up to date with `q`."""
-    top_two = table.top_two[state]
-    top_two.best, top_two.runner_up, table.greedy_action[state] = search_row(table.q, state)
+    top = table.top_two[state]
+    top.best, top.runner_up, table.greedy_action[state] = search_row(table.q, state)
 
 
 @outline
 def _cache_out_of_line(table: Table, state: int) -> None:
-    """A packed table is one word to pass, whereas its array is nine."""
+    """This takes the table because a packed one is one word to pass, whereas its array is nine."""
     cache_greedy_action(table, state)
 
 
@@ -152,7 +154,7 @@ def cache_greedy_actions(table: Table) -> None:
 
 @inline
 def set_row(table: Table, state: int, column: int, values: object) -> None:
-    """Set the valid ones among eight entries. If they are the whole row, find its leader too."""
+    """Set the valid ones among eight entries. If they are the whole row, cache its maximum too."""
     row = simd.keep_invalid(values, row_lanes(table.q, state, column, -math.inf))
     simd.store(table.q, state, column, row)
     table.top_two[state].best = best = simd.greatest(row)
@@ -160,14 +162,17 @@ def set_row(table: Table, state: int, column: int, values: object) -> None:
 
 
 @inline
-def set_value(table: Table, state: int, action: int, value: float) -> None:
+def set_value(table: Table, caches_greedy: bool, state: int, action: int, value: float) -> None:
     """q[state, action] = value, for a valid action and a finite value."""
-    q, top_two = table.q, table.top_two[state]
+    if not caches_greedy:
+        table.q[state, action] = value
+        return
+    q, top = table.q, table.top_two[state]
     previous = q[state, action]
-    if not unlikely(signed(action) != table.greedy_action[state] or value <= top_two.runner_up):
-        q[state, action] = top_two.best = value
-    elif max(value, previous) < top_two.best:
-        q[state, action], top_two.runner_up = value, max(top_two.runner_up, value)
+    if not unlikely(signed(action) != table.greedy_action[state] or value <= top.runner_up):
+        q[state, action] = top.best = value
+    elif max(value, previous) < top.best:
+        q[state, action], top.runner_up = value, max(top.runner_up, value)
     elif value != previous:
         if unlikely(q.shape[1] > LANES):
             q[state, action] = value
@@ -176,16 +181,8 @@ def set_value(table: Table, state: int, action: int, value: float) -> None:
             # Loading the row before the store spares the wait for that store to reach the cache.
             row = simd.replace(row_lanes(q, state, 0, -math.inf), action, value)
             q[state, action] = value
-            top_two.best, top_two.runner_up, flags = _search_lanes(row)
+            top.best, top.runner_up, flags = _search_lanes(row)
             table.greedy_action[state] = _GREEDY_ACTION[flags]
-
-
-@inline
-def store_value(table: Table, caches_greedy: bool, state: int, action: int, value: float) -> None:
-    if caches_greedy:
-        set_value(table, state, action, value)
-    else:
-        table.q[state, action] = value
 
 
 @inline
@@ -195,23 +192,38 @@ def move_value(
     caches_greedy: bool,
     state: int,
     action: int,
-    reward: float,
-    next_value: float,
+    target: Target,
     alpha: float,
-    gamma: float,
 ) -> None:
     """Apply `td_step` to an entry, unless that overflows."""
-    value = td_step(table.q[state, action], reward, next_value, alpha, gamma)
+    value = td_step(table.q[state, action], target, alpha)
     if unlikely(not math.isfinite(value)):
         control.diverged = True
     else:
-        store_value(table, caches_greedy, state, action, value)
+        set_value(table, caches_greedy, state, action, value)
+
+
+def _array_maximum(q: Array, state: int) -> float:
+    if q.shape[1] == 2:  # too few for SIMD to pay
+        first, second = double(q[state, 0]), double(q[state, 1])
+        return math.nan if unlikely(math.isnan(first + second)) else max(first, second)
+    return row_maximum(q, state)
+
+
+# (values, state) -> max_a values[state, a]. A `Table` gives the one that it has cached.
+max_value = by_class(
+    {
+        Table: lambda table, state: table.top_two[state].best,
+        np.ndarray: _array_maximum,
+        object: row_maximum,
+    }
+)
 
 
 def _check_greedy_action(q: LazyValues, table: Table, control: Record, state: int) -> None:
     if control.cached_state == state:
         return
-    # The old leader is mostly right, so the processor goes on with it while this is checked.
+    # The cached action is mostly still right, so the processor goes on with it during the check.
     greedy_action = signed(table.greedy_action[state])
     best = entry(q, state, unsigned(max(greedy_action, 0)))
     if unlikely(greedy_action < 0 or count_at_least(q, state, best) != 1):
@@ -219,7 +231,7 @@ def _check_greedy_action(q: LazyValues, table: Table, control: Record, state: in
     table.top_two[state].best, control.cached_state = best, state
 
 
-# (table.q, table, control, state): a table that lags finds a state's best and leader on demand.
+# (table.q, table, control, state): lazy values refresh a state's cache when it is read.
 update_greedy_action = by_class(
     {LazyValues: _check_greedy_action, object: lambda q, table, control, state: None}
 )
@@ -233,7 +245,7 @@ def _split(threshold: int, bits: int) -> tuple[bool, int]:
 
 @inline
 def choose_action(table: Table, state: int, masked: bool, threshold: int, bits: int) -> int:
-    """An ε-greedy action from 64 random bits, with ties broken evenly. `threshold` is ε·2³².
+    """An ε-greedy action from 64 random bits, with ties broken at random. `threshold` is ε·2³².
 
     `masked` says whether any action in the table is not valid.
     """
@@ -241,7 +253,7 @@ def choose_action(table: Table, state: int, masked: bool, threshold: int, bits: 
     if unlikely(explores):
         if unlikely(masked):
             return _draw_at_least(table.q, state, LEAST_VALID, fraction)
-        return scale_bits(fraction, table.q.shape[1])
+        return scale_bits(fraction, unsigned(table.q.shape[1]))
     greedy_action = signed(table.greedy_action[state])
     if not unlikely(greedy_action < 0):
         return unsigned(greedy_action)
@@ -252,7 +264,7 @@ def choose_action(table: Table, state: int, masked: bool, threshold: int, bits: 
 
 @inline
 def choose_from_row(q: Values, state: int, threshold: int, bits: int) -> int:
-    """The action of `choose_action`, from a row alone."""
+    """The action of `choose_action`, without the cache."""
     explores, fraction = _split(threshold, bits)
     floor = select(explores, LEAST_VALID, row_maximum(q, state))
     if q.shape[1] <= LANES:

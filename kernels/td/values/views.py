@@ -1,24 +1,24 @@
-"""Read a table of values, whether it holds them as they are, owes them an update or hides some."""
+"""Read values from a plain array, from one that traces have yet to update, or through a mask."""
 
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ...compiler import simd
-from ...compiler.jit import Array, by_class, inline
+from ...compiler.jit import Array, by_class, double, inline
 
 
 class LazyValues(NamedTuple):
-    """The table base + traces·total."""
+    """The table base + traces·error_sum."""
 
     base: Array
     traces: Array
-    total: float
+    error_sum: float
     shape: tuple[int, ...]
 
 
 class MaskedValues(NamedTuple):
-    """A table that holds only where flags[row] is set, whatever the state. It is read by lanes."""
+    """A table whose every state has the mask flags[row]. Only `row_lanes` reads it."""
 
     base: Array
     flags: Array
@@ -36,12 +36,12 @@ def valid_only(q: Array, valid: Array, state: int) -> MaskedValues:
 
 
 def _lazy_entry(q: LazyValues, state: int, action: int) -> float:
-    return q.base[state, action] + q.traces[state, action] * q.total
+    return q.base[state, action] + q.traces[state, action] * q.error_sum
 
 
 def _lazy_lanes(q: LazyValues, state: int, column: int, fill: float) -> object:
-    owed = simd.multiply(simd.load(q.traces, state, column, 0.0), q.total)
-    return simd.add(simd.load(q.base, state, column, fill), owed)
+    pending = simd.multiply(simd.load(q.traces, state, column, 0.0), q.error_sum)
+    return simd.add(simd.load(q.base, state, column, fill), pending)
 
 
 def _masked_lanes(q: MaskedValues, state: int, column: int, fill: float) -> object:
@@ -50,7 +50,9 @@ def _masked_lanes(q: MaskedValues, state: int, column: int, fill: float) -> obje
 
 
 # (q, state, action) -> value
-entry = by_class({np.ndarray: lambda q, state, action: q[state, action], LazyValues: _lazy_entry})
+entry = by_class(
+    {np.ndarray: lambda q, state, action: double(q[state, action]), LazyValues: _lazy_entry}
+)
 
 # (q, state, column, fill) -> eight values, as `simd.load` gives them
 row_lanes = by_class(

@@ -18,7 +18,7 @@ from ...models import generators, random_mask
 
 @numba.njit
 def assign(table, state, action, value):
-    set_value(table, np.uint64(state), np.uint64(action), value)
+    set_value(table, True, np.uint64(state), np.uint64(action), value)
 
 
 @numba.njit

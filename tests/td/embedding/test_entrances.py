@@ -173,7 +173,7 @@ def test_numba_refuses_odd_masks_and_a_stored_agent():
         agent.observe(0, agent.act(0, valid=mask), 1.0, None, True)
 
     last_step(agent, np.array([0.0, 1.0]))
-    with pytest.raises(ValueError, match="not one 0 or 1"):
+    with pytest.raises(ValueError, match="must hold a 0 or a 1 for each action"):
         last_step(agent, np.array([0, -np.inf]))
     assert agent.q[0].tolist() == [0, 1]
 

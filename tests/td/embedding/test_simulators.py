@@ -146,6 +146,14 @@ def test_end_episode_is_a_late_truncation(learner, options):
     assert early.q.tobytes() == late.q.tobytes()
 
 
+def test_q_shows_an_episode_of_one_step_as_soon_as_it_is_ended():
+    agent = fastrl.MonteCarlo(n_states=2, n_actions=2, target_policy="greedy")
+    agent.observe(0, 0, 1.0, 1, False)
+    assert agent.q[0, 0] == 0
+    agent.end_episode()
+    assert agent.q[0, 0] == 1
+
+
 def test_a_reset_that_no_flag_announced_is_refused():
     agent = bare(fastrl.Sarsa, {"lam": 0.8})
     agent.observe(1, 0, 1.0, 2, False)
