@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,32 +28,24 @@ class _FailedRunError(Exception):
     """A run has no finite score."""
 
 
-def _tail_mean(returns: Array, share: int) -> float:
+def _recent_return(agent: Any, share: int) -> float:
     """The mean of the last 1/`share` of the returns."""
-    if not (n := len(returns)):
+    returns = agent.history.returns
+    if not (n := math.ceil(len(returns) / share)):
         raise _FailedRunError("no episode ended, so there is no return; run longer or pass metric=")
-    n = math.ceil(n / share)
     with np.errstate(all="ignore"):
         return returns[-n:].sum() / n
-
-
-def _mean_return(agent: Any) -> float:
-    return _tail_mean(agent.history.returns, 1)
-
-
-def _final_return(agent: Any) -> float:
-    return _tail_mean(agent.history.returns, 10)
 
 
 def _greedy_return(agent: Any) -> float:
     return agent.evaluate(episodes=100, progress=False).mean()
 
 
-METRICS = {
-    "mean_return": _mean_return,
-    "final_return": _final_return,
-    "greedy_return": _greedy_return,
+_OF_HISTORY = {
+    "mean_return": partial(_recent_return, share=1),
+    "final_return": partial(_recent_return, share=10),
 }
+METRICS: dict[str, Any] = {**_OF_HISTORY, "greedy_return": _greedy_return}
 
 
 class Run(NamedTuple):
@@ -88,7 +81,7 @@ class Plan:
         self.env, self.fixed, self.metric = env, fixed, metric
         self.unit, self.length = unit, length
         # These metrics read the whole history once, since no episode may end within `every`.
-        self.every = None if metric in (_mean_return, _final_return) else every
+        self.every = None if metric in _OF_HISTORY.values() else every
         # Threads start at once and share memory, but only compiled code runs in parallel.
         built_in, per_call = metric in METRICS.values(), min(length, self.every or length)
         self.prefers_threads = built_in and unit == "steps" and per_call >= _LONG_STEPS

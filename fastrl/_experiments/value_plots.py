@@ -20,7 +20,7 @@ from .line_plots import MOST_POINTS, axes
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from .._core.agent import Agent as Agent
+    from .._core.agent import Agent
 
 _MOST_NUMBERED = 16  # cells along a side, beyond which numbers would not fit
 _MOST_CELLS = 2**26

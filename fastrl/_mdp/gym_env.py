@@ -23,7 +23,8 @@ class ModelEnv(gym.Env[Any, Any]):
     def __init__(self, mdp: MDP, render_mode: str | None = None) -> None:
         if render_mode not in (None, "ansi"):
             raise ValueError(f"render_mode is {render_mode!r}; expected 'ansi' or None")
-        self.mdp, self.render_mode = mdp, render_mode
+        self.mdp = self.source = mdp
+        self.render_mode = render_mode
         self.observation_space = gym.spaces.Discrete(mdp.n_states)
         self.action_space = gym.spaces.Discrete(mdp.n_actions)
         # Gymnasium's checker and `make_vec` make further envs from the spec.
@@ -38,10 +39,6 @@ class ModelEnv(gym.Env[Any, Any]):
         self._time_limit = mdp.time_limit or check.UNLIMITED
         self._state: int | None = None
         self._steps, self._terminated = 0, False
-
-    @property
-    def source(self) -> MDP:
-        return self.mdp
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

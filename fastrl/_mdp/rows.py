@@ -114,7 +114,9 @@ def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array |
     if outcome_rewards is not None:
         outcome_rewards = as_if_writable(outcome_rewards.astype(np.float64, copy=copy))
         reward_error = unit * max(threads.run(average_rewards, bounds, model, outcome_rewards))
-    terminates = bool(rows.terminal.any()) or (not rows.borrowed and _ends(model, n_states))
+    terminates = bool(rows.terminal.any())
+    if not (terminates or rows.borrowed or model.successor is None):
+        terminates = bool(model.successor.max() == n_states)
     # ‖p − uniform‖² = ‖p‖² − 1/S, with a margin for normalising and rounding
     unevenness = math.sqrt(max(max(peaks) * (1 + 4 * SUM_TOLERANCE) - 1 / n_states, 0))
     dynamics = Dynamics(model, n_outcomes, longest, terminates, unit, reward_error, unevenness)
@@ -128,10 +130,6 @@ def spread(by_row: Array, shape: tuple[int, ...], live: Array | None, fill: floa
     table = np.full(shape, fill, by_row.dtype)
     table[live] = by_row
     return table
-
-
-def _ends(model: Model, n_states: int) -> bool:
-    return model.successor is not None and bool(model.successor.max() == n_states)
 
 
 def _refuse(rows: OutcomeRows, pair: int) -> NoReturn:

@@ -72,12 +72,12 @@ def _unequal_gains(run: Iteration, sweep: Sweep) -> str:
     """
     model, change = run.dynamics.model, (run.improved - run.values)[:-1]
 
-    def best(classes: list[tuple[float, int]]) -> tuple[float, str]:
-        ended = [(0.0, "termination")] if run.dynamics.terminates else []
-        return max([(value, f"state {state}") for value, state in classes] + ended)
+    def with_termination(gain: float, state: int) -> tuple[float, str]:
+        ends = run.dynamics.terminates and gain <= 0
+        return (0.0, "termination") if ends else (gain, f"state {state}")
 
-    least, high_at = best(_best_recurrent_class(run))
-    negated, low_at = best(_best_class(graph.closed_classes(model), -change))
+    least, high_at = with_termination(*_best_recurrent_class(run))
+    negated, low_at = with_termination(*_best_class(graph.closed_classes(model), -change))
     if least + negated <= 2 * sweep.rounding:
         return ""
     high, low = f"{least:.6g} or more at {high_at}", f"{0 - negated:.6g} or less at {low_at}"
@@ -92,26 +92,26 @@ def find_positive_cycle(dynamics: Dynamics) -> int | None:
     run = Iteration(dynamics.with_rows(rows), 1.0)
     for count in range(1, _PLAIN_SWEEPS + 1):
         sweep = run.sweep()
-        for least, state in _best_recurrent_class(run) if count.bit_count() == 1 else ():
+        if count.bit_count() == 1:
+            least, state = _best_recurrent_class(run)
             if least > 2 * sweep.rounding:
                 return state
         run.values += (1 - _DAMPING) * (run.improved - run.values)
     return None
 
 
-def _best_recurrent_class(run: Iteration) -> list[tuple[float, int]]:
+def _best_recurrent_class(run: Iteration) -> tuple[float, int]:
     """`_best_class` of the last sweep's changes, among the policy's recurrent classes."""
     chain = select_rows(run.dynamics.model, run.policy[run.dynamics.live])
     return _best_class(graph.closed_classes(chain), (run.improved - run.values)[:-1])
 
 
-def _best_class(classes: Array, values: Array) -> list[tuple[float, int]]:
+def _best_class(classes: Array, values: Array) -> tuple[float, int]:
     """Find the class whose least value is greatest. The label −1 means no class.
 
-    Return [(that value, a state of the class)], or [] if there is no class.
+    Return that value, or −inf if there is no class, and a state of the class.
     """
-    states = np.flatnonzero(classes >= 0)
     least = np.full(len(classes) + 1, np.inf)
-    np.minimum.at(least, classes[states], values[states])
-    best = states[np.argsort(-least[classes[states]], kind="stable")[:1]]
-    return [(least[classes[state]], int(state)) for state in best]
+    np.minimum.at(least, classes[classes >= 0], values[classes >= 0])
+    by_state = np.where(classes >= 0, least[classes], -np.inf)
+    return by_state.max(), int(by_state.argmax())

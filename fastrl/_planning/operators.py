@@ -42,9 +42,8 @@ def q_from_v(mdp: MDP, v: ArrayLike, *, gamma: float) -> Array:
     >>> fastrl.q_from_v(mdp, [10, 20], gamma=0.5).tolist()
     [[6.0, 10.0], [5.0, 12.0]]
     """
-    return action_values(
-        checked_mdp(mdp), padded_values(mdp, "v", v), check.fraction("gamma", gamma)
-    )
+    values = padded_values(checked_mdp(mdp), "v", v)
+    return action_values(mdp, values, check.fraction("gamma", gamma))
 
 
 def v_from_q(

@@ -395,7 +395,10 @@ def relative_value_iteration(
     with closing(Budget(max_iterations, progress)) as budget:
         answer, gain = average.solve(mdp._dynamics, tol, start, budget)
     v, policy = answer.values[:-1].copy(), mdp._actions(answer.policy)
-    q = partial(_relative_action_values, mdp, answer.values, gain)
+
+    def q() -> Array:
+        return action_values(mdp, answer.values, 1.0) - gain * ~mdp.terminal[:, None]
+
     return AverageRewardSolution(v, policy, *_report(answer, tol, budget, 3), q, gain)
 
 
@@ -445,7 +448,3 @@ def _report(
         message = f"stopped at error_bound={bound:.3g}, short of tol={tol:.3g}: {answer.reason}"
         warnings.warn(message, ConvergenceWarning, stacklevel)
     return bound, budget.used, bound <= tol, np.array(budget.errors)
-
-
-def _relative_action_values(mdp: MDP, values: Array, gain: float) -> Array:
-    return action_values(mdp, values, 1.0) - gain * ~mdp.terminal[:, None]

@@ -191,7 +191,7 @@ def _numeric(name: str, values: Any) -> Array:
 def floats(name: str, values: ArrayLike) -> Array:
     """A float32 or float64 array."""
     array = numeric(name, values)
-    return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
+    return array if array.dtype in FLOATS else array.astype(np.float64)
 
 
 def table(name: str, array: Any, layout: str, ndim: int) -> Array:

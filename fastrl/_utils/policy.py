@@ -27,9 +27,8 @@ def read_policy(
     if array.ndim == 1:
         result = check.indices(name, array, shape[1], ignored)
         if valid is not None:
-            check.require(
-                name, array, valid[np.arange(len(array)), result] | ignored, "a valid action"
-            )
+            good = valid[np.arange(len(array)), result] | ignored
+            check.require(name, array, good, "a valid action")
     else:
         result = check.distributions(name, array, ignored)
         if valid is not None:
@@ -42,12 +41,12 @@ def policy_at(
     states: Array | slice, values: Any, shape: tuple[int, ...], valid: Array | None, name: str
 ) -> Array:
     """As `read_policy`, but reads only the rows of `states`, in time proportional to those."""
-    allowed, part = None if valid is None else valid[states], values
+    allowed = None if valid is None else valid[states]
     ignored = False if allowed is None else ~allowed.any(axis=1)
     if isinstance(states, slice):
         return read_policy(values, shape, allowed, ignored, name)
     if callable(values):
-        part = lambda k: values(int(states[k]))  # noqa: E731
+        part: Any = lambda k: values(int(states[k]))  # noqa: E731
     else:
         part = check.shaped(name, check.numeric(name, values), shape[:1], shape)[states]
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -29,12 +30,10 @@ class CarRental(MDP):
     (8, (1, 3))
     """
 
-    _capacity: int
-
     @property
     def shape(self) -> tuple[int, int]:
         """The shape by which `v.reshape(shape)[first, second]` indexes the cars at the sites."""
-        return self._capacity + 1, self._capacity + 1
+        return math.isqrt(self.n_states), math.isqrt(self.n_states)
 
     @property
     def moves(self) -> Array:
@@ -54,7 +53,7 @@ class CarRental(MDP):
         int
             The number of the state.
         """
-        counts = self._capacity + 1
+        counts = self.shape[1]
         return check.index("first", first, counts) * counts + check.index("second", second, counts)
 
     def cars(self, state: int) -> tuple[int, int]:
@@ -70,17 +69,16 @@ class CarRental(MDP):
         tuple of int
             The cars at the first site and at the second.
         """
-        return divmod(check.index("state", state, self.n_states), self._capacity + 1)
+        return divmod(check.index("state", state, self.n_states), self.shape[1])
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"capacity": self._capacity}
+        return super().state_dict() | {"capacity": self.shape[0] - 1}
 
     @classmethod
     def _from_fields(cls, fields: Fields) -> Self:
         rental, capacity = super()._from_fields(fields), check.count("capacity", fields["capacity"])
         if (capacity + 1) ** 2 != rental.n_states:
             raise ValueError(f"capacity is {capacity}, but there are {rental.n_states:,} states")
-        rental._capacity = capacity
         return rental
 
 
@@ -140,7 +138,7 @@ def car_rental(
     first, second, moved = np.ogrid[: capacity + 1, : capacity + 1, -max_move : max_move + 1]
     morning1, morning2 = (first - moved).clip(0, capacity), (second + moved).clip(0, capacity)
     earned = amount("rental_reward", rental_reward) * (rented1[morning1] + rented2[morning2])
-    rental = CarRental(
+    return CarRental(
         (P1[morning1][..., :, None] * P2[morning2][..., None, :]).reshape(*shape, n_states),
         (earned - amount("move_cost", move_cost) * abs(moved)).reshape(shape),
         valid=((moved <= first) & (-moved <= second)).reshape(shape),
@@ -148,8 +146,6 @@ def car_rental(
         time_limit=time_limit,
         copy=False,
     )
-    rental._capacity = capacity
-    return rental
 
 
 def _means(name: str, values: Any) -> Array:
