@@ -74,7 +74,7 @@ def _means(values: Array, stops: Array) -> Array:
     starts = np.concatenate(([0], stops))[:-1]
     filled, means = stops > starts, np.full(len(stops), np.nan)
     if filled.any():
-        with np.errstate(all="ignore"):  # the run's score reports an overflow
+        with np.errstate(all="ignore"):  # The run's score reports an overflow.
             sums = np.add.reduceat(values[: stops[-1]], starts[filled], dtype=np.float64)
         means[filled] = sums / (stops - starts)[filled]
     return means

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 Runs: TypeAlias = History | Sequence[History] | ArrayLike
 
-MOST_POINTS = 2**22  # in a plot
+MOST_POINTS = 2**22
 _MOST_MARKERS = 40
 _MOST_IN_A_LEGEND = 24
 
@@ -169,7 +169,7 @@ def labelled(ax: Axes, x: str, y: str) -> Axes:
     """Label the axes that have no label yet, and add a legend for the labelled lines."""
     from matplotlib.ticker import EngFormatter
 
-    if ax.get_xscale() == "linear" and ax.dataLim.xmax >= 10_000:  # write 150000 as 150k
+    if ax.get_xscale() == "linear" and ax.dataLim.xmax >= 10_000:  # Write 150000 as 150k.
         ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     ax.set_xlabel(ax.get_xlabel() or x)
     ax.set_ylabel(ax.get_ylabel() or y.replace("_", " "))
@@ -203,11 +203,11 @@ def draw_studies(
     for k, (name, values, scores) in enumerate(studies):
         x = np.array([places[identity(value)] for value in values], np.float64)
         x, scores = np.sort(x), scores[np.argsort(x)]
-        if not numeric:  # offset the studies, so that they do not overlap
+        if not numeric:  # Offset the studies, so that they do not overlap.
             x += (k - (len(studies) - 1) / 2) * 0.3 / len(studies)
         look = _markers(len(x)) if numeric else {"marker": "o", "linestyle": ""}
         line = _draw_band(ax, x, scores.T, {"label": name} | look | style)
-        if (failed := np.isnan(scores).any(axis=1)).any():  # mark them along the top edge
+        if (failed := np.isnan(scores).any(axis=1)).any():  # Mark them along the top edge.
             edge = {"transform": ax.get_xaxis_transform(), "clip_on": False, "marker": "x"}
             ax.scatter(x[failed], np.ones(failed.sum()), color=line.get_color(), **edge)
     if not numeric:

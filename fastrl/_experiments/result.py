@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
 
-_SHOWN = 10  # the number of settings that `repr` lists
+_SHOWN = 10  # `repr` lists this many settings.
 
 
 class Failure(NamedTuple):

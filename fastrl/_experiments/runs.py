@@ -20,8 +20,8 @@ from ..kernels.compiler.jit import Array
 from . import averages
 from .settings import Learner, Setting, describe
 
-MOST_POINTS = 1000  # per curve, so that memory does not grow with the length of a run
-_LONG_STEPS = 10**6  # a run this long holds the GIL for a few percent of its time
+MOST_POINTS = 1000  # A curve is capped, so memory does not grow with a run's length.
+_LONG_STEPS = 10**6  # A run this long holds the GIL for a few percent of its time.
 
 
 class _FailedRunError(Exception):
@@ -60,7 +60,7 @@ class BatchResult(NamedTuple):
     first: int
     scores: Array
     curves: Array
-    failures: dict[int, str]  # by run number
+    failures: dict[int, str]  # The key is the run's number.
     seconds: float
 
 
@@ -128,7 +128,7 @@ class Plan:
         for k, done in enumerate(range(0, self.length, self.every)):
             self._learn(agent, min(self.every, self.length - done))
             curve[k] = self._measure(agent)
-        shares = np.diff(self.ends, prepend=0) / self.length  # the last may be shorter
+        shares = np.diff(self.ends, prepend=0) / self.length  # The last interval may be shorter.
         return (curve * shares).sum(), curve
 
     def _learn(self, agent: Any, length: int) -> History:

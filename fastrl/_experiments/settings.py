@@ -15,7 +15,7 @@ from .._utils import checks as check
 Setting: TypeAlias = dict[str, Any]
 Learner: TypeAlias = Callable[..., Any]
 
-LEARNER = "learner"  # the parameter that tells several learners apart
+LEARNER = "learner"  # This parameter tells several learners apart.
 _MOST_SETTINGS, MOST_RUNS = 2**20, 2**24
 
 
@@ -113,7 +113,7 @@ def identity(value: Any) -> Any:
             return tuple(map(identity, value))
         if isinstance(value, dict):
             return frozenset((key, identity(item)) for key, item in value.items())
-        if isinstance(value, np.ndarray):  # by content, since a loaded sweep has a copy per setting
+        if isinstance(value, np.ndarray):  # A loaded sweep has a copy per setting, so use content.
             return value.shape, value.dtype, hash(value.tobytes())
         return type(value), id(value)
     return value

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import gymnasium as gym
 
 _MOST_JOBS = 1024
-_BATCH_SECONDS = 0.02, 0.5  # dispatch costs 2 ms a batch, and the bar moves once a batch
+_BATCH_SECONDS = 0.02, 0.5  # Dispatch costs 2 ms a batch, and the bar moves once a batch.
 
 
 def sweep(
@@ -159,10 +159,10 @@ def _run_batches(plan: Plan, runs: list[Run], n_jobs: int | None) -> Generator[B
     import joblib
 
     backend, configured = joblib.parallel.get_active_backend()
-    n_jobs = configured if n_jobs is None else n_jobs  # `prefer=` would reset it to 1
+    n_jobs = configured if n_jobs is None else n_jobs  # `prefer=` would reset it to 1.
     # joblib's "multiprocessing" backend gives its results only at the end.
     return_as = "generator_unordered" if backend.supports_return_generator else "list"
-    prefer = "threads" if plan.prefers_threads else None  # `parallel_config` overrides this
+    prefer = "threads" if plan.prefers_threads else None  # `parallel_config` overrides this.
     # Map large arrays copy-on-write. Numba would compile every loop again for read-only ones.
     pool = joblib.Parallel(n_jobs, return_as=return_as, prefer=prefer, batch_size=1, mmap_mode="c")
     workers = joblib.effective_n_jobs(pool.n_jobs)

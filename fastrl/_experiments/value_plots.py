@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 
     from .._core.agent import Agent
 
-_MOST_NUMBERED = 16  # cells along a side, beyond which numbers would not fit
+_MOST_NUMBERED = 16  # With more cells along a side, numbers would not fit.
 _MOST_CELLS = 2**26
-_MOST_ARROWS = 48  # along a side
-_QUIVER = {"units": "xy", "angles": "xy", "scale_units": "xy", "scale": 1}  # sizes are in cells
+_MOST_ARROWS = 48  # This is the limit along each side.
+_QUIVER = {"units": "xy", "angles": "xy", "scale_units": "xy", "scale": 1}  # Sizes are in cells.
 _QUIVER |= {"headwidth": 4, "headlength": 3.5, "headaxislength": 3}
 
 
@@ -181,7 +181,7 @@ def plot_surface(
         ax.plot_surface(x, y, z, **{"rcount": 100, "ccount": 100, "antialiased": False} | style)
         ax.locator_params(nbins=5)
         ax.set_zlabel("value")
-        ax.set_box_aspect(None, zoom=0.88)  # leaves room for the labels
+        ax.set_box_aspect(None, zoom=0.88)  # This leaves room for the labels.
     else:
         ax.figure.colorbar(ax.pcolormesh(x, y, z, **style), ax=ax, label="value")
     ax.set_xlabel(ax.get_xlabel() or "observation[0]")

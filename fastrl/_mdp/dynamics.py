@@ -12,7 +12,7 @@ from ..kernels.compiler.jit import Array
 from ..kernels.dp.model import Model
 
 EPS = float(np.finfo(np.float64).eps)
-OUTCOMES_PER_THREAD = 150_000  # below this, waking a thread costs more than it saves
+OUTCOMES_PER_THREAD = 150_000  # Below this, waking a thread costs more than it saves.
 
 
 def rounding_unit(longest_row: int) -> float:

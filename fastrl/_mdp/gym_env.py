@@ -70,7 +70,7 @@ class ModelEnv(gym.Env[Any, Any]):
         else:
             first = simulator.first.item(row)
             next_state, reward = self._draw(simulator.slots, first, simulator.first.item(row + 1))
-        if next_state == self._n_states:  # the outcome terminates, and names no next state
+        if next_state == self._n_states:  # The outcome terminates, and names no next state.
             next_state, terminated = state, True
         else:
             terminated = self._terminal.item(next_state)

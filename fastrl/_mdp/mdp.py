@@ -73,7 +73,7 @@ class MDP(Savable):
     array([26.2, 29.5, 33.5])
     """
 
-    _dynamics: Dynamics  # `pack` describes this and the next two
+    _dynamics: Dynamics  # `pack` describes this and the next two.
     _live: Array | None
     _outcome_rewards: Array | None
     _start: Array
@@ -453,7 +453,7 @@ class MDP(Savable):
         start = fields.array("start", np.float64, rows.terminal.shape)
         check.require("start", start, start >= 0, "a probability")
         mdp = cls._from_rows(rows, start, fields["time_limit"], copy=False)
-        mdp._start = start  # normalising it again could change its last bits
+        mdp._start = start  # Normalising it again could change its last bits.
         return mdp
 
     def _live_state(self, name: str, given: Any) -> int:

@@ -16,9 +16,9 @@ _NAMES = "state", "action", "reward", "next_state", "terminated", "probability"
 
 class _Columns(NamedTuple):
     shape: tuple[int, int]
-    pair: Array  # s·A + a
+    pair: Array  # A pair's number is s·A + a.
     reward: Array
-    successor: Array  # S where terminated
+    successor: Array  # It is S where the outcome terminates.
 
 
 def from_outcomes(

@@ -25,7 +25,7 @@ from .dynamics import (
     without_zeros,
 )
 
-_SPARSE_BELOW = 0.2  # dense rows with a smaller nonzero share are faster stored as sparse
+_SPARSE_BELOW = 0.2  # Dense rows with a smaller nonzero share are faster stored as sparse.
 
 
 class OutcomeRows(NamedTuple):
@@ -71,7 +71,7 @@ def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array |
 
     position = np.uint32 if len(rows.probability) < 2**32 else np.uint64
     start, stop = by_row(rows.start, position), by_row(rows.stop, position)
-    if copy and np.array_equal(start[1:], stop[:-1]):  # store both as one array
+    if copy and np.array_equal(start[1:], stop[:-1]):  # They can share one array.
         first = np.append(start, stop[-1:])
         start, stop = first[:-1], first[1:]
     outcome_rewards = rows.reward if rows.reward.ndim == 1 else None
@@ -83,7 +83,7 @@ def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array |
 
     bounds = partition(model.rows, len(probability))
     scanned = model
-    if model.successor is None:  # matrices by action scan twice as fast in memory order
+    if model.successor is None:  # Matrices by action scan twice as fast in memory order.
         scanned = model._replace(start=np.sort(start), stop=np.sort(stop))
     surveys = threads.run(check_rows, bounds, scanned)
     faults, deviations, lengths, positives, peaks = zip(*surveys, strict=True)
@@ -107,7 +107,7 @@ def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array |
             model = model._replace(successor=model.successor.copy())
     if model.successor is not None:
         n_outcomes = sum(positives)
-    if is_inexact():  # judged on the final rows, whose length sets the tolerance
+    if is_inexact():  # The tolerance depends on the length of the final rows.
         threads.run(normalise, bounds, model)
 
     unit, reward_error = rounding_unit(longest), 0.0
@@ -117,7 +117,7 @@ def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array |
     terminates = bool(rows.terminal.any())
     if not (terminates or rows.borrowed or model.successor is None):
         terminates = bool(model.successor.max() == n_states)
-    # ‖p − uniform‖² = ‖p‖² − 1/S, with a margin for normalising and rounding
+    # ‖p − uniform‖² equals ‖p‖² − 1/S. The margin is for normalising and rounding.
     unevenness = math.sqrt(max(max(peaks) * (1 + 4 * SUM_TOLERANCE) - 1 / n_states, 0))
     dynamics = Dynamics(model, n_outcomes, longest, terminates, unit, reward_error, unevenness)
     return dynamics, live, outcome_rewards
@@ -139,7 +139,7 @@ def _refuse(rows: OutcomeRows, pair: int) -> NoReturn:
     name = rows.name.format(action=action)
     values, where = rows.probability[outcomes], f"state {state}, action {action}"
     if not np.minimum(values, 0).sum(dtype=np.float64) >= LEAST_PROBABILITY:
-        k = values.argmin()  # or the first NaN
+        k = values.argmin()  # This finds the first NaN, if there is one.
         next_state = k if rows.successor is None else rows.successor[outcomes][k]
         raise ValueError(
             f"{name} is {values[k]!s} at {where}, next state {next_state}; expected a probability"

@@ -14,7 +14,7 @@ from .dynamics import offsets, outcomes_of
 if TYPE_CHECKING:
     from .mdp import MDP
 
-_BLOCK = 2**16  # outcomes at a time, so that NumPy's temporaries stay in the cache
+_BLOCK = 2**16  # With this many outcomes at a time, temporaries stay in the cache.
 
 
 def build(mdp: MDP, terminal: Array) -> simulator.Simulator:

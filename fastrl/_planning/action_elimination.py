@@ -42,7 +42,7 @@ class BackupBounds:
     def can_reach(self, values: Array, least: Array) -> Array:
         """The rows whose backup of `values` may be at least their entry of `least`."""
         self._update(values)
-        with np.errstate(over="ignore", invalid="ignore"):  # a NaN bound keeps the row
+        with np.errstate(over="ignore", invalid="ignore"):  # A NaN bound keeps the row.
             return np.flatnonzero(~(self._bound + self._drift < least))
 
     def _update(self, values: Array) -> None:

@@ -29,7 +29,7 @@ def solve(
         return answer
 
     rows = run.candidate_rows(answer.values, answer.bound)
-    del run  # frees its arrays
+    del run  # This frees its arrays.
     dynamics = dynamics.with_rows(rows)
     rewards, slack = advantages(dynamics, answer.values, gamma)
     live = dynamics.live

@@ -149,7 +149,7 @@ def _bracket(dynamics: Dynamics, policy: Array, best: Answer, tol: float, budget
                 slow = evaluated.bound > bound / 4
                 best = Answer(values, values, policy, bound, _TOO_LONG if slow else _DELAYS)
         if best.bound <= tol or not known or evaluated.bound > best.bound:
-            break  # a smaller penalty only lengthens the episodes
+            break  # A smaller penalty only lengthens the episodes.
     return best
 
 
@@ -168,7 +168,7 @@ def _upper_bound(
     merged, roots = merge_similar(dynamics, values, gap)
     policy = merged.model.rows[:-1].copy()
     graph.route_to(merged.model, _terminal(merged), policy)
-    with suppress(NoFiniteValueError, FloatingPointError):  # merging can make a positive cycle
+    with suppress(NoFiniteValueError, FloatingPointError):  # Merging can make a positive cycle.
         return _limit(_solve_from(merged, policy, tol / 4, budget), 1)[roots]
     return np.full(len(roots), math.inf)
 
@@ -330,5 +330,5 @@ def _exit_on_ties(dynamics: Dynamics, answer: Answer, stays: Array) -> Answer:
     ties = np.flatnonzero(staying[owner] & (q >= -error))
     ties = ties[np.argsort(q[ties])]
     policy = answer.policy.copy()
-    policy[owner[ties]] = ties  # each state's best exit is written last
+    policy[owner[ties]] = ties  # Each state's best exit is written last.
     return answer._replace(policy=_made_proper(dynamics, policy, answer.policy))

@@ -48,7 +48,7 @@ def _components(edges: graph.ReverseGraph) -> Array:
     n, sources = len(edges.first) - 1, edges.owner[edges.sources[: edges.first[-1]]]
     parts = np.ones(len(sources)), sources.astype(np.int64), edges.first.copy()
     matrix = csr_array(parts, (n, n))
-    matrix.sum_duplicates()  # in place
+    matrix.sum_duplicates()
     return connected_components(matrix, connection="strong")[1]
 
 

@@ -91,7 +91,8 @@ class Iteration(ValuesAndPolicy):
         """Write the optimal backup of `values` to `improved`, and make `policy` greedy."""
         dynamics, model = self.dynamics, self.dynamics.model
         margin = self._rounding if self.keeps_ties else -1.0
-        gamma = 0.0 if self._at_zero and not self.values.any() else self.gamma  # reads only rewards
+        # Values of zero add nothing, and a sweep at γ = 0 reads only the rewards.
+        gamma = 0.0 if self._at_zero and not self.values.any() else self.gamma
         self._at_zero, task = False, (self.values, gamma, self.improved, self.policy, margin)
         if self.bounds and gamma:
             self.evaluator.load_policy(0)

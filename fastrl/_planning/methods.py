@@ -11,7 +11,7 @@ from ..kernels.dp import sweeps
 from . import graph
 from .iteration import Iteration, Sweep
 
-_EXACT = 1e-12  # the reduction of the residual that counts as exact evaluation
+_EXACT = 1e-12  # Reducing the residual by this factor counts as exact evaluation.
 
 
 class ValueIterationMethod:
@@ -128,7 +128,7 @@ class AdaptiveMethod(ValueIterationMethod):
         actions = len(model.reward) / n_states
         run.evaluator.load_policy(switches)
         if actions <= 1 and len(model.reward) == np.count_nonzero(run.dynamics.live):
-            switches = 0  # the first policy is the only one
+            switches = 0  # The first policy is the only one.
         # Evaluate more accurately if few states switched, or if greedy sweeps are costly.
         reduction = max(10 * switches / n_states, 1e-3) if switches else 1e-8
         reduction = min(reduction, 1e-4 if actions > self._FEW_ACTIONS else 0.1)
@@ -138,7 +138,7 @@ class AdaptiveMethod(ValueIterationMethod):
             if not self._improves_slowly(sweep) and self._sweep(sweep.half_span, target):
                 return
             self.solves = run.keeps_ties = True
-            del run.evaluator  # the next one will not pack its rows
+            del run.evaluator  # The next one will not pack its rows.
             self._route_to_goals()
             run.evaluator.load_policy(n_states)
         run.evaluator.solve(min(reduction, self._reduction), goal / 8)
@@ -167,7 +167,7 @@ class AdaptiveMethod(ValueIterationMethod):
         swept, spare = 0, min(self._CALL_COST // self.run.evaluator.size, 8)
         while half_span > goal:
             count = 2 + spare
-            if self._ratio:  # it may be that of the previous policy
+            if self._ratio:  # It may have been measured on the previous policy.
                 needed = math.log(goal / half_span) / math.log(min(self._ratio, self._SLOW))
                 count = min(math.ceil(needed) + spare // 2, 2 * swept + 6 + 4 * spare)
             previous, half_span = half_span, self.run.evaluator.sweep(count)

@@ -190,7 +190,7 @@ def epsilon_greedy_policy(q: ArrayLike, *, epsilon: float, valid: ArrayLike | No
 def evenly(marked: Array) -> Array:
     """The (S, A) policy that is uniform over each state's marked actions, or over all if none."""
     chances = marked.astype(np.float64)
-    counts = np.einsum("sa->s", chances)  # sum() is slow along short rows
+    counts = np.einsum("sa->s", chances)  # sum() is slow along short rows.
     chances[counts == 0], counts[counts == 0] = 1.0, marked.shape[1]
     chances /= counts[:, None]
     return chances

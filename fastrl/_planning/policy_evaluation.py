@@ -14,10 +14,10 @@ from ..kernels.dp import banded, krylov
 from ..kernels.dp.model import Model, load_policy
 from ..kernels.dp.sweeps import evaluation_sweeps
 
-_BAND_WORK, _CACHED_BAND_WORK, _CACHED_BAND = 40, 200, 2**17  # see `narrow_band`
-_KRYLOV_STEPS, _USEFUL_REDUCTION = 1000, 1e-3  # see `_KrylovSolver.solve`
-_LU_WORK, _LU_WORK_PER_LINK, _WEAKEST_LINK = 10**10, 10**4, 1e-5  # see `_solve_sparse`
-_OUTCOMES_PER_CALL = 10_000_000  # Ctrl-C acts only between kernel calls
+_BAND_WORK, _CACHED_BAND_WORK, _CACHED_BAND = 40, 200, 2**17  # See `narrow_band`.
+_KRYLOV_STEPS, _USEFUL_REDUCTION = 1000, 1e-3  # See `_KrylovSolver.solve`.
+_LU_WORK, _LU_WORK_PER_LINK, _WEAKEST_LINK = 10**10, 10**4, 1e-5  # See `_solve_sparse`.
+_OUTCOMES_PER_CALL = 10_000_000  # Ctrl-C acts only between kernel calls.
 
 
 class ValuesAndPolicy:
@@ -61,7 +61,7 @@ class PolicyEvaluator:
         self._partition = partition(self.chain.rows, self.size)
         # Several threads must synchronise after every sweep.
         self._batch = 1 if self.size >= 2 * OUTCOMES_PER_THREAD else _OUTCOMES_PER_CALL // self.size
-        self._switches = n_states  # since the states were last ordered
+        self._switches = n_states  # It counts from when the states were last ordered.
 
     def load_policy(self, switches: int) -> None:
         """Update `chain` to the current policy, in which `switches` states changed their action."""
@@ -102,9 +102,9 @@ class PolicyEvaluator:
         """
         run = self._run
         self.sweep(1)
-        run.advance()  # swap back, so the sweep's result is in `improved`
+        run.advance()  # Swap back, so the sweep's result is in `improved`.
         run.improved -= run.values
-        change = run.improved[:-1]  # the residual, and then the correction
+        change = run.improved[:-1]  # It holds the residual, and later the correction.
         largest = _magnitude(change)
         if largest == 0:
             return
@@ -155,7 +155,7 @@ class _KrylovSolver:
         """
         size = int(chain.stop.sum() - chain.start.sum())
         if size > len(self._entries.weight):
-            self._entries = _entries(0)  # frees the old arrays first
+            self._entries = _entries(0)  # This frees the old arrays first.
             self._entries = _entries(size + size // 32)
         x, residual, direction, scratch, inverse = self._work[:5]
         factors = self._entries, inverse, self._excess, scratch
@@ -213,7 +213,7 @@ def _solve_sparse(chain: Model, gamma: float, given: Array, reduction: float) ->
     system, factorised = ((eye_array(n) - gamma * x[order][:, order]).tocsc() for x in (P, strong))
     try:  # The diagonal is dominant, so no pivoting is needed.
         solve = splu(factorised, "NATURAL", diag_pivot_thresh=0.0).solve
-    except RuntimeError:  # singular in float64
+    except RuntimeError:  # The system is singular in float64.
         return np.full(n, np.nan)
     x = given[order]
     if strong.nnz < P.nnz:

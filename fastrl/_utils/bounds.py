@@ -7,7 +7,7 @@ import numpy as np
 from ..kernels.compiler.jit import Array
 from . import checks as check
 
-_AS_GOOD_AS_INFINITE = 1e30  # spaces often write infinity as float32's greatest number
+_AS_GOOD_AS_INFINITE = 1e30  # Spaces often write infinity as float32's greatest number.
 
 
 def bounds(low: Any, high: Any) -> tuple[Array, Array]:

@@ -25,7 +25,7 @@ Seed: TypeAlias = (
 FLOATS = frozenset(map(np.dtype, (np.float32, np.float64)))
 _INT64 = np.dtype(np.int64)
 UNLIMITED = 2**63 - 1
-MAX_PAIRS = 2**30  # states times actions: 8 GiB for one table of values
+MAX_PAIRS = 2**30  # A table of this many values takes 8 GiB.
 
 
 def entry(name: str, position: Sequence[Any], value: Any) -> str:
@@ -49,7 +49,7 @@ def require(
 
 
 def number(name: str, value: Any) -> float:
-    if getattr(value, "ndim", None) == 0:  # NumPy scalars, and arrays or tensors of no dimension
+    if getattr(value, "ndim", None) == 0:  # It is a NumPy scalar, or a 0-d array or tensor.
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} is {reprlib.repr(value)}; expected a number")
@@ -59,7 +59,7 @@ def number(name: str, value: Any) -> float:
 def _as_float(value: Any) -> float:
     try:
         return float(value)
-    except OverflowError:  # Python's integers have no limit
+    except OverflowError:  # Python's integers have no limit.
         return math.inf if value > 0 else -math.inf
 
 
@@ -138,7 +138,7 @@ def numeric(name: str, values: Any) -> Array:
         return values
     try:
         return _numeric(name, values)
-    except (TypeError, RuntimeError):  # bfloat16, or tensors and arrays within a sequence
+    except (TypeError, RuntimeError):  # It is bfloat16, or a sequence of tensors or arrays.
         values = unwrapped(values)
     return _numeric(name, values)
 
@@ -200,7 +200,7 @@ def table(name: str, array: Any, layout: str, ndim: int) -> Array:
         if isinstance(array, np.ndarray):
             array = np.asarray(array)
         elif str(getattr(array, "dtype", "")).startswith("torch.") and not array.requires_grad:
-            array = array.numpy()  # shares the memory, or raises for a GPU tensor or bfloat16
+            array = array.numpy()  # This shares memory. It raises for a GPU tensor or bfloat16.
         else:
             raise TypeError(
                 f"{name} is a {type(array).__name__}; expected a NumPy array, or a CPU tensor "
@@ -276,7 +276,7 @@ def indices(name: str, values: ArrayLike, size: int, ignored: Any = False, first
     if array.dtype == bool:
         raise TypeError(f"{name} holds booleans; expected integer indices")
     if array.dtype == _INT64 and array.size and not first and array.flags.aligned:
-        wrapped = array.view(np.uint64)  # negatives become huge, so one pass checks both ends
+        wrapped = array.view(np.uint64)  # Negatives become huge, so one pass checks both ends.
         if wrapped.item(wrapped.argmax()) < size:
             return array
     elif array.size and first <= array.min().item() <= array.max().item() < first + size:
@@ -303,7 +303,7 @@ def distributions(name: str, rows: Array, ignored: Any = False) -> Array:
     if not weights.min(initial=0) >= 0:
         require(name, rows, weights >= LEAST_PROBABILITY, "a probability")
         np.maximum(weights, 0, out=weights)
-    totals = np.einsum("...k->...", weights)  # 3× as fast as `sum` on short rows
+    totals = np.einsum("...k->...", weights)  # On short rows, `sum` takes 3× as long.
     require(f"the sum of {name}", totals, (abs(totals - 1) <= SUM_TOLERANCE) | ignored, "1")
     weights /= totals[..., None]
     return weights

@@ -52,7 +52,7 @@ def policy_at(
     try:
         return read_policy(part, (len(states), shape[1]), allowed, ignored, name)
     except (ValueError, IndexError):
-        policy_at(slice(None), values, shape, valid, name)  # raises with the true state number
+        policy_at(slice(None), values, shape, valid, name)  # This names the true state.
         raise
 
 
@@ -65,10 +65,10 @@ def _tabulated(name: str, function: Any, ignored: Array, n_actions: int) -> Arra
     given = [function(state) for state in states.tolist()]
     try:
         answers = check.numeric(name, given)
-    except ValueError:  # actions in some states, and probabilities in others
+    except ValueError:  # Some states gave actions, and others gave probabilities.
         pairs = zip(states, given, strict=True)
         answers = np.array([_as_row(f"{name}({s})", answer, n_actions) for s, answer in pairs])
-    if answers.dtype == bool:  # such as total < 20, which an env takes for an action
+    if answers.dtype == bool:  # An env takes a flag, such as total < 20, for an action.
         answers = answers.astype(np.int64)
     if answers.ndim == 1 and len(states):
         for k in np.linspace(0, len(states), _REPEATED_CALLS, endpoint=False).astype(int):

@@ -11,7 +11,7 @@ _INDEX_TYPES = frozenset(map(np.dtype, (np.int32, np.int64)))
 
 
 def is_sparse(matrix: Any) -> bool:
-    sparse = sys.modules.get("scipy.sparse")  # already imported if `matrix` is sparse
+    sparse = sys.modules.get("scipy.sparse")  # It is imported if `matrix` is sparse.
     return sparse is not None and sparse.issparse(matrix)
 
 

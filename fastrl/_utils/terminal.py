@@ -31,7 +31,7 @@ class Progress:
         if self._due is None or time.monotonic() < self._due:
             return
         if self._bar is None:
-            from tqdm import tqdm  # takes 70 ms, so short runs skip it
+            from tqdm import tqdm  # This takes 70 ms, so short runs skip it.
 
             large = (self._total or 0) >= 10_000
             self._bar = tqdm(total=self._total, initial=done, unit=self._unit, unit_scale=large)

@@ -12,7 +12,7 @@ import fastrl
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 
-_NEARLY_EXACT = 1e-7  # an exact method warns only above this relative error
+_NEARLY_EXACT = 1e-7  # An exact method warns only above this relative error.
 
 
 class DefaultCap(int):

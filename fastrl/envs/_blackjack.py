@@ -16,7 +16,7 @@ from .._utils import checks as check
 from ._building import amount, parts
 
 STICK, HIT = 0, 1
-_DECK = {card: (4 if card == 10 else 1) / 13 for card in range(1, 11)}  # an ace is 1
+_DECK = {card: (4 if card == 10 else 1) / 13 for card in range(1, 11)}  # An ace is 1.
 _HAND = np.dtype([("total", "u1"), ("dealer", "u1"), ("usable_ace", "?"), ("natural", "?")])
 
 
@@ -60,7 +60,7 @@ class Cards(NamedTuple):
 
 
 NATURAL = Cards(21, True, True)
-Payoff: TypeAlias = Callable[[Cards], float]  # the reward for sticking, given the dealer's cards
+Payoff: TypeAlias = Callable[[Cards], float]  # It maps the dealer's cards to a reward.
 
 
 class Blackjack(MDP):

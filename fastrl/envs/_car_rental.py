@@ -164,10 +164,10 @@ def _day(capacity: int, requests: float, returns: float) -> tuple[Array, Array]:
 
 def _arrivals(capacity: int, mean: float) -> Array:
     """Entry (i, j) is the probability that min(i + a Poisson count, capacity) equals j."""
-    from scipy.special import gammainc, gammaln, xlogy  # scipy.stats takes a second to import
+    from scipy.special import gammainc, gammaln, xlogy  # scipy.stats takes a second to import.
 
     counts = np.arange(capacity + 1)
     exactly = np.exp(xlogy(counts, mean) - mean - gammaln(counts + 1))
     matrix = np.triu(exactly[counts - counts[:, None]])
-    matrix[:, -1] = np.append(gammainc(counts[:0:-1], mean), 1.0)  # the Poisson tails
+    matrix[:, -1] = np.append(gammainc(counts[:0:-1], mean), 1.0)  # These are the Poisson tails.
     return matrix

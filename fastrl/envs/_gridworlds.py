@@ -156,7 +156,7 @@ def windy_gridworld(
     if first == last:
         raise ValueError(f"start and goal are both {start}; expected two different cells")
     cells.flat[first], cells.flat[last] = START, GOAL
-    wind = wind.astype(np.float64).clip(-height - 1, height + 1)  # more has no further effect
+    wind = wind.astype(np.float64).clip(-height - 1, height + 1)  # More has no further effect.
     outcomes = [
         next_states(cells.shape, n_actions, wind + change * (wind != 0)) for change in changes
     ]

@@ -52,7 +52,7 @@ def compiled_twin(env: Any) -> CompiledEnv | None:
     make, attributes = _CLASSIC[type(task)]
     parameters = {name: getattr(task, attribute) for name, attribute in attributes.items()}
     stock = type(task)(**parameters)
-    for name in vars(task).keys() - _NOT_PARAMETERS:  # such as gravity, or a render_mode
+    for name in vars(task).keys() - _NOT_PARAMETERS:  # An example is gravity.
         if not name.startswith("_np_random") and not np.array_equal(
             getattr(task, name), getattr(stock, name, np.nan)
         ):

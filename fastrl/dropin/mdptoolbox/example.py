@@ -13,7 +13,7 @@ from ..._utils import checks as check
 from ...kernels.compiler.jit import Array
 from . import _arguments as arg
 
-_MOST_DENSE_STATES = 2**16  # two such matrices take 64 GiB
+_MOST_DENSE_STATES = 2**16  # Two such matrices take 64 GiB.
 
 
 def forest(
@@ -112,7 +112,7 @@ def rand(S: int, A: int, is_sparse: bool = False, mask: Array | None = None) -> 
     >>> P.shape, np.allclose(P.sum(axis=2), 1)
     ((2, 5, 5), True)
     """
-    S = arg.integer("S", S, 2, _MOST_DENSE_STATES)  # a third of a sparse one is filled
+    S = arg.integer("S", S, 2, _MOST_DENSE_STATES)  # A third of a sparse one is filled.
     A = arg.integer("A", A, 2, 2 * _MOST_DENSE_STATES**2 // S**2)
     if mask is not None:
         if not hasattr(mask, "shape"):
@@ -120,7 +120,7 @@ def rand(S: int, A: int, is_sparse: bool = False, mask: Array | None = None) -> 
         arg.expect(
             mask.shape in [(S, S), (A, S, S)], "mask.shape", mask.shape, "(S, S) or (A, S, S)"
         )
-        mask = check.finite("mask", check.numeric("mask", mask)).copy()  # empty rows get filled
+        mask = check.finite("mask", check.numeric("mask", mask)).copy()  # Empty rows get filled.
     masks = [mask if mask is None or mask.ndim == 2 else mask[action] for action in range(A)]
     P, R = zip(*(_random_action(S, is_sparse, allowed) for allowed in masks), strict=True)
     return (list(P), list(R)) if is_sparse else (np.stack(P), np.stack(R))

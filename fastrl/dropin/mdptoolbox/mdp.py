@@ -62,7 +62,7 @@ class MDP:
 
     V: Any
     policy: Any
-    _required: tuple[str, ...] = ()  # the settings that may not be None
+    _required: tuple[str, ...] = ()  # These settings may not be None.
 
     def __init__(
         self,
@@ -89,7 +89,7 @@ class MDP:
         self.verbose, self.iter = False, 0
         self.time: float | None = None
         self.V = self.policy = None
-        self._model()  # checks the probabilities
+        self._model()  # This checks the probabilities.
 
     def run(self) -> None:
         """Solve the model, and store the results as attributes."""
@@ -112,7 +112,7 @@ class MDP:
         return f"{type(self).__name__}({self.S:,} states, {self.A:,} actions)"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_whole": None}  # in a copy, `P` no longer views that array
+        return {**vars(self), "_whole": None}  # In a copy, `P` no longer views that array.
 
     def _bellmanOperator(self, V: Any = None) -> tuple[Array, Array]:
         """The greedy policy and the backup of `V`, or of `self.V`. Users' subclasses call it."""
@@ -135,7 +135,7 @@ class MDP:
             )
         except ValueError as error:
             refusal = InvalidError(str(error))
-        util.check(P, R)  # for the more specific errors
+        util.check(P, R)  # This may raise a more specific error.
         raise refusal
 
     def _cap(self) -> int | None:
@@ -268,7 +268,7 @@ class PolicyIteration(MDP):
 
     def _solve(self) -> None:
         model, cap = self._model(), self._cap()
-        if cap is None or self.discount == 1:  # at 1, `policy` may have no finite values
+        if cap is None or self.discount == 1:  # At 1, `policy` may have no finite values.
             self._store(_solving.optimise(model, self.discount, cap=cap))
         else:
             first = check.indices("policy", self.policy, self.A)
@@ -539,7 +539,7 @@ class QLearning(MDP):
     ) -> None:
         super().__init__(transitions, reward, None, None, arg.integer("n_iter", n_iter, 10_000))
         self.discount = check.fraction("discount", discount)
-        self.R = reward  # not averaged: each transition pays its own
+        self.R = reward  # Each transition pays its own reward, not the mean.
         self.Q = np.zeros((self.S, self.A))
         self.mean_discrepancy: list[float] = []
 

@@ -60,7 +60,7 @@ class DiscreteDP:
     (array([18., 20.]), array([1, 1]))
     """
 
-    s_indices: Any  # None in product form
+    s_indices: Any  # Both are None in product form.
     a_indices: Any
 
     def __init__(
@@ -92,7 +92,7 @@ class DiscreteDP:
         actions = _forms.pair_indices("a_indices", a_indices, len(self.R), 2**31)
         if (order := _forms.sorting_order(states, actions)) is not None:
             states, actions = states[order], actions[order]
-            Q = compressed("Q", self.Q) if self._sparse else self.Q  # checks the indices
+            Q = compressed("Q", self.Q) if self._sparse else self.Q  # This checks indices.
             self.R, self.Q = self.R[order], Q[order]
         counts = np.bincount(states, minlength=self.num_states)
         _forms.require_feasible(counts > 0)
@@ -205,7 +205,7 @@ class DiscreteDP:
         """
         beta, mdp, start = self._discount(), self._model(), self._start(v_init)
         epsilon, (max_iter, cap) = self._epsilon(epsilon), self._limits(max_iter)
-        if cap is not None and start is None:  # a lower bound, so the values only rise
+        if cap is not None and start is None:  # From a lower bound, the values only rise.
             rewards = np.asarray(self.R)
             start = np.full(self.num_states, rewards[rewards > -np.inf].min() / (1 - beta))
         method = partial(fastrl.modified_policy_iteration, sweeps=check.count("k", k))
@@ -579,7 +579,7 @@ def backward_induction(
     >>> vs.round(3).tolist()
     [[1.9, 3.8], [1.0, 2.0], [0.0, 0.0]]
     """
-    if not isinstance(ddp, DiscreteDP):  # QuantEcon's own class
+    if not isinstance(ddp, DiscreteDP):  # It may be of QuantEcon's own class.
         if not hasattr(ddp, "a_indices"):
             raise TypeError(f"ddp is {ddp!r}; expected a DiscreteDP")
         ddp = DiscreteDP(ddp.R, ddp.Q, ddp.beta, ddp.s_indices, ddp.a_indices)

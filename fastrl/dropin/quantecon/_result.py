@@ -58,7 +58,7 @@ class DPSolveResult(dict[str, Any]):
     """
 
     def __init__(self, *args: Any, **entries: Any) -> None:
-        super().__init__(*args, **entries)  # dict has no signature for help() to show
+        super().__init__(*args, **entries)  # dict has no signature for help() to show.
 
     def __getitem__(self, key: str) -> Any:
         value = super().__getitem__(key)
@@ -69,7 +69,7 @@ class DPSolveResult(dict[str, Any]):
     # dict's own versions of the next five would bypass __getitem__.
 
     def __iter__(self) -> Iterator[str]:
-        return super().__iter__()  # with this defined, dict(result) and copy() read key by key
+        return super().__iter__()  # With this defined, dict(result) and copy() read key by key.
 
     def get(self, key: str, default: object = None) -> Any:
         """Return an entry, or `default` if there is none.
