@@ -19,23 +19,8 @@ NEXT_STEP, SAME_STEP, DISABLED = "NextStep", "SameStep", "Disabled"
 MODES = None, NEXT_STEP, SAME_STEP, DISABLED
 
 _MOST_LOST = 32  # A few episodes may begin, by chance, in the state where the last was truncated.
-UNDECLARED = (
-    "autoreset_mode is None, but the row after env {}'s first episode looks like a step that only "
-    "resets it. Pass autoreset_mode='NextStep' for Gymnasium's default vector envs, 'SameStep' for "
-    "those that reset within a step, as Stable-Baselines3's do, or 'Disabled' if every row is a "
-    "true transition"
-)
-LOST_FINAL_OBS = (
-    "at every truncation so far, the next observation was the following episode's first. In "
-    "SameStep mode it must be info['final_obs']; if it is, pass autoreset_mode='Disabled'"
-)
-_RESET_STEP = "autoreset_mode is 'NextStep', so this row should only reset env {}, but it "
+_RESET_STEP = "autoreset_mode is 'NextStep', so this row should only reset env {}, but it"
 _OWN_RESET = "call end_episode() after resetting the envs yourself"
-NO_RESET_STEP = f"{_RESET_STEP}ends an episode; {_OWN_RESET}"
-WRONG_RESET_STEP = (
-    f"{_RESET_STEP}does not start from the final observation. Pass every step of the vector env, "
-    f"or 'Disabled' if you leave out the reset steps, and {_OWN_RESET}"
-)
 
 
 def checked_mode(autoreset_mode: Any) -> str | None:
@@ -49,19 +34,23 @@ def checked_mode(autoreset_mode: Any) -> str | None:
 class Autoreset:
     """Follows the steps of a whole vector env: batches with one row for each env, in order.
 
-    Call `true_rows` before a step is learnt from, and `record` once that has succeeded. With
-    `exact_finals`, next states are as the env gave them even at termination, so that NextStep mode
-    can check the first reset step against them.
+    Call `true_rows` before a step is learnt from, and `record` once that has succeeded.
+
+    Two checks compare an episode's final observation with its env's next row. `checks_resets` asks
+    whether that row is a reset step, as it must be in NextStep mode and must not be if no mode was
+    declared. `checks_finals` asks whether a truncation's final observation was replaced by the next
+    episode's first. Each is turned off for good once the steps have passed it. NextStep mode is
+    checked only with `exact_finals`, which says that next states are as the env gave them even at
+    termination.
     """
 
     def __init__(self, mode: Any, n_envs: int, exact_finals: bool = False) -> None:
         self.mode = checked_mode(mode)
         self.resetting = np.zeros(n_envs, bool)  # The envs whose next row only resets them.
-        # Two checks, each of which ends for good once the steps have passed it.
         self.checks_resets = self.mode is None or (self.mode == NEXT_STEP and exact_finals)
         self.checks_finals = self.mode in (None, SAME_STEP)
         self._n_lost = 0
-        self.finals: dict[int, tuple[Array, bool]] = {}  # The last next_state, and `terminated`.
+        self.finals: dict[int, tuple[Array, bool]] = {}  # By env, next_state and `terminated`.
 
     @property
     def pending(self) -> bool:
@@ -78,7 +67,7 @@ class Autoreset:
         """The step without the rows that only reset an env. It raises if the mode cannot be so."""
         if not self.pending:
             return step
-        self._check_starts(step, range(len(self.resetting)))
+        self._check_next_rows({env: step.take(env) for env in self.finals})
         if self.mode != NEXT_STEP:
             return step
         for env in np.flatnonzero(self.resetting & (step.terminated | step.truncated)).tolist():
@@ -88,17 +77,24 @@ class Autoreset:
     def record(self, step: Transitions) -> None:
         if self.mode == NEXT_STEP:
             self.resetting = step.terminated | step.truncated
-        self._record_finals(step, range(len(self.resetting)))
+        if self.finals:
+            self._record_next_rows({env: step.take(env) for env in self.finals})
+        if self.checks_resets or self.checks_finals:
+            for env in self._ends_to_check(step).nonzero()[0].tolist():
+                self._record_end(env, step.take(env))
 
     def follow_row(self, env: int, obs: bytes, reward: float, next_obs: bytes, *ends: bool) -> None:
         """Check and record one row for the replay ring, which keeps `resetting` itself."""
-        state, next_state = (np.frombuffer(x, np.uint8)[None] for x in (obs, next_obs))
-        step = Transitions(state, None, [reward], next_state, *np.array(ends)[:, None])
-        self._check_starts(step, range(env, env + 1))
-        self._record_finals(step, range(env, env + 1))
+        state, next_state = np.frombuffer(obs, np.uint8), np.frombuffer(next_obs, np.uint8)
+        row = Transitions(state, None, reward, next_state, *np.array(ends))
+        if env in self.finals:
+            self._check_next_rows({env: row})
+            self._record_next_rows({env: row})
+        if (self.checks_resets or self.checks_finals) and self._ends_to_check(row):
+            self._record_end(env, row)
 
     def no_reset_step(self, env: int) -> ValueError:
-        return ValueError(NO_RESET_STEP.format(env))
+        return ValueError(f"{_RESET_STEP.format(env)} ends an episode; {_OWN_RESET}")
 
     def forget(self, envs: Any) -> None:
         """These envs were reset or stepped some other way, so no reset step is due for them."""
@@ -113,52 +109,70 @@ class Autoreset:
         trial.finals = dict(self.finals)
         return trial
 
-    def _starts(self, envs: range) -> list[tuple[int, Array, bool]]:
-        """Each row that follows a watched end, with its entry of `finals`."""
-        return [(row, *self.finals[env]) for row, env in enumerate(envs) if env in self.finals]
+    def _ends_to_check(self, step: Transitions) -> Array:
+        return np.where(step.terminated, self.checks_resets, step.truncated)
 
-    def _check_starts(self, step: Transitions, envs: range) -> None:
-        if not self.finals:
-            return
-        for row, final, terminated in self._starts(envs) if self.checks_resets else ():
-            follows = np.array_equal(final, step.state[row])
-            if self.mode == NEXT_STEP and not follows:
-                raise ValueError(WRONG_RESET_STEP.format(envs[row]))
-            # Integers can be equal by chance, so they also need a reset step's reward of 0. After
-            # termination a state's number is often a placeholder, and shows nothing.
-            placeholder = terminated and final.dtype == np.int64
-            telling = final.dtype.kind == "f" or (step.reward[row] == 0 and not placeholder)
-            ended = step.terminated[row] or step.truncated[row]
-            if self.mode is None and follows and telling and not ended:
-                raise ValueError(UNDECLARED.format(envs[row]))
-        if self.checks_finals and self._n_lost + (self._count_lost(step, envs) or 0) >= _MOST_LOST:
-            raise ValueError(LOST_FINAL_OBS)
+    def _record_end(self, env: int, row: Transitions) -> None:
+        if self.mode == NEXT_STEP and row.terminated and np.array_equal(row.next_state, row.state):
+            self.checks_resets = False  # The caller may have left the final observation out.
+        else:
+            self.finals[env] = np.array(row.next_state), bool(row.terminated)
 
-    def _record_finals(self, step: Transitions, envs: range) -> None:
-        if self.finals and self._starts(envs):
-            lost = self._count_lost(step, envs) if self.checks_finals else None
-            self.checks_resets, self._n_lost = False, self._n_lost + (lost or 0)
-            self.checks_finals = lost is not None
-            for env in envs if self.checks_finals else list(self.finals):
-                self.finals.pop(env, None)
-        if self.checks_finals or self.checks_resets:
-            watched = step.truncated & ~step.terminated | step.terminated & self.checks_resets
-            for row in watched.nonzero()[0].tolist():
-                final, terminated = np.array(step.next_state[row]), bool(step.terminated[row])
-                if self.mode == NEXT_STEP and terminated and np.array_equal(final, step.state[row]):
-                    self.checks_resets = False  # The caller may have left the final one out.
-                else:
-                    self.finals[envs[row]] = final, terminated
+    def _check_next_rows(self, rows: dict[int, Transitions]) -> None:
+        """Raise if the next row of an env in `finals` fails either check."""
+        if self.checks_resets:
+            for env in sorted(rows):
+                self._check_reset(env, rows[env])
+        if (self._count_lost(rows) or 0) >= _MOST_LOST:
+            raise ValueError(
+                "at every truncation so far, the next observation was the following episode's "
+                "first. In SameStep mode it must be info['final_obs']; if it is, pass "
+                "autoreset_mode='Disabled'"
+            )
 
-    def _count_lost(self, step: Transitions, envs: range) -> int | None:
-        """The truncations that seem to lack their final observation, or None if any has its own."""
-        lost = 0
-        for row, final, terminated in self._starts(envs):
+    def _check_reset(self, env: int, row: Transitions) -> None:
+        final, terminated = self.finals[env]
+        follows = np.array_equal(final, row.state)
+        if self.mode == NEXT_STEP and not follows:
+            raise ValueError(
+                f"{_RESET_STEP.format(env)} does not start from the final observation. Pass every "
+                "step of the vector env, or 'Disabled' if you leave out the reset steps, and "
+                f"{_OWN_RESET}"
+            )
+        # Integers can be equal by chance, so they also need a reset step's reward of 0. After
+        # termination a state's number is often a placeholder, and shows nothing.
+        placeholder = terminated and final.dtype == np.int64
+        telling = final.dtype.kind == "f" or (row.reward == 0 and not placeholder)
+        if self.mode is None and follows and telling and not (row.terminated or row.truncated):
+            raise ValueError(
+                f"autoreset_mode is None, but the row after env {env}'s first episode looks like a "
+                "step that only resets it. Pass autoreset_mode='NextStep' for Gymnasium's default "
+                "vector envs, 'SameStep' for those that reset within a step, as "
+                "Stable-Baselines3's do, or 'Disabled' if every row is a true transition"
+            )
+
+    def _record_next_rows(self, rows: dict[int, Transitions]) -> None:
+        """Turn off each check that these rows have passed, and forget the ends before them."""
+        self.checks_resets, n_lost = False, self._count_lost(rows)
+        if n_lost is None:
+            self.checks_finals, self.finals = False, {}
+        else:
+            self._n_lost = n_lost
+            for env in rows:
+                del self.finals[env]
+
+    def _count_lost(self, rows: dict[int, Transitions]) -> int | None:
+        """The truncations so far that seem to lack a final observation; None once one has it."""
+        if not self.checks_finals:
+            return None
+        n_lost = self._n_lost
+        for env, row in rows.items():
+            final, terminated = self.finals[env]
             if not terminated:
-                if not np.array_equal(final, step.state[row]):
+                if not np.array_equal(final, row.state):
                     return None
-                lost += not np.array_equal(final, step.next_state[row])
-        return lost
+                n_lost += not np.array_equal(final, row.next_state)
+        return n_lost
 
     def state_dict(self) -> dict[str, Any]:
         return {
