@@ -87,14 +87,14 @@ def check_env(
 def _advance(instance: EnvInstance, action: int) -> tuple[Any, bool]:
     """All that a learner sees of a reset or a step, and whether the episode has ended."""
     instance.advance(action)
-    frame, observation, valid = instance.handle
-    results: Any = frame[["reward", "duration", "terminated", "truncated"]].item(0)
-    _, _, terminated, truncated = results = (0, 0, False, False) if action == RESET else results
+    _, observation, valid = instance.handle
+    results = (0, 0, False, False) if action == RESET else instance.outcome.item(0)
+    _, _, terminated, truncated = results
     low, high = instance.env.low, instance.env.high
     if low is not None and high is not None and not terminated:
         for i in np.flatnonzero((observation < low) | (observation > high)):
             nearest = np.clip(observation[i], low[i], high[i])
-            if abs(observation[i] - nearest) > 2**-23 * abs(nearest):  # beyond float32 rounding
+            if abs(observation[i] - nearest) > 2**-23 * abs(nearest):  # float32 rounds by less.
                 fault = check.entry("the env's observation", [i], observation[i])
                 raise ValueError(f"{fault}; expected a number from {low[i]} to {high[i]}")
     return (results, observation.tolist(), valid.tolist()), terminated or truncated

@@ -112,7 +112,7 @@ class CompiledEnv:
         )
         valid = None if valid is None else jitted("valid", valid)
         self._functions = jitted("reset", reset), jitted("step", step), valid
-        self._address: int = self._compile()
+        self._code = self._compile()
 
     @property
     def n_actions(self) -> int:
@@ -168,18 +168,21 @@ class CompiledEnv:
         """An instance with its own state and generator, not yet reset."""
         return EnvInstance(self, np.random.Generator(np.random.SFC64(check.seeds(seed, 2))))
 
-    def _compile(self) -> int:
+    def _compile(self) -> Callback:
         reset, step, valid = self._functions
         if valid is None and reset.__module__ == step.__module__ == classic.__name__:
-            return _stock_code(reset.py_func, step.py_func, self._layout).address
-        return user_code(*self._functions, self._layout).address
+            return _stock_code(reset.py_func, step.py_func, self._layout)
+        return user_code(*self._functions, self._layout)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_code"}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
         self._state = check.read_only(self._state)
         if self.n_states is None:
             self._bounds = bounds(*self._bounds)
-        self._address = self._compile()
+        self._code = self._compile()
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self

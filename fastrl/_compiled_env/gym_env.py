@@ -69,9 +69,9 @@ class CompiledGymEnv(gym.Env[Any, Any]):
 
     def _advance(self, action: int) -> tuple[Any, dict[str, Any]]:
         instance = self._instance
-        if instance.rng is not self._np_random:  # Gymnasium expects it to be the only generator
+        if instance.rng is not self._np_random:  # Gymnasium expects only one generator.
             instance.draw_from(self.np_random)
-        self._under_way = False  # unless this goes well
+        self._under_way = False  # An error leaves no episode under way.
         instance.advance(action)
         return self._seen()
 

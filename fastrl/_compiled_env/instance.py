@@ -8,7 +8,6 @@ import numpy as np
 
 from .._io.fields import Fields
 from .._utils import checks as check
-from ..kernels.compiler.jit import Array
 from ..kernels.envs import compiled_env
 
 if TYPE_CHECKING:
@@ -31,9 +30,9 @@ class EnvInstance:
         frame = self.handle.frame
         self.outcome: Any = frame[["reward", "duration", "terminated", "truncated"]]  # a view
         frame["errors"], frame["n_states"] = id(self._errors), env.n_states or 0
-        for name, array in self._arrays().items():
+        for name, array in self.state_dict().items():
             frame[name] = array.ctypes.data
-        self.run_code_at(env._address)
+        self.run_code_at(env._code.address)
         self.draw_from(rng)
 
     def run_code_at(self, address: int) -> None:
@@ -88,18 +87,15 @@ class EnvInstance:
 
     def state_dict(self) -> dict[str, Any]:
         """The generator is not part of it, since a Gymnasium env lends its own."""
-        return self._arrays()
+        _, observation, valid = self.handle
+        return {"state": self.state, "observation": observation, "valid": valid}
 
     def load_state_dict(self, state: Fields) -> None:
-        for name, array in self._arrays().items():
+        for name, array in self.state_dict().items():
             state.fill(name, array)
         observation = check.finite("observation", self.handle.observation)
         if self.env.n_states is not None:  # Loops index with it unchecked.
             check.indices("observation", observation, self.env.n_states)
-
-    def _arrays(self) -> dict[str, Array]:
-        _, observation, valid = self.handle
-        return {"state": self.state, "observation": observation, "valid": valid}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return EnvInstance, (self.env, self.rng), self.state_dict()

@@ -25,7 +25,9 @@ _LOST = "an exception in a compiled callback would be lost"
 
 
 class Callback(NamedTuple):
-    address: int  # valid for as long as the process lives
+    """Keep it while the address is in use: `cfunc` owns the Python objects that the code reads."""
+
+    address: int
     cfunc: Any
 
 

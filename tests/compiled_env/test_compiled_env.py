@@ -1,6 +1,7 @@
 """Envs that users write. Each costs a compilation, so a few serve many tests."""
 
 import copy
+import gc
 import pickle
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import fastrl
+from fastrl._compiled_env import compiled_env
 from fastrl._io.fields import Fields
 from fastrl.kernels.envs.compiled_env import RESET, reset_env, step_env
 
@@ -320,3 +322,20 @@ def test_a_bad_description_is_refused(changes, error, message):
     }
     with pytest.raises(error, match=message):
         fastrl.CompiledEnv(**arguments | changes)
+
+
+def test_an_env_keeps_its_code_alive_after_the_cache_has_dropped_it(monkeypatch, capsys):
+    """Printing an array reads a Python object that belongs to the compiled function."""
+
+    def reset(state, rng):
+        print(state)
+        return 0
+
+    def step(state, action, rng):
+        return 0, 0.0, False
+
+    monkeypatch.setattr(compiled_env, "user_code", compiled_env.user_code.__wrapped__)
+    env = fastrl.CompiledEnv(reset, step, state=[7], n_actions=1, n_states=1)
+    gc.collect()
+    env.to_gymnasium().reset()
+    assert capsys.readouterr().out == "[7]\n"
