@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from typing import Any, NoReturn, Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from .._io.fields import Fields
@@ -187,12 +188,10 @@ class Features(Savable):
         indices, values = self.entries(name, rows, numbers)
         if self.dense:
             return values
-        from scipy.sparse import csr_array
-
         position = np.int32 if values.size < 2**31 else np.int64
         starts = np.arange(0, values.size + 1, self.n_active, dtype=position)
         parts = values.ravel(), indices.view(np.int32).ravel(), starts
-        return csr_array(parts, (len(rows), self.n_features))
+        return scipy.sparse.csr_array(parts, (len(rows), self.n_features))
 
     @property
     def mean_active(self) -> float:

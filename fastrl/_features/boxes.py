@@ -30,7 +30,7 @@ DEFAULT_SIZE = 2**22
 _MAX_TILINGS = 2**12
 _MAX_SHIFTS = 2**22  # tilings times inputs
 _MAX_TILES = 2**24
-_FAR = 1e300  # Used in place of infinity, which x / (1 + |x|) would turn into NaN
+_FAR = 1e300  # It stands for infinity, which x / (1 + |x|) would turn into NaN.
 
 
 class _BoxFeatures(Features):
@@ -121,7 +121,7 @@ class TileCoding(_BoxFeatures):
         size = DEFAULT_SIZE if size is None else size
         most = check.count("size", size, self.tilings, MAX_FEATURES)
         sides = self.tiles + (self.tilings > 1)
-        grid = int(sides.prod()) if np.log2(sides).sum() < 31 else 2**31  # more than any size
+        grid = int(sides.prod()) if np.log2(sides).sum() < 31 else 2**31  # No size is so big.
         self.hashed = self.tilings * grid > most
         self.n_features = most if self.hashed else self.tilings * grid
         self.alpha_scale = 1 / self.tilings

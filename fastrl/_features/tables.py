@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from .._io.fields import Fields
@@ -54,9 +55,7 @@ class _TableFeatures(Features):
     @cached_property
     def _csr(self) -> Any:
         """The table as CSR. Indexing it avoids padding every row to the length of the longest."""
-        from scipy.sparse import csr_array
-
-        return csr_array(self._tables[::-1], (self.n_states, self.n_features))
+        return scipy.sparse.csr_array(self._tables[::-1], (self.n_states, self.n_features))
 
 
 class ArrayFeatures(_TableFeatures):
@@ -88,7 +87,7 @@ class ArrayFeatures(_TableFeatures):
             )
         self.n_states, self.n_features = matrix.shape
         if sparse:
-            matrix = matrix.astype(np.float64)  # a copy
+            matrix = matrix.astype(np.float64)  # This makes a copy.
             matrix.sum_duplicates()
             matrix.eliminate_zeros()
             starts, columns, numbers = matrix.indptr, matrix.indices, matrix.data
@@ -130,11 +129,9 @@ class ArrayFeatures(_TableFeatures):
     def _from_fields(cls, fields: Fields) -> Self:
         if "features" in fields:
             return cls(fields["features"])
-        from scipy.sparse import csr_array
-
         parts = fields["numbers"], fields["columns"], fields["starts"]
         n_features = check.count("n_features", fields["n_features"])
-        return cls(csr_array(parts, (len(parts[2]) - 1, n_features)))
+        return cls(scipy.sparse.csr_array(parts, (len(parts[2]) - 1, n_features)))
 
 
 class StateAggregation(_TableFeatures):

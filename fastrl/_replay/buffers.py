@@ -154,7 +154,7 @@ class ReplayBuffer(Restorable):
     @property
     def autoreset_mode(self) -> str | None:
         """The declared mode of the vector env: "NextStep", "SameStep", "Disabled" or None."""
-        return self._storage.settings.autoreset
+        return self._storage.settings.autoreset_mode
 
     @property
     def indices(self) -> range:

@@ -13,7 +13,7 @@ from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 
 _MOST_AXES, _MOST_ENTRIES = 30, 2**28
-_EXACT = 2**53  # from here on, float64 skips whole numbers
+_EXACT = 2**53  # From here on, float64 skips whole numbers.
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from .fields import Field
 _LARGE_OBS = 1024  # From this many bytes on, an observation is pooled even if it is not a stack.
 MOST_ENVS = 2**24
 _MOST_FRAMES = 2**32
-_FRAME_BOOKKEEPING = 8  # bytes: a reference count, and a place on the stack of spare frames
+_FRAME_BOOKKEEPING = 8  # These bytes hold a reference count and a place among the spare frames.
 _FLOAT, _FLAG = Field((), np.dtype(np.float32)), Field((), np.dtype(bool))
 
 
@@ -58,13 +58,12 @@ class Layout:
 
     def _record_parts(self) -> list[tuple[str, str, tuple[int, ...]]]:
         obs = ("u4", (self.frame_stack,)) if self.pooled else ("u1", (self.frame_bytes,))
-        action = "action", "u1", (self.action.n_bytes,)
         return [
             ("reward", "f4", ()),
             ("marks", "u4", ()),
             ("obs", *obs),
             ("next_obs", *obs),
-            action,
+            ("action", "u1", (self.action.n_bytes,)),
         ]
 
     def n_bytes(self, n_frames: int) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
-_LARGE_BATCH = 31 * 2**20  # bytes; glibc adapts to no block above 32 MiB
+_LARGE_BATCH = 31 * 2**20  # glibc adapts to no block above 32 MiB.
 
 
 class CapacityError(ValueError, MemoryError):

@@ -28,7 +28,8 @@ def arguments_for(env: Any) -> dict[str, Any]:
 
 def _for_spaces(obs: Any, action: Any) -> dict[str, Any]:
     keyed = isinstance(obs, spaces.Dict)
-    for name, space in [("action", action), *(("observation", s) for s in _parts(obs))]:
+    parts = obs.values() if keyed else [obs]
+    for name, space in [("action", action), *(("observation", part) for part in parts)]:
         if space.shape is None:
             raise TypeError(
                 f"the {name} space {space} is not an array; "
@@ -40,10 +41,6 @@ def _for_spaces(obs: Any, action: Any) -> dict[str, Any]:
         "action_shape": action.shape,
         "action_dtype": action.dtype,
     }
-
-
-def _parts(space: Any) -> list[Any]:
-    return list(space.values()) if isinstance(space, spaces.Dict) else [space]
 
 
 def frames_in(env: Any) -> int:

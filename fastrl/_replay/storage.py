@@ -21,7 +21,7 @@ _MOST_STEPS = 2**16
 class Settings(NamedTuple):
     n_steps: int
     gamma: float | None
-    autoreset: str | None
+    autoreset_mode: str | None
     priority_exponent: float | None  # None for uniform sampling.
 
     @classmethod
@@ -32,9 +32,6 @@ class Settings(NamedTuple):
         gamma = None if gamma is None else check.fraction("gamma", gamma)
         exponent = None if exponent is None else check.fraction("priority_exponent", exponent)
         return cls(n_steps, gamma, checked_mode(mode), exponent)
-
-
-_SETTINGS = "n_steps", "gamma", "autoreset_mode", "priority_exponent"
 
 
 class State(NamedTuple):
@@ -59,10 +56,10 @@ class Storage:
         memory.require(
             f"capacity is {layout.capacity:,}, which needs", self._n_bytes(layout.first_frames)
         )
-        self._generator = np.random.SFC64(check.seeds(seed, 4))
+        self._rng = np.random.SFC64(check.seeds(seed, 4))
         self.records = layout.new_records()
         if pickled:
-            self.settings = settings._replace(autoreset="Disabled")  # It was saved as a number.
+            self.settings = settings._replace(autoreset_mode="Disabled")  # It was a number then.
             self.records[: len(pickled.records)] = pickled.records
         latest = np.full(layout.n_envs, -1)
         empty = State(0, 0, self._words(), latest, self.records[:0], [], np.zeros(0), 1.0)
@@ -73,7 +70,7 @@ class Storage:
 
     def clear(self) -> None:
         self.ring.clear()
-        if self.settings.autoreset != NEXT_STEP:  # There, the awaited reset steps still come.
+        if self.settings.autoreset_mode != NEXT_STEP:  # There, the awaited reset steps still come.
             self.ring.follow(self._new_autoreset())
 
     def state_dict(self) -> dict[str, Any]:
@@ -88,7 +85,7 @@ class Storage:
         masses, highest = (None, 1.0) if uniform else self.ring.masses()
         return {
             **self.layout.state_dict(),
-            **dict(zip(_SETTINGS, self.settings, strict=True)),
+            **self.settings._asdict(),
             "oldest": oldest,
             "n_added": n_added,
             "generator": self._words(),
@@ -103,7 +100,7 @@ class Storage:
     def from_fields(cls, fields: Fields, unpickled: Mapping[str, Any] | None = None) -> Self:
         """`unpickled` is the dict behind `fields`, if nothing else will use its arrays."""
         layout = Layout.from_fields(fields)
-        self = cls(layout, Settings.checked(*(fields[name] for name in _SETTINGS)), 0)
+        self = cls(layout, Settings.checked(*(fields[name] for name in Settings._fields)), 0)
         n_added, frames = check.count("n_added", fields["n_added"]), []
         records = self.records[:n_added]
         columns.read_records(fields, layout, records, n_added)
@@ -135,24 +132,23 @@ class Storage:
         """Build the ring. It takes over the state's frames, and its records are in place."""
         self._check(state)
         layout = self.layout
-        self._generator.state = self._generator.state | {"state": {"state": state.generator}}
+        self._rng.state = self._rng.state | {"state": {"state": state.generator}}
         self._latest = np.array(state.latest, np.int64)
         blocks = [np.require(block, np.uint8, ["C", "W"]) for block in state.frames if len(block)]
         if (n_frames := sum(map(len, blocks))) < layout.first_frames:
             blocks.append(layout.new_frames(n_frames, layout.first_frames - n_frames))
         state = state._replace(latest=self._latest, frames=blocks)
-        parts = self.records, self._generator, autoreset
-        self.ring = Ring(layout, self.settings, state, *parts, Batch)
+        self.ring = Ring(layout, self.settings, state, self.records, self._rng, autoreset, Batch)
 
     def _new_autoreset(self) -> Autoreset:
-        return Autoreset(self.settings.autoreset, self.layout.n_envs, exact_finals=True)
+        return Autoreset(self.settings.autoreset_mode, self.layout.n_envs, exact_finals=True)
 
     def _n_bytes(self, n_frames: int) -> int:
         tree = 0 if self.settings.priority_exponent is None else _TREE_BYTES * self.layout.capacity
         return self.layout.n_bytes(n_frames) + tree
 
     def _words(self) -> Array:
-        return self._generator.state["state"]["state"]
+        return self._rng.state["state"]["state"]
 
     def _frames_used(self, records: Array) -> int:
         if not (self.layout.pooled and len(records)):

@@ -17,7 +17,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Numba tests a signed index for being negative. Note that unsigned + signed is signed.
 unsigned = cast(Callable[[Any], int], np.uint64)
 signed = cast(Callable[[Any], int], np.int64)
-double = cast(Callable[[Any], float], np.float64)  # float() would leave a float32 as it is
+double = cast(Callable[[Any], float], np.float64)  # float() would leave a float32 as it is.
 ZERO, ONE = unsigned(0), unsigned(1)
 
 # Without Numba's runtime (_nrt), a loop counts no references and cannot allocate.

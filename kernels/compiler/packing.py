@@ -21,7 +21,7 @@ class Packed(types.Type):  # type: ignore[misc]
     """Its fields read as the tuple's do. One that is a NamedTuple is `Packed` in turn."""
 
     def __init__(self, layout: Any) -> None:
-        super().__init__(f"Packed({stamped(str(layout))})")  # the full name has 4,000 characters
+        super().__init__(f"Packed({stamped(str(layout))})")  # str() has 4,000 characters.
         self.layout, self.instance_class = layout, layout.instance_class
 
     def member(self, position: int) -> Any:

@@ -25,11 +25,13 @@ def caller(signature: Any) -> Any:
     @intrinsic
     def call(_: Any, address: Any, arguments: Any) -> Any:
         def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-            given = zip(cgutils.unpack_tuple(builder, args[1]), arguments, strict=True)
-            values = [
-                _argument(context, builder, value, kind, wanted)
-                for (value, kind), wanted in zip(given, signature.args, strict=True)
-            ]
+            values = cgutils.unpack_tuple(builder, args[1])
+            for k, (kind, wanted) in enumerate(zip(arguments, signature.args, strict=True)):
+                if isinstance(kind, types.Array):
+                    data = context.make_array(kind)(context, builder, values[k]).data
+                    values[k] = builder.bitcast(data, context.get_value_type(wanted))
+                else:
+                    values[k] = context.cast(builder, values[k], kind, wanted)
             result = context.get_value_type(signature.return_type)
             function_type = ir.FunctionType(result, [value.type for value in values])
             return builder.call(builder.inttoptr(args[0], function_type.as_pointer()), values)
@@ -37,15 +39,6 @@ def caller(signature: Any) -> Any:
         return signature.return_type(types.uint64, arguments), generate
 
     return call
-
-
-def _argument(context: Any, builder: Any, value: Any, kind: Any, wanted: Any) -> Any:
-    if isinstance(kind, types.Array):
-        data = context.make_array(kind)(context, builder, value).data
-        return builder.bitcast(data, context.get_value_type(wanted))
-    if isinstance(kind, types.Integer) and isinstance(wanted, types.CPointer | types.RawPointer):
-        return builder.inttoptr(value, context.get_value_type(wanted))
-    return context.cast(builder, value, kind, wanted)
 
 
 @intrinsic

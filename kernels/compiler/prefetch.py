@@ -25,9 +25,9 @@ def _hint(locality: int) -> Any:
     return intrinsic(prefetch)
 
 
-# For data that is needed next.
+# This loads into the L1 cache, for data that is needed next.
 prefetch = _hint(3)
 
-# Into the L2 cache only, which can have more loads in flight than L1. That makes a stream of random
-# reads from memory over twice as fast.
+# This loads only into L2, which can have more loads in flight than L1. That makes a stream of
+# random reads from memory over twice as fast.
 prefetch_far = _hint(2)

@@ -48,7 +48,7 @@ def radial(address: Any, observation: Any, indices: Any, output: Any) -> int:
     values[0], size = 1.0, 1
     for i in range(len(axes) - 1, -1, -1):
         x = normalize(axes[i], inputs[i])  # in spacings between centres
-        for k in range(axes[i].count - 1, -1, -1):  # block 0 is the source, so it changes last
+        for k in range(axes[i].count - 1, -1, -1):  # Block 0 is the source, so it changes last.
             _scale_block(values, k, size, math.exp(-axes[i].sharpness * (x - k) * (x - k)))
         size *= axes[i].count
     return first_nan(header, observation)

@@ -35,14 +35,10 @@ def _prepare(
         for i in range(len(b)):
             traces[t, i] = z = trace[i] + row[i]
             b[i] += z * reward
-            trace[i] = z * decay if abs(z) > 1e-200 else 0.0  # subnormal numbers are slow
+            trace[i] = z * decay if abs(z) > 1e-200 else 0.0  # Subnormal numbers are slow.
 
 
-@kernel
-def prepare(
-    phi: Array, next_phi: Array, samples: Array, sums: Array, differences: Array, traces: Array
-) -> None:
-    _prepare(phi, next_phi, samples, 0, sums, differences, traces)
+prepare = kernel(_prepare)
 
 
 @kernel

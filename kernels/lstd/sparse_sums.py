@@ -26,6 +26,9 @@ class Sparse(NamedTuple):
     values: Array  # float64
 
 
+Chunk = tuple[Array, Sparse, Sparse]  # samples, features and next features
+
+
 @inline
 def spread(index: int) -> int:
     """A feature's position in a dense row that has a gap after every 256 features.
@@ -63,7 +66,7 @@ def add_rows(
     new: Sparse,
     features: Array,
     visits: Sparse,
-    chunk: tuple[Array, Sparse, Sparse],
+    chunk: Chunk,
     row: Array,
     listed: Array,
 ) -> int:
@@ -126,7 +129,7 @@ def add_rows(
 
 
 @inline
-def _difference(chunk: tuple[Array, Sparse, Sparse], t: int, entries: Array) -> int:
+def _difference(chunk: Chunk, t: int, entries: Array) -> int:
     """Write φ − γφ′ and return its length. A column at the same position in both is merged."""
     samples, now, following = chunk
     sample, after = samples[t], samples[t + ONE]
@@ -151,7 +154,7 @@ def add_samples(
     a: Array,
     features: Array,
     order: Array,
-    chunk: tuple[Array, Sparse, Sparse],
+    chunk: Chunk,
     entries: Array,
     own: Array,
 ) -> None:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from ..._core.transitions import Transitions
 from ..._features.base import Features
+from ..._features.reading import features_in
 from ..._io.fields import Fields
 from ..._io.state import Savable
 from ..._planning.solution import ConvergenceWarning
@@ -119,8 +120,7 @@ class LSPIResult(Savable):
 
     @classmethod
     def _from_fields(cls, fields: Fields) -> Self:
-        if not isinstance(basis := fields["basis"], Features | None):
-            raise ValueError(f"basis is a {type(basis).__name__}; expected features")
+        basis = features_in(fields, "basis")
         weights = fields.array("weights", np.float64, (basis.n_features if basis else None, None))
         check.table_size(*weights.shape)
         return cls(

@@ -5,6 +5,7 @@ from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
+import scipy
 
 from ..._utils.ordering import sparse_lu_order
 from ...kernels.compiler.jit import Array
@@ -22,11 +23,7 @@ def as_array(a: Any) -> Array:
 
 
 def diagonal(like: Any, values: Array) -> Any:
-    if isinstance(like, np.ndarray):
-        return np.diag(values)
-    from scipy.sparse import diags_array
-
-    return diags_array(values)
+    return np.diag(values) if isinstance(like, np.ndarray) else scipy.sparse.diags_array(values)
 
 
 def factorised(a: Any) -> Solver | None:
@@ -151,9 +148,7 @@ def _reordered(solver: Solver | None, order: Array) -> Solver | None:
 
 def _banded_order(a: Any) -> Array:
     """An order of the unknowns that brings the entries near the diagonal."""
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
-
-    return reverse_cuthill_mckee(abs(a).tocsr())
+    return scipy.sparse.csgraph.reverse_cuthill_mckee(abs(a).tocsr())
 
 
 def _sparse_order(a: Any, most_work: int) -> Array | None:

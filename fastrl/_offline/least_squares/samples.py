@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from ..._core.transitions import Transitions
@@ -96,9 +97,7 @@ class FeatureRows:
             raise ValueError(f"{self.name} has {self.n_features} columns but {source} has {width}")
 
     def require_finite(self, rows: slice, ignored: Any = False) -> None:
-        from scipy.sparse import coo_array
-
-        entries = coo_array(self.read(rows, ignored))
+        entries = scipy.sparse.coo_array(self.read(rows, ignored))
         read = ~np.broadcast_to(ignored, entries.shape[0])[entries.row]
         for k in np.flatnonzero(~np.isfinite(entries.data) & read):
             position = rows.start + entries.row[k], entries.col[k]
@@ -108,9 +107,7 @@ class FeatureRows:
 
 def csr(values: Array, columns: Array, starts: Array, n_columns: int) -> Any:
     """Build a CSR matrix without SciPy's constructor, which copies slices of larger arrays."""
-    from scipy.sparse import csr_array
-
-    matrix = csr_array((len(starts) - 1, n_columns))
+    matrix = scipy.sparse.csr_array((len(starts) - 1, n_columns))
     matrix.data = np.ascontiguousarray(values)
     matrix.indices, matrix.indptr = (np.ascontiguousarray(x, np.int32) for x in (columns, starts))
     return matrix

@@ -1,9 +1,10 @@
 """The matrix A and the vector b of LSTD, summed chunk by chunk."""
 
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
+import scipy
 
 from ..._core.transitions import Transitions
 from ..._utils import checks as check
@@ -12,7 +13,7 @@ from ...kernels.compiler.jit import Array
 from ...kernels.compiler.simd import LANES, TILE_ROWS
 from ...kernels.lstd import dense_sums
 from ...kernels.lstd import sparse_sums as kernels
-from ...kernels.lstd.sparse_sums import ENTRY, FEATURE, SAMPLE, Sparse
+from ...kernels.lstd.sparse_sums import ENTRY, FEATURE, SAMPLE, Chunk, Sparse
 from .factors import MOST_DENSE, as_array
 from .samples import FeatureRows, csr
 from .solving import System
@@ -23,8 +24,6 @@ _MOST_THREADS = 8
 _MOST_TILED = 256  # BLAS is faster for more dense features.
 _BLOCK = 32  # samples that fit in the cache
 _MOST_SCATTERED = 2**13  # features, which take 620 MiB
-
-Packed: TypeAlias = tuple[Array, Sparse, Sparse]  # samples, features and next features
 
 
 def _samples(chunk: Transitions, lam: float) -> Array:
@@ -75,7 +74,7 @@ class DenseSums:
             return
         now = inputs[0]
         differences, traces = np.empty((2, *now.shape))
-        self._with_vectors(slice(None), dense_sums.prepare, inputs, differences, traces)
+        self._with_vectors(slice(0, size), dense_sums.prepare, inputs, differences, traces)
         # NumPy halves the work for a matrix times its own transpose.
         self.a += traces.T @ differences if self.lam or chunk.gamma.any() else now.T @ now
 
@@ -84,8 +83,7 @@ class DenseSums:
         rows = self.a[begin:end]
         part = _aligned(end - begin, -(-len(self.a) // LANES) * LANES)
         scratch = _aligned(_BLOCK, part.shape[1]), _aligned(_BLOCK, len(part))
-        own = slice(begin, end)
-        self._with_vectors(own, dense_sums.add_block, (*inputs, begin), *scratch, part)
+        self._with_vectors(slice(begin, end), dense_sums.add_block, inputs, *scratch, part)
         with np.errstate(all="ignore"):  # This setting is per thread.
             rows += part[: len(rows), : len(self.a)]
 
@@ -93,7 +91,7 @@ class DenseSums:
         """Run a kernel that sums the chunk from 0, which limits rounding error, then add it on."""
         vectors = self.vectors[:, own].copy()
         vectors[1:] = 0
-        kernel(*inputs, vectors, *outputs)
+        kernel(*inputs, own.start, vectors, *outputs)
         with np.errstate(all="ignore"):
             vectors[1:] += self.vectors[1:, own]
         self.vectors[:, own] = vectors
@@ -154,7 +152,7 @@ class _SparseSums:
         vectors = (self._features[name] for name in ["b", "power", "peak", "trace"])
         return System(self._matrix(), *vectors)
 
-    def _add(self, packed: Packed, now: Any) -> None:
+    def _add(self, packed: Chunk, now: Any) -> None:
         raise NotImplementedError
 
     def _matrix(self) -> Any:
@@ -168,12 +166,12 @@ class RowSums(_SparseSums):
         super().__init__(n_features, lam, trace)
         self._stripes = [_empty(stop - first, 0) for first, stop in pairwise(self._bounds)]
 
-    def _add(self, packed: Packed, now: Any) -> None:
+    def _add(self, packed: Chunk, now: Any) -> None:
         n_stripes = len(self._stripes)
         shares = range(n_stripes + 1) if now.nnz >= _SHARED_ENTRIES else (0, n_stripes)
         threads.run(self._add_to_stripes, shares, _arrays(now.tocsc()), packed)
 
-    def _add_to_stripes(self, begin: int, end: int, visits: Sparse, packed: Packed) -> None:
+    def _add_to_stripes(self, begin: int, end: int, visits: Sparse, packed: Chunk) -> None:
         scratch = np.zeros(kernels.spread(self.n_features)), np.zeros(self.n_features, bool)
         for k in range(begin, end):
             old, first = self._stripes[k], self._bounds[k]
@@ -185,9 +183,7 @@ class RowSums(_SparseSums):
             self._stripes[k] = _trimmed(new)
 
     def _matrix(self) -> Any:
-        from scipy.sparse import vstack
-
-        return vstack([_as_scipy(stripe, self.n_features) for stripe in self._stripes], "csr")
+        return scipy.sparse.vstack([_as_scipy(x, self.n_features) for x in self._stripes], "csr")
 
 
 class ScatteredSums(_SparseSums):
@@ -200,7 +196,7 @@ class ScatteredSums(_SparseSums):
         self._array = np.zeros((side, 8 * (-(-side // 8) | 1)))
         self._total, self._pending = _as_scipy(_empty(n_features, 0), n_features), 0
 
-    def _add(self, packed: Packed, now: Any) -> None:
+    def _add(self, packed: Chunk, now: Any) -> None:
         if not now.nnz:
             return
         # Samples that share a feature touch the same entries, so sort them together.
@@ -235,16 +231,12 @@ def _trimmed(rows: Sparse) -> Sparse:
 
 
 def _as_scipy(rows: Sparse, n_columns: int) -> Any:
-    from scipy.sparse import csr_array
-
     parts = rows.values, rows.columns.view(np.int32), rows.starts.astype(np.int64)
-    return csr_array(parts, (len(rows.starts) - 1, n_columns))
+    return scipy.sparse.csr_array(parts, (len(rows.starts) - 1, n_columns))
 
 
 def _as_csr(matrix: Any) -> Any:
-    from scipy.sparse import csr_array
-
-    return csr_array(matrix) if isinstance(matrix, np.ndarray) else matrix
+    return scipy.sparse.csr_array(matrix) if isinstance(matrix, np.ndarray) else matrix
 
 
 def _arrays(matrix: Any) -> Sparse:

@@ -18,7 +18,7 @@ def test_a_kernel_calls_an_address_with_arrays_and_numbers():
     @njit
     def twice(address, pair, data):
         first = call(address, (pair, data, np.int32(3)))
-        return first, call(address, (pair.ctypes.data, data, 2))
+        return first, call(address, (pair, data, 2))
 
     compiled = cfunc(SIGNATURE)(scaled_corner)
     pair, data = np.array([(0, 10.0)], PAIR), np.arange(6.0)
