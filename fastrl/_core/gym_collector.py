@@ -206,7 +206,7 @@ class EnvCollector(GymCollector):
     def state_dict(self) -> dict[str, Any]:
         if self.source is None:
             return super().state_dict()
-        used = self.shared and self._under_way and self._watch.was_used(self.env)
+        used = self.shared and self._under_way and copy.copy(self._watch).resume(self.env)
         episode = self.env.state_dict() | {
             "seed": self._seed,
             "under_way": self._under_way or self._abandoned,

@@ -145,7 +145,7 @@ def test_acting(space, size):
     given = row(given) if size == "one" else given
     held = {"subject": partial(build, DQN, **settings | {"policy": None}), "state": state}
     fuzz(DQN.act, given | {"greedy": False}, unnamed=["env_index"], **held)
-    fuzz(DQN.values, {"state": given["state"]}, **held)
+    fuzz(DQN.values, {"states": given["state"]}, **held)
 
 
 class Parts(gym.Env):

@@ -1,0 +1,126 @@
+"""No field of running state is left out of a state dict.
+
+A learner is compared with its copy, attribute by attribute. A new field that is not saved fails
+these tests until it is saved, or listed here as derived.
+"""
+
+import copy
+import inspect
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+
+import fastrl
+from fastrl._deep.training import Trainer
+from fastrl._io.state import Savable
+
+from ..core.learners import ALONG_EPISODES, ENVS, A, each_learner, episodes, make
+from .samples import SAMPLES
+
+# Caches and scratch space, which are rebuilt from the saved fields or before their next use.
+DERIVED = {
+    *("_cache", "_snapshot", "_log", "_thread", "_pace", "_paused", "_masking", "_replay_seed"),
+    *("_predictor", "_descent", "_bursts", "fit", "selector", "gradient", "gradients"),
+    *("_lists", "_arrays", "_value", "top_two", "greedy_action", "cached_state", "first"),
+    *("Adam._rate", "Optimizer._rate", "owners", "encoder", "frame", "outcome"),
+}
+# These hold steps in slots, which a copy may fill in another order and without the stale ones.
+SLOTTED = "._learner.", "._masks", "._held.", "._collector._watch."
+MORE_OPTIONS = {
+    "Sarsa": [{"lam": 0.8, "trace": "dutch"}, {"n_steps": 3, "epsilon": fastrl.ByVisits()}],
+    "TDPrediction": [{"lam": 0.8, "features": np.eye(5)}],
+    "DQN": [{"prioritized": True, "train_freq": (2, "episode")}],
+    "DeepSarsa": [{"optimizer": "adam"}],
+}
+
+
+def parts_of(value):
+    if isinstance(value, torch.nn.Module):
+        return value.state_dict()
+    if isinstance(value, np.random.Generator):
+        return value.bit_generator.state
+    if isinstance(value, fastrl.ReplayBuffer | gym.Env):  # a buffer has such a test of its own
+        return copy.deepcopy(value.state_dict()) if hasattr(value, "state_dict") else {}
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        return {name: value[name] for name in value.dtype.names}
+    if isinstance(value, list | tuple):
+        return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    if type(value).__module__.startswith("fastrl") and not isinstance(value, fastrl.MDP):
+        fields = {} if isinstance(value, fastrl.Features) else vars(value)
+        return {k: v for k, v in fields.items() if f"{type(value).__name__}.{k}" not in DERIVED}
+    return value if isinstance(value, dict) else None
+
+
+def flattened(value, path=""):
+    """Every number that an object holds, by the path that leads to it."""
+    if (parts := parts_of(value)) is not None:
+        found = (flattened(x, f"{path}.{k}") for k, x in parts.items() if k not in DERIVED)
+        return {key: leaf for part in found for key, leaf in part.items()}
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return {path: np.asarray(value.data).tobytes()}
+    return {path: str(value)} if isinstance(value, np.generic | int | float | str | bytes) else {}
+
+
+def runs(name, options):
+    """An agent before its first step and at several later ones, with and without an env."""
+    for env in "model", "object", "NextStep":
+        agent = make(name, ENVS[env](), **options)
+        start = flattened(agent)
+        for steps in 1, 2, 4, 15, 21:
+            agent.learn(steps=steps)
+            yield start, agent
+    agent = make(name, n_envs=2, autoreset_mode="NextStep", **options)
+    start = flattened(agent)
+    for t, rows in enumerate(zip(episodes(24), episodes(24, seed=1), strict=True)):
+        for env, row in enumerate(rows):
+            agent.act(row[0])
+            agent.observe(*row, next_valid=[1] * A, duration=1 + t % 2, env_index=env)
+        yield start, agent
+
+
+def left_out(name):
+    """The fields that a copy gets wrong, or that change in a run but never reach a copy."""
+    wrong, changed, carried = set(), set(), set()
+    for options in {}, ALONG_EPISODES.get(name, {}), *MORE_OPTIONS.get(name, []):
+        for start, agent in runs(name, options):
+            ours, theirs = flattened(agent), flattened(copy.deepcopy(agent))
+            wrong |= {path for path in ours | theirs if ours.get(path) != theirs.get(path)}
+            changed |= {path for path in ours if ours[path] != start.get(path)}
+            carried |= {path for path in theirs if theirs[path] != start.get(path)}
+    return {path for path in wrong if not path.startswith(SLOTTED)} | (changed - carried) & wrong
+
+
+@each_learner
+def test_a_copy_has_every_field(name):
+    assert left_out(name) == set()
+
+
+def test_a_new_field_that_is_not_saved_is_noticed(monkeypatch):
+    def prepare(self, *arguments):
+        self.calls = getattr(self, "calls", 0) + 1
+        original(self, *arguments)
+
+    original = Trainer.prepare
+    monkeypatch.setattr(Trainer, "prepare", prepare)
+    assert left_out("DeepTD") == {"._trainer.calls"}
+
+
+def test_a_kernels_field_that_is_not_restored_is_noticed(monkeypatch):
+    def load_learnt(self, *arguments):
+        original(self, *arguments)
+        self._state.credit.weights[...] = 0
+
+    original = fastrl.MonteCarlo._load_learnt
+    monkeypatch.setattr(fastrl.MonteCarlo, "_load_learnt", load_learnt)
+    assert left_out("MonteCarlo") == {"._learner.credit.weights"}
+
+
+@pytest.mark.parametrize("kind", SAMPLES)
+def test_no_attribute_of_ours_travels_beside_the_state_dict(kind):
+    """A pickle would carry one that the class does not annotate, and a file would lose it."""
+    value = SAMPLES[kind].make()
+    SAMPLES[kind].facts(value)
+    assert Savable.__getstate__(value)[1] == {}
+    assert inspect.getattr_static(value, "__reduce__") is object.__reduce__
