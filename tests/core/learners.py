@@ -40,7 +40,7 @@ def make(name, env=None, **options):
 
 
 def corridor(time_limit=8, **options):
-    """Action 1 mostly moves right, and action 0 left. The last state ends the episode and pays 1."""
+    """Action 1 mostly moves right, and action 0 left. Reaching the end pays 1."""
     right, left = np.eye(S, k=1), np.eye(S, k=-1)
     right[-1, -1] = left[0, 0] = 1
     P = np.stack([0.8 * left + 0.2 * right, 0.2 * left + 0.8 * right], axis=1)

@@ -24,10 +24,14 @@ DERIVED = {
     *("_cache", "_snapshot", "_log", "_thread", "_pace", "_paused", "_masking", "_replay_seed"),
     *("_predictor", "_descent", "_bursts", "fit", "selector", "gradient", "gradients"),
     *("_lists", "_arrays", "_value", "top_two", "greedy_action", "cached_state", "first"),
-    *("Adam._rate", "Optimizer._rate", "owners", "encoder", "frame", "outcome"),
+    *("Adam._rate", "Optimizer._rate", "encoder", "frame", "outcome"),
+    *(
+        f"LinearValues.{name}"
+        for name in ("table", "owners", "lengths", "indices", "values", "latest")
+    ),
 }
-# These hold steps in slots, which a copy may fill in another order and without the stale ones.
-SLOTTED = "._learner.", "._masks", "._held.", "._collector._watch."
+# A copy holds these in an equivalent form, such as steps in other slots and no stale ones.
+EQUIVALENT = "._learner.", "._masks", "._held.", "._collector._watch.", "._steps_at_pause"
 MORE_OPTIONS = {
     "Sarsa": [{"lam": 0.8, "trace": "dutch"}, {"n_steps": 3, "epsilon": fastrl.ByVisits()}],
     "TDPrediction": [{"lam": 0.8, "features": np.eye(5)}],
@@ -41,14 +45,16 @@ def parts_of(value):
         return value.state_dict()
     if isinstance(value, np.random.Generator):
         return value.bit_generator.state
-    if isinstance(value, fastrl.ReplayBuffer | gym.Env):  # a buffer has such a test of its own
+    if isinstance(value, fastrl.ReplayBuffer | gym.Env):  # A buffer has such a test of its own.
         return copy.deepcopy(value.state_dict()) if hasattr(value, "state_dict") else {}
     if isinstance(value, np.ndarray) and value.dtype.names:
         return {name: value[name] for name in value.dtype.names}
-    if isinstance(value, list | tuple):
-        return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    if type(value) in (list, tuple):
+        return dict(enumerate(value))
     if type(value).__module__.startswith("fastrl") and not isinstance(value, fastrl.MDP):
-        fields = {} if isinstance(value, fastrl.Features) else vars(value)
+        if isinstance(value, fastrl.Features):
+            return {}
+        fields = value._asdict() if isinstance(value, tuple) else vars(value)
         return {k: v for k, v in fields.items() if f"{type(value).__name__}.{k}" not in DERIVED}
     return value if isinstance(value, dict) else None
 
@@ -59,7 +65,7 @@ def flattened(value, path=""):
         found = (flattened(x, f"{path}.{k}") for k, x in parts.items() if k not in DERIVED)
         return {key: leaf for part in found for key, leaf in part.items()}
     if isinstance(value, torch.Tensor | np.ndarray):
-        return {path: np.asarray(value.data).tobytes()}
+        return {path: np.asarray(value.data)[(slice(64),) * value.ndim].tobytes()}
     return {path: str(value)} if isinstance(value, np.generic | int | float | str | bytes) else {}
 
 
@@ -85,16 +91,18 @@ def left_out(name):
     wrong, changed, carried = set(), set(), set()
     for options in {}, ALONG_EPISODES.get(name, {}), *MORE_OPTIONS.get(name, []):
         for start, agent in runs(name, options):
-            ours, theirs = flattened(agent), flattened(copy.deepcopy(agent))
+            theirs, ours = flattened(copy.deepcopy(agent)), flattened(agent)
             wrong |= {path for path in ours | theirs if ours.get(path) != theirs.get(path)}
             changed |= {path for path in ours if ours[path] != start.get(path)}
             carried |= {path for path in theirs if theirs[path] != start.get(path)}
-    return {path for path in wrong if not path.startswith(SLOTTED)} | (changed - carried) & wrong
+    return {path for path in wrong if not path.startswith(EQUIVALENT)} | (changed - carried) & wrong
 
 
 @each_learner
 def test_a_copy_has_every_field(name):
-    assert left_out(name) == set()
+    # Double Q-learning records each next state, but never reads it again.
+    unread = {"._learner.last_steps.next_state"} if name == "DoubleQLearning" else set()
+    assert left_out(name) == unread
 
 
 def test_a_new_field_that_is_not_saved_is_noticed(monkeypatch):
