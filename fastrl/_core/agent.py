@@ -112,7 +112,7 @@ class Agent(RunState):
         greedy = greedy is not False and check.switch("greedy", greedy)
         if greedy and self._learns_state_values:
             raise TypeError("state values give no greedy action; learn action values")
-        mask = step_input.read_mask(spec, "valid", valid, n)
+        mask = None if valid is None else step_input.read_mask(spec, "valid", valid, n)
         envs = step_input.read_env_index(spec, env_index, n)
         if mask is not None and self._masking == _NEVER_MASKED and not greedy:
             self._masking = _NO_WARNING_DUE
@@ -177,16 +177,19 @@ class Agent(RunState):
         array([0., 5.])
         """
         self._require_at_rest()
-        columns = state, action, reward, next_state, terminated, truncated
-        given = Transitions(*columns, next_valid, duration, env_index)
-        step = step_input.read_transitions(self._spec, given, self._largest_reward)
-        if env_index is None and not step.single and len(step.reward) == self._spec.n_envs:
+        given = state, action, reward, next_state, terminated, truncated, next_valid, duration
+        step = step_input.read_transitions(self._spec, self._largest_reward, *given, env_index)
+        if (
+            env_index is None
+            and type(step.reward) is not float
+            and len(step.reward) == self._spec.n_envs
+        ):
             self._learn(self._autoreset.true_rows(step))
             self._autoreset.record(step)
         else:
             self._learn(step)
             self._autoreset.forget(step.env_index)
-        if step.next_valid is not None:
+        if step.next_valid is not None and self._masking != _NO_WARNING_DUE:
             self._masking = _NO_WARNING_DUE
         elif self._masking == _NO_STEP_YET and not np.all(step.terminated):
             self._masking = _NEVER_MASKED
@@ -386,19 +389,14 @@ class Agent(RunState):
         """
         self._require_at_rest()
         episodes = check.count("episodes", episodes, 1, _MOST_EVALUATED)
-        if env is None:
-            own, spec, other = self._own_collector("pass env="), self._spec, None
-        else:
-            spec, other = self._resolve_again(env, self._collector and self._collector.mask_key)
-            own = self._collector or other  # type: ignore[assignment]
-        if max_steps is None:
-            longest = max(_LONGEST_EVALUATION, spec.shape[0])
-            max_steps = (other or own).time_limit or longest
-        max_steps = check.count("max_steps", max_steps, least=1)
         env_seed = self._evaluation_seed if seed is None else check.seeds(seed, 1)[0]
-        follower = self._follower(spec, other or own, policy, check.seeds(env_seed, 1)[0])
-        log = EpisodeLog(episodes)
-        with (own if self._collector else Collector()).evaluating(other) as collector:
+        own = self._own_collector("pass env=") if env is None else self._collector or Collector()
+        spec, other = (self._spec, None) if env is None else self._resolve_again(env, own.mask_key)
+        with own.evaluating(other) as collector:
+            if max_steps is None:
+                max_steps = collector.time_limit or max(_LONGEST_EVALUATION, spec.shape[0])
+            max_steps, log = check.count("max_steps", max_steps, least=1), EpisodeLog(episodes)
+            follower = self._follower(spec, collector, policy, check.seeds(env_seed, 1)[0])
             collector.begin(env_seed, max_steps)
             drive(collector, follower, check.UNLIMITED, episodes, log, progress)
         if collector.cuts:

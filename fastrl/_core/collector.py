@@ -9,7 +9,9 @@ from typing import Any, NoReturn, Self
 from .._io.fields import Fields
 from .._utils import checks as check
 from .._utils.terminal import Progress, deferred_interrupt, insistent_interrupt
+from .env_spec import EnvSpec
 from .history import EpisodeLog
+from .step_input import read_mask
 
 _REPORT_SECONDS = 0.1
 MOST_STEPS = 2**62  # No count that starts below this can overflow.
@@ -117,11 +119,20 @@ def drive(
 
 
 class Follower:
-    """An actor for `evaluate`. It takes its actions from a function, and learns nothing."""
+    """An actor for `evaluate`, which learns nothing.
 
-    def __init__(self, act: Callable[..., Any]) -> None:
-        self.act = act
+    `choose` gets encoded states, their mask, and the states as the env gave them.
+    """
+
+    def __init__(self, spec: EnvSpec, choose: Callable[[Any, Any, Any], Any]) -> None:
+        self._spec, self._choose = spec, choose
         self._cache: dict[str, Any] = {}
+
+    def act(self, state: Any, valid: Any = None, env_index: Any = None) -> Any:
+        spec = self._spec
+        states = spec.states.read("state", state)
+        mask = read_mask(spec, "valid", valid, spec.states.count(states))
+        return spec.actions.decode(self._choose(states, mask, state))
 
     def observe(self, *transition: Any, **options: Any) -> None:
         pass

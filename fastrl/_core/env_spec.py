@@ -75,12 +75,17 @@ class EnvSpec:
 
         `states` are encoded. Every action counts as valid where an episode has terminated.
         """
-        unrestricted = self.valid is None and self.valid_function is None
-        if terminated is True or (mask is None and unrestricted):
+        if terminated is True or (mask is None and self.valid is None and not self.valid_function):
             return None
         n = self.states.count(states)
-        if unrestricted and n is None and 1 in mask.tobytes():
-            return mask
+        if n is None and self.valid_function is None:  # One row of flags is the usual case.
+            row = (
+                mask
+                if self.valid is None
+                else self.valid[states] & (True if mask is None else mask)
+            )
+            if 1 in row.tobytes():
+                return row
         valid = np.ones((1 if n is None else n, self.n_actions), bool)
         rows, over = [states] if n is None else states, np.broadcast_to(terminated, len(valid))
         if mask is not None:

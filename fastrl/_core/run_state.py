@@ -178,11 +178,9 @@ class RunState(Restorable):
         # A new seed keeps an env that begins anew from repeating the episodes seen so far.
         env.collector.begin(check.seeds([self._evaluation_seed, self.steps], 1)[0])
         resumed = state is not None and env.collector.load_state_dict(state, saved)
-        if env.spec.n_envs != self.n_envs or env.spec.autoreset_mode not in (
-            None,
-            self.autoreset_mode,
-        ):
-            self._autoreset = Autoreset(env.spec.autoreset_mode, max(env.spec.n_envs, self.n_envs))
+        mode, n_envs = env.spec.autoreset_mode, max(env.spec.n_envs, self.n_envs)
+        if n_envs != self.n_envs or mode not in (None, self.autoreset_mode):
+            self._autoreset = Autoreset(mode, n_envs)
         env.spec.autoreset_mode = self._autoreset.mode
         self._move_to(env, resumed)
         return True
@@ -207,8 +205,8 @@ class RunState(Restorable):
 
     def _own_parts(self) -> dict[str, Any]:
         collector: Any = self._collector
-        foreign = hasattr(collector, "env") and getattr(collector, "source", None) is None
-        return {"env": collector.env} if foreign and not collector.recipe else {}
+        users = getattr(collector, "shared", False) and getattr(collector, "source", None) is None
+        return {"env": collector.env} if users else {}
 
     def _revision(self) -> object:
         self._require_at_rest()

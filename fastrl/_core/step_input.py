@@ -17,19 +17,28 @@ from .transitions import Transitions
 _INPUT_ERRORS = TypeError, ValueError, IndexError
 
 
-def read_transitions(spec: EnvSpec, given: Transitions, largest_reward: float) -> Transitions:
-    """The checked form of what a caller passed to `observe`."""
-    state = spec.states.read("state", given.state)
+def read_transitions(spec: EnvSpec, largest_reward: float, *given: Any) -> Transitions:
+    """The checked form of the arguments of `observe`, which are `given` in order."""
+    state, action, reward, next_state, terminated, truncated, next_valid, duration, env = given
+    state = spec.states.read("state", state)
     n = spec.states.count(state)
-    action = _fitted("action", spec.actions, spec.actions.read("action", given.action), n)
-    reward = _rewards(given.reward, n, largest_reward)
-    terminated = _flags("terminated", given.terminated, n)
-    truncated = _flags("truncated", given.truncated, n)
-    next_state = _next_states(spec.states, given.next_state, state, terminated, n)
-    ended = terminated if n is None else terminated.all()
-    next_valid = None if ended else read_mask(spec, "next_valid", given.next_valid, n)
-    rest = _durations(given.duration, n), read_env_index(spec, given.env_index, n)
-    return Transitions(state, action, reward, next_state, terminated, truncated, next_valid, *rest)
+    action = _fitted("action", spec.actions, action, n)
+    if n is not None or type(reward) is not float or not abs(reward) <= largest_reward:
+        reward = _rewards(reward, n, largest_reward)
+    if n is not None or type(terminated) is not bool or type(truncated) is not bool:
+        terminated, truncated = (
+            _flags("terminated", terminated, n),
+            _flags("truncated", truncated, n),
+        )
+    next_state = _next_states(spec.states, next_state, state, terminated, n)
+    if next_valid is not None:
+        ended = terminated if n is None else terminated.all()
+        next_valid = None if ended else read_mask(spec, "next_valid", next_valid, n)
+    duration = None if type(duration) is float and duration == 1 else _durations(duration, n)
+    env = read_env_index(spec, env, n)
+    return Transitions(
+        state, action, reward, next_state, terminated, truncated, next_valid, duration, env
+    )
 
 
 def read_mask(spec: EnvSpec, name: str, given: Any, n: int | None) -> Any:
@@ -79,8 +88,9 @@ def _plain(array: Any) -> Any:
     return array if array.ndim else array.item()
 
 
-def _fitted(name: str, encoding: Encoding, encoded: Any, n: int | None) -> Any:
+def _fitted(name: str, encoding: Encoding, given: Any, n: int | None) -> Any:
     """Encoded values for exactly `n` rows, where a lone value serves them all."""
+    encoded = encoding.read(name, given)
     count = encoding.count(encoded)
     if count == n:
         return encoded
@@ -111,8 +121,6 @@ def _rewards(given: Any, n: int | None, largest: float) -> Any:
 
 
 def _durations(given: Any, n: int | None) -> Any:
-    if type(given) is float and given == 1:
-        return None
     times = _column("duration", given, n).astype(np.float64)
     check.require("duration", times, (times >= 0) & (times < math.inf), "a finite number from 0")
     return None if check.every(times == 1) else _plain(times)
@@ -121,7 +129,7 @@ def _durations(given: Any, n: int | None) -> Any:
 def _next_states(states: Encoding, given: Any, state: Any, terminated: Any, n: int | None) -> Any:
     """After termination any value will do, None included. `state` then takes its place."""
     try:
-        return _fitted("next_state", states, states.read("next_state", given), n)
+        return _fitted("next_state", states, given, n)
     except _INPUT_ERRORS:
         if n is None and terminated:
             return state
@@ -136,5 +144,5 @@ def _next_states(states: Encoding, given: Any, state: Any, terminated: Any, n: i
     for k, row in enumerate(rows if len(rows) == n else ()):
         name = f"next_state[{k}]"
         with suppress(*_INPUT_ERRORS if terminated[k] else ()):
-            next_states[k] = _fitted(name, states, states.read(name, row), None)
+            next_states[k] = _fitted(name, states, row, None)
     return next_states

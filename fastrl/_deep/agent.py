@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,6 @@ from .._core.collector import Collector, Follower
 from .._core.env_spec import EnvSpec
 from .._core.gym_collector import GymCollector
 from .._core.resolve_env import EnvArguments, Resolved
-from .._core.step_input import read_mask
 from .._core.transitions import Transitions
 from .._io.fields import External, Fields
 from .._io.spaces import described, saved_space
@@ -46,7 +46,7 @@ class DeepAgent(Agent):
     _epsilon: Rate
     _steps: int
     _met_masks: bool
-    _last_states: dict[int, bytes]  # Where each open episode stands, if the method follows them.
+    _last_states: dict[int, bytes | None]  # Where each episode stands, if the method follows them.
     _replay_seed: int
     _trainer: Trainer
     _predictor: Predictor
@@ -107,7 +107,7 @@ class DeepAgent(Agent):
         return (FlatMlp if fast else FlatNetwork)(module, *sizes, device, None, architecture)
 
     def _act(self, states: Any, greedy: bool, valid: Any, envs: Any, given: Any) -> Any:
-        return self._explorer.act(states, valid, None if greedy else self._exploration(), given)
+        return self._explorer.act(None if greedy else self._exploration(), states, valid, given)
 
     def _exploration(self) -> float:
         return self._epsilon.at(self._steps)
@@ -127,21 +127,17 @@ class DeepAgent(Agent):
 
     def _follow_episodes(self, rows: Transitions) -> None:
         """Refuse a row that does not begin where its env's last one ended."""
-        dtype, last, reached = self._spec.states.dtype, self._last_states, {}  # type: ignore[var-annotated]
-        for k, row in enumerate(rows.split()):
-            env = row.env_index
-            if reached.get(env, last.get(env)) not in (
-                None,
-                np.asarray(row.state, dtype).tobytes(),
-            ):
-                where = f"env_index is {env}" if rows.single else f"row {k}, env_index {env}"
-                raise ValueError(f"{MESSAGES[-BROKEN_EPISODE]} ({where})")
-            ended = row.terminated or row.truncated
-            reached[env] = None if ended else np.asarray(row.next_state, dtype).tobytes()
-        for env, state in reached.items():
-            last.pop(env, None)
-            if state is not None:
-                last[env] = state
+        dtype, last = self._spec.states.dtype, self._last_states
+        reached: dict[int, bytes | None] = {}
+        columns = rows.env_index, rows.state, rows.next_state, rows.terminated | rows.truncated
+        for env, state, next_state, ended in (
+            [columns] if rows.single else zip(*columns, strict=True)
+        ):
+            expected = reached.get(env, last.get(env))
+            if expected is not None and expected != np.asarray(state, dtype).tobytes():
+                raise ValueError(f"{MESSAGES[-BROKEN_EPISODE]} (env_index is {env})")
+            reached[int(env)] = None if ended else np.asarray(next_state, dtype).tobytes()
+        last.update(reached)
 
     def _end_episodes(self, envs: list[int] | None = None) -> None:
         ended = list(range(self.n_envs)) if envs is None else envs
@@ -169,13 +165,7 @@ class DeepAgent(Agent):
         policy = self._evaluated_policy() if policy is None else checked_policy(spec, policy)
         explorer = Explorer(spec, self._predictor, policy, seed)
         epsilon = None if policy is None and not self._learns_state_values else 1.0
-
-        def act(state: Any, valid: Any = None, env_index: Any = None) -> Any:
-            states = spec.states.read("state", state)
-            mask = read_mask(spec, "valid", valid, spec.states.count(states))
-            return spec.actions.decode(explorer.act(states, mask, epsilon, state))
-
-        return Follower(act)
+        return Follower(spec, partial(explorer.act, epsilon))
 
     def _watched(self, report: Callable[[], bool]) -> Callable[[], bool]:
         def checked_report() -> bool:
@@ -242,7 +232,7 @@ class DeepAgent(Agent):
         return resolved
 
     def state_dict(self) -> dict[str, Any]:
-        spec, last = self._spec, self._last_states
+        spec, last = self._spec, {env: x for env, x in sorted(self._last_states.items()) if x}
         code = {"optimizer": self.optimizer, "policy": self.policy, "valid": spec.valid_function}
         states = np.frombuffer(b"".join(last.values()), spec.states.dtype)
         return {

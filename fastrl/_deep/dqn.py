@@ -155,6 +155,7 @@ class DQN(DeepAgent):
     _replayer: Replayer
     _round: int  # The steps or episodes between two rounds of updates.
     _by_episodes: bool
+    _target_period: int
     _steps_since_training: int
     _episodes_since_training: int
 
@@ -249,6 +250,8 @@ class DQN(DeepAgent):
         self._memory, self._follows_episodes = Memory(buffer, self.n_actions), buffer.n_steps > 1
         self._replayer = Replayer(self._trainer, self._memory, self.batch_size, huber, self.double)
         self._steps_since_training = self._episodes_since_training = 0
+        # The interval counts transitions, rounded down to whole steps of all envs.
+        self._target_period = max(self.target_update_interval // self.n_envs, 1) * self.n_envs
 
     @classmethod
     def atari(cls, game: str, *, n_envs: int = 1, **options: Any) -> Self:
@@ -294,13 +297,8 @@ class DQN(DeepAgent):
             self._store(part, stop - start, int(ended[start:stop].sum()))
             start = stop
 
-    def _target_period(self) -> int:
-        """`target_update_interval` counts transitions, rounded down to whole steps of all envs."""
-        n_envs = self._spec.n_envs
-        return max(self.target_update_interval // n_envs, 1) * n_envs
-
     def _steps_until_due(self, ended: Any) -> int:
-        period = self._target_period()
+        period = self._target_period
         if self._by_episodes:
             ends = np.flatnonzero(ended)[self._round - self._episodes_since_training - 1 :]
             until_training = int(ends[0]) + 1 if len(ends) else len(ended)
@@ -313,7 +311,7 @@ class DQN(DeepAgent):
         self._memory.add(rows)
         self._steps += n_steps
         self._steps_since_training += n_steps
-        if self._steps % self._target_period() == 0:
+        if self._steps % self._target_period == 0:
             self._replayer.target.follow(self._trainer.model, self.tau)
         self._train_if_due(n_episodes)
 

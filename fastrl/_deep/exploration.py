@@ -28,7 +28,7 @@ class Explorer:
         self.spec, self._predictor, self.policy = spec, predictor, policy
         self.rng = np.random.default_rng(seed)
 
-    def act(self, states: Any, mask: Any, epsilon: float | None, given: Any) -> Any:
+    def act(self, epsilon: float | None, states: Any, mask: Any, given: Any) -> Any:
         """For one state, which the caller wrote as `given`, or for a batch."""
         valid = self.spec.valid_actions("state", mask, states)
         if self.spec.states.count(states) is None:

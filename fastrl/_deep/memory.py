@@ -24,13 +24,13 @@ class Memory:
 
     def add(self, step: Transitions) -> None:
         """One transition, or a batch."""
-        buffer, (*transition, valid, duration, envs) = self.buffer, step[:9]
-        if not step.single:
-            transition[2] = step.reward.astype(np.float32)  # The ring reads this dtype in place.
-        if step.single and buffer.n_envs == 1:
-            buffer.add(*transition)
+        buffer, valid, duration, envs = self.buffer, step.next_valid, step.duration, step.env_index
+        if type(envs) is not int:  # The ring reads float32 rewards in place.
+            buffer.add_from(envs, *step._replace(reward=step.reward.astype(np.float32))[:6])
+        elif buffer.n_envs == 1:
+            buffer.add(*step[:6])
         else:
-            buffer.add_from(envs, *transition)
+            buffer.add_from(envs, *step[:6])
         if valid is not None and self.invalid is None:
             self.invalid = np.zeros((buffer.capacity, self._n_actions), bool)
         if duration is not None and self.extra_duration is None:

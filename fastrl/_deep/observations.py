@@ -49,9 +49,9 @@ class Arrays(Observations):
 
     def read(self, name: str, given: Any) -> Any:
         array = check.numeric(name, given)
-        if self._few and array.shape == self.shape and array.dtype.kind == "f":  # noqa: SIM102
-            if math.hypot(*array.ravel().tolist()) <= LARGEST:
-                return array.astype(np.float32, copy=False)
+        few = self._few and array.shape == self.shape and array.dtype.kind == "f"
+        if few and math.hypot(*array.ravel().tolist()) <= LARGEST:
+            return array.astype(np.float32, copy=False)
         scalars = self.shape == (1,) and array.ndim == 1 and len(array) != 1
         leading = array.shape[:1] if array.ndim > len(self.shape) or scalars else ()
         if array.dtype == self.dtype and array.shape == leading + self.shape:

@@ -232,7 +232,7 @@ class SweepResult(Savable):
 
     @classmethod
     def _from_fields(cls, fields: Fields) -> Self:
-        settings = list(map(dict, fields.given("settings", None) or fields["settings"]))
+        settings = list(map(dict, fields.held("settings") or fields["settings"]))
         seeds = [checked_seed("a seed", seed) for seed in fields["seeds"]]
         scores = fields.array("scores", np.float64, (len(settings), len(seeds)))
         x = fields.array("x", np.int64, (None,))

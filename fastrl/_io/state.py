@@ -6,7 +6,7 @@ import copy
 import inspect
 import os
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, Self
 
@@ -95,7 +95,8 @@ class Restorable(Savable):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Put this object in the state that `state_dict` gave.
 
-        If that raises an error, the object is as it was.
+        If that raises an error, the object is as it was. An agent keeps an env object that you gave
+        it, and begins a new episode there. Its `network` and `buffer` are new objects afterwards.
 
         Parameters
         ----------
@@ -115,9 +116,13 @@ class Restorable(Savable):
         if not isinstance(state, Mapping):
             raise TypeError(f"state is {reprlib.repr(state)}; expected what state_dict returns")
         self._revision()  # It raises if another thread is using the object.
-        self._become(
-            self._rebuilt(_objects_copied(dict(state), {}, keep=External), **self._own_parts())
-        )
+        own = self._own_parts()
+
+        def keeps(node: Any) -> bool:
+            """Functions are shared, and an env is not copied if the object has one of its own."""
+            return isinstance(node, External) and bool(own or callable(node.value))
+
+        self._become(self._rebuilt(_objects_copied(dict(state), {}, keeps), **own))
 
     def _own_parts(self) -> dict[str, Any]:
         """What the object keeps when it loads a state, given as the arguments of `load`."""
@@ -139,10 +144,13 @@ def _declared(cls: type) -> frozenset[str]:
     return frozenset([*annotated, *dir(cls)])
 
 
-def _objects_copied(node: Any, memo: dict[int, Any], keep: type = Pieces) -> Any:
+def _objects_copied(
+    node: Any, memo: dict[int, Any], keeps: Callable[[Any], bool] | None = None
+) -> Any:
     """A deep copy that leaves the arrays alone, because `Fields` copies each as it is read."""
     if type(node) is dict:
-        return {key: _objects_copied(item, memo, keep) for key, item in node.items()}
+        return {key: _objects_copied(item, memo, keeps) for key, item in node.items()}
     if type(node) in (list, tuple):
-        return type(node)(_objects_copied(item, memo, keep) for item in node)
-    return node if isinstance(node, np.ndarray | Pieces | keep) else copy.deepcopy(node, memo)
+        return type(node)(_objects_copied(item, memo, keeps) for item in node)
+    kept = isinstance(node, np.ndarray | Pieces) or (keeps and keeps(node))
+    return node if kept else copy.deepcopy(node, memo)

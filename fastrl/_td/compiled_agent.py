@@ -122,8 +122,9 @@ class CompiledAgent(Calls, Agent):
             return
         act, observe = entrances(typeof(self._embedded))
         addresses = self._core, act.address, observe.address, ctypes.addressof(_MESSAGES)
-        direct = self._spec.is_plain and self._asker is None
-        self._attach(self._sizes(), *addresses, self._state.control["sequential"][0], direct)
+        asks = self._asker is not None
+        direct = self._spec.is_plain and not (asks and self._target_reads_policy())
+        self._attach(self._sizes(), *addresses, self._state.control["sequential"][0], direct, asks)
         self._watch_ends()
         self._cache["attached"] = True
 
@@ -150,18 +151,21 @@ class CompiledAgent(Calls, Agent):
         )
         return np.array([self._act(s, False, mask, env, s) for s, mask, env in rows], np.int64)
 
+    def _target_reads_policy(self) -> bool:
+        """Whether a target needs the policy in the next state, before an action is chosen there."""
+        settings = self._learner.control[0]
+        return settings["target"] in (EXPECTED, RESAMPLED) and not settings["off_policy"]
+
     def _learn(self, rows: Transitions) -> None:
         if (asker := self._asker) is None:
             return self._observe_encoded(rows)
-        settings = self._learner.control[0]
-        # These targets read the policy in the next state before an action is chosen there.
-        always = settings["target"] in (EXPECTED, RESAMPLED) and not settings["off_policy"]
+        always = self._target_reads_policy()
         if not always and rows.truncated is False and rows.next_valid is None:
             return self._observe_encoded(rows)
         # A mask can be checked only against the function's answer, so the first check has none.
         self._observe_encoded(rows._replace(next_valid=None), learns=False)
         for row in rows.split():
-            draws = row.truncated and settings["needs_next_action"]
+            draws = row.truncated and self._learner.control["needs_next_action"][0]
             if not row.terminated and (always or row.next_valid is not None or draws):
                 asker.note(row.next_state)
             self._observe_encoded(row)

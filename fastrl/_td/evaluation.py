@@ -8,7 +8,6 @@ import numpy as np
 from .._core.collector import Follower
 from .._core.env_spec import EnvSpec
 from .._core.resolve_env import Resolved
-from .._core.step_input import read_mask
 from ..kernels.td.control import STATE
 from ..kernels.td.credit.dispatch import OneStep
 from ..kernels.td.learner import Learner
@@ -47,14 +46,8 @@ class Greedy(Follower):
     """Takes an agent's best actions in an env of its task, under each step's mask."""
 
     def __init__(self, agent: CompiledAgent, spec: EnvSpec) -> None:
-        super().__init__(self._act)
-        self.greedy_agent, self._spec = agent, spec
+        super().__init__(spec, lambda states, mask, _: agent._act_encoded(states, True, mask, None))
+        self.greedy_agent = agent
 
     def _compile(self) -> None:
         self.greedy_agent._compile()
-
-    def _act(self, state: Any, *, valid: Any = None, env_index: Any = None) -> Any:
-        spec = self._spec
-        states = spec.states.read("state", state)
-        mask = read_mask(spec, "valid", valid, spec.states.count(states))
-        return spec.actions.decode(self.greedy_agent._act_encoded(states, True, mask, None))

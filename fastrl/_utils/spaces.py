@@ -21,15 +21,14 @@ class Numbering:
             raise ValueError(f"the {name} space {space} has too many elements for a table")
         self.size = math.prod(size for _, size in self._digits)
         self._first = self._digits[0][0] if isinstance(space, spaces.Discrete) else None
+        parts = space.spaces if isinstance(space, spaces.Tuple) else [None]
+        self._is_flat = all(type(part) is spaces.Discrete for part in parts)
 
     def index(self, element: Any) -> int:
-        if self._first is not None and type(element) is int:
-            index = element - self._first
-            if 0 <= index < self.size:
-                return index
         try:
             index = 0
-            for value, (low, size) in zip(flatten(self.space, element), self._digits, strict=True):
+            values = element if self._is_flat else flatten(self.space, element)
+            for value, (low, size) in zip(values, self._digits, strict=True):
                 if not (low <= value < low + size and value == int(value)):
                     break
                 index = index * size + int(value) - low

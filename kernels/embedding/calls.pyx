@@ -67,6 +67,7 @@ cdef class Loan:
 cdef class Calls:
     cdef fastrl_learner learner
     cdef bint direct  # Whether it is attached, and states and actions need no encoding.
+    cdef bint asks  # Whether actions come from a Python function.
     cdef bint follows_episodes
     cdef cnp.ndarray vectors, flags, stamps  # These are scratch space.
     cdef int64_t batches, loans
@@ -78,7 +79,7 @@ cdef class Calls:
     cdef public bint _after_end
 
     def _attach(
-        self, sizes, size_t core, size_t act, size_t observe, size_t messages, follows, direct
+        self, sizes, size_t core, size_t act, size_t observe, size_t messages, follows, direct, asks
     ):
         """The caller keeps alive what the addresses point to."""
         cdef fastrl_learner* learner = &self.learner
@@ -87,7 +88,8 @@ cdef class Calls:
         self.flags = np.empty(learner.n_actions, np.uint8)
         self.stamps = np.zeros(learner.n_envs, np.int64)
         learner.core, learner.act, learner.observe = <void*>core, <Act>act, <Observe>observe
-        learner.messages, self.follows_episodes, self.direct = <const char**>messages, follows, direct
+        learner.messages, self.follows_episodes = <const char**>messages, follows
+        self.direct, self.asks = direct, asks
 
     def _lend(self):
         self.require_own()
@@ -110,7 +112,7 @@ cdef class Calls:
     @cython.binding(True)  # This lets the method take the docstring of the general one.
     def act(self, state, *, greedy=False, valid=None, env_index=None):
         self.require_own()
-        if self.direct and (valid is None or self._masking != NEVER_MASKED):
+        if self.direct and not self.asks and (valid is None or self._masking != NEVER_MASKED):
             action = self.try_act(state, greedy, valid, env_index, RAW)
             if action is None:
                 action = self.try_act(plainer(state), greedy, plainer(valid), plainer(env_index), RAW)
@@ -124,7 +126,9 @@ cdef class Calls:
         *, next_valid=None, duration=1.0, env_index=None,
     ):
         self.require_own()
-        if self.direct and not self._after_end and (
+        # A policy function is asked about the next state after a truncation, or with a mask.
+        cdef bint must_ask = self.asks and not (truncated is False and next_valid is None)
+        if self.direct and not (must_ask or self._after_end) and (
             self.try_observe(
                 state, action, reward, next_state, terminated, truncated,
                 next_valid, duration, env_index, RAW,

@@ -143,7 +143,7 @@ def test_a_broken_episode_is_refused(name):
     agent, twin = (make(name, n_envs=2, **ALONG_EPISODES[name]) for _ in range(2))
     for each in agent, twin:
         each.observe([0, 0], 1, 1.0, [1, 1], False)
-    with pytest.raises(ValueError, match=r"not the last next_state.*end_episode"):
+    with pytest.raises(ValueError, match=r"previous next_state.*end_episode"):
         agent.observe([1, 3], 1, 1.0, [2, 2], False)
     for each in agent, twin:
         each.end_episode(1)
@@ -253,6 +253,16 @@ def test_a_state_dict_leaves_the_agent_in_the_users_own_env(name):
     before = env.episode_count
     agent.learn(episodes=3)
     assert env.episode_count == before + 3
+
+
+@each_learner
+def test_a_state_dict_shares_no_env_with_the_agent_that_loads_it(name):
+    agent = make(name, "Taxi-v4", valid="action_mask")
+    agent.learn(steps=5)
+    other = make(name)
+    other.load_state_dict(agent.state_dict())
+    agent.learn(steps=20), other.learn(steps=20)
+    assert agent.values(np.arange(500)).tobytes() == other.values(np.arange(500)).tobytes()
 
 
 @each_learner
