@@ -52,9 +52,9 @@ def new_state(spec: EnvSpec, method: Method, n_envs: int, time_limit: int | None
 def rehoused(
     learner: Learner, spec: EnvSpec, method: Method, n_envs: int, time_limit: int | None
 ) -> Learner:
-    """A learner whose episodes have all ended, with room for those of another env."""
+    """Resize a learner's episode storage for another env. All its episodes must have ended."""
     store, blank = learner.store, copy.copy(spec)
-    if isinstance(store, Table):  # a second table must stay untouched, and so cost no memory
+    if isinstance(store, Table):  # The new table is discarded, so keep it from touching memory.
         blank.valid = None
         method = replace(method, credit=OneStep) if method.credit is Double else method
     fresh = new_state(blank, method, n_envs, time_limit)
@@ -123,7 +123,7 @@ def linear_values(learner: Learner, features: Features, rows: Array) -> Array:
 
 
 def assign_values(learner: Learner, values: Array) -> None:
-    """Set the table or the weights. Traces stay, whereas averages start afresh."""
+    """Set the table or the weights. Traces are kept, but Monte Carlo averages start again."""
     learner.store.q[...] = values
     learner.control["cached_state"] = NO_STATE
     if isinstance(learner.store, Table):

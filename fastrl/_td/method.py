@@ -51,7 +51,7 @@ VARIANTS = (
 
 @dataclass(frozen=True)
 class Method:
-    """A learner's fixed choices, which are checked already."""
+    """A learner's algorithm and its variant, from arguments that have been checked."""
 
     target: int  # of `kernels.td.control`
     credit: type[Credit] = OneStep
@@ -189,7 +189,7 @@ def named_target(method: Method, target_policy: Any) -> str | None:
 
 
 def importance_sampling(method: Method, off_policy: bool) -> bool:
-    """Whether it needs importance ratios. Tree backup and Watkins's cut do without."""
+    """Whether it needs importance ratios. Tree backup and Watkins's Q(λ) do not."""
     if method.monte_carlo or method.target == STATE:
         return off_policy
     return off_policy and method.target == SAMPLED and method.credit is not OneStep

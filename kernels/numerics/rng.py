@@ -1,6 +1,6 @@
 """Wang Yi's wyrand generator.
 
-Its state is one word, which leaves a hot loop its registers: NumPy's four-word SFC64 does not.
+Its state is one word. NumPy's SFC64 has four, which would take too many of a hot loop's registers.
 """
 
 import numpy as np

@@ -17,7 +17,7 @@ SCHEDULE = np.dtype(
 
 @inline
 def by_visits(schedule: Record, share: float) -> float:
-    """The value on a visit that makes up this share of all so far."""
+    """The value on a visit that has this share of the weight of all visits so far."""
     return share**schedule.rate if unlikely(schedule.rate != 1) else share
 
 

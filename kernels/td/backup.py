@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ..compiler.intrinsics import unlikely
 from ..compiler.jit import ZERO, Array, Record, inline
 from . import targets
-from .control import GREEDY, RESAMPLED, STATE, TREE_BACKUP, UNCORRECTED, WATKINS
+from .control import GREEDY, RESAMPLED, SAMPLED, STATE, TREE_BACKUP, UNCORRECTED, WATKINS
 from .policy import Policies, draw_action, epsilon_in, importance_ratio, is_greedy
 from .rules import Target, value_of
 from .values.rows import row_mean
@@ -78,8 +78,12 @@ def back_up(
         return Backup(state, ZERO, target, value_of(target), ratio, seen.alpha)
     if unlikely(seen.terminated):
         return Backup(state, seen.action, target, seen.reward, ratio, seen.alpha)
+    if control.target == SAMPLED:
+        target = targets.sarsa(q, seen.reward, seen.gamma, next_row, next_action)
+        return Backup(state, seen.action, target, value_of(target), ratio, seen.alpha)
 
     if has_next_action and control.correction == UNCORRECTED and control.target != GREEDY:
+        # This is off-policy Monte Carlo, which takes an expectation only after a truncation.
         target = targets.sarsa(q, seen.reward, seen.gamma, next_row, next_action)
     else:
         target = _one_step_target(table, policies, visits, control, seen)
