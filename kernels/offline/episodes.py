@@ -51,7 +51,7 @@ def learn_rows(
             has_next_action, next_action = control.target == SAMPLED, _action(next_actions, row)
         else:
             next_action = _action(actions, row + ONE)
-        learn_from(learner, learner.policies, control, seen, None, next_action, has_next_action)
+        learn_from(learner.policies, learner, control, seen, None, next_action, has_next_action)
         if last:
             flush(learner.credit, learner.store, control)
     copy_back(learner.control[0], control)

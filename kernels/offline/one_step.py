@@ -18,6 +18,7 @@ from ..td.values.rows import row_mean
 from ..td.values.views import valid_only
 
 NO_FAULT = -1
+Outcome = tuple[float, float, int]  # the reward, the discount and the next state
 
 # Prefetching costs a fifth of the speed on a table that stays in the second-level cache.
 CACHED_BYTES = 1 << 20
@@ -32,27 +33,25 @@ def _action(actions: Array | None, row: int) -> int:
     return ZERO
 
 
-def _state_target(actions: None, v: Array, outcome: tuple[float, float, int], *_: Any) -> Target:
-    return targets.td(v, *outcome)
+def _sarsa_target(next_actions: Array, q: Array, outcome: Outcome, row: int, *_: Any) -> Target:
+    reward, gamma, state = outcome
+    action = _action(next_actions, row)
+    if unlikely(action >= unsigned(q.shape[1])):
+        return Target(reward, gamma, math.nan)  # which the loop reports
+    return targets.sarsa(q, reward, gamma, state, action)
 
 
-def _action_target(
-    actions: Array,
+def _policy_target(
+    next_actions: None,
     q: Array,
-    outcome: tuple[float, float, int],
+    outcome: Outcome,
     row: int,
-    next_actions: Array | None,
     policy: Array | None,
     by_row: bool,
     epsilon: float | None,
     valid: Array | None,
 ) -> Target:
     reward, gamma, state = outcome
-    if next_actions is not None:
-        action = _action(next_actions, row)
-        if unlikely(action >= unsigned(q.shape[1])):
-            return Target(reward, gamma, math.nan)  # which the loop reports
-        return targets.sarsa(q, *outcome, action)
     if policy is not None:
         return targets.expected_sarsa(q, reward, gamma, state, policy, row if by_row else state)
     if epsilon is not None:
@@ -66,7 +65,15 @@ def _action_target(
     return targets.q_learning(q, *outcome)
 
 
-_target = by_class({NoneType: _state_target, object: _action_target})
+_action_target = by_class({NoneType: _policy_target, object: _sarsa_target})
+
+# (actions, next_actions, q, outcome, ...). Picking by class spares compiling the other targets.
+_target = by_class(
+    {
+        NoneType: lambda actions, next_actions, v, outcome, *_: targets.td(v, *outcome),
+        object: lambda actions, *args: _action_target(*args),
+    }
+)
 
 
 @kernel
@@ -128,7 +135,7 @@ def apply_transitions(
             outcome = reward, gamma, unsigned(signed(next_states[row]))
             if unlikely(outcome[2] >= n_states):
                 break
-            target = _target(actions, q, outcome, row, next_actions, policy, by_row, epsilon, valid)
+            target = _target(actions, next_actions, q, outcome, row, policy, by_row, epsilon, valid)
         estimate = q[state, action]
         updated = q.dtype.type(td_step(estimate, target, alpha))
         if undo is not None:

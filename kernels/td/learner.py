@@ -4,12 +4,13 @@ Numba removes a branch on None only for an argument. So these functions take a l
 `last_steps` and `policies` beside it. They also take control[0], of which a loop has a local copy.
 """
 
-from typing import NamedTuple
+from types import NoneType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..compiler.intrinsics import unlikely
-from ..compiler.jit import ONE, ZERO, Array, Record, inline, unsigned
+from ..compiler.jit import ONE, ZERO, Array, Record, by_class, inline, unsigned
 from ..numerics.rng import random_bits
 from ..numerics.schedules import scheduled_value
 from .backup import Transition
@@ -127,10 +128,9 @@ def act(
     return _draw(learner, policies, control, state, mask, exploring, greedy)
 
 
-@inline
-def learn_from(
+def _learn_plainly(
+    policies: None,
     learner: Learner,
-    policies: Policies | None,
     control: Record,
     seen: Transition,
     mask: Mask | None,
@@ -138,10 +138,7 @@ def learn_from(
     has_next_action: bool,
 ) -> None:
     """Learn from a transition, and if `has_next_action`, from the action that follows it."""
-    store, credit, visits = learner.store, learner.credit, learner.visits
-    if policies is not None:
-        learn(credit, store, policies, visits, control, seen, mask, next_action, has_next_action)
-        return
+    store, credit = learner.store, learner.credit
     target = Target(seen.reward, seen.gamma, 0.0)
     if not unlikely(seen.terminated):
         table, row = table_of(store), row_of(store, seen.next_state)
@@ -153,6 +150,13 @@ def learn_from(
         else:
             target = q_learning(table, seen.reward, seen.gamma, row)
     move(store, control, True, seen.state, seen.action, target, seen.alpha)
+
+
+def _learn_by_credit(policies: Policies, learner: Learner, *step: Any) -> None:
+    learn(learner.credit, learner.store, policies, learner.visits, *step)
+
+
+learn_from = by_class({NoneType: _learn_plainly, Policies: _learn_by_credit})
 
 
 @inline
@@ -167,7 +171,7 @@ def _learn_from_last(
     last.awaits_action = False
     rates = last.alpha, last.gamma
     seen = Transition(last.state, last.action, last.reward, last.next_state, False, *rates)
-    learn_from(learner, learner.policies, control, seen, mask, next_action, has_next_action)
+    learn_from(learner.policies, learner, control, seen, mask, next_action, has_next_action)
 
 
 @inline
@@ -195,7 +199,7 @@ def observe(
             last.gamma, last.awaits_action = given.gamma, True
             return
     seen = Transition(*given[:5], alpha, given.gamma)
-    learn_from(learner, learner.policies, control, seen, next_mask, ZERO, False)
+    learn_from(learner.policies, learner, control, seen, next_mask, ZERO, False)
 
 
 @inline
