@@ -33,7 +33,7 @@ _SHARING = {
         "td/test_",
         "core/",
         "offline/test_recorded",
-        "kernels/td/test_loop",
+        "kernels/envs/test_model_loop",
         "io/test_learners",
         "fuzz/test_saving",
     ),

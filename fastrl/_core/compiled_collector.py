@@ -11,8 +11,8 @@ from .._mdp.simulation import start_slots
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.embedding.checked_calls import DIVERGED, OK
+from ..kernels.envs import compiled_env_loop, model_loop
 from ..kernels.envs.simulator import Aliased
-from ..kernels.td import compiled_env_loop, loop
 from .collector import Collector
 from .history import EpisodeLog
 from .pacing import Pace
@@ -30,7 +30,7 @@ class _CompiledCollector(Collector):
         return max(0, int(self._episode["length"][0]))
 
     def begin(self, seed: int, max_length: int = check.UNLIMITED) -> None:
-        self._episode = np.zeros(1, loop.EPISODE)
+        self._episode = np.zeros(1, model_loop.EPISODE)
         self._episode["length"], self._episode["rng"] = -1, seed
         self._max_length = min(max_length, self.time_limit or check.UNLIMITED)
         self.cuts, self._pace = 0, Pace()
@@ -82,7 +82,7 @@ class ModelCollector(_CompiledCollector):
             simulator = Aliased._make((*simulator, self._observations))
         learner, task = actor._state, (simulator, self._episode, self._max_length)
         with self._pace.slice(steps, actor._spec) as most:
-            taken, finished, cut = loop.run(learner, *task, most, *log.room(episodes))
+            taken, finished, cut = model_loop.run(learner, *task, most, *log.room(episodes))
         self._count(finished, cut, log)
         if learner.control["diverged"][0]:
             learner.control["diverged"] = False

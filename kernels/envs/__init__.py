@@ -1,1 +1,1 @@
-"""Environments that the compiled loop can step."""
+"""Compiled environments, and the loops that run a learner in them."""

@@ -14,10 +14,10 @@ from ..embedding.checked_calls import (
     end_masked,
     observe_masked,
 )
-from ..envs.compiled_env import EnvHandle, reset_env, step_env
-from .backup import Transition
-from .credit.dispatch import switch_env
-from .values.store import locate, locate_next
+from ..td.backup import Transition
+from ..td.credit.dispatch import switch_env
+from ..td.values.store import locate, locate_next
+from .compiled_env import EnvHandle, reset_env, step_env
 
 ENV_FAULT = 1
 
@@ -44,7 +44,7 @@ def run(
     returns: Array,
     lengths: Array,
 ) -> tuple[int, int, int, int]:
-    """Return what `loop.run` does, and then OK, ENV_FAULT or the agent's error code.
+    """Return what `model_loop.run` does, and then OK, ENV_FAULT or the agent's error code.
 
     If `evaluating`, the agent takes its greedy actions and learns nothing.
     """

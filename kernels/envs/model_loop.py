@@ -10,13 +10,13 @@ import numpy as np
 
 from ..compiler.intrinsics import copy_back, local_copy, unlikely
 from ..compiler.jit import ZERO, Array, Record, inline, kernel, signed, unsigned
-from ..envs.simulator import Simulator, draw_outcome, draw_start, observed, prefetch_outcomes
 from ..numerics.rng import RNG
-from .backup import Transition
-from .credit.dispatch import switch_env
-from .learner import Learner, act, end_episode, observe
-from .policy import Policies
-from .values.store import NO_VECTOR, locate, locate_next, table_of
+from ..td.backup import Transition
+from ..td.credit.dispatch import switch_env
+from ..td.learner import Learner, act, end_episode, observe
+from ..td.policy import Policies
+from ..td.values.store import NO_VECTOR, locate, locate_next, table_of
+from .simulator import Simulator, draw_outcome, draw_start, observed, prefetch_outcomes
 
 EPISODE = np.dtype(
     [("state", "u8"), ("length", "i8"), ("total", "f8"), ("next_start", "u8"), ("rng", RNG)],
