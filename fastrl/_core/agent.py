@@ -186,6 +186,15 @@ class Agent(RunState):
         ):
             self._learn(self._autoreset.true_rows(step))
             self._autoreset.record(step)
+        elif (
+            env_index is None
+            and self._autoreset.resets_itself
+            and (not step.single or self.n_envs > 1)
+        ):
+            raise ValueError(
+                f"state has {np.size(step.reward)} rows, but a step of the vector env has n_envs="
+                f"{self.n_envs}; make the agent with the right n_envs, or pass env_index="
+            )
         else:
             self._learn(step)
             self._autoreset.forget(step.env_index)

@@ -46,16 +46,24 @@ class Autoreset:
 
     def __init__(self, mode: Any, n_envs: int, exact_finals: bool = False) -> None:
         self.mode = checked_mode(mode)
+        self.resets_itself = self.mode in (NEXT_STEP, SAME_STEP)
         self.resetting = np.zeros(n_envs, bool)  # The envs whose next row only resets them.
         self.checks_resets = self.mode is None or (self.mode == NEXT_STEP and exact_finals)
         self.checks_finals = self.mode in (None, SAME_STEP)
-        self._n_lost = 0
+        self._n_lost, self._exact_finals = 0, exact_finals
+        self._starts: Array | None = None  # The first step's states, while `checks_resets` is on.
         self.finals: dict[int, tuple[Array, bool]] = {}  # By env, next_state and `terminated`.
 
     @property
     def pending(self) -> bool:
-        """Whether the last step ended an episode that bears on the next step."""
+        """Whether the next step must pass through this class, whatever its flags."""
+        if self._needs_starts:
+            return True
         return bool(self.finals) or (self.mode == NEXT_STEP and bool(self.resetting.any()))
+
+    @property
+    def _needs_starts(self) -> bool:
+        return self.checks_resets and self._starts is None and not self._exact_finals
 
     @property
     def watches(self) -> tuple[bool, bool]:
@@ -75,6 +83,8 @@ class Autoreset:
         return step.take(~self.resetting)
 
     def record(self, step: Transitions) -> None:
+        if self._needs_starts:
+            self._starts = np.array(step.state)
         if self.mode == NEXT_STEP:
             self.resetting = step.terminated | step.truncated
         if self.finals:
@@ -99,6 +109,7 @@ class Autoreset:
     def forget(self, envs: Any) -> None:
         """These envs were reset or stepped some other way, so no reset step is due for them."""
         if self.pending:
+            self._starts = np.empty(0) if self._needs_starts else self._starts
             self.resetting[envs] = False
             for env in np.ravel(envs).tolist():
                 self.finals.pop(env, None)
@@ -136,13 +147,13 @@ class Autoreset:
         if self.mode == NEXT_STEP and not follows:
             raise ValueError(
                 f"{_RESET_STEP.format(env)} does not start from the final observation. Pass every "
-                "step of the vector env, or 'Disabled' if you leave out the reset steps, and "
+                "step of the vector env, or its real mode if it has no reset steps, and "
                 f"{_OWN_RESET}"
             )
-        # Integers can be equal by chance, so they also need a reset step's reward of 0. After
-        # termination a state's number is often a placeholder, and shows nothing.
-        placeholder = terminated and final.dtype == np.int64
-        telling = final.dtype.kind == "f" or (row.reward == 0 and not placeholder)
+        # Integers can be equal by chance, so they also need a reset step's reward of 0.
+        telling = final.dtype.kind == "f" or row.reward == 0
+        if terminated and self._starts is not None:  # A start state is then only a placeholder.
+            telling &= not any(np.array_equal(final, start) for start in self._starts)
         if self.mode is None and follows and telling and not (row.terminated or row.truncated):
             raise ValueError(
                 f"autoreset_mode is None, but the row after env {env}'s first episode looks like a "
@@ -153,7 +164,7 @@ class Autoreset:
 
     def _record_next_rows(self, rows: dict[int, Transitions]) -> None:
         """Turn off each check that these rows have passed, and forget the ends before them."""
-        self.checks_resets, n_lost = False, self._count_lost(rows)
+        self.checks_resets, self._starts, n_lost = False, None, self._count_lost(rows)
         if n_lost is None:
             self.checks_finals, self.finals = False, {}
         else:
@@ -179,6 +190,7 @@ class Autoreset:
             "resetting": self.resetting,
             "checks_resets": self.checks_resets,
             "checks_finals": self.checks_finals,
+            "starts": self._starts,
             "n_lost": self._n_lost,
             "finals": [[env, *entry] for env, entry in self.finals.items()],
         }
@@ -187,6 +199,7 @@ class Autoreset:
         state.fill("resetting", self.resetting)
         self.checks_resets = check.switch("checks_resets", state["checks_resets"])
         self.checks_finals = check.switch("checks_finals", state["checks_finals"])
+        self._starts = check.numeric("starts", state["starts"]) if "starts" in state else None
         self._n_lost = check.count("n_lost", state["n_lost"], most=_MOST_LOST - 1)
         for env, final, terminated in state["finals"]:
             env = check.count("finals", env, most=len(self.resetting) - 1)

@@ -34,6 +34,11 @@ class Collector:
         """The steps of the longest episode under way."""
         return 0
 
+    @property
+    def holds_object(self) -> bool:
+        """Whether its env is an object that only a pickle or a copy can carry."""
+        return False
+
     def begin(self, seed: int, max_length: int = check.UNLIMITED) -> None:
         """Seed the environment. The next step is an episode's first."""
 
@@ -66,7 +71,7 @@ class Collector:
 
     def load_state_dict(self, state: Fields, saved_env: Any) -> bool:
         """Resume the saved episode if this env is `saved_env`, or equals it. Return whether so."""
-        raise NotImplementedError
+        return False
 
     def _saved_length(self, episode: Fields, least: int = 0) -> int:
         return check.count("length", episode["length"], least, (self.time_limit or MOST_STEPS) - 1)

@@ -13,10 +13,10 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv
 
 from .._compiled_env.gym_env import CompiledGymEnv
-from .._io.fields import External, Fields
+from .._io.fields import Fields
 from .._mdp import gym_table
 from .._mdp.gym_env import ModelEnv
 from .._utils import checks as check
@@ -36,6 +36,7 @@ class GymCollector(Collector):
 
     observation_space: Any  # These two are the spaces of one env.
     action_space: Any
+    source: Any = None  # The model or compiled env that `env` only presents, if any.
 
     def __init__(self, env: Any, mask_key: str | None, shared: bool) -> None:
         """`shared` says that the user holds the env too, and may use it between two runs."""
@@ -68,8 +69,10 @@ class GymCollector(Collector):
         self._paused = True
 
     def run(self, actor: Any, steps: int, episodes: int, log: EpisodeLog) -> int:
-        if self.shared and self._paused:
-            self._abandoned |= self._watch.resume(self.env) and self._under_way
+        used = self._watch.resume(self.env) if self.shared and self._paused else []
+        if used and self._under_way:
+            self._abandoned = True
+            self._watch.count_cut(used)
         if self._abandoned:
             self._under_way = False
             actor._end_episodes()
@@ -77,6 +80,8 @@ class GymCollector(Collector):
         deadline = time.monotonic() + _SLICE_SECONDS
         taken = self._advance(actor, steps, log.count + episodes, log, deadline)
         self._abandoned = False
+        if log.count:
+            self._watch.cuts = 0
         return taken
 
     def _advance(
@@ -86,6 +91,8 @@ class GymCollector(Collector):
 
     def _reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         result = self.env.reset(seed=self._seed, **options)
+        if self.shared and self._seed is not None:  # The first reset creates attributes.
+            self._watch.pause(self.env)
         self._seed, self._under_way = None, True
         return result
 
@@ -94,46 +101,36 @@ class GymCollector(Collector):
 
     @contextmanager
     def evaluating(self, other: Collector | None) -> Iterator[Collector]:
-        """The env runs on copies of its attributes. If they cannot be copied, another is made."""
+        """If no second env can be made, this one runs on copies of its attributes."""
         other, task = other or self._fork(), self.env.unwrapped
         if not (isinstance(other, GymCollector) and other.env.unwrapped is task):
             yield other
             return
-        if not isinstance(task, VectorEnv if self.remake else AsyncVectorEnv):
+        if self.remake is not None:
+            with self.remake() as env:
+                yield EnvCollector(env, self.mask_key, shared=False)
+            return
+        if not isinstance(task, AsyncVectorEnv):
             with restored(self.env) as complete:
                 if complete:
                     yield other
                     return
-        if self.remake is not None:
-            with self.remake() as env:
-                yield EnvCollector(env, self.mask_key, shared=False)
-        else:
-            self._abandoned |= self._under_way
-            yield other
+        self._abandoned |= self._under_way
+        yield other
+
+    @property
+    def holds_object(self) -> bool:
+        return self.shared or self.source is None
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict() | {"masked": self.info_mask is not None} | self.recipe
         name = next(iter(self.recipe.values()), None) or str(self.env)
-        progress = {name: getattr(self, name) for name in self._PROGRESS}
-        return state | {"name": name, "env": External(self.env), "progress": External(progress)}
-
-    def load_state_dict(self, state: Fields, saved_env: Any) -> bool:
-        """Only a pickle or a copy holds an env object, and so only they resume its episode."""
-        if self.env is not state.held("env"):
-            return False
-        if "id" in state:
-            self.remember_id(state["id"])
-        for name, value in copy.deepcopy(state.held("progress")).items():
-            setattr(self, name, value)
-        return True
-
-    _PROGRESS: tuple[str, ...] = "shared", "_seed", "_under_way", "_abandoned", "_watch"
+        return state | {"name": name}
 
 
 class EnvCollector(GymCollector):
     """One env. Its transitions go to the actor one by one, with no `env_index`."""
 
-    _PROGRESS = *GymCollector._PROGRESS, "_rng", "_length", "_total", "_observation", "_valid"
     starts: Array | None = None  # For exploring starts, in an env that takes options["state"].
 
     def __init__(self, env: Any, mask_key: str | None, shared: bool) -> None:
@@ -206,7 +203,7 @@ class EnvCollector(GymCollector):
     def state_dict(self) -> dict[str, Any]:
         if self.source is None:
             return super().state_dict()
-        used = self.shared and self._under_way and copy.copy(self._watch).resume(self.env)
+        used = self.shared and self._under_way and bool(copy.copy(self._watch).resume(self.env))
         episode = self.env.state_dict() | {
             "seed": self._seed,
             "under_way": self._under_way or self._abandoned,
@@ -221,9 +218,7 @@ class EnvCollector(GymCollector):
         return state | {"masked": self.info_mask is not None, "stepped": episode}
 
     def load_state_dict(self, state: Fields, saved_env: Any) -> bool:
-        if self.source is None:
-            return super().load_state_dict(state, saved_env)
-        if "episode" in state or not is_saved(self.source, state, saved_env):
+        if self.source is None or "episode" in state or not is_saved(self.source, state, saved_env):
             return False
         self.resume(state.part("stepped"))
         return True

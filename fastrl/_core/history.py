@@ -78,7 +78,7 @@ class History(Savable):
 
         return plot_curves(self, ax=ax, **options)
 
-    def state_dict(self) -> dict[str, Any]:
+    def _state_dict(self) -> dict[str, Any]:
         grouping = {"group": self.group, "left_out": self.left_out} if self.group > 1 else {}
         return {"returns": self.returns, "lengths": self.lengths, **grouping}
 

@@ -72,8 +72,12 @@ def resolve_env(given: EnvArguments, exploring_starts: bool = False) -> Resolved
             None if n_states is None else check.count("n_states", n_states, 1, check.MAX_PAIRS)
         )
         return without_env(sized_spec(given.features, n_states, None, n_actions), given)
-    given.require_none("n_states", "n_actions", "autoreset_mode")
+    given.require_none("n_states", "n_actions")
     resolved = _fastest(given, exploring_starts)
+    if resolved.spec.autoreset_mode is None:  # The agent may observe a vector env beside its own.
+        resolved.spec.autoreset_mode = checked_mode(given.autoreset_mode)
+    else:
+        given.require_none("autoreset_mode")
     if given.n_envs is not None:
         asked = check.count("n_envs", given.n_envs, 1, MAX_ENVS)
         resolved.spec.n_envs = max(resolved.spec.n_envs, asked)

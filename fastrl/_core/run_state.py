@@ -7,9 +7,9 @@ import threading
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, Self
 
-from .._io.fields import Fields
+from .._io.fields import External, Fields
 from .._io.reading import fitting
-from .._io.state import Restorable, Savable
+from .._io.state import Restorable
 from .._utils import checks as check
 from . import saved_env
 from .autoreset import Autoreset, checked_mode
@@ -90,10 +90,11 @@ class RunState(Restorable):
         if name[0] != "_":
             if name in self._read_only and not hasattr(type(self), name):
                 raise AttributeError(f"{name} cannot be assigned to this {type(self).__name__}")
-            self._require_at_rest()
+            if name in self._SETTINGS or hasattr(type(self), name):
+                self._require_at_rest()
         object.__setattr__(self, name, value)
 
-    # A family of learners supplies the next five methods, and extends `state_dict`.
+    # A family of learners supplies the next five methods, and extends `_state_dict`.
 
     def _resolve_again(self, env: Any, valid: Any, to_learn: bool = False) -> Resolved:
         """Resolve another env as the constructor would, and raise unless it fits the agent."""
@@ -124,12 +125,16 @@ class RunState(Restorable):
         stock = next(base for base in cls.__mro__ if base.__module__.startswith("fastrl."))
         return [name for name in inspect.signature(stock).parameters if name in cls._SETTINGS]
 
-    def state_dict(self) -> dict[str, Any]:
+    def _state_dict(self) -> dict[str, Any]:
         self._require_at_rest()
+        collector = self._collector
+        env = collector and collector.state_dict()
+        if env and collector and collector.holds_object:
+            env |= {"object": External(Resolved(self._spec, collector))}
         return {
             "settings": {name: getattr(self, name) for name in self._setting_names()},
             "task": self._spec.state_dict(),
-            "env": self._collector and self._collector.state_dict(),
+            "env": env,
             "autoreset_mode": self.autoreset_mode,
             "autoreset": self._autoreset.state_dict(),
             "steps": self.steps,
@@ -166,8 +171,11 @@ class RunState(Restorable):
 
     def _load_env(self, fields: Fields, state: Fields | None) -> bool:
         """Attach the env that `load` was given, or else the saved one, if there is any."""
-        given, saved = fields.given("env", None), state and saved_env.stored(state)
-        env = None
+        given, held = fields.given("env", None), state and state.held("object")
+        if held and given is None:  # The env is not read, since it may be half unpickled.
+            self._move_to(held, resumed=True)
+            return True
+        env, saved = None, state and saved_env.stored(state)
         with fitting(fields):
             if given is not None:
                 env = self._reopen(given, state)
@@ -182,6 +190,9 @@ class RunState(Restorable):
         if n_envs != self.n_envs or mode not in (None, self.autoreset_mode):
             self._autoreset = Autoreset(mode, n_envs)
         env.spec.autoreset_mode = self._autoreset.mode
+        if held and not resumed:
+            # A checkpoint keeps its exact values, so its episodes end only when learning goes on.
+            self._steps_at_pause, resumed = -1, True
         self._move_to(env, resumed)
         return True
 
@@ -205,14 +216,17 @@ class RunState(Restorable):
 
     def _own_parts(self) -> dict[str, Any]:
         collector: Any = self._collector
-        users = getattr(collector, "shared", False) and getattr(collector, "source", None) is None
-        return {"env": collector.env} if users else {}
+        return {"env": collector.env} if getattr(collector, "shared", False) else {}
 
     def _revision(self) -> object:
         self._require_at_rest()
         return self.steps
 
-    def _become(self, other: Savable) -> None:
+    def _require_fit(self, other: RunState) -> None:
         if self._log is not None:
             raise RuntimeError("this agent is learning; load its state between two calls to learn")
-        super()._become(other)
+        ours, theirs = (f"{x._spec} in {x.n_envs} envs" for x in (self, other))
+        if ours != theirs:
+            raise ValueError(f"state is for {theirs}; the agent has {ours}")
+        if self._collector is not None and other._collector is None:
+            raise ValueError("state is that of an agent without an env, whereas this one has one")

@@ -12,7 +12,7 @@ from ..kernels.numerics.schedules import BY_VISITS, EXPONENTIAL, LINEAR
 
 @dataclass(frozen=True)
 class _Schedule(Savable):
-    def state_dict(self) -> dict[str, Any]:
+    def _state_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod

@@ -128,6 +128,8 @@ def _durations(given: Any, n: int | None) -> Any:
 
 def _next_states(states: Encoding, given: Any, state: Any, terminated: Any, n: int | None) -> Any:
     """After termination any value will do, None included. `state` then takes its place."""
+    if given is None and not np.all(terminated):
+        raise TypeError("next_state is None, which only termination allows; a truncation needs it")
     try:
         return _fitted("next_state", states, given, n)
     except _INPUT_ERRORS:

@@ -23,11 +23,6 @@ class VectorCollector(GymCollector):
     every env runs one episode between two resets, so that short episodes are not favoured.
     """
 
-    _PROGRESS = (
-        *GymCollector._PROGRESS,
-        *("_lengths", "_totals", "_waiting", "_observations", "_valid", "_live", "_actions"),
-    )
-
     def __init__(self, env: Any, mask_key: str | None, shared: bool) -> None:
         super().__init__(env, mask_key, shared)
         self.observation_space = env.single_observation_space

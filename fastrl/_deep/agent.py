@@ -231,12 +231,12 @@ class DeepAgent(Agent):
             raise ValueError(f"env has {summary(resolved.spec)}; the agent has {summary(own)}")
         return resolved
 
-    def state_dict(self) -> dict[str, Any]:
+    def _state_dict(self) -> dict[str, Any]:
         spec, last = self._spec, {env: x for env, x in sorted(self._last_states.items()) if x}
         code = {"optimizer": self.optimizer, "policy": self.policy, "valid": spec.valid_function}
         states = np.frombuffer(b"".join(last.values()), spec.states.dtype)
         return {
-            **super().state_dict(),
+            **super()._state_dict(),
             **{name: External(x, OWN) if callable(x) else x for name, x in code.items()},
             **self._trainer.state_dict(),
             "generator": self._explorer.rng.bit_generator.state,
@@ -251,6 +251,8 @@ class DeepAgent(Agent):
         if actions is None:
             actions = Discrete(check.count("n_actions", task["n_actions"], 1, MOST_ACTIONS))
         if states is None:  # A file cannot describe this space, so only the env can supply it.
+            if held := "env" in fields and fields.part("env").held("object"):
+                return held.spec
             return resolve_env(EnvArguments(fields.given("env"), valid)).spec
         spec = spec_of_spaces(states, actions)
         spec.restrict(valid)

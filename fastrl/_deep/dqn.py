@@ -413,8 +413,8 @@ class DQN(DeepAgent):
     def beta(self, value: Schedule) -> None:
         self._beta = Rate("beta", value)
 
-    def state_dict(self) -> dict[str, Any]:
-        state = super().state_dict() | self._replayer.state_dict()
+    def _state_dict(self) -> dict[str, Any]:
+        state = super()._state_dict() | self._replayer.state_dict()
         state["settings"]["loss"] = "huber" if self._replayer.huber else "squared"
         state["steps_since_training"] = self._steps_since_training
         return state | {"episodes_since_training": self._episodes_since_training}
@@ -446,7 +446,7 @@ class DQN(DeepAgent):
         if "atari" not in state:
             return super()._open_saved(saved, state)
         with suppress(ImportError):  # Without the emulator, the agent still serves.
-            env = self._reopen(saved or atari.make(state["atari"], self.n_envs), state)
+            env = self._reopen(atari.make(state["atari"], self.n_envs), state)
             atari.remember(env.collector, state["atari"])
             return env
         return None

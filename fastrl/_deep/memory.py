@@ -91,7 +91,7 @@ class Memory:
     def load_state_dict(self, state: Fields, observations: Observations) -> None:
         buffer, saved = state["buffer"], state.part("buffer")
         if type(buffer) is not type(self.buffer) or _form(saved) != _form(
-            Fields(self.buffer.state_dict())
+            Fields(self.buffer._state_dict())
         ):
             raise ValueError("buffer does not hold this agent's transitions")
         check.indices("actions", saved["actions"], self._n_actions)

@@ -135,7 +135,9 @@ class FlatNetwork:
         return [name for name, tensor in self.module.named_parameters() if tensor.requires_grad]
 
     def tensors(self) -> dict[str, Tensor]:
-        return dict([*self.module.named_parameters(), *self.module.named_buffers()])
+        """All but the sparse ones, which are no arrays and travel with the module."""
+        named = [*self.module.named_parameters(), *self.module.named_buffers()]
+        return {name: tensor for name, tensor in named if tensor.layout == torch.strided}
 
     def state_dict(self) -> dict[str, Any]:
         self.require_intact()

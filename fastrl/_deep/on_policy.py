@@ -186,9 +186,9 @@ class OnPolicy(DeepAgent):
     def alpha(self, value: Schedule) -> None:
         self._rate = Rate("alpha", value)
 
-    def state_dict(self) -> dict[str, Any]:
+    def _state_dict(self) -> dict[str, Any]:
         episodes = [held_steps.state_dict(steps, self._spec) for steps in self._held]
-        return super().state_dict() | {"episodes": episodes}
+        return super()._state_dict() | {"episodes": episodes}
 
     @classmethod
     def _saved_arguments(cls, fields: Fields, spec: EnvSpec) -> dict[str, Any]:

@@ -132,9 +132,10 @@ class TorchOptimizer(Optimizer):
         return {name: state[tensor] for name, tensor in pairs if tensor in state}
 
     def state_dict(self) -> dict[str, Any]:
-        """Some optimisers keep running state in their groups, which may hold any object."""
-        groups = External(self._inner.state_dict()["param_groups"])
-        return super().state_dict() | {"optimizer_groups": groups}
+        """Some optimisers keep state in their groups or beside the parameters', of any type."""
+        rest = self._inner.state_dict()
+        rest["state"] = {key: x for key, x in rest["state"].items() if not isinstance(key, int)}
+        return super().state_dict() | {"optimizer_groups": External(rest)}
 
     def load_state_dict(self, state: Fields) -> None:
         inner, saved = self._inner, state["optimizer_state"]
@@ -148,8 +149,8 @@ class TorchOptimizer(Optimizer):
             for k, (tensor, group) in enumerate(listed)
             if names[tensor] in saved
         }
-        groups = state.held("optimizer_groups") or inner.state_dict()["param_groups"]
-        inner.load_state_dict({"state": entries, "param_groups": groups})
+        rest = state.held("optimizer_groups") or inner.state_dict()
+        inner.load_state_dict(rest | {"state": rest["state"] | entries})
 
 
 def _laid_out_as(parameter: Tensor, key: str, value: Any, fused: bool) -> Any:

@@ -221,7 +221,7 @@ class SweepResult(Savable):
         rest = len(self.settings) - len(shown)
         return "\n".join(lines + [f"  and {rest:,} more"] * bool(rest))
 
-    def state_dict(self) -> dict[str, Any]:
+    def _state_dict(self) -> dict[str, Any]:
         names = "seeds", "scores", "curves", "x", "metric", "minimize", "unit", "curve_metric"
         seen: dict[str, list[Any]] = defaultdict(list)
         storable = [{k: _storable(x, seen) for k, x in row.items()} for row in self.settings]

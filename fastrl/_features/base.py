@@ -245,14 +245,7 @@ class Features(Savable):
         """Store the state dict, the code that encodes, and the tables that it reads."""
         self._arguments, self._code, self._tables, self._errors = arguments, code, tables, []
 
-    def state_dict(self) -> dict[str, Any]:
-        """Return the arguments that make these features again.
-
-        Returns
-        -------
-        dict
-            The fields that a file, a pickle or a copy holds.
-        """
+    def _state_dict(self) -> dict[str, Any]:
         return dict(self._arguments)
 
     @classmethod

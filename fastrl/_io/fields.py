@@ -129,8 +129,8 @@ class Fields:
         node = self._node(name)
         if isinstance(node, np.ndarray) and node.dtype.names:
             node = {column: node[column] for column in node.dtype.names}
-        elif hasattr(node, "state_dict"):
-            node = node.state_dict()
+        elif hasattr(node, "_state_dict"):
+            node = node._state_dict()
         if not isinstance(node, dict):
             raise ValueError(f"{name} is {reprlib.repr(node)}; expected a dict")
         return Fields(node, self._source, node.get("$version", self.version))

@@ -41,8 +41,8 @@ class FileFormatError(ValueError):
     """A file is not fastrl's, or is truncated, damaged or from a newer version."""
 
 
-class _MisfitError(ValueError):
-    pass
+class EnvMismatchError(ValueError):
+    """The env that was given does not fit the saved learner."""
 
 
 def load(path: FilePath, env: Env | None = None, **given: Any) -> Any:
@@ -85,7 +85,7 @@ def load(path: FilePath, env: Env | None = None, **given: Any) -> Any:
         try:
             source = _File(name, file, given)
             value = source.decoded(source.content())
-        except (FileFormatError, MemoryError, ArgumentError, _MisfitError):
+        except (FileFormatError, MemoryError, ArgumentError, EnvMismatchError):
             raise
         except _FAULTS as error:
             if (
@@ -107,7 +107,7 @@ def fitting(fields: Fields) -> Iterator[None]:
     except ValueError as error:
         if fields.given("env", None) is None:
             raise
-        raise _MisfitError(str(error)) from error
+        raise EnvMismatchError(str(error)) from error
 
 
 class _File(Source):

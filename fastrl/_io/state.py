@@ -1,4 +1,4 @@
-"""The bases of all that can be saved. Files, pickles and copies all go through `state_dict`."""
+"""The bases of all that can be saved. Files, pickles and copies all go through one state dict."""
 
 from __future__ import annotations
 
@@ -6,40 +6,46 @@ import copy
 import inspect
 import os
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, Self
 
 import numpy as np
 
 from .arrays import Pieces
-from .fields import External, Fields, Source
+from .fields import Fields, Source
 from .kinds import class_of, kind_of
 from .writing import save
 
 
 class Savable:
-    """A class that `KINDS` lists. It defines `state_dict` and `_from_fields`.
+    """A class that `KINDS` lists. It defines `_state_dict` and `_from_fields`.
 
     Annotate each attribute in the class body. Any other counts as one that the user added, which
     pickles and copies carry beside the state dict.
     """
 
     def state_dict(self) -> dict[str, Any]:
-        """Return all that a file, a pickle or a copy of this object holds.
+        """Return a snapshot of all that a file, a pickle or a copy of this object holds.
 
         Returns
         -------
         dict
-            The fields that the manual lists under the file format. They may share memory with the
-            object, so take a `copy.deepcopy` of the dict to keep it.
-
-        Examples
-        --------
-        >>> fastrl.Linear(1.0, 0.1, 1000).state_dict()
-        {'start': 1.0, 'end': 0.1, 'steps': 1000}
+            The fields that the manual lists under the file format, and the class's name as "$kind".
+            Later changes to the object do not affect it.
         """
+        return {"$kind": kind_of(self)} | copy.deepcopy(self._state_dict(), self._never_copied())
+
+    def _state_dict(self) -> dict[str, Any]:
+        """The same fields without a copy: its arrays may be the object's own."""
         raise NotImplementedError
+
+    def _own_parts(self) -> dict[str, Any]:
+        """What the user has lent to this object, by the names of the arguments of `load`."""
+        return {}
+
+    def _never_copied(self) -> dict[int, Any]:
+        return {id(part): part for part in [self, *self._own_parts().values()]}
 
     @classmethod
     def _from_fields(cls, fields: Fields) -> Self:
@@ -76,7 +82,7 @@ class Savable:
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
         ours = _declared(_stock_class(self))
-        return self.state_dict(), {k: v for k, v in vars(self).items() if k not in ours}
+        return self._state_dict(), {k: v for k, v in vars(self).items() if k not in ours}
 
     def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
         self._become(self._rebuilt(state[0]))
@@ -95,38 +101,35 @@ class Restorable(Savable):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Put this object in the state that `state_dict` gave.
 
-        If that raises an error, the object is as it was. An agent keeps an env object that you gave
-        it, and begins a new episode there. Its `network` and `buffer` are new objects afterwards.
+        If that raises an error, the object is as it was. A learner keeps an env object that you
+        gave it, and begins a new episode there. Parts of it that you hold, such as a `network`, are
+        replaced by new ones.
 
         Parameters
         ----------
         state : dict
-            From `state_dict` of an object of the same class.
+            From `state_dict` of an object of the same class, and for a learner of the same sizes.
 
         Examples
         --------
-        >>> import copy
         >>> agent = fastrl.QLearning("Taxi-v4", seed=0)
-        >>> checkpoint = copy.deepcopy(agent.state_dict())
+        >>> checkpoint = agent.state_dict()
         >>> history = agent.learn(steps=1000)
         >>> agent.load_state_dict(checkpoint)
         >>> agent.steps
         0
         """
-        if not isinstance(state, Mapping):
-            raise TypeError(f"state is {reprlib.repr(state)}; expected what state_dict returns")
+        if not isinstance(state, Mapping) or state.get("$kind") != kind_of(self):
+            given = state.get("$kind") if isinstance(state, Mapping) else None
+            found = f"that of a {given}" if given else reprlib.repr(state)
+            raise TypeError(f"state is {found}; expected the state_dict of a {kind_of(self)}")
         self._revision()  # It raises if another thread is using the object.
-        own = self._own_parts()
+        state = _objects_copied(dict(state), self._never_copied())
+        self._require_fit(rebuilt := self._rebuilt(state, **self._own_parts()))
+        self._become(rebuilt)
 
-        def keeps(node: Any) -> bool:
-            """Functions are shared, and an env is not copied if the object has one of its own."""
-            return isinstance(node, External) and bool(own or callable(node.value))
-
-        self._become(self._rebuilt(_objects_copied(dict(state), {}, keeps), **own))
-
-    def _own_parts(self) -> dict[str, Any]:
-        """What the object keeps when it loads a state, given as the arguments of `load`."""
-        return {}
+    def _require_fit(self, other: Any) -> None:
+        """Raise unless this object can take over the state of another."""
 
     def __copy__(self) -> Self:
         """Two objects cannot share one running state, so every copy is deep."""
@@ -144,13 +147,10 @@ def _declared(cls: type) -> frozenset[str]:
     return frozenset([*annotated, *dir(cls)])
 
 
-def _objects_copied(
-    node: Any, memo: dict[int, Any], keeps: Callable[[Any], bool] | None = None
-) -> Any:
+def _objects_copied(node: Any, memo: dict[int, Any]) -> Any:
     """A deep copy that leaves the arrays alone, because `Fields` copies each as it is read."""
     if type(node) is dict:
-        return {key: _objects_copied(item, memo, keeps) for key, item in node.items()}
+        return {key: _objects_copied(item, memo) for key, item in node.items()}
     if type(node) in (list, tuple):
-        return type(node)(_objects_copied(item, memo, keeps) for item in node)
-    kept = isinstance(node, np.ndarray | Pieces) or (keeps and keeps(node))
-    return node if kept else copy.deepcopy(node, memo)
+        return type(node)(_objects_copied(item, memo) for item in node)
+    return node if isinstance(node, np.ndarray | Pieces) else copy.deepcopy(node, memo)

@@ -70,7 +70,7 @@ def _encoded(value: Any, place: tuple[str, ...], members: dict[str, Pieces]) -> 
         members[name] = value
         return {"$array": name, "dtype": value.dtype.str, "shape": value.shape}
     if kind := kind_of(value):
-        fields = _encoded(value.state_dict(), place, members)
+        fields = _encoded(value._state_dict(), place, members)
         return {"$kind": kind, "$version": KINDS[kind].version, **fields}
     if isinstance(value, Mapping) and all(isinstance(k, str) and k[:1] != "$" for k in value):
         return {key: _encoded(item, (*place, key), members) for key, item in value.items()}

@@ -443,7 +443,7 @@ class MDP(Savable):
         kept = {k: v for k, v in held if not isinstance(getattr(cls, k, None), cached_property)}
         return saving.with_attributes(cls, kept | attributes)
 
-    def state_dict(self) -> dict[str, Any]:
+    def _state_dict(self) -> dict[str, Any]:
         fields = {k: getattr(self, k) for k in ("terminal", "valid", "start", "time_limit")}
         return fields | saving.outcome_fields(self._dynamics, self._outcome_rewards)
 

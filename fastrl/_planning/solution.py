@@ -118,17 +118,8 @@ class Solution(Savable):
     def _summary(self) -> str:
         return f"v from {self.v.min():.4g} to {self.v.max():.4g}"
 
-    def state_dict(self) -> dict[str, Any]:
-        """Return all that a file, a pickle or a copy of this solution holds.
-
-        If `q` has not been read, it is computed in one sweep and not kept, so that a pickle need
-        not hold the model. For a finite horizon it stays lazy, and `np.asarray` computes it.
-
-        Returns
-        -------
-        dict
-            The attributes by name. The arrays share memory with the solution.
-        """
+    def _state_dict(self) -> dict[str, Any]:
+        """An unread `q` is computed and not kept, so that a pickle need not hold the model."""
         names = "v", "policy", "error_bound", "iterations", "converged", "errors"
         q = vars(self).get("q", self._q)
         return {name: getattr(self, name) for name in names} | {"q": q() if callable(q) else q}
@@ -187,8 +178,8 @@ class AverageRewardSolution(Solution):
     def _summary(self) -> str:
         return f"gain={self.gain:.6g}"
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"gain": self.gain}
+    def _state_dict(self) -> dict[str, Any]:
+        return super()._state_dict() | {"gain": self.gain}
 
     @classmethod
     def _from_fields(cls, fields: Fields, **more: Any) -> Self:

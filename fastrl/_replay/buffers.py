@@ -370,15 +370,7 @@ class ReplayBuffer(Restorable):
             raise IndexError("indices changed while they were being read")
         return batch
 
-    def state_dict(self) -> dict[str, Any]:
-        """Return all that a file, a pickle or a copy of this buffer holds.
-
-        Returns
-        -------
-        dict
-            The fields that the manual lists under the file format. Its columns are views of the
-            buffer, so take a `copy.deepcopy` of the dict to keep it.
-        """
+    def _state_dict(self) -> dict[str, Any]:
         return self._storage.state_dict()
 
     @classmethod

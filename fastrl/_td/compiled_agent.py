@@ -47,6 +47,7 @@ class CompiledAgent(Calls, Agent):
         """Tell the fast path which steps of a vector env it must leave to the general method."""
         terminations, truncations = self._autoreset.watches
         self._watched_ends = terminations * codes.TERMINATED | truncations * codes.TRUNCATED
+        self._only_whole_steps = self._autoreset.resets_itself
         self._after_end = self._autoreset.pending
 
     @property

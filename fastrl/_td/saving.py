@@ -23,8 +23,8 @@ from .policies import GivenPolicies
 class SavableTDAgent(TDAgent):
     _SETTINGS = "alpha", "gamma", "epsilon", *VARIANTS
 
-    def state_dict(self) -> dict[str, Any]:
-        state = super().state_dict() | {"features": self.features} | self._policies.state_dict()
+    def _state_dict(self) -> dict[str, Any]:
+        state = super()._state_dict() | {"features": self.features} | self._policies.state_dict()
         return state | learner_io.state_dict(self._state, self._masks)
 
     @classmethod

@@ -99,8 +99,9 @@ def _digits(name: str, space: Any) -> Iterator[tuple[int, int]]:
         case _:
             raise TypeError(
                 f"the {name} space {space} is not finite, so no table fits it; "
-                f"{'pass features=, or ' if name == 'observation' else ''}bound it and "
-                f"discretise it, as gymnasium.wrappers.Discretize{name.title()} does"
+                f"{'pass features=, or ' if name == 'observation' else ''}"
+                "discretise it within finite bounds, as "
+                f"gymnasium.wrappers.Discretize{name.title()} does"
             )
 
 

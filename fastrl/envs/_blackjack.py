@@ -106,8 +106,8 @@ class Blackjack(MDP):
         """
         return _state(self.hands, Hand(total, dealer, usable_ace, natural))
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"hands": np.array(list(self.hands), _HAND)}
+    def _state_dict(self) -> dict[str, Any]:
+        return super()._state_dict() | {"hands": np.array(list(self.hands), _HAND)}
 
     @classmethod
     def _from_fields(cls, fields: Fields) -> Self:

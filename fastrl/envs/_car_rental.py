@@ -71,8 +71,8 @@ class CarRental(MDP):
         """
         return divmod(check.index("state", state, self.n_states), self.shape[1])
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"capacity": self.shape[0] - 1}
+    def _state_dict(self) -> dict[str, Any]:
+        return super()._state_dict() | {"capacity": self.shape[0] - 1}
 
     @classmethod
     def _from_fields(cls, fields: Fields) -> Self:

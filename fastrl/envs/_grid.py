@@ -120,8 +120,8 @@ class Grid(MDP):
     def _summary(self) -> list[str]:
         return ["{}×{}".format(*self.shape), *super()._summary()]
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"cells": self._cells.view(np.uint32).astype(np.uint8)}
+    def _state_dict(self) -> dict[str, Any]:
+        return super()._state_dict() | {"cells": self._cells.view(np.uint32).astype(np.uint8)}
 
     @classmethod
     def _from_fields(cls, fields: Fields) -> Self:

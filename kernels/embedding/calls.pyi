@@ -4,6 +4,7 @@ from typing import Any
 class Calls:
     _watched_ends: int
     _after_end: bool
+    _only_whole_steps: bool
     def _attach(
         self,
         sizes: tuple[int, ...],

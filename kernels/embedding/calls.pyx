@@ -77,6 +77,7 @@ cdef class Calls:
     # autoreset modes. So does every call while `_after_end` is set.
     cdef public int _watched_ends
     cdef public bint _after_end
+    cdef public bint _only_whole_steps  # Whether other rows without env_index are refused.
 
     def _attach(
         self, sizes, size_t core, size_t act, size_t observe, size_t messages, follows, direct, asks
@@ -251,6 +252,8 @@ cdef class Calls:
                 (state, action, reward, next_state, terminated, truncated, valid, duration, env_index),
                 mode,
             )
+        if self._only_whole_steps and env_index is None and self.learner.n_envs > 1:
+            return False
         flags = fastrl_flags(ended, cut) | (FASTRL_CHECK_ONLY if mode == CHECK_ONLY else 0)
         code = self.learner.observe(self.learner.core, here, taken, gain, there, flags, env, time, mask)
         if code == 0:
@@ -283,9 +286,11 @@ cdef class Calls:
             and columns.envs(given[8], &envs, learner.n_envs)
         ):
             return False
+        cdef bint whole_step = given[8] is None and columns.n_rows == learner.n_envs
+        if given[8] is None and self._only_whole_steps and not whole_step:
+            return False
         if self.follows_episodes:
             self.require_distinct(&envs, columns.n_rows)
-        cdef bint whole_step = given[8] is None and columns.n_rows == learner.n_envs
         cdef int64_t code, trial, flags
         cdef cnp.npy_intp row
         for trial in (FASTRL_CHECK_ONLY, 0):

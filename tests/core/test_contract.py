@@ -5,6 +5,7 @@ import inspect
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.vector import SyncVectorEnv
@@ -210,6 +211,25 @@ def test_steps_that_contradict_the_mode_are_refused(name, actual, declared, mess
 
 
 @each_learner
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"n_envs": 3}, "autoreset_mode is None"), ({"autoreset_mode": "NextStep"}, "n_envs=1")],
+)
+def test_a_loop_over_gymnasiums_vector_env_cannot_learn_a_reset_step(name, options, message):
+    envs, agent = gym.make_vec("FrozenLake-v1", 3), make(name, n_states=16, n_actions=4, **options)
+
+    def loop(states):
+        for _ in range(50):
+            actions = agent.act(states)
+            next_states, rewards, *ends, _ = envs.step(actions)
+            agent.observe(states, actions, rewards, next_states, *ends)
+            states = next_states
+
+    with pytest.raises(ValueError, match=message):
+        loop(envs.reset(seed=0)[0])
+
+
+@each_learner
 @pytest.mark.parametrize("env", ENVS)
 def test_a_run_is_the_same_however_it_is_cut_read_evaluated_or_copied(name, env):
     whole, cut = make(name, ENVS[env]()), make(name, ENVS[env]())
@@ -230,7 +250,7 @@ def test_a_run_is_the_same_however_it_is_cut_read_evaluated_or_copied(name, env)
 def test_a_file_or_a_state_dict_resumes_the_run(name, tmp_path):
     agent = make(name, corridor(), **ALONG_EPISODES.get(name, {}))
     agent.learn(steps=21)
-    loaded, checkpoint = reloaded(agent, tmp_path), copy.deepcopy(agent.state_dict())
+    loaded, checkpoint = reloaded(agent, tmp_path), agent.state_dict()
     agent.learn(steps=40), loaded.learn(steps=40)
     assert learnt(agent) == learnt(loaded)
     for _ in range(2):
@@ -247,9 +267,10 @@ def test_a_file_or_a_state_dict_resumes_the_run(name, tmp_path):
 def test_a_state_dict_leaves_the_agent_in_the_users_own_env(name):
     agent = make(name, env := ENVS["object"]())
     agent.learn(steps=5)
-    checkpoint = copy.deepcopy(agent.state_dict())
+    checkpoint, expected = agent.state_dict(), learnt(agent)
     agent.learn(steps=5)
     agent.load_state_dict(checkpoint)
+    assert learnt(agent) == expected
     before = env.episode_count
     agent.learn(episodes=3)
     assert env.episode_count == before + 3
@@ -259,10 +280,22 @@ def test_a_state_dict_leaves_the_agent_in_the_users_own_env(name):
 def test_a_state_dict_shares_no_env_with_the_agent_that_loads_it(name):
     agent = make(name, "Taxi-v4", valid="action_mask")
     agent.learn(steps=5)
-    other = make(name)
+    other = make(name, "Taxi-v4", valid="action_mask", seed=1)
     other.load_state_dict(agent.state_dict())
     agent.learn(steps=20), other.learn(steps=20)
     assert agent.values(np.arange(500)).tobytes() == other.values(np.arange(500)).tobytes()
+
+
+@each_learner
+def test_the_state_dict_of_another_class_or_task_is_refused(name):
+    agent = make(name, corridor())
+    other = make("Sarsa" if name != "Sarsa" else "QLearning", corridor())
+    with pytest.raises(TypeError, match=f"expected the state_dict of a {name}"):
+        agent.load_state_dict(other.state_dict())
+    with pytest.raises(ValueError, match="state is for 48 states"):
+        agent.load_state_dict(make(name, fastrl.envs.cliff_walking()).state_dict())
+    with pytest.raises(ValueError, match="without an env"):
+        agent.load_state_dict(make(name).state_dict())
 
 
 @each_learner
@@ -330,7 +363,25 @@ def test_what_needs_an_env_or_cannot_change_is_refused(name):
     with pytest.raises(TypeError, match="made without an env"):
         make(name).learn(steps=1)
     with pytest.raises(TypeError, match="autoreset_mode is given beside an env"):
-        make(name, corridor(), autoreset_mode="NextStep")
+        make(name, ENVS["SameStep"](), autoreset_mode="NextStep")
     for setting in "n_steps", "n_actions", "valid", "steps":
         with pytest.raises(AttributeError):
             setattr(make(name), setting, 2)
+
+
+@each_learner
+def test_a_row_of_a_vector_env_needs_its_index(name):
+    agent = make(name, n_states=16, n_actions=4, n_envs=2, autoreset_mode="NextStep")
+    agent.observe(0, 0, 0.0, 1, False, env_index=1)
+    with pytest.raises(ValueError, match="pass env_index="):
+        agent.observe(0, 0, 0.0, 1, False)
+    assert agent.steps == 1
+
+
+@each_learner
+def test_a_start_state_may_stand_in_for_the_final_one(name):
+    agent = make(name, n_states=16, n_actions=4, n_envs=2)
+    agent.observe([0, 0], [1, 1], 0.0, [4, 4], False)
+    agent.observe([4, 4], [2, 1], 0.0, [0, 8], [True, False])
+    agent.observe([0, 8], [1, 2], 0.0, [4, 9], False)
+    assert agent.steps == 6

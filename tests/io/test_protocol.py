@@ -19,7 +19,7 @@ class Box(Savable):
     def __init__(self, **fields):
         self.fields = fields
 
-    def state_dict(self):
+    def _state_dict(self):
         return self.fields
 
     @classmethod

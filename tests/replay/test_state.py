@@ -112,13 +112,13 @@ def test_a_subclass_keeps_its_class_and_attributes(how):
 
 def test_a_state_dict_takes_a_buffer_back():
     buffer = counted(50, 70, PrioritizedReplayBuffer, frame_stack=2)
-    checkpoint = copy.deepcopy(buffer.state_dict())
+    checkpoint = buffer.state_dict()
     expected = buffer.sample(30)
     for _ in range(2):
         buffer.extend(*counting(70, 120))
         buffer.load_state_dict(checkpoint)
         assert_same(buffer.sample(30), expected)
-    with pytest.raises(ValueError, match=r"priority_exponent is 0.6, which a ReplayBuffer cannot"):
+    with pytest.raises(TypeError, match="expected the state_dict of a ReplayBuffer"):
         counted(5, 5).load_state_dict(checkpoint)
 
 

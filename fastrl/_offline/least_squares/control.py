@@ -115,7 +115,7 @@ class LSPIResult(Savable):
             values = np.where(mask, values, -np.inf)
         return values.argmax(axis=-1)
 
-    def state_dict(self) -> dict[str, Any]:
+    def _state_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @classmethod

@@ -148,6 +148,14 @@ def test_rows_need_streams_only_if_the_method_follows_episodes():
         fastrl.Sarsa(n_states=2, n_actions=1).observe(*rows)
 
 
+def test_an_agent_with_one_env_of_its_own_can_be_told_the_mode_of_others():
+    agent = fastrl.QLearning("FrozenLake-v1", n_envs=2, autoreset_mode="NextStep")
+    agent.observe([14, 0], [2, 1], [1.0, 0.0], [15, 4], [True, False])
+    agent.observe([15, 4], [1, 1], [0.0, 0.0], [0, 8], [False, False])
+    agent.learn(steps=10)
+    assert agent.steps == 13
+
+
 def test_an_action_that_is_not_valid_is_refused():
     agent = fastrl.Sarsa(n_states=2, n_actions=2, valid=[[1, 0], [1, 1]])
     with pytest.raises(ValueError, match="action is not valid"):
