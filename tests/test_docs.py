@@ -57,7 +57,13 @@ def check_commands(code):
                 assert not words, f"no check for the command {line!r}"
 
 
-CHECKS = {"c": check_c, "json": json.loads, "sh": check_commands}
+def check_diagram(drawing):
+    source = "".join(map(text, ROOT.glob("fastrl/_*/*.py")))
+    for name in re.findall(r"\b(?:[A-Z][a-z]+){2,}\b", drawing):
+        assert f"class {name}" in source
+
+
+CHECKS = {"c": check_c, "json": json.loads, "sh": check_commands, "text": check_diagram}
 
 
 @each_page
