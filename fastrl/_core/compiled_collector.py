@@ -161,10 +161,8 @@ class CompiledEnvCollector(_CompiledCollector):
         state = super().state_dict()
         state["episode"] |= self._instance.state_dict()
         state["episode"]["generator"] = self._instance.rng.bit_generator.state
-        return state | {
-            "masked": self.source.masked,
-            "stepped": self._stepped and self._stepped.state_dict()["stepped"],
-        }
+        stepped = self._stepped and self._stepped.state_dict()["stepped"]
+        return state | {"masked": self.source.masked, "stepped": stepped}
 
     def _resume(self, state: Fields, episode: Fields) -> None:
         self._instance.load_state_dict(episode)

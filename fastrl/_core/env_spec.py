@@ -79,11 +79,7 @@ class EnvSpec:
             return None
         n = self.states.count(states)
         if n is None and self.valid_function is None:  # One row of flags is the usual case.
-            row = (
-                mask
-                if self.valid is None
-                else self.valid[states] & (True if mask is None else mask)
-            )
+            row = mask if self.valid is None else self.valid[states] & (mask is None or mask)
             if 1 in row.tobytes():
                 return row
         valid = np.ones((1 if n is None else n, self.n_actions), bool)

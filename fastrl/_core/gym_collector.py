@@ -42,10 +42,8 @@ class GymCollector(Collector):
         """`shared` says that the user holds the env too, and may use it between two runs."""
         keys = env.metadata.get("fastrl", {})  # A `CompiledEnv` names its own entries of `info`.
         self.env, self.mask_key, self.shared = env, mask_key, shared
-        self.info_mask, self._info_duration = (
-            mask_key or keys.get("mask_key"),
-            keys.get("duration_key"),
-        )
+        self.info_mask = mask_key or keys.get("mask_key")
+        self._info_duration = keys.get("duration_key")
         self.time_limit = gym_table.time_limit(env)
         self.recipe: dict[str, str] = {}  # How a file can make the env again, such as by its id.
         self.remake: Callable[[], Any] | None = None  # Makes one more env of this task.

@@ -101,9 +101,7 @@ class EpisodeLog:
     def __init__(self, capacity: int, most: int = check.UNLIMITED) -> None:
         self._most, self.count = most, 0
         self._returns, self._lengths = _columns(min(capacity, most + 1))
-        self._means: _Means | None = (
-            None  # Once set, the columns only hold what it has yet to average.
-        )
+        self._means: _Means | None = None  # Once set, the columns hold what it has yet to average.
 
     def _used(self) -> int:
         return self.count - (self._means.count if self._means else 0)

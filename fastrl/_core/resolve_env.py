@@ -64,13 +64,9 @@ def resolve_env(given: EnvArguments, exploring_starts: bool = False) -> Resolved
             raise TypeError(
                 "a learner needs an env, or else n_actions= with n_states= or features="
             )
-        n_states, n_actions = (
-            given.n_states,
-            check.count("n_actions", given.n_actions, 1, check.MAX_PAIRS),
-        )
-        n_states = (
-            None if n_states is None else check.count("n_states", n_states, 1, check.MAX_PAIRS)
-        )
+        n_actions = check.count("n_actions", given.n_actions, 1, check.MAX_PAIRS)
+        if (n_states := given.n_states) is not None:
+            n_states = check.count("n_states", n_states, 1, check.MAX_PAIRS)
         return without_env(sized_spec(given.features, n_states, None, n_actions), given)
     given.require_none("n_states", "n_actions")
     resolved = _fastest(given, exploring_starts)
@@ -146,9 +142,8 @@ def stepped(
     from .vector_collector import VectorCollector
 
     if made is None:
-        made = (
-            env.to_gymnasium() if isinstance(env, MDP | CompiledEnv) else gym_table.make(env, True)
-        )
+        ours = isinstance(env, MDP | CompiledEnv)
+        made = env.to_gymnasium() if ours else gym_table.make(env, True)
     key, valid = (valid, None) if isinstance(valid, str) else (None, valid)
     kind = VectorCollector if isinstance(made, VectorEnv) else EnvCollector
     collector: GymCollector = kind(made, key, shared=made is env)

@@ -109,11 +109,9 @@ def numbered(role: str, space: Any) -> Numbered | NumberedElements:
 def _by_position(given: Any) -> Any:
     """pandas would index by label, and NumPy reads a tensor's entries faster than Python does."""
     tabular = hasattr(given, "iloc") or hasattr(given, "requires_grad")
-    return (
-        np.asarray(check.unwrapped(given) if hasattr(given, "detach") else given)
-        if tabular
-        else given
-    )
+    if not tabular:
+        return given
+    return np.asarray(check.unwrapped(given) if hasattr(given, "detach") else given)
 
 
 def _lists_elements(batch: Any) -> bool:

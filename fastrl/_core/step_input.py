@@ -26,19 +26,16 @@ def read_transitions(spec: EnvSpec, largest_reward: float, *given: Any) -> Trans
     if n is not None or type(reward) is not float or not abs(reward) <= largest_reward:
         reward = _rewards(reward, n, largest_reward)
     if n is not None or type(terminated) is not bool or type(truncated) is not bool:
-        terminated, truncated = (
-            _flags("terminated", terminated, n),
-            _flags("truncated", truncated, n),
-        )
+        terminated = _flags("terminated", terminated, n)
+        truncated = _flags("truncated", truncated, n)
     next_state = _next_states(spec.states, next_state, state, terminated, n)
     if next_valid is not None:
         ended = terminated if n is None else terminated.all()
         next_valid = None if ended else read_mask(spec, "next_valid", next_valid, n)
     duration = None if type(duration) is float and duration == 1 else _durations(duration, n)
     env = read_env_index(spec, env, n)
-    return Transitions(
-        state, action, reward, next_state, terminated, truncated, next_valid, duration, env
-    )
+    outcome = reward, next_state, terminated, truncated
+    return Transitions(state, action, *outcome, next_valid, duration, env)
 
 
 def read_mask(spec: EnvSpec, name: str, given: Any, n: int | None) -> Any:

@@ -57,7 +57,6 @@ class DeepAgent(Agent):
     def __init__(
         self,
         env: Resolved,
-        *,
         network: nn.Module | str | None,
         hidden: Any,
         optimizer: Any,
@@ -82,10 +81,8 @@ class DeepAgent(Agent):
             raise ValueError(
                 "cuda_graph needs optimizer='adam' or 'sgd', and a network without random layers"
             )
-        self._trainer, self._predictor = (
-            Trainer(model, optimizer, most, cuda_graph),
-            Predictor(model),
-        )
+        self._trainer = Trainer(model, optimizer, most, cuda_graph)
+        self._predictor = Predictor(model)
         policy = checked_policy(self._spec, policy)
         self._explorer = Explorer(self._spec, self._predictor, policy, own_seed)
 
@@ -130,9 +127,8 @@ class DeepAgent(Agent):
         dtype, last = self._spec.states.dtype, self._last_states
         reached: dict[int, bytes | None] = {}
         columns = rows.env_index, rows.state, rows.next_state, rows.terminated | rows.truncated
-        for env, state, next_state, ended in (
-            [columns] if rows.single else zip(*columns, strict=True)
-        ):
+        steps: Any = [columns] if rows.single else zip(*columns, strict=True)
+        for env, state, next_state, ended in steps:
             expected = reached.get(env, last.get(env))
             if expected is not None and expected != np.asarray(state, dtype).tobytes():
                 raise ValueError(f"{MESSAGES[-BROKEN_EPISODE]} (env_index is {env})")

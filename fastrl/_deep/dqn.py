@@ -215,18 +215,9 @@ class DQN(DeepAgent):
         )
         huber = check.choice("loss", loss, ("huber", "squared")) == "huber"
         where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
-        super().__init__(
-            resolve_env(where, obs_shape, obs_dtype),
-            network=network,
-            hidden=hidden,
-            dueling=self.dueling,
-            optimizer=optimizer,
-            max_grad_norm=max_grad_norm,
-            policy=policy,
-            device=device,
-            cuda_graph=self.cuda_graph,
-            seed=seed,
-        )
+        shared = network, hidden, optimizer, max_grad_norm, policy, device, seed
+        resolved = resolve_env(where, obs_shape, obs_dtype)
+        super().__init__(resolved, *shared, dueling=self.dueling, cuda_graph=self.cuda_graph)
         states, collector = self._spec.states, self._collector
         if frame_stack is None:
             stacks = isinstance(states, Arrays) and isinstance(collector, GymCollector)
@@ -422,12 +413,9 @@ class DQN(DeepAgent):
     @classmethod
     def _saved_arguments(cls, fields: Fields, spec: EnvSpec) -> dict[str, Any]:
         # It asks for the smallest buffer, since the saved one will take its place.
-        own = {
-            "loss": fields.part("settings")["loss"],
-            "buffer_size": spec.n_envs,
-            "frame_stack": 1,
-        }
-        return super()._saved_arguments(fields, spec) | own
+        smallest = {"buffer_size": spec.n_envs, "frame_stack": 1}
+        loss = fields.part("settings")["loss"]
+        return super()._saved_arguments(fields, spec) | smallest | {"loss": loss}
 
     def _load_learnt(self, fields: Fields, steps: int) -> None:
         super()._load_learnt(fields, steps)
@@ -436,11 +424,8 @@ class DQN(DeepAgent):
         most = {"steps": steps if self._by_episodes else self._round * self.n_envs - 1}
         for unit in ("steps", "episodes"):
             name = f"{unit}_since_training"
-            setattr(
-                self,
-                f"_{name}",
-                check.count(name, fields[name], 0, most.get(unit, self._round - 1)),
-            )
+            count = check.count(name, fields[name], 0, most.get(unit, self._round - 1))
+            setattr(self, f"_{name}", count)
 
     def _open_saved(self, saved: Any, state: Fields) -> Resolved | None:
         if "atari" not in state:

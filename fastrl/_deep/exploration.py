@@ -70,9 +70,8 @@ class Explorer:
     def _follow(self, state: Any, valid: Array | None, given: Any = None) -> int:
         spec, name = self.spec, "policy(state)"
         if callable(self.policy):
-            answer = spec.ask(
-                name, self.policy, spec.states.decode(state) if given is None else given
-            )
+            observation = spec.states.decode(state) if given is None else given
+            answer = spec.ask(name, self.policy, observation)
             answer = answer if type(answer) is int else check.distributions(name, answer)
         else:
             answer = self.policy[state]

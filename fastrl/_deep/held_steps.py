@@ -37,17 +37,8 @@ def loaded(saved: dict[str, Any], spec: EnvSpec, env: int) -> list[Transitions]:
         raise ValueError(f"durations holds {min(durations)}; expected 0 or more")
     valid = check.mask("next_valid", saved["next_valid"], (n, spec.n_actions), default=True)
     check.some_action(valid, np.zeros(n, bool))
+    obs = [states[k, ...] for k in range(n + 1)]  # A numbered state stays an array, too.
     return [
-        Transitions(
-            states[k, ...],
-            a,
-            rewards[k],
-            states[k + 1, ...],
-            False,
-            False,
-            valid[k],
-            durations[k],
-            env,
-        )
+        Transitions(obs[k], a, rewards[k], obs[k + 1], False, False, valid[k], durations[k], env)
         for k, a in enumerate(actions.tolist())
     ]

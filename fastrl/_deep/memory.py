@@ -84,15 +84,13 @@ class Memory:
     def state_dict(self) -> dict[str, Any]:
         extras = {"next_invalid": self.invalid, "extra_duration": self.extra_duration}
         written = slice(self.buffer.indices.stop)
-        return {"buffer": self.buffer} | {
-            k: x if x is None else x[written] for k, x in extras.items()
-        }
+        columns = {name: x if x is None else x[written] for name, x in extras.items()}
+        return {"buffer": self.buffer} | columns
 
     def load_state_dict(self, state: Fields, observations: Observations) -> None:
         buffer, saved = state["buffer"], state.part("buffer")
-        if type(buffer) is not type(self.buffer) or _form(saved) != _form(
-            Fields(self.buffer._state_dict())
-        ):
+        own = Fields(self.buffer._state_dict())
+        if type(buffer) is not type(self.buffer) or _form(saved) != _form(own):
             raise ValueError("buffer does not hold this agent's transitions")
         check.indices("actions", saved["actions"], self._n_actions)
         for side in ("obs", "next_obs") if observations.size else ():
@@ -103,9 +101,8 @@ class Memory:
             state.fill("next_invalid", self.invalid[written])
         if "extra_duration" in state:
             self.extra_duration = np.zeros(buffer.capacity)
-            check.finite(
-                "extra_duration", state.fill("extra_duration", self.extra_duration[written])
-            )
+            state.fill("extra_duration", self.extra_duration[written])
+            check.finite("extra_duration", self.extra_duration[written])
 
 
 def _form(buffer: Fields) -> list[Any]:

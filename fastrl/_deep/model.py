@@ -72,9 +72,7 @@ class FlatNetwork:
 
     def _constants(self) -> list[Tensor]:
         """Buffers and frozen parameters, which lie outside `weights`."""
-        frozen = [
-            parameter for parameter in self.module.parameters() if not parameter.requires_grad
-        ]
+        frozen = [tensor for tensor in self.module.parameters() if not tensor.requires_grad]
         return [*self.module.buffers(), *frozen]
 
     def _size(self) -> int:

@@ -106,10 +106,8 @@ class Flattened(Elementwise, Observations):
                     number = value if type(value) is int else check.numeric(name, value).item()
                     flat[start + range(leaf.start, leaf.start + leaf.n).index(number)] = 1
                     continue
-                if (
-                    isinstance(leaf, spaces.MultiDiscrete)
-                    and check.numeric(name, value) not in leaf
-                ):
+                discrete = isinstance(leaf, spaces.MultiDiscrete)
+                if discrete and check.numeric(name, value) not in leaf:
                     raise ValueError(f"{value} is not in {leaf}")
                 flat[start:stop] = np.asarray(spaces.flatten(leaf, value)).reshape(stop - start)
         except (TypeError, ValueError, LookupError) as error:

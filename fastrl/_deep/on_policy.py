@@ -141,10 +141,8 @@ class OnPolicy(DeepAgent):
         if next_action is None:
             next_action = 0 if last.terminated else self._drawn(last)
         if len(steps) > 1:
-            states, actions = (
-                np.array([s.state for s in steps]),
-                np.array([s.action for s in steps]),
-            )
+            states = np.array([step.state for step in steps])
+            actions = np.array([step.action for step in steps])
             return self._descent.step(states, actions, self._returns(steps, next_action), rate)
         next_value = 0.0 if last.terminated else self._predictor.one(last.next_state)[next_action]
         target = last.reward + self._discount(last) * next_value
@@ -301,16 +299,8 @@ class DeepSarsa(OnPolicy):
         resamples = check.switch("resample_next_action", resample_next_action)
         vars(self)["resample_next_action"], self._needs_next_action = resamples, not resamples
         where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
-        super().__init__(
-            resolve_env(where, obs_shape, obs_dtype),
-            network=network,
-            hidden=hidden,
-            optimizer=optimizer,
-            max_grad_norm=max_grad_norm,
-            policy=policy,
-            device=device,
-            seed=seed,
-        )
+        resolved = resolve_env(where, obs_shape, obs_dtype)
+        super().__init__(resolved, network, hidden, optimizer, max_grad_norm, policy, device, seed)
         self._begin(alpha, gamma, n_steps, per_episode)
 
     def _drawn(self, step: Transitions) -> int:
@@ -415,14 +405,6 @@ class DeepTD(OnPolicy):
         seed: check.Seed = None,
     ) -> None:
         where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
-        super().__init__(
-            resolve_env(where, obs_shape, obs_dtype),
-            network=network,
-            hidden=hidden,
-            optimizer=optimizer,
-            max_grad_norm=max_grad_norm,
-            policy=policy,
-            device=device,
-            seed=seed,
-        )
+        resolved = resolve_env(where, obs_shape, obs_dtype)
+        super().__init__(resolved, network, hidden, optimizer, max_grad_norm, policy, device, seed)
         self._begin(alpha, gamma, n_steps, per_episode)

@@ -125,10 +125,8 @@ class TorchOptimizer(Optimizer):
         self._inner.step()
 
     def _by_parameter(self) -> dict[str, dict[str, Any]]:
-        pairs, state = (
-            zip(self._model.names, self._model.parameters, strict=True),
-            self._inner.state,
-        )
+        pairs = zip(self._model.names, self._model.parameters, strict=True)
+        state = self._inner.state
         return {name: state[tensor] for name, tensor in pairs if tensor in state}
 
     def state_dict(self) -> dict[str, Any]:

@@ -16,9 +16,8 @@ class Rate:
         self.schedule = schedules.checked(name, value)
         if isinstance(self.schedule, schedules.ByVisits):
             raise TypeError(f"{name} is {value}, but a network counts no visits; use Linear")
-        vars(self).update(
-            zip(SCHEDULE.names or (), schedules.as_record(self.schedule), strict=True)
-        )
+        record = schedules.as_record(self.schedule)
+        vars(self).update(zip(SCHEDULE.names or (), record, strict=True))
 
     def at(self, step: int) -> float:
         return self.end if step >= self.until else scheduled_value(self, step, 1)

@@ -30,9 +30,8 @@ class Replayer:
         self.selector = model.new_pass(n, False) if double else None
         self._bursts: dict[tuple[int, bool], _Burst] = {}
         one_by_one = self.memory.prioritized or model.noise is not None
-        self._longest_burst = (
-            1 if one_by_one else min(max(1, rows_at_once(model) // n), _LONGEST_BURST)
-        )
+        fitting = min(max(1, rows_at_once(model) // n), _LONGEST_BURST)
+        self._longest_burst = 1 if one_by_one else fitting
 
     def train(self, updates: int, rate: float, beta: float) -> None:
         model = self.trainer.model
@@ -100,9 +99,8 @@ class _Burst:
         }
         self._spans = [slice(i, i + owner.batch_size) for i in range(0, n, owner.batch_size)]
         self._batches = [{k: column[rows] for k, column in whole.items()} for rows in self._spans]
-        self._graphed = (
-            Graphed(device) if owner.trainer.graphed and isinstance(device, Cuda) else None
-        )
+        graphed = owner.trainer.graphed
+        self._graphed = Graphed(device) if graphed and isinstance(device, Cuda) else None
 
     def run(self) -> None:
         return self._work() if self._graphed is None else self._graphed(self._work)

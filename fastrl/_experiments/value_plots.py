@@ -169,9 +169,8 @@ def plot_surface(
     ]
     check.require("high", corners[1], corners[1] > corners[0], "more than low")
     given = check.shaped("points", check.numeric("points", points), (), (2,))
-    counts = [
-        check.count("points", n, 2, math.isqrt(MOST_POINTS)) for n in np.broadcast_to(given, 2)
-    ]
+    most = math.isqrt(MOST_POINTS)
+    counts = [check.count("points", n, 2, most) for n in np.broadcast_to(given, 2)]
     x, y = np.meshgrid(*map(np.linspace, *corners, counts))
     z = check.floats("values", function(np.stack([x.ravel(), y.ravel()], axis=1)))
     z = _values(z, x.size)[0].reshape(x.shape)

@@ -265,9 +265,8 @@ class Features(Savable):
         if not isinstance(other, Features) or type(other) is not type(self):
             return NotImplemented
         mine, theirs = self._arguments, other._arguments
-        return mine.keys() == theirs.keys() and all(
-            np.array_equal(mine[name], theirs[name]) for name in mine
-        )
+        equal = (np.array_equal(mine[name], theirs[name]) for name in mine)
+        return mine.keys() == theirs.keys() and all(equal)
 
     def __hash__(self) -> int:
         return hash((type(self), self.n_features, self.n_inputs, self.n_active))

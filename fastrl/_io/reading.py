@@ -88,9 +88,8 @@ def load(path: FilePath, env: Env | None = None, **given: Any) -> Any:
         except (FileFormatError, MemoryError, ArgumentError, EnvMismatchError):
             raise
         except _FAULTS as error:
-            if (
-                isinstance(error, OSError) and error.errno != errno.EINVAL
-            ):  # EINVAL is a bad offset.
+            # EINVAL comes from a bad offset, which is the file's fault.
+            if isinstance(error, OSError) and error.errno != errno.EINVAL:
                 raise
             misfit = f", or does not fit the {' and '.join(given)} given" if given else ""
             raise FileFormatError(f"{name} is damaged{misfit}: {error}") from error

@@ -34,9 +34,8 @@ class Column(Pieces):
             return np.asarray(self).__reduce_ex__(protocol)
         views = list(self.parts())
         if len(views) > 1:
-            return np.concatenate, (
-                [_viewing([b], v) for b, v in zip(self.blocks, views, strict=True)],
-            )
+            parts = [_viewing([b], v) for b, v in zip(self.blocks, views, strict=True)]
+            return np.concatenate, (parts,)
         (block,), (view,) = self.blocks, views
         offset = view.ctypes.data - block.ctypes.data
         return np.ndarray, (view.shape, view.dtype, block, offset, view.strides)
@@ -87,11 +86,8 @@ def read_records(fields: Fields, layout: Layout, records: Array, n_added: int) -
 def read_frames(fields: Fields, layout: Layout, unpickled: Any) -> Array:
     """The frames of one key are most of a buffer, so an array fresh from a pickle is not copied."""
     n_frames, first = fields.shape("0")[0], layout.obs[0]
-    if (
-        isinstance(unpickled, np.ndarray)
-        and len(layout.obs) == 1
-        and unpickled.dtype == first.dtype
-    ):
+    fits = isinstance(unpickled, np.ndarray) and unpickled.dtype == first.dtype
+    if fits and len(layout.obs) == 1:
         frames = np.require(unpickled, requirements=["C", "W"]).reshape(-1).view(np.uint8)
         return frames.reshape(n_frames, layout.frame_bytes)
     frames = layout.new_frames(0, n_frames)
@@ -100,9 +96,8 @@ def read_frames(fields: Fields, layout: Layout, unpickled: Any) -> Array:
 
 
 def _viewing(blocks: list[Array], *views: Array) -> Column:
-    return Column(
-        views[0].dtype, (sum(map(len, views)), *views[0].shape[1:]), lambda: views, blocks
-    )
+    shape = sum(map(len, views)), *views[0].shape[1:]
+    return Column(views[0].dtype, shape, lambda: views, blocks)
 
 
 def _typed(rows: Array, field: Field, depth: int = 1) -> Array:

@@ -44,9 +44,9 @@ class Field:
     @cached_property
     def limits(self) -> tuple[int, int]:
         """The range of a boolean or integer dtype."""
-        return (
-            (0, 1) if self.dtype == bool else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
-        )
+        if self.dtype == bool:
+            return 0, 1
+        return np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
 
     def as_array(self, name: str, value: Any) -> Array:
         if self.dtype.kind == "c" and np.iscomplexobj(value):

@@ -49,9 +49,8 @@ class Layout:
     @classmethod
     def from_fields(cls, fields: Fields) -> Self:
         parts, action = fields["obs_layout"], fields["action_layout"]
-        shapes, dtypes = (
-            {part["key"]: part[name] for part in parts} for name in ("shape", "dtype")
-        )
+        shapes = {part["key"]: part["shape"] for part in parts}
+        dtypes = {part["key"]: part["dtype"] for part in parts}
         obs = obs_fields(shapes.get(None, shapes), dtypes.get(None, dtypes))
         action = Field.checked("action", action["shape"], action["dtype"])
         return cls(fields["capacity"], obs, action, fields["n_envs"], fields["frame_stack"])

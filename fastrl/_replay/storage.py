@@ -53,9 +53,8 @@ class Storage:
     ) -> None:
         """An empty ring. Only the drop-in's pickles of release 0.1.0 pass `pickled`."""
         self.layout, self.settings = layout, settings
-        memory.require(
-            f"capacity is {layout.capacity:,}, which needs", self._n_bytes(layout.first_frames)
-        )
+        n_bytes = self._n_bytes(layout.first_frames)
+        memory.require(f"capacity is {layout.capacity:,}, which needs", n_bytes)
         self._rng = np.random.SFC64(check.seeds(seed, 4))
         self.records = layout.new_records()
         if pickled:

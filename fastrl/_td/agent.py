@@ -71,9 +71,8 @@ class TDAgent(CompiledAgent):
         self._set_policies(policy, target_policy)
         self.gamma = gamma
         for name, value in rates.items():
-            self._set_rate(
-                name, self._usual_alpha() if name == "alpha" and value is None else value
-            )
+            unset = name == "alpha" and value is None
+            self._set_rate(name, self._usual_alpha() if unset else value)
         self._state.control["rng"] = own_seed
 
     def _usual_alpha(self) -> float:
@@ -239,9 +238,7 @@ class TDAgent(CompiledAgent):
         spec, method, asks = self._spec, self._method, _asks(self._spec, self._collector)
         if target_policy is not None:
             if method.target in (GREEDY, RESAMPLED):
-                reason = (
-                    "resample_next_action" if self.resample_next_action else type(self).__name__
-                )
+                reason = type(self).__name__ if method.target == GREEDY else "resample_next_action"
                 raise ValueError(
                     f"target_policy does not combine with {reason}, which sets the target"
                 )

@@ -78,9 +78,8 @@ class CompiledAgent(Calls, Agent):
                 stuck if stuck.any() else stuck[:0],
                 Masks(self._masks, np.zeros((2, spec.n_actions + 3))),
             )
-            self._cache["embedded"] = CheckedLearner._make(
-                (id(_ERRORS), self._state, *sizes, *arrays)
-            )
+            parts = id(_ERRORS), self._state, *sizes, *arrays
+            self._cache["embedded"] = CheckedLearner._make(parts)
         return self._cache["embedded"]
 
     def _sizes(self) -> tuple[int, ...]:
@@ -147,9 +146,8 @@ class CompiledAgent(Calls, Agent):
         if type(envs) is int:
             asker.note(states)
             return self._act_encoded(states, False, valid, envs)
-        rows = zip(
-            states, [None] * len(envs) if valid is None else valid, envs.tolist(), strict=True
-        )
+        masks = [None] * len(envs) if valid is None else valid
+        rows = zip(states, masks, envs.tolist(), strict=True)
         return np.array([self._act(s, False, mask, env, s) for s, mask, env in rows], np.int64)
 
     def _target_reads_policy(self) -> bool:

@@ -74,9 +74,8 @@ def require_coverage(
     missed[np.broadcast_to(ignored, len(missed))] = False
     if missed.any():
         row, action = np.argwhere(missed)[0]
-        fault = check.entry(
-            "policy", (row if isinstance(states, slice) else states[row], action), 0.0
-        )
+        state = row if isinstance(states, slice) else states[row]
+        fault = check.entry("policy", (state, action), 0.0)
         raise ValueError(f"{fault}; expected above 0 wherever target_policy is")
 
 
@@ -180,15 +179,10 @@ def with_policies(
         table = check.read_only(spec.policy_table(name, given).copy())
         return given if callable(given) else table, probabilities(table, spec.n_actions).copy()
 
-    importance_sampling, behaviour, target = (
-        methods.importance_sampling(method, off_policy),
-        None,
-        None,
-    )
-    live, uniform_policy = (
-        callable(policy) and asks and not importance_sampling,
-        policy is None and method.target == STATE,
-    )
+    importance_sampling = methods.importance_sampling(method, off_policy)
+    behaviour = target = None
+    live = callable(policy) and asks and not importance_sampling
+    uniform_policy = policy is None and method.target == STATE
     if off_policy:
         spec.require_numbered("target_policy")
     if live and method.target in (EXPECTED, RESAMPLED):

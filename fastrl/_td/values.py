@@ -53,7 +53,6 @@ class StateValues(SavableTDAgent):
     @v.setter
     def v(self, values: ArrayLike) -> None:
         self._require_table("v")
-        given = check.finite(
-            "v", check.shaped("v", check.numeric("v", values), self._spec.shape[:1], ())
-        )
+        given = check.shaped("v", check.numeric("v", values), self._spec.shape[:1], ())
+        check.finite("v", given)
         self._assign(np.where(self._spec.no_action, 0.0, given)[:, None])

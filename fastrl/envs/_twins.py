@@ -53,9 +53,8 @@ def compiled_twin(env: Any) -> CompiledEnv | None:
     parameters = {name: getattr(task, attribute) for name, attribute in attributes.items()}
     stock = type(task)(**parameters)
     for name in vars(task).keys() - _NOT_PARAMETERS:  # An example is gravity.
-        if not name.startswith("_np_random") and not np.array_equal(
-            getattr(task, name), getattr(stock, name, np.nan)
-        ):
+        values = getattr(task, name), getattr(stock, name, np.nan)
+        if not name.startswith("_np_random") and not np.array_equal(*values):
             return None
     return make(**parameters, time_limit=gym_table.time_limit(env))
 

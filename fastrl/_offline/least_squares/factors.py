@@ -95,9 +95,8 @@ def _by_fronts(a: Any) -> Solver | None:
         upper = rows[:, others].toarray("F")
         remainder = np.zeros((len(lower),) * 2, order="F")
         halves = slice(size), slice(size, None)
-        for target, (i, j) in zip(
-            (corner, upper, lower, remainder), product(halves, halves), strict=True
-        ):
+        quarters = corner, upper, lower, remainder
+        for target, (i, j) in zip(quarters, product(halves, halves), strict=True):
             update = rest[i, j]
             target[: len(update), : update.shape[1]] += update
         corner, pivots, singular = lapack.dgetrf(corner, overwrite_a=True)

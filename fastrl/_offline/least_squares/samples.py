@@ -60,9 +60,8 @@ class FeatureRows:
     def chunks(self) -> Iterator[slice]:
         """The slices of rows in which to read the matrix."""
         if not self.sparse:
-            size = max(
-                _DENSE_ENTRIES // max(self.n_features, 16), min(_FEWEST_ROWS, self.n_features)
-            )
+            fewest = min(_FEWEST_ROWS, self.n_features)
+            size = max(_DENSE_ENTRIES // max(self.n_features, 16), fewest)
         else:
             size = max(int(_SPARSE_ENTRIES / max(self.n_active, 8)), 1)
         return (slice(k, min(k + size, len(self))) for k in range(0, len(self), size))
