@@ -132,8 +132,9 @@ class Autoreset:
     def _check_next_rows(self, rows: dict[int, Transitions]) -> None:
         """Raise if the next row of an env in `finals` fails either check."""
         if self.checks_resets:
+            starts = set() if self._starts is None else {x.tobytes() for x in self._starts}
             for env in sorted(rows):
-                self._check_reset(env, rows[env])
+                self._check_reset(env, rows[env], starts)
         if (self._count_lost(rows) or 0) >= _MOST_LOST:
             raise ValueError(
                 "at every truncation so far, the next observation was the following episode's "
@@ -141,7 +142,7 @@ class Autoreset:
                 "autoreset_mode='Disabled'"
             )
 
-    def _check_reset(self, env: int, row: Transitions) -> None:
+    def _check_reset(self, env: int, row: Transitions, starts: set[bytes]) -> None:
         final, terminated = self.finals[env]
         follows = np.array_equal(final, row.state)
         if self.mode == NEXT_STEP and not follows:
@@ -152,8 +153,8 @@ class Autoreset:
             )
         # Integers can be equal by chance, so they also need a reset step's reward of 0.
         telling = final.dtype.kind == "f" or row.reward == 0
-        if terminated and self._starts is not None:  # A start state is then only a placeholder.
-            telling &= not any(np.array_equal(final, start) for start in self._starts)
+        if terminated and final.tobytes() in starts:  # This state is only a placeholder.
+            telling = False
         if self.mode is None and follows and telling and not (row.terminated or row.truncated):
             raise ValueError(
                 f"autoreset_mode is None, but the row after env {env}'s first episode looks like a "
@@ -199,7 +200,7 @@ class Autoreset:
         state.fill("resetting", self.resetting)
         self.checks_resets = check.switch("checks_resets", state["checks_resets"])
         self.checks_finals = check.switch("checks_finals", state["checks_finals"])
-        self._starts = check.numeric("starts", state["starts"]) if "starts" in state else None
+        self._starts = np.atleast_1d(state["starts"]) if "starts" in state else None
         self._n_lost = check.count("n_lost", state["n_lost"], most=_MOST_LOST - 1)
         for env, final, terminated in state["finals"]:
             env = check.count("finals", env, most=len(self.resetting) - 1)
