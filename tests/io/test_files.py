@@ -238,7 +238,7 @@ def test_fields_that_contradict_each_other_are_refused(kind, fields, message, tm
 @pytest.mark.parametrize(("capacity", "width"), [(2_300_000, 250), (600_000, 2000)])
 def test_a_buffer_above_4_gib_reaches_a_new_process_with_no_second_copy(capacity, width, tmp_path):
     program = """
-import resource, sys, zlib, numpy as np, fastrl
+import sys, zlib, numpy as np, fastrl
 path, capacity, width = sys.argv[1], *map(int, sys.argv[2:4])
 if sys.argv[4] == "save":
     buffer = fastrl.ReplayBuffer(capacity, width, n_steps=2, gamma=1, seed=0)
@@ -249,7 +249,9 @@ if sys.argv[4] == "save":
     buffer.save(path)
 else:
     buffer = fastrl.load(path)
-print(zlib.crc32(buffer.sample(1000).next_obs), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+# Unlike ru_maxrss, this peak is not inherited from the parent.
+peak = open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]
+print(zlib.crc32(buffer.sample(1000).next_obs), peak)
 """
     command = [sys.executable, "-c", program, tmp_path / "buffer", str(capacity), str(width)]
     saver, loader = (subprocess.check_output([*command, task]).split() for task in ("save", "load"))

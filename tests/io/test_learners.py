@@ -284,14 +284,15 @@ def test_another_threads_learning_cannot_tear_a_file(tmp_path, monkeypatch):
 @pytest.mark.long
 def test_a_learner_above_4_gib_reaches_a_new_process(tmp_path):
     program = """
-import resource, sys, fastrl
+import sys, fastrl
 if sys.argv[2] == "save":
     agent = fastrl.QLearning(n_states=2**20, n_actions=520, n_envs=2, alpha=1)
     agent.observe([0, 2**20 - 1], [1, 519], [2, 3], [0, 0], True)
     agent.save(sys.argv[1])
 else:
     agent = fastrl.load(sys.argv[1])
-print(agent.values([0, 2**20 - 1]).sum(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+peak = open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]
+print(agent.values([0, 2**20 - 1]).sum(), peak)
 """
     command = [sys.executable, "-c", program, tmp_path / "agent"]
     reports = [subprocess.check_output([*command, task]).split() for task in ("save", "load")]
