@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import fastrl
-from fastrl._deep import on_policy
+from fastrl._deep import on_policy, on_policy_update
 
 from .helpers import own_module, random_rows, weights
 
@@ -119,7 +119,7 @@ def plain_learning(network, optimizer, rows, n_steps, gamma, of_states):
 @pytest.mark.parametrize(("own", "optimizer"), [(False, "sgd"), (False, "adam"), (True, "sgd")])
 @pytest.mark.parametrize("kind", [fastrl.DeepSarsa, fastrl.DeepTD])
 def test_many_updates_match_plain_autograd(kind, own, optimizer, n_steps, monkeypatch):
-    monkeypatch.setattr(on_policy, "rows_at_once", lambda model: 4)  # so that gradients add up
+    monkeypatch.setattr(on_policy_update, "rows_at_once", lambda model: 4)  # Gradients add up.
     of_states, rows = kind is fastrl.DeepTD, random_rows(80, durations=True)
     network = own_module(n_outputs=1 if of_states else 4) if own else None
     settings = {"n_steps": n_steps, "gamma": 0.9, "alpha": 0.005, "optimizer": optimizer}
