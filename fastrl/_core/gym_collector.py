@@ -54,8 +54,9 @@ class GymCollector(Collector):
         self._under_way = self._abandoned = False
         self._watch, self._paused = EnvWatch(), True
 
-    def remember_id(self, env_id: str) -> None:
-        self.recipe, self.remake = {"id": env_id}, partial(gym_table.make, env_id)
+    def remember(self, field: str, name: str, make: Callable[[str], Any]) -> None:
+        """The env is the agent's own, from `make(name)`. A file holds the name as this field."""
+        self.recipe, self.remake, self.shared = {field: name}, partial(make, name), False
 
     def abandon(self) -> None:
         """Have the next run end the actor's episodes, and begin new ones."""

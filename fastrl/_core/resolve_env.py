@@ -148,7 +148,7 @@ def stepped(
     kind = VectorCollector if isinstance(made, VectorEnv) else EnvCollector
     collector: GymCollector = kind(made, key, shared=made is env)
     if isinstance(env, str):
-        collector.remember_id(made.spec.id)
+        collector.remember("id", made.spec.id, gym_table.make)
     spec = spec_for(collector.observation_space, collector.action_space)
     spec.step_masks = collector.info_mask is not None
     if isinstance(collector, VectorCollector):

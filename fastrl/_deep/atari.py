@@ -48,5 +48,4 @@ def make(game: str, n_envs: int = 1) -> Any:
 
 def remember(collector: Any, game: str) -> None:
     """Let files and evaluation make the game again, since an emulator is slow to copy."""
-    collector.recipe, collector.remake = {"atari": game}, partial(make, game)
-    collector.shared = False
+    collector.remember("atari", game, make)
