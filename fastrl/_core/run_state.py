@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import threading
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cache
 from typing import Any, Self
 
 from .._io.fields import External, Fields
@@ -123,7 +124,7 @@ class RunState(Restorable):
     @classmethod
     def _setting_names(cls) -> list[str]:
         stock = next(base for base in cls.__mro__ if base.__module__.startswith("fastrl."))
-        return [name for name in inspect.signature(stock).parameters if name in cls._SETTINGS]
+        return [name for name in _parameters(stock) if name in cls._SETTINGS]
 
     def _state_dict(self) -> dict[str, Any]:
         self._require_at_rest()
@@ -230,3 +231,8 @@ class RunState(Restorable):
             raise ValueError(f"state is for {theirs}; the agent has {ours}")
         if self._collector is not None and other._collector is None:
             raise ValueError("state is that of an agent without an env, whereas this one has one")
+
+
+@cache
+def _parameters(cls: type) -> tuple[str, ...]:
+    return tuple(inspect.signature(cls).parameters)
