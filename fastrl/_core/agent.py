@@ -180,10 +180,11 @@ class Agent(RunState):
         given = state, action, reward, next_state, terminated, truncated, next_valid, duration
         step = step_input.read_transitions(self._spec, self._largest_reward, *given, env_index)
         n_rows = None if type(step.reward) is float else len(step.reward)
+        lone = n_rows is None and self._spec.n_envs == 1
         if env_index is None and n_rows == self._spec.n_envs:
             self._learn(self._autoreset.true_rows(step))
             self._autoreset.record(step)
-        elif env_index is None and self._autoreset.resets_itself and (n_rows or self.n_envs > 1):
+        elif env_index is None and self._autoreset.resets_itself and not lone:
             raise ValueError(
                 f"state has {np.size(step.reward)} rows, but a step of the vector env has n_envs="
                 f"{self.n_envs}; make the agent with the right n_envs, or pass env_index="

@@ -385,3 +385,10 @@ def test_a_start_state_may_stand_in_for_the_final_one(name):
     agent.observe([4, 4], [2, 1], 0.0, [0, 8], [True, False])
     agent.observe([0, 8], [1, 2], 0.0, [4, 9], False)
     assert agent.steps == 6
+
+
+@each_learner
+def test_an_empty_batch_is_no_step_of_a_vector_env(name):
+    agent, empty = make(name, autoreset_mode="NextStep"), np.zeros(0, int)
+    with pytest.raises(ValueError, match="state has 0 rows"):
+        agent.observe(empty, empty, empty, empty, empty)
