@@ -23,11 +23,14 @@ from .._utils import checks as check
 from .._utils.wrappers import restored
 from ..kernels.compiler.jit import Array
 from .collector import Collector
+from .env_spec import MAX_ENVS
 from .env_watch import EnvWatch
 from .history import EpisodeLog
 from .saved_env import describe, is_endless, is_saved
 
 _SLICE_SECONDS = 0.05
+# Many envs keep their seed in an int32, and a vector env adds each env's index to it.
+_SEEDS = 2**31 - MAX_ENVS
 _IMMUTABLE = int, np.generic
 
 
@@ -89,7 +92,8 @@ class GymCollector(Collector):
         raise NotImplementedError
 
     def _reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        result = self.env.reset(seed=self._seed, **options)
+        seed = None if self._seed is None else self._seed % _SEEDS
+        result = self.env.reset(seed=seed, **options)
         if self.shared and self._seed is not None:  # The first reset creates attributes.
             self._watch.pause(self.env)
         self._seed, self._under_way = None, True
