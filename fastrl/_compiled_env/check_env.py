@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._utils import checks as check
+from .._utils.messages import brief
 from ..kernels.envs.compiled_env import RESET
 from .compiled_env import CompiledEnv, user_code
 from .instance import EnvInstance
@@ -44,7 +45,7 @@ def check_env(
     >>> fastrl.check_env(fastrl.envs.mountain_car(), steps=100)
     """
     if not isinstance(env, CompiledEnv):
-        raise TypeError(f"env is {env!r}; expected a CompiledEnv")
+        raise TypeError(f"env is {brief(env)}; expected a CompiledEnv")
     steps, carry_over = check.count("steps", steps, 1), check.switch("carry_over", carry_over)
     env_seed, action_seed = check.seeds(seed, 2)
     code = user_code(*env._functions, env._layout, strict=True)

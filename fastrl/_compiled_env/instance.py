@@ -8,6 +8,7 @@ import numpy as np
 
 from .._io.fields import Fields
 from .._utils import checks as check
+from .._utils.messages import brief
 from ..kernels.envs import compiled_env
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class EnvInstance:
         """Raise the error of the reset or step that has just failed."""
         if self._errors:
             error = self._errors.pop()
-            error.add_note(f"raised in a function of {self.env!r}")
+            error.add_note(f"raised in a function of {brief(self.env)}")
             raise error
         frame, observation = self.handle.frame[0], self.handle.observation
         culprit, n_states = frame["culprit"], self.env.n_states
@@ -83,7 +84,9 @@ class EnvInstance:
                 raise ValueError(
                     f"the env's duration is {frame['duration']}; expected a finite number from 0"
                 )
-        raise ValueError(f"the env allows no action at {observation}, but has not terminated")
+        raise ValueError(
+            f"the env allows no action at {brief(observation)}, but has not terminated"
+        )
 
     def state_dict(self) -> dict[str, Any]:
         """The generator is not part of it, since a Gymnasium env lends its own."""

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from .._planning.operators import q_from_v
 from .._utils import checks as check
+from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 from . import step_input
 from .collector import Collector, drive
@@ -317,7 +318,7 @@ class Agent(RunState):
         if steps is None and episodes is None:
             raise TypeError("learn needs steps= or episodes=")
         if callback is not None and not callable(callback):
-            raise TypeError(f"callback is {callback!r}; expected a function of the agent")
+            raise TypeError(f"callback is {brief(callback)}; expected a function of the agent")
         if steps is None and collector.endless:
             raise ValueError("this model has no termination and no time_limit; pass steps=")
         steps, episodes = check.limit("steps", steps), check.limit("episodes", episodes)

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._io.fields import Fields
 from .._utils import checks as check
+from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 from .transitions import Transitions
 
@@ -27,7 +28,7 @@ def checked_mode(autoreset_mode: Any) -> str | None:
     """The name of one of Gymnasium's `AutoresetMode`s, or None."""
     mode = autoreset_mode.value if isinstance(autoreset_mode, Enum) else autoreset_mode
     if not (isinstance(mode, str | None) and mode in MODES):
-        raise ValueError(f"autoreset_mode is {mode!r}; expected one of {[*MODES]}")
+        raise ValueError(f"autoreset_mode is {brief(mode)}; expected one of {[*MODES]}")
     return mode
 
 

@@ -9,6 +9,7 @@ from .._io.fields import Fields
 from .._mdp.mdp import MDP, start_distribution
 from .._mdp.simulation import start_slots
 from .._utils import checks as check
+from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 from ..kernels.embedding.checked_calls import DIVERGED, OK
 from ..kernels.envs import compiled_env_loop, model_loop
@@ -138,7 +139,7 @@ class CompiledEnvCollector(_CompiledCollector):
                 actor._end_episodes()
             if code == compiled_env_loop.ENV_FAULT:
                 self._instance.raise_fault()
-            agent._raise(code, f"the env is at {env.observation}")
+            agent._raise(code, f"the env is at {brief(env.observation)}")
         return taken
 
     def _change_over(self, actor: Any) -> None:

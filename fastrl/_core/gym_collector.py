@@ -20,6 +20,7 @@ from .._io.fields import Fields
 from .._mdp import gym_table
 from .._mdp.gym_env import ModelEnv
 from .._utils import checks as check
+from .._utils.messages import brief
 from .._utils.wrappers import restored
 from ..kernels.compiler.jit import Array
 from .collector import Collector
@@ -255,7 +256,7 @@ def copied(observation: Any) -> Any:
 
 def info_entry(info: dict[str, Any], key: str) -> Any:
     if key not in info:
-        raise ValueError(f"env gave an info with {sorted(info)}; expected {key!r} in it")
+        raise ValueError(f"env gave an info with {sorted(info)}; expected {brief(key)} in it")
     return info[key]
 
 

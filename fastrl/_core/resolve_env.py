@@ -16,6 +16,7 @@ from .._compiled_env.compiled_env import CompiledEnv
 from .._features.reading import as_features
 from .._mdp.mdp import MDP
 from .._utils import checks as check
+from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 from .autoreset import checked_mode
 from .collector import Collector
@@ -82,7 +83,7 @@ def resolve_env(given: EnvArguments, exploring_starts: bool = False) -> Resolved
 
 def without_env(spec: EnvSpec, given: EnvArguments) -> Resolved:
     if isinstance(given.valid, str):
-        raise TypeError(f"valid is {given.valid!r}, a key of an env's info; pass an env")
+        raise TypeError(f"valid is {brief(given.valid)}, a key of an env's info; pass an env")
     spec.restrict(given.valid)
     spec.n_envs = 1 if given.n_envs is None else check.count("n_envs", given.n_envs, 1, MAX_ENVS)
     spec.autoreset_mode = checked_mode(given.autoreset_mode)

@@ -7,6 +7,7 @@ from typing import Any, Self, TypeAlias
 from .._io.fields import Fields
 from .._io.state import Savable
 from .._utils import checks as check
+from .._utils.messages import brief
 from ..kernels.numerics.schedules import BY_VISITS, EXPONENTIAL, LINEAR
 
 
@@ -98,7 +99,9 @@ def checked(name: str, value: Any) -> Schedule:
     if isinstance(value, Linear | Exponential | ByVisits):
         return value
     if callable(value):
-        raise TypeError(f"{name} is {value!r}; expected a number, Linear, Exponential or ByVisits")
+        raise TypeError(
+            f"{name} is {brief(value)}; expected a number, Linear, Exponential or ByVisits"
+        )
     return check.fraction(name, value)
 
 

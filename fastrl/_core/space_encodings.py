@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from .._utils import checks as check
+from .._utils.messages import brief
 from .._utils.spaces import Numbering, count_numbers, flatten, leaves, parts_of
 from .encodings import Encoding, Numbered
 
@@ -46,10 +47,10 @@ class Elementwise(Encoding):
         try:
             return _elements(self.space, _by_position(batch))
         except (TypeError, ValueError, LookupError) as error:
-            raise ValueError(f"{name} is not a batch of elements of {self.space}") from error
+            raise ValueError(f"{name} is not a batch of elements of {brief(self.space)}") from error
 
     def _misfit(self, name: str, element: Any) -> ValueError:
-        return ValueError(f"{name} is {element!r}; expected an element of {self.space}")
+        return ValueError(f"{name} is {brief(element)}; expected an element of {brief(self.space)}")
 
 
 class NumberedElements(Elementwise):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._utils import checks as check
+from .._utils.messages import brief
 from .encodings import Encoding
 from .env_spec import EnvSpec
 from .transitions import Transitions
@@ -63,7 +64,7 @@ def read_env_index(spec: EnvSpec, given: Any, n: int | None) -> Any:
         return given
     envs = _column("env_index", given, n)
     if spec.n_envs == 1 and envs.dtype.kind in "iu" and envs.any():
-        raise IndexError(f"env_index is {given}, but the agent was made with n_envs=1")
+        raise IndexError(f"env_index is {brief(given)}, but the agent was made with n_envs=1")
     return _plain(check.indices("env_index", envs, spec.n_envs))
 
 

@@ -10,6 +10,7 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, TimeLi
 from .._core.schedules import Linear
 from .._utils import checks as check
 from .._utils.extras import require_extra
+from .._utils.messages import brief
 
 _LONGEST_GAME = 27_000  # These steps are 30 minutes of play.
 _MOST_GAMES = 1024
@@ -31,7 +32,7 @@ SETTINGS: dict[str, Any] = {
 def make(game: str, n_envs: int = 1) -> Any:
     """One env, or a vector env of several."""
     if not isinstance(game, str):
-        raise TypeError(f"game is {game!r}; expected an id, such as 'ALE/Pong-v5'")
+        raise TypeError(f"game is {brief(game)}; expected an id, such as 'ALE/Pong-v5'")
     n_envs = check.count("n_envs", n_envs, least=1, most=_MOST_GAMES)
     require_extra("ale_py", "Atari", extra="atari")  # Importing it registers the games.
     require_extra("cv2", "Atari", extra="atari")
@@ -39,7 +40,7 @@ def make(game: str, n_envs: int = 1) -> Any:
         return gym.vector.SyncVectorEnv([partial(make, game)] * n_envs)
     spec = gym.registry.get(game.strip())
     if spec is None or spec.entry_point != "ale_py.env:AtariEnv":
-        raise ValueError(f"game is {game!r}; expected the id of a game, such as 'ALE/Pong-v5'")
+        raise ValueError(f"game is {brief(game)}; expected the id of a game, such as 'ALE/Pong-v5'")
     own = replace(spec, entry_point=f"{__package__}.game:Game")
     # The preprocessing skips frames itself, and needs no colour.
     env = gym.make(own, frameskip=1, obs_type="grayscale")

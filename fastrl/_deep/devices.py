@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 from ..kernels.deep import descent
 from . import gpu_rules
@@ -114,7 +115,7 @@ def resolve(request: Any) -> Device:
     name = str(request).strip().lower()
     kind, colon, index = name.partition(":")
     if name != "auto" and (kind not in ("cpu", "cuda") or (colon and not index.isdecimal())):
-        raise ValueError(f"device is {request!r}; expected 'auto', 'cpu', 'cuda' or 'cuda:0'")
+        raise ValueError(f"device is {brief(request)}; expected 'auto', 'cpu', 'cuda' or 'cuda:0'")
     if kind == "cpu" or (kind == "auto" and not torch.cuda.is_available()):
         return Device(name, torch.device("cpu"))
     if not torch.cuda.is_available():

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import reprlib
 from itertools import pairwise
 from typing import Any
 
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from .._replay import memory
 from .._replay.fields import lengths
 from .._utils import checks as check
+from .._utils.messages import brief
 from .devices import Device
 from .observations import Observations
 
@@ -56,8 +56,9 @@ class Mlp(nn.Module):
         n_weights = sum(a * b for a, b in pairwise([*widths, n_outputs]))
         if (n_bytes := _BYTES_PER_WEIGHT * n_weights) > memory.installed():
             raise ValueError(
-                f"hidden is {hidden} after {n_inputs:,} inputs, which needs {n_bytes / 2**30:,.1f} "
-                f"GiB to train; this machine has {memory.installed() / 2**30:,.1f} GiB"
+                f"hidden is {brief(hidden)} after {n_inputs:,} inputs, which needs "
+                f"{n_bytes / 2**30:,.1f} GiB to train; this machine has "
+                f"{memory.installed() / 2**30:,.1f} GiB"
             )
         self.hidden = nn.ModuleList(DenseLayer(*pair) for pair in pairwise(widths))
         self.head = Dueling(hidden[-1], n_outputs) if dueling else DenseLayer(widths[-1], n_outputs)
@@ -110,7 +111,7 @@ def build(
         screen = len(shape) == 2 and observations.dtype == np.uint8 and min(shape) >= _LEAST_SCREEN
         kind = "cnn" if len(shape) == 3 or screen else "mlp"
     elif not isinstance(kind, str):
-        raise TypeError(f"network is {reprlib.repr(kind)}; expected an nn.Module, 'mlp' or 'cnn'")
+        raise TypeError(f"network is {brief(kind)}; expected an nn.Module, 'mlp' or 'cnn'")
     kind = check.choice("network", kind, _KINDS)
     if hidden is None:
         hidden = (64, 64) if kind == "mlp" else (512,)

@@ -13,6 +13,7 @@ from .._core.encodings import Encoding, Numbered
 from .._core.space_encodings import Elementwise
 from .._replay.fields import Field
 from .._utils import checks as check
+from .._utils.messages import brief
 from .._utils.spaces import leaves
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -84,7 +85,9 @@ class Flattened(Elementwise, Observations):
 
     def __init__(self, space: Any) -> None:
         if not space.is_np_flattenable:
-            raise TypeError(f"the observation space {space} has no fixed size, as a network needs")
+            raise TypeError(
+                f"the observation space {brief(space)} has no fixed size, as a network needs"
+            )
         super().__init__(space)
         self._vectors = Arrays(array_space(spaces.flatdim(space), np.float32))
         self.shape, self.dtype = self._vectors.shape, self._vectors.dtype
@@ -108,7 +111,7 @@ class Flattened(Elementwise, Observations):
                     continue
                 discrete = isinstance(leaf, spaces.MultiDiscrete)
                 if discrete and check.numeric(name, value) not in leaf:
-                    raise ValueError(f"{value} is not in {leaf}")
+                    raise ValueError(f"{brief(value)} is not in {brief(leaf)}")
                 flat[start:stop] = np.asarray(spaces.flatten(leaf, value)).reshape(stop - start)
         except (TypeError, ValueError, LookupError) as error:
             raise self._misfit(name, element) from error

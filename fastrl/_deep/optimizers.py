@@ -1,6 +1,5 @@
 """Steps on a model's flat weights, by its flat gradient."""
 
-import reprlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from .._io.fields import External, Fields
 from .._utils import checks as check
+from .._utils.messages import brief
 from ..kernels.deep import descent
 from .model import FlatNetwork, as_arrays, fill_tensors
 
@@ -167,7 +167,7 @@ def checked(value: Any) -> str | Factory:
         return check.choice("optimizer", value, ("adam", "sgd"))
     if not callable(value):
         raise TypeError(
-            f"optimizer is {reprlib.repr(value)}; expected 'adam', 'sgd', or a class of "
+            f"optimizer is {brief(value)}; expected 'adam', 'sgd', or a class of "
             "torch.optim, which the agent calls with its own parameters and lr="
         )
     if isinstance(value, partial) and "lr" in value.keywords:

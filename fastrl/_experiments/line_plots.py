@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import reprlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -13,6 +12,7 @@ from .._core.history import History
 from .._planning.solution import Solution
 from .._utils import checks as check
 from .._utils.extras import require_extra
+from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 from . import averages
 from .settings import as_list, identity, is_number, label
@@ -144,7 +144,7 @@ def plot_convergence(
     named = _named(solutions)
     for _, solution in named:
         if not isinstance(solution, Solution):
-            raise TypeError(f"solutions holds {reprlib.repr(solution)}; expected a Solution")
+            raise TypeError(f"solutions holds {brief(solution)}; expected a Solution")
     ax = axes(ax)
     for name, solution in named:
         errors = solution.errors
@@ -161,7 +161,7 @@ def axes(ax: Axes | None, projection: str | None = None) -> Any:
         pyplot = require_extra("matplotlib.pyplot", "plotting", extra="plot")
         return pyplot.figure(layout="constrained").add_subplot(projection=projection)
     if not hasattr(ax, "fill_between"):
-        raise TypeError(f"ax is {reprlib.repr(ax)}; expected one matplotlib Axes")
+        raise TypeError(f"ax is {brief(ax)}; expected one matplotlib Axes")
     return ax
 
 

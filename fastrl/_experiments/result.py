@@ -15,6 +15,7 @@ from .._io.fields import External, Fields
 from .._io.state import Savable
 from .._utils import checks as check
 from .._utils.extras import require_extra
+from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 from . import line_plots
 from .averages import Estimate, estimate
@@ -175,7 +176,7 @@ class SweepResult(Savable):
         if x is None:
             x = max(varied, key=lambda k: (all(map(is_number, values[k].values())), len(values[k])))
         if x not in list(values):
-            raise ValueError(f"x is {x!r}; expected one of the parameters {list(values)}")
+            raise ValueError(f"x is {brief(x)}; expected one of the parameters {list(values)}")
         lines: dict[Any, list[int]] = defaultdict(list)
         for k, setting in enumerate(self.settings):
             if x in setting:

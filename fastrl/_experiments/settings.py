@@ -3,7 +3,6 @@
 import math
 import numbers
 import operator
-import reprlib
 from collections.abc import Callable, Mapping, Sequence, Set
 from itertools import islice, product
 from typing import Any, TypeAlias
@@ -11,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._utils import checks as check
+from .._utils.messages import brief
 
 Setting: TypeAlias = dict[str, Any]
 Learner: TypeAlias = Callable[..., Any]
@@ -25,7 +25,7 @@ def learners_by_name(learner: Any) -> dict[str | None, Learner]:
         return {None: learner}
     if not (isinstance(learner, Mapping | list | tuple) and learner):
         raise TypeError(
-            f"learner is {reprlib.repr(learner)}; expected a class such as fastrl.Sarsa, "
+            f"learner is {brief(learner)}; expected a class such as fastrl.Sarsa, "
             "a function that makes an agent, or a list or dict of these"
         )
     named = learner.items() if isinstance(learner, Mapping) else zip(learner, learner, strict=True)
@@ -42,16 +42,16 @@ def combinations(grid: Any, fixed: Mapping[str, Any], reserved: list[str]) -> li
     """Every combination of one dict's values, the last changing fastest; or of several dicts'."""
     grids = [{}] if grid is None else [grid] if isinstance(grid, Mapping) else grid
     if not (isinstance(grids, list | tuple) and all(isinstance(g, Mapping) for g in grids)):
-        raise TypeError(
-            f"grid is {reprlib.repr(grid)}; expected a dict of lists, or a list of such dicts"
-        )
+        raise TypeError(f"grid is {brief(grid)}; expected a dict of lists, or a list of such dicts")
     if not grids:
         raise ValueError("grid is an empty list; expected at least one dict")
     settings: list[Setting] = []
     for part in grids:
         for name in (*part, *fixed):
             if not isinstance(name, str):
-                raise TypeError(f"{name!r} is a key of grid or fixed; expected an argument's name")
+                raise TypeError(
+                    f"{brief(name)} is a key of grid or fixed; expected an argument's name"
+                )
             if name in reserved:
                 raise ValueError(
                     f"{name} is among the settings, but is an argument of sweep itself"
@@ -68,7 +68,7 @@ def combinations(grid: Any, fixed: Mapping[str, Any], reserved: list[str]) -> li
 def _choices(name: str, values: Any) -> list[Any]:
     if isinstance(values, str | bytes | Mapping | Set) or not np.iterable(values):
         raise TypeError(
-            f"grid[{name!r}] is {reprlib.repr(values)}; expected a list of values to try. "
+            f"grid[{name!r}] is {brief(values)}; expected a list of values to try. "
             "One that all runs share goes in fixed="
         )
     if not (choices := as_list(f"grid[{name!r}]", values)):
@@ -98,7 +98,7 @@ def checked_seed(name: str, seed: Any) -> int:
 def as_list(name: str, values: Any, most: int = _MOST_SETTINGS) -> list[Any]:
     """The items of a list, array, column or tensor, with scalars converted to Python's types."""
     if isinstance(values, str | bytes | Mapping) or not np.iterable(values):
-        raise TypeError(f"{name} is {reprlib.repr(values)}; expected a list")
+        raise TypeError(f"{name} is {brief(values)}; expected a list")
     if operator.length_hint(values) > most or len(items := [*islice(values, most + 1)]) > most:
         raise ValueError(f"{name} has more than {most:,} items")
     return [x.item() if getattr(x, "ndim", None) == 0 else x for x in items]

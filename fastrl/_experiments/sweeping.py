@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import reprlib
 import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -16,6 +15,7 @@ from .._compiled_env.compiled_env import CompiledEnv
 from .._mdp.mdp import MDP
 from .._mdp.saving import with_attributes
 from .._utils import checks as check
+from .._utils.messages import brief
 from .._utils.terminal import Progress
 from . import settings
 from .result import Failure, SweepResult
@@ -97,7 +97,7 @@ def sweep(
     if (episodes is None) == (steps is None):
         raise TypeError("sweep needs either episodes= or steps=")
     if not isinstance(fixed, Mapping | None):
-        raise TypeError(f"fixed is {reprlib.repr(fixed)}; expected a dict of arguments")
+        raise TypeError(f"fixed is {brief(fixed)}; expected a dict of arguments")
     fixed = dict(fixed or {})
     unit, length = ("steps", steps) if episodes is None else ("episodes", episodes)
     length, minimize = check.count(unit, length, least=1), check.switch("minimize", minimize)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import reprlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from .._planning.solution import Solution
 from .._utils import checks as check
+from .._utils.messages import brief
 from .._utils.policy import read_policy
 from ..envs._grid import ARROWS, FLOOR, JUMP, MOVES, WALL, Grid
 from ..kernels.compiler.jit import Array
@@ -70,7 +70,7 @@ def plot_grid(
     cells = grid._cells if isinstance(grid, Grid) else np.full(_shape(grid), FLOOR)
     terminal = grid.terminal if isinstance(grid, Grid) else np.zeros(cells.size, bool)
     if not (isinstance(moves, str) and moves and set(moves) <= {*ARROWS, "."}):
-        raise ValueError(f"moves is {moves!r}; expected one of {ARROWS} or '.' per action")
+        raise ValueError(f"moves is {brief(moves)}; expected one of {ARROWS} or '.' per action")
     moves = moves[: grid.n_actions] if isinstance(grid, Grid) else moves
     v, preferences = _values(values, cells.size)
     policy = values.policy if policy is None and isinstance(values, Solution) else policy
@@ -162,7 +162,7 @@ def plot_surface(
     """
     function = values if callable(values) else getattr(values, "values", None)
     if not callable(function):
-        raise TypeError(f"values is {reprlib.repr(values)}; expected an agent or a function")
+        raise TypeError(f"values is {brief(values)}; expected an agent or a function")
     corners = [
         check.finite(name, check.shaped(name, check.floats(name, corner), (2,)))
         for name, corner in (("low", low), ("high", high))
@@ -191,7 +191,7 @@ def plot_surface(
 def _shape(grid: Any) -> tuple[int, int]:
     if not (isinstance(grid, list | tuple) and len(grid) == 2):
         raise TypeError(
-            f"grid is {reprlib.repr(grid)}; expected a grid of fastrl.envs, or (height, width)"
+            f"grid is {brief(grid)}; expected a grid of fastrl.envs, or (height, width)"
         )
     height, width = (check.count(f"grid[{i}]", n, least=1) for i, n in enumerate(grid))
     check.count("the number of cells in grid", height * width, most=_MOST_CELLS)

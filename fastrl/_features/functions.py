@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import reprlib
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, Self
@@ -13,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from .._io.fields import External, Fields
 from .._utils import checks as check
+from .._utils.messages import brief
 from ..kernels.compiler import is_jitted, types
 from ..kernels.compiler.callbacks import Callback, compile_callback
 from ..kernels.compiler.coerce import storable
@@ -60,7 +60,7 @@ class FunctionFeatures(Features):
         n_features: int | None = None,
     ) -> None:
         if not callable(function):
-            raise TypeError(f"function is {reprlib.repr(function)}; expected a callable")
+            raise TypeError(f"function is {brief(function)}; expected a callable")
         if (n_inputs is None) == (n_states is None):
             raise TypeError("a function of observations needs either n_inputs or n_states")
         self.function = function

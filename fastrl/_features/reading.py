@@ -3,6 +3,7 @@
 from typing import Any
 
 from .._io.fields import Fields
+from .._utils.messages import brief
 from .base import Features
 from .functions import FunctionFeatures
 from .tables import ArrayFeatures
@@ -17,7 +18,7 @@ def as_features(
         features = given
     elif isinstance(given, type | str):
         raise TypeError(
-            f"{name} is {given!r}; expected an object such as TileCoding(low, high), "
+            f"{name} is {brief(given)}; expected an object such as TileCoding(low, high), "
             "an (n_states, n_features) array or a function"
         )
     elif not callable(given):
@@ -39,7 +40,7 @@ def as_features(
         fits = n_inputs is None or (features.n_inputs == n_inputs and features.n_states is None)
         observations = f"{n_inputs} continuous inputs"
     if not fits:
-        raise ValueError(f"{name} is {features!r}, but observations are {observations}")
+        raise ValueError(f"{name} is {brief(features)}, but observations are {observations}")
     return features
 
 

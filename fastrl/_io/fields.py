@@ -1,6 +1,5 @@
 """Checked access to a state dict, whether it lies in a file or in memory."""
 
-import reprlib
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 from .arrays import Pieces
 
@@ -132,7 +132,7 @@ class Fields:
         elif hasattr(node, "_state_dict"):
             node = node._state_dict()
         if not isinstance(node, dict):
-            raise ValueError(f"{name} is {reprlib.repr(node)}; expected a dict")
+            raise ValueError(f"{name} is {brief(node)}; expected a dict")
         return Fields(node, self._source, node.get("$version", self.version))
 
     def held(self, name: str) -> Any:
@@ -161,5 +161,5 @@ class Fields:
 
     def _array_node(self, name: str) -> Any:
         if not isinstance(node := self._node(name), StoredArray | np.ndarray | Pieces):
-            raise ValueError(f"{name} is {reprlib.repr(node)}; expected an array")
+            raise ValueError(f"{name} is {brief(node)}; expected an array")
         return node

@@ -6,7 +6,6 @@ import errno
 import json
 import math
 import re
-import reprlib
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from zipfile import ZIP_STORED, BadZipFile, ZipFile
 import numpy as np
 
 from .._utils import checks as check
+from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 from . import arrays
 from .fields import ArgumentError, Fields, Source, StoredArray
@@ -143,7 +143,7 @@ class _File(Source):
             kind = node["$kind"]
             if kind not in KINDS:
                 raise FileFormatError(
-                    f"{self.name} holds a {reprlib.repr(kind)}, which needs a newer fastrl"
+                    f"{self.name} holds a {brief(kind)}, which needs a newer fastrl"
                 )
             self._require_known(kind, node["$version"], KINDS[kind].version)
         if "$array" not in node:

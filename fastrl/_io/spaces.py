@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from .._utils import checks as check
+from .._utils.messages import brief
 from .fields import Fields
 
 _MOST_BITS = 2**24  # No array in the file vouches for this size.
@@ -59,4 +60,4 @@ def rebuilt(saved: dict[str, Any]) -> Any:
             return spaces.Tuple(map(rebuilt, saved["parts"]))
         case "Dict":  # Pairs keep their order, whereas a dict would be sorted.
             return spaces.Dict(list(zip(saved["keys"], map(rebuilt, saved["parts"]), strict=True)))
-    raise ValueError(f"a space has the unknown type {saved['type']!r}")
+    raise ValueError(f"a space has the unknown type {brief(saved['type'])}")

@@ -5,13 +5,13 @@ from __future__ import annotations
 import copy
 import inspect
 import os
-import reprlib
 from collections.abc import Mapping
 from functools import cache
 from typing import Any, Self
 
 import numpy as np
 
+from .._utils.messages import brief
 from .arrays import Pieces
 from .fields import Fields, Source
 from .kinds import class_of, kind_of
@@ -121,7 +121,7 @@ class Restorable(Savable):
         """
         if not isinstance(state, Mapping) or state.get("$kind") != kind_of(self):
             given = state.get("$kind") if isinstance(state, Mapping) else None
-            found = f"that of a {given}" if given else reprlib.repr(state)
+            found = f"that of a {given}" if given else brief(state)
             raise TypeError(f"state is {found}; expected the state_dict of a {kind_of(self)}")
         self._revision()  # It raises if another thread is using the object.
         state = _objects_copied(dict(state), self._never_copied())

@@ -4,7 +4,6 @@ import errno
 import json
 import math
 import os
-import reprlib
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from zipfile import ZipFile, ZipInfo
 
 import numpy as np
 
+from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 from . import arrays
 from .arrays import Pieces
@@ -43,7 +43,7 @@ def save(value: Any, path: FilePath) -> None:
 
 def checked_path(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"path is {reprlib.repr(path)}; expected a string or a Path")
+        raise TypeError(f"path is {brief(path)}; expected a string or a Path")
     if os.fspath(path).endswith(("/", os.sep)):  # Path would drop the slash.
         raise ValueError(f"path is {path!r}, which names a folder and is not a regular file")
     return Path(path).expanduser()
@@ -75,7 +75,7 @@ def _encoded(value: Any, place: tuple[str, ...], members: dict[str, Pieces]) -> 
     if isinstance(value, Mapping) and all(isinstance(k, str) and k[:1] != "$" for k in value):
         return {key: _encoded(item, (*place, key), members) for key, item in value.items()}
     raise TypeError(
-        f"{'.'.join(place) or 'the object'} is {reprlib.repr(value)}, which a file cannot hold"
+        f"{'.'.join(place) or 'the object'} is {brief(value)}, which a file cannot hold"
     )
 
 

@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from .._io.fields import Fields
 from .._utils import checks as check
 from .._utils.actions import checked_action, nearest_valid
+from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 from ..kernels.envs.simulator import Deterministic
 from .mdp import MDP
@@ -22,7 +23,7 @@ class ModelEnv(gym.Env[Any, Any]):
 
     def __init__(self, mdp: MDP, render_mode: str | None = None) -> None:
         if render_mode not in (None, "ansi"):
-            raise ValueError(f"render_mode is {render_mode!r}; expected 'ansi' or None")
+            raise ValueError(f"render_mode is {brief(render_mode)}; expected 'ansi' or None")
         self.mdp = self.source = mdp
         self.render_mode = render_mode
         self.observation_space = gym.spaces.Discrete(mdp.n_states)
@@ -45,7 +46,7 @@ class ModelEnv(gym.Env[Any, Any]):
     ) -> tuple[int, dict[str, Any]]:
         """Begin an episode, in `options["state"]` if that is given."""
         if not (options is None or isinstance(options, Mapping)):
-            raise TypeError(f"options is {options!r}; expected a dict such as {{'state': 0}}")
+            raise TypeError(f"options is {brief(options)}; expected a dict such as {{'state': 0}}")
         state = options.get("state") if options else None
         if state is not None:
             state = self.mdp._live_state("options['state']", state)

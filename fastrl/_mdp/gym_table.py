@@ -1,5 +1,6 @@
 """Read a Gymnasium task's `P` table, after checking that it describes the task exactly."""
 
+import textwrap
 from itertools import chain
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from gymnasium import wrappers
 
 from .._utils import checks as check
+from .._utils.messages import brief
 from .._utils.spaces import Numbering
 from .._utils.wrappers import layers, restored
 from ..kernels.compiler.jit import Array
@@ -36,12 +38,13 @@ def make(env: Any, vector: bool = False) -> Any:
         try:
             return gym.make(env.strip())
         except gym.error.Error as error:
-            raise ValueError(f"env is {env!r}, which Gymnasium cannot make: {error}") from error
+            why = textwrap.shorten(str(error), 300)
+            raise ValueError(f"env is {brief(env)}, which Gymnasium cannot make: {why}") from error
     if isinstance(env, gym.Env) or (vector and isinstance(env, gym.vector.VectorEnv)):
         return env
     anything = "an MDP, a CompiledEnv, or a Gymnasium id, env or vector env"
     expected = anything if vector else "a Gymnasium id or a single gymnasium.Env"
-    raise TypeError(f"env is {env!r}; expected {expected}")
+    raise TypeError(f"env is {brief(env)}; expected {expected}")
 
 
 def time_limit(env: Any) -> int | None:
@@ -123,7 +126,7 @@ def _columns(task: Any, states: Numbering, actions: Numbering) -> dict[str, Arra
         rows = [task.P[s][a] for s in map(states.element, range(states.size)) for a in moves]
         outcomes = list(chain.from_iterable(rows))
         if (lengths := set(map(len, outcomes))) != {4}:
-            raise ValueError(f"its items have the lengths {lengths}")
+            raise ValueError(f"its items have the lengths {brief(lengths)}")
         table = np.fromiter(chain.from_iterable(outcomes), float).reshape(-1, 4)
         pairs = np.arange(len(rows)).repeat(np.fromiter(map(len, rows), int))
         return {

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from .._mdp.dynamics import Dynamics, as_if_writable
 from .._mdp.mdp import MDP
 from .._utils import checks as check
+from .._utils.messages import brief
 from .._utils.policy import read_policy
 from ..kernels.compiler.jit import Array
 from ..kernels.dp.sweeps import max_and_argmax
@@ -198,7 +199,9 @@ def evenly(marked: Array) -> Array:
 
 def checked_mdp(mdp: object) -> MDP:
     if not isinstance(mdp, MDP):
-        raise TypeError(f"mdp is {mdp!r}; expected a fastrl.MDP, such as MDP.from_gymnasium gives")
+        raise TypeError(
+            f"mdp is {brief(mdp)}; expected a fastrl.MDP, such as MDP.from_gymnasium gives"
+        )
     return mdp
 
 

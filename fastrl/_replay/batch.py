@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .._utils.extras import require_extra
+from .._utils.messages import brief
 
 if TYPE_CHECKING:
     import torch
@@ -86,7 +87,9 @@ def torch_device(resolve: Callable[[Any], Any], device: Any) -> Any:
     try:
         return resolve(device)
     except (RuntimeError, TypeError, ValueError) as error:
-        raise ValueError(f"device is {device!r}; expected one such as 'cpu' or 'cuda'") from error
+        raise ValueError(
+            f"device is {brief(device)}; expected one such as 'cpu' or 'cuda'"
+        ) from error
 
 
 def map_arrays(function: Callable[[Any], Any], column: Any) -> Any:

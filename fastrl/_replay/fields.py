@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._utils import checks as check
+from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 
 _MOST_AXES, _MOST_ENTRIES = 30, 2**28
@@ -133,7 +134,7 @@ def _label(name: str, key: Hashable) -> str:
 
 
 def _dtype(name: str, value: Any) -> np.dtype[Any]:
-    fault = f"{name} is {value!r}; expected a numeric dtype, such as 'float32' or 'uint8'"
+    fault = f"{name} is {brief(value)}; expected a numeric dtype, such as 'float32' or 'uint8'"
     if type(value).__module__ == "torch":
         value = str(value).removeprefix("torch.")
     try:

@@ -1,6 +1,5 @@
 """How transitions lie in memory: one record each, and a pool for the frames that they share."""
 
-import reprlib
 from collections.abc import Hashable, Mapping
 from typing import Any, Self
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from .._io.fields import Fields
 from .._utils import checks as check
+from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 from . import memory
 from .fields import Field
@@ -103,9 +103,9 @@ class Layout:
             rows = [self.split(f"{name}[{i}]", row) for i, row in enumerate(value)]
             return {key: [row[key] for row in rows] for key in keys}
         if not isinstance(value, Mapping):
-            raise TypeError(f"{name} is {reprlib.repr(value)}; expected a dict with keys {keys}")
+            raise TypeError(f"{name} is {brief(value)}; expected a dict with keys {brief(keys)}")
         if set(value) != set(keys):
-            raise ValueError(f"{name} has keys {list(value)}; expected {keys}")
+            raise ValueError(f"{name} has keys {brief(list(value))}; expected {brief(keys)}")
         return dict(value)
 
 
@@ -114,10 +114,12 @@ def obs_fields(shape: Any, dtype: Any) -> list[Field]:
     if not isinstance(shape, Mapping):
         return [Field.checked("obs", shape, dtype)]
     if not shape or None in shape:
-        raise ValueError(f"obs_shape has keys {list(shape)}; expected at least one, and not None")
+        raise ValueError(
+            f"obs_shape has keys {brief(list(shape))}; expected at least one, and not None"
+        )
     dtypes = dtype if isinstance(dtype, Mapping) else dict.fromkeys(shape, dtype)
     if set(dtypes) != set(shape):
-        raise ValueError(f"obs_dtype has keys {list(dtypes)}; expected {list(shape)}")
+        raise ValueError(f"obs_dtype has keys {brief(list(dtypes))}; expected {brief(list(shape))}")
     return [Field.checked("obs", shape[key], dtypes[key], key) for key in shape]
 
 

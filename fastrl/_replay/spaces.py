@@ -8,6 +8,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import FrameStackObservation
 
 from .._mdp import gym_table
+from .._utils.messages import brief
 
 
 def arguments_for(env: Any) -> dict[str, Any]:
@@ -22,7 +23,7 @@ def arguments_for(env: Any) -> dict[str, Any]:
             "frame_stack": frames_in(env),
         }
     if not isinstance(env, gymnasium.Env):
-        raise TypeError(f"env is {env!r}; expected a Gymnasium env, vector env or id")
+        raise TypeError(f"env is {brief(env)}; expected a Gymnasium env, vector env or id")
     return _for_spaces(env.observation_space, env.action_space) | {"frame_stack": frames_in(env)}
 
 
@@ -32,7 +33,7 @@ def _for_spaces(obs: Any, action: Any) -> dict[str, Any]:
     for name, space in [("action", action), *(("observation", part) for part in parts)]:
         if space.shape is None:
             raise TypeError(
-                f"the {name} space {space} is not an array; "
+                f"the {name} space {brief(space)} is not an array; "
                 "flatten it, as gymnasium.wrappers.FlattenObservation does"
             )
     return {

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._utils import checks as check
+from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 from ..kernels.td.control import (
     CONTROL,
@@ -87,7 +88,7 @@ def temporal_difference(target: int, n_steps: Any, lam: Any, trace: Any, view: A
     if n_steps > 1 and (lam > 0 or view == "forward" or trace != TRACES[0]):
         raise ValueError(f"n_steps is {n_steps}, which does not combine with lam, trace or view")
     if view == "forward" and trace != TRACES[0]:
-        raise ValueError(f"trace is {trace!r}, but the forward view has no traces")
+        raise ValueError(f"trace is {brief(trace)}, but the forward view has no traces")
     credit: type[Credit] = NStep if n_steps > 1 else Traces if lam > 0 else OneStep
     return Method(target, WholeEpisode if view == "forward" else credit, n_steps, lam, trace)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..kernels.compiler.jit import Array
 from . import checks as check
+from .messages import brief
 
 _AS_GOOD_AS_INFINITE = 1e30  # Spaces often write infinity as float32's greatest number.
 
@@ -14,7 +15,9 @@ def bounds(low: Any, high: Any) -> tuple[Array, Array]:
     """Two read-only (n_inputs,) float64 arrays, from bounds or from a Gymnasium Box in `low`."""
     if high is None:
         if not (hasattr(low, "low") and hasattr(low, "high")):
-            raise TypeError(f"high is missing, and low is {low!r}; expected two bounds or one Box")
+            raise TypeError(
+                f"high is missing, and low is {brief(low)}; expected two bounds or one Box"
+            )
         low, high = low.low, low.high
     low, high = check.numeric("low", low), check.numeric("high", high)
     if low.ndim and high.ndim:

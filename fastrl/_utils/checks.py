@@ -6,7 +6,6 @@ and the value.
 
 import math
 import numbers
-import reprlib
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from ..kernels.compiler.jit import Array
 from ..kernels.dp.model import LEAST_PROBABILITY, SUM_TOLERANCE
+from .messages import brief
 
 Seed: TypeAlias = (
     int | Sequence[int] | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator
@@ -52,7 +52,7 @@ def number(name: str, value: Any) -> float:
     if getattr(value, "ndim", None) == 0:  # It is a NumPy scalar, or a 0-d array or tensor.
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} is {reprlib.repr(value)}; expected a number")
+        raise TypeError(f"{name} is {brief(value)}; expected a number")
     return _as_float(value)
 
 
@@ -71,14 +71,14 @@ def is_lone(value: Any) -> bool:
 def fraction(name: str, value: Any) -> float:
     result = value if type(value) is float else number(name, value)
     if not 0 <= result <= 1:
-        raise ValueError(f"{name} is {value}; expected a number from 0 to 1")
+        raise ValueError(f"{name} is {brief(value)}; expected a number from 0 to 1")
     return result
 
 
 def positive(name: str, value: Any) -> float:
     result = number(name, value)
     if not 0 < result < math.inf:
-        raise ValueError(f"{name} is {value}; expected a finite number above 0")
+        raise ValueError(f"{name} is {brief(value)}; expected a finite number above 0")
     return result
 
 
@@ -88,7 +88,9 @@ def count(name: str, value: Any, least: int = 0, most: int = UNLIMITED) -> int:
         return value
     if not (number(name, value).is_integer() and least <= int(value) <= most):
         highest = "2**63 - 1" if most == UNLIMITED else f"{most:,}"
-        raise ValueError(f"{name} is {value}; expected a whole number from {least} to {highest}")
+        raise ValueError(
+            f"{name} is {brief(value)}; expected a whole number from {least} to {highest}"
+        )
     return int(value)
 
 
@@ -100,7 +102,7 @@ def limit(name: str, value: Any, least: int = 0) -> int:
 def switch(name: str, value: Any) -> bool:
     """A boolean option, which may also be given as 0 or 1."""
     if not (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)):
-        raise TypeError(f"{name} is {reprlib.repr(value)}; expected True or False")
+        raise TypeError(f"{name} is {brief(value)}; expected True or False")
     return bool(value)
 
 
@@ -109,7 +111,7 @@ def choice(name: str, value: Any, options: Sequence[str]) -> str:
     word = value.strip().lower() if isinstance(value, str) else ""
     if word not in options:
         expected = " or ".join(map(repr, options))
-        raise ValueError(f"{name} is {reprlib.repr(value)}; expected {expected}")
+        raise ValueError(f"{name} is {brief(value)}; expected {expected}")
     return word
 
 
@@ -117,7 +119,7 @@ def generator(seed: Any) -> np.random.Generator:
     try:
         return np.random.default_rng(seed.item() if getattr(seed, "ndim", None) == 0 else seed)
     except (TypeError, ValueError) as error:
-        raise type(error)(f"seed is {seed!r}: {error}") from error
+        raise type(error)(f"seed is {brief(seed)}: {error}") from error
 
 
 def seeds(seed: Seed, count: int) -> list[int]:
@@ -182,7 +184,7 @@ def _numeric(name: str, values: Any) -> Array:
         if any(value is blank for blank in missing):
             array[position] = math.nan
         elif not isinstance(value, numbers.Real | np.bool_):
-            raise TypeError(f"{entry(name, position, reprlib.repr(value))}; expected a number")
+            raise TypeError(f"{entry(name, position, brief(value))}; expected a number")
         else:
             array[position] = _as_float(value)
     return array.astype(np.float64)

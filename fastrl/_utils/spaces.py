@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from . import checks as check
+from .messages import brief
 
 
 class Numbering:
@@ -18,7 +19,7 @@ class Numbering:
         self._name = name
         self._digits = list(_digits(name, space))
         if sum(math.log2(size) for _, size in self._digits) > math.log2(check.MAX_PAIRS):
-            raise ValueError(f"the {name} space {space} has too many elements for a table")
+            raise ValueError(f"the {name} space {brief(space)} has too many elements for a table")
         self.size = math.prod(size for _, size in self._digits)
         self._first = self._digits[0][0] if isinstance(space, spaces.Discrete) else None
         parts = space.spaces if isinstance(space, spaces.Tuple) else [None]
@@ -36,7 +37,9 @@ class Numbering:
                 return index
         except (TypeError, ValueError, LookupError):
             pass
-        raise ValueError(f"the {self._name} {element!r} is not in the space {self.space}")
+        raise ValueError(
+            f"the {self._name} {brief(element)} is not in the space {brief(self.space)}"
+        )
 
     def read(self, name: str, elements: Any) -> Any:
         """The indices of an array of elements of a Discrete space."""
@@ -69,7 +72,7 @@ def leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, 
 
 def count_numbers(space: Any) -> int:
     if any(leaf.shape is None for _, leaf in leaves(space)):
-        raise TypeError(f"the elements of the observation space {space} have no fixed size")
+        raise TypeError(f"the elements of the observation space {brief(space)} have no fixed size")
     return sum(math.prod(leaf.shape) for _, leaf in leaves(space))
 
 
@@ -98,7 +101,7 @@ def _digits(name: str, space: Any) -> Iterator[tuple[int, int]]:
             yield from ((int(low), high - low + 1) for low, high in bounds)
         case _:
             raise TypeError(
-                f"the {name} space {space} is not finite, so no table fits it; "
+                f"the {name} space {brief(space)} is not finite, so no table fits it; "
                 f"{'pass features=, or ' if name == 'observation' else ''}"
                 "discretise it within finite bounds, as "
                 f"gymnasium.wrappers.Discretize{name.title()} does"

@@ -5,7 +5,6 @@ They draw from NumPy's global generator just as the originals do, so a seeded ru
 
 from __future__ import annotations
 
-import reprlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from .._replay.layout import MOST_ENVS
 from .._replay.storage import Storage
 from .._utils import checks as check
 from .._utils.extras import require_extra
+from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 from ..kernels.replay.ring import IS_TERMINATED, IS_TRUNCATED
 
@@ -90,7 +90,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
     ) -> None:
         for name, space in ("observation", observation_space), ("action", action_space):
             if not isinstance(space, spaces.Space):
-                raise TypeError(f"{name}_space is {space!r}; expected a Gymnasium space")
+                raise TypeError(f"{name}_space is {brief(space)}; expected a Gymnasium space")
         n_envs = check.count("n_envs", n_envs, 1, MOST_ENVS)
         device = torch_device(utils.get_device, device)
         n_rows = max(check.count("buffer_size", buffer_size) // n_envs, 1)
@@ -182,7 +182,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
             if len(timeouts) == 1:  # Stable-Baselines3 broadcasts a single info too.
                 timeouts *= self.n_envs
             if len(timeouts) != self.n_envs:
-                raise TypeError(f"infos is {reprlib.repr(infos)}; expected a dict for each env")
+                raise TypeError(f"infos is {brief(infos)}; expected a dict for each env")
             if any(timeouts):
                 truncated = check.flags("TimeLimit.truncated", timeouts)
                 done = check.flags("done", check.column("done", done))

@@ -1,6 +1,5 @@
 """Check the parameters of a problem, and build its model from arrays."""
 
-import reprlib
 from collections.abc import Mapping, Set
 from typing import Any, TypeVar
 
@@ -10,6 +9,7 @@ from numpy.typing import ArrayLike
 from .._mdp.mdp import MDP
 from .._mdp.rows import OutcomeRows
 from .._utils import checks as check
+from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 
 Problem = TypeVar("Problem", bound=MDP)
@@ -27,7 +27,7 @@ def parts(name: str, value: Any, *names: str) -> tuple[Any, ...]:
     listed = value.tolist() if hasattr(value, "tolist") else value
     items = tuple(listed) if np.iterable(listed) and not isinstance(listed, Set | Mapping) else ()
     if len(items) != len(names):
-        raise ValueError(f"{name} is {reprlib.repr(value)}; expected ({', '.join(names)})")
+        raise ValueError(f"{name} is {brief(value)}; expected ({', '.join(names)})")
     return items
 
 

@@ -1,7 +1,6 @@
 """Read the drawing of a maze, and report its errors by line and column."""
 
 import re
-import reprlib
 from collections import Counter
 from collections.abc import Mapping
 from itertools import pairwise
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 from ._grid import FLOOR, GOAL, START, TRAP, WALL
 
@@ -54,12 +54,14 @@ def _symbols(legend: Any) -> dict[str, str]:
     """Each character that may be typed, and the standard symbol that it stands for."""
     legend = {} if legend is None else legend
     if not isinstance(legend, Mapping):
-        raise TypeError(f"legend is {legend!r}; expected a dict such as {{'H': {TRAP!r}}}")
+        raise TypeError(f"legend is {brief(legend)}; expected a dict such as {{'H': {TRAP!r}}}")
     for character, symbol in legend.items():
         if not (isinstance(character, str) and len(character) == 1):
-            raise ValueError(f"legend has the key {character!r}; expected one character")
+            raise ValueError(f"legend has the key {brief(character)}; expected one character")
         if not (isinstance(symbol, str) and symbol in _MEANINGS):
-            raise ValueError(f"legend[{character!r}] is {symbol!r}; expected one of {_SYMBOLS}")
+            raise ValueError(
+                f"legend[{brief(character)}] is {brief(symbol)}; expected one of {_SYMBOLS}"
+            )
     return {symbol: symbol for symbol in _MEANINGS} | dict(legend)
 
 
@@ -70,7 +72,7 @@ def _rows(drawing: Any) -> list[_Row]:
     lines = list(lines) if np.iterable(lines) else [lines]
     if not all(isinstance(line, str) for line in lines):
         raise TypeError(
-            f"drawing is {reprlib.repr(drawing)}; expected text, a list of its lines or a Path"
+            f"drawing is {brief(drawing)}; expected text, a list of its lines or a Path"
         )
     lines = [line.removeprefix("\N{BYTE ORDER MARK}") for line in lines]
     rows = [

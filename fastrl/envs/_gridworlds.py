@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._utils import checks as check
+from .._utils.messages import brief
 from ._building import amount, parts, require_room
 from ._grid import FLOOR, GOAL, JUMP, START, Grid, build, next_states, state_at
 
@@ -87,15 +88,15 @@ def jump_gridworld(
     size = check.count("size", size, 1)
     require_room(4 * size**2, size=size)
     if not isinstance(jumps, Mapping):
-        raise TypeError(f"jumps is {jumps!r}; expected a dict from cell to (target, reward)")
+        raise TypeError(f"jumps is {brief(jumps)}; expected a dict from cell to (target, reward)")
     cells = np.full((size, size), FLOOR)
     successor = next_states(cells.shape)
     stopped = successor == np.arange(cells.size)[:, None]
     reward = np.where(stopped, amount("edge_reward", edge_reward), 0.0)
     for cell, jump in jumps.items():
-        name = f"jumps[{cell}]"
+        name = f"jumps[{brief(cell)}]"
         target, prize = parts(name, jump, "target", "reward")
-        source = state_at(f"the cell {cell} in jumps", cell, cells.shape)
+        source = state_at(f"the cell {brief(cell)} in jumps", cell, cells.shape)
         successor[source] = state_at(f"the target of {name}", target, cells.shape)
         reward[source], cells.flat[source] = amount(f"the reward of {name}", prize), JUMP
     return build(cells, successor[..., None], 1.0, reward[..., None], time_limit=time_limit)

@@ -75,6 +75,9 @@ _ANYTHING = {
     "ragged": [[1], [1, 2]],
     "a dict": {0: 1},
     "a set": {0, 1},
+    "pages of text": "seven " * 1000,
+    "a table": {s: {a: [(1.0, s, 0.0, False)] * 3 for a in range(4)} for s in range(50)},
+    "a list of objects": [object()] * 200,
 }
 
 

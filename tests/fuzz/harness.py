@@ -17,6 +17,7 @@ from . import forms
 REFUSALS = ValueError, IndexError, TypeError, FloatingPointError
 _MEMORY = 2**31  # bytes that one call may add
 _REFUSAL_SECONDS = 2  # of CPU time
+_LONGEST_MESSAGE = 500
 _HANG_SECONDS = 300  # above any compilation
 
 
@@ -26,8 +27,8 @@ def fuzz(
     """Try `call(**arguments)`, or `call(subject(), **arguments)`, with every form of each argument.
 
     The same value in another form must give the same `result(returned)`, arrays and
-    `state(subject)`. An odd value must be accepted, or refused quickly by its name with nothing
-    changed. `result` and `state` give arrays, numbers, text and containers of them.
+    `state(subject)`. An odd value must be accepted, or refused quickly and briefly by its name
+    with nothing changed. `result` and `state` give arrays, numbers, text and containers of them.
 
     `in_place` lists arguments that are written to, so not every form will do. `costly` lists those
     where a huge number is a fair request, such as steps. `unnamed` lists those whose faults show
@@ -90,6 +91,8 @@ def _fault(name, error, seconds, changed):
         return "changed something"
     if seconds > _REFUSAL_SECONDS:
         return f"took {seconds:.0f} s"
+    if len(str(error)) > _LONGEST_MESSAGE:
+        return f"has {len(str(error)):,} characters"
     if name and not re.search(rf"(?<![a-z_]){name}(?![a-z_])", str(error)):
         return "does not name the argument"
     return None

@@ -47,7 +47,7 @@ def rewards(R: Any, n_states: int, n_actions: int) -> Any:
             return given
         if len(given) == n_states and shapes == {(n_actions,)}:
             return np.stack(given)
-        found = f"holds {len(given)} items of shape {' and '.join(map(str, sorted(shapes)))}"
+        found = f"holds {len(given)} items of shape {' and '.join(map(str, sorted(shapes)[:3]))}"
     elif given.shape == (n_states,):
         return np.broadcast_to(_dense(given)[:, None], (n_states, n_actions))
     elif given.shape == (n_states, n_actions):

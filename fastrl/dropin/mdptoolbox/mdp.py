@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 import fastrl
 
 from ..._utils import checks as check
+from ..._utils.messages import brief
 from ...kernels.compiler.jit import Array
 from .. import _solving
 from . import _arguments as arg
@@ -253,7 +254,9 @@ class PolicyIteration(MDP):
     ) -> None:
         super().__init__(transitions, reward, discount, None, max_iter)
         if eval_type not in (0, "matrix", 1, "iterative"):
-            raise ValueError(f"eval_type is {eval_type!r}; expected 0, 'matrix', 1 or 'iterative'")
+            raise ValueError(
+                f"eval_type is {brief(eval_type)}; expected 0, 'matrix', 1 or 'iterative'"
+            )
         self.eval_type = "matrix" if eval_type in (0, "matrix") else "iterative"
         self.V = np.zeros(self.S)
         if policy0 is None:

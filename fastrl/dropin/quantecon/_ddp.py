@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 import fastrl
 
 from ..._utils import checks as check
+from ..._utils.messages import brief
 from ..._utils.sparse import compressed
 from ...kernels.compiler.jit import Array
 from .. import _solving
@@ -141,7 +142,7 @@ class DiscreteDP:
             case "linear_programming" | "lp":
                 return self.linprog_simplex(v_init, max_iter)
         raise ValueError(
-            f"method is {method!r}; expected value_iteration, policy_iteration, "
+            f"method is {brief(method)}; expected value_iteration, policy_iteration, "
             "modified_policy_iteration or linear_programming, or vi, pi, mpi or lp"
         )
 
@@ -581,7 +582,7 @@ def backward_induction(
     """
     if not isinstance(ddp, DiscreteDP):  # It may be of QuantEcon's own class.
         if not hasattr(ddp, "a_indices"):
-            raise TypeError(f"ddp is {ddp!r}; expected a DiscreteDP")
+            raise TypeError(f"ddp is {brief(ddp)}; expected a DiscreteDP")
         ddp = DiscreteDP(ddp.R, ddp.Q, ddp.beta, ddp.s_indices, ddp.a_indices)
     beta, final = check.fraction("beta", ddp.beta), ddp._start(v_term, "v_term")
     horizon = check.count("T", T, most=check.MAX_PAIRS // ddp.num_states - 1)

@@ -1,6 +1,5 @@
 """Read a `DiscreteDP`'s arrays, in product form or as state-action pairs."""
 
-import reprlib
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import scipy.sparse as sp
 import fastrl
 
 from ..._utils import checks as check
+from ..._utils.messages import brief
 from ..._utils.sparse import compressed
 from ...kernels.compiler.jit import Array
 
@@ -62,7 +62,7 @@ def output(name: str, out: Any, n_states: int, kinds: str) -> None:
         return
     if not (isinstance(out, np.ndarray) and out.dtype.kind in kinds and out.flags.writeable):
         expected = "floats" if kinds == "f" else "numbers"
-        raise TypeError(f"{name} is {reprlib.repr(out)}; expected a writable array of {expected}")
+        raise TypeError(f"{name} is {brief(out)}; expected a writable array of {expected}")
     check.shaped(name, out, (n_states,))
 
 

@@ -5,6 +5,8 @@ from collections.abc import ItemsView, Iterator, ValuesView
 from dataclasses import dataclass
 from typing import Any
 
+from ..._utils.messages import brief
+
 
 def markov_chain(transitions: Any) -> Any:
     try:
@@ -131,7 +133,7 @@ class DPSolveResult(dict[str, Any]):
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
-            raise AttributeError(f"the result has no {name!r}; it has {', '.join(self)}")
+            raise AttributeError(f"the result has no {brief(name)}; it has {', '.join(self)}")
         return self[name]
 
     def __setattr__(self, name: str, value: Any) -> None:

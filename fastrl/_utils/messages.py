@@ -1,0 +1,27 @@
+"""Quote a user's value in a message, on part of one line however large the value is."""
+
+import re
+import reprlib
+from typing import Any
+
+import numpy as np
+
+_LONGEST = 120
+
+
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel, self.maxlist, self.maxtuple = 3, 10, 10
+        self.maxstring = self.maxother = _LONGEST
+
+    def repr_int(self, x: int, level: int) -> str:
+        # Python refuses to write an integer of thousands of digits.
+        return repr(x) if x.bit_length() <= 256 else f"an integer of {x.bit_length():,} bits"
+
+
+def brief(value: Any) -> str:
+    """The value's repr, with its middle left out if it is long. NumPy's numbers read as numbers."""
+    text = str(value) if isinstance(value, np.number | np.bool_) else _Brief().repr(value)
+    text = re.sub(r"\s*\n\s*", " ", text)
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 23]}...{text[-20:]}"
