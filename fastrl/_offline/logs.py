@@ -80,7 +80,7 @@ class LogReader:
         if truncated is not None:
             truncated = check.flags("truncated", truncated)
         if next_valid is not None:
-            next_valid = check.flags("next_valid", next_valid)
+            next_valid = check.shaped_flags("next_valid", next_valid, next_valid.shape)
         if isinstance(gamma, np.ndarray):
             check.require("gamma", gamma, (gamma >= 0) & (gamma <= 1), "a number from 0 to 1")
         reward = check.finite(name, check.floats(name, reward))

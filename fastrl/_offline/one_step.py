@@ -266,7 +266,7 @@ def _apply(
     a2 = log.next_action
     gamma, gammas = (log.gamma, None) if type(log.gamma) is float else (0.0, log.gamma)
     if valid is not None:
-        valid = check.shaped("valid", check.flags("valid", valid), q.shape)
+        valid = check.shaped_flags("valid", valid, q.shape)
     by_row = policy is not None and len(s) < len(q) // 2  # Read only what the batch needs.
     if by_row:
         policy = _policy_by_row(policy, q.shape, valid, s2, ends)

@@ -58,7 +58,7 @@ def learn(
     shape = arrays[0].shape
     if by_state and off_policy:
         shape = shape[0], _n_actions(policy, shape[0])
-    valid = None if valid is None else check.shaped("valid", check.flags("valid", valid), shape)
+    valid = None if valid is None else check.shaped_flags("valid", valid, shape)
     in_episodes = method.credit is not Double
     actions = None if by_state and not off_policy else check.column("actions", given[1])
     log = _READER.checked(_READER.columns((given[0], actions, *given[2:])), shape)

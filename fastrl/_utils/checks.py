@@ -7,8 +7,8 @@ and the value.
 import math
 import numbers
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -249,11 +249,28 @@ def flags(name: str, values: ArrayLike) -> Array:
     return result
 
 
+@contextmanager
+def asking_for_flags() -> Iterator[None]:
+    """Add advice to the refusal of a mask, for which people often list the indices instead."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        advice = "Pass flags, not indices: np.isin(range(n), indices) converts them"
+        raise type(error)(f"{error}. {advice}") from None
+
+
+def shaped_flags(name: str, values: Any, *shapes: tuple[int, ...]) -> Array:
+    if type(values) is np.ndarray and values.dtype == bool and values.shape in shapes:
+        return values
+    with asking_for_flags():
+        return flags(name, shaped(name, numeric(name, values), *shapes))
+
+
 def mask(name: str, values: Any, shape: tuple[int, ...], default: bool) -> Array:
     """A new boolean array of this shape, filled with `default` if `values` is None."""
     if values is None:
         return np.full(shape, default)
-    return flags(name, shaped(name, numeric(name, values), shape)).copy()
+    return shaped_flags(name, values, shape).copy()
 
 
 def some_action(allowed: Array, terminal: Array) -> None:

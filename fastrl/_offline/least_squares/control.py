@@ -108,8 +108,7 @@ class LSPIResult(Savable):
         """
         values = self.values(features)
         if valid is not None:
-            mask = check.flags("valid", valid)
-            check.shaped("valid", mask, values.shape, values.shape[-1:])
+            mask = check.shaped_flags("valid", valid, values.shape, values.shape[-1:])
             some = np.asarray(mask.any(axis=-1))
             check.require("any of valid", some, some, "an action to choose")
             values = np.where(mask, values, -np.inf)
@@ -251,7 +250,8 @@ def _iterate(samples: Samples, ridge: float, most: int, give_up: bool) -> tuple[
 def _set_actions(samples: Samples, n_actions: Any, next_valid: Any) -> None:
     """Give the samples their number of actions and their mask."""
     actions, n_features = samples.log.action, samples.features.n_features
-    valid = None if next_valid is None else check.numeric("next_valid", next_valid)
+    with check.asking_for_flags():
+        valid = None if next_valid is None else check.numeric("next_valid", next_valid)
     if not len(actions):
         raise ValueError("there are no samples; expected at least one")
     if n_actions is not None:
@@ -266,7 +266,8 @@ def _set_actions(samples: Samples, n_actions: Any, next_valid: Any) -> None:
             f"expected at most {check.MAX_PAIRS:,}"
         )
     if valid is not None:
-        check.shaped("next_valid", valid, (len(actions), n_actions))
+        with check.asking_for_flags():
+            check.shaped("next_valid", valid, (len(actions), n_actions))
     samples.log, samples.n_actions = samples.log._replace(next_valid=valid), n_actions
 
 
