@@ -181,7 +181,7 @@ class AdaptiveMethod(ValueIterationMethod):
 
     @cached_property
     def _banded(self) -> bool:
-        return self.run.evaluator.narrow_band() is not None
+        return self.run.evaluator.solver.is_direct()
 
     def _route_to_goals(self) -> None:
         """Set the policy to the shortest paths to termination and absorbing states, if any.

@@ -9,7 +9,7 @@ import scipy.sparse.linalg
 
 import fastrl
 from bench import models as structures
-from fastrl._planning import policy_evaluation
+from fastrl._planning import linear_solver
 
 from .helpers import SOLVERS, deterministic
 
@@ -85,7 +85,7 @@ def test_few_iterations_in_a_maze_without_costs():
 
 @pytest.mark.parametrize("end", [0, 1999])
 def test_jumps_to_a_terminal_state_leave_a_band_narrow(end, monkeypatch):
-    monkeypatch.delattr(policy_evaluation, "_KrylovSolver")
+    monkeypatch.delattr(linear_solver, "_KrylovSolver")
     states = np.arange(2000)
     successors = np.clip(states[:, None, None] + [-1, 1, 0], 0, 1999)
     successors[:, :, 2], weights = end, np.array([0.4999, 0.4999, 0.0002])
@@ -96,8 +96,8 @@ def test_jumps_to_a_terminal_state_leave_a_band_narrow(end, monkeypatch):
 
 def test_krylov_progress_short_of_its_goal_is_kept(monkeypatch):
     """Factorising a well-connected chain fills it in."""
-    monkeypatch.delattr(policy_evaluation, "_solve_sparse")
-    monkeypatch.setattr(policy_evaluation, "_KRYLOV_STEPS", 6)
+    monkeypatch.delattr(linear_solver, "_solve_sparse")
+    monkeypatch.setattr(linear_solver, "_KRYLOV_STEPS", 6)
     rng = np.random.default_rng(0)
     mdp = sparse(rng.integers(2000, size=(2000, 2, 4)), 0.25, rng.random((2000, 2)))
     assert fastrl.policy_iteration(mdp, gamma=0.9).converged
@@ -112,9 +112,9 @@ def test_weak_links_between_clusters_are_not_factorised(monkeypatch):
         return factors
 
     monkeypatch.setattr(scipy.sparse.linalg, "splu", spy)
-    monkeypatch.setattr(policy_evaluation._KrylovSolver, "solve", lambda *_: False)
-    monkeypatch.setattr(policy_evaluation, "_LU_WORK", 10**6)
-    monkeypatch.setattr(policy_evaluation, "_LU_WORK_PER_LINK", 0)
+    monkeypatch.setattr(linear_solver._KrylovSolver, "solve", lambda *_: False)
+    monkeypatch.setattr(linear_solver, "_LU_WORK", 10**6)
+    monkeypatch.setattr(linear_solver, "_LU_WORK_PER_LINK", 0)
     rng, n, gamma = np.random.default_rng(0), 1000, 1 - 2.0**-20
     successors = np.arange(n)[:, None, None] // 20 * 20 + rng.integers(20, size=(n, 1, 4))
     successors[:, 0, 3] = rng.integers(n, size=n)
@@ -137,7 +137,7 @@ def test_ctrl_c_during_a_factorisation_acts_when_that_ends(monkeypatch):
     expected = fastrl.policy_iteration(mdp, gamma=0.999).v
     with monkeypatch.context() as patch:
         patch.setattr(scipy.sparse.linalg, "splu", interrupted)
-        patch.setattr(policy_evaluation._KrylovSolver, "solve", lambda *_: False)
+        patch.setattr(linear_solver._KrylovSolver, "solve", lambda *_: False)
         with pytest.raises(KeyboardInterrupt):
             fastrl.policy_iteration(mdp, gamma=0.999)
     assert len(calls) == 1

@@ -9,7 +9,7 @@ from scipy.sparse.linalg import spsolve
 
 import fastrl
 from bench import models as structures
-from fastrl._planning import policy_evaluation
+from fastrl._planning import linear_solver
 
 from .. import reference
 from ..models import generators, models
@@ -107,7 +107,7 @@ def test_models_of_every_structure(solver, structure, gamma):
 
 
 def test_a_failure_of_the_iterative_solver_is_caught(monkeypatch):
-    monkeypatch.setattr(policy_evaluation, "_KRYLOV_STEPS", 1)
+    monkeypatch.setattr(linear_solver, "_KRYLOV_STEPS", 1)
     problem = STRUCTURES["grid with traps"](0.9999)
     check_against_a_direct_solve(problem, fastrl.solve(from_problem(problem), gamma=0.9999))
 

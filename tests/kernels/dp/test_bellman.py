@@ -111,7 +111,7 @@ def test_each_way_to_evaluate_a_chain(way, model, rng):
     (P, R), mdp = dense(model), model.mdp()
     run = Iteration(mdp._dynamics, 0.9)
     chain = PolicyEvaluator(run, pack=rng.random() < 0.5)
-    chain.narrow_band = {"elimination": lambda: len(P), "krylov": lambda: None}.get(way)
+    chain.solver._narrow_band = {"elimination": lambda: len(P), "krylov": lambda: None}.get(way)
     for _ in range(2):  # the second policy overwrites the first
         run.values[:] = random_values(model, rng) * abs(model.R).max()
         chain.load_policy(run.sweep().switches)
