@@ -8,7 +8,7 @@ import numpy as np
 
 from .._io.fields import Fields
 from .._utils import checks as check
-from .._utils.messages import brief
+from .._utils.messages import brief, reward_wanted
 from ..kernels.envs import compiled_env
 
 if TYPE_CHECKING:
@@ -79,7 +79,8 @@ class EnvInstance:
                     f"expected {len(observation)}, as low and high have"
                 )
             case compiled_env.BAD_REWARD:
-                raise ValueError(f"the env's reward is {frame['reward']}; expected a finite number")
+                reward = frame["reward"]
+                raise ValueError(f"the env's reward is {reward}; expected {reward_wanted(reward)}")
             case compiled_env.BAD_DURATION:
                 raise ValueError(
                     f"the env's duration is {frame['duration']}; expected a finite number from 0"

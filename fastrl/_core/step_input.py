@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._utils import checks as check
-from .._utils.messages import brief
+from .._utils.messages import brief, reward_wanted
 from .encodings import Encoding
 from .env_spec import EnvSpec
 from .transitions import Transitions
@@ -51,7 +51,10 @@ def read_mask(spec: EnvSpec, name: str, given: Any, n: int | None) -> Any:
     if n is not None and check.holds_objects(given):
         given = [np.ones(row, bool) if item is None else item for item in given]
     shape = row if n is None else (n, *row)
-    return np.array(np.broadcast_to(check.shaped_flags(name, given, shape, row), shape), order="C")
+    with check.asking_for_flags():
+        if (mask := check.numeric(name, given)).shape not in (shape, row):
+            raise _mismatch(name, mask, shape)
+        return np.array(np.broadcast_to(check.flags(name, mask), shape), order="C")
 
 
 def read_env_index(spec: EnvSpec, given: Any, n: int | None) -> Any:
@@ -111,7 +114,8 @@ def _rewards(given: Any, n: int | None, largest: float) -> Any:
         return float(number)
     rewards = _column("reward", given, n).astype(np.float64)
     if not check.every(fits := abs(rewards) <= largest):
-        check.finite("reward", rewards)
+        finite = np.isfinite(rewards)
+        check.require("reward", rewards, finite, reward_wanted(rewards.flat[finite.argmin()]))
         check.require("reward", rewards, fits, f"a size of at most {largest:.3g}")
     return _plain(rewards)
 

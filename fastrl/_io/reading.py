@@ -16,7 +16,7 @@ from zipfile import ZIP_STORED, BadZipFile, ZipFile
 import numpy as np
 
 from .._utils import checks as check
-from .._utils.messages import brief
+from .._utils.messages import brief, shortened
 from ..kernels.compiler.jit import Array
 from . import arrays
 from .fields import ArgumentError, Fields, Source, StoredArray
@@ -92,7 +92,7 @@ def load(path: FilePath, env: Env | None = None, **given: Any) -> Any:
             if isinstance(error, OSError) and error.errno != errno.EINVAL:
                 raise
             misfit = f", or does not fit the {' and '.join(given)} given" if given else ""
-            raise FileFormatError(f"{name} is damaged{misfit}: {error}") from error
+            raise FileFormatError(f"{name} is damaged{misfit}: {shortened(error)}") from error
     for unused in sorted(given.keys() - source.asked):
         raise ArgumentError(f"{name} holds a {type(value).__name__}, which takes no {unused}=")
     return value

@@ -46,6 +46,8 @@ def checked_path(path: Any) -> Path:
         raise TypeError(f"path is {brief(path)}; expected a string or a Path")
     if os.fspath(path).endswith(("/", os.sep)):  # Path would drop the slash.
         raise ValueError(f"path is {path!r}, which names a folder and is not a regular file")
+    if len(Path(path).name) > 255:  # The system's error would quote all of it.
+        raise ValueError(f"path is {brief(path)}; expected a name of at most 255 characters")
     return Path(path).expanduser()
 
 

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from ..kernels.compiler.jit import Array
 from ..kernels.dp.model import LEAST_PROBABILITY, SUM_TOLERANCE
-from .messages import brief
+from .messages import brief, shortened
 
 Seed: TypeAlias = (
     int | Sequence[int] | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator
@@ -119,7 +119,7 @@ def generator(seed: Any) -> np.random.Generator:
     try:
         return np.random.default_rng(seed.item() if getattr(seed, "ndim", None) == 0 else seed)
     except (TypeError, ValueError) as error:
-        raise type(error)(f"seed is {brief(seed)}: {error}") from error
+        raise type(error)(f"seed is {brief(seed)}: {shortened(error)}") from error
 
 
 def seeds(seed: Seed, count: int) -> list[int]:
@@ -171,7 +171,7 @@ def _numeric(name: str, values: Any) -> Array:
     try:
         array = np.asarray(values)
     except (TypeError, ValueError) as error:
-        raise type(error)(f"{name} cannot be read as an array: {error}") from error
+        raise type(error)(f"{name} cannot be read as an array: {shortened(error)}") from error
     if array.dtype.kind in "biuf":
         return array
     # As objects, because one string among numbers would turn them all into strings.

@@ -23,5 +23,16 @@ class _Brief(reprlib.Repr):
 def brief(value: Any) -> str:
     """The value's repr, with its middle left out if it is long. NumPy's numbers read as numbers."""
     text = str(value) if isinstance(value, np.number | np.bool_) else _Brief().repr(value)
-    text = re.sub(r"\s*\n\s*", " ", text)
-    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 23]}...{text[-20:]}"
+    return shortened(text, _LONGEST)
+
+
+def shortened(text: object, longest: int = 250) -> str:
+    """Text on one line, such as another library's error, which may quote a whole value."""
+    line = re.sub(r"\s*\n\s*", " ", str(text))
+    return line if len(line) <= longest else f"{line[: longest - 23]}...{line[-20:]}"
+
+
+def reward_wanted(reward: Any) -> str:
+    """What a message expects in place of a reward that is not finite."""
+    advice = ". To forbid an action, use a mask: valid=" if reward == -np.inf else ""
+    return f"a finite number{advice}"
