@@ -34,12 +34,14 @@ def compiled_forms(env_id: str) -> tuple[CompiledForms | None, Any]:
 
 
 def _recipe(spec: Any) -> bytes | None:
-    """The registration as a cache key, or None if two of its envs could differ."""
-    stock = str(getattr(spec, "entry_point", "")).startswith(_STOCK)
+    """All that an id's env is made from, as a cache key; or None if two of them could differ."""
+    entry_point = str(getattr(spec, "entry_point", ""))
     # With no map's name, FrozenLake draws a new map each time.
-    if stock and all(value is not None for value in spec.kwargs.values()):
+    if entry_point.startswith(_STOCK) and all(x is not None for x in spec.kwargs.values()):
         with suppress(pickle.PicklingError, AttributeError, TypeError):
-            return pickle.dumps(spec)
+            kind: Any = gym.envs.registration.load_env_creator(entry_point)
+            if _twins.has_stock_methods(kind):
+                return pickle.dumps([spec, _twins.constants(kind)])
     return None
 
 
@@ -50,7 +52,8 @@ def _remembered(env_id: str, recipe: bytes) -> CompiledForms | None:
 
 def _forms_of(made: Any) -> CompiledForms | None:
     # Only Gymnasium's own tasks are known to do exactly what their tables say.
-    if not gym_table.stock_class(made.unwrapped):
+    stock = gym_table.stock_class(made.unwrapped)
+    if stock is None or not _twins.has_stock_methods(stock) or made.render_mode is not None:
         return None
     model = None
     with suppress(gym_table.NoExactTableError):

@@ -1,7 +1,9 @@
 """Fast equivalents (twins) of Gymnasium's own tasks that have no `P` table."""
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,26 @@ _CLASSIC: dict[type, tuple[Callable[..., CompiledEnv], dict[str, str]]] = {
     MountainCarEnv: (mountain_car, {"goal_velocity": "goal_velocity"}),
 }
 _NOT_PARAMETERS = {"state", "steps_beyond_terminated", "spec"}
+# The settings that Gymnasium keeps in a class or its module, and the values that the twins assume.
+_ASSUMED: dict[type, dict[str, Any]] = {
+    AcrobotEnv: {
+        "dt": 0.2,
+        "LINK_LENGTH_1": 1.0,
+        "LINK_MASS_1": 1.0,
+        "LINK_MASS_2": 1.0,
+        "LINK_COM_POS_1": 0.5,
+        "LINK_COM_POS_2": 0.5,
+        "LINK_MOI": 1.0,
+        "MAX_VEL_1": 4 * np.pi,
+        "MAX_VEL_2": 9 * np.pi,
+        "AVAIL_TORQUE": [-1, 0, 1],
+        "torque_noise_max": 0.0,
+        "book_or_nips": "book",
+    },
+    BlackjackEnv: {"deck": [*range(1, 10), 10, 10, 10, 10]},
+}
+_LIBRARIES = {"gymnasium", "numpy", *sys.stdlib_module_names}
+_PLAIN_DATA = int, float, str, list, tuple, dict, np.generic, np.ndarray
 
 
 def twin(env: Any) -> tuple[MDP, Array] | None:
@@ -59,8 +81,29 @@ def compiled_twin(env: Any) -> CompiledEnv | None:
     return make(**parameters, time_limit=gym_table.time_limit(env))
 
 
+def has_stock_methods(kind: type) -> bool:
+    """Whether the user has replaced no method of a class, and no function of its module."""
+    module = sys.modules[kind.__module__]
+    methods = [getattr(kind, name) for name, x in vars(kind).items() if callable(x)]
+    helpers = [x for x in vars(module).values() if isinstance(x, FunctionType)]
+    homes = {getattr(x, "__globals__", {}).get("__name__", "") for x in methods + helpers}
+    return all(home.partition(".")[0] in _LIBRARIES for home in homes)
+
+
+def constants(kind: type) -> dict[str, Any]:
+    """The plain data of a class and of its module, such as Acrobot's masses or Blackjack's deck."""
+    found = {**vars(sys.modules[kind.__module__]), **vars(kind)}
+    return {k: x for k, x in found.items() if isinstance(x, _PLAIN_DATA) and k[:2] != "__"}
+
+
 def _is_unaltered(env: Any) -> bool:
+    kind = type(env.unwrapped)
+    if env.render_mode is not None or not has_stock_methods(kind):
+        return False
+    actual, assumed = constants(kind), _ASSUMED.get(kind, {})
+    if not all(np.array_equal(actual.get(name, ()), value) for name, value in assumed.items()):
+        return False
     with suppress(gym_table.NoExactTableError):
-        gym_table.require_unaltered(env, type(env.unwrapped))
+        gym_table.require_unaltered(env, kind)
         return True
     return False
