@@ -14,7 +14,7 @@ from .._core.space_encodings import Elementwise
 from .._replay.fields import Field
 from .._utils import checks as check
 from .._utils.messages import brief
-from .._utils.spaces import leaves
+from .._utils.spaces import is_flattenable, leaves, require_fixed_size
 
 LARGEST = float(np.finfo(np.float32).max)
 _FEW = 48  # Up to this many entries, Python tests them faster than NumPy does.
@@ -84,10 +84,7 @@ class Flattened(Elementwise, Observations):
     """The elements of any other space, as `gymnasium.spaces.flatten` makes vectors of them."""
 
     def __init__(self, space: Any) -> None:
-        if not space.is_np_flattenable:
-            raise TypeError(
-                f"the observation space {brief(space)} has no fixed size, as a network needs"
-            )
+        require_fixed_size("observation", space, is_flattenable)
         super().__init__(space)
         self._vectors = Arrays(array_space(spaces.flatdim(space), np.float32))
         self.shape, self.dtype = self._vectors.shape, self._vectors.dtype
@@ -96,7 +93,7 @@ class Flattened(Elementwise, Observations):
             self._layout.append((path, leaf, start, start := start + spaces.flatdim(leaf)))
 
     def __repr__(self) -> str:
-        return f"observations in {self.space}"
+        return f"observations in {brief(self.space)}"
 
     def encode(self, name: str, element: Any) -> Any:
         flat = np.zeros(self.shape)

@@ -9,6 +9,7 @@ from gymnasium.wrappers import FrameStackObservation
 
 from .._mdp import gym_table
 from .._utils.messages import brief
+from .._utils.spaces import is_flattenable, require_fixed_size
 
 
 def arguments_for(env: Any) -> dict[str, Any]:
@@ -28,6 +29,8 @@ def arguments_for(env: Any) -> dict[str, Any]:
 
 
 def _for_spaces(obs: Any, action: Any) -> dict[str, Any]:
+    for role, whole in ("action", action), ("observation", obs):
+        require_fixed_size(role, whole, lambda x: x.shape is not None or is_flattenable(x))
     keyed = isinstance(obs, spaces.Dict)
     parts = obs.values() if keyed else [obs]
     for name, space in [("action", action), *(("observation", part) for part in parts)]:

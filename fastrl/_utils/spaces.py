@@ -1,7 +1,7 @@
 """Number the elements of a Gymnasium space, or list the numbers in one."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,8 @@ class Numbering:
         self._name = name
         self._digits = list(_digits(name, space))
         if sum(math.log2(size) for _, size in self._digits) > math.log2(check.MAX_PAIRS):
-            raise ValueError(f"the {name} space {brief(space)} has too many elements for a table")
+            advice = "; pass features=, or use DQN" if name == "observation" else ""
+            raise ValueError(f"{_part(name, (), space)} has too many elements for a table{advice}")
         self.size = math.prod(size for _, size in self._digits)
         self._first = self._digits[0][0] if isinstance(space, spaces.Discrete) else None
         parts = space.spaces if isinstance(space, spaces.Tuple) else [None]
@@ -71,9 +72,35 @@ def leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, 
 
 
 def count_numbers(space: Any) -> int:
-    if any(leaf.shape is None for _, leaf in leaves(space)):
-        raise TypeError(f"the elements of the observation space {brief(space)} have no fixed size")
+    require_fixed_size("observation", space, lambda leaf: leaf.shape is not None)
     return sum(math.prod(leaf.shape) for _, leaf in leaves(space))
+
+
+def is_flattenable(leaf: Any) -> bool:
+    try:
+        return leaf.is_np_flattenable
+    except NotImplementedError:  # A package's own kind of space need not say.
+        return False
+
+
+def require_fixed_size(role: str, space: Any, fits: Callable[[Any], bool]) -> None:
+    """Refuse the first part of a space that `fits` rejects, and name a wrapper that helps."""
+    for path, leaf in leaves(space):
+        if fits(leaf):
+            continue
+        remedy = f"turn it into numbers with gymnasium.wrappers.Transform{role.title()}"
+        parts = parts_of(space).items()
+        kept = [key for key, part in parts if all(fits(x) for _, x in leaves(part))]
+        if kept and role == "observation":
+            dropping = f"gymnasium.wrappers.FilterObservation(env, {brief(kept)})"
+            remedy = f"drop it with {dropping}, or {remedy}"
+        raise TypeError(f"{_part(role, path, leaf)} has no fixed size in numbers; {remedy}")
+
+
+def _part(role: str, path: tuple[Any, ...], leaf: Any) -> str:
+    if not path:
+        return f"the {role} space {brief(leaf)}"
+    return f"the part {role}{''.join(f'[{brief(key)}]' for key in path)}, a {type(leaf).__name__},"
 
 
 def is_finite(space: Any) -> bool:
@@ -84,12 +111,14 @@ def is_finite(space: Any) -> bool:
     return True
 
 
-def _digits(name: str, space: Any) -> Iterator[tuple[int, int]]:
+def _digits(name: str, space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[int, int]]:
     """The lowest value and the number of values of each integer in an element."""
+    if not path:
+        require_fixed_size(name, space, lambda leaf: leaf.shape is not None)
     match space:
         case spaces.Tuple() | spaces.Dict():
-            for part in parts_of(space).values():
-                yield from _digits(name, part)
+            for key, part in parts_of(space).items():
+                yield from _digits(name, part, (*path, key))
         case spaces.Discrete():
             yield int(space.start), int(space.n)
         case spaces.MultiDiscrete():
@@ -101,7 +130,7 @@ def _digits(name: str, space: Any) -> Iterator[tuple[int, int]]:
             yield from ((int(low), high - low + 1) for low, high in bounds)
         case _:
             raise TypeError(
-                f"the {name} space {brief(space)} is not finite, so no table fits it; "
+                f"{_part(name, path, space)} is not finite, so no table fits it; "
                 f"{'pass features=, or ' if name == 'observation' else ''}"
                 "discretise it within finite bounds, as "
                 f"gymnasium.wrappers.Discretize{name.title()} does"
