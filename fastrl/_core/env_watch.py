@@ -22,6 +22,7 @@ _MOST_ITEMS, _MOST_BYTES, _DEEPEST = 64, 2**20, 2
 _FIXED = gym.Space, gym.envs.registration.EnvSpec, Savable, type
 _SURVEYED_RUNS = 32  # An attribute that this many runs have not changed is no longer read.
 _MOST_CUTS = 8
+_SIGNS_OF_USE = "elapsed steps", "_np_random", "observations returned", "ale"
 
 
 class EnvWatch:
@@ -49,7 +50,8 @@ class EnvWatch:
 
     def count_cut(self, names: list[str]) -> None:
         """Warn if attributes alone keep ending episodes, since the user may only assign them."""
-        self.cuts = 0 if {"elapsed steps", "_np_random"} & {*names} else self.cuts + 1
+        used = any(name.rpartition(".")[2] in _SIGNS_OF_USE for name in names)
+        self.cuts = 0 if used else self.cuts + 1
         if self.cuts == _MOST_CUTS:
             warnings.warn(
                 f"no episode finishes, because the env's {', '.join(names)} changed before each of "
@@ -70,6 +72,8 @@ def _parts(env: Any) -> dict[str, Any]:
     parts = dict(vars(task))
     if isinstance(task, gym.vector.SyncVectorEnv):
         parts |= {f"envs[0].{name}": part for name, part in _parts(task.envs[0]).items()}
+    if isinstance(task, gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv):
+        parts["observations returned"] = parts.get("_observations", parts.get("observations"))
     for wrapper in wrappers:
         if isinstance(wrapper, gym.wrappers.TimeLimit):
             parts["elapsed steps"] = wrapper._elapsed_steps

@@ -3,6 +3,7 @@
 import copy
 import pickle
 from collections import deque
+from contextlib import closing
 
 import gymnasium as gym
 import numpy as np
@@ -102,6 +103,15 @@ def test_changes_that_let_no_episode_finish_draw_a_warning():
         env.served = 0
     with pytest.warns(RuntimeWarning, match="no episode finishes, because the env's served"):
         agent.learn(steps=10)
+
+
+@pytest.mark.parametrize("kind", [gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv])
+def test_true_resets_of_a_vector_env_draw_no_warning(kind):
+    with closing(kind([Logging] * 2)) as env:
+        agent = fastrl.QLearning(env, seed=0)
+        for _ in range(12):
+            assert not len(agent.learn(steps=10))
+            env.reset()
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
