@@ -20,7 +20,7 @@ class CompiledGymEnv(gym.Env[Any, Any]):
         self.source = env
         # Wrappers and vector envs pass this on, so learners find the keys through any of them.
         keys = {"mask_key": "action_mask" if env.masked else None, "duration_key": "duration"}
-        self.metadata = {**self.metadata, "fastrl": keys}
+        self.metadata = {**self.metadata, "fastrl": {**keys, "n_actions": env.n_actions}}
         if env.low is None or env.high is None:
             self.observation_space = gym.spaces.Discrete(env.n_states or 0)
         else:

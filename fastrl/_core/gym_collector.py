@@ -20,34 +20,33 @@ from .._io.fields import Fields
 from .._mdp import gym_table
 from .._mdp.gym_env import ModelEnv
 from .._utils import checks as check
-from .._utils.messages import brief
+from .._utils.other_apis import checked_reset, refuse_old_step, spaces_of
 from .._utils.wrappers import restored
 from ..kernels.compiler.jit import Array
 from .collector import Collector
+from .env_output import checked_reward, copied, fitted, info_entry, read_flags
 from .env_spec import MAX_ENVS
 from .env_watch import EnvWatch
 from .history import EpisodeLog
+from .own_envs import own_entries
 from .saved_env import describe, is_endless, is_saved
 
 _SLICE_SECONDS = 0.05
 # Many envs keep their seed in an int32, and a vector env adds each env's index to it.
 _SEEDS = 2**31 - MAX_ENVS
-_IMMUTABLE = int, np.generic
 
 
 class GymCollector(Collector):
     """What the collectors of an env and of a vector env share."""
 
-    observation_space: Any  # These two are the spaces of one env.
-    action_space: Any
     source: Any = None  # The model or compiled env that `env` only presents, if any.
 
     def __init__(self, env: Any, mask_key: str | None, shared: bool) -> None:
         """`shared` says that the user holds the env too, and may use it between two runs."""
-        keys = env.metadata.get("fastrl", {})  # A `CompiledEnv` names its own entries of `info`.
         self.env, self.mask_key, self.shared = env, mask_key, shared
-        self.info_mask = mask_key or keys.get("mask_key")
-        self._info_duration = keys.get("duration_key")
+        self.observation_space, self.action_space = spaces = spaces_of(env)
+        own_mask_key, self._info_duration, self.model_masks = own_entries(env, *spaces)
+        self.info_mask = mask_key or own_mask_key
         self.time_limit = gym_table.time_limit(env)
         self.recipe: dict[str, str] = {}  # How a file can make the env again, such as by its id.
         self.remake: Callable[[], Any] | None = None  # Makes one more env of this task.
@@ -94,14 +93,14 @@ class GymCollector(Collector):
 
     def _reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         seed = None if self._seed is None else self._seed % _SEEDS
-        result = self.env.reset(seed=seed, **options)
+        result = checked_reset(self.env, seed=seed, **options)
         if self.shared and self._seed is not None:  # The first reset creates attributes.
             self._watch.pause(self.env)
         self._seed, self._under_way = None, True
         return result
 
     def _mask(self, info: dict[str, Any]) -> Any:
-        return None if self.info_mask is None else np.array(info_entry(info, self.info_mask))
+        return None if self.info_mask is None else read_flags(info, self.info_mask)
 
     @contextmanager
     def evaluating(self, other: Collector | None) -> Iterator[Collector]:
@@ -139,7 +138,6 @@ class EnvCollector(GymCollector):
 
     def __init__(self, env: Any, mask_key: str | None, shared: bool) -> None:
         super().__init__(env, mask_key, shared)
-        self.observation_space, self.action_space = env.observation_space, env.action_space
         self.source = env.source if type(env) in (ModelEnv, CompiledGymEnv) else None
         if self.source is not None:
             self.time_limit, self.endless = self.source.time_limit, is_endless(self.source)
@@ -166,23 +164,31 @@ class EnvCollector(GymCollector):
         self._length, self._total = 0, 0.0
 
     def _see(self, observation: Any, info: dict[str, Any]) -> None:
-        self._observation, self._valid = copied(observation), self._mask(info)
+        self._observation, self._valid = (
+            fitted(self.observation_space, observation),
+            self._mask(info),
+        )
 
     def _advance(
         self, actor: Any, steps: int, last_episode: int, log: EpisodeLog, deadline: float
     ) -> int:
         step, act, observe, clock = self.env.step, actor.act, actor.observe, time.monotonic
         reads_info = self.info_mask is not None or self._info_duration is not None
+        space = self.observation_space
         for taken in range(1, steps + 1):
             if not self._under_way:
                 self._open_episode()
             state = self._observation
             action = act(state, valid=self._valid) if reads_info else act(state)
-            next_state, reward, terminated, truncated, info = step(action)
-            if type(next_state) is not int:
-                next_state = copied(next_state)
+            try:
+                next_state, reward, terminated, truncated, info = step(action)
+            except ValueError as error:
+                refuse_old_step(error)
+                raise
+            if type(next_state) is not int:  # After termination, any value will do.
+                next_state = copied(next_state) if terminated else fitted(space, next_state)
             if type(reward) is not float or not math.isfinite(reward):
-                reward = _checked_reward(reward, state, action)
+                reward = checked_reward(reward, state, action)
             length = self._length + 1
             if length == self._max_length and not (terminated or truncated):
                 truncated, self.cuts = True, self.cuts + 1
@@ -243,31 +249,3 @@ class EnvCollector(GymCollector):
             self._length, self._total = length, check.number("return", episode["return"])
             self._see(*seen)
             self._watch.resume(self.env)
-
-
-def copied(observation: Any) -> Any:
-    """An env may write its next observation into the same array."""
-    if type(observation) is np.ndarray:
-        return observation.copy()
-    if type(observation) is tuple:
-        return tuple([part if type(part) is int else copied(part) for part in observation])
-    return observation if isinstance(observation, _IMMUTABLE) else copy.deepcopy(observation)
-
-
-def info_entry(info: dict[str, Any], key: str) -> Any:
-    if key not in info:
-        raise ValueError(f"env gave an info with {sorted(info)}; expected {brief(key)} in it")
-    return info[key]
-
-
-def _checked_reward(reward: Any, state: Any, action: Any) -> float:
-    try:
-        value = float(reward.item() if isinstance(reward, np.ndarray) else reward)
-    except (TypeError, ValueError):
-        value = math.nan
-    if not math.isfinite(value):
-        raise ValueError(
-            f"env gave the reward {reward} in state {state}, action {action}; "
-            "expected a finite number"
-        )
-    return value

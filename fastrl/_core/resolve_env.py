@@ -155,12 +155,14 @@ def stepped(
     if isinstance(collector, VectorCollector):
         spec.n_envs = check.count("n_envs", collector.n_envs, 1, MAX_ENVS)
         spec.autoreset_mode = collector.mode
-    if isinstance(collector, EnvCollector) and (mdp := gym_table.model_seen_through(made)):
-        spec.mdp = mdp if collector.source is mdp else None
-        spec.restrict(valid, mdp.valid, mdp.terminal)
-        collector.starts = np.flatnonzero(~mdp.terminal) if exploring_starts else None
-    else:
+    if collector.model_masks is None:
         spec.restrict(valid)
+        return Resolved(spec, collector)
+    allowed, terminal = collector.model_masks
+    spec.mdp = collector.source
+    spec.restrict(valid, allowed, terminal)
+    if isinstance(collector, EnvCollector) and exploring_starts:
+        collector.starts = np.flatnonzero(~terminal)
     return Resolved(spec, collector)
 
 

@@ -1,6 +1,7 @@
 """Step a Gymnasium vector env in any autoreset mode, and pass on only its true transitions."""
 
 import copy
+import math
 import time
 from typing import Any
 
@@ -9,9 +10,11 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from .._mdp import gym_table
 from .._utils import checks as check
+from .._utils.other_apis import refuse_old_step
 from ..kernels.compiler.jit import Array
 from .autoreset import DISABLED, NEXT_STEP, SAME_STEP, checked_mode
-from .gym_collector import GymCollector, copied, info_entry
+from .env_output import checked_reward, copied, info_entry
+from .gym_collector import GymCollector
 from .history import EpisodeLog
 from .transitions import Transitions
 
@@ -25,9 +28,9 @@ class VectorCollector(GymCollector):
 
     def __init__(self, env: Any, mask_key: str | None, shared: bool) -> None:
         super().__init__(env, mask_key, shared)
-        self.observation_space = env.single_observation_space
-        self.action_space, self.n_envs = env.single_action_space, env.num_envs
-        self.mode = checked_mode(gym_table.autoreset_mode(env))
+        self.n_envs, self.mode = env.num_envs, checked_mode(gym_table.autoreset_mode(env))
+        if getattr(env.unwrapped, "batch_size", self.n_envs) != self.n_envs:
+            raise ValueError("env steps only batch_size of its envs at once; leave batch_size out")
         self._all = np.arange(self.n_envs)
 
     @property
@@ -73,18 +76,24 @@ class VectorCollector(GymCollector):
         self._live = self._all < (self.n_envs if self._max_length == check.UNLIMITED else wanted)
         self._actions = _listed(self.env.action_space, _any_element(self.env.action_space))
         self._lengths[:], self._totals[:], self._waiting = 0, 0.0, None
+        self._resetting = np.zeros(self.n_envs, bool)
 
     def _step(self, actor: Any) -> Transitions:
-        live = slice(None) if self._live.all() else np.flatnonzero(self._live)
-        envs, states = self._all[live], self._observations
+        # An env that no longer counts in an evaluation still runs, so it needs valid actions too.
+        live, acting = _rows(self._live), _rows(~self._resetting)
+        envs, states = self._all[acting], self._observations
         if len(envs):
-            valid = None if self._valid is None else self._valid[live]
-            chosen = actor.act(states[live], valid=valid, env_index=envs)
-            self._actions[live] = _objects(chosen) if self._actions.dtype == object else chosen
+            valid = None if self._valid is None else self._valid[acting]
+            chosen = actor.act(states[acting], valid=valid, env_index=envs)
+            self._actions[acting] = _objects(chosen) if self._actions.dtype == object else chosen
         actions = self._actions.copy()
-        observations, rewards, terminated, truncated, info = self.env.step(self._batched(actions))
-        terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
+        observations, rewards, terminated, truncated, info = self._step_env(actions)
         ended = terminated | truncated
+        if self.mode == NEXT_STEP:
+            self._check_reset_steps(rewards, ended, info)
+        if not math.isfinite(rewards[live].sum()):
+            for k in self._all[live]:
+                checked_reward(rewards[k], states[k], actions[k])
         next_states = self._observations = self._per_env(observations)
         next_valid = self._valid = self._mask(info)
         duration = None
@@ -108,8 +117,36 @@ class VectorCollector(GymCollector):
             self._live, self.cuts = self._live & ~ended & ~cut, self.cuts + int(cut.sum())
         elif self.mode == NEXT_STEP:
             self._live = ~ended
-        outcome = np.array(rewards, float), next_states, terminated, truncated
+        outcome = rewards, next_states, terminated, truncated
         return Transitions(states, actions, *outcome, next_valid, duration, self._all).take(live)
+
+    def _step_env(self, actions: Array) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
+        batch = self._batched(actions)
+        try:
+            observations, rewards, terminated, truncated, info = self.env.step(batch)
+        except ValueError as error:
+            refuse_old_step(error)
+            raise
+        ends = np.array(terminated, bool), np.array(truncated, bool)
+        return observations, np.array(rewards, float), *ends, info
+
+    def _check_reset_steps(self, rewards: Array, ended: Array, info: dict[str, Any]) -> None:
+        """Refuse an env that is said to have reset steps, and shows that it has none."""
+        due, self._resetting = self._resetting, ended
+        if "final_obs" in info or "final_observation" in info:
+            sign = "its info has a final observation"
+        elif not np.count_nonzero(due):
+            return
+        elif ended[due].any():
+            sign = "the step after an episode's last ends another"
+        elif self.env is self.env.unwrapped and rewards[due].any():  # A wrapper may add to them.
+            sign = "the step after an episode's last has a reward"
+        else:
+            return
+        raise ValueError(
+            f"env's autoreset mode reads as NextStep, but {sign}. If it resets within a step, set "
+            "env.autoreset_mode = 'SameStep', and give the final observations in info['final_obs']"
+        )
 
     def _hand_over(self, actor: Any, rows: Transitions, ends: Array, log: EpisodeLog) -> None:
         envs, duration = rows.env_index, 1.0 if rows.duration is None else rows.duration
@@ -128,6 +165,10 @@ class VectorCollector(GymCollector):
             return actions.copy()
         blank: Any = create_empty_array(self.action_space, self.n_envs)
         return concatenate(self.action_space, list(actions), blank)
+
+
+def _rows(flags: Array) -> Any:
+    return slice(None) if check.every(flags) else np.flatnonzero(flags)
 
 
 def _any_element(space: Any) -> Any:

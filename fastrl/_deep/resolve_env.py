@@ -6,11 +6,9 @@ from gymnasium.spaces import Discrete
 
 from .._core.encodings import Numbered
 from .._core.env_spec import EnvSpec
-from .._core.gym_collector import GymCollector
 from .._core.resolve_env import EnvArguments, Resolved, stepped, without_env
 from .._core.space_encodings import numbered
 from .._mdp import gym_table
-from .._mdp.gym_env import ModelEnv
 from .._utils import checks as check
 from ..envs._twins import compiled_twin
 from .observations import array_space, for_space
@@ -35,15 +33,7 @@ def resolve_env(given: EnvArguments, obs_shape: Any = None, obs_dtype: Any = Non
         made = gym_table.make(env)
         if twin := compiled_twin(made):
             env, made = twin, None
-    spec, collector = resolved = stepped(env, given.valid, spec_of_spaces, made=made)
-    assert isinstance(collector, GymCollector)
-    inner = collector.env.unwrapped
-    # Behind a wrapper that recodes observations, only `info` still shows a model's masks.
-    recoded = isinstance(inner, ModelEnv) and gym_table.model_seen_through(collector.env) is None
-    if recoded and collector.env.action_space is inner.action_space and not spec.step_masks:
-        spec.step_masks = not (inner.mdp.valid | inner.mdp.terminal[:, None]).all()
-        collector.info_mask = "action_mask" if spec.step_masks else None
-    return resolved
+    return stepped(env, given.valid, spec_of_spaces, made=made)
 
 
 def _spec_of_sizes(given: EnvArguments, obs_shape: Any, obs_dtype: Any) -> EnvSpec:

@@ -28,6 +28,10 @@ class ModelEnv(gym.Env[Any, Any]):
         self.render_mode = render_mode
         self.observation_space = gym.spaces.Discrete(mdp.n_states)
         self.action_space = gym.spaces.Discrete(mdp.n_actions)
+        # Wrappers and vector envs pass these two on, so learners find the masks through any.
+        keys = {"mask_key": "action_mask", "n_actions": mdp.n_actions}
+        self.metadata = {**self.metadata, "fastrl": keys}
+        self.model_masks = mdp.valid, mdp.terminal
         # Gymnasium's checker and `make_vec` make further envs from the spec.
         self.spec = EnvSpec(
             "fastrl/MDP-v0",

@@ -1,6 +1,5 @@
 """Read a Gymnasium task's `P` table, after checking that it describes the task exactly."""
 
-import textwrap
 from itertools import chain
 from typing import Any
 
@@ -9,7 +8,8 @@ import numpy as np
 from gymnasium import wrappers
 
 from .._utils import checks as check
-from .._utils.messages import brief
+from .._utils.messages import brief, shortened
+from .._utils.other_apis import refuse_other_api
 from .._utils.spaces import Numbering
 from .._utils.wrappers import layers, restored
 from ..kernels.compiler.jit import Array
@@ -38,10 +38,11 @@ def make(env: Any, vector: bool = False) -> Any:
         try:
             return gym.make(env.strip())
         except gym.error.Error as error:
-            why = textwrap.shorten(str(error), 300)
+            why = shortened(error)
             raise ValueError(f"env is {brief(env)}, which Gymnasium cannot make: {why}") from error
     if isinstance(env, gym.Env) or (vector and isinstance(env, gym.vector.VectorEnv)):
         return env
+    refuse_other_api(env)
     anything = "an MDP, a CompiledEnv, or a Gymnasium id, env or vector env"
     expected = anything if vector else "a Gymnasium id or a single gymnasium.Env"
     raise TypeError(f"env is {brief(env)}; expected {expected}")
@@ -57,8 +58,12 @@ def time_limit(env: Any) -> int | None:
 
 
 def autoreset_mode(env: Any) -> gym.vector.AutoresetMode:
+    """The env's attribute comes before its `metadata`, which all of ale-py's vector envs share."""
+    *wrapping, task = layers(env)
+    declared = [(wrapper._metadata or {}).get("autoreset_mode") for wrapper in wrapping]
+    declared += getattr(task, "autoreset_mode", None), task.metadata.get("autoreset_mode")
     modes = gym.vector.AutoresetMode
-    return modes(env.metadata.get("autoreset_mode", modes.NEXT_STEP))
+    return modes(next(filter(None, declared), modes.NEXT_STEP))
 
 
 def model_behind(env: Any, start: Any) -> MDP | None:
@@ -71,16 +76,6 @@ def model_behind(env: Any, start: Any) -> MDP | None:
     if limit != mdp.time_limit:
         mdp = mdp._replace(_time_limit=limit)
     return mdp if start is None else mdp._replace(_start=start_distribution(start, mdp.terminal))
-
-
-def model_seen_through(env: Any) -> MDP | None:
-    """The model behind an env, if no wrapper can have changed its states or actions."""
-    task = env.unwrapped
-    recoding = gym.ObservationWrapper, gym.ActionWrapper
-    if not isinstance(task, ModelEnv) or any(isinstance(x, recoding) for x in layers(env)):
-        return None
-    same = env.observation_space == task.observation_space and env.action_space == task.action_space
-    return task.mdp if same else None
 
 
 def read(env: Any, start: Any) -> dict[str, Any]:
