@@ -29,7 +29,7 @@ from ._offline.episodes import (
 )
 from ._offline.one_step import expected_sarsa_update, q_learning_update, sarsa_update, td_update
 from ._offline.returns import discounted_returns, lambda_returns, n_step_returns, update_traces
-from ._planning.episodic import NoFiniteValueError
+from ._planning.iteration import NoFiniteValueError
 from ._planning.operators import (
     bellman_backup,
     epsilon_greedy_policy,

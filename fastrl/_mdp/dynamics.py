@@ -47,12 +47,17 @@ def partition(rows: Array, n_outcomes: int) -> list[int]:
     return [0, *np.searchsorted(rows, shares).tolist(), len(rows) - 1]
 
 
+def ranges(start: Array, stop: Array) -> tuple[Array, Array]:
+    """The ranges start[k]:stop[k] joined into one list, and where each begins in that list."""
+    lengths = (stop - start).astype(np.int64)
+    first = offsets(lengths)
+    shift = start.astype(np.int64) - first[:-1].astype(np.int64)
+    return np.repeat(shift, lengths) + np.arange(first[-1], dtype=np.int64), first
+
+
 def outcomes_of(model: Model) -> tuple[Array, Array]:
     """The positions of all outcomes, row after row, and where each row begins in that list."""
-    lengths = (model.stop - model.start).astype(np.int64)
-    first = offsets(lengths)
-    shift = model.start.astype(np.int64) - first[:-1].astype(np.int64)
-    return np.repeat(shift, lengths) + np.arange(first[-1], dtype=np.int64), first
+    return ranges(model.start, model.stop)
 
 
 def without_zeros(model: Model) -> tuple[Model, Array]:

@@ -29,7 +29,7 @@ def solve(
         run.values[:-1] -= run.values[0]
     while True:
         sweep = run.sweep()
-        bound = sweep.half_span + sweep.rounding
+        bound = sweep.half_span + sweep.rounding + dynamics.reward_error
         budget.spend(bound)
         reason, extrapolate = budget.reason, budget.used >= _PLAIN_SWEEPS
         if extrapolate and sweep.half_span > previous / 4:
@@ -78,7 +78,7 @@ def _unequal_gains(run: Iteration, sweep: Sweep) -> str:
 
     least, high_at = with_termination(*_best_recurrent_class(run))
     negated, low_at = with_termination(*_best_class(graph.closed_classes(model), -change))
-    if least + negated <= 2 * sweep.rounding:
+    if least + negated <= 2 * (sweep.rounding + run.dynamics.reward_error):
         return ""
     high, low = f"{least:.6g} or more at {high_at}", f"{0 - negated:.6g} or less at {low_at}"
     return f"the gain is {high} and {low}, so no single gain fits; use solve with gamma near 1"
@@ -94,7 +94,7 @@ def find_positive_cycle(dynamics: Dynamics) -> int | None:
         sweep = run.sweep()
         if count.bit_count() == 1:
             least, state = _best_recurrent_class(run)
-            if least > 2 * sweep.rounding:
+            if least > 2 * (sweep.rounding + dynamics.reward_error):
                 return state
         run.values += (1 - _DAMPING) * (run.improved - run.values)
     return None

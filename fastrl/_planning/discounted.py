@@ -25,7 +25,7 @@ def solve(
     """
     run = Iteration(dynamics, gamma, start)
     answer = _iterate(method(run), tol, budget)
-    if answer.bound <= tol or budget.reason:
+    if answer.bound <= tol or budget.reason or dynamics.reward_error > tol:
         return answer
 
     rows = run.candidate_rows(answer.values, answer.bound)
@@ -53,9 +53,10 @@ def _iterate(method: ValueIterationMethod, tol: float, budget: Budget) -> Answer
     """Iterate until the error bound reaches `tol` or stops shrinking, or the budget is spent.
 
     If a sweep changes every value by between `low` and `high`, the optimum lies between
-    γ·low / (1 − γ) and γ·high / (1 − γ) above its result (MacQueen, 1966). In a model that never
-    terminates, the result can be shifted to the centre of that interval. It is left unshifted, as
-    the textbook's iterate, if that already meets `tol` or if `max_iterations` cuts the solve short.
+    γ·low / (1 − γ) and γ·high / (1 − γ) above its result (MacQueen, 1966), and so do the values
+    of its greedy policy. In a model that never terminates, the result can be shifted to the centre
+    of that interval. It is left unshifted, as the textbook's iterate, if that already meets `tol`
+    or if `max_iterations` cuts the solve short.
     """
     run, gamma = method.run, method.run.gamma
     horizon, can_shift = 1 / (1 - gamma), not run.dynamics.terminates
@@ -63,18 +64,21 @@ def _iterate(method: ValueIterationMethod, tol: float, budget: Budget) -> Answer
         sweep = run.sweep()
         centre = (sweep.low + sweep.high) / 2 * horizon if can_shift else 0.0
         # Keeping a nearly tied action can double the rounding error.
-        margin = sweep.rounding * (1 + run.keeps_ties) * horizon + 4 * EPS * abs(centre)
-        bound = unshifted = gamma * max(-sweep.low, sweep.high) * horizon * (1 + 4 * EPS) + margin
-        if can_shift:
-            bound = gamma * sweep.half_span * horizon * (1 + 4 * EPS) + margin
+        rounding = sweep.rounding * (1 + run.keeps_ties) + run.dynamics.reward_error
+        margin = rounding * horizon + 4 * EPS * abs(centre)
+        unshifted = gamma * max(-sweep.low, sweep.high) * horizon * (1 + 4 * EPS) + margin
+        half_width = gamma * sweep.half_span * horizon * (1 + 4 * EPS) + margin
+        bound = half_width if can_shift else unshifted
         if not math.isfinite(bound):
             raise FloatingPointError(OVERFLOW)
         budget.spend(bound)
         if unshifted <= tol or (budget.reason and bound > tol):
-            return Answer(run.improved, run.values, run.policy, unshifted, budget.reason)
-        stalled = method.has_stalled(sweep.half_span, sweep.rounding)
+            return Answer(
+                run.improved, run.values, run.policy, unshifted, budget.reason, 2 * half_width
+            )
+        stalled = method.has_stalled(sweep.half_span, sweep.rounding, budget.is_limited)
         if bound <= tol or sweep.half_span <= sweep.rounding or stalled:
             run.values[:-1] += centre
             run.improved[:-1] += gamma * centre
-            return Answer(run.improved, run.values, run.policy, bound, ROUNDING)
+            return Answer(run.improved, run.values, run.policy, bound, ROUNDING, 2 * half_width)
         method.step(sweep, tol * (1 - gamma) / 4)

@@ -20,8 +20,16 @@ from .._mdp.dynamics import EPS, Dynamics, select_rows
 from ..kernels.compiler.jit import Array
 from . import average, discounted, graph
 from .end_components import Quotient, merge_similar
-from .iteration import Answer, Budget, Iteration, Sweep, advantages, row_values
-from .methods import AdaptiveMethod, MakeMethod, ValueIterationMethod
+from .iteration import (
+    Answer,
+    Budget,
+    Iteration,
+    NoFiniteValueError,
+    Sweep,
+    advantages,
+    row_values,
+)
+from .methods import AdaptiveMethod
 
 _NEARLY_ONE = 1 - 1e-8
 _GAPS = 1e-5, 1e-8, 1e-10, 1e-12, 1e-14
@@ -29,63 +37,36 @@ _GAPS = 1e-5, 1e-8, 1e-10, 1e-12, 1e-14
 _ADVICE = "; raise tol, or use gamma < 1"
 _TOO_LONG = "float64 rounding errors add up over episodes this long" + _ADVICE
 _DELAYS = "float64 rounding errors add up while a policy delays the end at almost no cost" + _ADVICE
-_STALLED = "in float64 this method stopped approaching the optimum; use fastrl.solve"
 _POSITIVE_CYCLE = "it lies on a cycle that gains reward for ever"
 
 
-class NoFiniteValueError(ValueError):
-    """At γ = 1, the total reward from some state is infinite or undefined.
+def solve(dynamics: Dynamics, tol: float, budget: Budget) -> Answer:
+    """The optimum. Its policy earns at least the values minus the bound.
 
-    Parameters
-    ----------
-    state : int
-        One such state. It is kept as the attribute `state`.
-    reason : str
-        What is wrong with it, for the message.
-
-    Examples
-    --------
-    >>> endless = fastrl.MDP([[[1.0]]], [1.0])
-    >>> try:
-    ...     fastrl.solve(endless, gamma=1)
-    ... except fastrl.NoFiniteValueError as error:
-    ...     print(error.state)
-    0
+    Staying in an end component for ever is charged a tiny fee, once, so that an exit of equal value
+    is preferred. A rule for ties could not tell such an exit from one whose tiny loss recurs.
     """
-
-    def __init__(self, state: int, reason: str) -> None:
-        super().__init__(state, reason)
-        self.state = state
-
-    def __str__(self) -> str:
-        problem = f"at gamma=1, state {self.state} has no finite value: {self.args[1]}"
-        return f"{problem}; use gamma < 1, or the average reward from relative_value_iteration"
-
-
-def solve(
-    dynamics: Dynamics,
-    tol: float,
-    start: Array | None,
-    method: MakeMethod | None,
-    budget: Budget,
-) -> Answer:
-    """The optimum, or with a `method`, that method's first iterate within `tol` of the optimum."""
     quotient = Quotient(dynamics)
-    merged = replace(quotient.dynamics, terminates=True)
-    policy = merged.model.rows[:-1].copy()
-    for state in np.flatnonzero(~graph.route_to(merged.model, _terminal(merged), policy)):
-        raise NoFiniteValueError(int(state), "no episode from it ends, and its rewards never stop")
+    merged, fee = replace(quotient.dynamics, terminates=True), 0.0
+    if quotient.stays.any():
+        reward = merged.model.reward
+        fee = min(16 * merged.unit * abs(reward).max() + sys.float_info.min, tol / 8)
+        merged = replace(merged, model=merged.model._replace(reward=reward - fee * quotient.stays))
+    answer = _optimum(merged, proper_policy(merged), tol - fee, budget)
+    values = answer.values.copy()
+    if fee:
+        staying = merged.live & quotient.stays.take(answer.policy, mode="clip")
+        values[:-1][staying] = 0.0
+    values, policy = quotient.expand(values), quotient.expand_policy(answer.policy)
+    return Answer(values, values, policy, answer.bound + fee, answer.reason)
 
-    if method is None:
-        answer = _exit_on_ties(merged, _optimum(merged, policy, tol, budget), quotient.stays)
-    else:
-        optimum = _optimum(merged, policy, tol / 4, Budget())
-        optimum = _exit_on_ties(merged, optimum, quotient.stays)
-        run = Iteration(merged, 1.0, None if start is None else quotient.merge(start))
-        answer = _run_method(method(run), policy, optimum, tol, budget)
-    values, q_basis = quotient.expand(answer.values), quotient.expand(answer.q_basis)
-    policy = quotient.expand_policy(answer.policy)
-    return Answer(values, q_basis, policy, answer.bound, answer.reason)
+
+def proper_policy(dynamics: Dynamics) -> Array:
+    """The shortest paths to termination, in a model whose end components are merged."""
+    policy = dynamics.model.rows[:-1].copy()
+    for state in np.flatnonzero(~graph.route_to(dynamics.model, _terminal(dynamics), policy)):
+        raise NoFiniteValueError(int(state), "no episode from it ends, and its rewards never stop")
+    return policy
 
 
 def _terminal(dynamics: Dynamics) -> Array:
@@ -103,12 +84,16 @@ def _optimum(dynamics: Dynamics, proper: Array, tol: float, budget: Budget) -> A
     answer = _solve_from(dynamics, proper, tol, budget)
     if answer.bound == math.inf and (state := average.find_positive_cycle(dynamics)) is not None:
         raise NoFiniteValueError(state, _POSITIVE_CYCLE)
+    if tol < dynamics.reward_error and answer.bound < math.inf:
+        return answer
     rough = 1e-3 * abs(dynamics.model.reward).max()
-    accurate, answer = answer.bound <= rough, _bracket(dynamics, proper, answer, tol, budget)
-    if accurate or answer.bound <= tol:
+    accurate, has_choice = answer.bound <= rough, np.diff(dynamics.model.rows).max() > 1
+    if has_choice or not accurate:
+        answer = _bracket(dynamics, answer.policy if accurate else proper, answer, tol, budget)
+    if accurate or answer.bound <= tol or not has_choice:
         return answer
     policy = discounted.solve(dynamics, _NEARLY_ONE, rough, None, AdaptiveMethod, budget).policy
-    policy = _made_proper(dynamics, policy, proper)
+    policy = made_proper(dynamics, policy, proper)
     second = _solve_from(dynamics, policy, tol, budget)
     answer = second if second.bound < answer.bound else answer
     return _bracket(dynamics, policy, answer, tol, budget)
@@ -127,8 +112,8 @@ def _bracket(dynamics: Dynamics, policy: Array, best: Answer, tol: float, budget
     if best.bound <= max(tol, 1e-12 * abs(best.values).max()):
         return best
     reward, terminal = dynamics.model.reward, _terminal(dynamics)
-    least = 0.0 if reward.min() >= dynamics.reward_error else -math.inf
-    high, scale = np.where(terminal, 0.0, _max_total_reward(dynamics)), abs(reward).max()
+    least, scale = -_max_total(dynamics, -reward), abs(reward).max()
+    high = np.where(terminal, 0.0, _max_total(dynamics, reward))
     for gap in _GAPS:
         try:
             penalised = dynamics.with_rewards(reward - gap * scale / 10)
@@ -139,7 +124,7 @@ def _bracket(dynamics: Dynamics, policy: Array, best: Answer, tol: float, budget
             break
         low = np.where(terminal, 0.0, np.maximum(_limit(evaluated, -1), least))
         scale = max(abs(evaluated.values).max(), reward.max())
-        if known := evaluated.bound < scale:
+        if known := evaluated.bound < min(scale, best.bound / 2):
             upper = _upper_bound(dynamics, evaluated.values, gap * scale, tol, budget)
             high = np.minimum(high, upper)
         if np.isfinite(high).all() and np.isfinite(low).all():
@@ -153,9 +138,9 @@ def _bracket(dynamics: Dynamics, policy: Array, best: Answer, tol: float, budget
     return best
 
 
-def _max_total_reward(dynamics: Dynamics) -> float:
-    """A bound on every value: the largest ratio of a row's reward to its chance of terminating."""
-    reward = dynamics.model.reward + dynamics.reward_error
+def _max_total(dynamics: Dynamics, reward: Array) -> float:
+    """A bound on any policy's total `reward`: the largest ratio of a row's to its chance to end."""
+    reward = reward + dynamics.reward_error
     chance = row_values(dynamics.with_rewards(0 * reward), _terminal(dynamics).astype(float), 1.0)
     with np.errstate(divide="ignore", over="ignore"):
         return (reward[reward > 0] / chance[reward > 0]).max(initial=0) * (1 + 2 * dynamics.unit)
@@ -185,7 +170,7 @@ def _solve_from(dynamics: Dynamics, policy: Array, tol: float, budget: Budget) -
     """
     run = _policy_iteration(dynamics, policy, 0.0, budget)
     answer = _certify(run, 0.0, budget)
-    if answer.bound <= tol:
+    if answer.bound <= tol or dynamics.reward_error > tol:
         return answer
     rewards, slack = advantages(dynamics, run.values, 1.0)
     try:
@@ -230,7 +215,7 @@ def _improper_states(dynamics: Dynamics, policy: Array) -> Array:
     return graph.distances(chain, _terminal(dynamics))[:-1] < 0
 
 
-def _made_proper(dynamics: Dynamics, policy: Array, proper: Array) -> Array:
+def made_proper(dynamics: Dynamics, policy: Array, proper: Array) -> Array:
     """`policy`, with the rows of `proper` in the states from which it never terminates."""
     return np.where(_improper_states(dynamics, policy), proper, policy)
 
@@ -246,6 +231,7 @@ def _keep_proper(run: Iteration, before: Array, rounding: float) -> bool:
     if not improper.any():
         return False
     model, states = run.dynamics.model, np.flatnonzero(improper)
+    rounding += run.dynamics.reward_error
     if (model.reward[run.policy[states]] > 0).any():
         classes = graph.closed_classes(select_rows(model, run.policy[states]))[states]
         states, classes = states[classes >= 0], classes[classes >= 0]
@@ -288,47 +274,3 @@ def _certify(run: Iteration, slack: Array | float, budget: Budget) -> Answer:
     proven = sweep.high + sweep.rounding <= bonus / 2
     bound = float(steps.values.max()) if proven else math.inf
     return answer._replace(bound=bound, reason=_TOO_LONG)
-
-
-def _run_method(
-    method: ValueIterationMethod, proper: Array, optimum: Answer, tol: float, budget: Budget
-) -> Answer:
-    """Run a named method until it is within `tol` of the known `optimum`.
-
-    Rounding can hide how to improve a policy whose episodes are extremely long. If policy iteration
-    stalls, it therefore restarts from `proper`, and after that from the optimal policy.
-    """
-    run, restarts = method.run, [optimum.policy, proper] * method.solves
-    while True:
-        sweep = run.sweep()
-        distance = abs(run.improved - optimum.values).max() * (1 + EPS)
-        budget.spend(distance)
-        near = distance <= max(tol - optimum.bound, tol / 4)
-        finished = near or sweep.half_span == 0 or method.has_stalled(distance, sweep.rounding)
-        if finished and restarts and not near:
-            run.policy[:], run.values[:], finished = restarts.pop(), 0.0, False
-            method.reset_progress()
-            sweep = Sweep(0.0, 0.0, 0.0, run.dynamics.n_states)
-        if method.solves or (budget.reason and not near):
-            run.policy[:] = proper = _made_proper(run.dynamics, run.policy, proper)
-        if finished or budget.reason:
-            reason = optimum.reason if near or optimum.bound > distance else _STALLED
-            policy, reason = (optimum.policy, reason) if finished else (proper, budget.reason)
-            return Answer(run.improved, run.values, policy, distance + optimum.bound, reason)
-        method.step(sweep, 0.0)
-
-
-def _exit_on_ties(dynamics: Dynamics, answer: Answer, stays: Array) -> Answer:
-    """Where staying in an end component for ever is no better than an exit, take the exit."""
-    live, first = dynamics.live, dynamics.model.rows
-    staying = live & stays.take(answer.policy, mode="clip") & (np.diff(first) > 1)
-    if not staying.any():
-        return answer
-    q = np.where(stays, -np.inf, row_values(dynamics, answer.q_basis, 1.0))
-    owner = np.repeat(np.arange(dynamics.n_states), np.diff(first))
-    error = answer.bound if math.isfinite(answer.bound) else 0.0
-    ties = np.flatnonzero(staying[owner] & (q >= -error))
-    ties = ties[np.argsort(q[ties])]
-    policy = answer.policy.copy()
-    policy[owner[ties]] = ties  # Each state's best exit is written last.
-    return answer._replace(policy=_made_proper(dynamics, policy, answer.policy))

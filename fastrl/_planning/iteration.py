@@ -22,6 +22,35 @@ OVERFLOW = "the values overflow float64; scale the rewards down"
 ROUNDING = "float64 cannot resolve a smaller error in values this large; raise tol"
 
 
+class NoFiniteValueError(ValueError):
+    """At γ = 1, the total reward from some state is infinite or undefined.
+
+    Parameters
+    ----------
+    state : int
+        One such state. It is kept as the attribute `state`.
+    reason : str
+        What is wrong with it, for the message.
+
+    Examples
+    --------
+    >>> endless = fastrl.MDP([[[1.0]]], [1.0])
+    >>> try:
+    ...     fastrl.solve(endless, gamma=1)
+    ... except fastrl.NoFiniteValueError as error:
+    ...     print(error.state)
+    0
+    """
+
+    def __init__(self, state: int, reason: str) -> None:
+        super().__init__(state, reason)
+        self.state, self.reason = state, reason
+
+    def __str__(self) -> str:
+        problem = f"at gamma=1, state {self.state} has no finite value: {self.reason}"
+        return f"{problem}; use gamma < 1, or the average reward from relative_value_iteration"
+
+
 class Answer(NamedTuple):
     """A solver's result, before it becomes a `Solution`.
 
@@ -37,6 +66,8 @@ class Answer(NamedTuple):
         A guaranteed bound on the error of `values`.
     reason : str
         For the warning, if `bound` is above the tolerance: why, and what the user can do.
+    policy_bound : float
+        A bound on how far the policy's values lie below the optimum, if it is not twice `bound`.
     """
 
     values: Array
@@ -44,6 +75,7 @@ class Answer(NamedTuple):
     policy: Array
     bound: float
     reason: str = ""
+    policy_bound: float | None = None
 
 
 class Sweep(NamedTuple):
@@ -54,7 +86,7 @@ class Sweep(NamedTuple):
     low, high : float
         The least and the greatest change of a value. Termination counts as a change of 0.
     rounding : float
-        A bound on the rounding error of each new value.
+        A bound on the rounding error of each new value, without the model's `reward_error`.
     switches : int
         The number of states whose action changed.
     """
@@ -109,7 +141,7 @@ class Iteration(ValuesAndPolicy):
             raise FloatingPointError(OVERFLOW)
         if dynamics.terminates:
             low, high = min(low, 0.0), max(high, 0.0)
-        self._rounding = dynamics.unit * scale + dynamics.reward_error
+        self._rounding = dynamics.unit * scale
         return Sweep(low, high, self._rounding, switches)
 
     @cached_property
@@ -140,6 +172,7 @@ class Budget:
 
     def __init__(self, max_iterations: int | None = None, progress: bool | None = False) -> None:
         self._limit = check.limit("max_iterations", max_iterations, 1)
+        self.is_limited = max_iterations is not None
         self.used, self.errors, self.reason = 0, array("d"), ""
         self._bar = Progress(progress, None, "sweep")
 

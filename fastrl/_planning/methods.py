@@ -26,21 +26,25 @@ class ValueIterationMethod:
     def __init__(self, run: Iteration) -> None:
         self.run = run
         run.keeps_ties = self.solves
-        self.reset_progress()
+        self._iterations, self._checkpoint = 0, math.inf
+        self._reset_progress()
 
     def step(self, sweep: Sweep, goal: float) -> None:
         """Update the values after `sweep`. The solver will stop at a half span of `goal`."""
         self.run.advance()
 
-    def reset_progress(self) -> None:
+    def _reset_progress(self) -> None:
         self._least, self._highest, self._idle = math.inf, -math.inf, 0
 
-    def has_stalled(self, error: float, rounding: float) -> bool:
+    def has_stalled(self, error: float, rounding: float, limited: bool = False) -> bool:
         """Record an iteration's error, and return whether float64 allows no more progress.
 
         Progress is a new lowest error, or a mean value that is a new highest by over `rounding`.
         After `_patience` iterations without any, exact evaluation is tried before giving up.
+        Progress that is far too slow counts as none, unless the iterations are `limited` anyway.
         """
+        if self._crawls(error) and not limited:
+            return True
         self._idle += 1
         if error < self._least:
             self._least, self._idle = error, 0
@@ -48,8 +52,24 @@ class ValueIterationMethod:
             self._highest, self._idle = mean, 0
         if self._idle <= self._patience():
             return False
-        self.reset_progress()
+        self._reset_progress()
         return not self.evaluate_exactly()
+
+    def _crawls(self, error: float) -> bool:
+        """Whether the error fell too slowly since the count of iterations last doubled.
+
+        The demand grows with the count and float64 has a least number, so every solve ends. It
+        begins once a change has had time to travel through all states.
+        """
+        self._iterations += 1
+        count = self._iterations
+        if count & (count - 1):
+            return False
+        previous, self._checkpoint = self._checkpoint, error
+        first, rate = (64, 1e-3) if self.solves else (1024, 5e-6)
+        if count < max(first, 4 * self.run.dynamics.n_states):
+            return False
+        return not error < previous * math.exp(-rate * count)
 
     def evaluate_exactly(self) -> bool:
         """Switch from approximate to exact policy evaluation. Return whether that is a change."""

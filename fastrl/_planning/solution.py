@@ -46,7 +46,7 @@ class FiniteHorizonQ(Pieces):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Solution(Savable):
-    """A solver's values and policy, with a guaranteed bound on the error of the values.
+    """A solver's values and policy, each with a guaranteed bound on its error.
 
     Attributes
     ----------
@@ -60,10 +60,13 @@ class Solution(Savable):
     error_bound : float
         No entry of `v` is further than this from the true value. That includes rounding, and also
         holds if the solver stopped early.
+    policy_bound : float
+        In no state is the true value of `policy` further than this below the optimum.
     iterations : int
         The number of greedy sweeps, over all stages of the solver.
     converged : bool
-        Whether `error_bound` is at most `tol`.
+        Whether `error_bound` is at most `tol`, and `policy_bound` at most twice that.
+        `evaluate_policy` seeks no optimum, so there only the first counts.
     errors : ndarray
         The solver's own measure of its error after each iteration. It is not a guarantee.
 
@@ -83,7 +86,13 @@ class Solution(Savable):
     iterations: int
     converged: bool
     errors: Array
+    _policy_bound: float | Callable[[], float]
     _q: Array | FiniteHorizonQ | Callable[[], Array]
+
+    @cached_property
+    def policy_bound(self) -> float:
+        """The most that `policy` can lose. From `evaluate_policy`, it costs a sweep when read."""
+        return self._policy_bound() if callable(self._policy_bound) else self._policy_bound
 
     @cached_property
     def q(self) -> Array:
@@ -120,7 +129,7 @@ class Solution(Savable):
 
     def _state_dict(self) -> dict[str, Any]:
         """An unread `q` is computed and not kept, so that a pickle need not hold the model."""
-        names = "v", "policy", "error_bound", "iterations", "converged", "errors"
+        names = "v", "policy", "error_bound", "policy_bound", "iterations", "converged", "errors"
         q = vars(self).get("q", self._q)
         return {name: getattr(self, name) for name in names} | {"q": q() if callable(q) else q}
 
@@ -143,6 +152,7 @@ class Solution(Savable):
             check.count("iterations", fields["iterations"]),
             check.switch("converged", fields["converged"]),
             fields.array("errors", np.float64, (None,)),
+            check.number("policy_bound", fields["policy_bound"]) if fields.version > 1 else np.inf,
             FiniteHorizonQ(q.mdp, q.gamma, v) if lazy else fields.array("q", np.float64, shape),
             **more,
         )
@@ -162,6 +172,8 @@ class AverageRewardSolution(Solution):
         The (S,) actions that are greedy on `v`.
     error_bound : float
         No state's best average reward is further than this from `gain`. It does not bound `v`.
+    policy_bound : float
+        From no state is the average reward of `policy` further than this below the best.
     iterations, converged, errors : int, bool, ndarray
         As in `Solution`.
 

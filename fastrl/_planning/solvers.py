@@ -9,12 +9,11 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._mdp.dynamics import Dynamics
 from .._mdp.mdp import MDP
 from .._utils import checks as check
 from .._utils.policy import read_policy
 from ..kernels.compiler.jit import Array
-from . import average, discounted, episodic, methods
+from . import average, methods, optimum
 from .iteration import Answer, Budget, Iteration
 from .operators import PolicyLike, action_values, checked_mdp, padded_values, rows_taken
 from .solution import AverageRewardSolution, ConvergenceWarning, FiniteHorizonQ, Solution
@@ -39,7 +38,8 @@ def solve(mdp: MDP, *, gamma: float, tol: float = 1e-6, progress: bool | None = 
     Returns
     -------
     Solution
-        The (S,) values `v` and `policy`, the (S, A) action values `q`, and `error_bound`.
+        The (S,) values `v` and `policy`, the (S, A) action values `q`, `error_bound` and
+        `policy_bound`.
 
     Raises
     ------
@@ -95,7 +95,8 @@ def value_iteration(
     Returns
     -------
     Solution
-        The (S,) values `v` and `policy`, the (S, A) action values `q`, and `error_bound`.
+        The (S,) values `v` and `policy`, the (S, A) action values `q`, `error_bound` and
+        `policy_bound`.
 
     Raises
     ------
@@ -151,7 +152,8 @@ def policy_iteration(
     Returns
     -------
     Solution
-        The (S,) values `v` and `policy`, the (S, A) action values `q`, and `error_bound`.
+        The (S,) values `v` and `policy`, the (S, A) action values `q`, `error_bound` and
+        `policy_bound`.
 
     Raises
     ------
@@ -211,7 +213,8 @@ def modified_policy_iteration(
     Returns
     -------
     Solution
-        The (S,) values `v` and `policy`, the (S, A) action values `q`, and `error_bound`.
+        The (S,) values `v` and `policy`, the (S, A) action values `q`, `error_bound` and
+        `policy_bound`.
 
     Raises
     ------
@@ -257,7 +260,8 @@ def evaluate_policy(
     Returns
     -------
     Solution
-        The policy's (S,) values `v` and (S, A) action values `q`, and `error_bound`.
+        The policy's (S,) values `v` and (S, A) action values `q`, `error_bound` and
+        `policy_bound`.
 
     Raises
     ------
@@ -283,9 +287,11 @@ def evaluate_policy(
     if len(weights) > np.count_nonzero(dynamics.live):
         dynamics = dynamics.mixed(weights)
     with closing(Budget(None, progress)) as budget:
-        answer = _answer(dynamics, None, gamma, tol, None, budget)
+        answer = optimum.solve(dynamics, gamma, tol, budget)
     q = partial(action_values, mdp, answer.values, gamma)
-    return Solution(answer.values[:-1].copy(), policy, *_report(answer, tol, budget, 3), q)
+    loss = partial(optimum.loss_of_policy, mdp._dynamics, gamma, answer.values, answer.bound)
+    report = _report(answer, tol, budget, 3)[:-1]
+    return Solution(answer.values[:-1].copy(), policy, *report, loss, q)
 
 
 def backward_induction(
@@ -339,12 +345,12 @@ def backward_induction(
     with closing(Budget(None, progress)) as budget:
         for time in reversed(range(horizon)):
             run.values, run.improved = values[time + 1], values[time]
-            error = gamma * error + run.sweep().rounding
+            error = gamma * error + run.sweep().rounding + mdp._dynamics.reward_error
             rows[time], bound = run.policy, max(bound, error)
             budget.spend(bound)
     v, errors = values[:, :-1], np.array(budget.errors)
     q = FiniteHorizonQ(mdp, gamma, v)
-    return Solution(v, mdp._actions(rows), bound, horizon, True, errors, q)
+    return Solution(v, mdp._actions(rows), bound, horizon, True, errors, 2 * bound, q)
 
 
 def relative_value_iteration(
@@ -376,7 +382,8 @@ def relative_value_iteration(
     Returns
     -------
     AverageRewardSolution
-        The `gain`, the (S,) bias `v` and `policy`, and `error_bound`.
+        The `gain`, the (S,) bias `v` and `policy`, `error_bound` and
+        `policy_bound`.
 
     Warns
     -----
@@ -420,31 +427,24 @@ def _optimise(
     """The body of `solve`, for which `method` is None, and of the three named methods."""
     gamma, tol, start = check.fraction("gamma", gamma), check.positive("tol", tol), _start(mdp, v0)
     with closing(Budget(max_iterations, progress)) as budget:
-        answer = _answer(mdp._dynamics, method, gamma, tol, start, budget)
+        if method is None:
+            answer = optimum.solve(mdp._dynamics, gamma, tol, budget)
+        else:
+            answer = optimum.run_method(mdp._dynamics, method, gamma, tol, start, budget)
     v, policy = answer.values[:-1].copy(), mdp._actions(answer.policy)
     q = partial(action_values, mdp, answer.q_basis, gamma)
     return Solution(v, policy, *_report(answer, tol, budget, 4), q)
 
 
-def _answer(
-    dynamics: Dynamics,
-    method: methods.MakeMethod | None,
-    gamma: float,
-    tol: float,
-    start: Array | None,
-    budget: Budget,
-) -> Answer:
-    if gamma == 1:
-        return episodic.solve(dynamics, tol, start, method, budget)
-    return discounted.solve(dynamics, gamma, tol, start, method or methods.AdaptiveMethod, budget)
-
-
 def _report(
     answer: Answer, tol: float, budget: Budget, stacklevel: int
-) -> tuple[float, int, bool, Array]:
-    """Warn if `tol` was missed. Return a solution's error_bound, iterations, converged, errors."""
+) -> tuple[float, int, bool, Array, float]:
+    """Warn if `tol` was missed. Return the fields of a `Solution` from `error_bound` on."""
     bound = float(answer.bound)
-    if bound > tol:
-        message = f"stopped at error_bound={bound:.3g}, short of tol={tol:.3g}: {answer.reason}"
+    loss = 2 * bound if answer.policy_bound is None else float(answer.policy_bound)
+    converged = bound <= tol and loss <= 2 * tol
+    if not converged:
+        reached = f"error_bound={bound:.3g}" if bound > tol else f"policy_bound={loss:.3g}"
+        message = f"stopped at {reached}, short of tol={tol:.3g}: {answer.reason}"
         warnings.warn(message, ConvergenceWarning, stacklevel)
-    return bound, budget.used, bound <= tol, np.array(budget.errors)
+    return bound, budget.used, converged, np.array(budget.errors), loss

@@ -12,7 +12,8 @@ def solved(solver, *args, tol, **options):
     """A solution, which must have warned exactly if it fell short."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         solution = solver(*args, tol=tol, **options)
-    assert solution.converged == (solution.error_bound <= tol)
+    optimal = solver is fastrl.evaluate_policy or solution.policy_bound <= 2 * tol
+    assert solution.converged == (solution.error_bound <= tol and optimal)
     assert [w.category for w in caught] == [fastrl.ConvergenceWarning] * (not solution.converged)
     return solution
 

@@ -23,6 +23,8 @@ def check_against_exact_arithmetic(model, solution, gamma, v0=None):
     P, R = model.exact()
     truth = reference.optimal_values(P, R, model.valid, gamma)
     assert reference.distance(solution.v, truth) <= solution.error_bound
+    policy = reference.exact(np.eye(R.shape[1])[solution.policy])
+    assert (truth - reference.policy_values(P, R, policy, gamma)).max() <= solution.policy_bound
     assert (np.isneginf(solution.q) == ~model.valid).all()
     states = np.arange(len(P))
     rounding = 1e-13 * sum(abs(x).max() for x in (solution.v, model.R, v0) if x is not None)

@@ -56,9 +56,8 @@ def test_against_every_policy_in_exact_arithmetic(solver, model, tol, most):
         assert reference.distance(solution.v, best) <= solution.error_bound
         earned = reference.total_rewards(P, R, solution.policy)
         assert all(map(math.isfinite, earned))
-        if solution.converged:
-            assert abs(np.array(earned) - best).max() <= 4 * tol
-        else:
+        assert max(np.subtract(best, earned)) <= solution.policy_bound
+        if not solution.converged:
             assert options.get("max_iterations") or tol < 1e-11 * abs(model.R).max()
 
 
@@ -198,12 +197,9 @@ def test_a_cycle_that_costs_less_than_rounding(cost):
     solution = fastrl.solve(mdp, gamma=1)
     assert abs(solution.v - [-2, -1, 0]).max() <= solution.error_bound
     assert solution.policy[0] == 1
-    with pytest.warns(
-        fastrl.ConvergenceWarning, match="float64 rounding errors add up .*; raise tol"
-    ):
+    with pytest.warns(fastrl.ConvergenceWarning, match="float64 .*; raise tol"):
         assert fastrl.solve(mdp, gamma=1, tol=1e-20).error_bound < 1e-12
-    with pytest.warns(fastrl.ConvergenceWarning, match="this method stopped approaching"):
-        fastrl.value_iteration(deterministic([[0, 1], [1, 1]], [[-1e-20, -1], [0, 0]]), gamma=1)
+    assert fastrl.value_iteration(mdp, gamma=1).v.tolist() == [-2, -1, 0]
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -224,4 +220,4 @@ def test_tiny_costs_and_rare_exits_in_exact_arithmetic(seed):
     best = np.max([reference.total_rewards(P, R, policy) for policy in policies], axis=0)
     assert reference.distance(solution.v[:4], best) <= solution.error_bound < math.inf
     earned = reference.total_rewards(P, R, solution.policy[:4])
-    assert reference.distance(solution.v[:4], earned) <= 4 * solution.error_bound
+    assert max(best - earned) <= solution.policy_bound <= 2 * solution.error_bound

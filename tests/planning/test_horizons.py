@@ -25,11 +25,13 @@ def test_backward_induction(model, horizon, gamma, rng):
     assert (solution.policy.shape, solution.q.shape) == ((horizon, S), (horizon, S, A))
     v = reference.exact(np.zeros(S) if final is None else final * ~model.terminal)
     assert (solution.v[-1] == v).all()
+    earned = v
     for t in reversed(range(horizon)):
+        earned = (R + Fraction(gamma) * P.dot(earned))[np.arange(S), solution.policy[t]]
         q = np.where(model.valid, R + Fraction(gamma) * P.dot(v), -np.inf)
         v = q.max(axis=1)
         assert reference.distance(solution.v[t], v) <= solution.error_bound
-        assert (v - q[np.arange(S), solution.policy[t]]).max() <= 2 * solution.error_bound
+        assert (v - earned).max() <= solution.policy_bound
         np.testing.assert_allclose(
             solution.q[t], q.astype(float), atol=1e-12 * (1 + abs(model.R).max())
         )
@@ -74,6 +76,9 @@ def test_the_gain_is_the_limit_of_discounted_values(model, tol, most):
     gamma = 1 - Fraction(1, 10**40)
     gains = reference.optimal_values(*model.exact(), model.valid, gamma) * (1 - gamma)
     assert abs(gains - Fraction(solution.gain)).max() <= solution.error_bound + 1e-30
+    policy = reference.exact(np.eye(model.valid.shape[1])[solution.policy])
+    earned = reference.policy_values(*model.exact(), policy, gamma) * (1 - gamma)
+    assert (gains - earned).max() <= solution.policy_bound + 1e-30
     assert solution.converged or most or np.ptp(gains) > 1e-30
     np.testing.assert_allclose(solution.q.max(axis=1), solution.v, atol=solution.error_bound + 1e-9)
 

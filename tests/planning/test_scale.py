@@ -82,7 +82,7 @@ def test_a_long_solve_shows_progress_and_stops_on_ctrl_c(capsys):
     fastrl.value_iteration(loop, gamma=0.5)  # compiles
     threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
-        fastrl.value_iteration(loop, gamma=1 - 1e-12, progress=True)
+        fastrl.value_iteration(loop, gamma=1 - 1e-12, max_iterations=10**12, progress=True)
     assert "sweep/s, error" in capsys.readouterr().err
 
 

@@ -1,0 +1,106 @@
+"""Choose how to find the optimal values and policy, for any γ."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from .._mdp.dynamics import EPS, Dynamics
+from ..kernels.compiler.jit import Array
+from . import components, discounted, episodic
+from .end_components import Quotient
+from .iteration import Answer, Budget, Iteration
+from .methods import AdaptiveMethod, MakeMethod
+
+# A discounted model is searched for components if it has this many outcomes, and is solved by them
+# if none has more states than this. On other models the search ends early, and costs little.
+_WORTH_A_SEARCH, _SMALL_COMPONENT = 50_000, 256
+
+
+def solve(dynamics: Dynamics, gamma: float, tol: float, budget: Budget) -> Answer:
+    """The optimum to within `tol`, or as near as float64 allows."""
+
+    def solve_block(block: Dynamics, tol: float) -> Answer:
+        if gamma == 1:
+            return episodic.solve(block, tol, budget)
+        return discounted.solve(block, gamma, tol, None, AdaptiveMethod, budget)
+
+    n_states, parts = dynamics.n_states, None
+    if gamma == 1:
+        parts = components.find(dynamics, n_states)
+    elif dynamics.n_outcomes >= _WORTH_A_SEARCH:
+        parts = components.find(dynamics, min(_SMALL_COMPONENT, n_states // 8))
+    if parts is None:
+        answer = solve_block(dynamics, tol)
+        if not components.blurs_small_values(answer, dynamics, tol):
+            return answer
+        parts = components.find(dynamics, n_states)
+        if parts is None or len(parts.first) == 2:
+            return answer
+    return components.solve(dynamics, parts, gamma, tol, solve_block, budget)
+
+
+def run_method(
+    dynamics: Dynamics,
+    method: MakeMethod,
+    gamma: float,
+    tol: float,
+    start: Array | None,
+    budget: Budget,
+) -> Answer:
+    """A textbook method's first iterate within `tol` of the optimum, or its last within `budget`.
+
+    If the method stalls, or would take millions of iterations more, `solve` finishes the job.
+    """
+    if gamma == 1:
+        return _run_undiscounted(dynamics, method, tol, start, budget)
+    answer = discounted.solve(dynamics, gamma, tol, start, method, budget)
+    if answer.bound <= tol or budget.reason:
+        return answer
+    finished = solve(dynamics, gamma, tol, Budget())
+    return finished if finished.bound <= 2 * answer.bound else answer
+
+
+def _run_undiscounted(
+    dynamics: Dynamics, make_method: MakeMethod, tol: float, start: Array | None, budget: Budget
+) -> Answer:
+    """At γ = 1 a residual bounds nothing, so iterates are measured against the optimum."""
+    optimum, quotient = solve(dynamics, 1.0, tol / 4, Budget()), Quotient(dynamics)
+    merged = replace(quotient.dynamics, terminates=True)
+    policy = episodic.proper_policy(merged)
+    run = Iteration(merged, 1.0, None if start is None else quotient.merge(start))
+    method = make_method(run)
+    while True:
+        sweep = run.sweep()
+        values = quotient.expand(run.improved)
+        distance = abs(values - optimum.values).max() * (1 + EPS)
+        budget.spend(distance)
+        answer = Answer(values, quotient.expand(run.values), optimum.policy, 0.0, budget.reason)
+        if distance <= tol - optimum.bound:
+            return answer._replace(bound=distance + optimum.bound, policy_bound=2 * optimum.bound)
+        if method.solves or budget.reason:
+            run.policy[:] = policy = episodic.made_proper(merged, run.policy, policy)
+        if budget.reason:
+            break
+        stalled = method.has_stalled(distance, sweep.rounding, budget.is_limited)
+        if stalled or sweep.half_span == 0 or distance <= optimum.bound:
+            return optimum
+        method.step(sweep, 0.0)
+    policy = quotient.expand_policy(policy)
+    earned = solve(dynamics.with_rows(policy[dynamics.live]), 1.0, tol, Budget())
+    loss = (optimum.values - earned.values).max() * (1 + EPS) + optimum.bound + earned.bound
+    return answer._replace(policy=policy, bound=distance + optimum.bound, policy_bound=loss)
+
+
+def loss_of_policy(dynamics: Dynamics, gamma: float, values: Array, error: float) -> float:
+    """Bound how far below the optimum a policy is whose values are within `error` of `values`.
+
+    It takes one sweep. At γ = 1 that proves nothing, unless the model offers no choice.
+    """
+    if len(dynamics.model.reward) == np.count_nonzero(dynamics.live):
+        return 0.0
+    if gamma == 1:
+        return math.inf
+    sweep = Iteration(dynamics, gamma, values, eliminate=False).sweep()
+    gain = max(sweep.high, 0.0) + sweep.rounding + dynamics.reward_error
+    return (gain / (1 - gamma) + error) * (1 + 4 * EPS)

@@ -1,0 +1,223 @@
+"""Find a model's strongly connected components, and solve them one after another.
+
+Each state has an interval that holds both its optimal value and the value of the chosen policy. A
+component of one state gets its interval from one backup. A larger one is swept until the intervals
+prove themselves: they are widened before each sweep, and if the sweep maps every interval strictly
+into itself, they hold the true values (epsilon-inflation; Rump, 1980). At γ = 1 that also proves
+that the policy leaves the component, and that every way of staying in it loses without end.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..compiler.intrinsics import select
+from ..compiler.jit import ONE, ZERO, Array, Record, inline, kernel, signed, unsigned
+from .model import Model, outcome_range, rows_of, successor_of
+
+# The centre is value + remainder. The remainder keeps rounding in large values from adding up along
+# a path, and `rounding` is what the last backup added to the radius.
+INTERVAL = np.dtype([(name, "f8") for name in ("value", "remainder", "radius", "rounding")])
+# `change` is the largest change in the last sweep whose number was a power of 2.
+CURSOR = np.dtype([("component", "i8"), ("sweeps", "i8"), ("credit", "f8"), ("change", "f8")])
+FRAME = np.dtype([(name, "u4") for name in ("state", "row", "outcome", "index")])
+
+_ASSIGNED = 2**32 - 1
+_SWEEPS_OF_A_SOLVE = 64  # Policy iteration costs about as much as this many sweeps.
+_MOST_SWEEPS = 4096
+_WORK_PER_CALL = 10_000_000  # Ctrl-C acts only between kernel calls.
+
+
+class Components(NamedTuple):
+    """The states that are not terminal, by component. No component leads to a later one.
+
+    Component k is states[first[k]:first[k + 1]]. Inside it, the states are in depth-first
+    postorder, so that most come after their successors.
+    """
+
+    states: Array
+    first: Array
+
+
+class Accuracy(NamedTuple):
+    """The error that each state may add, and the `unit` and `reward_error` of `Dynamics`."""
+
+    share: float
+    unit: float
+    reward_error: float
+
+
+@kernel
+def find_components(
+    model: Model, found: Components, low: Array, frames: Array, largest: int
+) -> int:
+    """Fill `found` by Tarjan's algorithm in Pearce's form, and return the number of components.
+
+    Return −1 as soon as one is known to have over `largest` states. `low`, (S + 1,), must hold
+    zeros. The end of `found.states` is the stack of finished states that have no component yet.
+    """
+    n_states, states = len(model.rows) - 1, found.states
+    low[n_states], found.first[0] = _ASSIGNED, 0
+    count, placed, waiting, visited = 0, 0, n_states, 0
+    for root in range(n_states):
+        depth, entering = -1, root if low[root] == 0 else -1
+        while depth >= 0 or entering >= 0:
+            if entering >= 0:
+                depth, visited = depth + 1, visited + 1
+                frame = frames[depth]
+                frame.state, frame.row, frame.outcome = entering, model.rows[entering], 0
+                low[entering] = frame.index = visited
+            frame, entering = frames[depth], -1
+            state = unsigned(frame.state)
+            row, least, skipped = unsigned(frame.row), low[state], unsigned(frame.outcome)
+            while row < model.rows[state + ONE] and entering < 0:
+                start = unsigned(model.start[row])
+                for outcome in range(start + skipped, unsigned(model.stop[row])):
+                    if model.probability[outcome] > 0:
+                        successor = successor_of(model, row, outcome)
+                        if low[successor] == 0:
+                            frame.row, frame.outcome = row, outcome - start
+                            entering = signed(successor)
+                            break
+                        least = min(least, low[successor])
+                row, skipped = row + ONE, ZERO
+            low[state] = least
+            if visited - signed(least) >= largest:
+                return -1
+            if entering >= 0:
+                continue
+            depth -= 1
+            if least < frame.index:
+                waiting -= 1
+                states[waiting] = state
+                continue
+            members = visited - signed(least)
+            _reverse(states, waiting, waiting + members - 1)
+            for k in range(members):
+                states[placed + k] = states[waiting + k]
+                low[states[placed + k]] = _ASSIGNED
+            low[state], visited = _ASSIGNED, visited - members - 1
+            if model.rows[state] != model.rows[state + ONE]:
+                states[placed + members], count = state, count + 1
+                placed = found.first[count] = placed + members + 1
+            waiting += members
+    return count
+
+
+@inline
+def _reverse(array: Array, left: int, right: int) -> None:
+    while left < right:
+        array[left], array[right] = array[right], array[left]
+        left, right = left + 1, right - 1
+
+
+@inline
+def _update(
+    model: Model, state: int, gamma: float, accuracy: Accuracy, intervals: Array, policy: Array
+) -> tuple[float, int]:
+    """Back up one state's interval, solving exactly for each row's self-loop.
+
+    Values enter as differences from the state's last value, so rounding scales with those. Return
+    the change of the centre, or NaN if the state may have no finite value, and the outcomes read.
+    """
+    own, work = intervals[state], 0
+    best, best_radius, best_rounding, highest = -math.inf, 0.0, 0.0, -math.inf
+    chosen = staying = -1
+    decay = (1 - gamma) * own.value
+    for row in rows_of(model, state):
+        leaving = total = magnitude = radius = 0.0
+        for outcome in outcome_range(model, row):
+            successor = successor_of(model, row, outcome)
+            probability, other = model.probability[outcome], intervals[successor]
+            if successor != state and probability > 0:
+                difference = other.value - own.value
+                leaving += probability
+                total += probability * (difference + other.remainder)
+                magnitude += probability * (abs(difference) + abs(other.remainder))
+                radius += probability * other.radius
+        work += signed(model.stop[row]) - signed(model.start[row])
+        reward, rate = model.reward[row], 1 - gamma + gamma * leaving
+        if rate == 0:
+            staying = select(reward == 0, signed(row), staying)
+            if reward != 0 and reward + accuracy.reward_error >= 0:
+                return math.nan, work
+            continue
+        scale = 1 / rate
+        step = (reward + gamma * total - decay) * scale
+        rounding = accuracy.unit * (abs(reward) + magnitude + abs(decay) + radius) * scale
+        radius = (gamma * radius + accuracy.reward_error) * scale + rounding
+        highest = max(highest, step + radius)
+        if step > best:
+            chosen, best, best_radius, best_rounding = signed(row), step, radius, rounding
+    # A policy stays for ever only where that is certainly better than the best way out.
+    if staying >= 0 and not best + best_radius >= -own.value:
+        chosen, best, best_radius, best_rounding = staying, -own.value, 0.0, 0.0
+    if staying >= 0:
+        highest = max(highest, -own.value)
+    value = own.value + best
+    if not math.isfinite(value):
+        return math.nan, work
+    change, moved = abs(best - own.remainder), value - own.value
+    own.remainder = (own.value - (value - moved)) + (best - moved)
+    own.value, own.rounding, policy[state] = value, best_rounding, chosen
+    own.radius = max(highest - best, best_radius)
+    return change, work
+
+
+@kernel
+def sweep_components(
+    model: Model,
+    components: Components,
+    gamma: float,
+    accuracy: Accuracy,
+    intervals: Array,
+    policy: Array,
+    cursors: Array,
+) -> bool:
+    """Solve components from the cursor on. Return False if the one at the cursor needs a solver.
+
+    Sweeps are paid from a credit, to which each component adds what policy iteration would spend on
+    it. A call also returns, with True, after `_WORK_PER_CALL` outcomes.
+    """
+    cursor, states, done = cursors[0], components.states, 0
+    while cursor.component < len(components.first) - 1 and done < _WORK_PER_CALL:
+        begin = unsigned(components.first[cursor.component])
+        end = unsigned(components.first[cursor.component + 1])
+        is_cyclic = end - begin > 1
+        widening = accuracy.share * (end - begin) / _MOST_SWEEPS
+        for k in range(begin, end if is_cyclic else begin):
+            own = intervals[states[k]]
+            own.radius += widening + own.rounding
+        proven, largest, work = True, 0.0, 0
+        for k in range(begin, end):
+            state = unsigned(states[k])
+            radius = intervals[state].radius
+            change, outcomes = _update(model, state, gamma, accuracy, intervals, policy)
+            if change != change:
+                return False
+            proven &= change + intervals[state].radius < radius
+            largest, work = max(largest, change), work + outcomes
+        cursor.sweeps, done = cursor.sweeps + 1, done + work
+        cursor.credit += work * (_SWEEPS_OF_A_SOLVE if cursor.sweeps == 1 else -1)
+        if not is_cyclic:
+            # The first backup took differences from 0. A second one has smaller differences.
+            proven = cursor.sweeps > 1 or intervals[states[begin]].rounding <= accuracy.share
+        if proven:
+            cursor.component, cursor.sweeps = cursor.component + 1, 0
+        elif _is_too_slow(cursor, largest, widening, work):
+            return False
+    return True
+
+
+@inline
+def _is_too_slow(cursor: Record, change: float, goal: float, work: int) -> bool:
+    """Whether the sweeps have used up their credit, or would at their present rate."""
+    sweeps = cursor.sweeps
+    if sweeps & (sweeps - 1) == 0:
+        previous, cursor.change = cursor.change, change
+        if sweeps >= 8 and change > goal and 16 * sweeps * work > cursor.credit:
+            affordable = cursor.credit / work / (sweeps / 2)
+            if math.log(change / previous) * affordable > math.log(goal / change):
+                return True
+    return cursor.credit < 0 or sweeps == _MOST_SWEEPS
