@@ -57,6 +57,7 @@ def _forms_of(made: Any) -> CompiledForms | None:
         return None
     model = None
     with suppress(gym_table.NoExactTableError):
+        gym_table.require_unaltered(made, None)  # A wrapper's table may be an approximation.
         model = MDP.from_gymnasium(made)
     twins = _twins.compiled_twin(made), _twins.twin(made)
     return CompiledForms((made.observation_space, made.action_space), *twins, model)
