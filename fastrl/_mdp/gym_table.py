@@ -1,6 +1,9 @@
 """Read a Gymnasium task's `P` table, after checking that it describes the task exactly."""
 
-from itertools import chain
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain, takewhile
 from typing import Any
 
 import gymnasium as gym
@@ -79,64 +82,97 @@ def model_behind(env: Any, start: Any) -> MDP | None:
 
 
 def read(env: Any, start: Any) -> dict[str, Any]:
-    """The arguments of `MDP.from_outcomes` for an env."""
-    task = env.unwrapped
-    name = type(task).__name__
-    if not hasattr(task, "P"):
-        raise NoExactTableError(f"{name} has no P table")
+    """The arguments of `MDP.from_outcomes` for an env, from the outermost layer with a table."""
+    holders = [layer for layer in layers(env) if hasattr(layer, "P")]
+    if not holders:
+        raise NoExactTableError(
+            f"{type(env.unwrapped).__name__} has no P table; "
+            "pass arrays of its dynamics to MDP, or a log to MDP.estimate"
+        )
+    task, name = holders[0], type(holders[0]).__name__
     stock = stock_class(task)
-    require_unaltered(env, stock)
-    if getattr(task, "fickle_passenger", False):
+    require_unaltered(env, stock, task)
+    if getattr(env.unwrapped, "fickle_passenger", False):
         raise NoExactTableError("fickle_passenger changes Taxi's steps but not its P table")
     spaces = env.observation_space, env.action_space
     if not all(isinstance(space, gym.spaces.Discrete) for space in spaces):
         raise NoExactTableError(f"{name} has a P table, but not two Discrete spaces to index it")
     states = Numbering("observation", task.observation_space)
     actions = Numbering("action", task.action_space)
-    columns = _columns(task, states, actions)
-    declared = getattr(task, "initial_state_distrib", None)
+    check.table_size(states.size, actions.size)
+    with _reading(f"{name}.P"):
+        table, moves = task.P, [actions.element(a) for a in range(actions.size)]
+        rows = [table[s][a] for s in map(states.element, range(states.size)) for a in moves]
+        columns = _columns(*np.divmod(np.arange(len(rows)), actions.size), rows)
+        columns["next_state"] = states.read("next state", columns["next_state"])
 
-    if stock is None:
+    # A wrapper's own table often approximates a continuous task, so its steps cannot check it.
+    own_table = task is not env.unwrapped and all(x.P is not table for x in holders[1:])
+    if stock is None and not own_table:
         with restored(task):
-            starts = _probe(task, states, actions, columns)
-        if declared is None and start is None:
-            if len(starts) > 1:
-                raise NoExactTableError(f"{name} has no initial_state_distrib; pass start=")
-            start = min(starts)
-        elif start is None and not np.asarray(declared)[list(starts)].all():
-            raise NoExactTableError(f"{name} starts outside its initial_state_distrib; pass start=")
+            _probe(task, states, actions, columns)
+    if start is None:
+        start = getattr(task, "initial_state_distrib", None) if stock else _start(task, states)
+    sizes = {"n_states": states.size, "n_actions": actions.size}
+    return {**columns, **sizes, "start": start, "time_limit": time_limit(env)}
+
+
+def read_bare(table: Any) -> dict[str, Any]:
+    """The arguments of `MDP.from_outcomes` for a table. Its states may list different actions."""
+
+    def items(level: Any) -> Any:
+        return level.items() if isinstance(level, Mapping) else enumerate(level)
+
+    with _reading("env"):
+        listed = [(s, a, row) for s, by_action in items(table) for a, row in items(by_action)]
+        states, actions, rows = zip(*listed, strict=True)
+        columns = _columns(check.column("states", states), check.column("actions", actions), rows)
+        return {**columns, "n_states": int(max(s for s, _ in items(table))) + 1}
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, LookupError) as error:
+        raise NoExactTableError(
+            f"{name}[state][action] is not always a list of (probability, next state, reward, "
+            f"terminated), with numbered states and actions: {textwrap.shorten(repr(error), 200)}"
+        ) from error
+
+
+def _columns(states: Array, actions: Array, rows: Sequence[Any]) -> dict[str, Array]:
+    """One row per outcome, from each pair's list of outcomes."""
+    outcomes = list(chain.from_iterable(rows))
+    if (lengths := set(map(len, outcomes))) != {4}:
+        raise ValueError(f"its items have the lengths {brief(lengths)}")
+    table = np.fromiter(chain.from_iterable(outcomes), float).reshape(-1, 4)
+    counts = np.fromiter(map(len, rows), int)
     return {
-        **columns,
-        "n_states": states.size,
-        "n_actions": actions.size,
-        "start": declared if start is None else start,
-        "time_limit": time_limit(env),
+        "state": states.repeat(counts),
+        "action": actions.repeat(counts),
+        **dict(zip(("probability", "next_state", "reward", "terminated"), table.T, strict=True)),
     }
 
 
-def _columns(task: Any, states: Numbering, actions: Numbering) -> dict[str, Array]:
-    check.table_size(states.size, actions.size)
-    moves = [actions.element(a) for a in range(actions.size)]
-    try:
-        rows = [task.P[s][a] for s in map(states.element, range(states.size)) for a in moves]
-        outcomes = list(chain.from_iterable(rows))
-        if (lengths := set(map(len, outcomes))) != {4}:
-            raise ValueError(f"its items have the lengths {brief(lengths)}")
-        table = np.fromiter(chain.from_iterable(outcomes), float).reshape(-1, 4)
-        pairs = np.arange(len(rows)).repeat(np.fromiter(map(len, rows), int))
-        return {
-            "state": pairs // actions.size,
-            "action": pairs % actions.size,
-            "probability": table[:, 0],
-            "next_state": states.read("next state", table[:, 1]),
-            "reward": table[:, 2],
-            "terminated": table[:, 3],
-        }
-    except (TypeError, ValueError, LookupError) as error:
+def _start(task: Any, states: Numbering) -> Any:
+    """A third party's declared start, checked against its resets, or else its only start."""
+    name = type(task).__name__
+    with restored(task):
+        task.unwrapped.render_mode = None
+        starts = {states.index(task.reset(seed=seed)[0]) for seed in range(_PROBE_RESETS)}
+    for layer in layers(task):
+        declared = getattr(layer, "initial_state_distrib", None)
+        if declared is not None and layer.observation_space == task.observation_space:
+            if np.asarray(declared)[list(starts)].all():
+                return declared
+            raise NoExactTableError(f"{name} starts outside its initial_state_distrib; pass start=")
+    if len(starts) > 1:
         raise NoExactTableError(
-            f"{type(task).__name__}.P[state][action] is not always a list of "
-            f"(probability, next state, reward, terminated): {error!r}"
-        ) from error
+            f"{name} starts in several states, but has no initial_state_distrib; pass start=, "
+            "or the bare table if the start does not matter"
+        )
+    return min(starts)
 
 
 def stock_class(task: Any) -> type | None:
@@ -144,14 +180,18 @@ def stock_class(task: Any) -> type | None:
     return next((k for k in type(task).__mro__ if k.__module__.startswith("gymnasium.envs.")), None)
 
 
-def require_unaltered(env: Any, stock: type | None) -> None:
-    """Refuse wrappers that may change the task, and overrides of `stock`'s step or reset."""
-    *wrapping, task = layers(env)
-    for wrapper in wrapping:
+def require_unaltered(env: Any, stock: type | None, task: Any = None) -> None:
+    """Refuse wrappers that may change the task, and overrides of `stock`'s step or reset.
+
+    `task` is the layer of `env` that is to be modelled, by default the innermost.
+    """
+    task = env.unwrapped if task is None else task
+    for wrapper in takewhile(lambda layer: layer is not task, layers(env)):
         if type(wrapper) not in _PASSIVE_WRAPPERS:
+            bare = "env.unwrapped" if task is env.unwrapped else f"the {type(task).__name__}"
             raise NoExactTableError(
                 f"the wrapper {type(wrapper).__name__} may change what {type(task).__name__} does, "
-                "which its P table would not show; pass env.unwrapped for the task without it"
+                f"which its P table would not show; pass {bare} for the task without it"
             )
     if stock is None:
         return
@@ -163,20 +203,19 @@ def require_unaltered(env: Any, stock: type | None) -> None:
             )
 
 
-def _probe(task: Any, states: Numbering, actions: Numbering, columns: dict[str, Array]) -> set[int]:
-    """Check random steps in a third party's task against its table. Return the starts seen."""
-    task.render_mode = None
+def _probe(task: Any, states: Numbering, actions: Numbering, columns: dict[str, Array]) -> None:
+    """Check random steps in a third party's task against its table."""
+    task.unwrapped.render_mode, limited = None, time_limit(task) is not None
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     possible = {(s, a, *outcome) for s, a, probability, *outcome in rows if probability > 0}
-    starts = {states.index(task.reset(seed=seed)[0]) for seed in range(_PROBE_RESETS)}
-    state = states.index(task.reset()[0])
+    state = states.index(task.reset(seed=0)[0])
     for action in np.random.default_rng(0).integers(actions.size, size=_PROBE_STEPS).tolist():
         reached, reward, terminated, truncated, _ = task.step(actions.element(action))
-        if truncated or (state, action, states.index(reached), reward, terminated) not in possible:
+        step = state, action, states.index(reached), reward, terminated
+        if (truncated and not limited) or step not in possible:
             raise NoExactTableError(
                 f"{type(task).__name__}.step gave {reached, reward, terminated, truncated} for "
                 f"state {states.element(state)} and action {actions.element(action)}, which its P "
                 "table does not list"
             )
-        state = states.index(task.reset()[0] if terminated else reached)
-    return starts
+        state = states.index(task.reset()[0] if terminated or truncated else reached)

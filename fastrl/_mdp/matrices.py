@@ -8,12 +8,12 @@ import numpy as np
 from .._utils import checks as check
 from .._utils.sparse import compressed, is_sparse, unsigned
 from ..kernels.compiler.jit import Array
-from .rows import OutcomeRows
+from .rows import OutcomeRows, without_barred
 
 
 def from_transitions(P: Any, R: Any, terminal: Any, valid: Any) -> OutcomeRows:
     if type(P) is dict:
-        raise TypeError("P is a dict; for a Gymnasium table, use MDP.from_gymnasium(env)")
+        raise TypeError("P is a dict; for a Gymnasium table, use MDP.from_gymnasium(P)")
     if isinstance(P, list | tuple) and any(map(is_sparse, P[:1])):
         raise TypeError("P holds sparse matrices; for one per action, use MDP.from_action_matrices")
     borrowed, P = _can_be_shared(P), P if is_sparse(P) else check.floats("P", P)
@@ -75,7 +75,7 @@ def from_pairs(states: Any, actions: Any, P: Any, R: Any, terminal: Any) -> Outc
             "in states and actions"
         )
     terminal, valid = _masks(shape, terminal, listed)
-    reward = arrange(check.finite("R", R, terminal[states]))
+    reward = arrange(check.model_rewards("R", R, terminal[states]))
     return _rows(P, arrange, reward, terminal, valid, borrowed)
 
 
@@ -139,6 +139,11 @@ def _rows(
         first, probability = unsigned(P.indptr), check.floats("P", P.data)
         successor = unsigned(P.indices).astype(np.uint32, copy=False)
         if by_transition:
+            if len(empty := np.flatnonzero(first[1:] == first[:-1])):
+                barred = np.zeros(P.shape[0], bool)
+                barred[empty[(reward[empty] == -np.inf).nonzero()[0]]] = True
+                valid = valid & (~arrange(barred) | terminal[:, None])
+                check.some_action(valid, terminal)
             entry_rows = np.repeat(np.arange(P.shape[0]), np.diff(P.indptr))
             entries = reward[entry_rows, P.indices[: len(entry_rows)]] if len(entry_rows) else []
             reward = check.floats("R", entries)
@@ -146,17 +151,18 @@ def _rows(
         first, probability, successor = np.arange(0, P.size + 1, P.shape[-1]), P.ravel(), None
     reward = reward.ravel() if by_transition else reward
     start, stop = arrange(first[:-1]), arrange(first[1:])
-    return OutcomeRows(start, stop, probability, successor, reward, terminal, valid, borrowed)
+    rows = OutcomeRows(start, stop, probability, successor, reward, terminal, valid, borrowed)
+    return without_barred(rows, "R")
 
 
 def _rewards(R: Any, P: Any, ignored: Array, as_in_p: Callable[[Array], Array]) -> Any:
-    """Finite rewards as (S, A), or shaped as P. `as_in_p` orders an (S, A) table as P's rows."""
+    """Checked rewards as (S, A), or shaped as P. `as_in_p` orders an (S, A) table as P's rows."""
     if is_sparse(R) and R.shape == P.shape != ignored.shape:
         R = compressed("R", R)
-        for k in np.flatnonzero(~np.isfinite(R.data)):
+        for k in np.flatnonzero(~(R.data < np.inf)):
             row = np.searchsorted(R.indptr, k, side="right") - 1
             if not as_in_p(ignored).flat[row]:
-                check.finite(f"R[{row}, {R.indices[k]}]", R.data[k])
+                check.model_rewards(f"R[{row}, {R.indices[k]}]", R.data[k])
         return R
     shapes = dict.fromkeys([ignored.shape[:1], ignored.shape, P.shape])
     if is_sparse(R):
@@ -164,7 +170,9 @@ def _rewards(R: Any, P: Any, ignored: Array, as_in_p: Callable[[Array], Array]) 
         R = (R if R.ndim == 1 else compressed("R", R)).toarray()
     R = check.shaped("R", check.floats("R", R), *shapes)
     if R.ndim == 1:
-        return np.broadcast_to(check.finite("R", R, ignored.all(axis=1))[:, None], ignored.shape)
+        return np.broadcast_to(
+            check.model_rewards("R", R, ignored.all(axis=1))[:, None], ignored.shape
+        )
     if R.shape != ignored.shape:
         ignored = as_in_p(ignored).reshape(*R.shape[:-1], 1)
-    return check.finite("R", R, ignored)
+    return check.model_rewards("R", R, ignored)

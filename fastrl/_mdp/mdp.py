@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -38,6 +38,7 @@ class MDP(Savable):
         Each row must sum to 1 within 1e-5, and is then normalised.
     R : array_like or SciPy sparse matrix
         The rewards: (S,) paid on leaving a state, (S, A), or one per transition, shaped as `P`.
+        An action that can pay −inf is not valid.
     terminal : array_like of bool, shape (S,), optional
         Entering a terminal state ends the episode, and its value is 0. The default is none.
     start : int or array_like of shape (S,), optional
@@ -54,8 +55,8 @@ class MDP(Savable):
     Raises
     ------
     ValueError
-        If a row of `P` is not a distribution, a reward is not finite or the shapes disagree. The
-        rows and rewards of terminal states and invalid actions are not read.
+        If a row of `P` is not a distribution, a reward is NaN or +inf, or the shapes disagree.
+        The rows and rewards of terminal states and invalid actions are not read.
 
     See Also
     --------
@@ -114,6 +115,7 @@ class MDP(Savable):
             `matrices[a][s]` is the distribution of the next state after action a in state s.
         R : array_like or iterable of matrices
             The rewards: (S,) paid on leaving a state, (S, A), or one (S, S) matrix per action.
+            An action that can pay −inf is not valid.
         terminal : array_like of bool, shape (S,), optional
             Entering a terminal state ends the episode, and its value is 0. The default is none.
         start : int or array_like of shape (S,), optional
@@ -165,7 +167,7 @@ class MDP(Savable):
         P : array_like or SciPy sparse matrix of shape (L, S)
             Each pair's distribution of the next state.
         R : array_like of shape (L,)
-            Each pair's expected reward.
+            Each pair's expected reward. A pair that pays −inf is not valid.
         terminal : array_like of bool, shape (S,), optional
             Entering a terminal state ends the episode, and its value is 0. The default is none.
         start : int or array_like of shape (S,), optional
@@ -220,7 +222,7 @@ class MDP(Savable):
         probability : array_like of shape (n,)
             The outcome's probability. Those of one pair must sum to 1.
         reward : array_like of shape (n,)
-            The outcome's reward.
+            The outcome's reward. A pair that can pay −inf is not valid.
         next_state : array_like of int, shape (n,)
             The state that the outcome leads to. Where it is `terminated`, -1 will do.
         terminated : array_like of bool, shape (n,), optional
@@ -277,14 +279,19 @@ class MDP(Savable):
         """Estimate the maximum-likelihood model from a log of transitions.
 
         Each outcome gets its relative frequency and its mean reward. A pair that the log never
-        takes is invalid, and a state that it never leaves is terminal.
+        takes is invalid.
+
+        A transition into a state that the log never leaves is censored. Its reward counts, but
+        its frequency goes to the pair's other next states, or if all the others terminate, to
+        the state that it left. A pair with only censored transitions is invalid, which may leave
+        further states without data. Those are flagged `terminal`, and nothing leads to them.
 
         Parameters
         ----------
         states, actions : array_like of int, shape (n,)
             The state of each transition, and the action taken in it.
         rewards : array_like of shape (n,)
-            The reward of each transition.
+            The reward of each transition. A pair that ever paid −inf is not valid.
         next_states : array_like of int, shape (n,)
             The state that followed. Where the transition `terminated`, -1 will do.
         terminated : array_like of bool, shape (n,)
@@ -292,8 +299,8 @@ class MDP(Savable):
         n_states, n_actions : int, optional
             The default is one more than the greatest number that occurs.
         start : int or array_like of shape (S,), optional
-            An episode's first state, or its distribution. The default is uniform over the
-            non-terminal states.
+            An episode's first state, or its distribution, of which only the states with data
+            count. The default is uniform over those.
         time_limit : int, optional
             The number of steps after which a simulated episode is truncated. Planning ignores it.
 
@@ -308,23 +315,29 @@ class MDP(Savable):
         >>> fastrl.solve(mdp, gamma=1).v.round(3)
         array([7., 5.])
         """
-        from .._offline.estimation import estimate
+        from .._offline.estimation import estimate, start_with_data
 
         rows = estimate((states, actions, rewards, next_states, terminated), n_states, n_actions)
-        return cls._from_rows(rows, start, time_limit, copy=False)
+        return cls._from_rows(rows, start_with_data(start, rows.terminal), time_limit, copy=False)
 
     @classmethod
     def from_gymnasium(
-        cls, env: str | gym.Env[Any, Any], *, start: ArrayLike | None = None
+        cls,
+        env: str | gym.Env[Any, Any] | Mapping[Any, Any] | Sequence[Any],
+        *,
+        start: ArrayLike | None = None,
     ) -> Self:
         """Read the model in a Gymnasium env's `P` table, with its start states and time limit.
 
         Parameters
         ----------
-        env : str or gymnasium.Env
-            An id or an env. One that `to_gymnasium` made gives its model back.
+        env : str, gymnasium.Env, dict or list
+            An id, an env with a table on itself or on a wrapper, or the bare table, in which
+            `P[state][action]` lists (probability, next state, reward, terminated). An env that
+            `to_gymnasium` made gives its model back.
         start : int or array_like of shape (S,), optional
-            An episode's first state, or its distribution. The default is the env's own.
+            An episode's first state, or its distribution. The default is the env's own, and for
+            a bare table uniform.
 
         Returns
         -------
@@ -345,6 +358,8 @@ class MDP(Savable):
         """
         from . import gym_table
 
+        if isinstance(env, Mapping | list | tuple):
+            return cls.from_outcomes(**gym_table.read_bare(env), start=start)
         made = gym_table.make(env)
         model: Any = gym_table.model_behind(made, start)
         return model or cls.from_outcomes(**gym_table.read(made, start))

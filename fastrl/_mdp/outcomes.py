@@ -9,7 +9,7 @@ from ..kernels.compiler.jit import Array
 from ..kernels.dp import outcomes
 from ..kernels.dp.model import LEAST_PROBABILITY
 from .dynamics import offsets
-from .rows import OutcomeRows
+from .rows import OutcomeRows, without_barred
 
 _NAMES = "state", "action", "reward", "next_state", "terminated", "probability"
 
@@ -31,11 +31,16 @@ def from_outcomes(
     check.require("probability", probability, probability >= LEAST_PROBABILITY, "a probability")
     terminal = check.mask("terminal", terminal, table.shape[:1], default=False)
     rows = as_rows(table.shape, *in_rows(table, probability))
-    if (unlisted := rows.terminal & ~terminal).any():
+    unlisted = rows.terminal & ~terminal
+    rows = without_barred(
+        rows._replace(terminal=rows.terminal | terminal, name="probability"), "reward"
+    )
+    if unlisted.any():
         good = ~np.append(unlisted, False)[table.successor] | (probability <= 0)
+        good |= ~rows.valid.reshape(-1)[table.pair]
         expected = "a state with outcomes, unless it is terminal or the outcome is terminated"
         check.require("next_state", table.successor, good, expected)
-    return rows._replace(terminal=rows.terminal | terminal, name="probability")
+    return rows
 
 
 def _read(given: dict[str, Any], n_states: Any, n_actions: Any) -> tuple[_Columns, Array]:
@@ -46,7 +51,7 @@ def _read(given: dict[str, Any], n_states: Any, n_actions: Any) -> tuple[_Column
     most_states, most_actions = size_limits(n_states, n_actions)
     state = check.indices("state", columns["state"], most_states)
     action = check.indices("action", columns["action"], most_actions)
-    reward = check.finite("reward", check.floats("reward", columns["reward"]))
+    reward = check.model_rewards("reward", check.floats("reward", columns["reward"]))
     terminated = check.flags("terminated", columns["terminated"])
     next_state = check.indices("next_state", columns["next_state"], most_states, terminated)
     table = by_pair("state", (state, action, reward, next_state, terminated), n_states, n_actions)

@@ -5,6 +5,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
+from .._utils import checks as check
 from .._utils import threads
 from ..kernels.compiler.jit import Array
 from ..kernels.dp.model import (
@@ -54,6 +55,26 @@ class OutcomeRows(NamedTuple):
     valid: Array
     borrowed: bool
     name: str = "P"
+
+
+def without_barred(rows: OutcomeRows, name: str) -> OutcomeRows:
+    """Make the pairs invalid that can pay −inf. An outcome of probability 0 bars nothing."""
+    if rows.reward.min(initial=0) > -np.inf:
+        return rows
+    barred = infinite = rows.reward == -np.inf
+    if infinite.ndim == 1:
+
+        def in_pair(flags: Array) -> Array:
+            counts = offsets(flags)
+            return counts[rows.stop] > counts[rows.start]
+
+        possible = rows.probability > 0
+        # The row of an action that is not allowed is often left empty.
+        barred = in_pair(infinite & possible) | (in_pair(infinite) & ~in_pair(possible))
+        rows = rows._replace(reward=np.where(infinite, 0.0, rows.reward))
+    valid = rows.valid & (~barred | rows.terminal[:, None])
+    check.some_action(valid, rows.terminal, f"with {name} above -inf")
+    return rows._replace(valid=valid)
 
 
 def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array | None]:

@@ -273,16 +273,25 @@ def mask(name: str, values: Any, shape: tuple[int, ...], default: bool) -> Array
     return shaped_flags(name, values, shape).copy()
 
 
-def some_action(allowed: Array, terminal: Array) -> None:
+def some_action(allowed: Array, terminal: Array, which: str = "") -> None:
     """Require a valid action in every state that is not terminal."""
     for state in np.flatnonzero(~(allowed.any(axis=1) | terminal)):
-        raise ValueError(f"state {state} has no valid action, but it is not terminal")
+        action = f"valid action {which}".strip()
+        raise ValueError(f"state {state} has no {action}, but it is not terminal")
 
 
 def finite(name: str, values: Array, ignored: Any = False) -> Array:
     good = np.isfinite(values)
     if not every(good):
         require(name, values, good | ignored, "a finite number")
+    return values
+
+
+def model_rewards(name: str, values: Array, ignored: Any = False) -> Array:
+    """As `finite`, but a model's reward may be −inf."""
+    good = values < np.inf
+    if not every(good):
+        require(name, values, good | ignored, "a finite number, or -inf where not allowed")
     return values
 
 

@@ -92,7 +92,9 @@ def test_an_estimate(sizes):
 
 
 def test_from_gymnasium():
-    fuzz(MDP.from_gymnasium, {"env": "FrozenLake-v1", "start": 1}, result=described)
+    fuzz(
+        MDP.from_gymnasium, {"env": "FrozenLake-v1", "start": 1}, result=described, unnamed=["env"]
+    )
 
 
 GOOD = {

@@ -205,7 +205,66 @@ def test_an_estimate_has_the_logs_frequencies_and_mean_rewards():
     mdp = fastrl.MDP.estimate(*zip(*log, strict=True))
     assert mdp.valid.tolist() == [[True, False], [False, True], [False, False]]
     assert mdp.terminal.tolist() == [False, False, True]
-    np.testing.assert_allclose(values(mdp), [12 / 4 + 0.9 * 10 / 2, 10, 0])
+    np.testing.assert_allclose(values(mdp), [12 / 4 + 0.9 * 10 * 3 / 4, 10, 0])
+
+
+def from_outcomes(P, R):
+    s, a, s2 = np.indices(P.shape).reshape(3, -1)
+    columns = {"probability": P.ravel(), "reward": R.ravel(), "next_state": s2}
+    return fastrl.MDP.from_outcomes(state=s, action=a, **columns)
+
+
+def from_table(P, R):
+    rows = np.stack([P, np.indices(P.shape)[2], R, 0 * P], axis=-1)
+    return fastrl.MDP.from_gymnasium(rows.tolist())
+
+
+def flat(array):
+    return sp.csr_array(array.reshape(6, 3))
+
+
+def by_action(array):
+    return [sp.csr_matrix(matrix) for matrix in array.swapaxes(0, 1)]
+
+
+BY_PAIR = {
+    "dense": fastrl.MDP,
+    "sparse": lambda P, R: fastrl.MDP(flat(P), sp.csr_array(R)),
+    "matrices": lambda P, R: fastrl.MDP.from_action_matrices(by_action(P), R),
+    "pairs": lambda P, R: fastrl.MDP.from_pairs(*np.divmod(range(6), 2), flat(P), R.ravel()),
+}
+BY_OUTCOME = {
+    "dense": fastrl.MDP,
+    "sparse P": lambda P, R: fastrl.MDP(flat(P), R.reshape(6, 3)),
+    "sparse": lambda P, R: fastrl.MDP(flat(P), flat(R)),
+    "dense matrices": lambda P, R: fastrl.MDP.from_action_matrices(P.swapaxes(0, 1), by_action(R)),
+    "matrices": lambda P, R: fastrl.MDP.from_action_matrices(by_action(P), by_action(R)),
+    "outcomes": from_outcomes,
+    "table": from_table,
+}
+
+
+@pytest.mark.parametrize("row", [P[2, 0], 0], ids=["filled", "empty"])
+@pytest.mark.parametrize(
+    ("make", "rewards"),
+    [(make, changed(R, (2, 0), -np.inf)) for make in BY_PAIR.values()]
+    + [(make, changed(BY_TRANSITION, (2, 0, 2), -np.inf)) for make in BY_OUTCOME.values()],
+    ids=[*BY_PAIR, *BY_OUTCOME],
+)
+def test_an_action_that_can_pay_minus_infinity_is_not_valid(make, rewards, row):
+    expected = fastrl.MDP(P, R, valid=[[1, 1], [1, 1], [0, 1]])
+    mdp = make(changed(P, (2, 0), row), rewards)
+    for each in mdp, pickle.loads(pickle.dumps(mdp)):
+        np.testing.assert_array_equal(each.valid, expected.valid)
+        np.testing.assert_allclose(values(each), values(expected))
+    with pytest.raises(ValueError, match=r"state 2 has no valid action with \w+ above -inf"):
+        make(P, changed(rewards, 2, -np.inf))
+
+
+@pytest.mark.parametrize("make", BY_OUTCOME.values(), ids=BY_OUTCOME)
+def test_minus_infinity_on_an_impossible_transition_bars_nothing(make):
+    mdp = make(P, np.where(P > 0, BY_TRANSITION, -np.inf))
+    np.testing.assert_allclose(values(pickle.loads(pickle.dumps(mdp))), FOREST)
 
 
 @pytest.mark.parametrize("scale", [1, 1 + 1e-6])
