@@ -9,10 +9,13 @@ import numpy as np
 
 from .._utils import threads
 from ..kernels.compiler.jit import Array
-from ..kernels.dp.model import Model
+from ..kernels.dp import sweeps
+from ..kernels.dp.model import Model, load_policy
+from .backups import Backups, Chain
 
 EPS = float(np.finfo(np.float64).eps)
 OUTCOMES_PER_THREAD = 150_000  # Below this, waking a thread costs more than it saves.
+OUTCOMES_PER_CALL = 10_000_000  # Ctrl-C acts only between kernel calls.
 
 
 def rounding_unit(longest_row: int) -> float:
@@ -77,17 +80,11 @@ def select_rows(model: Model, chosen: Array) -> Model:
 
 
 @dataclass(frozen=True)
-class Dynamics:
-    """A `Model`, with the sizes and error bounds that the solvers need.
+class Dynamics(Backups):
+    """The backups of a `Model`, which read each pair's own row.
 
     Attributes
     ----------
-    terminates
-        False only if no episode can end.
-    unit
-        A bound on a backup's relative rounding error, from `rounding_unit`.
-    reward_error
-        A bound on the further absolute error from cancellation in the expected rewards.
     unevenness
         A bound on the Euclidean distance of any dense row from the uniform distribution.
     """
@@ -105,12 +102,40 @@ class Dynamics:
         return len(self.model.rows) - 1
 
     @property
+    def n_rows(self) -> int:
+        return len(self.model.reward)
+
+    @property
     def live(self) -> Array:
-        """Which states are not terminal."""
         return self.model.rows[1:] != self.model.rows[:-1]
 
     def partition(self) -> list[int]:
         return partition(self.model.rows, self.n_outcomes)
+
+    def stored(self) -> Self:
+        return self
+
+    def first_policy(self) -> Array:
+        return self.model.rows[:-1].copy()
+
+    def greedy_sweep(self, args: sweeps.GreedyArgs) -> list[sweeps.Summary]:
+        return threads.run(sweeps.greedy_sweep, self.partition(), self.model, args)
+
+    def chain(self, pack: bool) -> "StoredChain":
+        return StoredChain(self, pack)
+
+    def row_values(self, values: Array, gamma: float) -> Array:
+        q = np.empty(self.n_rows)
+        threads.run(sweeps.row_values, self.partition(), self.model, values, gamma, q)
+        return q
+
+    def advantages(self, values: Array, gamma: float) -> tuple[Array, Array]:
+        upper, width = np.empty((2, self.n_rows))
+        arguments = self.model, values, gamma, self.unit, upper, width
+        threads.run(sweeps.advantages, self.partition(), *arguments)
+        upper += self.reward_error
+        width += 2 * self.reward_error
+        return upper, width
 
     def with_rewards(self, reward: Array) -> Self:
         return replace(self, model=self.model._replace(reward=reward), reward_error=0.0)
@@ -120,7 +145,6 @@ class Dynamics:
         return replace(self, model=model, n_outcomes=int((model.stop - model.start).sum()))
 
     def mixed(self, weights: Array) -> "Dynamics":
-        """The chain of a stochastic policy, given the positive probability of taking each row."""
         model, live = self.model, self.live
         first_rows, n_rows = model.rows[:-1][live], np.diff(model.rows)
         reward = np.add.reduceat(weights * model.reward, first_rows)
@@ -141,3 +165,48 @@ class Dynamics:
         unit = self.unit + rounding_unit(longest + int(n_rows.max()))
         error = self.reward_error + unit * max(cancelled.max(), 0.0)
         return Dynamics(chain, len(probability), longest, self.terminates, unit, error)
+
+
+class StoredChain(Chain):
+    """One row of a `Model` per state, which is a copy if `pack` allows one and it pays."""
+
+    def __init__(self, dynamics: Dynamics, pack: bool) -> None:
+        model, n_states, width = dynamics.model, dynamics.n_states, dynamics.longest_row
+        self.size = max(1, dynamics.n_outcomes * n_states // len(model.reward))
+        scattered = len(model.reward) > n_states or len(model.probability) > 2 * self.size
+        pack, padded = pack and scattered, width * n_states
+        copied = pack and model.successor is not None and padded < min(2 * self.size, 2**32)
+        self._model, self._width = model, width if copied else 0
+        self._chain = Model(
+            np.arange(n_states + 1, dtype=np.uint32),
+            np.zeros(n_states, model.start.dtype),
+            np.zeros(n_states, model.start.dtype),
+            np.zeros(n_states),
+            np.zeros(padded) if copied else model.probability,
+            np.zeros(padded, np.uint32) if copied else model.successor,
+        )
+        self._loaded = np.full(n_states, len(model.reward), np.uint32)
+        self._partition = partition(self._chain.rows, self.size)
+
+    def load(self, policy: Array) -> None:
+        arguments = self._model, policy, self._chain, self._loaded, self._width
+        threads.run(load_policy, self._partition, *arguments)
+
+    def sweep(self, values: Array, gamma: float, spare: Array, count: int) -> tuple[float, float]:
+        # Several threads must synchronise after every sweep.
+        most = 1 if self.size >= 2 * OUTCOMES_PER_THREAD else OUTCOMES_PER_CALL // self.size
+        while count:
+            batch = min(count, most)
+            arguments = self._chain, self._width, values, gamma, spare, batch
+            (low, high), *others = threads.run(
+                sweeps.evaluation_sweeps, self._partition, *arguments
+            )
+            if batch % 2:
+                values, spare = spare, values
+            count -= batch
+        for other in others:
+            low, high = min(low, other[0]), max(high, other[1])
+        return low, high
+
+    def matrix(self) -> Model:
+        return self._chain

@@ -16,7 +16,7 @@ from ..kernels.compiler.jit import Array
 from ..kernels.envs.simulator import Simulator
 from . import matrices as layouts
 from . import outcomes, saving, simulation
-from .dynamics import Dynamics
+from .backups import Backups
 from .rows import OutcomeRows, pack, spread
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class MDP(Savable):
     array([26.2, 29.5, 33.5])
     """
 
-    _dynamics: Dynamics  # `pack` describes this and the next two.
+    _dynamics: Backups  # `pack` describes this and the next two.
     _live: Array | None
     _outcome_rewards: Array | None
     _start: Array
@@ -460,7 +460,7 @@ class MDP(Savable):
 
     def _state_dict(self) -> dict[str, Any]:
         fields = {k: getattr(self, k) for k in ("terminal", "valid", "start", "time_limit")}
-        return fields | saving.outcome_fields(self._dynamics, self._outcome_rewards)
+        return fields | saving.outcome_fields(self._dynamics.stored(), self._outcome_rewards)
 
     @classmethod
     def _from_fields(cls, fields: Fields) -> Self:
@@ -488,7 +488,7 @@ class MDP(Savable):
     def _actions(self, policy: Array) -> Array:
         """The action of each state's chosen row. A terminal state gets its first valid action."""
         if self._live is None:
-            return (policy - self._dynamics.model.rows[:-1]).astype(np.int64)
+            return (policy - self._dynamics.rows[:-1]).astype(np.int64)
         actions = self._row_actions.take(policy, mode="clip").astype(np.int64)
         actions[..., self._terminal] = self._valid[self._terminal].argmax(axis=1)
         return actions

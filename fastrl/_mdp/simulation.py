@@ -19,7 +19,11 @@ _BLOCK = 2**16  # With this many outcomes at a time, temporaries stay in the cac
 
 def build(mdp: MDP, terminal: Array) -> simulator.Simulator:
     """The alias tables of a model. An outcome that enters a `terminal` state gets successor S."""
-    model, start, size = mdp._dynamics.model, start_slots(mdp.start), mdp._dynamics.n_outcomes
+    model, start, size = (
+        mdp._dynamics.stored().model,
+        start_slots(mdp.start),
+        mdp._dynamics.n_outcomes,
+    )
     if model.successor is None:
         possible = model.probability.reshape(-1, mdp.n_states) > 0
         size = int(np.count_nonzero(possible, axis=1)[model.start // mdp.n_states].sum())
@@ -43,7 +47,7 @@ def _possible_outcomes(
 
     Each item is (rows, offsets of the rows, successors, probabilities, rewards).
     """
-    model, ends = mdp._dynamics.model, np.append(terminal, True)
+    model, ends = mdp._dynamics.stored().model, np.append(terminal, True)
     step = max(1, _BLOCK * len(model.reward) // mdp._dynamics.n_outcomes)
     any_terminal = terminal.any()
     for rows in (slice(row, row + step) for row in range(0, len(model.reward), step)):

@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 
+from .._mdp.backups import Chain
 from .._mdp.dynamics import Dynamics
+from .._utils import threads
 from ..kernels.compiler.jit import Array
-from ..kernels.dp.action_elimination import BEST_ROW, RowBounds, max_increase
-from ..kernels.dp.model import Model
+from ..kernels.dp.action_elimination import BEST_ROW, RowBounds, eliminating_sweep, max_increase
+from ..kernels.dp.sweeps import GreedyArgs, Summary
 
 _THRESHOLDS = (3, 16, 50_000), (5, 6, 1_000_000)
 
@@ -34,10 +36,14 @@ class BackupBounds:
         self._queue = np.empty(len(self._bound), np.uint64)
         self._best_rows = np.empty(dynamics.n_states, BEST_ROW)
 
-    def for_sweep(self, values: Array, chain: Model) -> RowBounds:
-        """The bounds for a sweep of `values`, where `chain` holds the current policy's rows."""
-        self._update(values)
-        return RowBounds(chain, self._bound, self._drift, self._queue, self._best_rows)
+    def greedy_sweep(self, args: GreedyArgs, chain: Chain) -> list[Summary]:
+        """`Dynamics.greedy_sweep` with elimination, where `chain` follows the current policy."""
+        self._update(args[0])
+        dynamics, matrix = self._dynamics, chain.matrix()
+        assert matrix is not None
+        bounds = RowBounds(matrix, self._bound, self._drift, self._queue, self._best_rows)
+        arguments = dynamics.model, args, bounds, dynamics.n_outcomes / dynamics.n_rows
+        return threads.run(eliminating_sweep, dynamics.partition(), *arguments)
 
     def can_reach(self, values: Array, least: Array) -> Array:
         """The rows whose backup of `values` may be at least their entry of `least`."""

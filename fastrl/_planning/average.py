@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from .._mdp.backups import Backups
 from .._mdp.dynamics import Dynamics, select_rows
 from ..kernels.compiler.jit import Array
 from . import discounted, graph
-from .iteration import ROUNDING, Answer, Budget, Iteration, Sweep, advantages
+from .iteration import ROUNDING, Answer, Budget, Iteration, Sweep
 from .methods import AdaptiveMethod
 
 _DAMPING, _SLOW = 0.25, 0.9
@@ -13,7 +14,7 @@ _PLAIN_SWEEPS, _MAX_HORIZON = 1024, 1e15
 
 
 def solve(
-    dynamics: Dynamics, tol: float, start: Array | None, budget: Budget
+    dynamics: Backups, tol: float, start: Array | None, budget: Budget
 ) -> tuple[Answer, float]:
     """Relative value iteration. Return the bias as an `Answer`, and the gain.
 
@@ -56,7 +57,7 @@ def _extrapolation(run: Iteration, sweep: Sweep, horizon: float) -> Array:
 
     Up to a constant, that is the optimal value of the advantages at γ = 1 − 1 / horizon.
     """
-    rewards = advantages(run.dynamics, run.values, 1.0)[0]
+    rewards = run.dynamics.advantages(run.values, 1.0)[0]
     if not run.dynamics.terminates:
         rewards -= (sweep.low + sweep.high) / 2
     rest, tol = run.dynamics.with_rewards(rewards), sweep.half_span * horizon / 100
@@ -70,7 +71,7 @@ def _unequal_gains(run: Iteration, sweep: Sweep) -> str:
     sweep. In a class that no action leaves, it is at most the greatest. Termination counts as such
     a class, with a gain of 0.
     """
-    model, change = run.dynamics.model, (run.improved - run.values)[:-1]
+    model, change = run.dynamics.stored().model, (run.improved - run.values)[:-1]
 
     def with_termination(gain: float, state: int) -> tuple[float, str]:
         ends = run.dynamics.terminates and gain <= 0
@@ -102,7 +103,7 @@ def find_positive_cycle(dynamics: Dynamics) -> int | None:
 
 def _best_recurrent_class(run: Iteration) -> tuple[float, int]:
     """`_best_class` of the last sweep's changes, among the policy's recurrent classes."""
-    chain = select_rows(run.dynamics.model, run.policy[run.dynamics.live])
+    chain = select_rows(run.dynamics.stored().model, run.policy[run.dynamics.live])
     return _best_class(graph.closed_classes(chain), (run.improved - run.values)[:-1])
 
 

@@ -2,14 +2,15 @@
 
 import math
 
-from .._mdp.dynamics import EPS, Dynamics
+from .._mdp.backups import Backups
+from .._mdp.dynamics import EPS
 from ..kernels.compiler.jit import Array
-from .iteration import OVERFLOW, ROUNDING, Answer, Budget, Iteration, advantages
+from .iteration import OVERFLOW, ROUNDING, Answer, Budget, Iteration
 from .methods import MakeMethod, ValueIterationMethod
 
 
 def solve(
-    dynamics: Dynamics,
+    dynamics: Backups,
     gamma: float,
     tol: float,
     start: Array | None,
@@ -25,13 +26,13 @@ def solve(
     """
     run = Iteration(dynamics, gamma, start)
     answer = _iterate(method(run), tol, budget)
-    if answer.bound <= tol or budget.reason or dynamics.reward_error > tol:
+    if answer.bound <= tol or budget.reason or dynamics.reward_error > tol or not dynamics.has_rows:
         return answer
 
     rows = run.candidate_rows(answer.values, answer.bound)
     del run  # This frees its arrays.
     dynamics = dynamics.with_rows(rows)
-    rewards, slack = advantages(dynamics, answer.values, gamma)
+    rewards, slack = dynamics.advantages(answer.values, gamma)
     live = dynamics.live
 
     def floor(slacks: Array) -> float:

@@ -16,19 +16,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._mdp.backups import Backups
 from .._mdp.dynamics import EPS, Dynamics, select_rows
 from ..kernels.compiler.jit import Array
 from . import average, discounted, graph
 from .end_components import Quotient, merge_similar
-from .iteration import (
-    Answer,
-    Budget,
-    Iteration,
-    NoFiniteValueError,
-    Sweep,
-    advantages,
-    row_values,
-)
+from .iteration import Answer, Budget, Iteration, NoFiniteValueError, Sweep
 from .methods import AdaptiveMethod
 
 _NEARLY_ONE = 1 - 1e-8
@@ -141,7 +134,7 @@ def _bracket(dynamics: Dynamics, policy: Array, best: Answer, tol: float, budget
 def _max_total(dynamics: Dynamics, reward: Array) -> float:
     """A bound on any policy's total `reward`: the largest ratio of a row's to its chance to end."""
     reward = reward + dynamics.reward_error
-    chance = row_values(dynamics.with_rewards(0 * reward), _terminal(dynamics).astype(float), 1.0)
+    chance = dynamics.with_rewards(0 * reward).row_values(_terminal(dynamics).astype(float), 1.0)
     with np.errstate(divide="ignore", over="ignore"):
         return (reward[reward > 0] / chance[reward > 0]).max(initial=0) * (1 + 2 * dynamics.unit)
 
@@ -172,7 +165,7 @@ def _solve_from(dynamics: Dynamics, policy: Array, tol: float, budget: Budget) -
     answer = _certify(run, 0.0, budget)
     if answer.bound <= tol or dynamics.reward_error > tol:
         return answer
-    rewards, slack = advantages(dynamics, run.values, 1.0)
+    rewards, slack = dynamics.advantages(run.values, 1.0)
     try:
         rest = _policy_iteration(dynamics.with_rewards(rewards), run.policy, 0.0, budget)
     except NoFiniteValueError:
@@ -184,7 +177,7 @@ def _solve_from(dynamics: Dynamics, policy: Array, tol: float, budget: Budget) -
 
 
 def _policy_iteration(
-    dynamics: Dynamics, policy: Array, goal: float, budget: Budget, exact: bool = False
+    dynamics: Backups, policy: Array, goal: float, budget: Budget, exact: bool = False
 ) -> Iteration:
     """Improve a proper policy until no value changes by more than `goal`, or progress stalls.
 
@@ -227,10 +220,10 @@ def _keep_proper(run: Iteration, before: Array, rounding: float) -> bool:
     positive gain, raise NoFiniteValueError. A recurrent class's gain is a weighted mean of its
     rewards, and also of its changes in the last sweep, so either can prove that it is positive.
     """
-    improper = _improper_states(run.dynamics, run.policy)
+    improper = _improper_states(run.dynamics.stored(), run.policy)
     if not improper.any():
         return False
-    model, states = run.dynamics.model, np.flatnonzero(improper)
+    model, states = run.dynamics.stored().model, np.flatnonzero(improper)
     rounding += run.dynamics.reward_error
     if (model.reward[run.policy[states]] > 0).any():
         classes = graph.closed_classes(select_rows(model, run.policy[states]))[states]
@@ -258,7 +251,7 @@ def _certify(run: Iteration, slack: Array | float, budget: Budget) -> Answer:
     A row of the policy whose advantage is very uncertain gets a larger bonus of its own. Giving
     that to all rows would multiply it by the length of an episode.
     """
-    upper, width = advantages(run.dynamics, run.values, 1.0)
+    upper, width = run.dynamics.advantages(run.values, 1.0)
     taken = run.policy[run.dynamics.live]
     needed = np.maximum(2.1 * (width + slack - 2 * upper)[taken], width[taken])
     bonus = max(needed.mean(), 2 * upper.max(), math.sqrt(sys.float_info.min))
@@ -269,7 +262,7 @@ def _certify(run: Iteration, slack: Array | float, budget: Budget) -> Answer:
         steps = _policy_iteration(run.dynamics.with_rewards(rewards), run.policy, bonus / 4, budget)
     except NoFiniteValueError as error:
         cycle = f"a cycle through state {error.state} has rewards that cancel; use gamma < 1"
-        return answer._replace(reason=cycle if run.dynamics.model.reward.max() > 0 else _DELAYS)
+        return answer._replace(reason=cycle if run.dynamics.reward.max() > 0 else _DELAYS)
     sweep = steps.sweep()
     proven = sweep.high + sweep.rounding <= bonus / 2
     bound = float(steps.values.max()) if proven else math.inf

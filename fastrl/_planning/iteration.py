@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._mdp.backups import Backups
 from .._mdp.dynamics import Dynamics
 from .._utils import checks as check
-from .._utils import threads
 from .._utils.terminal import Progress
 from ..kernels.compiler.jit import Array
-from ..kernels.dp import sweeps
-from ..kernels.dp.action_elimination import eliminating_sweep
 from .action_elimination import BackupBounds, is_worthwhile
 from .policy_evaluation import PolicyEvaluator, ValuesAndPolicy
 
@@ -110,29 +108,27 @@ class Iteration(ValuesAndPolicy):
     """
 
     def __init__(
-        self, dynamics: Dynamics, gamma: float, values: Array | None = None, eliminate: bool = True
+        self, dynamics: Backups, gamma: float, values: Array | None = None, eliminate: bool = True
     ) -> None:
         super().__init__(dynamics, gamma, values)
         self.keeps_ties = False
         self._at_zero, self._rounding = values is None, 0.0
-        self._partition = dynamics.partition()
-        eliminate = eliminate and is_worthwhile(dynamics)
-        self.bounds = BackupBounds(dynamics, gamma) if eliminate else None
+        self.bounds = None
+        if eliminate and isinstance(dynamics, Dynamics) and is_worthwhile(dynamics):
+            self.bounds = BackupBounds(dynamics, gamma)
 
     def sweep(self) -> Sweep:
         """Write the optimal backup of `values` to `improved`, and make `policy` greedy."""
-        dynamics, model = self.dynamics, self.dynamics.model
+        dynamics = self.dynamics
         margin = self._rounding if self.keeps_ties else -1.0
         # Values of zero add nothing, and a sweep at γ = 0 reads only the rewards.
         gamma = 0.0 if self._at_zero and not self.values.any() else self.gamma
         self._at_zero, task = False, (self.values, gamma, self.improved, self.policy, margin)
         if self.bounds and gamma:
             self.evaluator.load_policy(0)
-            bounds = self.bounds.for_sweep(self.values, self.evaluator.chain)
-            arguments = model, task, bounds, dynamics.n_outcomes / len(model.reward)
-            summaries = threads.run(eliminating_sweep, self._partition, *arguments)
+            summaries = self.bounds.greedy_sweep(task, self.evaluator.chain)
         else:
-            summaries = threads.run(sweeps.greedy_sweep, self._partition, model, task)
+            summaries = dynamics.greedy_sweep(task)
         (low, high, scale, switches), *others = summaries
         for other in others:
             low, high, scale = min(low, other[0]), max(high, other[1]), max(scale, other[2])
@@ -157,11 +153,11 @@ class Iteration(ValuesAndPolicy):
         """
         dynamics = self.dynamics
         rounding = dynamics.unit * abs(values).max() + dynamics.reward_error
-        least = (values[:-1] - (2 * error + 4 * rounding)).repeat(np.diff(dynamics.model.rows))
+        least = (values[:-1] - (2 * error + 4 * rounding)).repeat(np.diff(dynamics.rows))
         if self.bounds is None:
-            return np.flatnonzero(row_values(dynamics, values, self.gamma) >= least)
+            return np.flatnonzero(dynamics.row_values(values, self.gamma) >= least)
         rows = self.bounds.can_reach(values, least)
-        return rows[row_values(dynamics.with_rows(rows), values, self.gamma) >= least[rows]]
+        return rows[dynamics.with_rows(rows).row_values(values, self.gamma) >= least[rows]]
 
 
 class Budget:
@@ -185,24 +181,3 @@ class Budget:
 
     def close(self) -> None:
         self._bar.close()
-
-
-def row_values(dynamics: Dynamics, values: Array, gamma: float) -> Array:
-    """Each row's backup, r + γ·Σ p(s′)·values[s′]."""
-    q = np.empty(len(dynamics.model.reward))
-    threads.run(sweeps.row_values, dynamics.partition(), dynamics.model, values, gamma, q)
-    return q
-
-
-def advantages(dynamics: Dynamics, values: Array, gamma: float) -> tuple[Array, Array]:
-    """Return an upper bound on each row's advantage, and how far too high that bound can be.
-
-    The advantage is the row's backup minus its state's value. With the advantages as its rewards,
-    a model's optimal values are the original model's optimal values minus `values`.
-    """
-    upper, width = np.empty((2, len(dynamics.model.reward)))
-    arguments = dynamics.model, values, gamma, dynamics.unit, upper, width
-    threads.run(sweeps.advantages, dynamics.partition(), *arguments)
-    upper += dynamics.reward_error
-    width += 2 * dynamics.reward_error
-    return upper, width

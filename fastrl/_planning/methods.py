@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from .._mdp.dynamics import Dynamics
 from ..kernels.dp import sweeps
 from . import graph
 from .iteration import Iteration, Sweep
@@ -144,10 +145,11 @@ class AdaptiveMethod(ValueIterationMethod):
         run, n_states = self.run, self.run.dynamics.n_states
         switches, self._round = sweep.switches if self._round else n_states, self._round + 1
         enough, goal = max(1.5 * goal, sweep.rounding / 2), max(goal, sweep.rounding)
-        model = run.dynamics.model
-        actions = len(model.reward) / n_states
+        # The graph of any other form is far larger than its sweeps, or is not known.
+        model = run.dynamics.model if isinstance(run.dynamics, Dynamics) else None
+        actions = run.dynamics.n_rows / n_states
         run.evaluator.load_policy(switches)
-        if actions <= 1 and len(model.reward) == np.count_nonzero(run.dynamics.live):
+        if actions <= 1 and run.dynamics.n_rows == np.count_nonzero(run.dynamics.live):
             switches = 0  # The first policy is the only one.
         # Evaluate more accurately if few states switched, or if greedy sweeps are costly.
         reduction = max(10 * switches / n_states, 1e-3) if switches else 1e-8
@@ -159,9 +161,12 @@ class AdaptiveMethod(ValueIterationMethod):
                 return
             self.solves = run.keeps_ties = True
             del run.evaluator  # The next one will not pack its rows.
-            self._route_to_goals()
+            if model:
+                self._route_to_goals()
             run.evaluator.load_policy(n_states)
         run.evaluator.solve(min(reduction, self._reduction), goal / 8)
+        if model is None:
+            return
         cheap = actions <= self._FEW_ACTIONS or self._round > actions / 4 + 8
         if switches * 1000 > n_states and actions > 1 and cheap:
             for backwards in (True, False):
@@ -201,7 +206,8 @@ class AdaptiveMethod(ValueIterationMethod):
 
     @cached_property
     def _banded(self) -> bool:
-        return self.run.evaluator.solver.is_direct()
+        solver = self.run.evaluator.solver if isinstance(self.run.dynamics, Dynamics) else None
+        return solver is not None and solver.is_direct()
 
     def _route_to_goals(self) -> None:
         """Set the policy to the shortest paths to termination and absorbing states, if any.
@@ -209,7 +215,7 @@ class AdaptiveMethod(ValueIterationMethod):
         From a policy that never reaches a goal, each round would correct only the few states next
         to those that already do.
         """
-        run, model = self.run, self.run.dynamics.model
+        run, model = self.run, self.run.dynamics.stored().model
         goals = graph.count_exits(model, most=1) == 0
         if len(model.reward) > len(goals) and (run.dynamics.terminates or np.any(goals[:-1])):
             graph.route_to(model, goals, run.policy)
@@ -221,7 +227,7 @@ class AdaptiveMethod(ValueIterationMethod):
         """
         run, kept = self.run, self.run.values.copy()
         goals = np.arange(len(kept)) == kept[:-1].argmax()
-        graph.route_to(run.dynamics.model, goals, run.policy)
+        graph.route_to(run.dynamics.stored().model, goals, run.policy)
         run.evaluator.load_policy(run.dynamics.n_states)
         run.evaluator.solve(1e-8, goal)
         np.maximum(run.values, kept, out=run.values)

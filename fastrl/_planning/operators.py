@@ -8,14 +8,15 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._mdp.dynamics import Dynamics, as_if_writable
+from .._mdp.backups import Backups
+from .._mdp.dynamics import as_if_writable
 from .._mdp.mdp import MDP
 from .._utils import checks as check
 from .._utils.messages import brief
 from .._utils.policy import read_policy
 from ..kernels.compiler.jit import Array
 from ..kernels.dp.sweeps import max_and_argmax
-from .iteration import Iteration, row_values
+from .iteration import Iteration
 
 PolicyLike: TypeAlias = ArrayLike | Callable[[int], ArrayLike]
 
@@ -132,8 +133,8 @@ def bellman_backup(
         return run.improved[:-1]
     dynamics, weights = rows_taken(mdp, read_policy(policy, shape, mdp.valid, mdp.terminal))
     result, live = np.zeros(shape[0]), dynamics.live
-    backups = weights * row_values(dynamics, v, gamma)
-    result[live] = np.add.reduceat(backups, dynamics.model.rows[:-1][live])
+    backups = weights * dynamics.row_values(v, gamma)
+    result[live] = np.add.reduceat(backups, dynamics.rows[:-1][live])
     return result
 
 
@@ -215,12 +216,12 @@ def padded_values(mdp: MDP, name: str, v: ArrayLike) -> Array:
 
 def action_values(mdp: MDP, values: Array, gamma: float) -> Array:
     """`q_from_v` for padded values, without the checks."""
-    q = mdp._by_pair(row_values(mdp._dynamics, values, gamma), -np.inf)
+    q = mdp._by_pair(mdp._dynamics.row_values(values, gamma), -np.inf)
     q[mdp.terminal] = np.where(mdp.valid[mdp.terminal], 0.0, -np.inf)
     return q
 
 
-def rows_taken(mdp: MDP, policy: Array) -> tuple[Dynamics, Array]:
+def rows_taken(mdp: MDP, policy: Array) -> tuple[Backups, Array]:
     """The model with only the rows that a checked policy can take, and their probabilities."""
     table = policy if policy.ndim == 2 else policy[:, None] == np.arange(mdp.n_actions)
     weights = mdp._by_row(table)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._mdp.backups import Backups
 from .._mdp.dynamics import EPS, Dynamics
 from ..kernels.compiler.jit import Array
 from . import components, discounted, episodic
@@ -17,7 +18,7 @@ from .methods import AdaptiveMethod, MakeMethod
 _WORTH_A_SEARCH, _SMALL_COMPONENT = 50_000, 256
 
 
-def solve(dynamics: Dynamics, gamma: float, tol: float, budget: Budget) -> Answer:
+def solve(dynamics: Backups, gamma: float, tol: float, budget: Budget) -> Answer:
     """The optimum to within `tol`, or as near as float64 allows."""
 
     def solve_block(block: Dynamics, tol: float) -> Answer:
@@ -25,6 +26,9 @@ def solve(dynamics: Dynamics, gamma: float, tol: float, budget: Budget) -> Answe
             return episodic.solve(block, tol, budget)
         return discounted.solve(block, gamma, tol, None, AdaptiveMethod, budget)
 
+    if gamma < 1 and not isinstance(dynamics, Dynamics):
+        return discounted.solve(dynamics, gamma, tol, None, AdaptiveMethod, budget)
+    dynamics = dynamics.stored()
     n_states, parts = dynamics.n_states, None
     if gamma == 1:
         parts = components.find(dynamics, n_states)
@@ -41,7 +45,7 @@ def solve(dynamics: Dynamics, gamma: float, tol: float, budget: Budget) -> Answe
 
 
 def run_method(
-    dynamics: Dynamics,
+    dynamics: Backups,
     method: MakeMethod,
     gamma: float,
     tol: float,
@@ -53,7 +57,7 @@ def run_method(
     If the method stalls, or would take millions of iterations more, `solve` finishes the job.
     """
     if gamma == 1:
-        return _run_undiscounted(dynamics, method, tol, start, budget)
+        return _run_undiscounted(dynamics.stored(), method, tol, start, budget)
     answer = discounted.solve(dynamics, gamma, tol, start, method, budget)
     if answer.bound <= tol or budget.reason:
         return answer
@@ -92,12 +96,12 @@ def _run_undiscounted(
     return answer._replace(policy=policy, bound=distance + optimum.bound, policy_bound=loss)
 
 
-def loss_of_policy(dynamics: Dynamics, gamma: float, values: Array, error: float) -> float:
+def loss_of_policy(dynamics: Backups, gamma: float, values: Array, error: float) -> float:
     """Bound how far below the optimum a policy is whose values are within `error` of `values`.
 
     It takes one sweep. At γ = 1 that proves nothing, unless the model offers no choice.
     """
-    if len(dynamics.model.reward) == np.count_nonzero(dynamics.live):
+    if dynamics.n_rows == np.count_nonzero(dynamics.live):
         return 0.0
     if gamma == 1:
         return math.inf

@@ -87,7 +87,7 @@ class _Exact(float):
 
 def _exact_tolerance(mdp: fastrl.MDP, gamma: float) -> float:
     """1e-12 of the largest possible value, but at most 1e-9 in case one action has a huge cost."""
-    size = float(abs(mdp._dynamics.model.reward).max()) / (1 - gamma if gamma < 1 else 1)
+    size = float(abs(mdp._dynamics.reward).max()) / (1 - gamma if gamma < 1 else 1)
     return _Exact(min(1e-12 * size, 1e-9) or 1e-9)
 
 

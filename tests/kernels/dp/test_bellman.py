@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import fastrl
 from fastrl._planning import graph
-from fastrl._planning.iteration import Iteration, advantages
+from fastrl._planning.iteration import Iteration
 from fastrl._planning.policy_evaluation import PolicyEvaluator
 from fastrl.kernels.dp import sweeps
 
@@ -101,7 +101,7 @@ def test_advantages_enclose_the_exact_ones(model, rng):
     (P, R), values = model.exact(), random_values(model, rng) * 1e6
     v = reference.exact(values[:-1])
     truth = (R + P.dot(v) / 2 - v[:, None])[model.valid & ~model.terminal[:, None]]
-    upper, width = map(reference.exact, advantages(model.mdp()._dynamics, values, 0.5))
+    upper, width = map(reference.exact, model.mdp()._dynamics.advantages(values, 0.5))
     assert ((upper - width <= truth) & (truth <= upper) & (width < 1e-6)).all()
 
 
