@@ -5,6 +5,8 @@ drawing the env, or assigning one of its parameters, ends no episode.
 """
 
 import math
+import re
+import sys
 import warnings
 import zlib
 from collections.abc import Collection, Mapping
@@ -79,7 +81,19 @@ def _parts(env: Any) -> dict[str, Any]:
             parts["elapsed steps"] = wrapper._elapsed_steps
     if hasattr(parts.get("ale"), "getEpisodeFrameNumber"):  # Atari's state lies in its emulator.
         parts["ale"] = task.ale.getEpisodeFrameNumber(), task.ale.getFrameNumber()
+    elif type(parts.get("ale")).__name__ == "ALEVectorInterface":
+        parts["ale"] = _frame_numbers(task)
     return parts
+
+
+def _frame_numbers(task: Any) -> bytes | None:
+    """Since ale-py 0.12.1, resetting none of a vector env's games reports where each stands."""
+    version = re.findall(r"\d+", sys.modules["ale_py"].__version__)
+    if list(map(int, version)) >= [0, 12, 1]:
+        with suppress(RuntimeError):  # It has not been reset yet.
+            _, info = task.reset(options={"reset_mask": np.zeros(task.num_envs, bool)})
+            return info["frame_number"].tobytes() + info["episode_frame_number"].tobytes()
+    return None
 
 
 def _summary(value: Any, depth: int) -> Any:

@@ -21,7 +21,7 @@ from .._mdp import gym_table
 from .._mdp.gym_env import ModelEnv
 from .._utils import checks as check
 from .._utils.other_apis import checked_reset, refuse_old_step, spaces_of
-from .._utils.wrappers import restored
+from .._utils.wrappers import copies_anew, restored
 from ..kernels.compiler.jit import Array
 from .collector import Collector
 from .env_output import checked_reward, copied, fitted, info_entry, read_flags
@@ -53,9 +53,17 @@ class GymCollector(Collector):
 
     def begin(self, seed: int, max_length: int = check.UNLIMITED) -> None:
         self._seed: int | None = seed
+        self._first_seed, self._steps = seed, 0
         self._max_length, self.cuts = max_length, 0
         self._under_way = self._abandoned = False
         self._watch, self._paused = EnvWatch(), True
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An env whose copy is made anew is in no episode, and needs a seed."""
+        if not (getattr(self, "_under_way", False) and copies_anew(self.env)):
+            return vars(self)
+        seed = check.seeds([self._first_seed, self._steps], 1)[0]
+        return vars(self) | {"_abandoned": True, "_seed": seed}
 
     def remember(self, field: str, name: str, make: Callable[[str], Any]) -> None:
         """The env is the agent's own, from `make(name)`. A file holds the name as this field."""
@@ -81,7 +89,7 @@ class GymCollector(Collector):
         self._paused, self._abandoned = False, True  # If a step raises, the episodes are lost.
         deadline = time.monotonic() + _SLICE_SECONDS
         taken = self._advance(actor, steps, log.count + episodes, log, deadline)
-        self._abandoned = False
+        self._abandoned, self._steps = False, self._steps + taken
         if log.count:
             self._watch.cuts = 0
         return taken

@@ -46,6 +46,10 @@ class VectorCollector(GymCollector):
         self._live: Any = None  # Flags for the envs whose next step is a transition.
         self._actions: Any = None
 
+    def pause(self) -> None:
+        super().pause()
+        self._due = np.zeros(self.n_envs, bool)  # The user may take the reset steps unseen.
+
     def _advance(
         self, actor: Any, steps: int, last_episode: int, log: EpisodeLog, deadline: float
     ) -> int:
@@ -76,7 +80,7 @@ class VectorCollector(GymCollector):
         self._live = self._all < (self.n_envs if self._max_length == check.UNLIMITED else wanted)
         self._actions = _listed(self.env.action_space, _any_element(self.env.action_space))
         self._lengths[:], self._totals[:], self._waiting = 0, 0.0, None
-        self._resetting = np.zeros(self.n_envs, bool)
+        self._resetting = self._due = np.zeros(self.n_envs, bool)
 
     def _step(self, actor: Any) -> Transitions:
         # An env that no longer counts in an evaluation still runs, so it needs valid actions too.
@@ -132,7 +136,7 @@ class VectorCollector(GymCollector):
 
     def _check_reset_steps(self, rewards: Array, ended: Array, info: dict[str, Any]) -> None:
         """Refuse an env that is said to have reset steps, and shows that it has none."""
-        due, self._resetting = self._resetting, ended
+        due, self._due, self._resetting = self._due, ended, ended
         if "final_obs" in info or "final_observation" in info:
             sign = "its info has a final observation"
         elif not np.count_nonzero(due):

@@ -9,6 +9,7 @@ from gymnasium.wrappers import FrameStackObservation
 
 from .._mdp import gym_table
 from .._utils.messages import brief
+from .._utils.other_apis import refuse_other_api
 from .._utils.spaces import is_flattenable, require_fixed_size
 
 
@@ -24,6 +25,7 @@ def arguments_for(env: Any) -> dict[str, Any]:
             "frame_stack": frames_in(env),
         }
     if not isinstance(env, gymnasium.Env):
+        refuse_other_api(env)
         raise TypeError(f"env is {brief(env)}; expected a Gymnasium env, vector env or id")
     return _for_spaces(env.observation_space, env.action_space) | {"frame_stack": frames_in(env)}
 

@@ -129,9 +129,11 @@ def _digits(name: str, space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple
             bounds = zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)
             yield from ((int(low), high - low + 1) for low, high in bounds)
         case _:
+            why = "no table fits it; pass features=, or"
+            if name == "action":
+                why = "no learner can compare all actions;"
             raise TypeError(
-                f"{_part(name, path, space)} is not finite, so no table fits it; "
-                f"{'pass features=, or ' if name == 'observation' else ''}"
+                f"{_part(name, path, space)} is not finite, so {why} "
                 "discretise it within finite bounds, as "
                 f"gymnasium.wrappers.Discretize{name.title()} does"
             )
