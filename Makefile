@@ -12,11 +12,11 @@ WORKERS ?= -n 2 --dist loadgroup
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
 
-test: $(VENV)/.group-test
+test: $(VENV)/.group-test $(VENV)/.group-test-envs
 	$(BIN)/pytest $(WORKERS)
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest tests/kernels
 
-test-long: $(VENV)/.group-test
+test-long: $(VENV)/.group-test $(VENV)/.group-test-envs
 	$(BIN)/pytest -m "long and not install"
 
 test-bounds: $(VENV)/.group-test
@@ -80,6 +80,7 @@ $(VENV)/.package: pyproject.toml setup.py $(wildcard kernels/*/*.pyx kernels/*/*
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
+$(VENV)/.group-test-envs: PIP_OPTIONS = --no-deps --ignore-requires-python
 $(VENV)/.group-%: pyproject.toml | $(VENV)/.package
-	$(BIN)/python -m pip install --quiet --group $*
+	$(BIN)/python -m pip install --quiet $(PIP_OPTIONS) --group $*
 	touch $@
