@@ -72,6 +72,26 @@ class Storage:
         if self.settings.autoreset_mode != NEXT_STEP:  # There, the awaited reset steps still come.
             self.ring.follow(self._new_autoreset())
 
+    def another_generator(self) -> np.random.BitGenerator:
+        """One that is independent of the ring's, and follows from the same seed."""
+        return np.random.SFC64(self._words())
+
+    def set_returns(self, n_steps: Any, gamma: Any) -> None:
+        """Records hold single steps, so this applies to those that are stored already."""
+        old = self.settings
+        self.settings = new = Settings.checked(n_steps, gamma, *old[2:])
+        if new.n_steps == old.n_steps and new.gamma is not None and old.gamma is not None:
+            self.ring.gamma = new.gamma
+        else:
+            self._restart(self._latest, self.ring.autoreset)
+
+    def set_n_envs(self, n_envs: int) -> None:
+        """Keep every transition. The open episodes of envs that are gone stop where they are."""
+        old, latest = self.layout, np.full(n_envs, -1)
+        self.layout = Layout(old.capacity, old.obs, old.action, n_envs, old.frame_stack)
+        latest[: old.n_envs] = self._latest[:n_envs]
+        self._restart(latest, self._new_autoreset())
+
     def state_dict(self) -> dict[str, Any]:
         oldest, n_added = self.ring.span()
         records, frames = self.records[:n_added], []
@@ -138,6 +158,14 @@ class Storage:
             blocks.append(layout.new_frames(n_frames, layout.first_frames - n_frames))
         state = state._replace(latest=self._latest, frames=blocks)
         self.ring = Ring(layout, self.settings, state, self.records, self._rng, autoreset, Batch)
+
+    def _restart(self, latest: Array, autoreset: Autoreset) -> None:
+        """Build a new ring on the records, frames and priorities of the old one."""
+        ring, uniform = self.ring, self.settings.priority_exponent is None
+        oldest, n_added = ring.span()
+        masses, highest = (np.zeros(0), 1.0) if uniform else ring.masses()
+        held = self.records[:n_added], ring.blocks, masses[:n_added], highest
+        self._start(State(oldest, n_added, self._words(), latest, *held), autoreset)
 
     def _new_autoreset(self) -> Autoreset:
         return Autoreset(self.settings.autoreset_mode, self.layout.n_envs, exact_finals=True)

@@ -55,7 +55,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
     n_envs : int, default 1
         The number of envs in each step.
     optimize_memory_usage : bool, default False
-        Accepted, and changes nothing: large observations are stored once in any case.
+        Whether to draw as the original then does. Large observations are stored once in any case.
     handle_timeout_termination : bool, default True
         Whether an episode whose info has "TimeLimit.truncated" counts as not terminated.
     n_steps : int, default 1
@@ -211,12 +211,27 @@ class ReplayBuffer(buffers.ReplayBuffer):
         ReplayBufferSamples or DictReplayBufferSamples
             Tensors on the buffer's device.
         """
-        if not (n_rows := self.size()):
+        if not self.size():
             raise ValueError("there is nothing to sample: the buffer is empty")
         batch_size = check.count("batch_size", batch_size, most=_LARGEST_BATCH)
-        return self._get_samples(np.random.randint(0, n_rows, batch_size), env)  # noqa: NPY002
+        return buffers.ReplayBuffer.sample(self, batch_size, env)
+
+    def _follow_attributes(self) -> None:
+        """The original reads its attributes at each call, so users may have assigned them."""
+        layout, settings = self._storage.layout, self._storage.settings
+        if self.n_steps != settings.n_steps or self.gamma != settings.gamma:
+            self._storage.set_returns(self.n_steps, self.gamma)
+        if type(self.device) is not torch.device:
+            self.device = torch_device(utils.get_device, self.device)
+        sizes = self.buffer_size, self.n_envs, self.frame_stack
+        if sizes != (built := (layout.capacity // layout.n_envs, layout.n_envs, layout.frame_stack)):
+            raise ValueError(
+                f"buffer_size, n_envs and frame_stack were set to {sizes}; expected {built}, "
+                "or a call of reset(), which empties the buffer and applies them"
+            )
 
     def _get_samples(self, batch_inds: Array, env: Any = None) -> Any:
+        self._follow_attributes()
         slots = np.ascontiguousarray(batch_inds, np.int64)
         if self.n_envs > 1:
             envs = np.random.randint(0, self.n_envs, len(slots))  # noqa: NPY002
@@ -327,7 +342,7 @@ class DictReplayBuffer(ReplayBuffer, buffers.DictReplayBuffer):  # type: ignore[
     n_envs : int, default 1
         The number of envs in each step.
     optimize_memory_usage : bool, default False
-        Accepted, and changes nothing: large observations are stored once in any case.
+        Whether to draw as the original then does. Large observations are stored once in any case.
     handle_timeout_termination : bool, default True
         Whether an episode whose info has "TimeLimit.truncated" counts as not terminated.
     n_steps : int, default 1

@@ -240,11 +240,44 @@ def test_frame_stacks_train_the_same():
     assert_same_weights(ours.learn(200), model_for(DQN, None, stack=4).learn(200))
 
 
-def test_optimize_memory_usage_is_accepted_and_changes_no_result():
-    ours = model_for(DQN, sb3.ReplayBuffer, optimize_memory_usage=True).learn(80)
+def test_optimize_memory_usage_trains_as_the_original_also_once_the_buffer_is_full():
+    options = {
+        "optimize_memory_usage": True,
+        "replay_buffer_kwargs": {"handle_timeout_termination": False},
+    }
+    ours, theirs = (model_for(DQN, kind, **options).learn(240) for kind in (sb3.ReplayBuffer, None))
+    assert_same_weights(ours, theirs)
     with pytest.warns(UserWarning, match="last trajectory"):
-        ours.learn(80)
-    assert_same_weights(ours, model_for(DQN, None).learn(80).learn(80))
+        ours.learn(8)
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+@pytest.mark.parametrize("made_with", [{}, {"n_steps": 2, "gamma": 0.9}])
+def test_assigned_attributes_act_as_in_the_original(made_with, normalize):
+    common = {"normalize": normalize, "gradient_steps": 0}
+    model = model_for(DQN, sb3.ReplayBuffer, replay_buffer_kwargs=made_with, **common).learn(250)
+    ours, env = model.replay_buffer, model.get_vec_normalize_env()
+    theirs = model_for(DQN, None, n_steps=2, **common).learn(250).replay_buffer
+    for assigned in {"n_steps": 2, "gamma": 0.5}, {"gamma": 0.7}, {"n_steps": 4}, {"device": "cpu"}:
+        for buffer in ours, theirs:
+            vars(buffer).update(assigned)
+        for buffer in pickle.loads(pickle.dumps(ours)), ours:
+            assert_same_samples(buffer, theirs, env, atol=1e-6)
+    ours.gamma = 2
+    with pytest.raises(ValueError, match="gamma is 2"):
+        ours.sample(1)
+
+
+def test_an_assigned_size_needs_a_reset():
+    arguments = spaces.Box(-1, 1, (3,)), spaces.Discrete(3), "cpu"
+    ours, theirs = pair = [module.ReplayBuffer(20, *arguments) for module in (sb3, buffers)]
+    ours.buffer_size = theirs.buffer_size = 5
+    feed(pair, 7, 1)
+    with pytest.raises(ValueError, match=r"were set to \(5, 1, 1\); expected \(20, 1, 1\)"):
+        ours.sample(1)
+    ours.reset(), theirs.reset()
+    feed(pair, 7, 1)
+    assert_same_samples(ours, theirs)
 
 
 def test_bad_use_is_refused():
@@ -265,6 +298,7 @@ def test_samples_go_to_the_buffers_device():
     buffer = sb3.ReplayBuffer(5, spaces.Discrete(2), spaces.Discrete(2), "meta")
     feed([buffer], 1, 1)
     assert all(tensor.is_meta for tensor in buffer.sample(2)[:5])
+    assert sb3.ReplayBuffer(5, spaces.Discrete(2), spaces.Discrete(2), "mps").device.type == "mps"
 
 
 def test_a_missing_library_names_the_extra(monkeypatch):
