@@ -16,11 +16,16 @@ from .observations import Observations
 
 class Memory:
     def __init__(self, buffer: ReplayBuffer, n_actions: int) -> None:
-        self.buffer, self._n_actions = buffer, n_actions
+        self._n_actions = n_actions
+        self._own(buffer)
         self.prioritized = isinstance(buffer, PrioritizedReplayBuffer)
         # These two go by slot, and are made at their first use. Zeros cost no memory.
         self.invalid: Array | None = None  # The actions not allowed in the next state.
         self.extra_duration: Array | None = None  # The duration minus 1.
+
+    def _own(self, buffer: ReplayBuffer) -> None:
+        """From now on, what the user samples from `buffer` does not change the learner's draws."""
+        self.buffer, buffer._readers_rng = buffer, buffer._storage.another_generator()
 
     def add(self, step: Transitions) -> None:
         """One transition, or a batch."""
@@ -95,7 +100,8 @@ class Memory:
         check.indices("actions", saved["actions"], self._n_actions)
         for side in ("obs", "next_obs") if observations.size else ():
             check.indices(side, saved.part(side)["0"], observations.size or 0)
-        self.buffer, written = buffer, slice(buffer.indices.stop)
+        self._own(buffer)
+        written = slice(buffer.indices.stop)
         if "next_invalid" in state:
             self.invalid = np.zeros((buffer.capacity, self._n_actions), bool)
             state.fill("next_invalid", self.invalid[written])

@@ -73,6 +73,8 @@ class ReplayBuffer(Restorable):
 
     _storage: Storage
     _priority_exponent: float | None = None  # Only the constructor reads it.
+    # In a learner's buffer, `sample` draws from this, and leaves the ring's draws to the learner.
+    _readers_rng: np.random.BitGenerator | None = None
 
     def __init__(
         self,
@@ -98,8 +100,8 @@ class ReplayBuffer(Restorable):
     def for_env(cls, env: Env | VectorEnv | str, capacity: int, **options: Any) -> Self:
         """Make a buffer that fits an env.
 
-        The env gives the shapes, the dtypes, `n_envs` and `autoreset_mode`, and `frame_stack` if a
-        `FrameStackObservation` can be seen in it.
+        The env gives the shapes, the dtypes, `n_envs` and `autoreset_mode`, and `frame_stack` if it
+        has a `FrameStackObservation` or is the vector env of `ale-py`.
 
         Parameters
         ----------
@@ -141,10 +143,10 @@ class ReplayBuffer(Restorable):
 
     @gamma.setter
     def gamma(self, value: float) -> None:
-        storage, value = self._storage, check.fraction("gamma", value)
+        value = check.fraction("gamma", value)
         if self.gamma is None:
             raise AttributeError("gamma cannot be assigned to a buffer that was made without one")
-        storage.settings, storage.ring.gamma = storage.settings._replace(gamma=value), value
+        self._storage.set_returns(self.n_steps, value)
 
     @property
     def frame_stack(self) -> int:
@@ -339,7 +341,7 @@ class ReplayBuffer(Restorable):
         ValueError
             If there is nothing to sample.
         """
-        return self._sample(batch_size, out, 0.0)
+        return self._sample(batch_size, out, 0.0, self._readers_rng)
 
     def take(self, indices: ArrayLike, *, out: Batch | None = None) -> Batch:
         """Read transitions by their indices.
@@ -389,13 +391,14 @@ class ReplayBuffer(Restorable):
     def _revision(self) -> object:
         return self._storage.ring.span()
 
-    def _sample(self, batch_size: Any, out: Batch | None, beta: float) -> Batch:
+    def _sample(self, batch_size: Any, out: Batch | None, beta: float, rng: Any = None) -> Batch:
         if type(batch_size) is int and 0 < batch_size < check.UNLIMITED:
             shape: tuple[int, ...] = (batch_size,)
         else:
             lengths = batch_size if isinstance(batch_size, tuple | list) else [batch_size]
             shape = tuple(check.count("batch_size", length, least=1) for length in lengths)
-        batch = self._storage.ring.sample(shape, None if out is None else _checked_out(out), beta)
+        out = None if out is None else _checked_out(out)
+        batch = self._storage.ring.sample(shape, out, beta, rng)
         if batch is None:
             reason = "every priority is 0" if len(self) else "the buffer is empty"
             raise ValueError(f"there is nothing to sample: {reason}")
@@ -480,7 +483,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         ValueError
             If there is nothing to sample.
         """
-        return self._sample(batch_size, out, check.fraction("beta", beta))
+        return self._sample(batch_size, out, check.fraction("beta", beta), self._readers_rng)
 
     def update_priorities(self, indices: ArrayLike, priorities: ArrayLike) -> None:
         """Set the priorities of transitions.

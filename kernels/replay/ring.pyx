@@ -76,7 +76,7 @@ cdef class Ring:
     def __cinit__(self, layout, settings, state, records, generator, autoreset, batch_class):
         """Start from a checked `State`, whose frames and `latest` it uses in place."""
         self.layout, self.batch_class, self.generator = layout, batch_class, generator
-        self.rng = <bitgen_t*>PyCapsule_GetPointer(generator.capsule, "BitGenerator")
+        self.rng = bits_of(generator)
         self.fields = tuple([FastField(spec, layout.n_envs) for spec in layout.columns])
         self.row_fields = tuple([FastField(spec, 1) for spec in layout.columns])
         self.row_bytes = sum([spec.n_bytes for spec in layout.columns])
@@ -269,19 +269,20 @@ cdef class Ring:
         self.last_aliased = aliased if breaks else None
         return 0
 
-    def sample(self, tuple shape, out, double beta):
-        """A batch, or None if nothing can be drawn."""
+    def sample(self, tuple shape, out, double beta, generator=None):
+        """A batch, or None if nothing can be drawn. `generator` stands in for the ring's own."""
         cdef Choice choice = UNIFORM if self.tree is None else PROPORTIONAL
-        return self.read(choice, shape, NULL, out, self.n_steps, beta)
+        cdef bitgen_t* rng = self.rng if generator is None else bits_of(generator)
+        return self.read(choice, shape, NULL, out, self.n_steps, beta, rng)
 
     def take(self, cnp.ndarray indices, out):
         """The batch of some int64 indices, or None if one of them is not held."""
         shape = (<object>indices).shape
-        return self.read(BY_INDEX, shape, int64_data(indices), out, self.n_steps, 0)
+        return self.read(BY_INDEX, shape, int64_data(indices), out, self.n_steps, 0, NULL)
 
     def take_slots(self, cnp.ndarray slots, int64_t n_steps):
         """The batch of some int64 slots, written or not, or None if one is out of range."""
-        return self.read(BY_SLOT, (<object>slots).shape, int64_data(slots), None, n_steps, 0)
+        return self.read(BY_SLOT, (<object>slots).shape, int64_data(slots), None, n_steps, 0, NULL)
 
     def windows(self, cnp.ndarray slots):
         """The slots in each given slot's n-step window, padded with −1, and their rewards."""
@@ -297,7 +298,8 @@ cdef class Ring:
         return steps, rewards
 
     cdef object read(
-        self, Choice choice, tuple shape, const int64_t* given, out, int64_t n_steps, double beta
+        self, Choice choice, tuple shape, const int64_t* given, out, int64_t n_steps, double beta,
+        bitgen_t* rng,
     ):
         cdef BatchShape batch
         if len(shape) > 32:
@@ -330,7 +332,7 @@ cdef class Ring:
         for axis in range(batch.ndim):  # Arrays of this shape exist, so it cannot overflow.
             batch.size *= batch.dims[axis]
         cdef PyThreadState* thread = self.lock.enter(n_bytes)
-        cdef bint filled = self.fill(choice, columns.data, batch.size, given, n_steps, beta)
+        cdef bint filled = self.fill(choice, columns.data, batch.size, given, n_steps, beta, rng)
         self.lock.leave(thread)
         self.idle = columns.release()
         if not filled:
@@ -343,7 +345,7 @@ cdef class Ring:
 
     cdef bint fill(
         self, Choice choice, char** data, Py_ssize_t size, const int64_t* given,
-        int64_t n_steps, double beta,
+        int64_t n_steps, double beta, bitgen_t* rng,
     ) noexcept nogil:
         cdef int64_t slots[CHUNK]
         cdef int64_t oldest = self.store.oldest, held = self.store.count - oldest
@@ -361,10 +363,10 @@ cdef class Ring:
             if choice == UNIFORM:
                 for i in range(n):
                     slots[i] = self.store.wrap(
-                        oldest_slot + <int64_t>(self.rng.next_double(self.rng.state) * held)
+                        oldest_slot + <int64_t>(rng.next_double(rng.state) * held)
                     )
             elif choice == PROPORTIONAL:
-                self.tree.draw(slots, n, self.rng)
+                self.tree.draw(slots, n, rng)
                 self.tree.weigh(<float*>data[WEIGHT] + row, slots, n, beta)
             else:
                 # Checked in a copy, since the caller's array may overlap `out`.
@@ -394,6 +396,10 @@ cdef class Ring:
         cdef bint good = self.tree.update(chosen, values, n)
         self.lock.leave(thread)
         return good
+
+
+cdef inline bitgen_t* bits_of(generator) except NULL:
+    return <bitgen_t*>PyCapsule_GetPointer(generator.capsule, "BitGenerator")
 
 
 cdef inline const int64_t* int64_data(cnp.ndarray array) except NULL:
