@@ -1,16 +1,17 @@
 """The arguments of a buffer that fits a Gymnasium env."""
 
+import sys
 from typing import Any
 
 import gymnasium
 from gymnasium import spaces
-from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import FrameStackObservation
 
 from .._mdp import gym_table
 from .._utils.messages import brief
 from .._utils.other_apis import refuse_other_api
-from .._utils.spaces import is_flattenable, require_fixed_size
+from .._utils.spaces import is_flattenable, leaves, require_fixed_size
 
 
 def arguments_for(env: Any) -> dict[str, Any]:
@@ -52,13 +53,27 @@ def _for_spaces(obs: Any, action: Any) -> dict[str, Any]:
 def frames_in(env: Any) -> int:
     """A frame stack counts if no later wrapper changes the observation space."""
     if isinstance(env, VectorEnv):
-        inner, space = env.unwrapped, env.single_observation_space
-        if isinstance(inner, SyncVectorEnv) and space == inner.single_observation_space:
-            return frames_in(inner.envs[0])
-        return 1
+        inner = env.unwrapped
+        # A wrapper may supply the spaces that its env lacks.
+        unchanged = env.single_observation_space == getattr(inner, "single_observation_space", None)
+        return _frames_in_each(inner) if unchanged else 1
     space = env.observation_space
     while isinstance(env, gymnasium.Wrapper) and env.observation_space is space:
         if isinstance(env, FrameStackObservation):
             return env.stack_size
         env = env.env
+    return 1
+
+
+def _frames_in_each(envs: Any) -> int:
+    if isinstance(envs, SyncVectorEnv):
+        return frames_in(envs.envs[0])
+    space, atari = envs.single_observation_space, sys.modules.get("ale_py.vector_env")
+    if atari and isinstance(envs, atari.AtariVectorEnv):
+        return space.shape[0]
+    # A worker dies when it is asked for an attribute that it lacks.
+    if isinstance(envs, AsyncVectorEnv) and all(envs.call("has_wrapper_attr", "stack_size")):
+        depth = envs.get_attr("stack_size")[0]
+        if all(part.shape and part.shape[0] == depth for _, part in leaves(space)):
+            return depth
     return 1

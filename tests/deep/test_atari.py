@@ -2,6 +2,7 @@
 
 import pickle
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -50,6 +51,15 @@ def test_several_games_at_once_share_their_frames_too():
     agent = fastrl.DQN.atari("ALE/Pong-v5", n_envs=2, **SMALL)
     agent.learn(steps=10)
     assert (agent.n_envs, agent.buffer.frame_stack, len(agent.buffer)) == (2, 4, 10)
+
+
+def test_the_emulators_own_vector_env_shares_its_frames():
+    envs = gym.make_vec("ale_py:ALE/Pong-v5", 2)
+    agent = fastrl.DQN(envs, buffer_size=2000, seed=0)
+    agent.learn(steps=200)
+    assert fastrl.ReplayBuffer.for_env(envs, 10).frame_stack == 4
+    assert agent.buffer.nbytes / 2000 < 7500
+    assert len(agent.buffer.state_dict()["frames"]["0"]) < 1.05 * agent.steps
 
 
 def test_what_is_no_game_is_refused():

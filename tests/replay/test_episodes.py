@@ -1,5 +1,8 @@
 """Windows and stacks at the boundaries where replay buffers are known to leak."""
 
+from contextlib import closing
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -9,6 +12,8 @@ from gymnasium.wrappers import FrameStackObservation, TimeAwareObservation
 from fastrl import PrioritizedReplayBuffer, ReplayBuffer
 
 from .helpers import assert_same, counted, everything
+
+STACK = partial(FrameStackObservation, stack_size=3)
 
 
 def three_step(*steps):
@@ -339,6 +344,18 @@ def test_for_env_with_stacked_dict_observations():
     expected = {key: np.array([step[3][key] for step in steps]) for key in env.observation_space}
     assert buffer.frame_stack == 3
     assert_same(everything(buffer).next_obs, expected)
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+@pytest.mark.parametrize(
+    ("wrappers", "depth"),
+    [([], 1), ([STACK], 3), ([STACK, gym.wrappers.FlattenObservation], 1)],
+    ids=["plain", "stacked", "flattened"],
+)
+def test_a_stack_is_seen_inside_a_vector_env(mode, wrappers, depth):
+    with closing(gym.make_vec("CartPole-v1", 2, mode, wrappers=wrappers)) as envs:
+        assert ReplayBuffer.for_env(envs, 10).frame_stack == depth
+        envs.reset()  # Its workers are still alive.
 
 
 def test_a_stack_that_a_later_wrapper_reshapes_is_stored_whole():
