@@ -9,7 +9,6 @@ from functools import cache
 from typing import Any, Self
 
 from .._io.fields import External, Fields
-from .._io.reading import fitting
 from .._io.state import Restorable
 from .._utils import checks as check
 from . import saved_env
@@ -177,11 +176,10 @@ class RunState(Restorable):
             self._move_to(held, resumed=True)
             return True
         env, saved = None, state and saved_env.stored(state)
-        with fitting(fields):
-            if given is not None:
-                env = self._reopen(given, state)
-            elif state is not None:
-                env = self._open_saved(saved, state)
+        if given is not None:
+            env = self._reopen(given, state)
+        elif state is not None:
+            env = self._open_saved(saved, state)
         if env is None or env.collector is None:
             return False
         # A new seed keeps an env that begins anew from repeating the episodes seen so far.
@@ -198,8 +196,8 @@ class RunState(Restorable):
         return True
 
     def _open_saved(self, saved: Any, state: Fields) -> Resolved | None:
-        # If the packages behind an id are missing, the agent still serves without its env.
-        with suppress(*(ImportError, ValueError) if isinstance(saved, str) else ()):
+        # If an id cannot be made here, or has changed, the agent still serves without its env.
+        with suppress(*[Exception] if isinstance(saved, str) else []):
             return None if saved is None else self._reopen(saved, state)
         return None
 

@@ -28,10 +28,11 @@ if TYPE_CHECKING:
 
 _ZIP_OPENING, _FIRST_NAME_AT = b"PK\x03\x04", 30
 _NUMERIC = re.compile(r"[<>|][biufc]\d+")
-# What zipfile, json, NumPy, Gymnasium and the kinds' own checks raise for bytes that make no sense.
+# What NumPy, Gymnasium and the kinds' own checks raise for values that make no sense. Other errors,
+# such as a GPU's, come from the machine.
 _FAULTS = (
-    *(ArithmeticError, AssertionError, AttributeError, BadZipFile, EOFError, LookupError),
-    *(OSError, RuntimeError, TypeError, ValueError, struct.error),
+    *(ArithmeticError, AssertionError, AttributeError, LookupError),
+    *(RecursionError, TypeError, ValueError),
 )
 _MOST_AXES = 64  # This is NumPy's limit.
 _DEEPEST = 4  # A nested object may be read twice, which costs 2**depth.
@@ -41,8 +42,8 @@ class FileFormatError(ValueError):
     """A file is not fastrl's, or is truncated, damaged or from a newer version."""
 
 
-class EnvMismatchError(ValueError):
-    """The env that was given does not fit the saved learner."""
+class MismatchError(ValueError):
+    """An argument of `load` does not fit the saved object."""
 
 
 def load(path: FilePath, env: Env | None = None, **given: Any) -> Any:
@@ -70,6 +71,8 @@ def load(path: FilePath, env: Env | None = None, **given: Any) -> Any:
         If the file is not fastrl's, or is truncated, damaged or from a newer version.
     TypeError
         If the file needs an argument that is missing, or takes none of that name.
+    ValueError
+        If an argument, such as an env or a network, does not fit the saved object.
 
     Examples
     --------
@@ -82,31 +85,32 @@ def load(path: FilePath, env: Env | None = None, **given: Any) -> Any:
     path, given = checked_path(path), given if env is None else {"env": env, **given}
     name = repr(str(path))
     with path.open("rb") as file:
-        try:
+        with _unpacking(name):
             source = _File(name, file, given)
-            value = source.decoded(source.content())
-        except (FileFormatError, MemoryError, ArgumentError, EnvMismatchError):
+            content = source.content()
+        try:
+            value = source.decoded(content)
+        except (FileFormatError, MemoryError, ArgumentError):
             raise
         except _FAULTS as error:
-            # EINVAL comes from a bad offset, which is the file's fault.
-            if isinstance(error, OSError) and error.errno != errno.EINVAL:
-                raise
-            misfit = f", or does not fit the {' and '.join(given)} given" if given else ""
-            raise FileFormatError(f"{name} is damaged{misfit}: {shortened(error)}") from error
+            raise source.blame(error) from error
     for unused in sorted(given.keys() - source.asked):
         raise ArgumentError(f"{name} holds a {type(value).__name__}, which takes no {unused}=")
     return value
 
 
 @contextmanager
-def fitting(fields: Fields) -> Iterator[None]:
-    """A block whose faults are those of the env that was given, if one was, and not the file's."""
+def _unpacking(name: str) -> Iterator[None]:
+    """A block that only reads the archive, so that any fault but the disk's is damage."""
     try:
         yield
-    except ValueError as error:
-        if fields.given("env", None) is None:
+    except FileFormatError:
+        raise
+    except (*_FAULTS, BadZipFile, EOFError, OSError, RuntimeError, struct.error) as error:
+        # EINVAL comes from a bad offset, which is the file's fault.
+        if isinstance(error, OSError) and error.errno != errno.EINVAL:
             raise
-        raise EnvMismatchError(str(error)) from error
+        raise FileFormatError(f"{name} is damaged: {shortened(error)}") from error
 
 
 class _File(Source):
@@ -136,6 +140,13 @@ class _File(Source):
         if not (isinstance(content, dict) and "$kind" in content):
             raise ValueError("its content has no kind")
         return content
+
+    def blame(self, error: Exception) -> Exception:
+        """The checksums so far are right, so an argument that was used is the likely cause."""
+        if not (used := " and ".join(name for name in self.given if name in self.asked)):
+            return FileFormatError(f"{self.name} is damaged: {shortened(error)}")
+        kind = ArgumentError if isinstance(error, TypeError) else MismatchError
+        return kind(f"{self.name} does not fit the {used} given: {shortened(error)}")
 
     def _parsed(self, node: dict[str, Any]) -> Any:
         """Check a JSON object, before any array is read."""
@@ -187,6 +198,6 @@ class _File(Source):
             self._depth -= 1
 
     def read(self, member: StoredArray, out: Array) -> Array:
-        with self._archive.open(member.name) as stream:
+        with _unpacking(self.name), self._archive.open(member.name) as stream:
             arrays.read(stream, member.dtype, out)
         return out

@@ -13,6 +13,7 @@ from gymnasium import spaces
 import fastrl
 from fastrl._io.fields import ArgumentError
 from fastrl._io.kinds import KINDS
+from fastrl._io.reading import MismatchError
 from fastrl._io.writing import save
 
 from ..io.helpers import pack, unpacked
@@ -27,7 +28,7 @@ ODD = [
 ]
 ENTRIES = 0, 1, 2, 7, -1, 2**31 - 1, 2**62, np.nan, np.inf, -1e308
 # No array need be as large as these, so a good file too can ask for more memory than there is.
-COSTLY = {"capacity", "n_envs", "n_actions", "shape"}
+COSTLY = {"capacity", "n_envs", "n_actions", "shape", "hidden"}
 
 
 def odd_arrays(array):
@@ -93,7 +94,7 @@ def outcome(file, given):
     started = time.thread_time()
     try:
         loaded = fastrl.load(file, **given)
-    except (fastrl.FileFormatError, ArgumentError):
+    except (fastrl.FileFormatError, ArgumentError, MismatchError):
         return "refused" if time.thread_time() - started < 1 else "refused slowly"
     with suppress(*REFUSALS):
         use(loaded)

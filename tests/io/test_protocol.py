@@ -75,7 +75,7 @@ def test_the_arguments_of_load_reach_nested_objects_and_none_is_ignored(tmp_path
         fastrl.load(path, rebuild=rebuild)
     with pytest.raises(TypeError, match="takes no polcy="):
         fastrl.load(path, "Taxi-v4", rebuild=rebuild, polcy=print)
-    with pytest.raises(ValueError, match="or does not fit the rebuild given: q is missing"):
+    with pytest.raises(ValueError, match="does not fit the rebuild given: q is missing"):
         fastrl.load(path, rebuild=lambda fields: fields["q"])
 
 
