@@ -12,6 +12,7 @@ from gymnasium.spaces import Discrete
 from torch import nn
 
 from .._core.agent import Agent, Policy
+from .._core.autoreset import Autoreset
 from .._core.collector import Collector, Follower
 from .._core.env_spec import EnvSpec
 from .._core.gym_collector import GymCollector
@@ -29,7 +30,7 @@ from .model import OWN, FlatNetwork
 from .observations import LARGEST, Observations
 from .predicting import Predictor
 from .rates import Rate
-from .resolve_env import MOST_ACTIONS, resolve_env, spec_of_spaces
+from .resolve_env import MOST_ACTIONS, frames_of, resolve_env, spec_of_spaces
 from .training import Trainer
 
 
@@ -66,6 +67,7 @@ class DeepAgent(Agent):
         seed: check.Seed,
         dueling: bool = False,
         cuda_graph: bool = False,
+        frame_stack: int | None = None,
     ) -> None:
         own_seed, env_seed, evaluation_seed, network_seed, self._replay_seed = check.seeds(seed, 5)
         super().__init__(env, env_seed, evaluation_seed)
@@ -75,8 +77,9 @@ class DeepAgent(Agent):
             max_grad_norm = None
         most = None if max_grad_norm is None else check.positive("max_grad_norm", max_grad_norm)
         vars(self).update(optimizer=optimizer, max_grad_norm=most)
+        stacked = (frame_stack or frames_of(env)) > 1
         with torch.inference_mode(False):
-            model = self._new_model(network, hidden, dueling, place, network_seed)
+            model = self._new_model(network, hidden, stacked, dueling, place, network_seed)
         if cuda_graph and not (isinstance(optimizer, str) and model.noise is None):
             raise ValueError(
                 "cuda_graph needs optimizer='adam' or 'sgd', and a network without random layers"
@@ -87,7 +90,13 @@ class DeepAgent(Agent):
         self._explorer = Explorer(self._spec, self._predictor, policy, own_seed)
 
     def _new_model(
-        self, network: Any, hidden: Any, dueling: bool, device: devices.Device, seed: int
+        self,
+        network: Any,
+        hidden: Any,
+        stacked: bool,
+        dueling: bool,
+        device: devices.Device,
+        seed: int,
     ) -> FlatNetwork:
         observations = self._spec.states
         assert isinstance(observations, Observations)
@@ -98,7 +107,7 @@ class DeepAgent(Agent):
                 raise ValueError(f"{name} shapes the built-in networks; network is your own module")
             module, draws = networks.adopt(network, *sizes, device, seed)
             return FlatNetwork(module, *sizes, device, seed if draws else None)
-        module, architecture = networks.build(network, hidden, *sizes, dueling, seed)
+        module, architecture = networks.build(network, hidden, stacked, *sizes, dueling, seed)
         # Other optimisers may not expect the strides of a FlatMlp's parameters.
         fast = isinstance(module, networks.Mlp) and isinstance(self.optimizer, str)
         return (FlatMlp if fast else FlatNetwork)(module, *sizes, device, None, architecture)
@@ -175,9 +184,8 @@ class DeepAgent(Agent):
 
     @property
     def network(self) -> nn.Module:
-        """The module that is being trained. Change its parameters only in place."""
-        self._trainer.model.require_intact()
-        return self._trainer.model.module.eval()
+        """The module that is being trained. Its parameters can be changed, but not replaced."""
+        return self._trainer.model.expose()
 
     @property
     def policy(self) -> Policy | None:
@@ -215,10 +223,8 @@ class DeepAgent(Agent):
     def _resolve_again(self, env: Any, valid: Any, to_learn: bool = False) -> Resolved:
         def summary(spec: Any) -> str:
             states, actions = spec.states, described(spec.actions.space) or spec.n_actions
-            if not to_learn:
-                return f"{states}, and the actions {actions}"
-            stored = f"{states} in {states.dtype}, scaled by {states.scale:.4g}"
-            return f"{spec.n_envs} × ({stored}, and the actions {actions})"
+            stored = f" in {states.dtype}, scaled by {states.scale:.4g}" if to_learn else ""
+            return f"{states}{stored}, and the actions {actions}"
 
         own = self._spec
         valid = (own.valid_function or own.valid) if valid is None else valid
@@ -259,7 +265,8 @@ class DeepAgent(Agent):
     @classmethod
     def _saved_arguments(cls, fields: Fields, spec: EnvSpec) -> dict[str, Any]:
         arguments = {name: _argument(fields, name) for name in ("optimizer", "policy")}
-        return arguments | FlatNetwork.arguments(fields) | {"seed": 0}
+        assert isinstance(spec.states, Observations)
+        return arguments | FlatNetwork.arguments(fields, spec.states) | {"seed": 0}
 
     def _load_learnt(self, fields: Fields, steps: int) -> None:
         self._steps, self._explorer.rng.bit_generator.state = steps, fields["generator"]
@@ -284,11 +291,20 @@ class DeepAgent(Agent):
             self._steps_at_pause = -1
 
     def _move_to(self, env: Resolved, resumed: bool) -> None:
+        n_before = self.n_envs
         super()._move_to(env, resumed)
         self._explorer.spec = env.spec
         assert isinstance(env.collector, GymCollector)
+        if self.n_envs != n_before:
+            self._follow_n_envs()
         if not resumed:
             env.collector.abandon()  # Ending the episodes now could update the loaded weights.
+
+    def _follow_n_envs(self) -> None:
+        """Fit the parts of a loaded agent to another number of envs, and change no weight."""
+        self._spec.autoreset_mode = mode = getattr(self._collector, "mode", None)
+        self._autoreset = Autoreset(mode, self.n_envs)
+        self._last_states = {env: x for env, x in self._last_states.items() if env < self.n_envs}
 
 
 def _argument(fields: Fields, name: str) -> Any:

@@ -83,6 +83,7 @@ def _with_ones(device: Device, n: int, width: int) -> tuple[Tensor, Tensor, Tens
 
 class _DensePass:
     def __init__(self, model: FlatMlp, n: int, training: bool) -> None:
+        self._model = model
         zeros, matrices = model.device.zeros, model.matrices(model.weights)
         gradients = model.matrices(model.gradient)
         hidden = [_with_ones(model.device, n, n_in) for n_in, _ in model.shapes[1:]]
@@ -105,6 +106,7 @@ class _DensePass:
             ][::-1]
 
     def forward(self, obs: Tensor) -> Tensor:
+        self._model.gather()
         self._entry.forward(obs)
         for block, inputs, matrix, outputs in self._forwards:
             block.relu_()  # The whole block is contiguous, and its ones stay as they are.

@@ -1,13 +1,17 @@
 """Where a network runs, and how arrays get there."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.cuda import Stream
 
 from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
@@ -19,6 +23,9 @@ Work: TypeAlias = Callable[[], None]
 
 _ALIGNMENT = 64
 _WARM_UP_RUNS = 3
+_STREAMS_IN_POOL = 32
+_RESERVED: WeakValueDictionary[tuple[torch.device, int], "Reservation"] = WeakValueDictionary()
+_RESERVING = threading.Lock()
 
 
 class Device:
@@ -31,7 +38,7 @@ class Device:
         self.request, self.place = request, place
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return resolve, (self.request,)  # "auto" then chooses anew on another machine.
+        return reopen, (self.request,)  # "auto" then chooses anew on another machine.
 
     def zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         with torch.inference_mode(False):  # The caller's mode would forbid later updates in place.
@@ -67,6 +74,13 @@ class Device:
                 generator.set_state(state)
 
 
+@dataclass
+class Reservation:
+    """No other graph gets this side stream while the object lives."""
+
+    stream: Stream
+
+
 class Cuda(Device):
     """A GPU, which works through a queue of calls. Every call to `torch.cuda` is in this class."""
 
@@ -90,23 +104,43 @@ class Cuda(Device):
         destination.copy_(source, non_blocking=True)
         return torch.cuda.current_stream(self.place).record_event().synchronize
 
-    def run_aside(self, work: Work) -> None:
-        """On a side stream, after all that is queued and before all that follows."""
-        main, side = torch.cuda.current_stream(self.place), torch.cuda.Stream(self.place)  # type: ignore[no-untyped-call]
-        side.wait_stream(main)
-        with torch.cuda.stream(side):
-            work()
-        main.wait_stream(side)
+    def reserve_stream(self) -> Reservation | None:
+        """A side stream for one graph, or None if all are taken.
 
-    def capture(self, work: Work) -> Work:
+        torch deals out the streams of a small pool in turn. Graphs of one stream share a cuBLAS
+        workspace, which is freed with the first of them.
+        """
+        with _RESERVING:
+            for _ in range(_STREAMS_IN_POOL):
+                new = Reservation(torch.cuda.Stream(self.place))  # type: ignore[no-untyped-call]
+                if _RESERVED.setdefault((self.place, new.stream.cuda_stream), new) is new:
+                    return new
+        return None
+
+    def run_aside(self, work: Work, side: Stream) -> None:
+        """On a side stream, after all that is queued and before all that follows."""
+        main = torch.cuda.current_stream(self.place)
+        side.wait_stream(main)
+        try:
+            with torch.cuda.stream(side):
+                work()
+        finally:
+            main.wait_stream(side)
+
+    def capture(self, work: Work, side: Stream) -> Work:
         """Record the kernels of `work` without running them, and return what replays them."""
         graph = torch.cuda.CUDAGraph()
-        side = torch.cuda.Stream(self.place)  # type: ignore[no-untyped-call]
-        # torch's own capture stream lies on whichever GPU captured first.
         recording = torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local")
         with torch.cuda.device(self.place), recording:
             work()
         return graph.replay
+
+
+def reopen(request: str) -> Device:
+    """The device that an agent was saved on, or else the one that "auto" chooses."""
+    kind, _, number = request.partition(":")
+    n_gpus = torch.cuda.device_count() if kind == "cuda" and torch.cuda.is_available() else 0
+    return resolve("auto" if kind == "cuda" and int(number or 0) >= n_gpus else request)
 
 
 def resolve(request: Any) -> Device:
@@ -193,11 +227,15 @@ class Graphed:
     def __init__(self, device: Cuda) -> None:
         self._device, self._runs = device, 0
         self._replay: Work | None = None
+        self._side: Reservation | None = None  # It comes last, so that it outlives the graph.
 
     def __call__(self, work: Work) -> None:
+        self._side = self._side or self._device.reserve_stream()
+        if self._side is None:  # Other graphs hold all the streams.
+            return work()
         if self._runs < _WARM_UP_RUNS:
             self._runs += 1
-            return self._device.run_aside(work)
+            return self._device.run_aside(work, self._side.stream)
         if self._replay is None:
-            self._replay = self._device.capture(work)
+            self._replay = self._device.capture(work, self._side.stream)
         self._replay()

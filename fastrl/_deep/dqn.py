@@ -14,22 +14,19 @@ from torch import nn
 
 from .._core.agent import Policy
 from .._core.env_spec import EnvSpec
-from .._core.gym_collector import GymCollector
 from .._core.resolve_env import Env, EnvArguments, Resolved
 from .._core.schedules import Linear, Schedule
 from .._core.transitions import Transitions
 from .._io.fields import Fields
 from .._replay.buffers import PrioritizedReplayBuffer, ReplayBuffer
 from .._replay.memory import CapacityError
-from .._replay.spaces import frames_in
 from .._utils import checks as check
 from . import atari
 from .agent import DeepAgent
 from .memory import Memory
-from .observations import Arrays
 from .rates import Rate
 from .replaying import Replayer
-from .resolve_env import resolve_env
+from .resolve_env import frames_of, resolve_env
 
 _LEARNING_RATE = Linear(2e-3, 1e-4, 100_000)
 _EPSILON = Linear(1.0, 0.1, 20_000)
@@ -51,9 +48,9 @@ class DQN(DeepAgent):
         and `observe`.
     hidden : int or sequence of int, optional
         The widths of the hidden layers: by default (64, 64), or (512,) after convolutions.
-    network : torch.nn.Module or {"mlp", "cnn"}, optional
+    network : torch.nn.Module or {"mlp", "cnn", "cnn_chw", "cnn_hwc"}, optional
         A module is copied, and maps a batch of observations to their values. The default is "cnn"
-        for images and else "mlp".
+        for images and else "mlp". "cnn_chw" and "cnn_hwc" say which axis holds the channels.
     gamma : float, default 0.99
         The discount, from 0 to 1.
     epsilon : float or schedule, default Linear(1, 0.1, 20_000)
@@ -158,6 +155,7 @@ class DQN(DeepAgent):
     _target_period: int
     _steps_since_training: int
     _episodes_since_training: int
+    _on_schedule: bool  # Whether `train` was called by the schedule, and not by the user.
 
     def __init__(
         self,
@@ -217,11 +215,11 @@ class DQN(DeepAgent):
         where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
         shared = network, hidden, optimizer, max_grad_norm, policy, device, seed
         resolved = resolve_env(where, obs_shape, obs_dtype)
-        super().__init__(resolved, *shared, dueling=self.dueling, cuda_graph=self.cuda_graph)
-        states, collector = self._spec.states, self._collector
         if frame_stack is None:
-            stacks = isinstance(states, Arrays) and isinstance(collector, GymCollector)
-            frame_stack = frames_in(collector.env) if stacks else 1  # type: ignore[union-attr]
+            frame_stack = frames_of(resolved)
+        frame_stack = check.count("frame_stack", frame_stack, least=1)
+        super().__init__(resolved, *shared, self.dueling, self.cuda_graph, frame_stack)
+        states = self._spec.states
         options: dict[str, Any] = {
             "n_envs": self.n_envs,
             "n_steps": n_steps,
@@ -241,7 +239,11 @@ class DQN(DeepAgent):
         self._memory, self._follows_episodes = Memory(buffer, self.n_actions), buffer.n_steps > 1
         self._replayer = Replayer(self._trainer, self._memory, self.batch_size, huber, self.double)
         self._steps_since_training = self._episodes_since_training = 0
-        # The interval counts transitions, rounded down to whole steps of all envs.
+        self._on_schedule = False
+        self._set_target_period()
+
+    def _set_target_period(self) -> None:
+        """The interval counts transitions, rounded down to whole steps of all envs."""
         self._target_period = max(self.target_update_interval // self.n_envs, 1) * self.n_envs
 
     @classmethod
@@ -303,7 +305,7 @@ class DQN(DeepAgent):
         self._steps += n_steps
         self._steps_since_training += n_steps
         if self._steps % self._target_period == 0:
-            self._replayer.target.follow(self._trainer.model, self.tau)
+            self.update_target(self.tau)
         self._train_if_due(n_episodes)
 
     def _train_if_due(self, n_episodes: int) -> None:
@@ -315,14 +317,20 @@ class DQN(DeepAgent):
             return
         updates = self._steps_since_training if self.gradient_steps < 0 else self.gradient_steps
         self._steps_since_training = self._episodes_since_training = 0
-        if (steps := self._steps) > self.learning_starts:
-            self._replayer.train(updates, self._rate.at(steps), self._beta.at(steps))
+        if updates and self._steps > self.learning_starts:
+            self._on_schedule = True
+            try:
+                self.train(updates)
+            finally:
+                self._on_schedule = False
 
     def _truncate(self, envs: list[int]) -> None:
         self._train_if_due(self._memory.buffer.end_episode(envs))
 
     def train(self, updates: int = 1) -> None:
         """Update the network from the replay buffer now. The target network stays as it is.
+
+        `learn` and `observe` call this for each round of updates, so a subclass can override it.
 
         Parameters
         ----------
@@ -331,12 +339,16 @@ class DQN(DeepAgent):
         """
         self._require_at_rest()
         updates, steps = check.count("updates", updates), self._steps
-        self._trainer.model.require_intact()
+        if not self._on_schedule:  # These two checks would slow every round, and stall a GPU.
+            self._trainer.model.require_intact()
         self._replayer.train(updates, self._rate.at(steps), self._beta.at(steps))
-        self._trainer.check()
+        if not self._on_schedule:
+            self._trainer.check()
 
     def update_target(self, tau: float = 1.0) -> None:
         """Move the target network towards `network` now.
+
+        `learn` and `observe` call this at each interval, so a subclass can override it.
 
         Parameters
         ----------
@@ -348,7 +360,7 @@ class DQN(DeepAgent):
 
     @property
     def buffer(self) -> ReplayBuffer:
-        """The replay buffer, to read. Transitions enter through `observe`."""
+        """The replay buffer, to read. Sampling it does not change what the agent draws."""
         self._require_at_rest()
         self._replayer.update_priorities()
         return self._memory.buffer
@@ -366,7 +378,7 @@ class DQN(DeepAgent):
     @property
     def target_network(self) -> nn.Module:
         """The delayed copy of `network` from which targets bootstrap."""
-        return self._replayer.target.module
+        return self._replayer.target.expose()
 
     @property
     def gamma(self) -> float:
@@ -427,10 +439,24 @@ class DQN(DeepAgent):
             count = check.count(name, fields[name], 0, most.get(unit, self._round - 1))
             setattr(self, f"_{name}", count)
 
+    def _resolve_again(self, env: Any, valid: Any, to_learn: bool = False) -> Resolved:
+        resolved = super()._resolve_again(env, valid, to_learn)
+        if to_learn and (n_envs := resolved.spec.n_envs) > self.buffer_size:
+            raise ValueError(f"env has {n_envs} envs, but buffer_size is only {self.buffer_size}")
+        return resolved
+
+    def _follow_n_envs(self) -> None:
+        super()._follow_n_envs()
+        self._memory.buffer._storage.set_n_envs(self.n_envs)
+        self._set_target_period()
+        if not self._by_episodes:  # A round that is now overdue comes after the next step.
+            last = self._round * self.n_envs - 1
+            self._steps_since_training = min(self._steps_since_training, last)
+
     def _open_saved(self, saved: Any, state: Fields) -> Resolved | None:
         if "atari" not in state:
             return super()._open_saved(saved, state)
-        with suppress(ImportError):  # Without the emulator, the agent still serves.
+        with suppress(ImportError, ValueError):  # Without its game, the agent still serves.
             env = self._reopen(atari.make(state["atari"], self.n_envs), state)
             atari.remember(env.collector, state["atari"])
             return env

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from .._io.fields import External, Fields
 from .._utils import checks as check
-from .devices import Device
+from .devices import Device, reopen
 from .networks import ConvNet, Mlp, require_fit
 from .observations import Observations
 from .threads import OneThread
@@ -24,6 +24,10 @@ OWN = "own"  # In a file, this stands for a module or a function that `load` mus
 ALIGNMENT = 16  # A cache line holds this many floats.
 _LITTLE_WORK = 2**23  # A pass over this many weights times rows takes about 0.2 ms.
 _ANY_THREADS = nullcontext()
+_NOT_INTACT = (
+    "the network's parameters were replaced, frozen, or moved to another device or dtype; "
+    "change them in place, as load_state_dict does, or work on a deep copy"
+)
 
 
 def padded(size: int) -> int:
@@ -61,8 +65,10 @@ class FlatNetwork:
         self.weights = device.zeros(self._size())
         self.gradient = device.zeros(self._size())
         self.gradients = list(self.views(self.gradient))
-        for parameter, view in zip(self.parameters, self.views(self.weights), strict=True):
+        self._views = list(self.views(self.weights))
+        for parameter, view in zip(self.parameters, self._views, strict=True):
             parameter.data, parameter.grad = view.copy_(parameter.detach()), None
+        self.exposed = architecture is None  # Whether the user's code can reach the module.
         self._has_constants = bool(self._constants())
         every = list(module.parameters())
         # Convolutions and sequences use each weight many times, so their work is not known.
@@ -103,6 +109,8 @@ class FlatNetwork:
 
     def follow(self, other: "FlatNetwork", tau: float) -> None:
         """Move this share of the way to another model's weights, and copy its constants."""
+        self.gather()
+        other.gather()
         with self.threads(1):
             if tau == 1:
                 self.weights.copy_(other.weights)
@@ -112,15 +120,32 @@ class FlatNetwork:
             for mine, theirs in zip(self._constants(), other._constants(), strict=True):
                 mine.copy_(theirs)
 
+    def expose(self) -> nn.Module:
+        """The module, for the user."""
+        self.exposed = True
+        self.require_intact()
+        return self.module.eval()
+
+    def gather(self) -> None:
+        """Copy back into `weights` each parameter that has moved out. Call it before using them.
+
+        A recurrent layer's `flatten_parameters` moves them on a GPU, as does assigning to `.data`.
+        """
+        if not self.exposed:
+            return
+        for parameter, view in zip(self.parameters, self._views, strict=True):
+            if parameter.data_ptr() != view.data_ptr():
+                if len({(x.shape, x.dtype, x.device) for x in (parameter, view)}) > 1:
+                    raise RuntimeError(_NOT_INTACT)
+                parameter.data = view.copy_(parameter.detach())
+
     def require_intact(self) -> None:
-        """A parameter that was replaced, frozen or moved would silently differ from what learns."""
-        now = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
-        homes = {tensor.untyped_storage().data_ptr() for tensor in [self.weights, *now]}
-        if len(now) != len(self.parameters) or len(homes) > 1:
-            raise RuntimeError(
-                "the network's parameters were replaced, frozen, or moved to another device or "
-                "dtype; change them in place, as load_state_dict does, or work on a deep copy"
-            )
+        """A parameter that was replaced or frozen would silently differ from what learns."""
+        if self.exposed:
+            now = (id(tensor) for tensor in self.module.parameters() if tensor.requires_grad)
+            if set(now) != set(map(id, self.parameters)):
+                raise RuntimeError(_NOT_INTACT)
+            self.gather()
 
     def clone(self) -> Self:
         with torch.inference_mode(False):  # Tensors made in that mode could never learn.
@@ -145,17 +170,17 @@ class FlatNetwork:
         return state | {"network": as_arrays(self.tensors()), "noise_seed": self.noise}
 
     @staticmethod
-    def arguments(state: Fields) -> dict[str, Any]:
+    def arguments(state: Fields, observations: Observations) -> dict[str, Any]:
         """What to pass to an agent's constructor for a network that can load this state."""
-        kind, _, number = (device := str(state["device"])).partition(":")
-        if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
-            device = "auto"
-        found = {"device": state.given("device", device)}
+        found = {"device": state.given("device", None) or reopen(state["device"])}
         if state["architecture"] == OWN:
             module = state.held("architecture")
             return found | {"network": state.given("network") if module is None else module}
         saved = state.part("architecture")
-        found |= {"network": saved["network"], "hidden": saved["hidden"]}
+        kind, shape = saved["network"], observations.input_shape
+        if kind == "cnn":  # The files that name no order have the channels on the shorter axis.
+            kind = "cnn_hwc" if len(shape) == 3 and shape[2] < shape[0] else "cnn_chw"
+        found |= {"network": kind, "hidden": saved["hidden"]}
         return found | ({"dueling": True} if saved["dueling"] else {})
 
     def load_state_dict(self, state: Fields) -> None:

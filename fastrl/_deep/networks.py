@@ -16,7 +16,7 @@ from .._utils.messages import brief
 from .devices import Device
 from .observations import Observations
 
-_KINDS = "mlp", "cnn"
+_KINDS = "mlp", "cnn", "cnn_chw", "cnn_hwc"
 _BYTES_PER_WEIGHT = 20  # itself, its gradient, its target and Adam's two averages
 _LEAST_SCREEN = 36  # pixels a side, below which the strides for Atari leave nothing
 # Channels, kernel, stride and padding. The first are those of Mnih et al. (2015).
@@ -55,7 +55,7 @@ class Mlp(nn.Module):
         widths = [n_inputs, *hidden[:-1], 2 * hidden[-1]] if dueling else [n_inputs, *hidden]
         n_weights = sum(a * b for a, b in pairwise([*widths, n_outputs]))
         if (n_bytes := _BYTES_PER_WEIGHT * n_weights) > memory.installed():
-            raise ValueError(
+            raise memory.CapacityError(
                 f"hidden is {brief(hidden)} after {n_inputs:,} inputs, which needs "
                 f"{n_bytes / 2**30:,.1f} GiB to train; this machine has "
                 f"{memory.installed() / 2**30:,.1f} GiB"
@@ -71,14 +71,14 @@ class Mlp(nn.Module):
 
 
 class ConvNet(nn.Module):
-    """Three convolutions and an `Mlp`. Of an image's first and last axis, the shorter is colour."""
+    """Three convolutions and an `Mlp`."""
 
     def __init__(
-        self, shape: tuple[int, ...], scale: float, hidden: list[int], n_outputs: int, dueling: bool
+        self, images: Observations, kind: str, hidden: list[int], n_outputs: int, dueling: bool
     ) -> None:
         super().__init__()
-        self.scale = scale
-        self.channels_last = len(shape) == 3 and shape[2] < shape[0]
+        shape, self.scale = images.input_shape, images.scale
+        self.channels_last = len(shape) == 3 and kind == "cnn_hwc"
         channels, *sides = (shape[2], *shape[:2]) if self.channels_last else (1, *shape)[-3:]
         self.convolutions = nn.ModuleList()
         plan = _FOR_SCREENS if min(sides) >= _LEAST_SCREEN else _FOR_BOARDS
@@ -102,10 +102,27 @@ class ConvNet(nn.Module):
         return self.dense(features.permute(0, 2, 3, 1))  # This is their order in memory.
 
 
+def _has_channels_last(shape: tuple[int, ...]) -> bool:
+    """Two equal neighbours are the sides of a square image. Otherwise channels are the fewer."""
+    if len(shape) < 3:
+        return False
+    first, middle, last = shape
+    return first == middle or (middle != last and last <= first)
+
+
 def build(
-    kind: Any, hidden: Any, observations: Observations, n_outputs: int, dueling: bool, seed: int
+    kind: Any,
+    hidden: Any,
+    stacked: bool,
+    observations: Observations,
+    n_outputs: int,
+    dueling: bool,
+    seed: int,
 ) -> tuple[nn.Module, dict[str, Any]]:
-    """A built-in network, with weights drawn as torch's layers draw them, and its arguments."""
+    """A built-in network, with weights drawn as torch's layers draw them, and its arguments.
+
+    `stacked` says that an observation's first axis is known to hold frames.
+    """
     shape = observations.input_shape
     if kind is None:
         screen = len(shape) == 2 and observations.dtype == np.uint8 and min(shape) >= _LEAST_SCREEN
@@ -118,14 +135,16 @@ def build(
     widths = list(lengths("hidden", hidden))
     if dueling and not widths:
         raise ValueError("hidden is empty; dueling needs a hidden layer to split")
-    if kind == "cnn" and len(shape) not in (2, 3):
-        raise ValueError(f"network is 'cnn', which needs images; the agent has {observations}")
+    if kind != "mlp" and len(shape) not in (2, 3):
+        raise ValueError(f"network is {kind!r}, which needs images; the agent has {observations}")
+    if kind == "cnn":
+        kind = "cnn_hwc" if _has_channels_last(shape) and not stacked else "cnn_chw"
 
     module: nn.Module
     if kind == "mlp":
         module = Mlp(math.prod(shape), widths, n_outputs, dueling)
     else:
-        module = ConvNet(shape, observations.scale, widths, n_outputs, dueling)
+        module = ConvNet(observations, kind, widths, n_outputs, dueling)
     module.to("cpu", torch.float32)
     generator = torch.Generator("cpu").manual_seed(seed)
     for layer in module.modules():
@@ -156,6 +175,8 @@ def adopt(
     with device.seeded(seed), torch.no_grad():
         try:
             output = module(inputs)  # A lazy module makes its parameters here.
+        except (torch.OutOfMemoryError, torch.AcceleratorError):
+            raise
         except (RuntimeError, ValueError) as error:
             given_shape = tuple(inputs.shape)
             raise ValueError(f"network fails on float32 input {given_shape}: {error}") from error

@@ -39,7 +39,9 @@ class OnPolicy(DeepAgent):
     _needs_next_action: bool = False  # Whether a target needs the action that is taken next.
     _gamma: float
     _descent: Descent
-    _held: list[list[Transitions]]  # For each env, the steps that it has not learnt from yet.
+    # For each env, the steps that it has not learnt from yet. An agent that was loaded with fewer
+    # envs keeps the entries of the others until an episode is next ended.
+    _held: list[list[Transitions]]
     _most_held: int
     n_steps: int | None
     per_episode: bool
@@ -80,9 +82,10 @@ class OnPolicy(DeepAgent):
             self._steps += 1
 
     def _truncate(self, envs: list[int]) -> None:
-        for env in envs:
+        for env in [*envs, *range(self.n_envs, len(self._held))]:
             if self._held[env]:
                 self._complete(env)
+        del self._held[self.n_envs :]
 
     def _complete(self, env: int, next_action: int | None = None) -> None:
         """Learn from an env's held steps, by targets that are all read before any weight moves."""
@@ -140,16 +143,21 @@ class OnPolicy(DeepAgent):
 
     @classmethod
     def _saved_arguments(cls, fields: Fields, spec: EnvSpec) -> dict[str, Any]:
-        if len(fields["episodes"]) != spec.n_envs:  # This comes before a list is made for each.
-            raise ValueError(f"episodes does not have one entry for each of {spec.n_envs} envs")
+        if len(fields["episodes"]) < spec.n_envs:  # This comes before a list is made for each.
+            raise ValueError(f"episodes does not have an entry for each of {spec.n_envs} envs")
         return super()._saved_arguments(fields, spec)
 
     def _load_learnt(self, fields: Fields, steps: int) -> None:
         super()._load_learnt(fields, steps)
-        for env, saved in enumerate(fields["episodes"]):
-            if saved:
-                held = self._held[env] = held_steps.loaded(saved, self._spec, env)
+        saved = enumerate(fields["episodes"])
+        self._held = [held_steps.loaded(x, self._spec, env) if x else [] for env, x in saved]
+        for env, held in enumerate(self._held[: self.n_envs]):
+            if held:
                 self._last_states[env] = held[-1].next_state.tobytes()
+
+    def _follow_n_envs(self) -> None:
+        super()._follow_n_envs()
+        self._held += [[] for _ in range(len(self._held), self.n_envs)]
 
 
 class DeepSarsa(OnPolicy):
@@ -167,9 +175,9 @@ class DeepSarsa(OnPolicy):
         and `observe`.
     hidden : int or sequence of int, optional
         The widths of the hidden layers: by default (64, 64), or (512,) after convolutions.
-    network : torch.nn.Module or {"mlp", "cnn"}, optional
+    network : torch.nn.Module or {"mlp", "cnn", "cnn_chw", "cnn_hwc"}, optional
         A module is copied, and maps a batch of observations to their values. The default is "cnn"
-        for images and else "mlp".
+        for images and else "mlp". "cnn_chw" and "cnn_hwc" say which axis holds the channels.
     alpha : float or schedule, default 0.001
         The optimiser's learning rate.
     gamma : float, default 0.99
@@ -280,9 +288,9 @@ class DeepTD(OnPolicy):
         and `observe`.
     hidden : int or sequence of int, optional
         The widths of the hidden layers: by default (64, 64), or (512,) after convolutions.
-    network : torch.nn.Module or {"mlp", "cnn"}, optional
+    network : torch.nn.Module or {"mlp", "cnn", "cnn_chw", "cnn_hwc"}, optional
         A module is copied, and maps a batch of observations to their values. The default is "cnn"
-        for images and else "mlp".
+        for images and else "mlp". "cnn_chw" and "cnn_hwc" say which axis holds the channels.
     alpha : float or schedule, default 0.001
         The optimiser's learning rate.
     gamma : float, default 0.99

@@ -89,7 +89,7 @@ class _Burst:
         device, n = target.device, count * owner.batch_size
         self._trainer, self._fit, self._selector = owner.trainer, owner.fit, owner.selector
         self.staging = device.staging(owner.memory.columns(n, target.observations))
-        self._target_pass = target.new_pass(n, False)
+        self._target, self._target_pass = target, target.new_pass(n, False)
         self._device, tensors = device, self.staging.tensors | {"targets": device.zeros(n)}
         if not owner.memory.prioritized:
             del tensors["weights"]
@@ -103,7 +103,11 @@ class _Burst:
         self._graphed = Graphed(device) if graphed and isinstance(device, Cuda) else None
 
     def run(self) -> None:
-        return self._work() if self._graphed is None else self._graphed(self._work)
+        if self._graphed is None:
+            return self._work()
+        for model in self._trainer.model, self._target:  # A graph reads the flat weights.
+            model.gather()
+        self._graphed(self._work)
 
     def _work(self) -> None:
         selector, operand = self._selector, self._device.operand

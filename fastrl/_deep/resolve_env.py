@@ -6,12 +6,14 @@ from gymnasium.spaces import Discrete
 
 from .._core.encodings import Numbered
 from .._core.env_spec import EnvSpec
+from .._core.gym_collector import GymCollector
 from .._core.resolve_env import EnvArguments, Resolved, stepped, without_env
 from .._core.space_encodings import numbered
 from .._mdp import gym_table
+from .._replay.spaces import frames_in
 from .._utils import checks as check
 from ..envs._twins import compiled_twin
-from .observations import array_space, for_space
+from .observations import Arrays, array_space, for_space
 
 _MOST_STATES, MOST_ACTIONS = 2**24, 2**20
 
@@ -34,6 +36,13 @@ def resolve_env(given: EnvArguments, obs_shape: Any = None, obs_dtype: Any = Non
         if twin := compiled_twin(made):
             env, made = twin, None
     return stepped(env, given.valid, spec_of_spaces, made=made)
+
+
+def frames_of(env: Resolved) -> int:
+    """The number of frames that the env stacks along an observation's first axis."""
+    spec, collector = env
+    stacks = isinstance(spec.states, Arrays) and isinstance(collector, GymCollector)
+    return frames_in(collector.env) if stacks else 1  # type: ignore[union-attr]
 
 
 def _spec_of_sizes(given: EnvArguments, obs_shape: Any, obs_dtype: Any) -> EnvSpec:

@@ -13,6 +13,7 @@ from .model import FlatNetwork
 from .observations import LARGEST
 
 _CHECK_EVERY = 1024  # A GPU's losses are read once in this many updates.
+_INSPECT_EVERY = 64  # The module is searched for replaced parameters once in this many updates.
 DIVERGED = "the {} is no longer finite; lower the learning rate, or scale rewards and observations"
 
 
@@ -45,12 +46,15 @@ class Trainer:
         """The host's share of the next `count` updates, which no graph can hold."""
         if self.updates and self.updates % _CHECK_EVERY < count:
             self.check()
+        if self.updates % _INSPECT_EVERY < count:
+            self.model.require_intact()
         self.optimizer.prepare(rate, self.updates, count)
         if not self.model.device.on_host:
             self.updates, self.latest = self.updates + count, self._gpu_loss
 
     def step(self, loss: Any) -> None:
         """Clip the model's gradient as `clip_grad_norm_` does, and apply it."""
+        self.model.gather()
         gradient, most = self.model.gradient, self.max_grad_norm
         if not self.model.device.on_host:
             self._unchecked.add_(self._gpu_loss.copy_(loss))

@@ -224,7 +224,9 @@ class ReplayBuffer(buffers.ReplayBuffer):
         if type(self.device) is not torch.device:
             self.device = torch_device(utils.get_device, self.device)
         sizes = self.buffer_size, self.n_envs, self.frame_stack
-        if sizes != (built := (layout.capacity // layout.n_envs, layout.n_envs, layout.frame_stack)):
+        if sizes != (
+            built := (layout.capacity // layout.n_envs, layout.n_envs, layout.frame_stack)
+        ):
             raise ValueError(
                 f"buffer_size, n_envs and frame_stack were set to {sizes}; expected {built}, "
                 "or a call of reset(), which empties the buffer and applies them"

@@ -250,3 +250,54 @@ def test_end_episode_counts_towards_training_as_a_truncation_does():
             agent.end_episode()
     assert told.updates == 16
     assert_same_bits(flagged, told)
+
+
+@pytest.mark.parametrize("n_envs", [1, 3])
+def test_the_schedule_calls_a_subclass_for_each_round_and_each_target_update(n_envs):
+    class Watched(fastrl.DQN):
+        def train(self, updates=1):
+            calls.append(("train", self.steps, updates))
+            super().train(updates)
+
+        def update_target(self, tau=1.0):
+            calls.append(("target", self.steps, tau))
+            super().update_target(tau)
+
+    calls, options = [], BRISK | {"train_freq": 12 // n_envs, "gradient_steps": 2, "tau": 0.5}
+    agents = [
+        kind(gym.make_vec("CartPole-v1", n_envs, "sync"), **options, seed=0)
+        for kind in (Watched, fastrl.DQN)
+    ]
+    for agent in agents:
+        agent.learn(steps=40)
+    assert calls == [("train", 24, 2), ("target", 30, 0.5), ("train", 36, 2)]
+    assert_same_bits(*agents)
+
+
+def test_a_subclass_can_replace_the_update():
+    class Idle(fastrl.DQN):
+        def train(self, updates=1):
+            pass
+
+    agent = Idle("CartPole-v1", **BRISK, seed=0)
+    agent.learn(steps=60)
+    assert agent.updates == 0
+
+
+@pytest.mark.parametrize("options", [{}, {"prioritized": True, "n_steps": 3}])
+def test_reading_an_agent_changes_nothing(options):
+    network = own_module(nn.BatchNorm1d(16), nn.Dropout(), n_inputs=4, n_outputs=2)
+    read, unread = (
+        fastrl.DQN("CartPole-v1", network=network, **BRISK, **options, seed=0) for _ in "ab"
+    )
+    unread.learn(steps=70)
+    for _ in range(10):
+        read.learn(steps=7)
+        batch = read.buffer.sample(50)
+        assert not np.array_equal(batch.indices, read.buffer.sample(50).indices)
+        read.values(batch.obs), read.act(batch.obs, greedy=True), read.evaluate(episodes=1)
+        for module in read.network, read.target_network:
+            module(batch.to_torch().obs).sum().backward()
+        read = copy.deepcopy(read) if read.steps == 35 else read
+    assert_same_bits(read, unread)
+    np.testing.assert_equal(read.buffer.state_dict(), unread.buffer.state_dict())

@@ -24,7 +24,7 @@ DERIVED = {
     "flushes",  # It only tells whether a snapshot of the values is still current.
     *("_cache", "_snapshot", "_log", "_thread", "_pace", "_paused", "_masking", "_replay_seed"),
     *("_predictor", "_descent", "_bursts", "fit", "selector", "gradient", "gradients"),
-    *("_lists", "_arrays", "_value", "top_two", "greedy_action", "cached_state", "first"),
+    *("_lists", "_arrays", "_views", "_value", "top_two", "greedy_action", "cached_state", "first"),
     *("Adam._rate", "Optimizer._rate", "encoder", "frame", "outcome"),
     *(
         f"LinearValues.{name}"

@@ -1,6 +1,8 @@
 """A deep learner that is saved and loaded is one that never stopped."""
 
+import copy
 from functools import partial
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -81,7 +83,7 @@ def test_without_its_env_object_an_agent_acts_and_loses_nothing(tmp_path):
         bare.learn(steps=1)
     bare.save(tmp_path / "saved")
     assert contents(tmp_path / "saved") == before
-    with pytest.raises(ValueError, match=r"env has 1 × \(observations of shape \(4,\)"):
+    with pytest.raises(ValueError, match=r"env has observations of shape \(4,\)"):
         fastrl.load(tmp_path / "saved", "CartPole-v1")
 
 
@@ -140,3 +142,114 @@ def test_another_env_is_not_taken_for_damage(learner, tmp_path):
     with pytest.raises(ValueError, match="env has") as caught:
         reloaded(learner("CliffWalking-v1"), tmp_path, env="FrozenLake-v1")
     assert not isinstance(caught.value, fastrl.FileFormatError)
+
+
+def carts(n_envs, mode="NextStep"):
+    """Episodes of at most seven steps, whose observations are stacks of two frames."""
+
+    def make():
+        return gym.wrappers.FrameStackObservation(gym.make("CartPole-v1", max_episode_steps=7), 2)
+
+    return gym.vector.SyncVectorEnv([make] * n_envs, autoreset_mode=mode) if n_envs else make()
+
+
+COUNTS = pytest.mark.parametrize(("before", "after"), [(0, 2), (2, 5), (4, 0), (5, 2)])
+
+
+@COUNTS
+@pytest.mark.parametrize("train_freq", [3, (2, "episode")])
+def test_dqn_resumes_on_another_number_of_envs(before, after, train_freq, tmp_path):
+    options = SMALL | {"n_steps": 3, "gamma": 1, "prioritized": True, "train_freq": train_freq}
+    agent = DQN(carts(before), **options, seed=0)
+    agent.learn(steps=59)
+    loaded = reloaded(agent, tmp_path, env=carts(after, "SameStep"))
+    loaded = reloaded(loaded, tmp_path, env=carts(after))
+    assert bits(loaded) == bits(agent)
+    assert loaded.n_envs == loaded.buffer.n_envs == (after or 1)
+    assert loaded.autoreset_mode == ("NextStep" if after else None)
+    np.testing.assert_equal(*(copy.copy(x.buffer).sample(200) for x in (loaded, agent)))
+    loaded.learn(steps=20)
+    # No return of an old transition runs on into the new episodes.
+    np.testing.assert_equal(*(x.buffer.take(range(29, 59)) for x in (loaded, agent)))
+    assert loaded.buffer.take(59).rewards == 3
+    loaded.learn(steps=60)
+    assert (loaded.buffer.frame_stack, loaded.steps) == (2, 139)
+    if train_freq == 3:
+        assert loaded.updates - agent.updates - 80 // (3 * loaded.n_envs) in (0, 1)
+
+
+@COUNTS
+@pytest.mark.parametrize("learner", [DeepSarsa, DeepTD])
+def test_held_steps_are_learnt_from_on_another_number_of_envs(learner, before, after, tmp_path):
+    agent = learner(carts(before), n_steps=None, seed=0)
+    agent.learn(steps=5)
+    loaded = reloaded(reloaded(agent, tmp_path, env=carts(after)), tmp_path, env=carts(after))
+    assert bits(loaded) == bits(agent)
+    loaded.learn(steps=1)
+    agent.end_episode()
+    assert loaded.updates == (before or 1)
+    if learner is DeepTD:  # DeepSarsa draws the actions that it bootstraps from.
+        assert bits(loaded)[0] == bits(agent)[0]
+    assert len(loaded.learn(episodes=6)) == 6
+
+
+def failing(*_, **__):
+    raise KeyError("the user's own fault")
+
+
+@pytest.mark.parametrize(
+    ("given", "error", "message"),
+    [
+        ({"env": "Acrobot-v1"}, ValueError, r"env has observations of shape \(6,\)"),
+        ({"env": "NoSuchEnv-v0"}, ValueError, "NoSuchEnv"),
+        ({"env": 3}, TypeError, "env is 3"),
+        ({"env": gym.make_vec("CartPole-v1", 51)}, ValueError, "buffer_size is only 50"),
+        ({"network": noisy(3)}, ValueError, r"expected \(3, 2\)"),
+        ({"network": nn.Linear(4, 2)}, ValueError, "the network has no 0.bias"),
+        ({"network": 3}, TypeError, "network is 3"),
+        ({"optimizer": failing}, ValueError, "own fault"),
+        ({"policy": [0, 1]}, TypeError, "needs numbered states"),
+        ({"device": "cuda"}, ValueError, "device is 'cuda', but torch"),
+        ({"device": "mps"}, ValueError, "device is 'mps'; expected"),
+    ],
+)
+def test_a_wrong_argument_is_not_taken_for_damage(given, error, message, tmp_path):
+    own = {"network": noisy(2), "optimizer": torch.optim.RMSprop, "policy": lambda _: 0}
+    with pytest.raises(error, match=message) as caught:
+        reloaded(DQN("CartPole-v1", **SMALL, **own), tmp_path, **own | given)
+    assert not isinstance(caught.value, fastrl.FileFormatError)
+    assert "damaged" not in str(caught.value).replace(str(tmp_path), "")
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        torch.OutOfMemoryError("CUDA out of memory"),
+        torch.AcceleratorError("CUDA error: no kernel image is available"),
+        RuntimeError("Cannot re-initialize CUDA in forked subprocess"),
+        MemoryError(),
+    ],
+)
+@pytest.mark.parametrize("given", [{}, {"device": "cuda"}])
+def test_the_machines_errors_pass_through_load(fault, given, tmp_path, monkeypatch):
+    DQN("CartPole-v1", **SMALL).save(tmp_path / "dqn")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", mock.Mock(side_effect=fault))
+    with pytest.raises(type(fault)) as caught:
+        fastrl.load(tmp_path / "dqn", **given)
+    assert caught.value is fault
+
+
+@pytest.mark.parametrize("options", [{"hidden": 9000}, {"buffer_size": 10**5}])
+def test_a_smaller_machine_says_so(options, tmp_path, monkeypatch):
+    DQN("CartPole-v1", **options).save(tmp_path / "dqn")
+    monkeypatch.setattr("fastrl._replay.memory.installed", lambda: 2**20)
+    with pytest.raises(MemoryError, match="this machine has"):
+        fastrl.load(tmp_path / "dqn")
+
+
+def test_a_saved_id_that_no_longer_works_is_left_out(tmp_path, monkeypatch):
+    DQN("Blackjack-v1", **SMALL).save(tmp_path / "dqn")
+    monkeypatch.setattr(gym.spec("Blackjack-v1"), "entry_point", failing)
+    with pytest.raises(TypeError, match="without its env, Blackjack-v1"):
+        fastrl.load(tmp_path / "dqn").learn(steps=1)

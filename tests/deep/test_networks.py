@@ -1,0 +1,100 @@
+"""Which axis holds an image's channels, and modules whose parameters move."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils import vector_to_parameters
+
+import fastrl
+
+from ..io.helpers import edited, reloaded
+from .helpers import BRISK, assert_same_bits, own_module, random_rows, weights
+
+
+def first_features(agent, obs):
+    """What the first convolution gets for an observation."""
+    seen = []
+    agent.network.convolutions[0].register_forward_pre_hook(lambda _, x: seen.append(x[0]))
+    agent.values(obs)
+    return seen[0][0].numpy()
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "axis"),
+    [
+        *[((10, 10, n), {}, 2) for n in (4, 10)],  # MinAtar's Breakout and Seaquest
+        ((8, 8, 111), {}, 2),  # the planes of a chess board
+        ((111, 8, 8), {}, 0),
+        ((4, 84, 84), {}, 0),
+        ((6, 7, 2), {}, 2),
+        ((2, 6, 7), {}, 0),
+        ((4, 4, 4), {"frame_stack": 4}, 0),
+        ((8, 8, 8), {"network": "cnn_chw"}, 0),
+        ((2, 6, 7), {"network": "cnn_hwc"}, 2),
+    ],
+)
+def test_the_channels_are_found_and_saved(shape, options, axis, tmp_path):
+    agent = fastrl.DQN(obs_shape=shape, n_actions=2, hidden=2, buffer_size=9, **options)
+    obs = np.random.default_rng(0).random(shape, np.float32)
+    for each in agent, reloaded(agent, tmp_path):
+        np.testing.assert_array_equal(first_features(each, obs), np.moveaxis(obs, axis, 0))
+
+
+@pytest.mark.parametrize("learner", [fastrl.DQN, fastrl.DeepSarsa, fastrl.DeepTD])
+def test_an_envs_frames_are_channels(learner):
+    env = gym.wrappers.ReshapeObservation(gym.make("CartPole-v1"), (2, 2))
+    env = gym.wrappers.FrameStackObservation(env, 2)
+    obs = env.reset(seed=0)[0]
+    np.testing.assert_array_equal(first_features(learner(env, hidden=2), obs), obs)
+
+
+@pytest.mark.parametrize(("shape", "kind"), [((5, 5, 5), "cnn_chw"), ((6, 5, 5), "cnn_hwc")])
+def test_a_file_that_names_no_order_has_the_channels_on_the_shorter_axis(shape, kind, tmp_path):
+    agent = fastrl.DeepTD(obs_shape=shape, n_actions=2, network=kind, hidden=2)
+    agent.save(tmp_path / "new")
+    unnamed = {"network": "cnn", "hidden": [2], "dueling": False}
+    loaded = fastrl.load(edited(tmp_path / "new", tmp_path / "old", architecture=unnamed))
+    obs = np.random.default_rng(0).random(shape)
+    assert loaded.values(obs) == agent.values(obs)
+
+
+class Restless(nn.Linear):
+    def forward(self, features):
+        self.weight.data = self.weight.data.clone()
+        return super().forward(features)
+
+
+@pytest.mark.parametrize("optimizer", ["adam", torch.optim.RMSprop])
+@pytest.mark.parametrize(("learner", "options"), [(fastrl.DQN, BRISK), (fastrl.DeepSarsa, {})])
+def test_a_module_that_moves_its_weights_learns_as_one_that_does_not(learner, options, optimizer):
+    still, moving = own_module(), own_module()
+    moving[0].__class__ = Restless
+    agents = [
+        learner(obs_shape=3, n_actions=4, network=module, optimizer=optimizer, **options, seed=0)
+        for module in (still, moving)
+    ]
+    for row in random_rows(80):
+        for agent in agents:
+            row.show(agent)
+    assert_same_bits(*agents)
+
+
+def test_weights_that_are_assigned_as_a_vector_are_used_and_go_on_learning():
+    assigned, copied = (fastrl.DQN("CartPole-v1", **BRISK, seed=0) for _ in "ab")
+    network = assigned.network
+    halved = torch.cat([tensor.detach().flatten() / 2 for tensor in network.parameters()])
+    vector_to_parameters(halved, network.parameters())
+    copied.network.load_state_dict({k: x / 2 for k, x in copied.network.state_dict().items()})
+    np.testing.assert_array_equal(*(agent.values(np.ones(4)) for agent in (assigned, copied)))
+    for agent in assigned, copied:
+        agent.learn(steps=40)
+    np.testing.assert_array_equal(weights(network), weights(copied.network))
+
+
+def test_a_replaced_layer_is_noticed_in_your_own_loop():
+    agent = fastrl.DeepTD(obs_shape=3, n_actions=4, seed=0)
+    agent.network.head = nn.Linear(64, 1)
+    with pytest.raises(RuntimeError, match="were replaced"):
+        random_rows(1)[0].show(agent)
