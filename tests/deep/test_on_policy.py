@@ -169,7 +169,7 @@ def test_they_approach_the_exact_values_of_a_policy(kind, options):
     mdp, policy = fastrl.envs.gambler(goal=4, p=0.6), np.zeros((5, 3))
     policy[:] = mdp.valid / np.maximum(mdp.valid.sum(axis=1, keepdims=True), 1)
     policy[mdp.terminal] = 1 / 3
-    alpha = fastrl.Exponential(0.05, 0.0005, 8000)
+    alpha = fastrl.Exponential(0.05, 0.0001, 8000)
     agent = kind(mdp, hidden=16, alpha=alpha, gamma=0.9, policy=policy, **options, seed=0)
     agent.learn(steps=8000)
     exact, values = fastrl.evaluate_policy(mdp, policy, gamma=0.9), agent.values(range(5))

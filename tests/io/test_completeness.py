@@ -77,6 +77,8 @@ def runs(name, options):
         start = flattened(agent)
         for steps in 1, 2, 4, 15, 21:
             agent.learn(steps=steps)
+            while not getattr(agent._collector, "_under_way", True):  # Its fields are stale then.
+                agent.learn(steps=1)
             yield start, agent
     agent = make(name, n_envs=2, autoreset_mode="NextStep", **options)
     start = flattened(agent)

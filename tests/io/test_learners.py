@@ -14,6 +14,7 @@ import fastrl
 from fastrl import FileFormatError, envs
 from fastrl._io import writing
 from fastrl._io.kinds import KINDS
+from fastrl._io.reading import MismatchError
 
 from ..td.test_agents import ALL, OFF, POLICY, VALID, each, world
 from .helpers import contents, edited, pack, peak_of, reloaded, unpacked
@@ -223,8 +224,9 @@ def test_a_function_for_features_is_asked_for():
 def test_what_a_kernel_would_follow_is_checked(kind, member, value, message, tmp_path):
     header, arrays = unpacked(file_of(kind))
     arrays[f"{member}.npy"][...] = value
-    with pytest.raises(FileFormatError, match=message):
-        fastrl.load(pack(tmp_path / "odd", header, arrays), **SAMPLES[kind].given())
+    given = SAMPLES[kind].given()
+    with pytest.raises(MismatchError if given else FileFormatError, match=message):
+        fastrl.load(pack(tmp_path / "odd", header, arrays), **given)
 
 
 @pytest.mark.parametrize("name", ["state", "next_start"])
