@@ -6,7 +6,8 @@ import math
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 from urllib.parse import quote
@@ -95,9 +96,12 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
     draft = target.with_name(f"{target.name[:50]}.{os.urandom(6).hex()}.partial")
     try:
-        with draft.open("xb") as file:
+        # If its mode cannot be changed, the new file must not be more open than the old one.
+        mode = target.stat().st_mode & 0o777 if target.exists() else 0o666
+        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
             if target.exists():
-                shutil.copymode(target, draft)
+                with suppress(OSError):  # Some file systems have no modes, or refuse a change.
+                    shutil.copymode(target, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())

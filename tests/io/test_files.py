@@ -96,6 +96,18 @@ def test_a_save_follows_a_link_and_keeps_permissions(earlier):
     assert (len(fastrl.load(earlier)), earlier.stat().st_mode & 0o777) == (5, 0o640)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="files have no such modes")
+def test_saving_over_a_file_where_chmod_is_refused(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError("this file system refuses chmod")
+
+    history(2).save(path := tmp_path / "private")
+    path.chmod(0o600)
+    monkeypatch.setattr(os, "chmod", refuse)
+    history(5).save(path)
+    assert (len(fastrl.load(path)), path.stat().st_mode & 0o777) == (5, 0o600)
+
+
 def test_paths(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     history(2).save(f"~/{'é' * 125}")
