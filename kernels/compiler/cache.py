@@ -1,8 +1,8 @@
 """A disk cache for compiled kernels that never serves stale or damaged code.
 
 Numba's own cache watches only the file that defines a function, so it misses an edited callee,
-and it ignores NUMBA_BOUNDSCHECK. Its shared index also lets two processes that compile different
-signatures claim the same data file.
+and it ignores settings such as NUMBA_OPT. Its shared index also lets two processes that compile
+different signatures claim the same data file.
 """
 
 import hashlib
@@ -13,11 +13,32 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
+import numpy as np
 from numba.core import caching, serialize
 from numba.core.runtime import rtsys
 
 from .support import private_api, require
+
+# The names in `numba.config` that change the code which Numba generates.
+CODE_SETTINGS = (
+    *("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "LLVM_REFPRUNE_PASS", "LLVM_REFPRUNE_FLAGS"),
+    *("CPU_NAME", "CPU_FEATURES", "ENABLE_AVX", "DISABLE_INTEL_SVML", "USING_SVML"),
+    *("BOUNDSCHECK", "DEBUGINFO_DEFAULT", "EXTEND_VARIABLE_LIFETIMES", "ENABLE_PROFILING"),
+    *("DEBUG", "DEBUG_JIT", "DEBUG_NRT", "DEBUG_NRT_STACK_LIMIT", "FULL_TRACEBACKS"),
+)
+_settings_seen: dict[str, None] = {}
+
+
+def _settings() -> tuple[str, ...]:
+    """The settings now, and all that this process has had: helpers compiled then are still used."""
+    now = repr([getattr(numba.config, name, None) for name in CODE_SETTINGS])
+    _settings_seen[now] = None
+    return now, *_settings_seen
+
+
+_settings()  # Numba has set up LLVM with those at the import.
 
 
 def _digest(*parts: object) -> str:
@@ -25,8 +46,9 @@ def _digest(*parts: object) -> str:
 
 
 def _source_stamp() -> str:
-    """A hash of Numba's version, and of the path and text of every kernel's source."""
-    root, stamp = Path(__file__).parents[1], hashlib.sha256(numba.__version__.encode())
+    """A hash of the compiler's versions, and of the path and text of every kernel's source."""
+    versions = repr([package.__version__ for package in (numba, llvmlite, np)])
+    root, stamp = Path(__file__).parents[1], hashlib.sha256(versions.encode())
     for path in sorted(root.rglob("*.py")):
         stamp.update(b"\0%s\0%s" % (bytes(path.relative_to(root)), path.read_bytes()))
     return stamp.hexdigest()
@@ -47,7 +69,7 @@ def _checksum(payload: bytes) -> bytes:
 
 
 class _DiskCache:
-    """One self-contained file per signature, processor and bounds-check setting.
+    """One self-contained file per signature, processor and choice of Numba's settings.
 
     It derives from no cache of Numba's, so a renamed method cannot bring Numba's rules back.
     """
@@ -57,7 +79,7 @@ class _DiskCache:
         self.cache_path = self._format.locator.get_cache_path()
 
     def _path(self, signature: Any, codegen: Any) -> Path:
-        variant = _digest(signature, codegen.magic_tuple(), bool(numba.config.BOUNDSCHECK))
+        variant = _digest(signature, codegen.magic_tuple(), _settings())
         return Path(self.cache_path, f"{self._format.filename_base}.{variant}.nbc")
 
     @private_api("a kernel cannot be loaded from the disk cache")

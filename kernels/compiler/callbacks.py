@@ -17,7 +17,7 @@ from numba.core.ccallback import CFunc
 from .cache import cache_on_disk
 from .intrinsics import I32, call_llvm, intrinsic
 from .pipeline import KernelCompiler
-from .support import private_api, require
+from .support import private_api, require, require_jit
 
 OK, RAISED = 0, -1
 _PREFIX = "fastrl."  # of the wrapper's symbol
@@ -40,6 +40,7 @@ def compile_callback(
     list, and the result is then RAISED. A `builtin` function has all its source among the kernels,
     so it is cached on disk. It cannot allocate.
     """
+    require_jit()
     options = {"nopython": True, "error_model": "numpy", "forceinline": True, "_nrt": not builtin}
     with private_api(_LOST):
         compiled: Any = CFunc(function, (arguments, types.int32), {}, options, _CallbackCompiler)

@@ -1,6 +1,7 @@
 """The decorators that every kernel uses, and the types of their arguments."""
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from .cache import cache_on_disk
 from .pipeline import FragmentCompiler, KernelCompiler, register
+from .support import require_jit
 
 Array: TypeAlias = NDArray[Any]
 Record: TypeAlias = Any  # one element of a structured array; compiled code uses attributes
@@ -29,9 +31,10 @@ INLINED: dict[str, Any] = {"jit_options": {"forceinline": True, **_HELPER}, "str
 
 def kernel(function: Function) -> Function:
     """Compile an entry point on first use, cache it on disk, and run it without the GIL."""
+    if numba.config.DISABLE_JIT:  # The import succeeds, for the parts that need no kernel.
+        return cast(Function, wraps(function)(lambda *_, **__: require_jit()))
     dispatcher = numba.njit(nogil=True, pipeline_class=KernelCompiler, **_OPTIONS)(function)
-    if not numba.config.DISABLE_JIT:
-        cache_on_disk(dispatcher, function)
+    cache_on_disk(dispatcher, function)
     return dispatcher
 
 

@@ -1,4 +1,4 @@
-"""Errors for a release of Numba whose private parts no longer work as fastrl expects."""
+"""Errors for a Numba that is switched off, or whose private parts work in another way."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +20,15 @@ def require(working: object, problem: str) -> None:
     """Raise an error that describes the problem, unless a hook into Numba has taken effect."""
     if not working:
         raise _unsupported(problem)
+
+
+def require_jit() -> None:
+    """Kernels are built from LLVM's own operations, so Python cannot run them."""
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError(
+            "fastrl needs Numba's compiler, which NUMBA_DISABLE_JIT turns off; unset it. To debug "
+            "an @njit function of your own, call its py_func"
+        )
 
 
 @contextmanager

@@ -1,15 +1,18 @@
 """The disk cache, tried on a copy of the package in new processes."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numba
 import pytest
 
 import fastrl
+from fastrl.kernels.compiler.cache import CODE_SETTINGS
 
 # A kernel that compiles quickly, and whose rule is in a file two folders down.
 PROBE = """
@@ -93,6 +96,34 @@ def test_a_warm_cache_honours_bounds_checks(copy):
     with pytest.raises(subprocess.CalledProcessError):
         run(copy, program, NUMBA_BOUNDSCHECK="1")
     assert run(copy, program) == "8 cached"
+
+
+@pytest.mark.parametrize("setting", [{"NUMBA_OPT": "0"}, {"NUMBA_LOOP_VECTORIZE": "0"}])
+def test_code_made_under_a_setting_serves_only_that_setting(copy, setting):
+    empty_cache(copy)
+    assert run(copy, **setting) == "8 compiled"
+    assert run(copy) == "8 compiled"
+    assert run(copy, **setting, NUMBA_NUM_THREADS="1") == "8 cached"
+
+
+def test_a_setting_that_is_undone_after_the_import(copy):
+    """LLVM keeps the level of optimisation that it was set up with."""
+    empty_cache(copy)
+    program = f"import os, fastrl\ndel os.environ['NUMBA_OPT']{CALL}"
+    assert run(copy, program, NUMBA_OPT="0") == "8 compiled"
+    assert run(copy) == "8 compiled"
+
+
+def test_every_setting_of_numba_is_known_to_change_code_or_not():
+    harmless = re.compile(
+        r".*(CUDA|DUMP|WARN|CACHE|THREAD|PARFOR|PARALLEL|TRACE$|HIGHLIGHT|MEMORY_MANAGER).*|IS_.*"
+        r"|DEBUG_(ARRAY_OPT.*|FRONTEND|INLINE_CLOSURE|PRINT_.*|TYPEINFER)|ANNOTATE|COLOR_SCHEME"
+        r"|RUNNING_UNDER_PROFILER"
+        r"|DEVELOPER_MODE|DIFF_IR|DISABLE_JIT|ENABLE_SYS_MONITORING|GDB_BINARY|HTML|JIT_COVERAGE"
+        r"|LLVM_PASS_TIMINGS|MACHINE_BITS|NRT_STATS|PYVERSION|SHOW_HELP|USE_LEGACY_TYPE_SYSTEM"
+    )
+    names = {name for name in vars(numba.config) if name.isupper() and name[0] != "_"}
+    assert {name for name in names if not harmless.fullmatch(name)} <= set(CODE_SETTINGS)
 
 
 @pytest.mark.parametrize("damage", ["cut short", "one bit"])
