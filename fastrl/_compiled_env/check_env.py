@@ -9,7 +9,7 @@ import numpy as np
 from .._utils import checks as check
 from .._utils.messages import brief
 from ..kernels.envs.compiled_env import RESET
-from .compiled_env import CompiledEnv, user_code
+from .compiled_env import CompiledEnv, frozen_functions, user_code
 from .instance import EnvInstance
 
 _MIN_EPISODES = 4
@@ -48,7 +48,7 @@ def check_env(
         raise TypeError(f"env is {brief(env)}; expected a CompiledEnv")
     steps, carry_over = check.count("steps", steps, 1), check.switch("carry_over", carry_over)
     env_seed, action_seed = check.seeds(seed, 2)
-    code = user_code(*env._functions, env._layout, strict=True)
+    code = user_code(*frozen_functions(*env._functions, strict=True), env._layout)
     first, second, fresh = instances = [env._start(env_seed) for _ in range(3)]
     for instance in instances:
         instance.run_code_at(code.address)

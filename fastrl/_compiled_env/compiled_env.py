@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -17,7 +17,8 @@ from ..kernels.compiler.callbacks import Callback, compile_callback
 from ..kernels.compiler.coerce import REAL, storable
 from ..kernels.compiler.jit import Array
 from ..kernels.compiler.pointers import GENERATOR
-from ..kernels.compiler.user_code import jitted, refuse_rounding, result_type, with_bounds_checks
+from ..kernels.compiler.rounding import refuse_rounding
+from ..kernels.compiler.user_code import frozen, result_type
 from ..kernels.envs import classic
 from ..kernels.envs.compiled_env import ARGUMENTS, EnvLayout, make_advance
 from .instance import EnvInstance
@@ -34,6 +35,8 @@ class CompiledEnv:
 
     The functions may be plain or ``@njit``. They change `state` in place, and draw random numbers
     only from `rng`, a `numpy.random.Generator`. Give either `n_states`, or `low` and `high`.
+
+    The env keeps the values that their global and closure variables have when it is made.
 
     Parameters
     ----------
@@ -63,7 +66,7 @@ class CompiledEnv:
     TypeError
         If Numba cannot compile a function, or one returns the wrong types.
     ValueError
-        If `reset` or `step` stores a float in integers of `state`.
+        If a function, or a helper that it calls, stores a float in integers of `state`.
 
     See Also
     --------
@@ -110,9 +113,7 @@ class CompiledEnv:
             n_actions=check.count("n_actions", n_actions, 1, check.MAX_PAIRS),
             finite=n_states is not None,
         )
-        valid = None if valid is None else jitted("valid", valid)
-        self._functions = jitted("reset", reset), jitted("step", step), valid
-        self._code = self._compile()
+        self._compile(reset, step, valid)
 
     @property
     def n_actions(self) -> int:
@@ -168,11 +169,14 @@ class CompiledEnv:
         """An instance with its own state and generator, not yet reset."""
         return EnvInstance(self, np.random.Generator(np.random.SFC64(check.seeds(seed, 2))))
 
-    def _compile(self) -> Callback:
-        reset, step, valid = self._functions
-        if valid is None and reset.__module__ == step.__module__ == classic.__name__:
-            return _stock_code(reset.py_func, step.py_func, self._layout)
-        return user_code(*self._functions, self._layout)
+    def _compile(self, reset: Any, step: Any, valid: Any) -> None:
+        modules = {getattr(function, "__module__", None) for function in (reset, step)}
+        if valid is None and modules == {classic.__name__}:
+            self._functions: tuple[Any, Any, Any] = reset, step, None
+            self._code = _stock_code(reset, step, self._layout)
+        else:
+            self._functions = frozen_functions(reset, step, valid)
+            self._code = user_code(*self._functions, self._layout)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_code"}
@@ -182,7 +186,7 @@ class CompiledEnv:
         self._state = check.read_only(self._state)
         if self.n_states is None:
             self._bounds = bounds(*self._bounds)
-        self._code = self._compile()
+        self._compile(*self._functions)
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
@@ -216,12 +220,17 @@ def _stock_code(reset: Any, step: Any, layout: EnvLayout) -> Callback:
     return compile_callback(advance, ARGUMENTS, builtin=True)
 
 
+def frozen_functions(
+    reset: Any, step: Any, valid: Any, strict: bool = False
+) -> tuple[Any, Any, Any]:
+    """Jitted copies with the values that they read now. `strict` overrides `boundscheck=False`."""
+    copy = partial(frozen, strict=strict)
+    return copy("reset", reset), copy("step", step), None if valid is None else copy("valid", valid)
+
+
 @lru_cache
-def user_code(
-    reset: Any, step: Any, valid: Any, layout: EnvLayout, strict: bool = False
-) -> Callback:
-    """The callback for an env's jitted functions. `strict` overrides `boundscheck=False`."""
-    reset, step, valid = (with_bounds_checks(function, strict) for function in (reset, step, valid))
+def user_code(reset: Any, step: Any, valid: Any, layout: EnvLayout) -> Callback:
+    """The callback for an env's frozen functions."""
     element = from_dtype(layout.dtype)
     state = types.Array(element, len(layout.shape), "C") if layout.shape else element
 
@@ -242,8 +251,9 @@ def user_code(
         returned = result_type("valid(state, mask)", valid, state, types.boolean[::1])
         if returned != types.none:
             raise TypeError(f"valid returns {returned}; expected it to fill the mask in place")
-    refuse_rounding(reset)
-    refuse_rounding(step)
+        refuse_rounding(valid, state, types.boolean[::1])
+    refuse_rounding(reset, state, GENERATOR)
+    refuse_rounding(step, state, types.int64, GENERATOR)
     return compile_callback(make_advance(reset, step, valid, layout), ARGUMENTS, builtin=False)
 
 

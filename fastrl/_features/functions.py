@@ -17,7 +17,7 @@ from ..kernels.compiler import is_jitted, types
 from ..kernels.compiler.callbacks import Callback, compile_callback
 from ..kernels.compiler.coerce import storable
 from ..kernels.compiler.jit import Array
-from ..kernels.compiler.user_code import result_type, with_bounds_checks
+from ..kernels.compiler.user_code import frozen, result_type
 from ..kernels.features import encoder as kernels
 from .base import MAX_ACTIVE, MAX_INPUTS, Features
 
@@ -33,7 +33,8 @@ class FunctionFeatures(Features):
     function : callable
         Takes one observation, and returns a tuple, list or 1-D array of all its features. An
         ``@njit`` function runs compiled, with its indices checked, and must not write to its
-        argument. Any other is called through Python.
+        argument. It keeps the values that its global and closure variables have now. Any other
+        function is called through Python.
     n_inputs : int, optional
         The function takes a float64 array of this length.
     n_states : int, optional
@@ -68,8 +69,9 @@ class FunctionFeatures(Features):
         self.n_states = check.count("n_states", n_states, 1, check.MAX_PAIRS) if finite else None
         self.n_inputs = 1 if n_inputs is None else check.count("n_inputs", n_inputs, 1, MAX_INPUTS)
         compiled = _checked_copy(function, finite) if is_jitted(function) else None
+        function = compiled or function
         if n_features is None:
-            n_features = self._count(compiled or function)
+            n_features = self._count(function)
         self.n_features = self.n_active = check.count("n_features", n_features, 1, MAX_ACTIVE)
 
         shape = finite, self.n_inputs, self.n_features
@@ -81,9 +83,11 @@ class FunctionFeatures(Features):
     @classmethod
     def _from_fields(cls, fields: Fields) -> Self:
         given = fields.given("features")
+        if isinstance(given, FunctionFeatures):
+            given = given._arguments["features"].value
         names = "n_inputs", "n_states", "n_features"
         sizes = {name: fields[name] for name in names if name in fields}
-        return cls(given.function if isinstance(given, FunctionFeatures) else given, **sizes)
+        return cls(given, **sizes)
 
     def _count(self, function: Callable[[Any], Any]) -> int:
         zeros = np.zeros(self.n_inputs)
@@ -99,9 +103,8 @@ class FunctionFeatures(Features):
             raise
 
 
-@lru_cache
 def _checked_copy(function: Any, finite: bool) -> Any:
-    copy = with_bounds_checks(function)
+    copy = frozen("the features function", function)
     argument = types.int64 if finite else types.Array(types.float64, 1, "C", readonly=True)
     kind = result_type("the features function", copy, argument)
     if not storable(kind):

@@ -9,4 +9,4 @@ from numba.extending import is_jitted, overload
 from .support import private_api
 
 with private_api("fastrl's compiler cannot be imported"):
-    from . import callbacks, coerce, forking, packing, pointers, user_code
+    from . import callbacks, coerce, forking, packing, pointers, rounding, user_code

@@ -17,7 +17,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.options import TargetOptions
 from numba.core.runtime import rtsys
 
-from fastrl.kernels.compiler import pipeline, types, user_code
+from fastrl.kernels.compiler import pipeline, rounding, types, user_code
 from fastrl.kernels.compiler.callbacks import OK, RAISED, compile_callback
 from fastrl.kernels.compiler.jit import inline, kernel
 from fastrl.kernels.compiler.pointers import generator_at
@@ -154,7 +154,7 @@ def test_declared_signatures_that_cannot_be_read(monkeypatch):
     function = numba.njit(lambda x: x)
     monkeypatch.setattr(dispatcher.Dispatcher, "_can_compile", property(), raising=False)
     with refused("declared signatures"):
-        user_code.with_bounds_checks(function)
+        user_code.frozen("function", function)
 
 
 @pytest.mark.parametrize("blocks", [property(), property(lambda _: {})], ids=["gone", "empty"])
@@ -165,10 +165,10 @@ def test_stores_that_cannot_be_seen(monkeypatch, blocks):
 
     step(np.zeros(1, int))
     with pytest.raises(ValueError, match="puts a float"):
-        user_code.refuse_rounding(step)
+        rounding.refuse_rounding(step, types.int64[::1])
     monkeypatch.setattr(TypeAnnotation, "blocks", blocks, raising=False)
     with refused("cannot be detected"):
-        user_code.refuse_rounding(step)
+        rounding.refuse_rounding(step, types.int64[::1])
 
 
 def test_a_generator_with_other_members(monkeypatch):
@@ -197,7 +197,26 @@ def test_a_name_that_is_gone_at_import(change):
     assert re.search(ADVICE.format(""), last_line)
 
 
-def test_fastrl_imports_with_the_jit_disabled():
+WITHOUT_JIT = """
+import fastrl, numba, pytest
+
+tiles, same = fastrl.TileCoding(0, 1), numba.njit(lambda x: x)
+for call in [
+    lambda: fastrl.solve(fastrl.envs.cliff_walking(), gamma=0.9),
+    lambda: fastrl.QLearning("Taxi-v4").learn(steps=10),
+    lambda: fastrl.Sarsa("MountainCar-v0", features=fastrl.TileCoding([0, 0], 1)).learn(steps=1),
+    lambda: fastrl.Sarsa(n_states=2, n_actions=2).act(0),
+    lambda: fastrl.CompiledEnv(same, same, state=[0], n_actions=1, n_states=1),
+    lambda: fastrl.FunctionFeatures(same, n_inputs=1)(0),
+    lambda: fastrl.lstd([[1.0]], [1.0], [[1.0]], [True], gamma=1, lam=0.5),
+    lambda: tiles(0.5),
+]:
+    with pytest.raises(RuntimeError, match="^fastrl needs .* NUMBA_DISABLE_JIT"):
+        call()
+"""
+
+
+def test_with_the_jit_disabled_the_import_works_and_every_kernel_gives_one_error():
     """People set this to debug their own functions."""
     variables = os.environ | {"NUMBA_DISABLE_JIT": "1"}
-    subprocess.run([sys.executable, "-c", "import fastrl"], env=variables, check=True)
+    subprocess.run([sys.executable, "-c", WITHOUT_JIT], env=variables, check=True)
