@@ -17,6 +17,7 @@ from .._utils import checks as check
 from ..kernels.compiler.callbacks import RAISED, Callback, compile_callback
 from ..kernels.compiler.jit import Array
 from ..kernels.features import encoder as kernels
+from .spread import Spread
 
 MAX_FEATURES = 2**30
 MAX_ACTIVE = 2**24  # for one observation
@@ -25,7 +26,7 @@ Positions = Sequence[int] | Array | None
 
 
 @cache
-def _builtin_callback(body: Callable[..., int]) -> Callback:
+def builtin_callback(body: Callable[..., int]) -> Callback:
     return compile_callback(body, kernels.ARGUMENTS, builtin=True)
 
 
@@ -71,6 +72,8 @@ class Features(Savable):
     _code: Callable[..., int] | Callback  # A kernel is compiled only when it is first needed.
     _segment: int = 0  # See kernels.HEADER.
     _errors: list[BaseException]
+    _spread: Spread | None = None  # These two check the bounds of box features.
+    _judge: Callable[[int, int], None] | None = None
 
     def __call__(self, observations: ArrayLike) -> Any:
         """Compute the features of one observation or of a batch.
@@ -208,8 +211,9 @@ class Features(Savable):
         header["n_states"] = self.n_states or 0
         for k, table in enumerate(self._tables):
             header["tables"][0, k] = table.ctypes.data if type(table) is np.ndarray else id(table)
-        code = self._code if isinstance(self._code, Callback) else _builtin_callback(self._code)
-        return vars(self).setdefault("encoder", kernels.Encoder(code.address, header))
+        code = self._code if isinstance(self._code, Callback) else builtin_callback(self._code)
+        call = np.array([code.address, header.ctypes.data], np.uint64)
+        return vars(self).setdefault("encoder", kernels.Encoder(call, header))
 
     def raise_fault(self, name: str = "observation", *row: int) -> NoReturn:
         """Raise the error for the observation that a kernel has just failed to encode.

@@ -7,12 +7,14 @@ maps to (1 + x / (1 + |x|)) / 2. With one, a distance y from that bound maps to 
 from __future__ import annotations
 
 import math
+from functools import partial
 from itertools import count, islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._io.fields import Fields
 from .._utils import checks as check
 from .._utils.bounds import bounds
 from ..kernels.compiler.jit import Array
@@ -22,6 +24,8 @@ from ..kernels.features import bases
 from ..kernels.features.encoder import AXIS
 from ..kernels.features.tiles import tile, tile_one_group
 from .base import MAX_ACTIVE, MAX_FEATURES, MAX_INPUTS, Features
+from .spread import Spread
+from .watching import judge
 
 if TYPE_CHECKING:
     from gymnasium.spaces import Box
@@ -31,6 +35,7 @@ _MAX_TILINGS = 2**12
 _MAX_SHIFTS = 2**22  # tilings times inputs
 _MAX_TILES = 2**24
 _FAR = 1e300  # It stands for infinity, which x / (1 + |x|) would turn into NaN.
+_FAMILIES = {"legendre": bases.legendre, "powers": bases.powers}
 
 
 class _BoxFeatures(Features):
@@ -43,6 +48,11 @@ class _BoxFeatures(Features):
 
     def _define(self, arguments: dict[str, Any], code: Any, *tables: Any) -> None:
         super()._define({"low": self.low, "high": self.high, **arguments}, code, *tables)
+
+    def _resolve(self, parts: Array, ignored: Array) -> None:
+        """Record how many parts of each input's range the features tell apart."""
+        self._spread = Spread(self.low, self.high, np.where(ignored, 0, np.maximum(parts, 64)))
+        self._judge = partial(judge, self._spread.check, self.n_inputs)
 
     def _per_input(self, name: str, given: Any, least: int, most: int) -> Array:
         """A whole number for each input, given one number for all inputs or one for each."""
@@ -125,6 +135,7 @@ class TileCoding(_BoxFeatures):
         self.hashed = self.tilings * grid > most
         self.n_features = most if self.hashed else self.tilings * grid
         self.alpha_scale = 1 / self.tilings
+        self._resolve(self.tiles * self.tilings, ignored=sides == 1)
 
         numbers = np.arange(-(-self.tilings // LANES) * LANES).reshape(-1, LANES)  # of tilings
         shifts = np.zeros((len(numbers), self.n_inputs), SHIFTS)
@@ -167,6 +178,7 @@ class _Basis(_BoxFeatures):
             )
         self.n_features = self.n_active = int(counts.prod())
         self.alpha_scale = 1 / self.n_features
+        self._resolve(8 * counts, ignored=counts == 1)
         axes = self._axes(span)
         axes["count"] = counts
         return axes
@@ -211,9 +223,10 @@ class FourierBasis(_Basis):
 
 
 class PolynomialBasis(_Basis):
-    """The features Π x_i^c_i for every c in {0, ..., order}^d.
+    """The features Π P_c_i(x_i) for every c in {0, ..., order}^d.
 
-    Here x is the observation normalised to [−1, 1]^d. Learners divide `alpha` by `n_features`.
+    Here P_k is a polynomial of degree k, and x is the observation normalised to [−1, 1]^d. Learners
+    divide `alpha` by `n_features`.
 
     Parameters
     ----------
@@ -222,8 +235,11 @@ class PolynomialBasis(_Basis):
     high : array_like, optional
         The upper bound of each input, unless `low` is a Box. An input beyond a finite bound
         counts as that bound.
-    order : int or array_like of int, default 2
-        The highest power, for all inputs or for each.
+    order : int or array_like of int, default 3
+        The highest degree, for all inputs or for each.
+    family : {"legendre", "powers"}, default "legendre"
+        Whether P_k is Legendre's polynomial or x**k. Both can represent the same functions. But
+        powers resemble each other, so gradient steps learn with them very slowly.
 
     Attributes
     ----------
@@ -233,22 +249,39 @@ class PolynomialBasis(_Basis):
     Examples
     --------
     >>> fastrl.PolynomialBasis(0, 4, order=2)(3)
+    array([ 1.   ,  0.5  , -0.125])
+    >>> fastrl.PolynomialBasis(0, 4, order=2, family="powers")(3)
     array([1.  , 0.5 , 0.25])
     """
 
     order: Array
+    family: str
 
     def __init__(
-        self, low: ArrayLike | Box, high: ArrayLike | None = None, *, order: ArrayLike = 2
+        self,
+        low: ArrayLike | Box,
+        high: ArrayLike | None = None,
+        *,
+        order: ArrayLike = 3,
+        family: Literal["legendre", "powers"] = "legendre",
     ) -> None:
         super().__init__(low, high)
         self.order = self._per_input("order", order, 0, MAX_ACTIVE)
-        self._define({"order": self.order}, bases.polynomial, self._grid("order", self.order + 1))
+        self.family = check.choice("family", family, list(_FAMILIES))
+        arguments = {"order": self.order, "family": self.family}
+        self._define(arguments, _FAMILIES[self.family], self._grid("order", self.order + 1))
+
+    @classmethod
+    def _from_fields(cls, fields: Fields) -> Self:
+        family: Any = "powers" if fields.version == 1 else fields["family"]
+        return cls(fields["low"], fields["high"], order=fields["order"], family=family)
 
     def _one_step_alpha(self) -> float:
-        """Scale by the mean squared norm, because features reach ±1 only in the box's corners."""
+        """Take larger steps, because features reach ±1 only in the box's corners."""
         mean_square = math.prod((1 / np.arange(1, 2 * k + 2, 2)).sum() for k in self.order)
-        return min(super()._one_step_alpha() * self.n_features / mean_square, 1.0)
+        gain = self.n_features / mean_square
+        # Legendre's rise so steeply at the bounds that the whole gain makes traces unstable.
+        return min(super()._one_step_alpha() * (gain if self.family == "powers" else gain**0.5), 1)
 
 
 class RadialBasis(_Basis):

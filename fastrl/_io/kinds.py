@@ -24,9 +24,10 @@ KINDS = {
     "SweepResult": Kind("fastrl._experiments.result"),
     "LSPIResult": Kind("fastrl._offline.least_squares.control"),
     **dict.fromkeys(
-        ["TileCoding", "FourierBasis", "PolynomialBasis", "RadialBasis"],
+        ["TileCoding", "FourierBasis", "RadialBasis"],
         Kind("fastrl._features.boxes"),
     ),
+    "PolynomialBasis": Kind("fastrl._features.boxes", version=2),
     "ArrayFeatures": Kind("fastrl._features.tables"),
     "StateAggregation": Kind("fastrl._features.tables"),
     "FunctionFeatures": Kind("fastrl._features.functions", version=2),

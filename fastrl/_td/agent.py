@@ -180,6 +180,8 @@ class TDAgent(CompiledAgent):
         given = check.shaped("weights", check.numeric("weights", values), self.weights.shape, ())
         check.finite("weights", given)
         self._assign(given[..., None] if self._learns_state_values else given)
+        if given.ndim and given.min() < given.max():
+            learner_state.trust_bounds(self._state, self._spec)
 
     @property
     def gamma(self) -> float:

@@ -36,6 +36,7 @@ def follower_of(spec: EnvSpec, policy: Any, asks: bool, seed: int) -> CompiledAg
         follower._state = Learner(methods.new_control(), table, None, None, None, OneStep())
     else:
         learner = learner_state.new_state(spec, method, spec.n_envs, 0)
+        learner_state.trust_bounds(learner, spec)
         learner, policies = with_policies(learner, spec, method, policy, None, asks)
         follower._asker, follower._state = policies.asker, learner
     follower._state.control["rng"] = seed

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._core.env_spec import EnvSpec
 from .._features.base import Features
+from .._features.watching import end_watch, learner_encoder
 from ..kernels.compiler.jit import Array
 from ..kernels.td.control import NO_STATE, STATE
 from ..kernels.td.credit.dispatch import OneStep
@@ -58,8 +59,8 @@ def rehoused(
         blank.valid = None
         method = replace(method, credit=OneStep) if method.credit is Double else method
     fresh = new_state(blank, method, n_envs, time_limit)
-    if isinstance(store, LinearValues):
-        store = fresh.store._replace(q=store.q)
+    if isinstance(store, LinearValues) and isinstance(fresh.store, LinearValues):
+        store = fresh.store._replace(q=store.q, encoder=store.encoder)
     for name in ("env_index", "cached_state", "block", "traces"):
         learner.control[name] = fresh.control[name]
     rows: Any = {name: part for name, part in fresh.credit._asdict().items() if name in _BY_ENV}
@@ -81,7 +82,7 @@ def _linear(
         alpha_scale=float(features.alpha_scale),
         table=table,
         finite=spec.n_states is not None,
-        encoder=features.encoder,
+        encoder=learner_encoder(features),
         observations=reserved((n_envs, ring, spec.n_inputs), np.float64).reshape(-1, spec.n_inputs),
         ring=np.uint64(ring),  # type: ignore[arg-type]
         latest=np.arange(n_envs, dtype=np.uint64) * np.uint64(ring),
@@ -90,6 +91,12 @@ def _linear(
         indices=indices,
         values=np.zeros(indices.shape),
     )
+
+
+def trust_bounds(learner: Learner, spec: EnvSpec) -> None:
+    """Stop checking the features' bounds: a given or trained policy may keep to a narrow range."""
+    if isinstance(learner.store, LinearValues) and spec.features is not None:
+        end_watch(learner.store.encoder, spec.features)
 
 
 def by_env(learner: Learner, records: Array, name: str) -> Array:

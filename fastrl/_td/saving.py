@@ -9,6 +9,7 @@ import numpy as np
 from .._core.env_spec import EnvSpec
 from .._core.resolve_env import Resolved, aliased, sized_spec
 from .._features.reading import features_in
+from .._features.spread import USUAL
 from .._io.fields import Fields
 from .._io.state import Savable
 from .._mdp.mdp import MDP
@@ -55,6 +56,8 @@ class SavableTDAgent(TDAgent):
         self._state.control["steps"] = steps
         self._policies.load_state_dict(fields, self._spec)
         self._state = learner_io.load_state_dict(self._state, self._masks, self._spec, fields)
+        if steps >= USUAL:
+            learner_state.trust_bounds(self._state, self._spec)
 
     def _open_saved(self, saved: Any, state: Fields) -> Resolved | None:
         if not (isinstance(saved, MDP) and "observations" in state):

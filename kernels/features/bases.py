@@ -29,7 +29,7 @@ def _scale_block(values: Array, block: int, size: int, factor: float) -> None:
         target[j] = values[j] * factor
 
 
-def polynomial(address: Any, observation: Any, indices: Any, output: Any) -> int:
+def powers(address: Any, observation: Any, indices: Any, output: Any) -> int:
     header = header_at(address)
     axes, inputs, values = _unpack(header, observation, output)
     values[0], size = 1.0, 1
@@ -38,6 +38,20 @@ def polynomial(address: Any, observation: Any, indices: Any, output: Any) -> int
         for k in range(1, axes[i].count):
             power *= x
             _scale_block(values, k, size, power)
+        size *= axes[i].count
+    return first_nan(header, observation)
+
+
+def legendre(address: Any, observation: Any, indices: Any, output: Any) -> int:
+    """Bonnet's recursion gives each polynomial from the two before it."""
+    header = header_at(address)
+    axes, inputs, values = _unpack(header, observation, output)
+    values[0], size = 1.0, 1
+    for i in range(len(axes) - 1, -1, -1):
+        x, before, now = 2 * normalize(axes[i], inputs[i]) - 1, 0.0, 1.0
+        for k in range(1, axes[i].count):
+            before, now = now, x * now + (k - 1) / k * (x * now - before)
+            _scale_block(values, k, size, now)
         size *= axes[i].count
     return first_nan(header, observation)
 

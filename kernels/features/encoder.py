@@ -41,13 +41,13 @@ AXIS = np.dtype(
 )
 
 ARGUMENTS = (types.voidptr,) * 4  # header, observation, indices, values
-_encode = caller(types.int32(*ARGUMENTS))
+call_encoder = caller(types.int32(types.uint64, *ARGUMENTS[1:]))
 
 
 class Encoder(NamedTuple):
     """Its addresses are valid while the `Features` that made it lives. Threads may share it."""
 
-    address: int
+    call: Array  # (2,) uint64: the addresses of the code and of its first argument
     header: Array  # one HEADER
 
 
@@ -58,7 +58,7 @@ def encode(encoder: Encoder, observation: Array, indices: Array, values: Array) 
     All three arrays are contiguous: (n_inputs,) float64, (n_active,) uint32 and (n_active,)
     float64. Dense kinds leave `indices` alone.
     """
-    code = _encode(encoder.address, (encoder.header, observation, indices, values))
+    code = call_encoder(encoder.call[0], (encoder.call[1], observation, indices, values))
     if not unlikely(code != OK):
         return len(values)
     if code >= _FEWER:

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import eval_legendre
 
 from fastrl import FourierBasis, PolynomialBasis, RadialBasis, TileCoding
 
@@ -69,10 +70,11 @@ def test_dense_bases(orders):
     observations, units = points(40, d)
     box = LOW[:d], HIGH[:d]
     grid = np.array(list(itertools.product(*(range(order + 1) for order in orders))))
-    distances = units[:, None] * orders - grid
+    distances, centred = units[:, None] * orders - grid, 2 * units[:, None] - 1
     for basis, expected in [
         (FourierBasis(*box, order=orders), np.cos(np.pi * units @ grid.T)),
-        (PolynomialBasis(*box, order=orders), ((2 * units[:, None] - 1) ** grid).prod(axis=2)),
+        (PolynomialBasis(*box, order=orders), eval_legendre(grid, centred).prod(axis=2)),
+        (PolynomialBasis(*box, order=orders, family="powers"), (centred**grid).prod(axis=2)),
         (
             RadialBasis(*box, centers=np.add(orders, 1), width=0.9),
             np.exp(-(distances**2).sum(axis=2) / (2 * 0.9**2)),

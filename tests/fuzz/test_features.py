@@ -19,7 +19,7 @@ def sums(x):
 KINDS = {
     fastrl.TileCoding: BOX | {"tilings": 3, "tiles": np.array([2, 4]), "size": 30},
     fastrl.FourierBasis: BOX | {"order": 2},
-    fastrl.PolynomialBasis: BOX | {"order": np.array([1, 2])},
+    fastrl.PolynomialBasis: BOX | {"order": np.array([1, 2]), "family": "powers"},
     fastrl.RadialBasis: BOX | {"centers": 3, "width": 0.5},
     fastrl.ArrayFeatures: {"features": TABLE},
     fastrl.StateAggregation: {"groups": np.array([1, 0, 1]), "n_states": 3},

@@ -255,7 +255,7 @@ SAMPLES = {
     ),
     "FourierBasis": giving(fastrl.FourierBasis([0, 0], 3, order=1), [1, 3], [1, -1, 0.5, -0.5]),
     "PolynomialBasis": giving(
-        fastrl.PolynomialBasis([0, -np.inf], [4, np.inf], order=[2, 1]),
+        fastrl.PolynomialBasis([0, -np.inf], [4, np.inf], order=[2, 1], family="powers"),
         [3, -3],
         [1, -0.75, 0.5, -0.375, 0.25, -0.1875],
     ),

@@ -20,7 +20,7 @@ from ..._utils.sparse import is_sparse
 from ...kernels.compiler.jit import Array
 from ..logs import LogReader
 from .prediction import checked_basis, checked_ridge, norm
-from .samples import Basis, FeatureRows, Matrix, Samples
+from .samples import Basis, FeatureRows, Matrix, Samples, require_fitting_bounds
 from .solving import solve
 from .sums import sums_for
 
@@ -209,6 +209,7 @@ def lspi(
     following = FeatureRows("next_features", next_features, basis)
     samples = Samples(_READER, now, actions, rewards, following, terminated, gamma)
     _set_actions(samples, n_actions, next_valid)
+    require_fitting_bounds(basis, now.sample())
 
     with np.errstate(all="ignore"):
         weights, iterations, fault = _iterate(samples, ridge or 0.0, max_iterations, ridge is None)

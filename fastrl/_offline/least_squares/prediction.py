@@ -14,7 +14,7 @@ from ..._features.reading import as_features
 from ..._utils import checks as check
 from ...kernels.compiler.jit import Array
 from .. import logs
-from .samples import Basis, FeatureRows, Matrix, Samples
+from .samples import Basis, FeatureRows, Matrix, Samples, require_fitting_bounds
 from .solving import System, solve
 from .sums import sums_for
 
@@ -150,6 +150,7 @@ class _LeastSquares:
         self._lam, self._basis = check.fraction("lam", lam), checked_basis(basis)
         self.n_samples, self._reward_norm = 0, 0.0
         self._system: System | None = None
+        self._sample: Array | None = None  # of the observations
         self._expected: float | None = None  # See `_require_episodes`.
 
     def solve(self, *, ridge: float = 0.0) -> Array:
@@ -176,6 +177,7 @@ class _LeastSquares:
         ridge = checked_ridge(ridge)
         if self._system is None or not self.n_samples:
             raise ValueError("there are no samples; expected at least one")
+        require_fitting_bounds(self._basis, self._sample)
         return solve(self._system, ridge, self._reward_norm)
 
     def _add(self, samples: Samples) -> None:
@@ -194,7 +196,7 @@ class _LeastSquares:
             system = sums.system() if old is None else old.plus(sums.system())
         samples.require_finite(system)
         self._system, self._expected, self._reward_norm = system, expected, reward_norm
-        self.n_samples += len(now)
+        self.n_samples, self._sample = self.n_samples + len(now), now.sample(self._sample)
 
 
 class LeastSquaresTD(_LeastSquares):

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from ..._core.transitions import Transitions
 from ..._features.base import Features
+from ..._features.spread import thinned
 from ..._features.tables import sparse_matrix
 from ..._utils import checks as check
 from ..._utils.sparse import is_sparse
@@ -91,6 +92,13 @@ class FeatureRows:
         matrix[wanted] = found
         return matrix
 
+    def sample(self, earlier: Array | None = None) -> Array | None:
+        """Some of these and of earlier observations, if the basis has bounds for them to fit."""
+        if self._basis is None or self._basis._spread is None:
+            return None
+        rows = thinned(self._matrix)
+        return rows.copy() if earlier is None else thinned(np.concatenate([earlier, rows]))
+
     def require_width(self, width: int, source: str) -> None:
         if self.n_features != width:
             raise ValueError(f"{self.name} has {self.n_features} columns but {source} has {width}")
@@ -102,6 +110,11 @@ class FeatureRows:
             position = rows.start + entries.row[k], entries.col[k]
             fault = check.entry(self.name, position, entries.data[k])
             raise ValueError(f"{fault}; expected a finite number")
+
+
+def require_fitting_bounds(basis: Features | None, sample: Array | None) -> None:
+    if basis is not None and basis._spread is not None and sample is not None:
+        basis._spread.check(sample, complete=True)
 
 
 def csr(values: Array, columns: Array, starts: Array, n_columns: int) -> Any:

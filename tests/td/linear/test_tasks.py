@@ -94,7 +94,8 @@ def test_alpha_is_shared_out_over_the_tilings():
         ([[1, 0], [3, 4]], {}, 0.004),
         ([[1, 0, 0, 0], [0, 3, 4, 0]], {}, 0.004),
         (np.eye(3) / 100, {}, 1),
-        (fastrl.PolynomialBasis(0, 1, order=1), {}, 0.15),
+        (fastrl.PolynomialBasis(0, 1, order=1, family="powers"), {}, 0.15),
+        (fastrl.PolynomialBasis(0, 1, order=1), {}, 0.122),
     ],
 )
 def test_the_default_alpha_suits_the_features_and_the_traces(features, options, alpha):
