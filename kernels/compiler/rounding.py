@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import typeof, types
 from numba.core import ir
+from numba.extending import is_jitted
 
 from .support import private_api, require
 
@@ -83,7 +84,8 @@ class _Flow:
         elif isinstance(node, ir.Assign):
             value, operation = node.value, getattr(node.value, "op", None)
             callee = kinds[value.func.name] if operation == "call" else None
-            if isinstance(callee := getattr(callee, "dispatcher_type", callee), types.Dispatcher):
+            callee = getattr(callee, "dispatcher_type", callee)  # of a recursive call
+            if isinstance(callee, types.Dispatcher) and is_jitted(callee.dispatcher):
                 self.read(helper := _called(callee.dispatcher, calls[value].args))
                 link((helper, _RESULT), [node.target])
                 for name, variables in _arguments(helper.function.py_func, value):

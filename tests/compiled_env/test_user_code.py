@@ -288,3 +288,18 @@ def test_an_env_whose_helper_drops_a_fraction_is_refused():
 
     with pytest.raises(ValueError, match="add puts a float into integers of state"):
         fastrl.CompiledEnv(reset, step, state=[0], n_actions=2, n_states=1)
+
+
+def test_a_block_of_python_still_runs():
+    log = []
+
+    def note():
+        log.append(PRICE)
+
+    def step(state):
+        with numba.objmode():
+            note()
+
+    refuse_rounding(copy := frozen("step", step), ROW)
+    copy(np.zeros(1, np.int64))
+    assert log == [1]
