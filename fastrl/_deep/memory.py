@@ -26,9 +26,24 @@ class Memory:
     def _own(self, buffer: ReplayBuffer) -> None:
         """From now on, what the user samples from `buffer` does not change the learner's draws."""
         self.buffer, buffer._readers_rng = buffer, buffer._storage.another_generator()
+        self._n_known = buffer.indices.stop
+
+    def _adopt_others(self) -> None:
+        """Check what the user added to the buffer directly. It has no masks or durations."""
+        storage = self.buffer._storage
+        oldest, stop = storage.ring.span()
+        if stop != self._n_known:
+            slots = np.arange(max(oldest, self._n_known), stop) % self.buffer.capacity
+            actions = storage.records["action"][slots].view(np.int64)[:, 0]
+            check.indices("buffer's new actions", actions, self._n_actions)  # Kernels trust them.
+            for column in self.invalid, self.extra_duration:
+                if column is not None:
+                    column[slots] = 0
+            self._n_known = stop
 
     def add(self, step: Transitions) -> None:
         """One transition, or a batch."""
+        self._adopt_others()
         buffer, valid, duration, envs = self.buffer, step.next_valid, step.duration, step.env_index
         if type(envs) is not int:  # The ring reads float32 rewards in place.
             buffer.add_from(envs, *step._replace(reward=step.reward.astype(np.float32))[:6])
@@ -36,13 +51,14 @@ class Memory:
             buffer.add(*step[:6])
         else:
             buffer.add_from(envs, *step[:6])
+        self._n_known += 1 if type(envs) is int else len(envs)
         if valid is not None and self.invalid is None:
             self.invalid = np.zeros((buffer.capacity, self._n_actions), bool)
         if duration is not None and self.extra_duration is None:
             self.extra_duration = np.zeros(buffer.capacity)
         if self.invalid is None and self.extra_duration is None:
             return
-        stop = buffer.indices.stop
+        stop = self._n_known
         slots = (stop - 1 if step.single else np.arange(stop - len(envs), stop)) % buffer.capacity
         if self.invalid is not None:
             self.invalid[slots] = False if valid is None else ~valid
@@ -67,6 +83,7 @@ class Memory:
         return columns
 
     def sample(self, arrays: dict[str, Array], beta: float) -> None:
+        self._adopt_others()
         buffer, columns = self.buffer, [*arrays.values()]
         out = Batch(*columns[: 8 if self.prioritized else 7])
         buffer._sample(len(out.indices), out, beta)
@@ -87,6 +104,7 @@ class Memory:
             out.discounts[:] = discounts[:, -1] * ~out.terminated
 
     def state_dict(self) -> dict[str, Any]:
+        self._adopt_others()
         extras = {"next_invalid": self.invalid, "extra_duration": self.extra_duration}
         written = slice(self.buffer.indices.stop)
         columns = {name: x if x is None else x[written] for name, x in extras.items()}

@@ -189,7 +189,8 @@ def test_a_recurrent_module_learns_though_it_moves_its_weights(gpu, graph, monke
     def as_cudnn_does(layer):
         with torch.no_grad():
             for weight in layer._flat_weights:
-                weight.set_(weight.clone())
+                if weight.device.type == "cuda":
+                    weight.set_(weight.clone())
 
     if gpu:
         monkeypatch.setattr(nn.RNNBase, "flatten_parameters", as_cudnn_does)

@@ -301,3 +301,17 @@ def test_reading_an_agent_changes_nothing(options):
         read = copy.deepcopy(read) if read.steps == 35 else read
     assert_same_bits(read, unread)
     np.testing.assert_equal(read.buffer.state_dict(), unread.buffer.state_dict())
+
+
+def test_rows_added_to_the_buffer_directly_are_checked_and_inherit_no_mask():
+    sizes = {"n_states": 2, "n_actions": 2, "buffer_size": 1, "hidden": (), "seed": 0}
+    masked, plain = fastrl.DQN(**sizes), fastrl.DQN(**sizes)
+    worst = np.arange(2) == plain.values(1).argmin()
+    masked.observe(0, 0, 1.0, 1, False, next_valid=worst, duration=9)
+    for agent in masked, plain:
+        agent.buffer.add(0, 1, 1.0, 1, False, False)
+        agent.train()
+    assert masked.loss == plain.loss
+    plain.buffer.add(0, 2, 1.0, 1, False, False)
+    with pytest.raises(IndexError, match=r"actions\[0\] is 2"):
+        plain.train()

@@ -253,3 +253,15 @@ def test_a_saved_id_that_no_longer_works_is_left_out(tmp_path, monkeypatch):
     monkeypatch.setattr(gym.spec("Blackjack-v1"), "entry_point", failing)
     with pytest.raises(TypeError, match="without its env, Blackjack-v1"):
         fastrl.load(tmp_path / "dqn").learn(steps=1)
+
+
+def test_a_subclass_takes_over_a_saved_agent(tmp_path):
+    class Idle(DQN):
+        def train(self, updates=1):
+            pass
+
+    agent, idle = DQN("CartPole-v1", **SMALL, seed=0), Idle("CartPole-v1")
+    agent.learn(steps=20)
+    idle.load_state_dict(reloaded(agent, tmp_path).state_dict())
+    idle.learn(steps=20)
+    assert (bits(idle)[0], idle.steps) == (bits(agent)[0], 40)
