@@ -22,7 +22,7 @@ KINDS = {
     "AverageRewardSolution": Kind("fastrl._planning.solution", version=2),
     "History": Kind("fastrl._core.history"),
     "SweepResult": Kind("fastrl._experiments.result"),
-    "LSPIResult": Kind("fastrl._offline.least_squares.control"),
+    "LSPIResult": Kind("fastrl._offline.least_squares.control", version=2),
     **dict.fromkeys(
         ["TileCoding", "FourierBasis", "RadialBasis"],
         Kind("fastrl._features.boxes"),

@@ -30,7 +30,7 @@ def estimate(columns: tuple[Any, ...], n_states: Any, n_actions: Any) -> Outcome
         raise FloatingPointError("a sum of rewards overflows float64; scale them down")
     rows = outcomes.as_rows(table.shape, first, successor, reward, frequency)
     np.put(rows.valid, table.pair[barred], False)
-    if barred.any() or np.append(rows.terminal, False)[successor].any():
+    if barred.any() or np.isin(np.flatnonzero(rows.terminal), successor).any():
         return _censored(rows.valid, first, successor, reward, frequency)
     return rows
 

@@ -39,7 +39,13 @@ def textbook(features, rewards, next_features, terminated, truncated, gamma, lam
         traces[t] = z = z + phi
         z = z * discounts[t] * lam * (not truncated[t])
     a = traces.T @ (features - discounts[:, None] * next_features)
-    return np.linalg.pinv(a + ridge * np.eye(n), 1e-12) @ traces.T @ rewards
+    power, b = np.square(features).sum(axis=0), traces.T @ rewards
+    seen, unseen = power > 0, (power == 0) & a.any(axis=0)
+    # The features that only follow share one more unknown, which is the mean of the others.
+    tied = np.column_stack([np.eye(n)[:, seen], unseen])
+    mean = np.append(-power[seen] / power.sum(), 1) * unseen.any()
+    a = np.vstack([((a + ridge * np.eye(n)) @ tied)[seen], mean])
+    return tied @ np.linalg.pinv(a, 1e-12) @ np.append(b[seen], 0)
 
 
 def encoded(basis, states, rewards, next_states, *flags):
@@ -265,9 +271,43 @@ def test_lspi_solves_the_model_of_its_log(form, masked):
     assert result.iterations > 1
     np.testing.assert_allclose(result.weights, np.where(valid, truth.q, 0), atol=1e-8)
     np.testing.assert_array_equal(result.greedy_actions(form(one_hot), valid=valid), truth.policy)
-    np.testing.assert_array_equal(result.values(one_hot[5]), result.weights[5])
+    np.testing.assert_allclose(result.values(one_hot), truth.q, atol=1e-8)
+    np.testing.assert_allclose(result.values(one_hot[5]), truth.q[5], atol=1e-8)
     with pytest.warns(fastrl.ConvergenceWarning, match="max_iterations"):
         assert not fastrl.lspi(*log, **options, max_iterations=1).converged
+
+
+@pytest.mark.usefixtures("small_chunks")
+@FORMS
+@pytest.mark.parametrize("seed", range(10))
+def test_lspi_takes_no_untried_action_and_no_trail_to_where_the_log_stops(form, seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    states, actions = np.divmod(rng.permutation(90)[:45], 3)
+    rewards, after, ended = -rng.random(45), rng.integers(32, size=45), np.arange(45) < 4
+    model = fastrl.MDP.estimate(states, actions, rewards, after, ended, n_states=32)
+    truth, one_hot = fastrl.solve(model, gamma=0.9, tol=1e-10), np.eye(32)
+    log = form(one_hot[states]), actions, rewards, form(one_hot[after]), ended
+    fastrl.lspi(*log, gamma=0.9).save(tmp_path / "result")
+    result = fastrl.load(tmp_path / "result")
+    np.testing.assert_allclose(result.values(one_hot), truth.q, atol=1e-8)
+    np.testing.assert_array_equal(result.greedy_actions(one_hot), truth.policy)
+    assert result.greedy_actions(one_hot[31], valid=[0, 1, 1]) == 1
+
+
+def test_lspi_refuses_samples_that_all_lead_nowhere():
+    with pytest.raises(ValueError, match="always lead to where the samples stop"):
+        fastrl.lspi([0, 1], [0, 0], [1, 1], [1, 2], [0, 0], gamma=0.9, basis=np.eye(3))
+
+
+@FORMS
+@pytest.mark.parametrize("lam", [0, 0.5])
+@pytest.mark.parametrize("n", [2, 400])
+def test_lstd_finds_no_exit_where_the_log_stops(form, lam, n):
+    """Every step costs 1 and none terminates."""
+    path = form(np.eye(n + 1)[[*range(n), *range(n + 1)]])
+    log = path[:-1], -np.ones(2 * n), path[1:], np.zeros(2 * n)
+    np.testing.assert_allclose(fastrl.lstd(*log, gamma=0.99, lam=lam), -100)
+    np.testing.assert_allclose(fastrl.lstd(*log, gamma=0.99, lam=lam, ridge=1e-6), -100, 1e-3)
 
 
 def test_lspi_stops_at_a_cycle():
@@ -289,10 +329,11 @@ def test_lspi_needs_no_ridge_for_a_table_however_long_it_takes():
 
 
 def test_lspi_settles_on_mountain_car_with_rarely_visited_tiles():
+    """If those tiles were worth 0, the car would seek them out and never arrive."""
     car, rng, rows = fastrl.envs.mountain_car(), np.random.default_rng(0), []
     env = car.to_gymnasium()
     seen, _ = env.reset(seed=0)
-    for _ in range(20_000):
+    for _ in range(4000):
         action = int(rng.integers(3) if rng.random() < 0.4 else 2 * (seen[1] >= 0))
         after, reward, terminated, truncated, _ = env.step(action)
         rows.append((seen, action, reward, after, terminated))
@@ -300,10 +341,13 @@ def test_lspi_settles_on_mountain_car_with_rarely_visited_tiles():
     tiles = fastrl.TileCoding(car.low, car.high)
     result = fastrl.lspi(*zip(*rows, strict=True), gamma=0.99, basis=tiles)
     assert (result.converged, result.ridge) == (True, 1)
-    seen, terminated = env.reset()[0], False
-    while not terminated:
-        seen, _, terminated, truncated, _ = env.step(result.greedy_actions(seen))
-        assert not truncated
+    arrivals = 0
+    for seed in range(10):
+        seen, terminated, truncated = env.reset(seed=seed)[0], False, False
+        while not (terminated or truncated):
+            seen, _, terminated, truncated, _ = env.step(result.greedy_actions(seen))
+        arrivals += terminated
+    assert arrivals >= 7
 
 
 def test_lspi_balances_a_pole():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,11 +23,20 @@ from .prediction import checked_basis, checked_ridge, norm
 from .samples import Basis, FeatureRows, Matrix, Samples, require_fitting_bounds
 from .solving import solve
 from .sums import sums_for
+from .support import SupportedSamples, supported
 
 _READER = LogReader("features actions rewards next_features terminated gamma")
 _TIE = 1e-7  # A smaller gain, relative to the greatest value, is rounding error.
 _MOST_FALLS = 3
 _UNSTABLE = "its policies do not settle"
+
+
+class _Ridge(NamedTuple):
+    """A ridge that draws each weight towards `weight`, at which every state is worth `value`."""
+
+    size: float
+    value: float = 0.0
+    weight: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +46,7 @@ class LSPIResult(Savable):
     Attributes
     ----------
     weights : ndarray of shape (d, A)
-        A column for each action. A feature that was never seen with an action has the weight 0.
+        A column for each action.
     iterations : int
         How many policies were evaluated in the run that gave the weights.
     converged : bool
@@ -46,6 +55,9 @@ class LSPIResult(Savable):
         The ridge that gave the weights.
     basis : features object or None
         What encodes the observations, if `lspi` was given a basis.
+    seen : ndarray of bool, shape (d, A), or None
+        Which features the samples had with each action. A state's supported actions are those
+        that were seen with the most of its nonzero features. With None, all are supported.
 
     Examples
     --------
@@ -62,6 +74,7 @@ class LSPIResult(Savable):
     converged: bool
     ridge: float
     basis: Features | None = None
+    seen: Array | None = field(default=None, repr=False)
 
     def values(self, features: Matrix) -> Array:
         """Compute the action values of some states.
@@ -74,8 +87,11 @@ class LSPIResult(Savable):
         Returns
         -------
         ndarray of shape (n, A), or (A,) for one state
-            The value of each action.
+            The value of each action, or −inf if the samples do not support it in that state.
         """
+        return self._values(features, None)
+
+    def _values(self, features: Matrix, valid: ArrayLike | None) -> Array:
         given: Any = features if is_sparse(features) else check.numeric("features", features)
         if self.basis is not None:
             given, single = self.basis.rows("features", given)
@@ -84,15 +100,24 @@ class LSPIResult(Savable):
         rows = FeatureRows("features", given, self.basis)
         rows.require_width(len(self.weights), "each fitted sample")
         values = np.empty((len(rows), self.weights.shape[1]))
+        mask = np.broadcast_to(
+            True if valid is None else _mask(valid, values, single), values.shape
+        )
         for chunk in rows.chunks():
+            matrix, allowed = rows.read(chunk), mask[chunk]
             with np.errstate(all="ignore"):
-                values[chunk] = rows.read(chunk) @ self.weights
+                values[chunk] = matrix @ self.weights
             if not np.isfinite(values[chunk]).all():
                 rows.require_finite(chunk)
+            if self.seen is not None:
+                allowed = supported(matrix, self.seen, allowed)
+            values[chunk][~allowed] = -np.inf
         return values[0] if single else values
 
     def greedy_actions(self, features: Matrix, *, valid: ArrayLike | None = None) -> Array:
-        """Choose the best action in some states, and the first of those that tie.
+        """Choose the best supported action in some states, and the first of those that tie.
+
+        In a state without any, it is the first valid action.
 
         Parameters
         ----------
@@ -106,12 +131,10 @@ class LSPIResult(Savable):
         ndarray of shape (n,), or an integer for one state
             The actions.
         """
-        values = self.values(features)
+        values = self._values(features, valid)
         if valid is not None:
-            mask = check.shaped_flags("valid", valid, values.shape, values.shape[-1:])
-            some = np.asarray(mask.any(axis=-1))
-            check.require("any of valid", some, some, "an action to choose")
-            values = np.where(mask, values, -np.inf)
+            unsupported = np.isneginf(values).all(axis=-1, keepdims=True)
+            values = np.where(unsupported, check.flags("valid", valid), values)
         return values.argmax(axis=-1)
 
     def _state_dict(self) -> dict[str, Any]:
@@ -128,7 +151,18 @@ class LSPIResult(Savable):
             check.switch("converged", fields["converged"]),
             checked_ridge(fields["ridge"]),
             basis,
+            check.read_only(fields.array("seen", bool, weights.shape))
+            if "seen" in fields
+            else None,
         )
+
+
+def _mask(valid: ArrayLike, values: Array, single: bool) -> Array:
+    mask = check.flags("valid", valid)
+    check.shaped("valid", mask, values.shape[single:], values.shape[-1:])
+    some = np.asarray(mask.any(axis=-1))
+    check.require("any of valid", some, some, "an action to choose")
+    return mask
 
 
 def lspi(
@@ -151,6 +185,9 @@ def lspi(
     greedy policy by LSTD (Lagoudakis and Parr, 2003). It stops when no sample's next action would
     change. The rows may come in any order.
 
+    The policy chooses among the actions that were sampled with the most of a state's features. A
+    transition into a state for which there is no such action is censored, and left out.
+
     Parameters
     ----------
     features : array_like or sparse matrix of shape (n, d)
@@ -172,7 +209,8 @@ def lspi(
     ridge : float, optional
         Added to the diagonal of each system. By default there is none at first. If the policies
         cycle or keep getting worse, it starts again with a ridge that weighs as much as one sample,
-        and if that fails, once more without.
+        and if that fails, once more without. For costs and tile features, that ridge draws the
+        values towards that of paying for ever, and not towards 0.
     basis : features object or array_like of shape (S, d), optional
         Encodes the observations, as a `TileCoding` does. The feature matrix is then never held in
         full.
@@ -207,31 +245,36 @@ def lspi(
     max_iterations = check.count("max_iterations", max_iterations, least=1)
     now = FeatureRows("features", features, basis)
     following = FeatureRows("next_features", next_features, basis)
-    samples = Samples(_READER, now, actions, rewards, following, terminated, gamma)
-    _set_actions(samples, n_actions, next_valid)
+    given = Samples(_READER, now, actions, rewards, following, terminated, gamma)
+    _set_actions(given, n_actions, next_valid)
     require_fitting_bounds(basis, now.sample())
+    samples = SupportedSamples(given)
 
+    used = first = _Ridge(ridge or 0.0)
     with np.errstate(all="ignore"):
-        weights, iterations, fault = _iterate(samples, ridge or 0.0, max_iterations, ridge is None)
+        weights, iterations, fault = _iterate(samples, used, max_iterations, ridge is None)
         if fault == _UNSTABLE:
-            ridge = _one_sample_ridge(samples)
-            weights, iterations, fault = _iterate(samples, ridge, max_iterations, False)
-            if fault and not (exact := _iterate(samples, 0.0, max_iterations, False))[2]:
-                ridge, (weights, iterations, fault) = 0.0, exact
+            used = _one_sample_ridge(samples)
+            weights, iterations, fault = _iterate(samples, used, max_iterations, False)
+            if fault and not (exact := _iterate(samples, first, max_iterations, False))[2]:
+                used, (weights, iterations, fault) = first, exact
     if fault:
         message = f"lspi stopped after {iterations} iterations: {fault}. A ridge above"
-        warnings.warn(f"{message} {ridge or 0:.3g} may help", ConvergenceWarning, stacklevel=2)
-    return LSPIResult(check.read_only(weights), iterations, not fault, ridge or 0.0, basis)
+        warnings.warn(f"{message} {used.size:.3g} may help", ConvergenceWarning, stacklevel=2)
+    weights, seen = map(check.read_only, (weights, samples.seen))
+    return LSPIResult(weights, iterations, not fault, used.size, basis, seen)
 
 
-def _iterate(samples: Samples, ridge: float, most: int, give_up: bool) -> tuple[Array, int, str]:
+def _iterate(
+    samples: SupportedSamples, ridge: _Ridge, most: int, give_up: bool
+) -> tuple[Array, int, str]:
     """Return the weights, the number of iterations, and the reason if it did not converge.
 
     With `give_up`, it stops once the sum of the values has fallen several times. Exact policy
     iteration never lowers a value, so this cannot happen where the features represent the values.
     Cycles are found by Brent's method, which saves the weights at every power of two.
     """
-    weights = saved = np.zeros((samples.features.n_features, samples.n_actions))
+    weights = saved = np.zeros(samples.seen.shape)
     total, falls = -np.inf, 0
     for iteration in range(1, most + 1):
         previous, weights = weights, _evaluate_greedy(samples, weights, ridge)
@@ -272,48 +315,60 @@ def _set_actions(samples: Samples, n_actions: Any, next_valid: Any) -> None:
     samples.log, samples.n_actions = samples.log._replace(next_valid=valid), n_actions
 
 
-def _evaluate_greedy(samples: Samples, weights: Array, ridge: float) -> Array:
+def _evaluate_greedy(samples: SupportedSamples, weights: Array, ridge: _Ridge) -> Array:
     """LSTD's weights for the policy that is greedy in `weights`."""
-    sums, norms = sums_for(samples.features, samples.n_actions), []
-    for rows, chunk in samples:
-        greedy = _next_values(rows, chunk, weights).argmax(axis=1)
-        sums.add_by_action(chunk._replace(next_action=greedy))
-        norms.append(norm(chunk.reward))
-    samples.require_finite(system := sums.system())
+    given = samples.samples
+    sums, norms = sums_for(given.features, given.n_actions), []
+    for chunk in samples:
+        greedy = _next_values(chunk, weights).argmax(axis=1)
+        reward = chunk.reward - (1 - chunk.gamma) * ridge.value  # This lowers all values alike.
+        sums.add_by_action(chunk._replace(reward=reward, next_action=greedy))
+        norms.append(norm(reward))
+    given.require_finite(system := sums.system())
     # The solution of least norm would credit an untried action with rewards that others earned.
-    found = solve(system, ridge, norm(np.array(norms)), only_seen=True)
-    return np.ascontiguousarray(found.reshape(samples.n_actions, -1).T)
+    found = solve(system, ridge.size, norm(np.array(norms)), only_seen=True) + ridge.weight
+    return np.ascontiguousarray(found.reshape(given.n_actions, -1).T)
 
 
-def _compare(samples: Samples, old: Array, new: Array) -> tuple[bool, float]:
+def _compare(samples: SupportedSamples, old: Array, new: Array) -> tuple[bool, float]:
     """Whether the old greedy actions are still greedy, and the sum of the new greedy values."""
     stable, total = True, 0.0
-    for rows, chunk in samples:
-        values = _next_values(rows, chunk, new)
+    for chunk in samples:
+        values = _next_values(chunk, new)
         best = values.max(axis=1)
         total += best.sum()
         if stable:
-            chosen = values[np.arange(len(values)), _next_values(rows, chunk, old).argmax(axis=1)]
+            chosen = values[np.arange(len(values)), _next_values(chunk, old).argmax(axis=1)]
             stable = not (best - chosen > _TIE * abs(best).max()).any()
     return stable, total
 
 
-def _one_sample_ridge(samples: Samples) -> float:
-    """The mean square of the features that are not 0, which for tiles is 1."""
-    squares, count = 0.0, 0
-    for _, chunk in samples:
+def _one_sample_ridge(samples: SupportedSamples) -> _Ridge:
+    """Its size is the mean square of the features that are not 0, which for tiles is 1.
+
+    Where steps cost, a pull towards 0 would make rarely sampled features look like an exit. So it
+    pulls towards the value of going on for ever at the mean cost, if equal weights can express
+    that value: that is, if every state's features have the same sum.
+    """
+    squares = count = reward = decay = 0.0
+    least, most = np.inf, -np.inf
+    for chunk in samples:
         entries = chunk.state.data if is_sparse(chunk.state) else chunk.state
         squares += np.square(entries).sum()
         count += int(np.count_nonzero(entries))
-    return float(squares / count)
+        totals, goes_on = chunk.state.sum(axis=1), chunk.gamma > 0
+        least, most = min(least, totals.min()), max(most, totals.max())
+        reward += chunk.reward[goes_on].sum()
+        decay += (1 - chunk.gamma[goes_on]).sum()
+    if reward < 0 < decay and most - least < 1e-6 * most:
+        return _Ridge(float(squares / count), reward / decay, reward / decay / most)
+    return _Ridge(float(squares / count))
 
 
-def _next_values(rows: slice, chunk: Transitions, weights: Array) -> Array:
+def _next_values(chunk: Transitions, weights: Array) -> Array:
     """The action values of the next states: −inf if not valid, and 0 where nothing bootstraps."""
     values, ignored = chunk.next_state @ weights, chunk.gamma == 0
     if chunk.next_valid is not None:
-        for row in np.flatnonzero(~(chunk.next_valid.any(axis=1) | ignored)) + rows.start:
-            raise ValueError(f"next_valid[{row}] allows no action, but the row is not terminated")
         values[~chunk.next_valid] = -np.inf
     values[ignored] = 0
     return values

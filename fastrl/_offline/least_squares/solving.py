@@ -34,30 +34,31 @@ class System(NamedTuple):
 def solve(system: System, ridge: float, reward_norm: float, only_seen: bool = False) -> Array:
     """Return the weights of least norm that solve the system, or raise a LinAlgError.
 
-    A feature that occurs only among the next features has no sum of squares, so its scale comes
-    from its column of A. It also gives A and Aᵀ different null spaces, which rules out LU. With
-    `only_seen` such a feature keeps the weight 0.
+    A feature that occurs only among the next features has no equation. It gets the mean weight of
+    the others, or with `only_seen` the weight 0.
     """
     a, b, power, unit, _ = system
-    used = power > 0
-    reach = np.zeros(len(b))
-    if not (used.all() or only_seen or ridge):
-        reach = abs(a).T @ np.divide(1, np.sqrt(power), out=np.zeros(len(b)), where=used)
-        used |= reach > 0
-    weights, kept = np.zeros(len(b)), np.flatnonzero(used)
+    weights, kept = np.zeros(len(b)), np.flatnonzero(power > 0)
     if not b.any():
         return weights
-    a, b = (a if used.all() else a[kept][:, kept]), b[kept]
-    size, unit = (np.where(power > 0, x, reach)[kept] for x in (np.sqrt(power), unit))
+    unseen = np.zeros(len(b), bool)
+    if len(kept) < len(b):
+        a = a[kept]
+        if not only_seen:
+            unseen = (power == 0) & (abs(a).T @ np.ones(len(kept)) > 0)
+        column, a = a @ unseen.astype(np.float64), a[:, kept]
+    b, size, unit = b[kept], np.sqrt(power[kept]), unit[kept]
     if ridge:
         a, size = a + diagonal(a, np.full(len(b), ridge)), np.sqrt(size**2 + ridge)
+    if unseen.any():
+        a = _with_mean_weight(a, column, power[kept])
+        b, size, unit = np.append(b, 0), np.append(size, size.max()), np.append(unit, unit.max())
 
-    unseen = bool(reach[power == 0].any())
     with np.errstate(all="ignore"):
-        for found, tolerance in _candidates(a, b, size, unit, ridge, unseen):
+        for found, tolerance in _candidates(a, b, size, unit, ridge):
             # At w = 0 a residual is at most about the norm of the rewards.
             if found is not None and (abs(b - a @ found) <= tolerance * reward_norm).all():
-                weights[kept] = found
+                weights[kept], weights[unseen] = found[: len(kept)], found[-1]
                 return weights
     raise np.linalg.LinAlgError(
         "features and next_features make a singular system, which no weights solve; pass "
@@ -65,8 +66,22 @@ def solve(system: System, ridge: float, reward_norm: float, only_seen: bool = Fa
     )
 
 
+def _with_mean_weight(a: Any, column: Array, power: Array) -> Any:
+    """Add an unknown with this column, and the equation that it is the mean of the other weights.
+
+    A weight of 0 would end the episode wherever the samples stop, and a free one would void the
+    equations of the states before. The mean counts each feature by its sum of squares.
+    """
+    row = np.append(-power / power.sum(), 1.0) * power.max()
+    if isinstance(a, np.ndarray):
+        return np.block([[a, column[:, None]], [row]])
+    from scipy.sparse import csr_array, hstack, vstack
+
+    return vstack([hstack([a, csr_array(column[:, None])]), csr_array(row[None])], "csr")
+
+
 def _candidates(
-    a: Any, b: Array, size: Array, unit: Array, ridge: float, unseen: bool
+    a: Any, b: Array, size: Array, unit: Array, ridge: float
 ) -> Iterator[tuple[Array | None, Array]]:
     """Yield the weights from each suitable method, fastest first, with each equation's tolerance.
 
@@ -75,8 +90,7 @@ def _candidates(
     """
     floored, unit = (np.maximum(x, _FLOOR * x.max()) for x in (size, unit))
     if len(b) > _FEW:
-        if not unseen:
-            yield _by_lu(a, b, unit, ridge), 1e-9 * size
+        yield _by_lu(a, b, unit, ridge), 1e-9 * size
         if len(b) <= MOST_DENSE:
             rows = unit / floored**2 / unit.max()  # Scaling rows keeps the solutions.
             scaled = a * rows[:, None] if isinstance(a, np.ndarray) else diagonal(a, rows) @ a
