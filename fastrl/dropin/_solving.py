@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 import fastrl
 
 from .._utils import checks as check
@@ -23,7 +25,27 @@ def chosen_cap(max_iter: Any) -> int | None:
     """The user's own `max_iter`, or None if there is none."""
     if max_iter is None or isinstance(max_iter, DefaultCap):
         return None
-    return check.count("max_iter", max_iter, least=1)
+    if check.number("max_iter", plain(max_iter)) >= check.UNLIMITED:
+        return None
+    return check.count("max_iter", plain(max_iter), least=1)
+
+
+def plain(value: Any) -> Any:
+    """The originals read a flag as an integer, and an array of one number as that number."""
+    if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+        value = value.item()
+    return int(value) if isinstance(value, bool) else value
+
+
+def expectation(rows: Any, v: Array) -> Array:
+    """`rows @ v`, except that an infinite value counts only where its probability is above 0."""
+    finite = np.isfinite(v)
+    if check.every(finite):
+        return rows @ np.ascontiguousarray(v)  # Strides would change the last bits.
+    result = rows @ np.where(finite, v, 0.0)
+    for value in np.unique(v[~finite]):
+        result[rows @ (np.isnan(v) if np.isnan(value) else v == value).astype(float) > 0] += value
+    return result
 
 
 def optimise(
@@ -39,8 +61,8 @@ def optimise(
     `method` and `start` affect the answer only if `cap` stops the solve. So without a cap this runs
     `fastrl.solve`, which is faster.
     """
-    tol = (epsilon or 0) / 2 or _exact_tolerance(mdp, gamma)
-    with _no_warning():
+    tol = min(epsilon or 0, sys.float_info.max) / 2 or _exact_tolerance(mdp, gamma)
+    with no_warning():
         if cap is None:
             found = fastrl.solve(mdp, gamma=gamma, tol=tol)
         else:
@@ -55,7 +77,7 @@ def improve_policy(mdp: fastrl.MDP, gamma: float, policy: Array, cap: int) -> fa
     the result's `v`, `policy`, `iterations` and `error_bound` are meaningful.
     """
     tol, v, used = _exact_tolerance(mdp, gamma), policy_values(mdp, gamma, policy), 1
-    with _no_warning():
+    with no_warning():
         if cap > 1:
             found = fastrl.policy_iteration(mdp, gamma=gamma, tol=tol, v0=v, max_iterations=cap - 1)
             if found.converged:
@@ -70,7 +92,7 @@ def improve_policy(mdp: fastrl.MDP, gamma: float, policy: Array, cap: int) -> fa
 
 def policy_values(mdp: fastrl.MDP, gamma: float, policy: Array) -> Array:
     tol = _exact_tolerance(mdp, gamma)
-    with _no_warning():
+    with no_warning():
         found = fastrl.evaluate_policy(mdp, policy, gamma=gamma, tol=tol)
     return _checked(found, tol, None).v
 
@@ -92,10 +114,10 @@ def _exact_tolerance(mdp: fastrl.MDP, gamma: float) -> float:
 
 
 @contextmanager
-def _no_warning() -> Iterator[None]:
+def no_warning() -> Iterator[None]:
     """Suppress the solvers' own warning, which names arguments that the originals do not have."""
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", category=fastrl.ConvergenceWarning, module=__name__)
+        warnings.filterwarnings("ignore", category=fastrl.ConvergenceWarning, module=__package__)
         yield
 
 
@@ -107,9 +129,12 @@ def _checked(found: fastrl.Solution, tol: float, cap: int | None) -> fastrl.Solu
     reason = "float64 cannot resolve a smaller error; allow a larger epsilon, or lower the discount"
     if cap is not None and found.iterations >= cap:
         reason = f"max_iter is {cap}; raise it, or leave it out"
-    message = f"the values did not converge, and may be off by {bound:.3g}: {reason}"
-    warnings.warn(message, fastrl.ConvergenceWarning, _callers_level())
+    warn(f"the values did not converge, and may be off by {bound:.3g}: {reason}")
     return found
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, fastrl.ConvergenceWarning, _callers_level())
 
 
 def _callers_level() -> int:

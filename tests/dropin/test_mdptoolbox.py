@@ -152,21 +152,23 @@ def test_without_discount():
     for name in DISCOUNTED:
         assert_allclose(ran(getattr(mdp, name)(P, R, 1)).V, [-200, 0], atol=0.005)
     assert ran(mdp.PolicyIteration(P, R, 1, max_iter=50)).policy[0] == 0
-    with pytest.raises(fastrl.NoFiniteValueError):
-        mdp.ValueIteration(*example.forest(), 1).run()
 
 
-def test_a_chosen_cap_on_value_iteration_gives_that_many_sweeps():
-    start = np.arange(S)
-    expected = ran(original.mdp.FiniteHorizon(*random_model(), 0.9, 3, start)).V[:, 0]
-    by_argument = mdp.ValueIteration(*random_model(), 0.9, max_iter=3, initial_value=start)
-    by_attribute = mdp.ValueIterationGS(*random_model(), 0.9, initial_value=start)
-    by_attribute.max_iter = 3
-    for solver in (by_argument, by_attribute):
-        with pytest.warns(fastrl.ConvergenceWarning, match="max_iter is 3"):
-            solver.run()
-        assert_allclose(solver.V, expected)
-        assert solver.iter == 3
+@pytest.mark.parametrize("name", ["ValueIteration", "ValueIterationGS"])
+def test_only_an_assigned_cap_stops_discounted_value_iteration(name):
+    ours, theirs = (
+        getattr(x, name)(*random_model(), 0.9, initial_value=np.arange(S, dtype=float).tolist())
+        for x in (mdp, original.mdp)
+    )
+    ours.max_iter = theirs.max_iter = 3
+    with pytest.warns(fastrl.ConvergenceWarning, match="max_iter is 3"):
+        ours.run()
+    assert_allclose(ours.V, ran(theirs).V)
+    assert (ours.policy, ours.iter) == (theirs.policy, 3)
+    ours, theirs = (
+        ran(getattr(x, name)(*example.forest(10), 0.9, max_iter=1)) for x in (mdp, original.mdp)
+    )
+    assert ours.policy == theirs.policy
 
 
 @pytest.mark.parametrize("policy0", [None, [1] * 10])

@@ -341,10 +341,9 @@ def test_bad_input_is_refused_at_construction_as_by_the_original(given, message)
     [
         (lambda ddp: ddp.solve("newton"), "method is 'newton'"),
         (lambda ddp: ddp.solve(max_iter=0), "max_iter is 0"),
-        (lambda ddp: ddp.solve("vi", epsilon=-1), "epsilon is -1"),
+        (lambda ddp: ddp.solve("vi", epsilon=np.nan), "epsilon is nan"),
         (lambda ddp: ddp.solve(v_init=[0, 0, 0]), "v_init has shape"),
         (lambda ddp: ddp.bellman_operator([0, np.nan]), r"v\[1\] is nan"),
-        (lambda ddp: ddp.evaluate_policy([0, 1]), r"sigma\[1\] is 1"),
         (lambda ddp: ddp.to_sa_pair_form().RQ_sigma([0, 1]), r"sigma\[1\] is 1"),
         (lambda ddp: DiscreteDP(ddp.R, 0.9 * ddp.Q, 0.9).solve(), "0.9 at state 0, action 0"),
         (lambda ddp: DiscreteDP([[1, np.nan], [1, 1]], ddp.Q, 0.9).solve(), r"R\[0, 1\] is nan"),

@@ -1,5 +1,6 @@
 """Read the many layouts in which pymdptoolbox takes transitions and rewards."""
 
+from collections import deque
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -47,6 +48,8 @@ def rewards(R: Any, n_states: int, n_actions: int) -> Any:
             return given
         if len(given) == n_states and shapes == {(n_actions,)}:
             return np.stack(given)
+        if len(given) == n_states and shapes == {(1,)}:
+            return np.stack(given).repeat(n_actions, axis=1)
         found = f"holds {len(given)} items of shape {' and '.join(map(str, sorted(shapes)[:3]))}"
     elif given.shape == (n_states,):
         return np.broadcast_to(_dense(given)[:, None], (n_states, n_actions))
@@ -83,7 +86,7 @@ def _is_listed(values: Any) -> bool:
     if isinstance(values, np.ndarray):
         listed = values.dtype == object and values.ndim == 1
     else:
-        listed = isinstance(values, list | tuple | dict)
+        listed = isinstance(values, list | tuple | dict | deque)
     return listed and len(values) > 0 and not (isinstance(values, dict) and 0 not in values)
 
 
@@ -98,6 +101,11 @@ def _dense(values: Any) -> Array:
 
 
 def _row_means(weights: Any, values: Any) -> Array:
+    if not np.isfinite(values.tocsr().data if sp.issparse(values) else values).all():
+        possible = sp.coo_array(weights)  # An impossible transition pays nothing, not 0·inf.
+        possible.eliminate_zeros()
+        paid = (sp.csr_array(values) if sp.issparse(values) else values)[possible.row, possible.col]
+        return np.bincount(possible.row, possible.data * paid, weights.shape[0])
     if sp.issparse(weights) or sp.issparse(values):
         return sp.csr_array(weights).multiply(values).sum(axis=1)
     return np.einsum("ij,ij->i", *map(np.ascontiguousarray, (weights, values)))

@@ -52,7 +52,7 @@ def forest(
     ((2, 4, 4), [0.0, 1.0, 1.0, 2.0])
     """
     S = arg.integer("S", S, 2, check.MAX_PAIRS // 2 if is_sparse else _MOST_DENSE_STATES)
-    r1, r2, p = arg.positive("r1", r1), arg.positive("r2", r2), check.number("p", p)
+    r1, r2, p = arg.positive("r1", r1), arg.positive("r2", r2), arg.number("p", p)
     arg.expect(0 <= p <= 1, "p", p, "a number from 0 to 1")
     ages, certain = np.arange(S), np.ones(S)
     fell = sp.csr_matrix((certain, (ages, 0 * ages)), (S, S))
@@ -120,6 +120,7 @@ def rand(S: int, A: int, is_sparse: bool = False, mask: Array | None = None) -> 
         arg.expect(
             mask.shape in [(S, S), (A, S, S)], "mask.shape", mask.shape, "(S, S) or (A, S, S)"
         )
+        mask = sp.csr_array(mask).toarray() if sp.issparse(mask) else mask
         mask = check.finite("mask", check.numeric("mask", mask)).copy()  # Empty rows get filled.
     masks = [mask if mask is None or mask.ndim == 2 else mask[action] for action in range(A)]
     P, R = zip(*(_random_action(S, is_sparse, allowed) for allowed in masks), strict=True)

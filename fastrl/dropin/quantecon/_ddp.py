@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,6 +22,8 @@ from ...kernels.compiler.jit import Array
 from .. import _solving
 from . import _forms
 from ._result import DPSolveResult, PendingChain, markov_chain
+
+_MOST_POLICIES = 250
 
 
 class DiscreteDP:
@@ -72,7 +75,7 @@ class DiscreteDP:
         s_indices: ArrayLike | None = None,
         a_indices: ArrayLike | None = None,
     ) -> None:
-        if check.fraction("beta", beta) == 1:
+        if check.fraction("beta", _solving.plain(beta)) == 1:
             warnings.warn("with beta=1 only finite horizons can be solved", stacklevel=2)
         self.R, self.Q = _forms.arrays(R, Q)
         self.beta, self.epsilon = beta, 1e-3
@@ -173,7 +176,7 @@ class DiscreteDP:
         epsilon, (max_iter, cap) = self._epsilon(epsilon), self._limits(max_iter)
         if cap is not None and start is None:
             start = self.s_wise_max(self.R)
-        found = _solving.optimise(mdp, beta, epsilon, cap, start, fastrl.value_iteration)
+        found = _solving.optimise(mdp, beta, max(epsilon, 0), cap, start, fastrl.value_iteration)
         if found.iterations == cap:
             found = replace(found, policy=_solving.greedy_backup(mdp, beta, found.v)[1])
         return self._result(found, method="value iteration", epsilon=epsilon, max_iter=max_iter)
@@ -209,8 +212,11 @@ class DiscreteDP:
         if cap is not None and start is None:  # From a lower bound, the values only rise.
             rewards = np.asarray(self.R)
             start = np.full(self.num_states, rewards[rewards > -np.inf].min() / (1 - beta))
-        method = partial(fastrl.modified_policy_iteration, sweeps=check.count("k", k))
-        found = _solving.optimise(mdp, beta, epsilon, cap, start, method)
+        method = partial(
+            fastrl.modified_policy_iteration,
+            sweeps=check.count("k", max(check.number("k", _solving.plain(k)), 0)),
+        )
+        found = _solving.optimise(mdp, beta, max(epsilon, 0), cap, start, method)
         name = "modified policy iteration"
         return self._result(found, method=name, epsilon=epsilon, max_iter=max_iter, k=k)
 
@@ -283,7 +289,7 @@ class DiscreteDP:
         v : array_like
             The (n,) values of the next period.
         Tv : ndarray, optional
-            An (n,) float array that receives the result.
+            An (n,) array that receives the result.
         sigma : ndarray, optional
             An (n,) array that receives the greedy actions.
 
@@ -292,13 +298,9 @@ class DiscreteDP:
         ndarray
             The (n,) new values, in `Tv` if that was given.
         """
-        beta = check.fraction("beta", self.beta)
-        _forms.output("Tv", Tv, self.num_states, "f")
-        _forms.output("sigma", sigma, self.num_states, "iuf")
-        values, policy = _solving.greedy_backup(self._model(), beta, self._values("v", v))
-        if sigma is not None:
-            sigma[:] = self._labels(policy)
-        return _written(values, Tv)
+        _forms.output("Tv", Tv, self.num_states)
+        _forms.output("sigma", sigma, self.num_states)
+        return self.s_wise_max(self._backups(*self._arrays(), v), Tv, sigma)
 
     def compute_greedy(self, v: ArrayLike, sigma: Array | None = None) -> Array:
         """Find the policy that is greedy on `v`.
@@ -333,7 +335,14 @@ class DiscreteDP:
             The (n,) values.
         """
         beta, only_action = self._discount(), np.zeros(self.num_states, int)
-        return _solving.policy_values(self._chain(sigma), beta, only_action)
+        R, Q = self.RQ_sigma(sigma)
+        with suppress(ValueError):
+            return _solving.policy_values(_forms.model(R, Q, None), beta, only_action)
+        if not np.isfinite(v := _forms.linear_values(R, Q, beta)).all():
+            _solving.warn(
+                f"the values of sigma are not finite, as in state {np.isfinite(v).argmin()}"
+            )
+        return v
 
     def T_sigma(self, sigma: ArrayLike) -> Callable[[ArrayLike], Array]:
         """Return a policy's Bellman operator as a function.
@@ -348,8 +357,7 @@ class DiscreteDP:
         callable
             It maps (n,) values v to R_sigma + beta·Q_sigma·v.
         """
-        chain = self._chain(sigma)
-        return lambda v: fastrl.bellman_backup(chain, self._values("v", v), gamma=self.beta)
+        return partial(self._backups, *self.RQ_sigma(sigma))
 
     def RQ_sigma(self, sigma: ArrayLike) -> tuple[Array, Any]:
         """Select the entries of `R` and the rows of `Q` that a policy uses.
@@ -369,7 +377,9 @@ class DiscreteDP:
         R, Q = self._arrays()
         width = int(self.a_indices.max()) + 1 if self._sa_pair else R.shape[1]
         given = check.shaped("sigma", check.numeric("sigma", sigma), (self.num_states,))
-        states, actions = np.arange(self.num_states), check.indices("sigma", given, width)
+        first = 0 if self._sa_pair else -width  # In product form, they index as in NumPy.
+        actions = check.indices("sigma", given, width - first, first=first) + first
+        states = np.arange(self.num_states)
         if not self._sa_pair:
             return R[states, actions], Q[states, actions]
         listed = _forms.pair_keys(self.s_indices, self.a_indices, width)
@@ -449,8 +459,8 @@ class DiscreteDP:
             The (n,) maxima, in `out` if that was given.
         """
         given = check.shaped("vals", check.numeric("vals", vals), self._shape[:-1])
-        _forms.output("out", out, self.num_states, "iuf")
-        _forms.output("out_argmax", out_argmax, self.num_states, "iuf")
+        _forms.output("out", out, self.num_states)
+        _forms.output("out_argmax", out_argmax, self.num_states)
         flat = given.reshape(-1)
         first = self.a_indptr[:-1] if self._sa_pair else np.arange(0, flat.size, given.shape[1])
         best = np.maximum.reduceat(flat, first)
@@ -497,17 +507,46 @@ class DiscreteDP:
 
     def _arrays(self) -> tuple[Array, Any]:
         R, Q = _forms.arrays(self.R, self.Q)
-        return R, check.shaped("Q", Q, self._shape)
+        check.shaped("Q", Q, self._shape)
+        return R, compressed("Q", Q) if sp.issparse(Q) else Q
+
+    def _backups(self, R: Array, Q: Any, v: ArrayLike) -> Array:
+        """R + beta·Q·v. Like the original, it takes infinite values, and rows of any sum."""
+        v, beta = self._values("v", v), self._beta()
+        rows = Q if sp.issparse(Q) else Q.reshape(-1, len(v))
+        with np.errstate(all="ignore"):
+            later = beta * _solving.expectation(rows, v).reshape(R.shape) if beta else 0.0
+            return np.where(_forms.feasible(R), R + later, -np.inf)
 
     def _model(self) -> fastrl.MDP:
         """The model as a `fastrl.MDP`. It is not cached, because the user may edit `R` or `Q`."""
-        return _forms.model(*self._arrays(), self.a_indptr if self._sa_pair else None)
+        R, Q = self._arrays()
+        first_pairs = self.a_indptr if self._sa_pair else None
+        try:
+            return _forms.model(R, Q, first_pairs)
+        except ValueError:
+            if (avoided := self._avoided(R, Q)) is None:
+                raise
+        return _forms.model(np.where(avoided, -np.inf, R), Q, first_pairs)
 
-    def _chain(self, sigma: ArrayLike) -> fastrl.MDP:
-        """The model in which each state has only the action of `sigma`."""
-        R, Q = self.RQ_sigma(sigma)
-        check.require("sigma", np.asarray(sigma), _forms.feasible(R), "a feasible action")
-        return _forms.model(R, Q, None)
+    def _avoided(self, R: Array, Q: Any) -> Array | None:
+        """Flag the rows of `Q` that are no distribution, if the optimal policy takes none of them.
+
+        Programs bar an action with a large penalty, and leave its row empty. The original checks
+        only the rows of the policy that it returns.
+        """
+        improper = _forms.improper_rows(Q)
+        if not improper.any() or np.isnan(R).any():
+            return None
+        sigma = self.compute_greedy(np.zeros(self.num_states))
+        for _ in range(_MOST_POLICIES):
+            v = _forms.linear_values(*self.RQ_sigma(sigma), self._beta())
+            if not np.isfinite(v).all():
+                return None
+            before, sigma = sigma, self.compute_greedy(v)
+            if np.array_equal(before, sigma):
+                break
+        return None if _forms.improper_rows(self.RQ_sigma(sigma)[1]).any() else improper
 
     def _labels(self, policy: Array) -> Array:
         """Translate the actions of `_model`, which count a state's pairs, to the user's."""
@@ -515,31 +554,41 @@ class DiscreteDP:
             return policy
         return self.a_indices[self.a_indptr[:-1] + policy].astype(int, copy=False)
 
+    def _beta(self) -> float:
+        return check.fraction("beta", _solving.plain(self.beta))
+
     def _discount(self) -> float:
-        if (beta := check.fraction("beta", self.beta)) == 1:
+        if (beta := self._beta()) == 1:
             raise NotImplementedError(
                 "beta is 1; use backward_induction, or fastrl.solve for a model whose episodes end"
             )
         return beta
 
     def _values(self, name: str, v: ArrayLike) -> Array:
-        return check.finite(name, check.shaped(name, check.floats(name, v), (self.num_states,)))
+        given = check.shaped(name, check.floats(name, v), (self.num_states,))
+        check.require(name, given, ~np.isnan(given), "a number")
+        return given
 
-    def _start(self, v: ArrayLike | None, name: str = "v_init") -> Array | None:
-        if v is None:
-            return None
-        given = check.floats(name, v)
+    def _broadcast(self, name: str, v: ArrayLike) -> Array:
+        given = check.floats(name, v).squeeze()
         return self._values(name, given if given.ndim else np.full(self.num_states, given))
 
+    def _start(self, v_init: ArrayLike | None) -> Array | None:
+        """A guess that is infinite somewhere, as log(0) is, gives way to the default."""
+        start = None if v_init is None else self._broadcast("v_init", v_init)
+        return start if start is not None and np.isfinite(start).all() else None
+
     def _epsilon(self, given: float | None) -> float:
-        epsilon = self.epsilon if given is None else given
-        return check.number("epsilon", epsilon) and check.positive("epsilon", epsilon)
+        epsilon = check.number("epsilon", _solving.plain(self.epsilon if given is None else given))
+        if np.isnan(epsilon):
+            raise ValueError("epsilon is nan; expected a number")
+        return epsilon
 
     def _limits(self, given: int | None) -> tuple[int, int | None]:
         """The `max_iter` that the result reports, and the limit that applies, if any."""
         max_iter = self.max_iter if given is None else given
         cap = _solving.chosen_cap(max_iter)
-        return int(max_iter), cap
+        return int(min(_solving.plain(max_iter), check.UNLIMITED)), cap
 
     def _result(self, found: fastrl.Solution, **settings: Any) -> DPSolveResult:
         # Copy the rows now, because Q may change before `mc` is read.
@@ -584,14 +633,24 @@ def backward_induction(
         if not hasattr(ddp, "a_indices"):
             raise TypeError(f"ddp is {brief(ddp)}; expected a DiscreteDP")
         ddp = DiscreteDP(ddp.R, ddp.Q, ddp.beta, ddp.s_indices, ddp.a_indices)
-    beta, final = check.fraction("beta", ddp.beta), ddp._start(v_term, "v_term")
-    horizon = check.count("T", T, most=check.MAX_PAIRS // ddp.num_states - 1)
-    found = fastrl.backward_induction(ddp._model(), horizon, gamma=beta, v_final=final)
-    return np.ascontiguousarray(found.v), ddp._labels(found.policy)
+    final = ddp._broadcast("v_term", 0.0 if v_term is None else v_term)
+    horizon = check.count("T", _solving.plain(T), most=check.MAX_PAIRS // ddp.num_states - 1)
+    with suppress(ValueError, FloatingPointError):  # The plain loop takes what a model refuses.
+        mdp = _forms.model(*ddp._arrays(), ddp.a_indptr if ddp._sa_pair else None)
+        found = fastrl.backward_induction(mdp, horizon, gamma=ddp._beta(), v_final=final)
+        return np.ascontiguousarray(found.v), ddp._labels(found.policy)
+    vs = np.tile(final.astype(np.float64), (horizon + 1, 1))
+    sigmas = np.empty((horizon, len(final)), int)
+    for period in reversed(range(horizon)):
+        ddp.bellman_operator(vs[period + 1], vs[period], sigmas[period])
+    if not (finite := np.isfinite(vs[0])).all():
+        _solving.warn(f"the values are not finite, as in state {finite.argmin()}")
+    return vs, sigmas
 
 
 def _written(values: Array, out: Array | None) -> Array:
     if out is None:
         return values
-    out[:] = values
+    with np.errstate(invalid="ignore"):
+        out[:] = values
     return out

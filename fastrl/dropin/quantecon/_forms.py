@@ -11,6 +11,8 @@ from ..._utils import checks as check
 from ..._utils.messages import brief
 from ..._utils.sparse import compressed
 from ...kernels.compiler.jit import Array
+from ...kernels.dp.model import LEAST_PROBABILITY, SUM_TOLERANCE
+from .._solving import expectation
 
 
 def arrays(R: Any, Q: Any) -> tuple[Array, Any]:
@@ -56,13 +58,12 @@ def pair_keys(states: Array, actions: Array, width: int) -> Array:
     return keys
 
 
-def output(name: str, out: Any, n_states: int, kinds: str) -> None:
+def output(name: str, out: Any, n_states: int) -> None:
     """Check an optional output array before anything is written to it."""
     if out is None:
         return
-    if not (isinstance(out, np.ndarray) and out.dtype.kind in kinds and out.flags.writeable):
-        expected = "floats" if kinds == "f" else "numbers"
-        raise TypeError(f"{name} is {brief(out)}; expected a writable array of {expected}")
+    if not (isinstance(out, np.ndarray) and out.dtype.kind in "iuf" and out.flags.writeable):
+        raise TypeError(f"{name} is {brief(out)}; expected a writable array of numbers")
     check.shaped(name, out, (n_states,))
 
 
@@ -74,6 +75,32 @@ def feasible(rewards: Array) -> Array:
 def require_feasible(has_action: Array) -> None:
     if not has_action.all():
         raise ValueError(f"state {has_action.argmin()} has no action with a finite reward in R")
+
+
+def improper_rows(Q: Any) -> Array:
+    """Flag the rows that are no probability distribution."""
+    with np.errstate(all="ignore"):
+        sums, least = Q.sum(axis=-1, dtype=np.float64), Q.min(axis=-1)
+    least = least.toarray() if sp.issparse(least) else least
+    proper = (abs(np.ravel(sums) - 1) <= SUM_TOLERANCE) & (np.ravel(least) >= LEAST_PROBABILITY)
+    return ~proper.reshape(Q.shape[:-1])
+
+
+def linear_values(R: Array, Q: Any, beta: float) -> Array:
+    """Solve v = R + beta·Q·v for rows of any sum. An infinite reward spreads to what reaches it."""
+    finite = np.isfinite(R)
+    rewards = np.where(finite, R, 0.0)
+    if sp.issparse(Q):
+        from scipy.sparse.linalg import spsolve
+
+        v = spsolve(sp.csr_array(sp.identity(len(R)) - beta * Q), rewards)
+    else:
+        v = np.linalg.solve(np.eye(len(R)) - beta * Q, rewards)
+    v[~finite] = R[~finite]
+    with np.errstate(all="ignore"):
+        while beta and (reached := np.isfinite(v) & ~np.isfinite(later := expectation(Q, v))).any():
+            v[reached] = later[reached]
+    return v
 
 
 def model(R: Array, Q: Any, first_pairs: Array | None) -> fastrl.MDP:
@@ -88,11 +115,9 @@ def model(R: Array, Q: Any, first_pairs: Array | None) -> fastrl.MDP:
         if counts is None or (counts == counts[0]).all():
             R = R.reshape(n_states, -1)
             Q = Q if sp.issparse(Q) else Q.reshape(*R.shape, n_states)
-            return fastrl.MDP(Q, R, valid=feasible(R), copy=False)
+            return fastrl.MDP(Q, R, copy=False)
         states = np.repeat(np.arange(n_states), counts)
         ranks = np.arange(len(R)) - (counts.cumsum() - counts)[states]
-        if not (kept := feasible(R)).all():
-            states, ranks, Q, R = states[kept], ranks[kept], Q[kept], R[kept]
         return fastrl.MDP.from_pairs(states, ranks, Q, R, copy=False)
     except ValueError as error:
         counted = (
