@@ -83,6 +83,14 @@ def test_an_average_reward_that_is_not_found_gives_the_originals_iterate(model, 
     assert_allclose([*ours.V, ours.average_reward], [*theirs.V, theirs.average_reward])
 
 
+@pytest.mark.parametrize("name", ["ValueIteration", "ValueIterationGS", "PolicyIterationModified"])
+def test_finite_values_without_discount_give_the_originals_policy_silently(name):
+    model = CORRIDOR, np.array([-1.0, -1, 0]), 1
+    with warnings.catch_warnings(action="error"):
+        ours = ran(mdptoolbox, name, *model)
+    assert ours.policy == ran(toolbox, name, *model).policy == (1, 1, 0)
+
+
 NUMBERS = [True, "1", "0.5", Decimal("0.5"), Fraction(1, 2), np.float32(0.5), np.array(0.5)]
 DISCOUNTS = [*NUMBERS, 1e-300, 0.999, 1]
 EPSILONS = [*NUMBERS, 1e-12, 1e300, INF]

@@ -18,9 +18,8 @@ from ..._utils import messages
 from ...kernels.compiler.jit import Array
 from .. import _solving
 from . import _arguments as arg
-from . import _layouts, util
+from . import _layouts, _plain, util
 from ._layouts import Matrices
-from ._sweeps import Iterate, Sweeps
 from .error import InvalidError
 
 _TEN, _THOUSAND = _solving.DefaultCap(10), _solving.DefaultCap(1000)
@@ -144,10 +143,10 @@ class MDP:
         """What takes the place of `_solve` if the values are not finite."""
         self._store(self._sweeps().value_iteration(self._start(), self._threshold(), self._limit()))
 
-    def _sweeps(self) -> Sweeps:
+    def _sweeps(self) -> _plain.Sweeps:
         P = _layouts.transitions(self.P)
         R = np.array(_layouts.reward_vectors(self.R, P), np.float64)
-        return Sweeps(P, R, getattr(self, "discount", 1.0))
+        return _plain.Sweeps(P, R, getattr(self, "discount", 1.0))
 
     def _start(self) -> Array:
         return np.zeros(self.S) if self.V is None else np.array(self.V, np.float64).reshape(-1)
@@ -177,8 +176,14 @@ class MDP:
     def _cap(self) -> int | None:
         return _solving.chosen_cap(getattr(self, "max_iter", None))
 
-    def _store(self, found: fastrl.Solution | Iterate) -> None:
-        self.V, self.policy = tuple(found.v.tolist()), tuple(found.policy.tolist())
+    def _store(self, found: fastrl.Solution | _plain.Iterate) -> None:
+        policy = found.policy
+        if self.discount == 1 and not isinstance(found, _plain.Iterate):
+            # Of the actions that stay in a state for free, the original reports the first.
+            P, R, _ = self._sweeps()
+            stays = (np.array([matrix.diagonal() for matrix in P]) == 1) & (R == 0)
+            policy = np.where(stays[policy, np.arange(self.S)], stays.argmax(axis=0), policy)
+        self.V, self.policy = tuple(found.v.tolist()), tuple(policy.tolist())
         self.iter += found.iterations
 
     def _threshold(self) -> float:
@@ -524,7 +529,7 @@ class ValueIterationGS(ValueIteration):
     def _sweep(self) -> None:
         self._store(self._swept())
 
-    def _swept(self) -> Iterate:
+    def _swept(self) -> _plain.Iterate:
         with np.errstate(all="ignore"):
             return self._sweeps().gauss_seidel(self._start(), self._threshold(), self._limit())
 
@@ -670,4 +675,4 @@ class QLearning(MDP):
         sizes = self._sweeps().q_learning(self.Q, self.max_iter)
         whole = np.reshape(sizes[: len(sizes) - len(sizes) % self._BLOCK], (-1, self._BLOCK))
         self.mean_discrepancy.extend(whole.mean(axis=1))
-        self._store(Iterate(self.Q.max(axis=1), self.Q.argmax(axis=1), self.max_iter, False))
+        self._store(_plain.Iterate(self.Q.max(axis=1), self.Q.argmax(axis=1), self.max_iter, False))
