@@ -23,14 +23,18 @@ def estimate(columns: tuple[Any, ...], n_states: Any, n_actions: Any) -> Outcome
     log = _READER.checked(log, outcomes.size_limits(n_states, n_actions))
     table = outcomes.by_pair("states", log[:5], n_states, n_actions)
     first, successor, reward = outcomes.in_rows(table)
-    merged = successor, reward.astype(np.float64, copy=False), np.empty(len(reward))
+    merged = (
+        successor,
+        reward.astype(np.float64, copy=False),
+        np.empty(len(reward)),
+    )
     merge_repeats(first, *merged, np.full(table.shape[0] + 1, -1))
     successor, reward, frequency = (column[: first[-1]].copy() for column in merged)
     if not np.isfinite(reward).all():
         raise FloatingPointError("a sum of rewards overflows float64; scale them down")
     rows = outcomes.as_rows(table.shape, first, successor, reward, frequency)
     np.put(rows.valid, table.pair[barred], False)
-    if barred.any() or np.isin(np.flatnonzero(rows.terminal), successor).any():
+    if barred.any() or np.append(rows.terminal, False)[rows.successor].any():
         return _censored(rows.valid, first, successor, reward, frequency)
     return rows
 
