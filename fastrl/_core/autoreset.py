@@ -41,15 +41,15 @@ class Autoreset:
     whether that row is a reset step, as it must be in NextStep mode and must not be if no mode was
     declared. `checks_finals` asks whether a truncation's final observation was replaced by the next
     episode's first. Each is turned off for good once the steps have passed it. NextStep mode is
-    checked only with `exact_finals`, which says that next states are as the env gave them even at
-    termination.
+    checked after a termination only with `exact_finals`, which says that next states are as the env
+    gave them even there.
     """
 
     def __init__(self, mode: Any, n_envs: int, exact_finals: bool = False) -> None:
         self.mode = checked_mode(mode)
         self.resets_itself = self.mode in (NEXT_STEP, SAME_STEP)
         self.resetting = np.zeros(n_envs, bool)  # The envs whose next row only resets them.
-        self.checks_resets = self.mode is None or (self.mode == NEXT_STEP and exact_finals)
+        self.checks_resets = self.mode in (None, NEXT_STEP)
         self.checks_finals = self.mode in (None, SAME_STEP)
         self._n_lost, self._exact_finals = 0, exact_finals
         self._starts: Array | None = None  # The first step's states, while `checks_resets` is on.
@@ -64,7 +64,8 @@ class Autoreset:
 
     @property
     def _needs_starts(self) -> bool:
-        return self.checks_resets and self._starts is None and not self._exact_finals
+        unknown = self.mode is None and not self._exact_finals
+        return unknown and self.checks_resets and self._starts is None
 
     @property
     def watches(self) -> tuple[bool, bool]:
@@ -122,7 +123,8 @@ class Autoreset:
         return trial
 
     def _ends_to_check(self, step: Transitions) -> Array:
-        return np.where(step.terminated, self.checks_resets, step.truncated)
+        telling = self.checks_resets and (self.mode is None or self._exact_finals)
+        return np.where(step.terminated, telling, step.truncated)
 
     def _record_end(self, env: int, row: Transitions) -> None:
         if self.mode == NEXT_STEP and row.terminated and np.array_equal(row.next_state, row.state):

@@ -293,3 +293,14 @@ def test_a_vector_env_without_the_reset_steps_of_its_mode_is_refused(make_env, s
 def test_a_wrapper_may_pay_for_a_reset_step():
     env = gym.wrappers.vector.TransformReward(SyncVectorEnv([Plain] * 2), lambda r: r - 3)
     assert set(make("QLearning", env).learn(episodes=6).returns) == {-2}
+
+
+@each_family
+def test_observe_refuses_a_declared_reset_step_that_follows_no_final_observation(name):
+    agent = make(name, n_envs=2, autoreset_mode="NextStep")
+    agent.observe([0, 0], [1, 1], 0.0, [1, 2], [True, False], False)
+    agent.observe([4, 2], [1, 1], 0.0, [0, 3], False, [False, True])  # Any state could end env 0.
+    with pytest.raises(ValueError, match="should only reset env 1, but it does not start from"):
+        agent.observe([0, 0], [1, 1], 0.0, [1, 1], False, False)
+    agent.observe([0, 3], [1, 1], 0.0, [1, 0], False, False)
+    assert agent.steps == 4
