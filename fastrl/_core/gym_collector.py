@@ -53,7 +53,6 @@ class GymCollector(Collector):
 
     def begin(self, seed: int, max_length: int = check.UNLIMITED) -> None:
         self._seed: int | None = seed
-        self._first_seed, self._steps = seed, 0
         self._max_length, self.cuts = max_length, 0
         self._under_way = self._abandoned = False
         self._watch, self._paused = EnvWatch(), True
@@ -62,7 +61,8 @@ class GymCollector(Collector):
         """An env whose copy is made anew is in no episode, and needs a seed."""
         if not (getattr(self, "_under_way", False) and copies_anew(self.env)):
             return vars(self)
-        seed = check.seeds([self._first_seed, self._steps], 1)[0]
+        first = getattr(self.env.unwrapped, "envs", [self.env])[0]
+        seed = check.seeds(copy.deepcopy(first.np_random), 1)[0]
         return vars(self) | {"_abandoned": True, "_seed": seed}
 
     def remember(self, field: str, name: str, make: Callable[[str], Any]) -> None:
@@ -89,7 +89,7 @@ class GymCollector(Collector):
         self._paused, self._abandoned = False, True  # If a step raises, the episodes are lost.
         deadline = time.monotonic() + _SLICE_SECONDS
         taken = self._advance(actor, steps, log.count + episodes, log, deadline)
-        self._abandoned, self._steps = False, self._steps + taken
+        self._abandoned = False
         if log.count:
             self._watch.cuts = 0
         return taken
