@@ -52,7 +52,8 @@ def solve(
     intervals, policy = np.zeros(n_states + 1, kernels.INTERVAL), dynamics.model.rows[:-1].copy()
     cursor = np.zeros(1, kernels.CURSOR)
     accuracy = kernels.Accuracy(tol / 4 / n_states, dynamics.unit, dynamics.reward_error)
-    task = dynamics.model, components, gamma, accuracy, intervals, policy, cursor
+    chain = _scratch(dynamics, components)
+    task = dynamics.model, components, gamma, accuracy, intervals, policy, chain, cursor
     most = size = max(1, _BLOCK * n_states // dynamics.n_outcomes)
     reason, worst = ROUNDING, tol / 4
     cursor["credit"] = _CREDIT
@@ -76,6 +77,15 @@ def solve(
         cursor[0], size = (end, 0, _CREDIT, 0.0), min(2 * size, most)
     values = intervals["value"].copy()
     return Answer(values, values, policy, _bound(intervals), reason)
+
+
+def _scratch(dynamics: Dynamics, components: Components) -> kernels.Chain:
+    place = np.zeros(dynamics.n_states + 1, np.uint32)
+    place[components.states] = np.arange(1, len(components.states) + 1, dtype=np.uint32)
+    largest = int(np.diff(components.first).max())
+    size = min(largest * dynamics.longest_row, dynamics.n_outcomes) + 1
+    entries = np.empty(largest, np.uint64), np.empty(size, np.uint32), np.empty(size)
+    return kernels.Chain(place, *entries, np.empty(largest), np.empty(largest))
 
 
 def _radius(intervals: Array) -> Array:

@@ -14,7 +14,8 @@ import numpy as np
 
 from ..compiler.intrinsics import select
 from ..compiler.jit import ONE, ZERO, Array, Record, inline, kernel, signed, unsigned
-from .model import Model, outcome_range, rows_of, successor_of
+from ..compiler.prefetch import prefetch
+from .model import Model, _prefetch as prefetch_outcome, outcome_range, rows_of, successor_of
 
 # The centre is value + remainder. The remainder keeps rounding in large values from adding up along
 # a path, and `rounding` is what the last backup added to the radius.
@@ -24,8 +25,10 @@ CURSOR = np.dtype([("component", "i8"), ("sweeps", "i8"), ("credit", "f8"), ("ch
 FRAME = np.dtype([(name, "u4") for name in ("state", "row", "outcome", "index")])
 
 _ASSIGNED = 2**32 - 1
-_SWEEPS_OF_A_SOLVE = 64  # Policy iteration costs about as much as this many sweeps.
-_MOST_SWEEPS = 4096
+_AHEAD = unsigned(4)
+_SWEEPS_OF_A_SOLVE = 32  # Policy iteration costs about as much as this many sweeps.
+_EVALUATION_SWEEPS, _EVALUATIONS_PER_SWEEP = 32, 8  # their most after a sweep, and relative cost
+_MOST_SWEEPS = 512
 _WORK_PER_CALL = 10_000_000  # Ctrl-C acts only between kernel calls.
 
 
@@ -38,6 +41,21 @@ class Components(NamedTuple):
 
     states: Array
     first: Array
+
+
+class Chain(NamedTuple):
+    """Scratch for evaluating the policy inside one component, indexed by a state's place in it.
+
+    `place`, (S + 1,), is 1 + each state's index in `Components.states`, or 0 if it has none. Row k
+    of the chain has the entries stop[k − 1]:stop[k] of `column` and `weight`.
+    """
+
+    place: Array
+    stop: Array
+    column: Array
+    weight: Array
+    change: Array
+    total: Array
 
 
 class Accuracy(NamedTuple):
@@ -113,6 +131,21 @@ def _reverse(array: Array, left: int, right: int) -> None:
 
 
 @inline
+def _prefetch_ahead(model: Model, states: Array, k: int, intervals: Array) -> None:
+    """The order of states is not that of memory. Each step here needs the one before it."""
+    if k + 3 * _AHEAD < unsigned(len(states)):
+        state = unsigned(states[k + _AHEAD + _AHEAD + _AHEAD])
+        prefetch(model.rows, (state,))
+        prefetch(intervals, (state,))
+        row = unsigned(model.rows[states[k + _AHEAD + _AHEAD]])
+        prefetch(model.start, (row,))
+        prefetch(model.stop, (row,))
+        prefetch(model.reward, (row,))
+        outcome = unsigned(model.start[model.rows[states[k + _AHEAD]]])
+        prefetch_outcome(model.probability, model.successor, outcome, ZERO)
+
+
+@inline
 def _update(
     model: Model, state: int, gamma: float, accuracy: Accuracy, intervals: Array, policy: Array
 ) -> tuple[float, int]:
@@ -155,14 +188,66 @@ def _update(
         chosen, best, best_radius, best_rounding = staying, -own.value, 0.0, 0.0
     if staying >= 0:
         highest = max(highest, -own.value)
-    value = own.value + best
-    if not math.isfinite(value):
+    if not math.isfinite(own.value + best):
         return math.nan, work
-    change, moved = abs(best - own.remainder), value - own.value
-    own.remainder = (own.value - (value - moved)) + (best - moved)
-    own.value, own.rounding, policy[state] = value, best_rounding, chosen
-    own.radius = max(highest - best, best_radius)
+    change = best - own.remainder
+    _move(own, best)
+    own.radius, own.rounding, policy[state] = max(highest - best, best_radius), best_rounding, chosen
     return change, work
+
+
+@inline
+def _move(interval: Record, step: float) -> None:
+    """Set the centre to value + `step`, exactly."""
+    value = interval.value + step
+    moved = value - interval.value
+    interval.value, interval.remainder = value, (interval.value - (value - moved)) + (step - moved)
+
+
+@inline
+def _load_policy(
+    model: Model, members: Array, offset: int, gamma: float, policy: Array, chain: Chain
+) -> int:
+    """Copy the policy's transitions among `members` to `chain`, and return their number."""
+    size = ZERO
+    for k in range(ZERO, unsigned(len(members))):
+        _prefetch_ahead(model, members, k, policy)
+        state, first, leaving = unsigned(members[k]), size, 0.0
+        row = unsigned(policy[state])
+        for outcome in outcome_range(model, row):
+            successor, probability = successor_of(model, row, outcome), model.probability[outcome]
+            if successor != state and probability > 0:
+                leaving += probability
+                chain.column[size] = chain.place[successor] - offset - ONE
+                chain.weight[size] = probability
+                size += unsigned(chain.place[successor] > offset)
+        for entry in range(first, size):
+            chain.weight[entry] *= gamma / (1 - gamma + gamma * leaving)
+        chain.stop[k], chain.total[k] = size, 0.0
+    return signed(size)
+
+
+@inline
+def _evaluate(members: Array, chain: Chain, goal: float, intervals: Array) -> int:
+    """Carry the last sweep's changes along the policy until they are below `goal`.
+
+    That equals further sweeps with the policy fixed, at a small part of their cost. Return their
+    number.
+    """
+    count, largest, change = 0, math.inf, chain.change
+    while count < _EVALUATION_SWEEPS and largest > goal:
+        count, largest, entry = count + 1, 0.0, ZERO
+        for k in range(ZERO, unsigned(len(members))):
+            moved = 0.0
+            while entry < chain.stop[k]:
+                moved += chain.weight[entry] * change[chain.column[entry]]
+                entry += ONE
+            change[k], largest = moved, max(largest, abs(moved))
+            chain.total[k] += moved
+    for k in range(ZERO, unsigned(len(members))):
+        own = intervals[members[k]]
+        _move(own, own.remainder + chain.total[k])
+    return count
 
 
 @kernel
@@ -173,6 +258,7 @@ def sweep_components(
     accuracy: Accuracy,
     intervals: Array,
     policy: Array,
+    chain: Chain,
     cursors: Array,
 ) -> bool:
     """Solve components from the cursor on. Return False if the one at the cursor needs a solver.
@@ -184,29 +270,35 @@ def sweep_components(
     while cursor.component < len(components.first) - 1 and done < _WORK_PER_CALL:
         begin = unsigned(components.first[cursor.component])
         end = unsigned(components.first[cursor.component + 1])
-        is_cyclic = end - begin > 1
-        widening = accuracy.share * (end - begin) / _MOST_SWEEPS
-        for k in range(begin, end if is_cyclic else begin):
-            own = intervals[states[k]]
-            own.radius += widening + own.rounding
-        proven, largest, work = True, 0.0, 0
-        for k in range(begin, end):
-            state = unsigned(states[k])
+        members, widening = states[begin:end], accuracy.share * (end - begin) / _MOST_SWEEPS
+        is_cyclic = len(members) > 1
+        if is_cyclic:
+            for state in members:
+                intervals[state].radius += widening + intervals[state].rounding
+        excess, largest, work = -math.inf, 0.0, 0
+        for k in range(ZERO, end - begin):
+            _prefetch_ahead(model, states, begin + k, intervals)
+            state = unsigned(members[k])
             radius = intervals[state].radius
             change, outcomes = _update(model, state, gamma, accuracy, intervals, policy)
-            if change != change:
+            if not abs(change) + intervals[state].radius < math.inf:
                 return False
-            proven &= change + intervals[state].radius < radius
-            largest, work = max(largest, change), work + outcomes
-        cursor.sweeps, done = cursor.sweeps + 1, done + work
-        cursor.credit += work * (_SWEEPS_OF_A_SOLVE if cursor.sweeps == 1 else -1)
-        if not is_cyclic:
-            # The first backup took differences from 0. A second one has smaller differences.
-            proven = cursor.sweeps > 1 or intervals[states[begin]].rounding <= accuracy.share
-        if proven:
+            excess = max(excess, abs(change) + intervals[state].radius - radius)
+            chain.change[k], largest, work = change, max(largest, abs(change)), work + outcomes
+        cursor.sweeps += 1
+        cursor.credit += work * _SWEEPS_OF_A_SOLVE * (cursor.sweeps == 1)
+        # A lone state's first backup took differences from 0. A second has smaller differences.
+        is_accurate = cursor.sweeps > 1 or intervals[members[0]].rounding <= accuracy.share
+        if excess < 0 if is_cyclic else is_accurate:
             cursor.component, cursor.sweeps = cursor.component + 1, 0
-        elif _is_too_slow(cursor, largest, widening, work):
-            return False
+        elif is_cyclic:
+            if _is_too_slow(cursor, excess + widening, widening, work):
+                return False
+            if largest > widening / 4:
+                size = _load_policy(model, members, begin, gamma, policy, chain)
+                count = _evaluate(members, chain, max(widening / 16, largest / 1e3), intervals)
+                work += size + count * size // _EVALUATIONS_PER_SWEEP
+        cursor.credit, done = cursor.credit - work, done + work
     return True
 
 
@@ -216,8 +308,8 @@ def _is_too_slow(cursor: Record, change: float, goal: float, work: int) -> bool:
     sweeps = cursor.sweeps
     if sweeps & (sweeps - 1) == 0:
         previous, cursor.change = cursor.change, change
-        if sweeps >= 8 and change > goal and 16 * sweeps * work > cursor.credit:
-            affordable = cursor.credit / work / (sweeps / 2)
+        if sweeps >= 4 and 64 * sweeps * work > cursor.credit:
+            affordable = cursor.credit / work / sweeps
             if math.log(change / previous) * affordable > math.log(goal / change):
                 return True
     return cursor.credit < 0 or sweeps == _MOST_SWEEPS
