@@ -13,7 +13,7 @@ import numpy as np
 from .._mdp.dynamics import EPS, Dynamics, offsets, ranges
 from ..kernels.compiler.jit import Array
 from ..kernels.dp import components as kernels
-from ..kernels.dp.components import Components
+from ..kernels.dp.graph import Components
 from ..kernels.dp.model import Model
 from .iteration import ROUNDING, Answer, Budget, NoFiniteValueError
 
@@ -21,15 +21,6 @@ SolveBlock = Callable[[Dynamics, float], Answer]  # from a model and a tolerance
 
 _BLOCK = 30_000  # A solver's calls cost little beside its work on this many outcomes.
 _CREDIT = 300_000  # A solver's calls alone cost as much as sweeping this many outcomes.
-
-
-def find(dynamics: Dynamics, largest: int) -> Components | None:
-    """The components, or None if one has over `largest` states."""
-    n = dynamics.n_states
-    states, first = np.empty(n, np.uint32), np.empty(n + 1, np.uint32)
-    scratch = np.zeros(n + 1, np.uint32), np.empty(n, kernels.FRAME)
-    count = kernels.find_components(dynamics.model, Components(states, first), *scratch, largest)
-    return None if count < 0 else Components(states[: first[count]], first[: count + 1])
 
 
 def blurs_small_values(answer: Answer, dynamics: Dynamics, tol: float) -> bool:

@@ -19,6 +19,7 @@ import numpy as np
 from .._mdp.backups import Backups
 from .._mdp.dynamics import EPS, Dynamics, select_rows
 from ..kernels.compiler.jit import Array
+from ..kernels.dp.model import Model
 from . import average, discounted, graph
 from .end_components import Quotient, merge_similar
 from .iteration import Answer, Budget, Iteration, NoFiniteValueError, Sweep
@@ -184,7 +185,7 @@ def _policy_iteration(
     `exact` evaluates each policy exactly from the start, because approximate values can lead to a
     policy whose episodes are too long to evaluate.
     """
-    run = Iteration(dynamics, 1.0)
+    run, best_reward = Iteration(dynamics, 1.0), dynamics.reward.max()
     method, run.policy[:] = AdaptiveMethod(run), policy
     if exact:
         method.evaluate_exactly()
@@ -193,7 +194,9 @@ def _policy_iteration(
         before = run.policy.copy()
         sweep = run.sweep()
         budget.spend(sweep.half_span)
-        repaired = sweep.switches > 0 and _keep_proper(run, before, sweep.rounding)
+        # A cycle's gain is a mean of its rewards, and also of its changes. These may exclude one.
+        may_cycle = sweep.switches > 0 and sweep.low - 4 * sweep.rounding <= best_reward
+        repaired = may_cycle and _keep_proper(run, before, sweep.rounding)
         if 2 * sweep.half_span <= max(goal, 2 * sweep.rounding) and not repaired:
             return run
         # A cycle can raise the values for ever, so after a repair a rise is not progress.
@@ -204,7 +207,9 @@ def _policy_iteration(
 
 def _improper_states(dynamics: Dynamics, policy: Array) -> Array:
     """Flags for the states from which a policy never terminates."""
-    chain = select_rows(dynamics.model, policy[dynamics.live])
+    model = dynamics.model
+    start, stop, reward = (x.take(policy, mode="clip") for x in model[1:4])
+    chain = Model(np.arange(len(model.rows), dtype=np.uint32), start, stop, reward, *model[4:])
     return graph.distances(chain, _terminal(dynamics))[:-1] < 0
 
 

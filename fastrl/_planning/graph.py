@@ -40,22 +40,31 @@ def route_to(model: Model, goals: Array, policy: Array) -> Array:
     return distance[:-1] >= 0
 
 
-def _components(edges: graph.ReverseGraph) -> Array:
-    """A label for each state's strongly connected component."""
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import connected_components
+def small_components(model: Model, largest: int) -> graph.Components | None:
+    """The strongly connected components, or None if one has over `largest` states."""
+    n = len(model.rows) - 1
+    states, first = found = graph.Components(np.empty(n, np.uint32), np.empty(n + 1, np.uint32))
+    scratch = np.zeros(n + 1, np.uint32), np.empty(n, graph.FRAME)
+    count = graph.find_components(model, found, *scratch, largest)
+    return None if count < 0 else graph.Components(states[: first[count]], first[: count + 1])
 
-    n, sources = len(edges.first) - 1, edges.owner[edges.sources[: edges.first[-1]]]
-    parts = np.ones(len(sources)), sources.astype(np.int64), edges.first.copy()
-    matrix = csr_array(parts, (n, n))
-    matrix.sum_duplicates()
-    return connected_components(matrix, connection="strong")[1]
+
+def strong_components(model: Model) -> graph.Components:
+    found = small_components(model, len(model.rows))
+    assert found is not None
+    return found
+
+
+def _labels(model: Model) -> Array:
+    """Label each state, and termination, with one member of its strongly connected component."""
+    (states, first), labels = strong_components(model), np.arange(len(model.rows))
+    labels[states] = np.repeat(states[first[:-1]], np.diff(first))
+    return labels
 
 
 def closed_classes(model: Model) -> Array:
     """Label each state with its strongly connected component, or with −1 if a row can leave it."""
-    edges = _reversed(model)
-    component = _components(edges)
+    edges, component = _reversed(model), _labels(model)
     source = component[edges.owner[edges.sources[: edges.first[-1]]]]
     is_left = np.zeros(len(component), bool)
     is_left[source[source != np.repeat(component, np.diff(edges.first))]] = True
@@ -71,7 +80,7 @@ def end_components(model: Model, rows: Array) -> tuple[Array, Array]:
     while True:
         part = select_rows(model, rows)
         edges, kept = _reversed(part), np.ones(len(rows), bool)
-        component = _components(edges)
+        component = _labels(part)
         graph.drop_leaving_rows(
             edges, component, kept, count_exits(part), np.empty(len(component), np.uint32)
         )

@@ -8,7 +8,7 @@ import numpy as np
 from .._mdp.backups import Backups
 from .._mdp.dynamics import EPS, Dynamics
 from ..kernels.compiler.jit import Array
-from . import components, discounted, episodic
+from . import components, discounted, episodic, graph
 from .end_components import Quotient
 from .iteration import Answer, Budget, Iteration
 from .methods import AdaptiveMethod, MakeMethod
@@ -29,17 +29,19 @@ def solve(dynamics: Backups, gamma: float, tol: float, budget: Budget) -> Answer
     if gamma < 1 and not isinstance(dynamics, Dynamics):
         return discounted.solve(dynamics, gamma, tol, None, AdaptiveMethod, budget)
     dynamics = dynamics.stored()
-    n_states, parts = dynamics.n_states, None
+    parts = None
     if gamma == 1:
-        parts = components.find(dynamics, n_states)
+        parts = graph.strong_components(dynamics.model)
     elif dynamics.n_outcomes >= _WORTH_A_SEARCH:
-        parts = components.find(dynamics, min(_SMALL_COMPONENT, n_states // 8))
+        parts = graph.small_components(
+            dynamics.model, min(_SMALL_COMPONENT, dynamics.n_states // 8)
+        )
     if parts is None:
         answer = solve_block(dynamics, tol)
         if not components.blurs_small_values(answer, dynamics, tol):
             return answer
-        parts = components.find(dynamics, n_states)
-        if parts is None or len(parts.first) == 2:
+        parts = graph.strong_components(dynamics.model)
+        if len(parts.first) == 2:
             return answer
     return components.solve(dynamics, parts, gamma, tol, solve_block, budget)
 

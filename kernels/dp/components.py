@@ -1,4 +1,4 @@
-"""Find a model's strongly connected components, and solve them one after another.
+"""Solve a model's strongly connected components one after another.
 
 Each state has an interval that holds both its optimal value and the value of the chosen policy. A
 component of one state gets its interval from one backup. A larger one is swept until the intervals
@@ -15,32 +15,20 @@ import numpy as np
 from ..compiler.intrinsics import select
 from ..compiler.jit import ONE, ZERO, Array, Record, inline, kernel, signed, unsigned
 from ..compiler.prefetch import prefetch
-from .model import Model, _prefetch as prefetch_outcome, outcome_range, rows_of, successor_of
+from .graph import Components
+from .model import Model, outcome_range, prefetch_outcomes, rows_of, successor_of
 
 # The centre is value + remainder. The remainder keeps rounding in large values from adding up along
 # a path, and `rounding` is what the last backup added to the radius.
 INTERVAL = np.dtype([(name, "f8") for name in ("value", "remainder", "radius", "rounding")])
 # `change` is the largest change in the last sweep whose number was a power of 2.
 CURSOR = np.dtype([("component", "i8"), ("sweeps", "i8"), ("credit", "f8"), ("change", "f8")])
-FRAME = np.dtype([(name, "u4") for name in ("state", "row", "outcome", "index")])
 
-_ASSIGNED = 2**32 - 1
 _AHEAD = unsigned(4)
 _SWEEPS_OF_A_SOLVE = 32  # Policy iteration costs about as much as this many sweeps.
 _EVALUATION_SWEEPS, _EVALUATIONS_PER_SWEEP = 32, 8  # their most after a sweep, and relative cost
 _MOST_SWEEPS = 512
 _WORK_PER_CALL = 10_000_000  # Ctrl-C acts only between kernel calls.
-
-
-class Components(NamedTuple):
-    """The states that are not terminal, by component. No component leads to a later one.
-
-    Component k is states[first[k]:first[k + 1]]. Inside it, the states are in depth-first
-    postorder, so that most come after their successors.
-    """
-
-    states: Array
-    first: Array
 
 
 class Chain(NamedTuple):
@@ -66,70 +54,6 @@ class Accuracy(NamedTuple):
     reward_error: float
 
 
-@kernel
-def find_components(
-    model: Model, found: Components, low: Array, frames: Array, largest: int
-) -> int:
-    """Fill `found` by Tarjan's algorithm in Pearce's form, and return the number of components.
-
-    Return −1 as soon as one is known to have over `largest` states. `low`, (S + 1,), must hold
-    zeros. The end of `found.states` is the stack of finished states that have no component yet.
-    """
-    n_states, states = len(model.rows) - 1, found.states
-    low[n_states], found.first[0] = _ASSIGNED, 0
-    count, placed, waiting, visited = 0, 0, n_states, 0
-    for root in range(n_states):
-        depth, entering = -1, root if low[root] == 0 else -1
-        while depth >= 0 or entering >= 0:
-            if entering >= 0:
-                depth, visited = depth + 1, visited + 1
-                frame = frames[depth]
-                frame.state, frame.row, frame.outcome = entering, model.rows[entering], 0
-                low[entering] = frame.index = visited
-            frame, entering = frames[depth], -1
-            state = unsigned(frame.state)
-            row, least, skipped = unsigned(frame.row), low[state], unsigned(frame.outcome)
-            while row < model.rows[state + ONE] and entering < 0:
-                start = unsigned(model.start[row])
-                for outcome in range(start + skipped, unsigned(model.stop[row])):
-                    if model.probability[outcome] > 0:
-                        successor = successor_of(model, row, outcome)
-                        if low[successor] == 0:
-                            frame.row, frame.outcome = row, outcome - start
-                            entering = signed(successor)
-                            break
-                        least = min(least, low[successor])
-                row, skipped = row + ONE, ZERO
-            low[state] = least
-            if visited - signed(least) >= largest:
-                return -1
-            if entering >= 0:
-                continue
-            depth -= 1
-            if least < frame.index:
-                waiting -= 1
-                states[waiting] = state
-                continue
-            members = visited - signed(least)
-            _reverse(states, waiting, waiting + members - 1)
-            for k in range(members):
-                states[placed + k] = states[waiting + k]
-                low[states[placed + k]] = _ASSIGNED
-            low[state], visited = _ASSIGNED, visited - members - 1
-            if model.rows[state] != model.rows[state + ONE]:
-                states[placed + members], count = state, count + 1
-                placed = found.first[count] = placed + members + 1
-            waiting += members
-    return count
-
-
-@inline
-def _reverse(array: Array, left: int, right: int) -> None:
-    while left < right:
-        array[left], array[right] = array[right], array[left]
-        left, right = left + 1, right - 1
-
-
 @inline
 def _prefetch_ahead(model: Model, states: Array, k: int, intervals: Array) -> None:
     """The order of states is not that of memory. Each step here needs the one before it."""
@@ -142,7 +66,7 @@ def _prefetch_ahead(model: Model, states: Array, k: int, intervals: Array) -> No
         prefetch(model.stop, (row,))
         prefetch(model.reward, (row,))
         outcome = unsigned(model.start[model.rows[states[k + _AHEAD]]])
-        prefetch_outcome(model.probability, model.successor, outcome, ZERO)
+        prefetch_outcomes(model.probability, model.successor, outcome, ZERO)
 
 
 @inline
@@ -181,8 +105,10 @@ def _update(
         rounding = accuracy.unit * (abs(reward) + magnitude + abs(decay) + radius) * scale
         radius = (gamma * radius + accuracy.reward_error) * scale + rounding
         highest = max(highest, step + radius)
-        if step > best:
-            chosen, best, best_radius, best_rounding = signed(row), step, radius, rounding
+        is_best, best = step > best, max(best, step)
+        chosen = select(is_best, signed(row), chosen)
+        best_radius = select(is_best, radius, best_radius)
+        best_rounding = select(is_best, rounding, best_rounding)
     # A policy stays for ever only where that is certainly better than the best way out.
     if staying >= 0 and not best + best_radius >= -own.value:
         chosen, best, best_radius, best_rounding = staying, -own.value, 0.0, 0.0
@@ -192,7 +118,11 @@ def _update(
         return math.nan, work
     change = best - own.remainder
     _move(own, best)
-    own.radius, own.rounding, policy[state] = max(highest - best, best_radius), best_rounding, chosen
+    own.radius, own.rounding, policy[state] = (
+        max(highest - best, best_radius),
+        best_rounding,
+        chosen,
+    )
     return change, work
 
 
@@ -205,26 +135,19 @@ def _move(interval: Record, step: float) -> None:
 
 
 @inline
-def _load_policy(
-    model: Model, members: Array, offset: int, gamma: float, policy: Array, chain: Chain
-) -> int:
-    """Copy the policy's transitions among `members` to `chain`, and return their number."""
-    size = ZERO
-    for k in range(ZERO, unsigned(len(members))):
-        _prefetch_ahead(model, members, k, policy)
-        state, first, leaving = unsigned(members[k]), size, 0.0
-        row = unsigned(policy[state])
-        for outcome in outcome_range(model, row):
-            successor, probability = successor_of(model, row, outcome), model.probability[outcome]
-            if successor != state and probability > 0:
-                leaving += probability
-                chain.column[size] = chain.place[successor] - offset - ONE
-                chain.weight[size] = probability
-                size += unsigned(chain.place[successor] > offset)
-        for entry in range(first, size):
-            chain.weight[entry] *= gamma / (1 - gamma + gamma * leaving)
-        chain.stop[k], chain.total[k] = size, 0.0
-    return signed(size)
+def _load_row(model: Model, state: int, row: int, gamma: float, chain: Chain, k: int) -> None:
+    """Make the chosen row of `state` row k of `chain`, without the outcomes that leave it."""
+    first = size = unsigned(chain.stop[k - ONE]) if k else ZERO
+    offset, leaving = unsigned(chain.place[state]) - k, 0.0
+    for outcome in outcome_range(model, row):
+        successor, probability = successor_of(model, row, outcome), model.probability[outcome]
+        if successor != state and probability > 0:
+            leaving += probability
+            chain.column[size], chain.weight[size] = chain.place[successor] - offset, probability
+            size += unsigned(chain.place[successor] >= offset)
+    for entry in range(first, size):
+        chain.weight[entry] *= gamma / (1 - gamma + gamma * leaving)
+    chain.stop[k], chain.total[k] = size, 0.0
 
 
 @inline
@@ -285,6 +208,8 @@ def sweep_components(
                 return False
             excess = max(excess, abs(change) + intervals[state].radius - radius)
             chain.change[k], largest, work = change, max(largest, abs(change)), work + outcomes
+            if is_cyclic:
+                _load_row(model, state, unsigned(policy[state]), gamma, chain, k)
         cursor.sweeps += 1
         cursor.credit += work * _SWEEPS_OF_A_SOLVE * (cursor.sweeps == 1)
         # A lone state's first backup took differences from 0. A second has smaller differences.
@@ -295,9 +220,8 @@ def sweep_components(
             if _is_too_slow(cursor, excess + widening, widening, work):
                 return False
             if largest > widening / 4:
-                size = _load_policy(model, members, begin, gamma, policy, chain)
                 count = _evaluate(members, chain, max(widening / 16, largest / 1e3), intervals)
-                work += size + count * size // _EVALUATIONS_PER_SWEEP
+                work += count * signed(chain.stop[len(members) - 1]) // _EVALUATIONS_PER_SWEEP
         cursor.credit, done = cursor.credit - work, done + work
     return True
 

@@ -3,10 +3,27 @@
 import math
 from typing import NamedTuple
 
-from ..compiler.jit import ONE, ZERO, Array, kernel, signed, unsigned
+import numpy as np
+
+from ..compiler.jit import ONE, ZERO, Array, inline, kernel, signed, unsigned
 from .model import Model, outcome_range, rows_of, successor_of
 
 UNREACHED = -1
+FRAME = np.dtype(
+    [(name, "u4") for name in ("state", "row", "outcome", "index")]
+)  # of a depth-first search
+_ASSIGNED = 2**32 - 1
+
+
+class Components(NamedTuple):
+    """The states that are not terminal, by component. No component leads to a later one.
+
+    Component k is states[first[k]:first[k + 1]]. Inside it, the states are in depth-first
+    postorder, so that most come after their successors.
+    """
+
+    states: Array
+    first: Array
 
 
 class ReverseGraph(NamedTuple):
@@ -19,6 +36,70 @@ class ReverseGraph(NamedTuple):
     first: Array
     sources: Array
     owner: Array
+
+
+@kernel
+def find_components(
+    model: Model, found: Components, low: Array, frames: Array, largest: int
+) -> int:
+    """Fill `found` by Tarjan's algorithm in Pearce's form, and return the number of components.
+
+    Return −1 as soon as one is known to have over `largest` states. `low`, (S + 1,), must hold
+    zeros. The end of `found.states` is the stack of finished states that have no component yet.
+    """
+    n_states, states = len(model.rows) - 1, found.states
+    low[n_states], found.first[0] = _ASSIGNED, 0
+    count, placed, waiting, visited = 0, 0, n_states, 0
+    for root in range(n_states):
+        depth, entering = -1, root if low[root] == 0 else -1
+        while depth >= 0 or entering >= 0:
+            if entering >= 0:
+                depth, visited = depth + 1, visited + 1
+                frame = frames[depth]
+                frame.state, frame.row, frame.outcome = entering, model.rows[entering], 0
+                low[entering] = frame.index = visited
+            frame, entering = frames[depth], -1
+            state = unsigned(frame.state)
+            row, least, skipped = unsigned(frame.row), low[state], unsigned(frame.outcome)
+            while row < model.rows[state + ONE] and entering < 0:
+                start = unsigned(model.start[row])
+                for outcome in range(start + skipped, unsigned(model.stop[row])):
+                    if model.probability[outcome] > 0:
+                        successor = successor_of(model, row, outcome)
+                        if low[successor] == 0:
+                            frame.row, frame.outcome = row, outcome - start
+                            entering = signed(successor)
+                            break
+                        least = min(least, low[successor])
+                row, skipped = row + ONE, ZERO
+            low[state] = least
+            if visited - signed(least) >= largest:
+                return -1
+            if entering >= 0:
+                continue
+            depth -= 1
+            if least < frame.index:
+                waiting -= 1
+                states[waiting] = state
+                continue
+            members = visited - signed(least)
+            _reverse(states, waiting, waiting + members - 1)
+            for k in range(members):
+                states[placed + k] = states[waiting + k]
+                low[states[placed + k]] = _ASSIGNED
+            low[state], visited = _ASSIGNED, visited - members - 1
+            if model.rows[state] != model.rows[state + ONE]:
+                states[placed + members], count = state, count + 1
+                placed = found.first[count] = placed + members + 1
+            waiting += members
+    return count
+
+
+@inline
+def _reverse(array: Array, left: int, right: int) -> None:
+    while left < right:
+        array[left], array[right] = array[right], array[left]
+        left, right = left + 1, right - 1
 
 
 @kernel

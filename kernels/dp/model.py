@@ -73,7 +73,9 @@ def _pair(probability: Array, successor: Array, at: int, values: Array) -> float
 
 
 @inline
-def _prefetch(probability: Array, successor: Array | None, outcome: int, offset: int) -> None:
+def prefetch_outcomes(
+    probability: Array, successor: Array | None, outcome: int, offset: int
+) -> None:
     if successor is not None:
         prefetch(probability, (outcome + offset,))
         prefetch(successor, (outcome + offset,))
@@ -90,7 +92,7 @@ def expectation(
             total = add_product(total, probability[start + state], values[state])
         return total
     while True:
-        _prefetch(probability, successor, start, offset)
+        prefetch_outcomes(probability, successor, start, offset)
         if start + _EIGHT > stop:
             break
         for _ in range(2):
@@ -202,8 +204,8 @@ def load_policy(
             continue
         position = chain.start[state] = state * unsigned(width)
         offset = prefetch_offset(model, row, policy[min(state + ROWS_AHEAD, unsigned(end - 1))])
-        _prefetch(model.probability, model.successor, unsigned(model.start[row]), offset)
-        _prefetch(model.probability, model.successor, unsigned(model.stop[row]), offset)
+        prefetch_outcomes(model.probability, model.successor, unsigned(model.start[row]), offset)
+        prefetch_outcomes(model.probability, model.successor, unsigned(model.stop[row]), offset)
         for outcome in outcome_range(model, row):
             chain.probability[position] = model.probability[outcome]
             _copy_successor(model.successor, chain.successor, outcome, position)
