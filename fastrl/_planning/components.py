@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._mdp.dynamics import EPS, Dynamics, offsets, ranges
+from .._mdp.dynamics import EPS, Dynamics, offsets
 from ..kernels.compiler.jit import Array
 from ..kernels.dp import components as kernels
 from ..kernels.dp.graph import Components
@@ -20,6 +20,9 @@ from .iteration import ROUNDING, Answer, Budget, NoFiniteValueError
 SolveBlock = Callable[[Dynamics, float], Answer]  # from a model and a tolerance
 
 _BLOCK = 30_000  # A solver's calls cost little beside its work on this many outcomes.
+_BLOCKS_PER_WINDOW = 4
+_LEAST_SHARE = 1 / 64  # Paths seldom pass through more blocks than 1 over this.
+_WELL_CONNECTED = 16  # With more outcomes per state, a solver's parallel sweeps are faster.
 _CREDIT = 300_000  # A solver's calls alone cost as much as sweeping this many outcomes.
 
 
@@ -39,107 +42,128 @@ def solve(
     budget: Budget,
 ) -> Answer:
     """The optimum. Errors add up along a path, so each part gets a share of `tol`."""
-    n_states, (states, first) = dynamics.n_states, components
-    intervals, policy = np.zeros(n_states + 1, kernels.INTERVAL), dynamics.model.rows[:-1].copy()
-    cursor = np.zeros(1, kernels.CURSOR)
-    accuracy = kernels.Accuracy(tol / 4 / n_states, dynamics.unit, dynamics.reward_error)
-    chain = _scratch(dynamics, components)
-    task = dynamics.model, components, gamma, accuracy, intervals, policy, chain, cursor
-    most = size = max(1, _BLOCK * n_states // dynamics.n_outcomes)
-    reason, worst = ROUNDING, tol / 4
-    cursor["credit"] = _CREDIT
-    while cursor["component"][0] < len(first) - 1:
-        if kernels.sweep_components(*task):
-            budget.spend(_bound(intervals))
-            continue
-        begin = cursor["component"][0]
-        while True:
-            end = min(first.searchsorted(first[begin] + size), len(first) - 1)
-            block = _Block(dynamics, states[first[begin] : first[end]], len(states), intervals)
-            share = tol * (first[end] - first[begin]) / len(states)
-            share = share if block.dynamics is dynamics else max(share, tol / 128) / 2
-            answer = block.solve(solve_block, share)
-            if end == begin + 1 or not blurs_small_values(answer, block.dynamics, share):
-                break
-            size = (first[end] - first[begin]) // 8 + 1
-        block.store(answer, policy)
-        if answer.bound > worst:
-            reason, worst = answer.reason, answer.bound
-        cursor[0], size = (end, 0, _CREDIT, 0.0), min(2 * size, most)
-    values = intervals["value"].copy()
-    return Answer(values, values, policy, _bound(intervals), reason)
+    order, done, size = _Order(dynamics, components), 0, _BLOCK
+    count, n_live = len(components.first) - 1, len(components.states)
+    accuracy = kernels.Accuracy(tol / 4 / n_live, dynamics.unit, dynamics.reward_error)
+    while done < count:
+        end = order.end_of(done, _BLOCKS_PER_WINDOW * size)
+        if count > 1 or dynamics.n_outcomes <= max(_BLOCK, _WELL_CONNECTED * n_live):
+            done += order.sweep(done, end, gamma, accuracy)
+            budget.spend(order.bound)
+        while done < end:
+            end = order.end_of(done, size)
+            if order.solve(done, end, solve_block, tol):
+                done = end
+            else:
+                size = int(order.work[end] - order.work[done]) // 8 + 1
+        size = min(2 * size, _BLOCK)
+    return order.answer()
 
 
-def _scratch(dynamics: Dynamics, components: Components) -> kernels.Chain:
-    place = np.zeros(dynamics.n_states + 1, np.uint32)
-    place[components.states] = np.arange(1, len(components.states) + 1, dtype=np.uint32)
-    largest = int(np.diff(components.first).max())
-    size = min(largest * dynamics.longest_row, dynamics.n_outcomes) + 1
-    entries = np.empty(largest, np.uint64), np.empty(size, np.uint32), np.empty(size)
-    return kernels.Chain(place, *entries, np.empty(largest), np.empty(largest))
+class _Order:
+    """The states in the order of their components, with what is known of each so far.
 
-
-def _radius(intervals: Array) -> Array:
-    """The radius around `value` alone."""
-    return intervals["radius"] + abs(intervals["remainder"])
-
-
-def _bound(intervals: Array) -> float:
-    return float(_radius(intervals).max() * (1 + 2 * EPS))
-
-
-class _Block:
-    """Some states as a model of their own, `dynamics`, when all that they lead to are solved.
-
-    Each solved state that they lead to becomes a state with one row, which pays its value and
-    terminates. The block's values are averages of those, so they inherit at most the largest error.
+    `first` has each component's first place, as `kernels.Window` counts them, and `work` the number
+    of outcomes before it. `bound` is the largest error so far.
     """
 
-    def __init__(self, whole: Dynamics, states: Array, n_live: int, intervals: Array) -> None:
-        self._intervals, self._inherited = intervals, 0.0
-        model, n = whole.model, len(states)
-        if n == n_live:
-            self.dynamics, self._states, self._rows = whole, np.arange(whole.n_states), None
-            return
-        self._states = states = np.sort(states)
-        rows, first = ranges(model.rows[states], model.rows[states + 1])
-        self._rows, (positions, start) = rows, ranges(model.start[rows], model.stop[rows])
-        listed = model.successor
-        successor = positions % whole.n_states if listed is None else listed[positions]
-        probability = model.probability[positions]
-        successor[probability == 0] = whole.n_states  # Such an outcome may name a later state.
+    def __init__(self, dynamics: Dynamics, components: Components) -> None:
+        model, (states, first) = dynamics.model, components
+        self._dynamics, self._states, self.first, self.bound = dynamics, states, first + 1, 0.0
+        self._place = np.zeros(dynamics.n_states + 1, np.uint32)
+        self._place[states] = np.arange(1, len(states) + 1, dtype=np.uint32)
+        outcomes = np.diff(offsets(model.stop - model.start)[model.rows])
+        self._rows, self.work = (offsets(x[states])[first] for x in (np.diff(model.rows), outcomes))
+        self._intervals = np.zeros(len(states) + 1, kernels.INTERVAL)
+        self._choices, self._reason = np.zeros(len(states) + 1, np.uint32), ROUNDING
 
-        number = np.empty(whole.n_states + 1, np.uint32)
-        number[successor] = n
-        number[states] = np.arange(n)
-        reached = np.unique(successor[number[successor] == n])
-        self._inherited = _radius(intervals[reached]).max(initial=0)
-        exits = reached[intervals["value"][reached] != 0]
-        number[reached] = n + len(exits)
-        number[exits] = n + np.arange(len(exits))
+    def end_of(self, begin: int, size: int) -> int:
+        """Where the components from `begin` on first reach `size` outcomes."""
+        goal = min(int(self.work[begin]) + size, self.work[-1])
+        return int(self.work.searchsorted(self.work.dtype.type(goal)))
 
-        ones = np.ones(len(exits), np.uint32)
-        start = offsets(np.append(np.diff(start), ones))
-        part = Model(
-            offsets(np.append(np.diff(first), ones)),
-            start[:-1],
-            start[1:],
-            np.append(model.reward[rows], intervals["value"][exits]),
-            np.append(probability, ones),
-            np.append(number[successor], ones * np.uint32(n + len(exits))),
-        )
-        ends = len(reached) > 0
-        self.dynamics = replace(whole, model=part, n_outcomes=int(start[-1]), terminates=ends)
+    def _gather(self, begin: int, end: int) -> Model:
+        states = self._states[self.first[begin] - 1 : self.first[end] - 1]
+        n_rows, size = self._rows[end] - self._rows[begin], self.work[end] - self.work[begin] + 1
+        first, rows = np.zeros(n_rows + 1, self.work.dtype), np.zeros(len(states) + 1, np.uint32)
+        outcomes = np.empty(size), np.empty(size, np.uint32)
+        copy = Model(rows, first[:-1], first[1:], np.empty(n_rows), *outcomes)
+        kernels.gather(self._dynamics.model, states, self._place, copy)
+        return copy
 
-    def solve(self, solver: SolveBlock, tol: float) -> Answer:
+    def sweep(self, begin: int, end: int, gamma: float, accuracy: kernels.Accuracy) -> int:
+        """Solve components by sweeps, up to the first that needs a solver. Return how many."""
+        first = self.first[begin : end + 1]
+        window = kernels.Window(self._gather(begin, end), int(first[0]), first)
+        n = int(np.diff(first).max())
+        size = min(n * self._dynamics.longest_row + 1, len(window.model.probability))
+        entries = np.empty(n, np.uint64), np.empty(size, np.uint32), np.empty(size)
+        chain = kernels.Chain(*entries, np.empty(n), np.empty(n))
+        cursor = np.array([(0, 0, _CREDIT, 0.0)], kernels.CURSOR)
+        task = window, gamma, accuracy, self._intervals, self._choices, chain, cursor
+        while kernels.sweep_components(*task) and cursor["component"][0] < end - begin:
+            pass
+        solved = int(cursor["component"][0])
+        self.bound = max(self.bound, self._largest_error(slice(first[0], first[solved])))
+        return solved
+
+    def solve(self, begin: int, end: int, solver: SolveBlock, tol: float) -> bool:
+        """Solve some components together. Return False if they must be solved apart instead."""
+        places = slice(self.first[begin], self.first[end])
+        states = self._states[places.start - 1 : places.stop - 1]
+        if is_whole := len(states) == len(self._states):
+            block, inherited, numbers = self._dynamics, 0.0, states
+        else:
+            (block, inherited), numbers = self._block(begin, end), np.arange(len(states))
+            tol *= max(len(states) / len(self._states), _LEAST_SHARE) / 2
         try:
-            return solver(self.dynamics, tol)
+            answer = solver(block, tol)
         except NoFiniteValueError as error:
-            raise NoFiniteValueError(int(self._states[error.state]), error.reason) from None
+            state = error.state if is_whole else int(states[error.state])
+            raise NoFiniteValueError(state, error.reason) from None
+        if end > begin + 1 and blurs_small_values(answer, block, tol):
+            return False
+        members = self._intervals[places]
+        members["value"], members["remainder"] = answer.values[numbers], 0.0
+        members["radius"] = radius = (answer.bound + inherited) * (1 + 2 * EPS)
+        self._choices[places] = answer.policy[numbers] - block.model.rows[numbers]
+        if answer.bound > max(tol, self.bound / 2):
+            self._reason = answer.reason
+        self.bound = max(self.bound, radius)
+        return True
 
-    def store(self, answer: Answer, policy: Array) -> None:
-        states, n = self._states, len(self._states)
-        self._intervals["value"][states] = answer.values[:n]
-        self._intervals["remainder"][states] = 0.0
-        self._intervals["radius"][states] = (answer.bound + self._inherited) * (1 + 2 * EPS)
-        policy[states] = answer.policy if self._rows is None else self._rows[answer.policy[:n]]
+    def _block(self, begin: int, end: int) -> tuple[Dynamics, float]:
+        """Some components as a model of their own, and the error that their values inherit.
+
+        Each solved state that they lead to becomes a state with one row, which pays its value and
+        terminates. The block's values average those, so they inherit at most the largest error.
+        """
+        model, offset = self._gather(begin, end), self.first[begin]
+        n, size = len(model.rows) - 1, model.stop[-1]
+        assert model.successor is not None
+        successor = model.successor[:size]
+        leaves = successor < offset
+        exits, numbers = np.unique(successor[leaves], return_inverse=True)
+        successor -= offset
+        successor[leaves] = n + numbers
+        ones = np.ones(len(exits), np.uint32)
+        first = offsets(np.append(model.stop - model.start, ones))
+        part = Model(
+            offsets(np.append(np.diff(model.rows), ones)),
+            first[:-1],
+            first[1:],
+            np.append(model.reward, self._intervals["value"][exits]),
+            np.append(model.probability[:size], ones),
+            np.append(successor, ones * np.uint32(n + len(exits))),
+        )
+        sizes = {"n_outcomes": int(first[-1]), "terminates": len(exits) > 0}
+        return replace(self._dynamics, model=part, **sizes), self._largest_error(exits)
+
+    def answer(self) -> Answer:
+        values = self._intervals["value"][self._place]
+        policy = self._dynamics.model.rows[:-1] + self._choices[self._place[:-1]]
+        return Answer(values, values, policy, self.bound, self._reason)
+
+    def _largest_error(self, places: Array | slice) -> float:
+        some = self._intervals[places]
+        return float((some["radius"] + abs(some["remainder"])).max(initial=0) * (1 + 2 * EPS))
