@@ -143,9 +143,10 @@ class _Order:
         assert model.successor is not None
         successor = model.successor[:size]
         leaves = successor < offset
-        exits, numbers = np.unique(successor[leaves], return_inverse=True)
+        reached, numbers = np.unique(successor[leaves], return_inverse=True)
+        exits, ends = reached[reached > 0], reached[:1].tolist() == [0]
         successor -= offset
-        successor[leaves] = n + numbers
+        successor[leaves] = n + (numbers - ends) % len(reached)  # Termination comes last.
         ones = np.ones(len(exits), np.uint32)
         first = offsets(np.append(model.stop - model.start, ones))
         part = Model(
@@ -156,8 +157,8 @@ class _Order:
             np.append(model.probability[:size], ones),
             np.append(successor, ones * np.uint32(n + len(exits))),
         )
-        sizes = {"n_outcomes": int(first[-1]), "terminates": len(exits) > 0}
-        return replace(self._dynamics, model=part, **sizes), self._largest_error(exits)
+        block = replace(self._dynamics, model=part, n_outcomes=int(first[-1]))
+        return replace(block, terminates=len(reached) > 0), self._largest_error(exits)
 
     def answer(self) -> Answer:
         values = self._intervals["value"][self._place]

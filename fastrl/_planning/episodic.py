@@ -44,7 +44,7 @@ def solve(dynamics: Dynamics, tol: float, budget: Budget) -> Answer:
     merged, fee = replace(quotient.dynamics, terminates=True), 0.0
     if quotient.stays.any():
         reward = merged.model.reward
-        fee = min(16 * merged.unit * abs(reward).max() + sys.float_info.min, tol / 8)
+        fee = min(16 * merged.unit * (abs(reward).max() or 1.0), tol / 8)
         merged = replace(merged, model=merged.model._replace(reward=reward - fee * quotient.stays))
     answer = _optimum(merged, proper_policy(merged), tol - fee, budget)
     values = answer.values.copy()

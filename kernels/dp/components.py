@@ -8,7 +8,7 @@ that the policy leaves the component, and that every way of staying in it loses 
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -68,7 +68,8 @@ class Accuracy(NamedTuple):
 @kernel
 def gather(model: Model, states: Array, place: Array, copy: Model) -> None:
     """Copy the rows of `states`, with each successor's `place`, and without impossible outcomes."""
-    to_row, to_outcome, places = ZERO, ZERO, copy[5]
+    to_row = to_outcome = ZERO
+    places: Any = copy.successor
     for k in range(ZERO, unsigned(len(states))):
         if k + 3 * _AHEAD < unsigned(len(states)):  # Each of these reads needs the one before it.
             prefetch(model.rows, (unsigned(states[k + _AHEAD + _AHEAD + _AHEAD]),))
@@ -114,7 +115,7 @@ def _update(
                 radius += probability * other.radius
         reward, rate = model.reward[row], 1 - gamma + gamma * leaving
         if rate == 0:
-            staying = select(reward == 0, signed(row), staying)
+            staying = select(reward == 0 and staying < 0, signed(row), staying)
             if reward != 0 and reward + accuracy.reward_error >= 0:
                 return math.nan, 0
             continue
