@@ -17,6 +17,7 @@ from ..kernels.envs.simulator import Simulator
 from . import matrices as layouts
 from . import outcomes, saving, simulation
 from .backups import Backups
+from .labels import Labels, Numbers
 from .rows import OutcomeRows, pack, spread
 
 if TYPE_CHECKING:
@@ -81,6 +82,7 @@ class MDP(Savable):
     _terminal: Array
     _valid: Array
     _time_limit: int | None
+    _labels: tuple[Labels, Labels] | None = None  # Those of the states and of the actions.
 
     def __init__(
         self,
@@ -393,6 +395,7 @@ class MDP(Savable):
     @classmethod
     def _from_rows(cls, rows: OutcomeRows, start: Any, time_limit: int | None, copy: bool) -> Self:
         mdp = cls.__new__(cls)
+        mdp._labels = rows.labels
         mdp._build(rows, start, time_limit, copy)
         return mdp
 
@@ -411,6 +414,36 @@ class MDP(Savable):
     def n_actions(self) -> int:
         """The number of actions, A."""
         return self._valid.shape[1]
+
+    @property
+    def states(self) -> Labels:
+        """The label of each state, as a read-only sequence. Without labels, it is 0 to S − 1."""
+        return self._labels[0] if self._labels else Numbers(self.n_states)
+
+    @property
+    def actions(self) -> Labels:
+        """The label of each action, as a read-only sequence. Without labels, it is 0 to A − 1."""
+        return self._labels[1] if self._labels else Numbers(self.n_actions)
+
+    def state_index(self, state: Any) -> int:
+        """Find a state's number, which is its place in arrays such as a solution's `v`.
+
+        Parameters
+        ----------
+        state : hashable
+            The state's label.
+
+        Returns
+        -------
+        int
+            Its place in `states`.
+
+        Examples
+        --------
+        >>> fastrl.envs.cliff_walking().state_index(36)
+        36
+        """
+        return self.states.number("state", state)
 
     @property
     def start(self) -> Array:

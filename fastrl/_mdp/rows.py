@@ -25,6 +25,7 @@ from .dynamics import (
     rounding_unit,
     without_zeros,
 )
+from .labels import Labels
 
 _SPARSE_BELOW = 0.2  # Dense rows with a smaller nonzero share are faster stored as sparse.
 
@@ -44,6 +45,8 @@ class OutcomeRows(NamedTuple):
         Whether `probability` and `successor` may be the caller's arrays.
     name
         What messages call the probabilities. "{action}" in it is filled in.
+    labels
+        Those of the states and of the actions, unless both are just numbered.
     """
 
     start: Array
@@ -55,6 +58,7 @@ class OutcomeRows(NamedTuple):
     valid: Array
     borrowed: bool
     name: str = "P"
+    labels: tuple[Labels, Labels] | None = None
 
 
 def without_barred(rows: OutcomeRows, name: str) -> OutcomeRows:
