@@ -7,7 +7,7 @@ import numpy as np
 
 from ..kernels.compiler.jit import Array
 
-_INDEX_TYPES = frozenset(map(np.dtype, (np.int32, np.int64)))
+INDEX_TYPES = frozenset(map(np.dtype, (np.int32, np.int64)))
 
 
 def is_sparse(matrix: Any) -> bool:
@@ -25,7 +25,7 @@ def compressed(name: str, matrix: Any) -> Any:
     n_lines, size = np.floor_divide(matrix.shape, getattr(matrix, "blocksize", 1))
     if matrix.format == "csc":
         n_lines, size = size, n_lines
-    if not {first.dtype, indices.dtype} <= _INDEX_TYPES:
+    if not {first.dtype, indices.dtype} <= INDEX_TYPES:
         raise TypeError(
             f"{name} has indices of {first.dtype} and {indices.dtype}; expected int32 or int64"
         )

@@ -260,6 +260,31 @@ def test_harmful_changes_are_refused():
         ddp.bellman_operator(V)
 
 
+@pytest.mark.parametrize("at", [0, 1, -1])
+@pytest.mark.parametrize(("part", "value"), [("indices", -1), ("indices", N), ("indptr", 10**9)])
+def test_a_backup_refuses_an_index_that_was_damaged_after_the_last(part, at, value):
+    ddp, out = both("sparse pairs")[0], np.zeros(N)
+    ddp.R[np.isinf(ddp.R)] = 0.0
+    ddp.bellman_operator(V)
+    getattr(ddp.Q, part)[at] = value
+    with pytest.raises(ValueError, match="index is out of range"):
+        ddp.bellman_operator(V, Tv=out)
+    assert not out.any()
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_matrix, np.asfortranarray, np.float32])
+@pytest.mark.parametrize("n", [1, 7, 8, 21, 300])
+def test_a_backup_may_overwrite_its_input(layout, n):
+    rng = np.random.default_rng(n)
+    Q, R, v = rng.dirichlet(np.ones(n), 3 * n), rng.integers(9, size=3 * n), rng.normal(size=n)
+    q = (R + 0.9 * Q @ v).reshape(n, 3)
+    ddp = type(both("product")[0])(R, layout(Q), 0.9, *divmod(np.arange(3 * n), 3))
+    sigma, atol = np.empty(n, int), 1e-7 if layout is np.float32 else 1e-13
+    assert ddp.bellman_operator(v, v, sigma) is v
+    assert_same(v, q.max(axis=1), atol=atol)
+    assert_same(q[np.arange(n), sigma], v, atol=2 * atol)
+
+
 def test_the_chain_is_that_of_the_solve():
     ours, theirs = both("product")
     result = ours.solve()

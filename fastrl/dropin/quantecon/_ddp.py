@@ -88,6 +88,7 @@ class DiscreteDP:
         else:
             self.num_sa_pairs = _forms.feasible(self.R).sum()
             self.s_indices = self.a_indices = None
+            self._first_pairs = np.arange(0, self.R.size + 1, self.R.shape[1])
         if not _forms.feasible(self.R).all():
             _forms.require_feasible(_forms.feasible(self.s_wise_max(self.R)))
 
@@ -102,6 +103,7 @@ class DiscreteDP:
         _forms.require_feasible(counts > 0)
         self.s_indices, self.a_indices = states, actions
         self.a_indptr = np.concatenate([[0], counts.cumsum()])
+        self._first_pairs = self.a_indptr.copy()  # A kernel relies on it, so it is private.
 
     def solve(
         self,
@@ -300,7 +302,14 @@ class DiscreteDP:
         """
         _forms.output("Tv", Tv, self.num_states)
         _forms.output("sigma", sigma, self.num_states)
-        return self.s_wise_max(self._backups(*self._arrays(), v), Tv, sigma)
+        if not (type(v) is np.ndarray and v.dtype == np.float64 and v.shape == self._shape[-1:]):
+            v = self._values("v", v).astype(np.float64)
+        found = _forms.backup(self.R, self.Q, self._shape, self._first_pairs, self._beta(), v)
+        if found is None:
+            return self.s_wise_max(self._backups(*self._arrays(), v), Tv, sigma)
+        if sigma is not None:
+            sigma[:] = self._labels(found[1])
+        return _written(found[0], Tv)
 
     def compute_greedy(self, v: ArrayLike, sigma: Array | None = None) -> Array:
         """Find the policy that is greedy on `v`.
@@ -462,7 +471,7 @@ class DiscreteDP:
         _forms.output("out", out, self.num_states)
         _forms.output("out_argmax", out_argmax, self.num_states)
         flat = given.reshape(-1)
-        first = self.a_indptr[:-1] if self._sa_pair else np.arange(0, flat.size, given.shape[1])
+        first = self._first_pairs[:-1]
         best = np.maximum.reduceat(flat, first)
         if out_argmax is not None:
             winners = np.flatnonzero(~(flat < best.repeat(np.diff(first, append=flat.size))))

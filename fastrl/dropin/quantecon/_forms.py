@@ -7,10 +7,13 @@ import scipy.sparse as sp
 
 import fastrl
 
+from ..._mdp.dynamics import as_if_writable, partition
 from ..._utils import checks as check
+from ..._utils import threads
 from ..._utils.messages import brief
-from ..._utils.sparse import compressed
+from ..._utils.sparse import INDEX_TYPES, compressed
 from ...kernels.compiler.jit import Array
+from ...kernels.dp.checked_sweep import checked_sweep
 from ...kernels.dp.model import LEAST_PROBABILITY, SUM_TOLERANCE
 from .._solving import expectation
 
@@ -125,3 +128,32 @@ def model(R: Array, Q: Any, first_pairs: Array | None) -> fastrl.MDP:
         )
         error.add_note(f"Here P means Q{counted}.")
         raise
+
+
+def backup(
+    R: Any, Q: Any, shape: tuple[int, ...], first_pairs: Array, beta: float, v: Array
+) -> tuple[Array, Array] | None:
+    """The backup of `v` and each state's best pair, from one pass over R and Q.
+
+    None means that the arrays need converting, are not well formed, or give values not finite.
+    """
+    if type(R) is not np.ndarray or R.dtype.kind not in "fiu" or R.shape != shape[:-1]:
+        return None
+    outcomes: list[Any]
+    if type(Q) is np.ndarray and Q.shape == shape and Q.flags.c_contiguous:
+        outcomes = [None, None, as_if_writable(Q.reshape(-1, shape[-1]))]
+    elif getattr(Q, "format", None) == "csr" and Q.shape == shape:
+        first, successor = Q.indptr, Q.indices
+        fits = first.size == len(R) + 1 and successor.size == Q.data.size
+        if not (fits and first.dtype in INDEX_TYPES and successor.dtype in INDEX_TYPES):
+            return None
+        outcomes = [as_if_writable(part.ravel()) for part in (first, successor, Q.data)]
+    else:
+        return None
+    if (probability := outcomes[2]).dtype not in check.FLOATS:
+        return None
+    reward = as_if_writable(R.astype(np.float64, copy=False).ravel())
+    result = np.empty(len(v)), np.empty(len(v), np.int64)
+    arguments = first_pairs, reward, *outcomes, as_if_writable(v.ravel()), beta, *result
+    bounds = partition(first_pairs, probability.size + 2 * len(reward))
+    return result if all(threads.run(checked_sweep, bounds, *arguments)) else None
