@@ -110,3 +110,24 @@ def as_action_matrices(problem):
     if not sp.issparse(P):
         return np.ascontiguousarray(P.swapaxes(0, 1))
     return [sp.csr_matrix(P[action::n_actions]) for action in range(n_actions)]
+
+
+def savings(n_wealth=150, n_income=100, rho=0.9, sigma=0.1):
+    """A household's (X, Z, X) rewards and (Z, Z) shock, by Tauchen's method for log income."""
+    from scipy.special import ndtr
+
+    z = np.linspace(-3, 3, n_income) * sigma / np.sqrt(1 - rho**2)
+    below = ndtr(((z[1:] + z[:-1]) / 2 - rho * z[:, None]) / sigma)
+    wealth = np.linspace(0.01, 5, n_wealth)
+    consumption = 1.01 * wealth[:, None, None] + np.exp(z)[:, None] - wealth
+    with np.errstate(divide="ignore"):
+        reward = np.where(consumption > 0, -1 / consumption, -np.inf)
+    return reward, np.diff(below, prepend=0, append=1)
+
+
+def choice_as_pairs(reward, shock, gamma):
+    """A choice under a shock as the arguments of DiscreteDP, with a row for each feasible pair."""
+    X, Z, _ = reward.shape
+    state, action = np.nonzero(np.isfinite(reward).reshape(X * Z, X))
+    rows = sp.kron(sp.eye(X), shock, format="csr")
+    return reward[np.isfinite(reward)], rows[action * Z + state % Z], gamma, state, action

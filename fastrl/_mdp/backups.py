@@ -36,6 +36,11 @@ class Chain(ABC):
         Return the least and the greatest change of a value in the last sweep.
         """
 
+    @property
+    def matrix_size(self) -> int:
+        """About how many outcomes `matrix` has."""
+        return self.size
+
     def matrix(self) -> Model | None:
         """P with one row per state, or None if it cannot be stored.
 
@@ -104,11 +109,24 @@ class Backups(ABC):
     def stored(self) -> Dynamics:
         """The model with explicit rows, for the code that walks its graph.
 
-        Unless `has_rows`, it raises a ValueError that says what the user can do.
+        A form that cannot have them raises a ValueError that says what the user can do.
         """
+
+    def skeleton(self) -> Model:
+        """A model in which the S states reach the same states, perhaps through further ones.
+
+        Those are numbered from S on. Where pairs share their rows, it has far fewer outcomes.
+        """
+        return self.stored().model
+
+    @property
+    def sweep_cost(self) -> int:
+        """The work of a greedy sweep, as a number of stored outcomes that take as long."""
+        return self.n_outcomes
 
     @property
     def has_rows(self) -> bool:
+        """Whether `stored` is possible and affordable."""
         return True
 
     def with_rewards(self, reward: Array) -> Backups:

@@ -79,6 +79,13 @@ def select_rows(model: Model, chosen: Array) -> Model:
     )
 
 
+def mixed_rewards(dynamics: Backups, weights: Array) -> tuple[Array, float]:
+    """Each live state's expected reward, and the largest cancellation, Σp|r| − |Σpr|."""
+    first_rows, terms = dynamics.rows[:-1][dynamics.live], weights * dynamics.reward
+    reward = np.add.reduceat(terms, first_rows)
+    return reward, max((np.add.reduceat(abs(terms), first_rows) - abs(reward)).max(), 0.0)
+
+
 @dataclass(frozen=True)
 class Dynamics(Backups):
     """The backups of a `Model`, which read each pair's own row.
@@ -121,7 +128,7 @@ class Dynamics(Backups):
     def greedy_sweep(self, args: sweeps.GreedyArgs) -> list[sweeps.Summary]:
         return threads.run(sweeps.greedy_sweep, self.partition(), self.model, args)
 
-    def chain(self, pack: bool) -> "StoredChain":
+    def chain(self, pack: bool) -> Chain:
         return StoredChain(self, pack)
 
     def row_values(self, values: Array, gamma: float) -> Array:
@@ -144,11 +151,10 @@ class Dynamics(Backups):
         model = select_rows(self.model, chosen)
         return replace(self, model=model, n_outcomes=int((model.stop - model.start).sum()))
 
-    def mixed(self, weights: Array) -> "Dynamics":
+    def mixed(self, weights: Array) -> Backups:
         model, live = self.model, self.live
         first_rows, n_rows = model.rows[:-1][live], np.diff(model.rows)
-        reward = np.add.reduceat(weights * model.reward, first_rows)
-        cancelled = np.add.reduceat(weights * abs(model.reward), first_rows) - abs(reward)
+        reward, cancelled = mixed_rewards(self, weights)
         if model.successor is None:
             from scipy.sparse import csr_array
 
@@ -163,7 +169,7 @@ class Dynamics(Backups):
         chain = Model(offsets(live), first[:-1], first[1:], reward, probability, successor)
         longest = int(np.diff(first).max())
         unit = self.unit + rounding_unit(longest + int(n_rows.max()))
-        error = self.reward_error + unit * max(cancelled.max(), 0.0)
+        error = self.reward_error + unit * cancelled
         return Dynamics(chain, len(probability), longest, self.terminates, unit, error)
 
 

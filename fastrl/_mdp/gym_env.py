@@ -12,7 +12,7 @@ from .._utils import checks as check
 from .._utils.actions import checked_action, nearest_valid
 from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
-from ..kernels.envs.simulator import Deterministic
+from ..kernels.envs.simulator import Deterministic, Shared
 from .mdp import MDP
 
 
@@ -72,6 +72,10 @@ class ModelEnv(gym.Env[Any, Any]):
         simulator, row = self.mdp._gym_simulator, state * self._n_actions + action
         if isinstance(simulator, Deterministic):
             next_state, reward = simulator.successor.item(row), simulator.reward.item(row)
+        elif isinstance(simulator, Shared):
+            reward, after = simulator.pairs.item(row)
+            first, count, shift = simulator.afterstates.item(after)
+            next_state = shift + self._draw(simulator.slots, first, first + count)[0]
         else:
             first = simulator.first.item(row)
             next_state, reward = self._draw(simulator.slots, first, simulator.first.item(row + 1))

@@ -14,10 +14,10 @@ from .._io.state import Savable
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.envs.simulator import Simulator
+from . import choice, outcomes, saving, simulation
 from . import matrices as layouts
-from . import outcomes, saving, simulation
 from .backups import Backups
-from .labels import Labels, Numbers
+from .labels import Labels, Numbers, Shaped
 from .rows import OutcomeRows, pack, spread
 
 if TYPE_CHECKING:
@@ -265,6 +265,54 @@ class MDP(Savable):
         return cls._from_rows(rows, start, time_limit, copy=False)
 
     @classmethod
+    def from_choice(
+        cls,
+        reward: ArrayLike,
+        shock: ArrayLike | sparray | spmatrix,
+        *,
+        start: ArrayLike | None = None,
+        time_limit: int | None = None,
+        normalize: bool = False,
+    ) -> Self:
+        """Build a model in which you choose the next x, while z follows its own Markov chain.
+
+        The state (x, z) has the number `x * Z + z`, and the action is the next x. No transition
+        matrix is formed: a backup multiplies the values by `shock`, and then chooses.
+
+        Parameters
+        ----------
+        reward : array_like of shape (X, Z, X)
+            The reward for each x, z and next x, or -inf where that choice is not allowed.
+        shock : array_like or SciPy sparse matrix of shape (Z, Z)
+            `shock[z]` is the distribution of the next z. It must sum to 1 within 1e-5.
+        start : tuple, int or array_like of shape (X, Z) or (X * Z,), optional
+            An episode's first state, or its distribution. The default is uniform.
+        time_limit : int, optional
+            The number of steps after which a simulated episode is truncated. Planning ignores it.
+        normalize : bool, default False
+            Whether to rescale rows of `shock` that do not sum to 1, as when they were rounded.
+
+        Returns
+        -------
+        MDP
+            The model, with X·Z states labelled (x, z), and X actions.
+
+        Examples
+        --------
+        Save 0, 1 or 2 for tomorrow, out of an income of 1 or 3.
+
+        >>> saved, income = np.arange(3), np.array([1, 3])
+        >>> spent = saved[:, None, None] + income[:, None] - saved
+        >>> reward = np.where(spent > 0, np.log(spent.clip(1)), -np.inf)
+        >>> mdp = fastrl.MDP.from_choice(reward, [[0.5, 0.5], [0.5, 0.5]])
+        >>> fastrl.solve(mdp, gamma=0.95).policy.reshape(3, 2).tolist()
+        [[0, 1], [0, 2], [1, 2]]
+        """
+        dynamics, valid = choice.read(reward, shock, check.switch("normalize", normalize))
+        shape = valid.shape[1], len(valid) // valid.shape[1]
+        return cls._from_choice(dynamics, valid, choice.numbered(start, shape), time_limit)
+
+    @classmethod
     def estimate(
         cls,
         states: ArrayLike,
@@ -399,11 +447,24 @@ class MDP(Savable):
         mdp._build(rows, start, time_limit, copy)
         return mdp
 
+    @classmethod
+    def _from_choice(cls, dynamics: Backups, valid: Array, start: Any, time_limit: Any) -> Self:
+        mdp = cls.__new__(cls)
+        mdp._set_task(np.zeros(len(valid), bool), valid, start, time_limit)
+        mdp._dynamics, mdp._outcome_rewards = dynamics, None
+        mdp._live = None if dynamics.n_rows == valid.size else valid
+        n_choices = valid.shape[1]
+        mdp._labels = Shaped((n_choices, len(valid) // n_choices)), Numbers(n_choices)
+        return mdp
+
     def _build(self, rows: OutcomeRows, start: Any, time_limit: int | None, copy: bool) -> None:
-        self._time_limit = None if time_limit is None else check.count("time_limit", time_limit, 1)
-        self._start = start_distribution(start, rows.terminal)
-        self._terminal, self._valid = rows.terminal, rows.valid
+        self._set_task(rows.terminal, rows.valid, start, time_limit)
         self._dynamics, self._live, self._outcome_rewards = pack(rows, check.switch("copy", copy))
+
+    def _set_task(self, terminal: Array, valid: Array, start: Any, time_limit: int | None) -> None:
+        self._time_limit = None if time_limit is None else check.count("time_limit", time_limit, 1)
+        self._start = start_distribution(start, terminal)
+        self._terminal, self._valid = terminal, valid
 
     @property
     def n_states(self) -> int:
@@ -493,14 +554,16 @@ class MDP(Savable):
 
     def _state_dict(self) -> dict[str, Any]:
         fields = {k: getattr(self, k) for k in ("terminal", "valid", "start", "time_limit")}
-        return fields | saving.outcome_fields(self._dynamics.stored(), self._outcome_rewards)
+        return fields | saving.outcome_fields(self._dynamics, self._outcome_rewards)
 
     @classmethod
     def _from_fields(cls, fields: Fields) -> Self:
-        rows = saving.rows_from(fields)
-        start = fields.array("start", np.float64, rows.terminal.shape)
+        start = fields.array("start", np.float64, fields.shape("valid")[:1])
         check.require("start", start, start >= 0, "a probability")
-        mdp = cls._from_rows(rows, start, fields["time_limit"], copy=False)
+        if "next_shock" in fields:
+            mdp = cls._from_choice(*saving.choice_from(fields), start, fields["time_limit"])
+        else:
+            mdp = cls._from_rows(saving.rows_from(fields), start, fields["time_limit"], copy=False)
         mdp._start = start  # Normalising it again could change its last bits.
         return mdp
 

@@ -1,6 +1,8 @@
 """Check a model's rows, and store them in the form that planning reads."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -16,15 +18,18 @@ from ..kernels.dp.model import (
     check_rows,
     normalise,
 )
+from . import repeats
 from .dynamics import (
     EPS,
     Dynamics,
     as_if_writable,
     offsets,
+    outcomes_of,
     partition,
     rounding_unit,
     without_zeros,
 )
+from .factored import SharedDynamics
 from .labels import Labels
 
 _SPARSE_BELOW = 0.2  # Dense rows with a smaller nonzero share are faster stored as sparse.
@@ -85,7 +90,8 @@ def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array |
     """Check and normalise the probabilities.
 
     Return the dynamics, the pairs that have a row (None if all do), and the reward of each outcome
-    (None if rewards were given by pair).
+    (None if rewards were given by pair). Those lie where the outcomes do, except that with
+    `SharedDynamics` they follow each other row after row.
     """
     (n_states, n_actions), all_live = rows.valid.shape, rows.valid.all() and not rows.terminal.any()
     live = None if all_live else rows.valid & ~rows.terminal[:, None]
@@ -106,6 +112,43 @@ def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array |
     parts = offsets(counts), start, stop, reward, probability, rows.successor
     model = Model._make(part if part is None else as_if_writable(part) for part in parts)
 
+    def pair_of(row: int) -> int:
+        return row if live is None else int(np.flatnonzero(live)[row])
+
+    if outcome_rewards is None and (found := repeats.find(model)):
+        first, own = found.first, rows._replace(borrowed=False)  # Only these rows need checks.
+        distinct, _ = _checked(own, found.distinct(model), None, False, lambda k: pair_of(first[k]))
+        return _shared(distinct, found, distinct.model, model), live, None
+    dynamics, outcome_rewards = _checked(rows, model, outcome_rewards, copy, pair_of)
+    if outcome_rewards is not None and (found := repeats.find(model := dynamics.model)):
+        following = np.append(model.start, len(outcome_rewards))
+        if not np.array_equal(np.append(0, model.stop), following):
+            outcome_rewards = outcome_rewards[outcomes_of(model)[0]]
+        dynamics = _shared(dynamics, found, found.distinct(model), model)
+    return dynamics, live, outcome_rewards
+
+
+def _shared(checked: Dynamics, found: repeats.Repeats, distinct: Model, pairs: Model) -> Dynamics:
+    """The dynamics of `pairs` with the `distinct` rows, and with the bounds of `checked`."""
+    lengths = distinct.stop - distinct.start
+    if distinct.successor is not None:
+        lengths = np.add.reduceat(distinct.probability > 0, distinct.start.astype(np.int64))
+    size = int(np.bincount(found.number) @ lengths.astype(np.int64))
+    model = found.pointing_to(distinct, pairs)
+    dynamics = replace(SharedDynamics(**vars(checked)), model=model, n_outcomes=size)
+    vars(dynamics)["distinct"] = found  # This saves finding them again.
+    return dynamics
+
+
+def _checked(
+    rows: OutcomeRows,
+    model: Model,
+    outcome_rewards: Array | None,
+    copy: bool,
+    pair_of: Callable[[int], int],
+) -> tuple[Dynamics, Array | None]:
+    """The work of `pack` on the rows of `model`, which `pair_of` finds in `rows`."""
+    n_states, start, stop, probability = len(rows.valid), model.start, model.stop, model.probability
     bounds = partition(model.rows, len(probability))
     scanned = model
     if model.successor is None:  # Matrices by action scan twice as fast in memory order.
@@ -115,7 +158,7 @@ def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array |
     for fault in faults:
         if fault >= 0:
             row = fault if scanned is model else int(np.argmax(start == scanned.start[fault]))
-            _refuse(rows, row if live is None else np.flatnonzero(live)[row])
+            _refuse(rows, pair_of(row))
     longest, n_outcomes = max(lengths), len(start) * n_states
 
     def is_inexact() -> bool:
@@ -145,7 +188,7 @@ def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array |
     # ‖p − uniform‖² equals ‖p‖² − 1/S. The margin is for normalising and rounding.
     unevenness = math.sqrt(max(max(peaks) * (1 + 4 * SUM_TOLERANCE) - 1 / n_states, 0))
     dynamics = Dynamics(model, n_outcomes, longest, terminates, unit, reward_error, unevenness)
-    return dynamics, live, outcome_rewards
+    return dynamics, outcome_rewards
 
 
 def spread(by_row: Array, shape: tuple[int, ...], live: Array | None, fill: float = 0) -> Array:

@@ -18,9 +18,10 @@ def is_worthwhile(dynamics: Dynamics) -> bool:
     """Whether a model is large enough for elimination to save more than its bookkeeping costs.
 
     Each of `_THRESHOLDS` is a minimum of rows per state, outcomes per row, and outcomes in all.
+    Rows that many pairs share save more than elimination would.
     """
     n_rows, size = len(dynamics.model.reward), dynamics.n_outcomes
-    return any(
+    return 4 * dynamics.sweep_cost > size and any(
         size >= least and size >= length * n_rows and n_rows >= actions * dynamics.n_states
         for actions, length, least in _THRESHOLDS
     )

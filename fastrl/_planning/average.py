@@ -71,14 +71,16 @@ def _unequal_gains(run: Iteration, sweep: Sweep) -> str:
     sweep. In a class that no action leaves, it is at most the greatest. Termination counts as such
     a class, with a gain of 0.
     """
-    model, change = run.dynamics.stored().model, (run.improved - run.values)[:-1]
+    closed = graph.closed_classes(run.dynamics.skeleton())
+    change = np.full(len(closed), -np.inf)  # Only the model's own states count.
+    change[: run.dynamics.n_states] = (run.improved - run.values)[:-1]
 
     def with_termination(gain: float, state: int) -> tuple[float, str]:
         ends = run.dynamics.terminates and gain <= 0
         return (0.0, "termination") if ends else (gain, f"state {state}")
 
     least, high_at = with_termination(*_best_recurrent_class(run))
-    negated, low_at = with_termination(*_best_class(graph.closed_classes(model), -change))
+    negated, low_at = with_termination(*_best_class(closed, -change))
     if least + negated <= 2 * (sweep.rounding + run.dynamics.reward_error):
         return ""
     high, low = f"{least:.6g} or more at {high_at}", f"{0 - negated:.6g} or less at {low_at}"

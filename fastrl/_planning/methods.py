@@ -9,6 +9,7 @@ import numpy as np
 
 from .._mdp.dynamics import Dynamics
 from ..kernels.dp import sweeps
+from ..kernels.dp.model import Model
 from . import graph
 from .iteration import Iteration, Sweep
 
@@ -145,15 +146,14 @@ class AdaptiveMethod(ValueIterationMethod):
         run, n_states = self.run, self.run.dynamics.n_states
         switches, self._round = sweep.switches if self._round else n_states, self._round + 1
         enough, goal = max(1.5 * goal, sweep.rounding / 2), max(goal, sweep.rounding)
-        # The graph of any other form is far larger than its sweeps, or is not known.
-        model = run.dynamics.model if isinstance(run.dynamics, Dynamics) else None
+        model = self._graph
         actions = run.dynamics.n_rows / n_states
         run.evaluator.load_policy(switches)
         if actions <= 1 and run.dynamics.n_rows == np.count_nonzero(run.dynamics.live):
             switches = 0  # The first policy is the only one.
         # Evaluate more accurately if few states switched, or if greedy sweeps are costly.
         reduction = max(10 * switches / n_states, 1e-3) if switches else 1e-8
-        reduction = min(reduction, 1e-4 if actions > self._FEW_ACTIONS else 0.1)
+        reduction = min(reduction, 1e-4 if self._greedy_cost(actions) > self._FEW_ACTIONS else 0.1)
         if not self.solves:
             run.advance()
             target = max(enough, sweep.half_span * reduction)
@@ -175,6 +175,20 @@ class AdaptiveMethod(ValueIterationMethod):
         if slow and self._round.bit_count() == 1 and run.gamma < 1:
             self._route_to_best_state(goal / 8)
 
+    @property
+    def _graph(self) -> Model | None:
+        """The explicit rows, unless reading them takes as long as many sweeps."""
+        dynamics = self.run.dynamics
+        cheap = dynamics.n_outcomes <= self._MANY_ROUNDS * dynamics.sweep_cost
+        return dynamics.model if isinstance(dynamics, Dynamics) and cheap else None
+
+    def _greedy_cost(self, actions: float) -> float:
+        """How many evaluation sweeps take as long as a greedy one."""
+        dynamics = self.run.dynamics
+        if dynamics.sweep_cost == dynamics.n_outcomes:
+            return actions
+        return dynamics.sweep_cost / self.run.evaluator.size
+
     def _improves_slowly(self, sweep: Sweep) -> bool:
         """Whether the last eight greedy sweeps gained little, as along the corridors of a maze."""
         self._spans.append(sweep.half_span)
@@ -193,7 +207,7 @@ class AdaptiveMethod(ValueIterationMethod):
         while half_span > goal:
             count = 2 + spare
             if self._ratio:  # It may have been measured on the previous policy.
-                needed = math.log(goal / half_span) / math.log(min(self._ratio, self._SLOW))
+                needed = math.log(goal / half_span) / math.log(min(self._ratio, self._slow))
                 count = min(math.ceil(needed) + spare // 2, 2 * swept + 6 + 4 * spare)
             previous, half_span = half_span, self.run.evaluator.sweep(count)
             self._ratio, swept = (half_span / previous) ** (1 / count), swept + count
@@ -201,8 +215,14 @@ class AdaptiveMethod(ValueIterationMethod):
                 return False
         return True
 
+    @cached_property
+    def _slow(self) -> float:
+        """`_SLOW`, or a higher ratio if a sweep costs less than reading the policy's matrix."""
+        chain = self.run.evaluator.chain
+        return float(self._SLOW ** (chain.size / chain.matrix_size))
+
     def _too_slow(self) -> bool:
-        return self._ratio > self._SLOW or (self._ratio > self._SLOW_IF_BANDED and self._banded)
+        return self._ratio > self._slow or (self._ratio > self._SLOW_IF_BANDED and self._banded)
 
     @cached_property
     def _banded(self) -> bool:

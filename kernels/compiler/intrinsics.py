@@ -115,3 +115,9 @@ def add_product(builder: Any, total: Any, a: Any, b: Any) -> Any:
     """total + a·b, in a sum that LLVM may reorder and so vectorise."""
     flags = "reassoc", "contract"
     return builder.fadd(total, builder.fmul(a, b, flags=flags), flags=flags)
+
+
+@operation(types.uint64(types.uint64))
+def trailing_zeros(builder: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set, or 64 if none is."""
+    return call_llvm(builder, "llvm.cttz.i64", I64, bits, cgutils.false_bit)

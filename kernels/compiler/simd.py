@@ -233,3 +233,17 @@ def add_tile(_: Any, a: Any, left: Any, right: Any, n: Any, row: Any, column: An
             builder.store(updated, entries, align=8)
 
     return types.void(a, left, right, types.intp, types.intp, types.intp), generate
+
+
+@intrinsic
+def differ(_: Any, entries: Any, one: Any, two: Any) -> Any:
+    """Whether entries[one:one + 8] and entries[two:two + 8] of a contiguous array differ."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(entries)(context, builder, args[0]).data
+        eight = ir.VectorType(data.type.pointee, LANES).as_pointer()
+        a, b = (builder.bitcast(builder.gep(data, [at]), eight) for at in args[1:])
+        flags = builder.icmp_unsigned("!=", builder.load(a, align=1), builder.load(b, align=1))
+        return cgutils.is_not_null(builder, _bits(builder, flags))
+
+    return types.boolean(entries, types.uint64, types.uint64), generate

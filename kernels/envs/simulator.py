@@ -24,6 +24,10 @@ SLOT = np.dtype(
     align=True,
 )
 
+# An afterstate draws from slots[first:first + count], and adds `shift` to the successor.
+AFTERSTATE = np.dtype([("first", "u8"), ("count", "u4"), ("shift", "u4")], align=True)
+PAIR = np.dtype([("reward", "f8"), ("after", "u4")])
+
 
 class Deterministic(NamedTuple):
     start: Array  # SLOT
@@ -46,7 +50,16 @@ class Aliased(NamedTuple):
     observation: Array  # uint32: the table row of each state, and last the number of rows
 
 
-Simulator = Deterministic | Stochastic | Aliased
+class Shared(NamedTuple):
+    """A stochastic model whose pairs share their slots, and have one reward each."""
+
+    start: Array
+    slots: Array
+    afterstates: Array  # AFTERSTATE
+    pairs: Array  # (S·A,) PAIR
+
+
+Simulator = Deterministic | Stochastic | Aliased | Shared
 
 
 @inline
@@ -72,8 +85,15 @@ def _sample(model: Stochastic, row: int, rng: Record) -> tuple[int, float]:
     return _draw(model.slots, first, unsigned(model.first[row + ONE]) - first, rng)
 
 
+def _sample_shared(model: Shared, row: int, rng: Record) -> tuple[int, float]:
+    pair = model.pairs[row]
+    after = model.afterstates[pair.after]
+    successor, _ = _draw(model.slots, after.first, unsigned(after.count), rng)
+    return successor + unsigned(after.shift), pair.reward
+
+
 # (simulator, s·A + a, rng) -> (successor, reward)
-draw_outcome = by_class({Deterministic: _look_up, object: _sample})
+draw_outcome = by_class({Deterministic: _look_up, Shared: _sample_shared, object: _sample})
 
 # (simulator, state) -> the state as a learner sees it
 observed = by_class(
@@ -87,6 +107,7 @@ observed = by_class(
 prefetch_outcomes = by_class(
     {
         Deterministic: lambda model, row: prefetch(model.successor, (row,)),
+        Shared: lambda model, row: prefetch(model.pairs, (row,)),
         object: lambda model, row: prefetch(model.first, (row,)),
     }
 )

@@ -15,6 +15,7 @@ SMALL = {
     "cliff": FEW_RUNS,
     "mountain_car": FEW_RUNS | {"episodes": (12,)},
     "n_step_td": FEW_RUNS,
+    "savings": {},
     "td_against_monte_carlo": FEW_RUNS,
     "td_lambda": FEW_RUNS,
     "traces": FEW_RUNS,

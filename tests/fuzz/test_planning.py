@@ -67,6 +67,12 @@ def test_action_matrices():
     fuzz(used(MDP.from_action_matrices), arguments, result=described, unnamed=["matrices"])
 
 
+@pytest.mark.parametrize("options", [{}, {"start": 3, "time_limit": 9, "normalize": True}], ids=len)
+def test_a_choice(options):
+    arguments = {"reward": P[::-1].copy(), "shock": rng.dirichlet(np.ones(3), 3), **options}
+    fuzz(used(MDP.from_choice), arguments, result=described)
+
+
 def test_pairs():
     rows = {"P": P.reshape(12, 4)[PAIRS], "R": R.ravel()[PAIRS]}
     arguments = {"states": PAIRS // 3, "actions": PAIRS % 3, **rows, **OPTIONS}
