@@ -6,7 +6,8 @@ length is unknown. So the solver works in these stages:
 1. Merge the zero-reward end components (`Quotient`).
 2. Run policy iteration from a proper policy, which is one that terminates from every state.
 3. Bound the error by solving a second model for the residual's expected total (`_certify`).
-4. If that bound is too large, bracket the optimum between two easier problems (`_bracket`).
+4. If that bound is too large, solve a small model exactly (`rational`), and bracket the optimum of
+   a large one between two easier problems (`_bracket`).
 """
 
 import math
@@ -20,9 +21,9 @@ from .._mdp.backups import Backups
 from .._mdp.dynamics import EPS, Dynamics, select_rows
 from ..kernels.compiler.jit import Array
 from ..kernels.dp.model import Model
-from . import average, discounted, graph
+from . import average, discounted, graph, rational
 from .end_components import Quotient, merge_similar
-from .iteration import Answer, Budget, Iteration, NoFiniteValueError, Sweep
+from .iteration import ROUNDING, Answer, Budget, Iteration, NoFiniteValueError, Sweep
 from .methods import AdaptiveMethod
 
 _NEARLY_ONE = 1 - 1e-8
@@ -31,6 +32,7 @@ _GAPS = 1e-5, 1e-8, 1e-10, 1e-12, 1e-14
 _ADVICE = "; raise tol, or use gamma < 1"
 _TOO_LONG = "float64 rounding errors add up over episodes this long" + _ADVICE
 _DELAYS = "float64 rounding errors add up while a policy delays the end at almost no cost" + _ADVICE
+_CANCELS = "a cycle through state {} has rewards that cancel; use gamma < 1"
 _POSITIVE_CYCLE = "it lies on a cycle that gains reward for ever"
 
 
@@ -76,9 +78,14 @@ def _optimum(dynamics: Dynamics, proper: Array, tol: float, budget: Budget) -> A
     episodes are extremely long, so the last resort starts again from the optimum at γ just below 1.
     """
     answer = _solve_from(dynamics, proper, tol, budget)
+    if answer.bound <= max(tol, 1e-12 * abs(answer.values).max()):
+        return answer
+    is_futile = dynamics.reward_error > tol  # A wide bracket's centre would spoil good values.
+    if rational.is_affordable(dynamics) and not is_futile:
+        return _exactly(dynamics, answer)
     if answer.bound == math.inf and (state := average.find_positive_cycle(dynamics)) is not None:
         raise NoFiniteValueError(state, _POSITIVE_CYCLE)
-    if tol < dynamics.reward_error and answer.bound < math.inf:
+    if is_futile and answer.bound < math.inf:
         return answer
     rough = 1e-3 * abs(dynamics.model.reward).max()
     accurate, has_choice = answer.bound <= rough, np.diff(dynamics.model.rows).max() > 1
@@ -91,6 +98,21 @@ def _optimum(dynamics: Dynamics, proper: Array, tol: float, budget: Budget) -> A
     second = _solve_from(dynamics, policy, tol, budget)
     answer = second if second.bound < answer.bound else answer
     return _bracket(dynamics, policy, answer, tol, budget)
+
+
+def _exactly(dynamics: Dynamics, rounded: Answer) -> Answer:
+    """The better of `rounded` and the answer of exact arithmetic."""
+    try:
+        low, policy = rational.optimum(dynamics, rounded.policy, -1)
+    except rational.PositiveCycleError as error:
+        raise NoFiniteValueError(error.args[0], _POSITIVE_CYCLE) from None
+    try:
+        high = rational.optimum(dynamics, policy, 1)[0]
+    except rational.PositiveCycleError as error:
+        return Answer(low, low, policy, math.inf, _CANCELS.format(error.args[0]))
+    values = low + (high - low) / 2
+    bound = (high - low).max() / 2 + 2 * EPS * max(abs(low).max(), abs(high).max())
+    return rounded if rounded.bound < bound else Answer(values, values, policy, bound, ROUNDING)
 
 
 def _bracket(dynamics: Dynamics, policy: Array, best: Answer, tol: float, budget: Budget) -> Answer:
@@ -185,7 +207,7 @@ def _policy_iteration(
     `exact` evaluates each policy exactly from the start, because approximate values can lead to a
     policy whose episodes are too long to evaluate.
     """
-    run, best_reward = Iteration(dynamics, 1.0), dynamics.reward.max()
+    run, best_reward, margin = Iteration(dynamics, 1.0), dynamics.reward.max(), 0.0
     method, run.policy[:] = AdaptiveMethod(run), policy
     if exact:
         method.evaluate_exactly()
@@ -195,7 +217,8 @@ def _policy_iteration(
         sweep = run.sweep()
         budget.spend(sweep.half_span)
         # A cycle's gain is a mean of its rewards, and also of its changes. These may exclude one.
-        may_cycle = sweep.switches > 0 and sweep.low - 4 * sweep.rounding <= best_reward
+        may_cycle = sweep.switches > 0 and sweep.low - 2 * (margin + sweep.rounding) <= best_reward
+        margin = sweep.rounding
         repaired = may_cycle and _keep_proper(run, before, sweep.rounding)
         if 2 * sweep.half_span <= max(goal, 2 * sweep.rounding) and not repaired:
             return run
@@ -266,7 +289,7 @@ def _certify(run: Iteration, slack: Array | float, budget: Budget) -> Answer:
     try:
         steps = _policy_iteration(run.dynamics.with_rewards(rewards), run.policy, bonus / 4, budget)
     except NoFiniteValueError as error:
-        cycle = f"a cycle through state {error.state} has rewards that cancel; use gamma < 1"
+        cycle = _CANCELS.format(error.state)
         return answer._replace(reason=cycle if run.dynamics.reward.max() > 0 else _DELAYS)
     sweep = steps.sweep()
     proven = sweep.high + sweep.rounding <= bonus / 2

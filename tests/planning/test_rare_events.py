@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import fastrl
+from fastrl._planning import rational
 
 from .. import reference
 from .helpers import NAMED, SOLVERS, deterministic, solved
@@ -47,7 +48,7 @@ def exact_values(P, R, policy, gamma):
     return reference.policy_values(P, R, reference.exact(np.eye(2)[policy]), gamma)
 
 
-def check(solver, seed, gamma, **options):
+def check(solver, seed, gamma, is_tight=True, **options):
     """Check both bounds. Return the solution, or None if the model has no finite value."""
     P, R, terminal = rare_model(seed)
     mdp, (P, R) = fastrl.MDP(P, R, terminal=terminal), reference.exact_model(P, R, terminal)
@@ -60,11 +61,10 @@ def check(solver, seed, gamma, **options):
         state = error.state
     else:
         earned = exact_values(P, R, solution.policy, gamma)
-        if all(map(math.isfinite, best)):
-            assert reference.distance(solution.v, best) <= solution.error_bound
-            assert max(np.subtract(best, earned)) <= solution.policy_bound
-        else:
-            assert solution.error_bound == solution.policy_bound == math.inf
+        assert reference.distance(solution.v, best) <= solution.error_bound
+        assert max(np.subtract(best, earned)) <= solution.policy_bound
+        if gamma == 1 and is_tight:
+            assert solution.error_bound <= max(1e-6, 1e-9 * max(map(abs, best)))
         return solution
     assert not math.isfinite(best[state])
     return None
@@ -77,6 +77,21 @@ def test_both_bounds_hold(solver, gamma):
     assert any(solution and solution.converged for solution in found)
 
 
+@pytest.mark.parametrize("seed", range(60))
+def test_both_bounds_hold_without_exact_arithmetic(seed, monkeypatch):
+    """Larger models are solved this way, and may then get only a loose bound."""
+    monkeypatch.setattr(rational, "MAX_STATES", 0)
+    check(fastrl.solve, seed, 1, is_tight=False)
+
+
+def test_values_beyond_float64_are_an_error():
+    """The end takes 30 steps in a row, each of which succeeds once in 1e12 tries."""
+    P = np.zeros((31, 1, 31))
+    P[:, 0, 0], P[range(30), 0, range(1, 31)] = 1 - 1e-12, 1e-12
+    with pytest.raises(FloatingPointError, match="overflow"):
+        fastrl.solve(fastrl.MDP(P, np.ones(31), terminal=np.arange(31) == 30), gamma=1)
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("first", range(1000, 4000, 150))
 def test_both_bounds_hold_on_many_models(first):
@@ -87,7 +102,7 @@ def test_both_bounds_hold_on_many_models(first):
 @pytest.mark.parametrize("gamma", [1, 0.99])
 @pytest.mark.parametrize("solver", NAMED)
 def test_both_bounds_hold_when_a_method_is_stopped(solver, gamma):
-    found = [check(solver, seed, gamma, max_iterations=1 + seed % 2) for seed in range(24)]
+    found = [check(solver, seed, gamma, False, max_iterations=1 + seed % 2) for seed in range(24)]
     assert any(solution and solution.policy_bound > 1e-3 for solution in found)
 
 
