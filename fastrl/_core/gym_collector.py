@@ -211,7 +211,8 @@ class EnvCollector(GymCollector):
             self._total += reward
             if terminated or truncated:
                 log.append(self._total, length)
-                self._length, self._under_way = 0, False
+                self._length, self._total, self._under_way = 0, 0.0, False
+                self._observation = self._valid = None
                 if log.count == last_episode:
                     return taken
             if clock() > deadline:

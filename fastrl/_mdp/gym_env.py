@@ -95,6 +95,9 @@ class ModelEnv(gym.Env[Any, Any]):
     def load_state_dict(self, state: Fields, steps: int | None) -> Any:
         """Resume `steps` into an episode, or else between two. Return the observation and info."""
         if steps is None:
+            if "state" in state:  # It is where the last episode ended.
+                self._state = check.index("state", state["state"], self._n_states)
+                self._terminated = True
             return None
         self._state = self.mdp._live_state("state", state["state"])
         self._steps, self._terminated = steps, False

@@ -80,6 +80,8 @@ def runs(name, options):
             while not getattr(agent._collector, "_under_way", True):  # Its fields are stale then.
                 agent.learn(steps=1)
             yield start, agent
+        agent.learn(episodes=1)
+        yield start, agent
     agent = make(name, n_envs=2, autoreset_mode="NextStep", **options)
     start = flattened(agent)
     for t, rows in enumerate(zip(episodes(24), episodes(24, seed=1), strict=True)):
