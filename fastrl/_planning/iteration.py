@@ -125,7 +125,7 @@ class Iteration(ValuesAndPolicy):
         gamma = 0.0 if self._at_zero and not self.values.any() else self.gamma
         self._at_zero, task = False, (self.values, gamma, self.improved, self.policy, margin)
         if self.bounds and gamma:
-            self.evaluator.load_policy(0)
+            self.evaluator.load_policy()
             summaries = self.bounds.greedy_sweep(task, self.evaluator.chain)
         else:
             summaries = dynamics.greedy_sweep(task)

@@ -1,75 +1,93 @@
-"""Solve x = b + γ·P·x for the transition matrix P of a Markov chain."""
+"""Solve x = b + γ·P·x for the transition matrix P of a Markov chain.
 
-from functools import cached_property
-from typing import Any
+The solver is a hierarchy of ever smaller chains. Each is swept with every state after its likeliest
+successor, and the last is eliminated exactly. It has only the levels that a chain needs: a narrow
+band is eliminated at once, and a chain on which one level converges quickly gets no other.
+"""
+
+import math
 
 import numpy as np
 
-from .._mdp.dynamics import outcomes_of
-from .._utils.ordering import sparse_lu_order
 from ..kernels.compiler.jit import Array
-from ..kernels.dp import banded, krylov
+from ..kernels.dp import elimination, krylov
+from ..kernels.dp.entries import substitute
 from ..kernels.dp.model import Model
+from .factors import SMALL, ExactFactors, IncompleteFactors, count_outcomes
+from .multigrid import Hierarchy
 
-_BAND_WORK, _CACHED_BAND_WORK, _CACHED_BAND = 40, 200, 2**17  # See `narrow_band`.
-_KRYLOV_STEPS, _USEFUL_REDUCTION = 1000, 1e-3  # See `_KrylovSolver.solve`.
-_LU_WORK, _LU_WORK_PER_LINK, _WEAKEST_LINK = 10**10, 10**4, 1e-5  # See `_solve_sparse`.
+_BAND_WORK, _CACHED_BAND_WORK, _CACHED_BAND = 40, 200, 2**17  # See `is_banded`.
+_RELAXATION = 0.9  # 1 suits a chain with one goal, but is five times slower with many traps.
+_TRIAL_STEPS, _STEPS, _STEPS_PER_DIGIT = 8, 20, 5  # See `_OneLevel.solve`.
 _OUTCOMES_PER_CALL = 10_000_000  # Ctrl-C acts only between kernel calls.
 
 
 class LinearSolver:
     """Solves (I − γP)·x = b, where row s of `chain` is row s of P.
 
-    A row is empty for a terminal state, and is otherwise a distribution over the S states and
-    termination. The rewards of `chain` are not read. Its rows may change in place between solves.
+    A row is empty for a terminal state, where b must be 0. Any other is a distribution over the S
+    states and termination. The rewards of `chain` are not read.
     """
 
     def __init__(self, chain: Model, gamma: float) -> None:
         self._chain, self._gamma = chain, gamma
-        self._changes = len(chain.reward)  # It counts from when the states were last ordered.
+        self._policy: Array | None = None
+        self._changes = len(chain.reward)
+        self._levels: ExactFactors | _OneLevel | Hierarchy | None = None
+        self._hierarchy: Hierarchy | None = None
 
-    def note_changes(self, count: int) -> None:
-        """Record that about `count` rows of the chain have changed."""
-        self._changes += count
-
-    def is_direct(self) -> bool:
-        """Whether elimination alone solves the chain, at the cost of a few sweeps."""
-        return self._narrow_band() is not None
+    def follow(self, chain: Model, policy: Array) -> None:
+        """Solve for `chain` from now on. Its rows are the last one's wherever `policy` is."""
+        self._chain = chain
+        if self._policy is None:
+            self._policy, self._changes = policy.copy(), len(policy)
+        else:
+            self._changes += int(np.count_nonzero(policy != self._policy))
+            self._policy[:] = policy
 
     def solve(self, x: Array, reduction: float) -> None:
         """Replace b in `x`, (S,), by a solution whose residual is about `reduction` times b.
 
         Entries of b should be of order 1. If the system is singular in float64, `x` is not finite.
         """
-        if (ahead := self._narrow_band()) is not None:
-            n = len(x)
-            scratch = np.empty((n, ahead)), np.empty(n), np.zeros(n + ahead)
-            banded.solve_banded(self._chain, self._gamma, x, *scratch)
-            return
-        if self._changes * 50 > len(x):
-            self._krylov.order(self._chain)
+        if self._changes:
+            self._load(self._changes)
             self._changes = 0
-        if not self._krylov.solve(self._chain, self._gamma, x, reduction):
-            x[:] = _solve_sparse(self._chain, self._gamma, x, reduction)
+        if isinstance(self._levels, ExactFactors):
+            self._levels.apply(x)
+            return
+        if isinstance(self._levels, _OneLevel) and self._levels.solve(x, reduction):
+            return
+        self._levels = self._hierarchy = self._hierarchy or Hierarchy(len(x), self._gamma)
+        self._hierarchy.solve(self._chain, x, reduction)
 
-    def _narrow_band(self) -> int | None:
-        """The chain's upper bandwidth if banded elimination is faster than iterating, else None.
-
-        That holds up to `_BAND_WORK` multiplications per outcome, or up to `_CACHED_BAND_WORK` if
-        the band has at most `_CACHED_BAND` entries and so stays in the cache.
-        """
-        back, ahead = banded.bandwidth(self._chain)
-        work = (back + len(self._chain.reward)) * (ahead + 4)
-        size = int(self._chain.stop.sum() - self._chain.start.sum())
-        cached = len(self._chain.reward) * ahead <= _CACHED_BAND
-        return ahead if work <= (_CACHED_BAND_WORK if cached else _BAND_WORK) * size else None
-
-    @cached_property
-    def _krylov(self) -> "_KrylovSolver":
-        return _KrylovSolver(len(self._chain.reward))
+    def _load(self, changes: int) -> None:
+        """Start from the fewest levels again. A new policy often needs only a local correction."""
+        chain, n_states = self._chain, len(self._chain.reward)
+        keeps_hierarchy = self._hierarchy is not None and self._hierarchy.survives(changes)
+        if n_states <= SMALL or is_banded(chain):
+            self._levels = None  # This frees the old arrays first.
+            self._levels = ExactFactors.within(math.inf, chain, self._gamma)
+        elif keeps_hierarchy:
+            self._levels = self._hierarchy
+        else:
+            if not isinstance(self._levels, _OneLevel):
+                self._levels = _OneLevel(n_states)
+            self._levels.load(chain, self._gamma, changes)
 
 
-class _KrylovSolver:
+def is_banded(chain: Model) -> bool:
+    """Whether a chain leads only to such near state numbers that elimination beats iterating.
+
+    That holds up to `_BAND_WORK` multiplications per outcome, or up to `_CACHED_BAND_WORK` if the
+    band has at most `_CACHED_BAND` entries and so stays in the cache.
+    """
+    (back, ahead), n_states = elimination.bandwidth(chain), len(chain.reward)
+    most = _CACHED_BAND_WORK if n_states * ahead <= _CACHED_BAND else _BAND_WORK
+    return (back + n_states) * (ahead + 4) <= most * count_outcomes(chain)
+
+
+class _OneLevel:
     """Preconditioned BiCGSTAB, with work arrays that are reused from one policy to the next.
 
     The shadow residual is random. The usual choice, the first residual, breaks down when only a few
@@ -77,95 +95,36 @@ class _KrylovSolver:
     """
 
     def __init__(self, n_states: int) -> None:
-        self._order, self._rank = np.empty(n_states, np.uint32), np.empty(n_states + 1, np.uint32)
-        self._excess, self._work = np.empty(n_states), np.empty((6, n_states))
+        self._factors, self._work = IncompleteFactors(n_states), np.empty((6, n_states))
         self._shadow = np.random.default_rng(0).random(n_states, np.float32)
-        self._entries = _entries(0)
+        self._unsorted = n_states
 
-    def order(self, chain: Model) -> None:
-        krylov.order_states(chain, self._order, self._rank, self._work.reshape(-1).view(np.int32))
+    def load(self, chain: Model, gamma: float, changes: int) -> None:
+        self._unsorted += changes
+        if self._unsorted * 50 > len(self._shadow):
+            self._factors.sort(chain)
+            self._unsorted = 0
+        self._factors.load(chain, gamma, _RELAXATION, self._work[0])
 
-    def solve(self, chain: Model, gamma: float, given: Array, reduction: float) -> bool:
-        """given ← (I − γP)⁻¹·given. If the iteration fails, return False and change nothing.
+    def solve(self, given: Array, reduction: float) -> bool:
+        """Solve in place, or return False and change nothing if more levels would be faster.
 
-        A residual that misses `reduction` within `_KRYLOV_STEPS` is still accepted if it shrank by
-        `_USEFUL_REDUCTION`, because the next evaluation continues from there.
+        They cost about `_STEPS` steps, and `_STEPS_PER_DIGIT` for each digit of `reduction`. The
+        rate of convergence is held against that from `_TRIAL_STEPS` on.
         """
-        size = int(chain.stop.sum() - chain.start.sum())
-        if size > len(self._entries.weight):
-            self._entries = _entries(0)  # This frees the old arrays first.
-            self._entries = _entries(size + size // 32)
-        x, residual, direction, scratch, inverse = self._work[:5]
-        factors = self._entries, inverse, self._excess, scratch
-        low, high = krylov.factorise(chain, gamma, self._order, self._rank, *factors)
-        lower = krylov.Entries(*(part[:low] for part in self._entries))
-        upper = krylov.Entries(*(part[high:] for part in self._entries))
-
-        krylov.permute(given, self._order, residual)
-        residual *= inverse
-        krylov.substitute(lower, residual)
+        factors, (x, residual, direction) = self._factors, self._work[:3]
+        factors.gather(given, residual)
+        substitute(factors.lower, residual)
         x[:], direction[:] = 0.0, residual
-        system = lower, upper, self._excess, self._shadow, self._work
-        first = krylov.bicgstab(*system, 0.0, 0)
-        goal, steps = first * reduction**2, max(1, _OUTCOMES_PER_CALL // size // 2)
-        for _ in range(0, _KRYLOV_STEPS, steps):
-            square = krylov.bicgstab(*system, goal, min(steps, _KRYLOV_STEPS))
-            if not square > goal:
-                break
-        if not square <= max(goal, first * _USEFUL_REDUCTION**2):
-            return False
-        krylov.substitute(upper, x)
-        krylov.permute(x, self._rank, given)
+        system = factors.lower, factors.upper, factors.excess, self._shadow, self._work
+        first = square = krylov.bicgstab(*system, 0.0, 0)
+        size = len(x) + len(factors.lower.row) + len(factors.upper.row)
+        batch, steps = 1 if size > _OUTCOMES_PER_CALL else _TRIAL_STEPS, 0
+        goal, most = first * reduction**2, _STEPS - _STEPS_PER_DIGIT * math.log10(reduction)
+        while not square <= goal < math.inf:
+            if steps >= _TRIAL_STEPS and not square < first * reduction ** (2 * steps / most):
+                return False
+            square, steps = krylov.bicgstab(*system, goal, batch), steps + batch
+        substitute(factors.upper, x)
+        factors.scatter(x, given)
         return True
-
-
-def magnitude(values: Array) -> float:
-    return float(np.maximum(values.max(), -values.min()))
-
-
-def _entries(size: int) -> krylov.Entries:
-    return krylov.Entries(np.empty(size, np.uint32), np.empty(size, np.uint32), np.empty(size))
-
-
-def _solve_sparse(chain: Model, gamma: float, given: Array, reduction: float) -> Array:
-    """Return (I − γP)⁻¹·given by sparse LU, or NaN on failure. This is the last resort.
-
-    A chain on which BiCGSTAB fails usually factorises with little fill-in. If it does not, ever
-    more of its unlikely transitions are dropped, starting with those below `_WEAKEST_LINK`, and the
-    factors of the rest precondition another BiCGSTAB.
-    """
-    from scipy.sparse import csr_array, eye_array
-    from scipy.sparse.linalg import LinearOperator, bicgstab, splu
-
-    (positions, first), n = outcomes_of(chain), len(given)
-    successor = positions % n if chain.successor is None else chain.successor[positions]
-    P = csr_array((chain.probability[positions], successor, first), (n, n + 1))[:, :n]
-    P.eliminate_zeros()
-    strong, order, weak = P.copy(), _lu_order(P), _WEAKEST_LINK
-    while order is None:
-        if (dropped := strong.data < weak).any():
-            strong.data[dropped] = 0.0
-            strong.eliminate_zeros()
-            order = _lu_order(strong)
-        weak *= 10
-    system, factorised = ((eye_array(n) - gamma * x[order][:, order]).tocsc() for x in (P, strong))
-    try:  # The diagonal is dominant, so no pivoting is needed.
-        solve = splu(factorised, "NATURAL", diag_pivot_thresh=0.0).solve
-    except RuntimeError:  # The system is singular in float64.
-        return np.full(n, np.nan)
-    x = given[order]
-    if strong.nnz < P.nnz:
-        conditioned = LinearOperator((n, n), lambda y: system @ solve(y), dtype=float)
-        with np.errstate(all="ignore"):
-            x = bicgstab(conditioned, x, rtol=reduction, maxiter=_KRYLOV_STEPS)[0]
-            if not magnitude(conditioned @ x - given[order]) < magnitude(given):
-                return np.full(n, np.nan)
-    return solve(x)[np.argsort(order)]
-
-
-def _lu_order(P: Any) -> Array | None:
-    """An elimination order for I − γP, or None if the factorisation would take too long."""
-    from scipy.sparse import eye_array
-
-    most = max(_LU_WORK, _LU_WORK_PER_LINK * P.nnz)
-    return sparse_lu_order(4 * eye_array(P.shape[0]) - P, P + P.T, most)

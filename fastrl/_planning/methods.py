@@ -12,6 +12,7 @@ from ..kernels.dp import sweeps
 from ..kernels.dp.model import Model
 from . import graph
 from .iteration import Iteration, Sweep
+from .linear_solver import is_banded
 
 _EXACT = 1e-12  # Reducing the residual by this factor counts as exact evaluation.
 
@@ -96,7 +97,7 @@ class ModifiedPolicyIterationMethod(ValueIterationMethod):
     def step(self, sweep: Sweep, goal: float) -> None:
         self.run.advance()
         if self._sweeps:
-            self.run.evaluator.load_policy(sweep.switches)
+            self.run.evaluator.load_policy()
             self.run.evaluator.sweep(self._sweeps)
 
 
@@ -106,7 +107,7 @@ class PolicyIterationMethod(ValueIterationMethod):
     solves = True
 
     def step(self, sweep: Sweep, goal: float) -> None:
-        self.run.evaluator.load_policy(sweep.switches)
+        self.run.evaluator.load_policy()
         self.run.evaluator.solve(_EXACT, max(goal, sweep.rounding) / 8)
 
 
@@ -148,7 +149,7 @@ class AdaptiveMethod(ValueIterationMethod):
         enough, goal = max(1.5 * goal, sweep.rounding / 2), max(goal, sweep.rounding)
         model = self._graph
         actions = run.dynamics.n_rows / n_states
-        run.evaluator.load_policy(switches)
+        run.evaluator.load_policy()
         if actions <= 1 and run.dynamics.n_rows == np.count_nonzero(run.dynamics.live):
             switches = 0  # The first policy is the only one.
         # Evaluate more accurately if few states switched, or if greedy sweeps are costly.
@@ -163,7 +164,7 @@ class AdaptiveMethod(ValueIterationMethod):
             del run.evaluator  # The next one will not pack its rows.
             if model:
                 self._route_to_goals()
-            run.evaluator.load_policy(n_states)
+            run.evaluator.load_policy()
         run.evaluator.solve(min(reduction, self._reduction), goal / 8)
         if model is None:
             return
@@ -226,8 +227,9 @@ class AdaptiveMethod(ValueIterationMethod):
 
     @cached_property
     def _banded(self) -> bool:
-        solver = self.run.evaluator.solver if isinstance(self.run.dynamics, Dynamics) else None
-        return solver is not None and solver.is_direct()
+        stored = isinstance(self.run.dynamics, Dynamics)
+        matrix = self.run.evaluator.chain.matrix() if stored else None
+        return matrix is not None and is_banded(matrix)
 
     def _route_to_goals(self) -> None:
         """Set the policy to the shortest paths to termination and absorbing states, if any.
@@ -248,7 +250,7 @@ class AdaptiveMethod(ValueIterationMethod):
         run, kept = self.run, self.run.values.copy()
         goals = np.arange(len(kept)) == kept[:-1].argmax()
         graph.route_to(run.dynamics.stored().model, goals, run.policy)
-        run.evaluator.load_policy(run.dynamics.n_states)
+        run.evaluator.load_policy()
         run.evaluator.solve(1e-8, goal)
         np.maximum(run.values, kept, out=run.values)
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels.compiler.jit import Array
-from ..kernels.dp import banded
+from ..kernels.numerics.symbolic import lu_is_affordable
 
 
 def sparse_lu_order(dominant: Any, links: Any, most_work: int) -> Array | None:
@@ -21,4 +21,4 @@ def sparse_lu_order(dominant: Any, links: Any, most_work: int) -> Array | None:
     links = links.tocsr()[order][:, order]
     pattern = links.indptr.astype(np.int64), links.indices.astype(np.int64)
     scratch = np.zeros((3, len(order)), np.int64)
-    return order if banded.lu_is_affordable(*pattern, scratch, most_work) else None
+    return order if lu_is_affordable(*pattern, scratch, most_work) else None

@@ -6,25 +6,12 @@ incomplete factorisation (D − L)·D⁻¹·(D − U). Applying it together with
 over L and U (Eisenstat, 1981).
 """
 
-from typing import NamedTuple
-
 from ..compiler.intrinsics import add_product, select
 from ..compiler.jit import ONE, ZERO, Array, inline, kernel, signed, unsigned
+from .entries import Entries, substitute
 from .model import Model, outcome_range, successor_of
 
-_RELAXATION = 0.9  # 1 suits a chain with one goal, but is five times slower with many traps
 _UNSEEN, _ON_PATH = -1, -2
-
-
-class Entries(NamedTuple):
-    """The entries of D⁻¹·L or D⁻¹·U in solving order.
-
-    Unlike CSR, a flat list has no row ends for the processor to mispredict.
-    """
-
-    row: Array
-    column: Array
-    weight: Array
 
 
 @kernel
@@ -71,6 +58,7 @@ def order_states(chain: Model, order: Array, rank: Array, depth: Array) -> None:
 def factorise(
     chain: Model,
     gamma: float,
+    relaxation: float,
     order: Array,
     rank: Array,
     entries: Entries,
@@ -80,7 +68,7 @@ def factorise(
 ) -> tuple[int, int]:
     """Fill `entries` with L from the front and U from the back. Return where L ends and U begins.
 
-    D is D′ minus the share `_RELAXATION` of the fill-in that the factorisation drops. With all of
+    D is D′ minus the share `relaxation` of the fill-in that the factorisation drops. With all of
     it, the preconditioner would be exact on constant vectors. `inverse` gets 1 / D, `excess` gets
     D′ / D − 2, and `upper_sum` is scratch.
     """
@@ -101,7 +89,7 @@ def factorise(
             elif j < n_states:
                 high, upper_total = high - ONE, upper_total + weight
                 entries.row[high], entries.column[high], entries.weight[high] = i, j, weight
-        scale = inverse[i] = 1 / (diagonal - _RELAXATION * dropped)
+        scale = inverse[i] = 1 / (diagonal - relaxation * dropped)
         upper_sum[i], excess[i] = upper_total * scale, diagonal * scale - 2
         for k in range(first_low, low):
             entries.weight[k] *= scale
@@ -115,13 +103,6 @@ def permute(source: Array, positions: Array, target: Array) -> None:
     """target[i] = source[positions[i]], without the 64-bit copy of `positions` that NumPy makes."""
     for i in range(ZERO, unsigned(len(target))):
         target[i] = source[positions[i]]
-
-
-@kernel
-def substitute(entries: Entries, x: Array) -> None:
-    """x ← (I − T)⁻¹·x for a triangular T."""
-    for k in range(ZERO, unsigned(len(entries.weight))):
-        x[entries.row[k]] += entries.weight[k] * x[entries.column[k]]
 
 
 @inline

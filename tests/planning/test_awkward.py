@@ -1,11 +1,8 @@
 """Models on which the plain methods converge slowly, stall or give loose bounds."""
 
-import signal
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
-import scipy.sparse.linalg
 
 import fastrl
 from bench import models as structures
@@ -85,63 +82,13 @@ def test_few_iterations_in_a_maze_without_costs():
 
 @pytest.mark.parametrize("end", [0, 1999])
 def test_jumps_to_a_terminal_state_leave_a_band_narrow(end, monkeypatch):
-    monkeypatch.delattr(linear_solver, "_KrylovSolver")
+    monkeypatch.delattr(linear_solver, "_OneLevel")
     states = np.arange(2000)
     successors = np.clip(states[:, None, None] + [-1, 1, 0], 0, 1999)
     successors[:, :, 2], weights = end, np.array([0.4999, 0.4999, 0.0002])
     mdp = sparse(successors, weights, 1, terminal=states == end)
     v = fastrl.solve(mdp, gamma=1).v
     np.testing.assert_allclose(v, (states != end) * (1 + v[successors[:, 0]] @ weights), atol=1e-8)
-
-
-def test_krylov_progress_short_of_its_goal_is_kept(monkeypatch):
-    """Factorising a well-connected chain fills it in."""
-    monkeypatch.delattr(linear_solver, "_solve_sparse")
-    monkeypatch.setattr(linear_solver, "_KRYLOV_STEPS", 6)
-    rng = np.random.default_rng(0)
-    mdp = sparse(rng.integers(2000, size=(2000, 2, 4)), 0.25, rng.random((2000, 2)))
-    assert fastrl.policy_iteration(mdp, gamma=0.9).converged
-
-
-def test_weak_links_between_clusters_are_not_factorised(monkeypatch):
-    fills, splu = [], scipy.sparse.linalg.splu
-
-    def spy(*args, **options):
-        factors = splu(*args, **options)
-        fills.append(factors.L.nnz)
-        return factors
-
-    monkeypatch.setattr(scipy.sparse.linalg, "splu", spy)
-    monkeypatch.setattr(linear_solver._KrylovSolver, "solve", lambda *_: False)
-    monkeypatch.setattr(linear_solver, "_LU_WORK", 10**6)
-    monkeypatch.setattr(linear_solver, "_LU_WORK_PER_LINK", 0)
-    rng, n, gamma = np.random.default_rng(0), 1000, 1 - 2.0**-20
-    successors = np.arange(n)[:, None, None] // 20 * 20 + rng.integers(20, size=(n, 1, 4))
-    successors[:, 0, 3] = rng.integers(n, size=n)
-    # With these numbers, the rewards that make `truth` the values have no rounding.
-    weights, truth = np.array([0.5, 0.25, 0.25 - 2.0**-20, 2.0**-20]), rng.integers(9, size=n)
-    rewards = truth[:, None] - gamma * (truth[successors] @ weights)
-    solution = fastrl.policy_iteration(sparse(successors, weights, rewards), gamma=gamma)
-    assert abs(solution.v - truth).max() <= solution.error_bound
-    assert 0 < max(fills) <= 20 * n
-
-
-def test_ctrl_c_during_a_factorisation_acts_when_that_ends(monkeypatch):
-    calls, splu = [], scipy.sparse.linalg.splu
-
-    def interrupted(*args, **options):
-        calls.append(splu(*args, **options))
-        signal.raise_signal(signal.SIGINT)
-
-    mdp = slippery_grid(60, 0.3)
-    expected = fastrl.policy_iteration(mdp, gamma=0.999).v
-    with monkeypatch.context() as patch:
-        patch.setattr(scipy.sparse.linalg, "splu", interrupted)
-        patch.setattr(linear_solver._KrylovSolver, "solve", lambda *_: False)
-        with pytest.raises(KeyboardInterrupt):
-            fastrl.policy_iteration(mdp, gamma=0.999)
-    assert len(calls) == 1
-    assert fastrl.policy_iteration(mdp, gamma=0.999).v.tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize(

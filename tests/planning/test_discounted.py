@@ -9,7 +9,7 @@ from scipy.sparse.linalg import spsolve
 
 import fastrl
 from bench import models as structures
-from fastrl._planning import linear_solver
+from bench.lattices import shuffled
 
 from .. import reference
 from ..models import generators, models
@@ -68,13 +68,6 @@ def test_a_policys_values(model, gamma, tol, rng, single):
     )
 
 
-def shuffled(problem):
-    """The same model with its states numbered at random, which hides any band."""
-    A, order = problem.R.shape[1], np.random.default_rng(0).permutation(len(problem.R))
-    rows = (order[:, None] * A + np.arange(A)).ravel()
-    return structures.Problem(problem.P[rows][:, order], problem.R[order], problem.gamma)
-
-
 STRUCTURES = {
     "random": lambda gamma: structures.random_sparse(300, 4, 3, gamma),
     "long rows": lambda gamma: structures.random_sparse(200, 6, 30, gamma),
@@ -106,12 +99,6 @@ def check_against_a_direct_solve(problem, solution):
 def test_models_of_every_structure(solver, structure, gamma):
     problem = STRUCTURES[structure](gamma)
     check_against_a_direct_solve(problem, solver(from_problem(problem), gamma=gamma))
-
-
-def test_a_failure_of_the_iterative_solver_is_caught(monkeypatch):
-    monkeypatch.setattr(linear_solver, "_KRYLOV_STEPS", 1)
-    problem = STRUCTURES["grid with traps"](0.9999)
-    check_against_a_direct_solve(problem, fastrl.solve(from_problem(problem), gamma=0.9999))
 
 
 def test_large_values_are_still_proven_to_the_default_tolerance():

@@ -105,16 +105,16 @@ def test_advantages_enclose_the_exact_ones(model, rng):
     assert ((upper - width <= truth) & (truth <= upper) & (width < 1e-6)).all()
 
 
-@pytest.mark.parametrize("way", ["sweeps", "elimination", "krylov"])
+@pytest.mark.parametrize("way", ["sweeps", "solver"])
 @given(any_models, generators)
 def test_each_way_to_evaluate_a_chain(way, model, rng):
     (P, R), mdp = dense(model), model.mdp()
     run = Iteration(mdp._dynamics, 0.9)
     chain = PolicyEvaluator(run, pack=rng.random() < 0.5)
-    chain.solver._narrow_band = {"elimination": lambda: len(P), "krylov": lambda: None}.get(way)
     for _ in range(2):  # the second policy overwrites the first
         run.values[:] = random_values(model, rng) * abs(model.R).max()
-        chain.load_policy(run.sweep().switches)
+        run.sweep()
+        chain.load_policy()
         chain.sweep(301) if way == "sweeps" else chain.solve(1e-13, 0)
         taken = np.arange(len(P)), mdp._actions(run.policy)
         close(run.values[:-1], np.linalg.solve(np.eye(len(P)) - 0.9 * P[taken], R[taken]), model)
