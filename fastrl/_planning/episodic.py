@@ -190,7 +190,7 @@ def _solve_from(dynamics: Dynamics, policy: Array, tol: float, budget: Budget) -
         return answer
     rewards, slack = dynamics.advantages(run.values, 1.0)
     try:
-        rest = _policy_iteration(dynamics.with_rewards(rewards), run.policy, 0.0, budget)
+        rest = _policy_iteration(dynamics.with_rewards(rewards), run, 0.0, budget)
     except NoFiniteValueError:
         return answer
     error, values = _certify(rest, slack, budget), run.values + rest.values
@@ -200,15 +200,19 @@ def _solve_from(dynamics: Dynamics, policy: Array, tol: float, budget: Budget) -
 
 
 def _policy_iteration(
-    dynamics: Backups, policy: Array, goal: float, budget: Budget, exact: bool = False
+    dynamics: Backups, start: Array | Iteration, goal: float, budget: Budget, exact: bool = False
 ) -> Iteration:
     """Improve a proper policy until no value changes by more than `goal`, or progress stalls.
 
+    `start` is that policy, or a run on the same rows, which hands on its policy and linear solver.
     `exact` evaluates each policy exactly from the start, because approximate values can lead to a
     policy whose episodes are too long to evaluate.
     """
     run, best_reward, margin = Iteration(dynamics, 1.0), dynamics.reward.max(), 0.0
-    method, run.policy[:] = AdaptiveMethod(run), policy
+    method = AdaptiveMethod(run)
+    if isinstance(start, Iteration):
+        run.evaluator.solver, start = start.evaluator.solver, start.policy
+    run.policy[:] = start
     if exact:
         method.evaluate_exactly()
     method.step(Sweep(0.0, 0.0, 0.0, dynamics.n_states), goal)
@@ -287,7 +291,7 @@ def _certify(run: Iteration, slack: Array | float, budget: Budget) -> Answer:
     rewards[taken] = upper[taken] + np.maximum(needed, bonus)
     answer = Answer(run.values, run.values, run.policy, math.inf)
     try:
-        steps = _policy_iteration(run.dynamics.with_rewards(rewards), run.policy, bonus / 4, budget)
+        steps = _policy_iteration(run.dynamics.with_rewards(rewards), run, bonus / 4, budget)
     except NoFiniteValueError as error:
         cycle = _CANCELS.format(error.state)
         return answer._replace(reason=cycle if run.dynamics.reward.max() > 0 else _DELAYS)
