@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import threading
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,9 +18,11 @@ from .._utils import checks as check
 from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 from . import step_input
-from .collector import Collector, drive
+from .collector import Collector, Proxy, drive
 from .history import MAX_HISTORY, NO_HISTORY, EpisodeLog, History
-from .resolve_env import Env
+from .mask_watch import MaskWatch
+from .resolve_env import Env, Resolved
+from .reuse_watch import ReuseWatch
 from .run_state import RunState
 from .transitions import Transitions
 
@@ -27,12 +31,9 @@ Policy: TypeAlias = ArrayLike | Callable[[Any], Any]
 
 _MOST_EVALUATED = 2**30  # The returns and lengths of this many episodes take 16 GiB.
 _LONGEST_EVALUATION = 10_000
-_UNMASKED_TARGETS = (
-    "act got valid=, but observe has had no next_valid=, so targets can count actions that are "
-    "not allowed; pass the same flags to both, or next_valid with all flags set if you mean this"
+_MASKED_BY_STEP = (
+    "this agent got its masks step by step, so its values do not show which actions are valid"
 )
-# What the calls so far say about the user's masks. `calls.pyx` has the same numbers.
-_NO_STEP_YET, _NEVER_MASKED, _NO_WARNING_DUE = range(3)
 
 
 class Agent(RunState):
@@ -44,8 +45,22 @@ class Agent(RunState):
 
     _learns_state_values = False
     _largest_reward = float(np.finfo(np.float64).max)
-    _masking: int = _NO_STEP_YET
+    _follows_episodes: bool = False  # Whether credit passes from a step to earlier ones.
+    _own_calls: ClassVar[set[Any]] = set()  # The functions that fastrl gives its per-step calls.
+    _mask_watch: MaskWatch | None  # None where the kernels check the masks.
+    _reuse_watch: ReuseWatch
     gamma: Any
+    policy: Any
+
+    def __init__(self, env: Resolved, env_seed: int, evaluation_seed: int) -> None:
+        super().__init__(env, env_seed, evaluation_seed)
+        self._mask_watch, self._reuse_watch = MaskWatch(not self._learns_state_values), ReuseWatch()
+
+    def _is_overridden(self, call: str) -> bool:
+        """Whether a subclass, or an assignment to the agent or its class, has replaced a call."""
+        method = getattr(self, call)
+        own = getattr(method, "__func__", None) in self._own_calls
+        return not (own and method.__self__ is self)
 
     def _act(self, states: Any, greedy: bool, valid: Any, envs: Any, given: Any) -> Any:
         """Numbered actions for one state or a batch. `given` is the caller's form of `states`."""
@@ -62,6 +77,19 @@ class Agent(RunState):
     def _follower(self, spec: Any, collector: Collector, policy: Any, seed: int) -> Any:
         """An actor that learns nothing, and follows `policy` or else the policy to evaluate."""
         raise NotImplementedError
+
+    def _evaluated_policy(self) -> Any:
+        """The given policy whose values the agent learns, or None for its default."""
+        raise NotImplementedError
+
+    def _acting_aside(self, seed: int) -> AbstractContextManager[object]:
+        """A block in which `act` draws from this seed, and leaves the run as it was."""
+        raise NotImplementedError
+
+    def _forget_masks(self, envs: list[int] | None = None) -> None:
+        """The next calls for these envs, or for all, need not agree with the last transition."""
+        if self._mask_watch is not None:
+            self._mask_watch.forget(envs)
 
     def _has_met_masks(self) -> bool:
         """Whether a call has ruled out an action."""
@@ -84,7 +112,8 @@ class Agent(RunState):
         Parameters
         ----------
         state : observation or batch of them
-            As the env gives it. A batch is a list, or an array with one more axis in front.
+            As the env gives it. A batch is a list, or an array with one more axis in front. A
+            tuple is one state.
         greedy : bool, default False
             Take the first of the best actions instead, and draw no random number.
         valid : array_like of shape (A,) or (n, A), optional
@@ -98,6 +127,12 @@ class Agent(RunState):
         action or array of them
             As the env takes it.
 
+        Raises
+        ------
+        ValueError
+            If only one of `valid` and that `next_valid` was given, and it bars an action; or if the
+            env gives masks, and `valid` is missing.
+
         Examples
         --------
         >>> agent = fastrl.QLearning(n_states=3, n_actions=2, seed=0)
@@ -108,18 +143,19 @@ class Agent(RunState):
         """
         self._require_at_rest()
         spec = self._spec
-        states = spec.states.read("state", state)
+        states = spec.states.read_states("state", state)
         n = spec.states.count(states)
         greedy = greedy is not False and check.switch("greedy", greedy)
         if greedy and self._learns_state_values:
             raise TypeError("state values give no greedy action; learn action values")
         mask = None if valid is None else step_input.read_mask(spec, "valid", valid, n)
         envs = step_input.read_env_index(spec, env_index, n)
-        if mask is not None and self._masking == _NEVER_MASKED and not greedy:
-            self._masking = _NO_WARNING_DUE
-            if not self._learns_state_values:
-                warnings.warn(_UNMASKED_TARGETS, RuntimeWarning, 2)
-        return spec.actions.decode(self._act(states, greedy, mask, envs, state))
+        if (watch := self._mask_watch) is None:
+            return spec.actions.decode(self._act(states, greedy, mask, envs, state))
+        watch.check_act(spec, states, greedy, mask, envs)
+        actions = self._act(states, greedy, mask, envs, state)
+        watch.note_act(spec, states, mask, envs, actions)
+        return spec.actions.decode(actions)
 
     def observe(
         self,
@@ -167,6 +203,7 @@ class Agent(RunState):
         ValueError
             If the method passes credit along an episode, as SARSA, n steps, traces and Monte Carlo
             do, and `state` is not its env's last `next_state`. Call `end_episode` after a reset.
+            Also if the action is not valid, or the env has written `next_state` over `state`.
         FloatingPointError
             If the values diverge.
 
@@ -180,10 +217,11 @@ class Agent(RunState):
         self._require_at_rest()
         given = state, action, reward, next_state, terminated, truncated, next_valid, duration
         step = step_input.read_transitions(self._spec, self._largest_reward, *given, env_index)
+        self._reuse_watch.check(state, next_state, step.terminated)
         n_rows = None if type(step.reward) is float else len(step.reward)
         lone = n_rows is None and self._spec.n_envs == 1
         if env_index is None and n_rows == self._spec.n_envs:
-            self._learn(self._autoreset.true_rows(step))
+            self._learn_checked(self._autoreset.true_rows(step))
             self._autoreset.record(step)
         elif env_index is None and self._autoreset.resets_itself and not lone:
             raise ValueError(
@@ -191,12 +229,15 @@ class Agent(RunState):
                 f"{self.n_envs}; make the agent with the right n_envs, or pass env_index="
             )
         else:
-            self._learn(step)
+            self._learn_checked(step)
             self._autoreset.forget(step.env_index)
-        if step.next_valid is not None and self._masking != _NO_WARNING_DUE:
-            self._masking = _NO_WARNING_DUE
-        elif self._masking == _NO_STEP_YET and not np.all(step.terminated):
-            self._masking = _NEVER_MASKED
+
+    def _learn_checked(self, rows: Transitions) -> None:
+        if (watch := self._mask_watch) is None:
+            return self._learn(rows)
+        watch.check_observe(self._spec, rows, self._follows_episodes)
+        self._learn(rows)
+        watch.note_observe(self._spec, rows)
 
     def end_episode(self, env_index: ArrayLike | None = None) -> None:
         """End episodes as if their last transition had been truncated.
@@ -213,6 +254,7 @@ class Agent(RunState):
         if env_index is not None:
             envs = check.indices("env_index", env_index, self.n_envs).ravel().tolist()
         self._autoreset.forget(np.arange(self.n_envs) if envs is None else envs)
+        self._forget_masks(envs)
         self._end_episodes(envs)
 
     def values(self, states: Observation) -> Array:
@@ -233,7 +275,7 @@ class Agent(RunState):
         >>> fastrl.QLearning("Taxi-v4").values([0, 1]).shape
         (2, 6)
         """
-        values = self._values(self._spec.states.read("states", states))
+        values = self._values(self._spec.states.read_states("states", states))
         return values[..., 0][()] if self._learns_state_values else values
 
     def greedy_policy(self, *, valid: ArrayLike | None = None) -> Any:
@@ -262,15 +304,12 @@ class Agent(RunState):
         spec = self._spec
         if self._learns_state_values and spec.mdp is None:
             raise TypeError("state values give no policy without a model; learn them in an MDP")
+        if valid is None and self._is_masked_by_step():
+            table = "greedy_policy(valid=), or " if spec.n_states else ""
+            raise ValueError(f"{_MASKED_BY_STEP}; use {table}act(state, greedy=True, valid=)")
         if spec.n_states is None and valid is None:
             return partial(self.act, greedy=True)
         spec.require_numbered("a table for valid=")
-        unknown = spec.step_masks and spec.mdp is None
-        if valid is None and (unknown or (spec.valid is None and self._has_met_masks())):
-            raise ValueError(
-                "this agent got its masks step by step, so its values do not show which actions "
-                "are valid; use greedy_policy(valid=), or act(state, greedy=True, valid=)"
-            )
         allowed, q = spec.valid_table(valid), self._values(np.arange(spec.shape[0]))
         if self._learns_state_values and spec.mdp is not None:
             q = q_from_v(spec.mdp, np.where(spec.terminal, 0, q[:, 0]), gamma=self.gamma)
@@ -370,7 +409,8 @@ class Agent(RunState):
             Where to run; by default in the agent's own env, whose episode is not disturbed.
         policy : array_like or callable, optional
             What to follow. The default is the given policy whose values the agent learns, or else
-            the greedy one.
+            the greedy one. An `act` of your own stands in for these, with ``greedy=True`` for the
+            greedy one if it takes that.
         max_steps : int, optional
             The steps after which an episode is cut, with a warning. The default is the env's time
             limit, or else 10,000 or the number of states, whichever is more.
@@ -400,16 +440,49 @@ class Agent(RunState):
             if max_steps is None:
                 max_steps = collector.time_limit or max(_LONGEST_EVALUATION, spec.shape[0])
             max_steps, log = check.count("max_steps", max_steps, least=1), EpisodeLog(episodes)
-            follower = self._follower(spec, collector, policy, check.seeds(env_seed, 1)[0])
+            follower, aside = self._evaluator(spec, collector, policy, check.seeds(env_seed, 1)[0])
             collector.begin(env_seed, max_steps)
-            drive(collector, follower, check.UNLIMITED, episodes, log, progress)
+            with aside:
+                drive(collector, follower, check.UNLIMITED, episodes, log, progress)
         if collector.cuts:
             message = f"{collector.cuts} of {episodes} episodes were cut at max_steps={max_steps}"
             warnings.warn(f"{message}; the policy may never end", RuntimeWarning, 2)
         return log.history().returns
+
+    def _evaluator(
+        self, spec: Any, collector: Collector, policy: Any, seed: int
+    ) -> tuple[Any, AbstractContextManager[object]]:
+        """The actor for `evaluate`, and the block in which to run it."""
+        self._forget_masks()
+        followed = self._evaluated_policy() if policy is None else policy
+        greedy = followed is None and not self._learns_state_values
+        masked = spec.step_masks or spec.valid is not None or spec.valid_function
+        if greedy and not masked and self._is_masked_by_step():
+            raise ValueError(f"{_MASKED_BY_STEP}, and env gives no masks")
+        own = policy is None and (followed is None or followed is self.policy)
+        if not (own and self._is_overridden("act")):
+            return self._follower(spec, collector, policy, seed), nullcontext()
+        act = self.act
+        if greedy and _takes(act, "greedy"):
+            act = partial(act, greedy=True)
+        return Proxy(spec, act, self._spec), self._acting_aside(seed)
+
+    def _is_masked_by_step(self) -> bool:
+        return self._spec.needs_masks or (self._spec.valid is None and self._has_met_masks())
 
     def _own_collector(self, advice: str) -> Collector:
         if self._collector is None:
             raise TypeError(f"this {type(self).__name__} was made without an env: {advice}")
         self._collector.require_env()
         return self._collector
+
+
+Agent._own_calls |= {Agent.act, Agent.observe, Agent.end_episode}
+
+
+def _takes(function: Callable[..., Any], keyword: str) -> bool:
+    try:
+        inspect.signature(function).bind_partial(**{keyword: True})
+    except (TypeError, ValueError):
+        return False
+    return True

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any, NoReturn, Self
 
+import numpy as np
+
 from .._io.fields import Fields
 from .._utils import checks as check
 from .._utils.terminal import Progress, deferred_interrupt, insistent_interrupt
@@ -20,10 +22,12 @@ MOST_STEPS = 2**62  # No count that starts below this can overflow.
 class Collector:
     """Steps an environment, resets it, and hands an actor its true transitions.
 
-    An actor is anything with an agent's `act`, `observe` and `_end_episodes`.
+    An actor is anything with an agent's `act`, `observe` and `end_episode`. A compiled collector
+    calls these from Python only if the actor's `_runs_python` is true.
     """
 
     compiled = False  # Whether the env and the actor run together in compiled code.
+    resets_singly = True  # Whether it can cut one episode short and begin the next at once.
     endless = False  # Whether it is known that no episode ever ends.
     mask_key: str | None = None  # The user's key for the masks in a Gymnasium env's info.
     time_limit: int | None  # The environment's own limit.
@@ -129,6 +133,8 @@ class Follower:
     `choose` gets encoded states, their mask, and the states as the env gave them.
     """
 
+    _runs_python = False
+
     def __init__(self, spec: EnvSpec, choose: Callable[[Any, Any, Any], Any]) -> None:
         self._spec, self._choose = spec, choose
         self._cache: dict[str, Any] = {}
@@ -142,8 +148,26 @@ class Follower:
     def observe(self, *transition: Any, **options: Any) -> None:
         pass
 
-    def _end_episodes(self) -> None:
+    def end_episode(self) -> None:
         pass
 
     def _compile(self) -> None:
         pass
+
+
+class Proxy(Follower):
+    """An actor for `evaluate` that takes the actions of a user's own `act`."""
+
+    _runs_python = True
+
+    def __init__(self, spec: EnvSpec, act: Callable[..., Any], own: EnvSpec) -> None:
+        """`own` is the agent's spec, which need not know the table of masks that `spec` has."""
+        self._spec, self._act, self._cache = spec, act, {}
+        self._adds_masks = not np.array_equal(spec.valid, own.valid)  # type: ignore[arg-type]
+
+    def act(self, state: Any, valid: Any = None, env_index: Any = None) -> Any:
+        if self._adds_masks:
+            states = self._spec.states.read("state", state)
+            mask = read_mask(self._spec, "valid", valid, self._spec.states.count(states))
+            valid = self._spec.valid_actions("state", mask, states)
+        return self._act(state) if valid is None else self._act(state, valid=valid)

@@ -14,6 +14,7 @@ from ..kernels.compiler.jit import Array
 from ..kernels.embedding.checked_calls import DIVERGED, OK
 from ..kernels.envs import compiled_env_loop, model_loop
 from ..kernels.envs.simulator import Aliased
+from . import model_stepper
 from .collector import Collector
 from .history import EpisodeLog
 from .pacing import Pace
@@ -76,9 +77,12 @@ class ModelCollector(_CompiledCollector):
         return other
 
     def run(self, actor: Any, steps: int, episodes: int, log: EpisodeLog) -> int:
-        simulator: Any = self.source._simulator
+        in_python = actor._runs_python
+        simulator: Any = self.source._gym_simulator if in_python else self.source._simulator
         if self._starts is not None:
             simulator = simulator._replace(start=self._starts)
+        if in_python:
+            return self._run_in_python(actor, simulator, steps, episodes, log)
         if self._observations is not None:
             simulator = Aliased._make((*simulator, self._observations))
         learner, task = actor._state, (simulator, self._episode, self._max_length)
@@ -88,8 +92,23 @@ class ModelCollector(_CompiledCollector):
         if learner.control["diverged"][0]:
             learner.control["diverged"] = False
             if self._episode["length"][0] < 0:
-                actor._end_episodes()
+                actor.end_episode()
             actor._raise(DIVERGED)
+        return taken
+
+    def _run_in_python(
+        self, actor: Any, simulator: Any, steps: int, episodes: int, log: EpisodeLog
+    ) -> int:
+        if not steps:
+            actor._compile()
+        task = self.source, simulator, self._observations, self._episode, self._max_length
+        try:
+            taken, cut = model_stepper.run(actor, *task, steps, episodes, log)
+        except BaseException:  # The actor may or may not have learnt from that step.
+            self._episode["length"] = -1
+            actor.end_episode()
+            raise
+        self._count(0, cut, log)
         return taken
 
     def state_dict(self) -> dict[str, Any]:
@@ -106,7 +125,7 @@ class ModelCollector(_CompiledCollector):
 
 
 class CompiledEnvCollector(_CompiledCollector):
-    """Steps a `CompiledEnv`. For an actor that calls a policy function, it does so from Python."""
+    """Steps a `CompiledEnv`. For an actor that runs the user's code, it does so from Python."""
 
     source: CompiledEnv
 
@@ -122,8 +141,8 @@ class CompiledEnvCollector(_CompiledCollector):
     def run(self, actor: Any, steps: int, episodes: int, log: EpisodeLog) -> int:
         agent, env = getattr(actor, "greedy_agent", actor), self._instance.handle
         greedy = agent is not actor
-        if (not greedy and agent._asker is not None) != (self._stepped is not None):
-            self._change_over(agent)
+        if actor._runs_python != (self._stepped is not None):
+            self._change_over(actor)
         if self._stepped is not None:
             taken = self._stepped.run(actor, steps, episodes, log) if steps else 0
             self.cuts = self._stepped.cuts
@@ -136,7 +155,7 @@ class CompiledEnvCollector(_CompiledCollector):
         if code != OK:
             if code != DIVERGED:
                 self._episode["length"] = -1
-                actor._end_episodes()
+                actor.end_episode()
             if code == compiled_env_loop.ENV_FAULT:
                 self._instance.raise_fault()
             agent._raise(code, f"the env is at {brief(env.observation)}")
@@ -145,7 +164,7 @@ class CompiledEnvCollector(_CompiledCollector):
     def _change_over(self, actor: Any) -> None:
         """Begin a new episode in Python after one in compiled code, or the other way round."""
         if self.length:
-            actor._end_episodes()
+            actor.end_episode()
         self._episode["length"] = -1
         if self._stepped is None:
             self._step_from_python(int(self._instance.rng.integers(2**62)))

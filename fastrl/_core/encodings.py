@@ -6,6 +6,7 @@ import numpy as np
 
 from .._features.base import Features
 from .._utils import checks as check
+from .._utils.messages import brief
 
 
 class Encoding:
@@ -22,6 +23,21 @@ class Encoding:
     def read(self, name: str, given: Any) -> Any:
         """Check and encode one value or a batch. The result may be the caller's own array."""
         raise NotImplementedError
+
+    def read_states(self, name: str, given: Any) -> Any:
+        """As `read`, for the states that a user passes, of which a tuple is always one."""
+        if isinstance(given, tuple) and not self.takes_tuple(given):
+            raise ValueError(
+                f"{name} is {brief(given)}, which does not fit the agent's {self}. A tuple is one "
+                "state; a batch is a list or an array"
+            )
+        return self.read(name, given)
+
+    def takes_tuple(self, given: tuple[Any, ...]) -> bool:
+        try:
+            return check.numeric("state", given).shape == self.shape
+        except (TypeError, ValueError):
+            return False
 
     def count(self, encoded: Any) -> int | None:
         """The length of a batch, or None for one value."""

@@ -62,6 +62,11 @@ class EnvSpec:
         """Flags for the states in which no action is taken, and which a policy may leave out."""
         return self.terminal if self.valid is None else self.terminal | ~self.valid.any(axis=1)
 
+    @property
+    def needs_masks(self) -> bool:
+        """Whether only a call's own mask can tell which actions the env allows."""
+        return self.step_masks and self.mdp is None
+
     def require_numbered(self, what: str) -> None:
         if self.n_states is None:
             raise TypeError(f"{what} needs numbered states, but the agent has {self.states}")

@@ -85,7 +85,7 @@ class GymCollector(Collector):
             self._watch.count_cut(used)
         if self._abandoned:
             self._under_way = False
-            actor._end_episodes()
+            actor.end_episode()
         self._paused, self._abandoned = False, True  # If a step raises, the episodes are lost.
         deadline = time.monotonic() + _SLICE_SECONDS
         taken = self._advance(actor, steps, log.count + episodes, log, deadline)
@@ -187,7 +187,7 @@ class EnvCollector(GymCollector):
             if not self._under_way:
                 self._open_episode()
             state = self._observation
-            action = act(state, valid=self._valid) if reads_info else act(state)
+            action = act(state) if self._valid is None else act(state, valid=self._valid)
             try:
                 next_state, reward, terminated, truncated, info = step(action)
             except ValueError as error:
@@ -203,7 +203,10 @@ class EnvCollector(GymCollector):
             if reads_info:
                 self._valid = None if terminated else self._mask(info)
                 duration = info_entry(info, self._info_duration) if self._info_duration else 1.0
-                options = {"next_valid": self._valid, "duration": duration}
+                # A user's own `observe` need not take the options that its task has no use for.
+                options = {} if self._valid is None else {"next_valid": self._valid}
+                if type(duration) is not float or duration != 1:
+                    options["duration"] = duration
                 observe(state, action, reward, next_state, terminated, truncated, **options)
             else:
                 observe(state, action, reward, next_state, terminated, truncated)

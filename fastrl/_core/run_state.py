@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import threading
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
+from types import FrameType
 from typing import Any, Self
 
 from .._io.fields import External, Fields
 from .._io.state import Restorable
 from .._utils import checks as check
-from . import saved_env
+from . import assignment, saved_env
 from .autoreset import Autoreset, checked_mode
 from .collector import MOST_STEPS, AbsentEnv, Collector
 from .env_spec import MAX_ENVS, EnvSpec
@@ -36,7 +38,7 @@ class RunState(Restorable):
     def __init__(self, env: Resolved, env_seed: int, evaluation_seed: int) -> None:
         (self._spec, self._collector), self._evaluation_seed = env, evaluation_seed
         if self._collector is not None:
-            self._collector.begin(env_seed)
+            self._collector.begin(env_seed, self._max_length(env))
         self._autoreset = Autoreset(self._spec.autoreset_mode, self._spec.n_envs)
         self._history, self._steps_at_pause, self._cache = NO_HISTORY, 0, {}
 
@@ -70,6 +72,10 @@ class RunState(Restorable):
         """How the vector env whose steps `observe` gets resets itself, if that is known."""
         return self._spec.autoreset_mode
 
+    def _max_length(self, env: Resolved) -> int:
+        """The steps after which `learn` itself truncates an episode."""
+        return check.UNLIMITED
+
     def _compile(self) -> None:
         """Compile what `act` and `observe` need."""
 
@@ -88,11 +94,30 @@ class RunState(Restorable):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name[0] != "_":
-            if name in self._read_only and not hasattr(type(self), name):
-                raise AttributeError(f"{name} cannot be assigned to this {type(self).__name__}")
             if name in self._SETTINGS or hasattr(type(self), name):
                 self._require_at_rest()
+            if not hasattr(type(self), name):
+                self._require_assignable(name, value, sys._getframe(1))
         object.__setattr__(self, name, value)
+
+    def _require_assignable(self, name: str, value: Any, caller: FrameType) -> None:
+        """Users may add attributes, but none that looks like a setting and would have no effect.
+
+        What a subclass declares or sets in its own methods is its own, whatever the name.
+        """
+        kind, stock = type(self), _stock_class(type(self))
+        if name not in self._read_only:
+            declared = (inspect.get_annotations(base) for base in kind.__mro__)
+            if name in vars(self) or any(name in names for names in declared):
+                return
+            in_method = caller.f_code.co_varnames[:1] == ("self",)
+            if kind is not stock and in_method and caller.f_locals.get("self") is self:
+                return
+        nearest = assignment.meant(name, value, _names(stock))
+        if nearest not in (None, name):
+            raise AttributeError(f"{kind.__name__} has no setting {name}; did you mean {nearest}?")
+        if nearest or name in self._read_only:
+            raise AttributeError(f"{name} cannot be assigned to this {kind.__name__}")
 
     # A family of learners supplies the next five methods, and extends `_state_dict`.
 
@@ -119,11 +144,11 @@ class RunState(Restorable):
         self._spec, self._collector = env
 
     _SETTINGS: tuple[str, ...] = ()  # The arguments that can be read back as attributes.
+    _OPTIONAL_SETTINGS: tuple[str, ...] = ()  # Those of them that are None if a file has none.
 
     @classmethod
     def _setting_names(cls) -> list[str]:
-        stock = next(base for base in cls.__mro__ if base.__module__.startswith("fastrl."))
-        return [name for name in _parameters(stock) if name in cls._SETTINGS]
+        return [name for name in _parameters(_stock_class(cls)) if name in cls._SETTINGS]
 
     def _state_dict(self) -> dict[str, Any]:
         self._require_at_rest()
@@ -153,7 +178,11 @@ class RunState(Restorable):
             spec.autoreset_mode = checked_mode(fields["autoreset_mode"])
         if env:
             spec.step_masks = "mask_key" in env or env.get("masked") is True
-        settings = {name: fields.part("settings")[name] for name in cls._setting_names()}
+        saved = fields.part("settings")
+        settings = {
+            name: saved.get(name) if name in cls._OPTIONAL_SETTINGS else saved[name]
+            for name in cls._setting_names()
+        }
         absent, arguments = AbsentEnv(env) if env else None, cls._saved_arguments(fields, spec)
         agent = cls(Resolved(spec, absent), **settings | arguments)
         steps = check.count("steps", fields["steps"], most=MOST_STEPS)
@@ -183,7 +212,9 @@ class RunState(Restorable):
         if env is None or env.collector is None:
             return False
         # A new seed keeps an env that begins anew from repeating the episodes seen so far.
-        env.collector.begin(check.seeds([self._evaluation_seed, self.steps], 1)[0])
+        env.collector.begin(
+            check.seeds([self._evaluation_seed, self.steps], 1)[0], self._max_length(env)
+        )
         resumed = state is not None and env.collector.load_state_dict(state, saved)
         mode, n_envs = env.spec.autoreset_mode, max(env.spec.n_envs, self.n_envs)
         if n_envs != self.n_envs or mode not in (None, self.autoreset_mode):
@@ -229,6 +260,17 @@ class RunState(Restorable):
             raise ValueError(f"state is for {theirs}; the agent has {ours}")
         if self._collector is not None and other._collector is None:
             raise ValueError("state is that of an agent without an env, whereas this one has one")
+
+
+def _stock_class(cls: type) -> type:
+    return next(base for base in cls.__mro__ if base.__module__.startswith("fastrl."))
+
+
+@cache
+def _names(cls: type) -> frozenset[str]:
+    """The constructor's arguments, and the properties that can be assigned."""
+    settable = (name for name in dir(cls) if getattr(getattr(cls, name, None), "fset", None))
+    return frozenset(name for name in [*_parameters(cls), *settable] if name[0] != "_")
 
 
 @cache

@@ -34,6 +34,12 @@ class Elementwise(Encoding):
         rows = [self.encode(f"{name}[{i}]", x) for i, x in enumerate(self.split(name, given))]
         return np.array(rows, self.dtype).reshape(-1, *self.shape)
 
+    def takes_tuple(self, given: tuple[Any, ...]) -> bool:
+        """A vector env has a Tuple space's batch as a tuple too, with an array for each part."""
+        if not self._is_batch(given):
+            return True
+        return isinstance(self.space, spaces.Tuple) and _holds_columns(self.space, given)
+
     def _is_batch(self, given: Any) -> bool:
         try:
             first = reduce(getitem, self._first_path, given)
@@ -115,13 +121,18 @@ def _by_position(given: Any) -> Any:
     return np.asarray(check.unwrapped(given) if hasattr(given, "detach") else given)
 
 
+def _holds_columns(space: Any, batch: Any) -> bool:
+    try:
+        return not any(isinstance(reduce(getitem, path, batch), tuple) for path, _ in leaves(space))
+    except (TypeError, LookupError):
+        return False
+
+
 def _lists_elements(batch: Any) -> bool:
     """Whether a batch holds whole elements, and not one array for each part of the space."""
     if isinstance(batch, np.ndarray):
         return batch.ndim > 0 and not batch.dtype.names
-    if isinstance(batch, tuple):
-        return bool(batch) and all(isinstance(x, tuple | dict) for x in batch)
-    return check.holds_objects(batch)
+    return not isinstance(batch, tuple) and check.holds_objects(batch)
 
 
 def _elements(space: Any, batch: Any) -> list[Any]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._utils import checks as check
 from .._utils.messages import brief, reward_wanted
-from .encodings import Encoding
+from .encodings import Encoding, Numbered
 from .env_spec import EnvSpec
 from .transitions import Transitions
 
@@ -21,9 +21,11 @@ _INPUT_ERRORS = TypeError, ValueError, IndexError
 def read_transitions(spec: EnvSpec, largest_reward: float, *given: Any) -> Transitions:
     """The checked form of the arguments of `observe`, which are `given` in order."""
     state, action, reward, next_state, terminated, truncated, next_valid, duration, env = given
-    state = spec.states.read("state", state)
+    state = spec.states.read_states("state", state)
     n = spec.states.count(state)
-    action = _fitted("action", spec.actions, action, n)
+    if n is not None and n > 1 and env is None and spec.n_envs == 1:
+        _require_batch(spec.states, state, action, reward, terminated)
+    action = _fitted("action", spec.actions, spec.actions.read("action", action), n)
     if n is not None or type(reward) is not float or not abs(reward) <= largest_reward:
         reward = _rewards(reward, n, largest_reward)
     if n is not None or type(terminated) is not bool or type(truncated) is not bool:
@@ -69,6 +71,15 @@ def read_env_index(spec: EnvSpec, given: Any, n: int | None) -> Any:
     return _plain(check.indices("env_index", envs, spec.n_envs))
 
 
+def _require_batch(encoding: Encoding, states: Any, *others: Any) -> None:
+    """One env's array, such as a row and a column, must not be learnt as a batch of numbers."""
+    if isinstance(encoding, Numbered) and all(map(check.is_lone, others)):
+        raise ValueError(
+            f"state is {brief(states + encoding.first)}, which does not fit the agent's {encoding}."
+            " If it is a batch, give a reward for each row, or env_index="
+        )
+
+
 def _column(name: str, given: Any, n: int | None) -> Any:
     """One number for each row, where a lone number serves them all."""
     array, shape = check.numeric(name, given), () if n is None else (n,)
@@ -87,9 +98,8 @@ def _plain(array: Any) -> Any:
     return array if array.ndim else array.item()
 
 
-def _fitted(name: str, encoding: Encoding, given: Any, n: int | None) -> Any:
+def _fitted(name: str, encoding: Encoding, encoded: Any, n: int | None) -> Any:
     """Encoded values for exactly `n` rows, where a lone value serves them all."""
-    encoded = encoding.read(name, given)
     count = encoding.count(encoded)
     if count == n:
         return encoded
@@ -131,11 +141,13 @@ def _next_states(states: Encoding, given: Any, state: Any, terminated: Any, n: i
     if given is None and not np.all(terminated):
         raise TypeError("next_state is None, which only termination allows; a truncation needs it")
     try:
-        return _fitted("next_state", states, given, n)
+        return _fitted("next_state", states, states.read_states("next_state", given), n)
     except _INPUT_ERRORS:
         if n is None and terminated:
             return state
         if n is None or (n and not terminated.any()):
+            raise
+        if isinstance(given, tuple) and not (terminated.all() or states.takes_tuple(given)):
             raise
         rows: list[Any] = [None] * n
         with suppress(*_INPUT_ERRORS if terminated.all() else ()):
@@ -146,5 +158,5 @@ def _next_states(states: Encoding, given: Any, state: Any, terminated: Any, n: i
     for k, row in enumerate(rows if len(rows) == n else ()):
         name = f"next_state[{k}]"
         with suppress(*_INPUT_ERRORS if terminated[k] else ()):
-            next_states[k] = _fitted(name, states, row, None)
+            next_states[k] = _fitted(name, states, states.read_states(name, row), None)
     return next_states

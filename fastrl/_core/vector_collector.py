@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from .._mdp import gym_table
@@ -26,6 +27,8 @@ class VectorCollector(GymCollector):
     every env runs one episode between two resets, so that short episodes are not favoured.
     """
 
+    resets_singly = False
+
     def __init__(self, env: Any, mask_key: str | None, shared: bool) -> None:
         super().__init__(env, mask_key, shared)
         self.n_envs, self.mode = env.num_envs, checked_mode(gym_table.autoreset_mode(env))
@@ -45,6 +48,7 @@ class VectorCollector(GymCollector):
         self._valid: Any = None
         self._live: Any = None  # Flags for the envs whose next step is a transition.
         self._actions: Any = None
+        self._finals: list[tuple[Any, Any]] = []  # The last step's final observations, and copies.
 
     def pause(self) -> None:
         super().pause()
@@ -93,6 +97,8 @@ class VectorCollector(GymCollector):
         actions = self._actions.copy()
         observations, rewards, terminated, truncated, info = self._step_env(actions)
         ended = terminated | truncated
+        if self._finals:
+            self._check_finals()
         if self.mode == NEXT_STEP:
             self._check_reset_steps(rewards, ended, info)
         if not math.isfinite(rewards[live].sum()):
@@ -106,7 +112,9 @@ class VectorCollector(GymCollector):
         if self.mode == SAME_STEP and ended.any():
             next_states, next_valid = next_states.copy(), copy.copy(next_valid)
             for k in np.flatnonzero(ended):
-                next_states[k] = info_entry(info, "final_obs")[k]
+                next_states[k] = final = info_entry(info, "final_obs")[k]
+                if not terminated[k]:
+                    self._finals.append((final, copied(final)))
             for column, key in (next_valid, self.info_mask), (duration, self._info_duration):
                 if column is not None and key in info["final_info"]:
                     column[ended] = info["final_info"][key][ended]
@@ -151,6 +159,15 @@ class VectorCollector(GymCollector):
             f"env's autoreset mode reads as NextStep, but {sign}. If it resets within a step, set "
             "env.autoreset_mode = 'SameStep', and give the final observations in info['final_obs']"
         )
+
+    def _check_finals(self) -> None:
+        """Gymnasium does not copy a final observation, so one that a step changes, a reset did."""
+        finals, self._finals = self._finals, []
+        if not all(data_equivalence(*pair, exact=True) for pair in finals):
+            raise ValueError(
+                "env overwrites its observation, so in SameStep mode the reset has replaced "
+                "info['final_obs']; return a copy from step, or use another autoreset mode"
+            )
 
     def _hand_over(self, actor: Any, rows: Transitions, ends: Array, log: EpisodeLog) -> None:
         envs, duration = rows.env_index, 1.0 if rows.duration is None else rows.duration

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -42,7 +43,6 @@ class DeepAgent(Agent):
         | {f"exploration_{name}" for name in ("rate", "fraction", "initial_eps", "final_eps")}
     )
     _largest_reward = LARGEST
-    _follows_episodes: bool = False  # Whether credit passes from a step to earlier ones.
     _rate: Rate
     _epsilon: Rate
     _steps: int
@@ -163,8 +163,15 @@ class DeepAgent(Agent):
         return self._met_masks
 
     def _evaluated_policy(self) -> Any:
-        """The policy whose values the agent learns, or None for its default."""
         return self.policy
+
+    @contextmanager
+    def _acting_aside(self, seed: int) -> Iterator[None]:
+        own, self._explorer.rng = self._explorer.rng, np.random.default_rng(seed)
+        try:
+            yield
+        finally:
+            self._explorer.rng = own
 
     def _follower(self, spec: EnvSpec, collector: Collector, policy: Any, seed: int) -> Follower:
         policy = self._evaluated_policy() if policy is None else checked_policy(spec, policy)

@@ -13,6 +13,7 @@ from torch import nn
 
 from .._core.agent import Policy
 from .._core.env_spec import EnvSpec
+from .._core.horizon import horizon
 from .._core.resolve_env import Env, EnvArguments
 from .._core.schedules import Schedule
 from .._core.transitions import Transitions
@@ -20,6 +21,7 @@ from .._io.fields import Fields
 from .._offline.returns import n_step_returns
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
+from ..kernels.td.credit.monte_carlo import NEGLIGIBLE
 from . import held_steps
 from .agent import DeepAgent
 from .on_policy_update import Descent
@@ -38,6 +40,7 @@ class OnPolicy(DeepAgent):
     _read_only = DeepAgent._read_only | {*_SETTINGS}
     _needs_next_action: bool = False  # Whether a target needs the action that is taken next.
     _gamma: float
+    _horizon: int
     _descent: Descent
     # For each env, the steps that it has not learnt from yet. An agent that was loaded with fewer
     # envs keeps the entries of the others until an episode is next ended.
@@ -79,7 +82,23 @@ class OnPolicy(DeepAgent):
             ended = row.terminated or row.truncated
             if ended or not self._follows_episodes or len(held) >= self._most_held:
                 self._complete(env)
+            elif len(held) % self._horizon == 0 and len(held) > self._horizon:
+                self._learn_complete_returns(held)
             self._steps += 1
+
+    def _learn_complete_returns(self, held: list[Transitions]) -> None:
+        """Learn from the oldest steps, whose returns no later reward can change.
+
+        Each makes its own update, since the sum of thousands of them would diverge.
+        """
+        remaining = np.cumprod([self._discount(step) for step in reversed(held)])
+        n, rate = int((remaining < NEGLIGIBLE).sum()), self._rate.at(self._steps)
+        if self.n_steps is not None:
+            n = max(n, len(held) - self.n_steps)
+        steps, targets = held[:n], self._returns(held, 0)  # None of these reads the last action.
+        del held[:n]
+        for step, target in zip(steps, targets, strict=False):
+            self._descent.step(step.state[None], step.action, target, rate)
 
     def _truncate(self, envs: list[int]) -> None:
         for env in [*envs, *range(self.n_envs, len(self._held))]:
@@ -127,6 +146,7 @@ class OnPolicy(DeepAgent):
     @gamma.setter
     def gamma(self, value: float) -> None:
         self._gamma = check.fraction("gamma", value)
+        self._horizon = horizon(self._gamma)
 
     @property
     def alpha(self) -> Schedule:

@@ -150,7 +150,7 @@ class Plan:
 def _runs_compiled(agent: Any) -> bool:
     if not isinstance(agent, TDAgent) or isinstance(agent.features, FunctionFeatures):
         return False
-    return agent._collector is not None and agent._collector.compiled and agent._asker is None
+    return agent._collector is not None and agent._collector.compiled and not agent._runs_python
 
 
 def _copy_for_run(value: Any) -> Any:

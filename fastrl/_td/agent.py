@@ -13,12 +13,13 @@ from .._core import schedules
 from .._core.agent import Policy
 from .._core.collector import Collector
 from .._core.env_spec import EnvSpec
+from .._core.horizon import horizon
 from .._core.resolve_env import EnvArguments, Resolved, resolve_env
 from .._core.schedules import ByVisits, Schedule
 from .._features.base import Features
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
-from ..kernels.td.control import EXPECTED, GREEDY, RESAMPLED, STATE
+from ..kernels.td.control import EXPECTED, GREEDY, RESAMPLED
 from ..kernels.td.credit.monte_carlo import WholeEpisode
 from ..kernels.td.credit.traces import Traces
 from . import learner_state
@@ -26,11 +27,12 @@ from . import method as methods
 from .compiled_agent import CompiledAgent
 from .evaluation import Greedy, follower_of
 from .method import Method
-from .policies import GivenPolicies, with_policies
+from .policies import GivenPolicies, is_fixed, with_policies
 
+_LONGEST_EXPLORING = 1000
 _STALLED = (
     "this episode may never end, and the method learns only at its end or after "
-    "{:,} steps; give the env a time limit"
+    "{:,} steps; give the env a time limit, or use a smaller gamma"
 )
 
 
@@ -48,6 +50,7 @@ class TDAgent(CompiledAgent):
     first_visit: bool
     importance: str
     exploring_starts: bool
+    patience: int | None
     resample_next_action: bool
 
     def __init__(
@@ -62,9 +65,9 @@ class TDAgent(CompiledAgent):
     ) -> None:
         own_seed, *other_seeds = check.seeds(seed, 3)
         spec, collector = resolved = resolve_env(env, method.exploring_starts)
-        CompiledAgent.__init__(self, resolved, *other_seeds)
         vars(self).update({name: getattr(method, name) for name in methods.VARIANTS})
         self._method, self._rates, self._snapshot = method, {}, None
+        CompiledAgent.__init__(self, resolved, *other_seeds)
         self._masks = np.zeros((spec.n_envs + 1, spec.n_actions), bool)
         time_limit = collector.time_limit if collector else None
         self._state = learner_state.new_state(spec, method, spec.n_envs, time_limit)
@@ -75,6 +78,14 @@ class TDAgent(CompiledAgent):
             self._set_rate(name, self._usual_alpha() if unset else value)
         self._state.control["rng"] = own_seed
 
+    def _max_length(self, env: Resolved) -> int:
+        """Exploring starts may be the only exploration, so an episode that loops has to end."""
+        spec, collector = env
+        restarts = self.exploring_starts and self.patience is not None
+        if restarts and collector and collector.resets_singly and collector.time_limit is None:
+            return max(_LONGEST_EXPLORING, spec.shape[0])
+        return check.UNLIMITED
+
     def _usual_alpha(self) -> float:
         method = self._method
         accumulates = method.credit is Traces and method.trace == "accumulating"
@@ -83,8 +94,10 @@ class TDAgent(CompiledAgent):
 
     def _watched(self, report: Callable[[], bool]) -> Callable[[], bool]:
         self._require_exploration()
-        collector, may_stall = self._collector, self._method.credit is WholeEpisode
+        collector, settings = self._collector, self._state.control[0]
         longest = learner_state.longest_episode(self._spec, self.n_envs)
+        waits = min(settings["patience"], 2 * settings["horizon"]) > longest
+        may_stall = waits and self._method.credit is WholeEpisode
 
         def watch() -> bool:
             nonlocal may_stall
@@ -113,13 +126,14 @@ class TDAgent(CompiledAgent):
             raise ValueError("env allows other actions than those that the agent has learnt with")
         return resolved
 
+    def _evaluated_policy(self) -> Any:
+        if not isinstance(self.target_policy, str | None):
+            return self.target_policy
+        return None if self._state.control["target"][0] == GREEDY else self.policy
+
     def _follower(self, spec: EnvSpec, collector: Collector, policy: Any, seed: int) -> Any:
-        if policy is None and not isinstance(self.target_policy, str | None):
-            policy = self.target_policy
-        target = self._state.control["target"][0]
-        if policy is None and target != GREEDY:
-            policy = self.policy
-        if policy is None and target != STATE:
+        policy = self._evaluated_policy() if policy is None else policy
+        if policy is None and not self._learns_state_values:
             if spec.step_masks or spec.n_states is None:
                 return Greedy(self, spec)
             policy = self.greedy_policy(valid=spec.valid)
@@ -190,7 +204,8 @@ class TDAgent(CompiledAgent):
 
     @gamma.setter
     def gamma(self, value: float) -> None:
-        self._state.control["gamma"] = check.fraction("gamma", value)
+        self._state.control["gamma"] = gamma = check.fraction("gamma", value)
+        self._state.control["horizon"] = horizon(gamma)
 
     @property
     def alpha(self) -> Schedule:
@@ -247,7 +262,8 @@ class TDAgent(CompiledAgent):
             if method.monte_carlo and spec.features is not None:
                 raise ValueError("target_policy does not combine with features in Monte Carlo")
         if self._exported:
-            self._require_compiled_policy(asks and callable(policy))
+            fixed = is_fixed(policy) and is_fixed(target_policy)
+            self._require_compiled_policy(not fixed or (asks and callable(policy)))
         learner, policies = with_policies(self._state, spec, method, policy, target_policy, asks)
         self._policies, self._asker, self._state = policies, policies.asker, learner
 
@@ -259,5 +275,5 @@ class TDAgent(CompiledAgent):
 
 
 def _asks(spec: EnvSpec, collector: Collector | None) -> bool:
-    """Whether a policy function is asked at each step. Otherwise it is read into a table once."""
+    """Whether even a fixed policy function is asked at each step, and not read into a table."""
     return spec.n_states is None or (collector is not None and not collector.compiled)

@@ -11,12 +11,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._core.agent import Agent
+from .._core.resolve_env import Resolved
 from .._core.transitions import Transitions
 from .._utils import checks as check
 from ..kernels.compiler import typeof
 from ..kernels.compiler.jit import Array
 from ..kernels.compiler.packing import packed
 from ..kernels.embedding import checked_calls as codes
+from ..kernels.embedding.arrivals import ARRIVAL
 from ..kernels.embedding.c_api import entrances
 from ..kernels.embedding.calls import Calls
 from ..kernels.embedding.checked_calls import MESSAGES, CheckedLearner
@@ -30,6 +32,7 @@ _ERRORS: list[BaseException] = []
 
 for _name in ("act", "observe"):  # help() then shows the documentation of the general methods.
     update_wrapper(vars(Calls)[_name], vars(Agent)[_name], assigned=["__doc__"])
+    Agent._own_calls.add(vars(Calls)[_name])
 
 
 class CompiledAgent(Calls, Agent):
@@ -38,6 +41,15 @@ class CompiledAgent(Calls, Agent):
     _asker: Asker | None = None
     _exported: bool = False  # Whether C code has the agent's address.
     _general_act = Agent.act
+
+    def __init__(self, env: Resolved, env_seed: int, evaluation_seed: int) -> None:
+        Agent.__init__(self, env, env_seed, evaluation_seed)
+        self._mask_watch = None
+
+    @property
+    def _runs_python(self) -> bool:
+        """Whether each step needs the user's code, which a compiled loop would leave out."""
+        return bool(self._asker) or self._is_overridden("act") or self._is_overridden("observe")
 
     def _general_observe(self, *transition: Any, **options: Any) -> None:
         Agent.observe(self, *transition, **options)
@@ -48,7 +60,7 @@ class CompiledAgent(Calls, Agent):
         terminations, truncations = self._autoreset.watches
         self._watched_ends = terminations * codes.TERMINATED | truncations * codes.TRUNCATED
         self._only_whole_steps = self._autoreset.resets_itself
-        self._after_end = self._autoreset.pending
+        self._after_end, self._met_reuse = self._autoreset.pending, bool(self._reuse_watch)
 
     @property
     def _state(self) -> Learner:
@@ -78,7 +90,8 @@ class CompiledAgent(Calls, Agent):
                 stuck if stuck.any() else stuck[:0],
                 Masks(self._masks, np.zeros((2, spec.n_actions + 3))),
             )
-            parts = id(_ERRORS), self._state, *sizes, *arrays
+            arrivals = np.zeros(self.n_envs, ARRIVAL)
+            parts = id(_ERRORS), self._state, *sizes, *arrays, spec.needs_masks, arrivals
             self._cache["embedded"] = CheckedLearner._make(parts)
         return self._cache["embedded"]
 
@@ -95,6 +108,7 @@ class CompiledAgent(Calls, Agent):
     @property
     def _numba_type_(self) -> Any:
         """Numba asks for this when the agent is passed to a compiled function."""
+        self._require_own_calls()
         if "type" not in self._cache:
             from ..kernels.embedding.numba_api import AgentType
 
@@ -105,16 +119,21 @@ class CompiledAgent(Calls, Agent):
     @property
     def address(self) -> int:
         """The ``const fastrl_learner *`` of fastrl.h, good for as long as this agent lives."""
+        self._require_own_calls()
         self._require_compiled_policy(self._asker is not None)
         self._compile()
         self._exported = True
         return self._struct_address()
 
+    def _require_own_calls(self) -> None:
+        for call in filter(self._is_overridden, ("act", "observe", "end_episode")):
+            raise TypeError(f"this agent has its own {call} in Python, which compiled code skips")
+
     def _require_compiled_policy(self, asks: bool) -> None:
         if asks:
             raise TypeError(
                 "policy is a function that is asked at each step, which compiled code cannot do; "
-                "there, choose the actions yourself and pass them to observe"
+                "give the policy as an array, or choose the actions yourself"
             )
 
     def _compile(self) -> None:
@@ -123,7 +142,7 @@ class CompiledAgent(Calls, Agent):
         act, observe = entrances(typeof(self._embedded))
         addresses = self._core, act.address, observe.address, ctypes.addressof(_MESSAGES)
         asks = self._asker is not None
-        direct = self._spec.is_plain and not (asks and self._target_reads_policy())
+        direct = self._spec.is_plain and not (asks and self._asks_in_observe())
         self._attach(self._sizes(), *addresses, self._state.control["sequential"][0], direct, asks)
         self._watch_ends()
         self._cache["attached"] = True
@@ -144,11 +163,14 @@ class CompiledAgent(Calls, Agent):
         if (asker := self._asker) is None or greedy:
             return self._act_encoded(states, greedy, valid, envs)
         if type(envs) is int:
-            asker.note(states)
+            asker.note_action(states, envs)
             return self._act_encoded(states, False, valid, envs)
         masks = [None] * len(envs) if valid is None else valid
         rows = zip(states, masks, envs.tolist(), strict=True)
         return np.array([self._act(s, False, mask, env, s) for s, mask, env in rows], np.int64)
+
+    def _asks_in_observe(self) -> bool:
+        return bool(self._learner.control["off_policy"][0]) or self._target_reads_policy()
 
     def _target_reads_policy(self) -> bool:
         """Whether a target needs the policy in the next state, before an action is chosen there."""
@@ -159,15 +181,36 @@ class CompiledAgent(Calls, Agent):
         if (asker := self._asker) is None:
             return self._observe_encoded(rows)
         always = self._target_reads_policy()
-        if not always and rows.truncated is False and rows.next_valid is None:
+        off_policy = self._learner.control["off_policy"][0]
+        if not (always or off_policy) and rows.truncated is False and rows.next_valid is None:
             return self._observe_encoded(rows)
+        for row in rows.split() if off_policy else ():
+            asker.note_taken(row.state, row.env_index)
         # A mask can be checked only against the function's answer, so the first check has none.
-        self._observe_encoded(rows._replace(next_valid=None), learns=False)
+        blank = None if rows.next_valid is None else np.ones_like(rows.next_valid)
+        self._observe_encoded(rows._replace(next_valid=blank), learns=False)
         for row in rows.split():
             draws = row.truncated and self._learner.control["needs_next_action"][0]
             if not row.terminated and (always or row.next_valid is not None or draws):
                 asker.note(row.next_state)
+            elif not row.terminated:
+                asker.note_target(row.next_state)
             self._observe_encoded(row)
+
+    def _forget_masks(self, envs: list[int] | None = None) -> None:
+        if "embedded" in self._cache:
+            self._cache["embedded"].arrivals[slice(None) if envs is None else envs] = 0
+
+    @contextmanager
+    def _acting_aside(self, seed: int) -> Iterator[None]:
+        control, last_steps = self._learner.control, self._learner.last_steps
+        starts = np.empty(0, bool) if last_steps is None else last_steps["exploring_start"]
+        kept = control["rng"].copy(), control["masked"].copy(), starts.copy()
+        control["rng"], starts[:] = seed, False
+        try:
+            yield
+        finally:
+            control["rng"], control["masked"], starts[:] = kept
 
     def _end_episodes(self, envs: list[int] | None = None) -> None:
         if (last_steps := self._learner.last_steps) is None:

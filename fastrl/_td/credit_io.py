@@ -34,9 +34,10 @@ def state_dict(learner: Learner) -> dict[str, Any]:
             return _save_traces(learner, credit)
         case NStep(window, blocks):
             return _save_n_step(learner.store, window, by_env(learner, blocks, "block"))
-        case WholeEpisode(steps, counts):
+        case WholeEpisode(steps, counts, completed):
             counts = counts.astype(np.int64)
-            return {"count": counts, "steps": _columns(learner.store, steps[_places(counts)])}
+            state = {"count": counts, "steps": _columns(learner.store, steps[_places(counts)])}
+            return state | ({"completed": completed.astype(np.int64)} if completed.any() else {})
     return {}
 
 
@@ -47,7 +48,9 @@ def load_state_dict(learner: Learner, fields: Fields, reader: "StateReader") -> 
         case NStep(window, blocks):
             _load_n_step(window, blocks, fields, reader)
             learner.control["block"] = blocks[learner.control["env_index"]]
-        case WholeEpisode(steps, own_counts):
+        case WholeEpisode(steps, own_counts, completed):
+            if "completed" in fields:
+                completed[:] = _counts(fields, "completed", len(steps), learner.control["steps"][0])
             own_counts[:] = counts = _counts(fields, "count", len(steps), steps.shape[1] - 1)
             steps[_places(counts)] = _read_steps(fields, counts, steps.dtype, reader)
 

@@ -16,17 +16,17 @@ from . import learner_state
 from . import method as methods
 from .compiled_agent import CompiledAgent
 from .method import Method
-from .policies import with_policies
+from .policies import is_fixed, with_policies
 
 
 def follower_of(spec: EnvSpec, policy: Any, asks: bool, seed: int) -> CompiledAgent:
-    """A learner with α = 0 that follows `policy`. With `asks`, it calls a function each step."""
+    """A learner with α = 0 that follows `policy`. `asks` is as in `with_policies`."""
     spec, method = copy.copy(spec), Method(STATE)
     if spec.n_states is not None:  # It needs no values, so it spares the work of the features.
         spec.features = None
     follower = CompiledAgent(Resolved(spec, None), seed, seed)
     follower._masks = np.zeros((spec.n_envs + 1, spec.n_actions), bool)
-    if policy is not None and not (asks and callable(policy)):
+    if policy is not None and is_fixed(policy) and not (asks and callable(policy)):
         policy = spec.policy_table("policy", policy)
     if isinstance(policy, np.ndarray) and policy.ndim == 1 and not spec.step_masks:
         # Evaluation reuses the Q-learning loop, with the policy's actions as the cached argmax.

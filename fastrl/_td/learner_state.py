@@ -27,7 +27,7 @@ LONGEST_EPISODE = 2**22
 _SHARED_STEPS, _LEAST_STEPS = 2**24, 2**10  # among all envs and inputs; for each env
 _SPARE_SLOTS = 4  # for the last transition, the present one, and a state to act in
 _CACHED_FEATURES = 2**16
-_BY_ENV = "steps", "blocks", "counts", "traced", "swapped", "sums"  # of the credits
+_BY_ENV = "steps", "blocks", "counts", "completed", "traced", "swapped", "sums"  # of the credits
 
 
 def longest_episode(spec: EnvSpec, n_envs: int) -> int:

@@ -18,7 +18,7 @@ from .._features.base import Features
 from .._utils import checks as check
 from ..kernels.td.control import EXPECTED, GREEDY, SAMPLED, STATE
 from ..kernels.td.credit.double import Double
-from .method import Method, monte_carlo, sarsa_target, temporal_difference
+from .method import PATIENCE, Method, monte_carlo, sarsa_target, temporal_difference
 from .values import ActionValues, StateValues
 
 
@@ -373,6 +373,10 @@ class MonteCarlo(ActionValues):
         features.
     exploring_starts : bool, default False
         Whether episodes begin evenly in all the states of a model, with a random action.
+    patience : int or None, default 16
+        An episode that has come back to a state is learnt from as if truncated, after this many
+        steps or that times a power of two, and then goes on. So a policy can unlearn a loop. With
+        features every episode is. None, or a fixed `policy`, waits as in the textbook.
     policy : array_like or callable, optional
         What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
         either. The default is ε-greedy.
@@ -415,6 +419,7 @@ class MonteCarlo(ActionValues):
         epsilon: Schedule | None = None,
         first_visit: bool | None = None,
         exploring_starts: bool = False,
+        patience: int | None = PATIENCE,
         policy: Policy | None = None,
         target_policy: Policy | None = None,
         importance: str = "weighted",
@@ -427,7 +432,7 @@ class MonteCarlo(ActionValues):
         seed: check.Seed = None,
     ) -> None:
         alpha, first_visit = _monte_carlo_defaults(alpha, first_visit, features)
-        method = monte_carlo(SAMPLED, first_visit, importance, exploring_starts)
+        method = monte_carlo(SAMPLED, first_visit, importance, exploring_starts, patience)
         if epsilon is None:
             epsilon = 0.0 if exploring_starts else 0.1
         rates = {"alpha": alpha, "epsilon": epsilon}

@@ -15,6 +15,7 @@ from ..kernels.td.control import (
     CONTROL_VARIATE,
     EXPECTED,
     GREEDY,
+    NEVER,
     NO_STATE,
     RESAMPLED,
     SAMPLED,
@@ -35,6 +36,8 @@ from ..kernels.td.values.store import Store
 from ..kernels.td.values.table import TOP_TWO, Table, cache_greedy_actions
 
 _MOST_RESERVED = 2**32
+PATIENCE = 16
+_FORWARD_PATIENCE = 1024  # It leaves all ordinary episodes to the offline λ-return algorithm.
 TRACES = "accumulating", "replacing", "dutch"
 VIEWS = "backward", "forward"
 IMPORTANCE = "weighted", "ordinary"
@@ -46,6 +49,7 @@ VARIANTS = (
     "first_visit",
     "importance",
     "exploring_starts",
+    "patience",
     "resample_next_action",
 )
 
@@ -63,6 +67,7 @@ class Method:
     first_visit: bool = False
     importance: str = "weighted"
     exploring_starts: bool = False
+    patience: int | None = None
 
     @property
     def view(self) -> str:
@@ -74,7 +79,9 @@ class Method:
 
     def variant(self) -> dict[str, Any]:
         """The arguments that differ from their defaults."""
-        usual = monte_carlo(SAMPLED, True, IMPORTANCE[0]) if self.monte_carlo else Method(SAMPLED)
+        usual, patience = Method(SAMPLED), None if self.target == STATE else PATIENCE
+        if self.monte_carlo:
+            usual = monte_carlo(SAMPLED, True, IMPORTANCE[0], patience=patience)
         return {k: getattr(self, k) for k in VARIANTS if getattr(self, k) != getattr(usual, k)}
 
 
@@ -93,7 +100,9 @@ def temporal_difference(target: int, n_steps: Any, lam: Any, trace: Any, view: A
     return Method(target, WholeEpisode if view == "forward" else credit, n_steps, lam, trace)
 
 
-def monte_carlo(target: int, first_visit: Any, importance: Any, exploring: Any = False) -> Method:
+def monte_carlo(
+    target: int, first_visit: Any, importance: Any, exploring: Any = False, patience: Any = None
+) -> Method:
     return Method(
         target,
         WholeEpisode,
@@ -102,13 +111,21 @@ def monte_carlo(target: int, first_visit: Any, importance: Any, exploring: Any =
         first_visit=check.switch("first_visit", first_visit),
         importance=check.choice("importance", importance, IMPORTANCE),
         exploring_starts=check.switch("exploring_starts", exploring),
+        patience=None if patience is None else check.count("patience", patience, 1, NEVER),
     )
+
+
+def patience_of(method: Method) -> int:
+    """The steps after which an episode that loops is learnt from, if the policy can change."""
+    if method.credit is WholeEpisode and not method.monte_carlo and method.target != STATE:
+        return _FORWARD_PATIENCE
+    return method.patience or NEVER
 
 
 def _initial_control() -> bytes:
     """It is kept as bytes because NumPy copies a record slowly, field by field."""
     control = np.zeros(1, CONTROL)
-    control["cached_state"] = NO_STATE
+    control["cached_state"], control["horizon"], control["patience"] = NO_STATE, NEVER, NEVER
     control["block"][["factor", "bootstrap"]] = 1.0, np.nan
     control["traces"][["decay", "old_value"]] = 1.0, np.nan
     return control.tobytes()
@@ -172,7 +189,8 @@ def _credit(method: Method, store: Store, n_envs: int, room: int, second: Array 
         shape = (0, 0) if linear else q.shape
         steps, counts = reserved((n_envs, room), EPISODE_STEP), np.zeros(n_envs, np.uint64)
         weights, first = np.zeros(shape) if second is None else second, np.zeros(shape, np.uint32)
-        return WholeEpisode(steps, counts, weights, first, method.lam, method.first_visit, False)
+        settings = method.lam, method.first_visit, False
+        return WholeEpisode(steps, counts, counts.copy(), weights, first, *settings)
     if method.credit is Double:
         pair = new_table(q.repeat(2, axis=0))
         if second is not None:

@@ -1,7 +1,7 @@
 """Turn the policies that users give into the tables that kernels read."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,14 @@ from .._planning.operators import evenly
 from .._utils import checks as check
 from .._utils.policy import read_policy
 from ..kernels.compiler.jit import Array
-from ..kernels.td.control import EXPECTED, GREEDY, RESAMPLED, STATE
+from ..kernels.td.control import EXPECTED, GREEDY, NEVER, RESAMPLED, STATE
 from ..kernels.td.learner import Learner
 from ..kernels.td.policy import CHOICE, Policies
 from ..kernels.td.values.linear import LinearValues
 from . import method as methods
 from .method import Method
+
+_PURE_BUILTINS = frozenset(["abs", "bool", "divmod", "float", "int", "len", "max", "min", "sum"])
 
 
 def probabilities(policy: Array, n_actions: int) -> Array:
@@ -80,27 +82,65 @@ def require_coverage(
 
 
 class Asker:
-    """Keeps a policy's tables in step with a function that is asked anew before each action."""
+    """Keeps the policies' tables in step with functions that are asked anew at each step.
 
-    def __init__(self, function: Callable[[Any], Any], policies: Policies, spec: EnvSpec) -> None:
-        self._function, self._policies, self._spec = function, policies, spec
+    Either function may be None. With `covers`, the policy must allow the actions of the target.
+    """
+
+    def __init__(
+        self, policy: Any, target_policy: Any, policies: Policies, spec: EnvSpec, covers: bool
+    ) -> None:
+        self.functions = {"policy": policy, "target_policy": target_policy}
+        self._policies, self._spec, self._covers = policies, spec, covers
+        self._acted: dict[int, int] = {}  # By env, the state in which `act` has just asked.
 
     def note(self, state: Any) -> None:
         """Ask about an encoded state."""
-        spec, numbered = self._spec, self._spec.n_states is not None
-        index = int(state) if numbered else 0
-        name = f"policy({index if numbered else 'state'})"
-        observation = spec.states.decode(index) if numbered else np.array(state)
-        answer = spec.ask(name, self._function, observation)
-        row, table = self._policies.behaviour[index], self._policies.choices[index]
+        (draws, behaviour, target), index = self._policies, self._row(state)
+        if self._ask("policy", state, behaviour[index : index + 1]):
+            draws[index] = choices(behaviour[index : index + 1])[0]
+        self.note_target(state)
+        if self._covers:
+            require_coverage(behaviour[[index]], target[[index]], states=np.array([index]))
+
+    def note_target(self, state: Any) -> None:
+        index = self._row(state)
+        self._ask("target_policy", state, self._policies.target[index : index + 1])
+
+    def note_action(self, state: Any, env: int) -> None:
+        self.note(state)
+        self._acted[env] = self._row(state)
+
+    def note_taken(self, state: int, env: int) -> None:
+        """An importance ratio needs the probabilities by which the action was drawn."""
+        if self._acted.pop(env, None) != state:
+            self.note(state)
+
+    def _row(self, state: Any) -> int:
+        return 0 if self._spec.n_states is None else int(state)
+
+    def _ask(self, name: str, state: Any, rows: Array) -> bool:
+        """Write a function's answer into its one row. Return whether that has changed."""
+        if (function := self.functions[name]) is None:
+            return False
+        spec, index, numbered = self._spec, self._row(state), self._spec.n_states is not None
+        name = f"{name}({index if numbered else 'state'})"
+        answer = spec.ask(
+            name, function, spec.states.decode(index) if numbered else np.array(state)
+        )
         if type(answer) is int:
-            row[:], row[answer], table[:] = 0.0, 1.0, (0, answer)
-        elif not np.array_equal(answer, row):
-            row[:] = check.distributions(name, answer)
-            table[:] = choices(row[None])[0]
+            if rows[0, answer] == 1 and np.count_nonzero(rows) == 1:
+                return False
+            answer = np.arange(spec.n_actions) == answer
+        elif np.array_equal(answer, rows[0]):
+            return False
+        else:
+            answer = check.distributions(name, answer)
         if spec.valid is not None:
-            good = spec.valid[index] | (row == 0)
-            check.require(name, row, good, "0 for an action that is not valid")
+            good = spec.valid[index] | (answer == 0)
+            check.require(name, answer + 0.0, good, "0 for an action that is not valid")
+        rows[0] = answer
+        return True
 
     def note_latest(self, learner: Learner, env: int) -> None:
         """Ask about the state that an env has reached."""
@@ -122,11 +162,14 @@ class GivenPolicies:
     def _chances(self) -> dict[str, Array]:
         return {"policy": self.tables.behaviour, "target_policy": self.tables.target}
 
+    def _asks(self, name: str) -> bool:
+        return self.asker is not None and self.asker.functions[name] is not None
+
     def state_dict(self) -> dict[str, Any]:
         state = {}
         for name, chances in self._chances().items():
             state[name] = policy = getattr(self, name)
-            if name == "policy" and self.asker is not None:
+            if self._asks(name):
                 state[name] = External(policy, {"answers": chances})
             elif callable(policy):  # It was read into a table once, which is all that a file needs.
                 certain = np.count_nonzero(chances) == len(chances)
@@ -148,7 +191,7 @@ class GivenPolicies:
         for name, chances in self._chances().items():
             saved, held = state[name], state.held(name)
             if isinstance(saved, dict):
-                saved = saved["answers"]
+                saved = saved["answers"] if self._asks(name) else None
             elif held is None and state.was_given(name):
                 continue
             if np.ndim(saved) == 2:
@@ -164,6 +207,19 @@ class GivenPolicies:
                 setattr(self, name, held)
 
 
+def is_fixed(policy: Any) -> bool:
+    """Whether a policy is an array, or a function that can read nothing but its argument."""
+    if not callable(policy):
+        return True
+    if type(policy) is not FunctionType or policy.__closure__:
+        return False
+    if policy.__defaults__ or policy.__kwdefaults__:
+        return False
+    code = policy.__code__
+    nested = any(isinstance(constant, CodeType) for constant in code.co_consts)
+    return not nested and _PURE_BUILTINS.difference(policy.__globals__).issuperset(code.co_names)
+
+
 def with_policies(
     learner: Learner,
     spec: EnvSpec,
@@ -172,7 +228,10 @@ def with_policies(
     target_policy: Any,
     asks: bool,
 ) -> tuple[Learner, GivenPolicies]:
-    """If it `asks`, a function that it follows is asked at each step rather than read once."""
+    """A function is asked at each step, unless it `is_fixed` and so can be read into a table.
+
+    If it `asks`, even a fixed function is asked where only acting needs it.
+    """
     off_policy = target_policy is not None
 
     def read(name: str, given: Any) -> tuple[Any, Array]:
@@ -181,7 +240,8 @@ def with_policies(
 
     importance_sampling = methods.importance_sampling(method, off_policy)
     behaviour = target = None
-    live = callable(policy) and asks and not importance_sampling
+    live = not is_fixed(policy) or (callable(policy) and asks and not importance_sampling)
+    live_target = not is_fixed(target_policy)
     uniform_policy = policy is None and method.target == STATE
     if off_policy:
         spec.require_numbered("target_policy")
@@ -193,16 +253,23 @@ def with_policies(
         policy, behaviour = read("policy", policy)
     if word := methods.named_target(method, target_policy):
         target_policy = word
+    elif live_target:
+        target = uniform(spec.shape, spec.valid)
     elif off_policy:
         target_policy, target = read("target_policy", target_policy)
     elif method.target != GREEDY:
         target = behaviour
-    if importance_sampling and behaviour is not None and target is not None:
+    covers = importance_sampling and behaviour is not None and target is not None
+    if behaviour is not None and target is not None and covers and not (live or live_target):
         require_coverage(behaviour, target, spec.no_action)
 
     known = tables(spec.n_actions, behaviour, target)
     learner = methods.configured(learner, method, known, off_policy, spec.n_envs)
     learner.control["uniform_policy"] = uniform_policy and not off_policy
     learner.control["refuses_masks"] = off_policy and (uniform_policy or bool(word))
-    asker = Asker(policy, known, spec) if live else None
+    # A fixed policy does not learn to leave a loop, so its episodes are left whole.
+    adapts = policy is None or not is_fixed(policy)
+    learner.control["patience"] = methods.patience_of(method) if adapts else NEVER
+    functions = policy if live else None, target_policy if live_target else None
+    asker = Asker(*functions, known, spec, covers) if live or live_target else None
     return learner, GivenPolicies(policy, target_policy, known, asker)

@@ -18,11 +18,12 @@ from ..kernels.envs.simulator import Stochastic
 from . import learner_io, learner_state
 from .agent import TDAgent
 from .method import VARIANTS
-from .policies import GivenPolicies
+from .policies import GivenPolicies, is_fixed
 
 
 class SavableTDAgent(TDAgent):
     _SETTINGS = "alpha", "gamma", "epsilon", *VARIANTS
+    _OPTIONAL_SETTINGS = ("patience",)
 
     def _state_dict(self) -> dict[str, Any]:
         state = super()._state_dict() | {"features": self.features} | self._policies.state_dict()
@@ -82,7 +83,8 @@ class SavableTDAgent(TDAgent):
         super()._move_to(env, resumed)
         self._state = learner
         # A function may now be read once rather than asked, and more states may need an action.
-        read_once = self._asker is not None and collector.compiled and spec.n_states
+        asked = self._asker is not None and callable(self.policy) and is_fixed(self.policy)
+        read_once = asked and collector.compiled and spec.n_states
         if read_once or (old.no_action & ~spec.no_action).any():
             self._set_policies(self.policy, self.target_policy)
 

@@ -5,6 +5,7 @@ class Calls:
     _watched_ends: int
     _after_end: bool
     _only_whole_steps: bool
+    _met_reuse: bool
     def _attach(
         self,
         sizes: tuple[int, ...],

@@ -39,9 +39,6 @@ cdef extern from "fastrl.h":
 
 include "reading.pxi"
 
-cdef enum:
-    NO_STEP_YET, NEVER_MASKED, NO_WARNING_DUE  # These are the values of `Agent._masking`.
-
 cdef enum Mode:
     RAW  # The arguments are the caller's own, and the general method explains a bad one.
     ENCODED
@@ -72,12 +69,12 @@ cdef class Calls:
     cdef cnp.ndarray vectors, flags, stamps  # These are scratch space.
     cdef int64_t batches, loans
     cdef size_t borrower  # The thread that holds the loans.
-    cdef public int _masking
     # A vector env's step with one of these flags goes to the general `observe`, which follows
     # autoreset modes. So does every call while `_after_end` is set.
     cdef public int _watched_ends
     cdef public bint _after_end
     cdef public bint _only_whole_steps  # Whether other rows without env_index are refused.
+    cdef public bint _met_reuse  # Whether one array has been both states of a transition.
 
     def _attach(
         self, sizes, size_t core, size_t act, size_t observe, size_t messages, follows, direct, asks
@@ -113,10 +110,12 @@ cdef class Calls:
     @cython.binding(True)  # This lets the method take the docstring of the general one.
     def act(self, state, *, greedy=False, valid=None, env_index=None):
         self.require_own()
-        if self.direct and not self.asks and (valid is None or self._masking != NEVER_MASKED):
+        if self.direct and not self.asks:
             action = self.try_act(state, greedy, valid, env_index, RAW)
             if action is None:
-                action = self.try_act(plainer(state), greedy, plainer(valid), plainer(env_index), RAW)
+                action = self.try_act(
+                    plainer_state(state), greedy, plainer(valid), plainer(env_index), RAW
+                )
             if action is not None:
                 return action
         return self._general_act(state, greedy=greedy, valid=valid, env_index=env_index)
@@ -129,13 +128,16 @@ cdef class Calls:
         self.require_own()
         # A policy function is asked about the next state after a truncation, or with a mask.
         cdef bint must_ask = self.asks and not (truncated is False and next_valid is None)
-        if self.direct and not (must_ask or self._after_end) and (
+        cdef bint ended, reused = may_share_memory(state, next_state)
+        if reused and not self._met_reuse and read_flag(terminated, &ended):
+            reused = not ended
+        if self.direct and not (must_ask or reused or self._after_end) and (
             self.try_observe(
                 state, action, reward, next_state, terminated, truncated,
                 next_valid, duration, env_index, RAW,
             )
             or self.try_observe(
-                plainer(state), plainer(action), plainer(reward), plainer(next_state),
+                plainer_state(state), plainer(action), plainer(reward), plainer_state(next_state),
                 plainer(terminated), plainer(truncated), plainer(next_valid), plainer(duration),
                 plainer(env_index), RAW,
             )
@@ -256,18 +258,12 @@ cdef class Calls:
             return False
         flags = fastrl_flags(ended, cut) | (FASTRL_CHECK_ONLY if mode == CHECK_ONLY else 0)
         code = self.learner.observe(self.learner.core, here, taken, gain, there, flags, env, time, mask)
-        if code == 0:
-            self.note_mask(mask, ended, mode)
-        elif not is_retried(code, mode):
+        if code and not is_retried(code, mode):
             self._refuse(
                 code, None, state=state, action=action, next_state=next_state, next_valid=valid,
                 env_index=env_index,
             )
         return code == 0
-
-    cdef inline void note_mask(self, const void* mask, bint ended, Mode mode) noexcept:
-        if self._masking != NO_WARNING_DUE and not ended and mode == RAW:
-            self._masking = NO_WARNING_DUE if mask else NEVER_MASKED
 
     cdef bint observe_rows(self, tuple given, Mode mode) except -1:
         """Every row is checked before the first is learnt."""
@@ -289,6 +285,9 @@ cdef class Calls:
         cdef bint whole_step = given[8] is None and columns.n_rows == learner.n_envs
         if given[8] is None and self._only_whole_steps and not whole_step:
             return False
+        cdef bint lone = not (actions.stride or rewards.stride or ended.stride)
+        if lone and mode == RAW and given[8] is None and learner.n_envs == 1:
+            return False  # It may be one transition, whose states do not fit.
         if self.follows_episodes:
             self.require_distinct(&envs, columns.n_rows)
         cdef int64_t code, trial, flags
@@ -311,8 +310,6 @@ cdef class Calls:
                         code, row, state=given[0], action=given[1], next_state=given[3],
                         next_valid=given[6], env_index=given[8],
                     )
-                if not trial:
-                    self.note_mask(masks.data, at(&ended, row)[0], mode)
         return True
 
     cdef int require_distinct(self, Column* envs, cnp.npy_intp n_rows) except -1:

@@ -18,6 +18,15 @@ from ..td.masks import Mask, Masks
 from ..td.policy import Policies
 from ..td.values.store import NO_VECTOR, locate, locate_next
 from ..td.values.table import scale_bits
+from .arrivals import (
+    RESTRICTED,
+    SETTLED,
+    SUSPECT,
+    UNMASKED,
+    is_overwritten,
+    note_address,
+    restricts,
+)
 
 # MESSAGES[-code] says what a code means. fastrl.h has the same numbers.
 MESSAGES = (
@@ -38,6 +47,12 @@ MESSAGES = (
     "the features of that state could not be computed",
     "importance sampling takes a mask only if policy and target_policy are both given as tables",
     "the values diverge: an update overflowed float64",
+    "act got valid=, but the transition to that state had no next_valid=, so its target counted "
+    "actions that are not allowed; pass the same flags to both, or all flags set if you mean this",
+    "the mask is missing: once the env or next_valid= has given a state one, act needs it as "
+    "valid=, and observe needs the env's as next_valid=",
+    "state and next_state are the same array, which changes between calls: the env overwrites its "
+    "observation. Copy the state before the env's step",
 )
 (
     OK,
@@ -57,6 +72,9 @@ MESSAGES = (
     BAD_FEATURES,
     NO_MASKS,
     DIVERGED,
+    NO_NEXT_MASK,
+    MASK_MISSING,
+    OVERWRITTEN,
 ) = range(0, -len(MESSAGES), -1)
 
 # Flags. END_ONLY comes with no transition, and CHECK_ONLY returns before anything is changed.
@@ -82,6 +100,8 @@ class CheckedLearner(NamedTuple):
     allowed: Array  # (S, A) bool: the valid actions, or no rows if all are valid
     dead_ends: Array  # (S,) bool: the states with no valid action, or empty if there is none
     masks: Masks
+    needs_masks: bool  # whether its env gives a mask at each step
+    arrivals: Array  # (n_envs,) ARRIVAL
 
 
 @inline
@@ -183,6 +203,25 @@ def act_masked(
 
 
 @inline
+def _restricts(agent: CheckedLearner, index: int) -> bool:
+    return restricts(agent.masks.flags[agent.n_envs], agent.allowed, index)
+
+
+@inline
+def _match_masks(
+    agent: CheckedLearner, control: Record, arrival: Record, index: int, state: int, masked: bool
+) -> int:
+    """Compare the mask of `act` with that of the transition which led to its state."""
+    arrived = state == arrival.state
+    if not masked:
+        return MASK_MISSING if agent.needs_masks or (arrived and arrival.mask == RESTRICTED) else OK
+    unmasked = arrival.mask == UNMASKED or arrival.mask == SUSPECT
+    if arrived and unmasked and control.target != STATE and _restricts(agent, index):
+        return NO_NEXT_MASK
+    return OK
+
+
+@inline
 def try_act(
     agent: CheckedLearner,
     index: int,
@@ -205,9 +244,23 @@ def try_act(
     if unlikely(code != OK):
         return code
     state, found = locate(learner.store, control, env_index, unsigned(index), vector)
-    if unlikely(not found or flags & CHECK_ONLY != 0):
-        return OK if found else BAD_FEATURES
-    return signed(act_masked(agent, control, env_index, state, masked, greedy))
+    if unlikely(not found):
+        return BAD_FEATURES
+    arrival, suspect = agent.arrivals[env_index], False
+    if unlikely(masked | agent.needs_masks | (arrival.mask >= RESTRICTED)):
+        code = _match_masks(agent, control, arrival, index, state, masked)
+        # A greedy call may only be a question. If its answer is then taken, `observe` refuses.
+        suspect = greedy and code == NO_NEXT_MASK
+        if code != OK and not suspect:
+            return code
+        if arrival.mask == SUSPECT and not greedy and flags & CHECK_ONLY == 0:
+            arrival.mask = UNMASKED
+    if unlikely(flags & CHECK_ONLY != 0):
+        return OK
+    action = act_masked(agent, control, env_index, state, masked, greedy)
+    if unlikely(suspect):
+        arrival.mask, arrival.action = SUSPECT, action
+    return signed(action)
 
 
 @inline
@@ -294,6 +347,7 @@ def try_observe(
     last_steps, policies = learner.last_steps, learner.policies
     if unlikely(env_index >= agent.n_envs):
         return BAD_ENV_INDEX
+    arrival = agent.arrivals[env_index]
     seen = Transition(ZERO, taken, reward, ZERO, terminated, math.nan, control.gamma)
     if not unlikely(flags & END_ONLY != 0):
         if unlikely(not _is_state(agent, index, vector)):
@@ -314,6 +368,10 @@ def try_observe(
         state, found = locate(store, control, env_index, unsigned(index), vector)
         if unlikely(not found):
             return BAD_FEATURES
+        if is_overwritten(store, arrival, state, index, next_index):
+            return OVERWRITTEN
+        if unlikely(arrival.mask == SUSPECT) and state == arrival.state and taken == arrival.action:
+            return NO_NEXT_MASK
         code = _check_sequence(agent, last_steps, env_index, state, taken)
         if unlikely(code != OK):
             return code
@@ -322,13 +380,21 @@ def try_observe(
             if unlikely(not _is_state(agent, next_index, next_vector)):
                 return BAD_NEXT_STATE
             code = check_mask(agent, policies, control, next_index, masked, next_valid, False)
+            if unlikely(agent.needs_masks) and not masked and control.target != STATE:
+                return MASK_MISSING
             reached = unsigned(next_index), next_vector
             next_state, found = locate_next(store, control, env_index, state, *reached)
         if unlikely(code != OK or not found or flags & CHECK_ONLY != 0):
             return code if found else BAD_FEATURES
         seen = Transition(state, taken, reward, next_state, terminated, math.nan, gamma)
-    elif not _in_episode(last_steps, env_index):
-        return OK
+        arrival.state, arrival.mask = next_state, UNMASKED
+        if unlikely(masked):
+            arrival.mask = RESTRICTED if _restricts(agent, next_index) else SETTLED
+        note_address(store, arrival, index, next_index)
+    if unlikely(flags != 0):
+        arrival.mask, arrival.address = SETTLED, ZERO
+        if flags & END_ONLY != 0 and not _in_episode(last_steps, env_index):
+            return OK
     switch_env(learner.credit, store, control, last_steps, env_index)
     if not unlikely(flags & END_ONLY != 0):
         observe_masked(agent, control, env_index, seen, masked)

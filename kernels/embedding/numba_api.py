@@ -44,6 +44,11 @@ def _by_vector(state: Any) -> Any:
 
 
 @inline
+def _by_array(state: Any) -> Any:
+    return signed(state.ctypes.data), state
+
+
+@inline
 def _no_state(state: None) -> Any:
     return -1, (math.nan,)
 
@@ -76,7 +81,7 @@ def _state_reader(agent: AgentType, name: str, kind: Any) -> Any:
         return _by_index
     good = isinstance(kind, REAL) or _is_sequence(kind)
     _require(name, kind, good, "a number, or a tuple or 1-D array of numbers")
-    return _by_vector
+    return _by_array if isinstance(kind, types.Array) else _by_vector
 
 
 def _mask_reader(name: str, kind: Any) -> Any:

@@ -76,6 +76,30 @@ cdef object plainer(object given):
     return array if array.ndim else array[()]
 
 
+cdef inline object plainer_state(object given):
+    """A tuple is one state, so it must not become an array that reads as a batch."""
+    return given if isinstance(given, tuple) else plainer(given)
+
+
+cdef bint may_share_memory(object state, object next_state) except -1:
+    """False only if an env cannot have written the one over the other."""
+    if type(state) is int or type(state) is float or cnp.PyArray_IsAnyScalar(state):
+        return False
+    if cnp.PyArray_Check(state) and cnp.PyArray_Check(next_state):
+        return (<cnp.ndarray>state).data == (<cnp.ndarray>next_state).data
+    if state is next_state and type(state) is not tuple:
+        return True
+    if isinstance(state, (tuple, list)):
+        if isinstance(next_state, (tuple, list)):
+            for k in range(min(len(state), len(next_state))):
+                if may_share_memory(state[k], next_state[k]):
+                    return True
+        return False
+    state, next_state = plainer(state), plainer(next_state)  # These may be tensors.
+    arrays = cnp.PyArray_Check(state) and cnp.PyArray_Check(next_state)
+    return arrays and may_share_memory(state, next_state)
+
+
 cdef object as_flags(cnp.ndarray given):
     """An array of booleans, or None unless it holds only zeros and ones."""
     cdef cnp.ndarray reals = cnp.PyArray_FROM_OTF(given, cnp.NPY_FLOAT64, cnp.NPY_ARRAY_IN_ARRAY)

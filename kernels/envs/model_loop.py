@@ -31,6 +31,20 @@ def _begin(simulator: Simulator, episode: Record) -> None:
     episode.next_start = draw_start(simulator, episode.rng)
 
 
+@kernel
+def begin(simulator: Simulator, current: Array) -> None:
+    """Begin an episode for a caller in Python, with the draws that `run` makes."""
+    if current[0].length < 0:
+        current[0].next_start = draw_start(simulator, current[0].rng)
+    _begin(simulator, current[0])
+
+
+@kernel
+def draw(simulator: Simulator, current: Array, row: int) -> tuple[int, float]:
+    """A successor and its reward for such a caller. `row` is s·A + a, where a is valid."""
+    return draw_outcome(simulator, unsigned(row), current[0].rng)
+
+
 @inline
 def _n_actions(q: Array, policies: Policies | None) -> int:
     if policies is None:

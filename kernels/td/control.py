@@ -13,6 +13,7 @@ STATE, SAMPLED, RESAMPLED, EXPECTED, GREEDY = range(5)
 UNCORRECTED, CONTROL_VARIATE, TREE_BACKUP, WATKINS = range(4)
 
 NO_STATE = 2**64 - 1
+NEVER = 2**32  # No episode holds this many steps.
 
 # For `credit/n_step.py`. The new block has `count` steps, whose return is base + factor·bootstrap.
 # If it `follows_full`, the rest of the window holds the last steps of the block before it.
@@ -46,6 +47,9 @@ CONTROL = np.dtype(
         # from the credit's own array instead measured 5% to 15% slower.
         ("block", BLOCK),
         ("traces", TRACE_SUMS),
+        # For `credit/monte_carlo.py`, in steps of an episode. Either may be NEVER.
+        ("horizon", "u8"),  # after these, the discount is below rounding
+        ("patience", "u8"),  # after these, an episode that loops is learnt from as if truncated
         ("masked", "?"),  # some action is invalid, or was in an earlier call
         ("diverged", "?"),  # an update was dropped because it overflowed
         ("bad_features", "?"),  # it was dropped because a state's features could not be computed

@@ -67,6 +67,8 @@ def random_rows(n, shape=(3,), dtype=np.float32, masks=False, durations=False, s
         duration = float(rng.choice([0, 0.5, 1, 3])) if durations and i > 2 else 1.0
         outcome = float(2 * rng.normal()), draw(), terminated, truncated, valid, duration
         rows.append(Row(obs, int(rng.integers(4)), *outcome))
+        if i and rows[-2].next_valid is not None:
+            rows[-2].next_valid[rows[-1].action] = True
         obs = draw() if terminated or truncated else rows[-1].next_obs
     return rows
 

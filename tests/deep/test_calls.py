@@ -93,10 +93,13 @@ FORMS = {
 def test_any_form_of_input_gives_the_same_bits(kind, form):
     options = BRISK if kind is fastrl.DQN else {}
     clean, other = (kind(obs_shape=3, n_actions=4, **options, seed=0) for _ in range(2))
+    flags = None
     for row in random_rows(30, masks=True, durations=True):
         row.reward = float(np.float32(row.reward))
+        given = None if flags is None else form(flags)
+        assert other.act(form(row.obs), valid=given) == clean.act(row.obs, valid=flags)
+        flags = row.next_valid
         valid = None if row.next_valid is None else form(row.next_valid)
-        assert other.act(form(row.obs), valid=valid) == clean.act(row.obs, valid=row.next_valid)
         row.show(clean)
         *transition, _, duration = vars(row).values()
         other.observe(*map(form, transition), next_valid=valid, duration=form(duration))
@@ -252,7 +255,7 @@ def test_what_would_silently_do_nothing_is_refused():
     for name in ("batch_size", "train_freq", "network", "double", "alpha", "hidden", "loss"):
         with pytest.raises(AttributeError):
             setattr(agent, name, 1)
-    with pytest.raises(AttributeError, match="exploration_rate cannot be assigned"):
+    with pytest.raises(AttributeError, match="did you mean epsilon"):
         agent.exploration_rate = 0.0
     with pytest.raises(ValueError, match="env has observations of shape \\(1,\\)"):
         agent.evaluate(env=Counter())
@@ -381,18 +384,6 @@ def test_states_may_be_columns_and_masks_may_have_rows_of_none():
 def test_a_policy_table_that_takes_an_invalid_action_is_refused_at_once():
     with pytest.raises(ValueError, match=r"policy\[1\] is 2; expected a valid action"):
         fastrl.DeepSarsa(fastrl.envs.gambler(goal=4), policy=[2] * 5)
-
-
-def test_a_mask_that_only_act_gets_draws_one_warning():
-    def walk(**extras):
-        agent = fastrl.DQN(n_states=2, n_actions=2, seed=0)
-        for _ in range(3):
-            agent.observe(0, agent.act(0, valid=[1, 0]), -1.0, 0, False, False, **extras)
-
-    with pytest.warns(RuntimeWarning, match="no next_valid") as caught:
-        walk()
-    assert len(caught) == 1
-    walk(next_valid=[1, 0])
 
 
 def test_a_network_whose_output_changes_shape_is_refused():

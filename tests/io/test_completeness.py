@@ -22,7 +22,8 @@ from .samples import SAMPLES
 # Caches and scratch space, which are rebuilt from the saved fields or before their next use.
 DERIVED = {
     "flushes",  # It only tells whether a snapshot of the values is still current.
-    *("_cache", "_snapshot", "_log", "_thread", "_pace", "_paused", "_masking", "_replay_seed"),
+    *("_cache", "_snapshot", "_log", "_thread", "_pace", "_paused", "_replay_seed"),
+    *("_mask_watch", "_reuse_watch", "_acted"),  # They only hold what later calls are checked by.
     *("_predictor", "_descent", "_bursts", "fit", "selector", "gradient", "gradients"),
     *("_lists", "_arrays", "_views", "_value", "top_two", "greedy_action", "cached_state", "first"),
     *("Adam._rate", "Optimizer._rate", "encoder", "frame", "outcome"),

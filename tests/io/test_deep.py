@@ -66,8 +66,9 @@ def test_images_masks_and_durations_resume_without_an_env(learner, tmp_path):
         screens = rng.integers(256, size=(31, 2, 2, 5, 5), dtype=np.uint8)
         for t in range(30):
             extras = {"next_valid": [[1, 1, t % 2]] * 2, "duration": 1 + t % 3}
+            valid = [1, 1, (t + 1) % 2]
             outcome = rng.random(2), screens[t + 1], rng.random(2) < 0.2, [False] * 2
-            agent.observe(screens[t], agent.act(screens[t]), *outcome, **extras)
+            agent.observe(screens[t], agent.act(screens[t], valid=valid), *outcome, **extras)
             agent = between(agent) if t % 7 == 0 else agent
         return bits(agent)
 

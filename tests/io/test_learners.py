@@ -55,7 +55,7 @@ def test_schedules_and_later_assignments_are_kept(tmp_path):
         agent.target_policy = lambda state: POLICY[state]
         return agent
 
-    assert_resumes(make, tmp_path)
+    assert_resumes(make, tmp_path, target_policy=lambda state: POLICY[state])
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,8 @@ def test_a_learner_makes_the_textbooks_updates(learner, options):
     kind, averages = KINDS[learner], learner in (fastrl.MonteCarlo, fastrl.MCPrediction)
     # The action that SARSA draws at a truncation is never seen.
     env = Recorder(world(None if kind == "sarsa" and "target_policy" not in options else 7))
-    agent = learner(env, gamma=0.9, seed=0, **options)
+    whole = {"patience": None} if learner is fastrl.MonteCarlo else {}
+    agent = learner(env, gamma=0.9, seed=0, **options, **whole)
     randomise(agent)
     policies = options.get("policy"), options.get("target_policy")
     start, rule = table(agent), textbook.Rule(kind, None if averages else 0.1, 0.9, 0.1, *policies)

@@ -52,14 +52,11 @@ def test_a_function_that_draws_its_action_is_asked_at_each_step_or_refused():
     def policy(state):
         return rng.choice([1, 3])
 
-    agent = fastrl.TDPrediction(BANDIT.to_gymnasium(), policy=policy)
-    assert frequencies(agent.learn(episodes=2000).returns)[1] == pytest.approx(0.5, abs=0.05)
-    for call in (
-        fastrl.TDPrediction,
-        lambda mdp, policy: fastrl.evaluate_policy(mdp, policy, gamma=0),
-    ):
-        with pytest.raises(ValueError, match="return the probabilities"):
-            call(BANDIT, policy=policy)
+    for env in BANDIT, BANDIT.to_gymnasium():
+        agent = fastrl.TDPrediction(env, policy=policy)
+        assert frequencies(agent.learn(episodes=2000).returns)[1] == pytest.approx(0.5, abs=0.05)
+    with pytest.raises(ValueError, match="return the probabilities"):
+        fastrl.evaluate_policy(BANDIT, policy, gamma=0)
 
 
 @pytest.mark.parametrize("learner", [fastrl.Sarsa, fastrl.ExpectedSarsa, fastrl.MonteCarlo])

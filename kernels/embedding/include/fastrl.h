@@ -34,7 +34,10 @@ enum {
     FASTRL_NO_GREEDY_ACTION = -13,
     FASTRL_BAD_FEATURES = -14,
     FASTRL_NO_MASKS = -15,
-    FASTRL_DIVERGED = -16
+    FASTRL_DIVERGED = -16,
+    FASTRL_NO_NEXT_MASK = -17,
+    FASTRL_MASK_MISSING = -18,
+    FASTRL_OVERWRITTEN = -19
 };
 
 /* Flags of the function pointers, which the functions below set. */
@@ -122,7 +125,7 @@ static inline int fastrl_end_episode(const fastrl_learner *learner, int64_t env_
 
 static inline const char *fastrl_error(const fastrl_learner *learner, int64_t code) {
     if (!learner) return "the learner is NULL";
-    return learner->messages[code < 0 && code >= FASTRL_DIVERGED ? -code : 0];
+    return learner->messages[code < 0 && code >= FASTRL_OVERWRITTEN ? -code : 0];
 }
 
 #ifdef __cplusplus

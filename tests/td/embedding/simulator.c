@@ -56,6 +56,30 @@ void faults(const fastrl_learner *agent, int *codes) {
     *codes++ = fastrl_act_with(agent, 0, 0, none, 0);
 }
 
+/* A walk that passes its mask to only one of the two calls. */
+int forgetful(const fastrl_learner *agent, int to_act) {
+    const uint8_t valid[4] = {1, 1, 0, 1};
+    for (int state = 0; state < 3; state++) {
+        int action = fastrl_act_with(agent, state, 0, to_act ? valid : NULL, 0);
+        if (action < 0) return action;
+        int fault = fastrl_observe_with(agent, state, action, -1, state + 1, 0, 0,
+                                        to_act ? NULL : valid, 1, 0);
+        if (fault) return fault;
+    }
+    return FASTRL_OK;
+}
+
+/* One array is both states of each step, and moves by `stride` before it. */
+int in_place(const fastrl_learner *agent, int stride) {
+    double point[2] = {0, 0};
+    for (int step = 0; step < 3; step++) {
+        point[0] += stride;
+        int fault = fastrl_observe_vector(agent, point, 0, -1, point, 0, 0, NULL, 1, 0);
+        if (fault) return fault;
+    }
+    return FASTRL_OK;
+}
+
 int no_vector(const fastrl_learner *agent) { return fastrl_act_vector(agent, NULL, 0, NULL, 0); }
 
 const char *explain(const fastrl_learner *agent, int code) { return fastrl_error(agent, code); }

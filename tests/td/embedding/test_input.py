@@ -229,19 +229,6 @@ def test_one_input_in_an_array_is_one_state():
     assert (agent.values([0.3]).shape, agent.values([0.3, 0.4]).shape) == ((3,), (2, 3))
 
 
-@pytest.mark.parametrize("form", [int, lambda x: np.array([x])])
-def test_a_mask_that_only_act_gets_draws_one_warning(form):
-    def walk(agent, **extras):
-        for _ in range(3):
-            action = agent.act(form(0), valid=[True, False])
-            agent.observe(form(0), action, -1, form(0), False, **extras)
-
-    with pytest.warns(RuntimeWarning, match="no next_valid") as caught:
-        walk(fastrl.QLearning(n_states=1, n_actions=2))
-    assert [warning.filename for warning in caught] == [__file__]
-    walk(fastrl.QLearning(n_states=1, n_actions=2), next_valid=[True, False])
-
-
 def test_a_state_may_be_a_float_only_if_it_is_whole():
     agent = fastrl.QLearning(n_states=3, n_actions=2, alpha=1)
     agent.observe(np.float32(2), 1.0, 5, 0.0, 1.0)

@@ -1,0 +1,63 @@
+"""Refuse transitions from an env that writes each observation over the one before."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from .._utils import checks as check
+from ..kernels.embedding.checked_calls import MESSAGES, OVERWRITTEN
+
+_NUMBERS = int, float, np.generic
+_MOST_WATCHED = 1024
+
+
+class ReuseWatch:
+    """One array may be both states of a step that stays in place, but it then never changes.
+
+    So this keeps such arrays, which also stops their memory from being used again, with a copy.
+    """
+
+    def __init__(self) -> None:
+        self._watched: dict[int, tuple[Any, bytes]] = {}  # They go by their address.
+
+    def __bool__(self) -> bool:
+        return bool(self._watched)
+
+    def check(self, state: Any, next_state: Any, terminated: Any) -> None:
+        """The states are as the caller gave them."""
+        found = {}
+        for address, part in _shared_parts(state, next_state):
+            contents = repr(part).encode() if type(part) is not np.ndarray else part.tobytes()
+            earlier, before = self._watched.get(address, (part, contents))
+            if _layout(earlier) == _layout(part) and before != contents:
+                raise ValueError(MESSAGES[-OVERWRITTEN])
+            found[address] = part, contents
+        # After termination any next state will do, so it may be the state itself.
+        if found and not np.all(terminated):
+            full = len(self._watched) > _MOST_WATCHED
+            self._watched = found if full else self._watched | found
+
+
+def _layout(part: Any) -> object:
+    """Two views can begin at one address, and yet hold different entries."""
+    return (part.shape, part.strides, part.dtype) if type(part) is np.ndarray else None
+
+
+def _shared_parts(state: Any, next_state: Any) -> Iterator[tuple[int, Any]]:
+    if isinstance(state, _NUMBERS) or next_state is None:
+        return
+    if isinstance(state, Mapping) or check.holds_objects(state):
+        keyed = isinstance(state, Mapping)
+        if state is next_state and not isinstance(state, tuple):
+            yield id(state), state
+        if keyed and isinstance(next_state, Mapping):
+            for key, part in state.items():
+                yield from _shared_parts(part, next_state.get(key))
+        elif not keyed and check.holds_objects(next_state):
+            for pair in zip(state, next_state, strict=False):
+                yield from _shared_parts(*pair)
+    elif hasattr(state, "shape") and type(state) is type(next_state):
+        first, second = (np.asarray(check.unwrapped(x)) for x in (state, next_state))
+        if np.may_share_memory(first, second) and first.ctypes.data == second.ctypes.data:
+            yield first.ctypes.data, first
