@@ -456,8 +456,8 @@ class Agent(RunState):
         self._forget_masks()
         followed = self._evaluated_policy() if policy is None else policy
         greedy = followed is None and not self._learns_state_values
-        masked = spec.step_masks or spec.valid is not None or spec.valid_function
-        if greedy and not masked and self._is_masked_by_step():
+        masked = spec.step_masks or not np.array_equal(spec.valid, self._spec.valid)  # type: ignore[arg-type]
+        if followed is None and not masked and self._is_masked_by_step():
             raise ValueError(f"{_MASKED_BY_STEP}, and env gives no masks")
         own = policy is None and (followed is None or followed is self.policy)
         if not (own and self._is_overridden("act")):

@@ -46,7 +46,7 @@ class DeepAgent(Agent):
     _rate: Rate
     _epsilon: Rate
     _steps: int
-    _met_masks: bool
+    _met_masks: bool  # Whether a call has barred an action that the spec allows.
     _last_states: dict[int, bytes | None]  # Where each episode stands, if the method follows them.
     _replay_seed: int
     _trainer: Trainer
@@ -123,8 +123,9 @@ class DeepAgent(Agent):
         valid = self._spec.valid_actions("next_state", mask, rows.next_state, rows.terminated)
         if self._follows_episodes:
             self._follow_episodes(rows)
-        if mask is not None and not self._met_masks:
-            self._met_masks = not (mask.T | rows.terminated).all()
+        if mask is not None and valid is not None and not self._met_masks:
+            known = self._spec.valid_actions("next_state", None, rows.next_state, rows.terminated)
+            self._met_masks = not (valid if known is None else valid == known).all()
         self._update(rows if valid is mask else rows._replace(next_valid=valid))
 
     def _update(self, rows: Transitions) -> None:
@@ -159,8 +160,8 @@ class DeepAgent(Agent):
             return np.array(self._predictor.one(states), np.float32)
         return self._predictor.many(states)
 
-    def _has_met_masks(self) -> bool:
-        return self._met_masks
+    def _is_masked_by_step(self) -> bool:
+        return self._spec.needs_masks or self._met_masks
 
     def _evaluated_policy(self) -> Any:
         return self.policy
