@@ -95,6 +95,9 @@ class Agent(RunState):
         """Whether a call has ruled out an action."""
         raise NotImplementedError
 
+    def _choose_collector(self) -> None:
+        """Change how the env is stepped, if the user's code needs that."""
+
     def _watched(self, report: Callable[[], bool]) -> Callable[[], bool]:
         """Add this family's own checks to what `learn` calls between two slices of a run."""
         return report
@@ -375,7 +378,8 @@ class Agent(RunState):
         self._require_at_rest()
         if self._log is not None:
             raise RuntimeError("this agent is learning already, in a callback or another thread")
-        watched = self._watched(report)
+        self._choose_collector()
+        collector, watched = self._collector or collector, self._watched(report)
         try:
             self._log, self._thread, self._history = log, threading.get_ident(), NO_HISTORY
             if self.steps != self._steps_at_pause:  # The caller's episodes are not the env's.

@@ -64,6 +64,8 @@ class _CompiledCollector(Collector):
 class ModelCollector(_CompiledCollector):
     """Draws transitions from an `MDP`."""
 
+    env_id: str | None = None  # The Gymnasium task that the model stands in for.
+
     def __init__(self, mdp: MDP, exploring_starts: bool, observations: Array | None = None) -> None:
         """`observations` has the learner's number for each state, and last how many there are."""
         super().__init__(mdp)
@@ -115,10 +117,13 @@ class ModelCollector(_CompiledCollector):
         state, episode = super().state_dict(), self._episode[0]
         state["episode"] |= {name: episode[name] for name in ("state", "next_start")}
         state["episode"]["generator"] = episode["rng"]["state"]
-        return state | {"observations": self._observations}
+        state["observations"] = self._observations
+        return state if self.env_id is None else state | {"id": self.env_id}
 
     def _resume(self, state: Fields, episode: Fields) -> None:
         own = self._episode[0]
+        if "id" in state:  # Gymnasium would import whatever comes before a colon.
+            self.env_id = str(state["id"]).rpartition(":")[2]
         own["rng"]["state"] = check.count("generator", episode["generator"], most=2**64 - 1)
         for name in ("state", "next_start") if own["length"] >= 0 else ():
             own[name] = self.source._live_state(name, episode[name])

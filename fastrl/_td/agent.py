@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,9 +13,10 @@ from numpy.typing import ArrayLike
 from .._core import schedules
 from .._core.agent import Policy
 from .._core.collector import Collector
+from .._core.compiled_collector import ModelCollector
 from .._core.env_spec import EnvSpec
 from .._core.horizon import horizon
-from .._core.resolve_env import EnvArguments, Resolved, resolve_env
+from .._core.resolve_env import EnvArguments, Resolved, resolve_env, stepped
 from .._core.schedules import ByVisits, Schedule
 from .._features.base import Features
 from .._utils import checks as check
@@ -77,6 +79,22 @@ class TDAgent(CompiledAgent):
             unset = name == "alpha" and value is None
             self._set_rate(name, self._usual_alpha() if unset else value)
         self._state.control["rng"] = own_seed
+        if isinstance(env.env, str) and isinstance(collector, ModelCollector):
+            collector.env_id = env.env
+        self._choose_collector()
+
+    def _choose_collector(self) -> None:
+        """A user's `observe` may read final observations, which an id's model does not keep."""
+        old, spec = self._collector, self._spec
+        if not isinstance(old, ModelCollector) or old.env_id is None or self.exploring_starts:
+            return
+        if self._is_overridden("observe"):
+            new = stepped(old.env_id, None, lambda *spaces: copy.copy(spec)).collector
+            assert new is not None
+            new.begin(check.seeds([self._evaluation_seed, self.steps], 1)[0])
+            if old.length:
+                self.end_episode()
+            self._collector = new
 
     def _max_length(self, env: Resolved) -> int:
         """Exploring starts may be the only exploration, so an episode that loops has to end."""

@@ -109,6 +109,27 @@ def test_an_overridden_observe_sees_each_step_and_changes_no_draw(name, where):
     assert {state for state, terminated in seen if terminated} == {S - 1}
 
 
+@pytest.mark.parametrize("where", ["subclass", "instance"])
+def test_an_overridden_observe_gets_an_ids_final_observations(where, tmp_path):
+    finals = set()
+
+    class Mine(fastrl.Sarsa):
+        def observe(self, state, action, reward, next_state, terminated, truncated):
+            finals.update([next_state] if terminated else [])
+            fastrl.Sarsa.observe(self, state, action, reward, next_state, terminated, truncated)
+
+    if where == "subclass":
+        agent = copy.deepcopy(Mine("FrozenLake-v1", seed=0))
+    else:
+        agent = fastrl.Sarsa("FrozenLake-v1", seed=0)
+        agent.learn(steps=1)
+        agent = reloaded(agent, tmp_path)
+        agent.observe = Mine.observe.__get__(agent)
+    agent.learn(episodes=100)
+    assert {5, 12} <= finals <= {5, 7, 11, 12, 15}
+    assert reloaded(agent, tmp_path).learn(episodes=1).lengths[0] > 1
+
+
 @pytest.mark.parametrize("task", ["Blackjack-v1", "MountainCar-v0"])
 def test_overrides_get_an_ids_own_observations(task):
     space, seen = gym.make(task).observation_space, []
