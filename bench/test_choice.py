@@ -61,21 +61,22 @@ def test_from_choice(race, quick, X, Z):
     race(workload, Contender("fastrl", run), Target(peers, 2), rounds=7, rtol=0, atol=2 * TOL)
 
 
-def quantecon(call):
+def quantecon(call, name="QuantEcon"):
     def build():
         return call(importlib.import_module("quantecon.markov").DiscreteDP)
 
-    return rival("QuantEcon", "quantecon", build)
+    return rival(name, "quantecon", build)
 
 
 def test_savings_as_a_matrix(race, quick):
     X, Z = (30, 20) if quick else (150, 100)
     arguments = models.choice_as_pairs(*models.savings(X, Z), GAMMA)
 
-    def call(kind):
-        return lambda: kind(*arguments).solve("mpi", epsilon=TOL).v
+    def call(kind, k=20):
+        return lambda: kind(*arguments).solve("mpi", epsilon=TOL, k=k).v
 
-    sides = Contender("fastrl", call(DiscreteDP)), Target([quantecon(call)], 5)
+    peers = [quantecon(call), quantecon(partial(call, k=50), "QuantEcon, k=50")]
+    sides = Contender("fastrl", call(DiscreteDP)), Target(peers, 5)
     race(f"M6 DiscreteDP mpi, savings {X * Z:,}×{X}", *sides, rounds=3, rtol=0, atol=TOL)
 
 

@@ -3,6 +3,7 @@
 A row of Chance is called an afterstate: all that the next state depends on once an action is taken.
 """
 
+import math
 from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,13 +12,18 @@ import numpy as np
 
 from .._utils import threads
 from ..kernels.compiler.jit import Array
+from ..kernels.compiler.simd import LANES, TILE_ROWS
 from ..kernels.dp import sweeps
-from ..kernels.dp.factored import Choices
+from ..kernels.dp.factored import Choices, expect_shock, follow, shock_sweeps
 from ..kernels.dp.model import Model
-from .dynamics import offsets, partition, ranges
+from .dynamics import OUTCOMES_PER_CALL, OUTCOMES_PER_THREAD, offsets, partition, ranges
 
-# BLAS multiplies this many numbers in the time that a sweep reads one stored outcome.
-_BLAS_SPEED = 16
+# A dense product multiplies this many numbers in the time that a sweep reads one stored outcome.
+_DENSE_SPEED = 16
+_CALL_COST = 12_000  # The Python calls of one sweep take as long as this many stored outcomes.
+
+# Each state's reward and afterstate, and room for the expectations followed by a 0.
+Policy = tuple[Array, Array, Array]
 
 
 class Outcomes(NamedTuple):
@@ -49,6 +55,17 @@ class Chance(ABC):
     @abstractmethod
     def expect(self, values: Array, out: Array) -> None:
         """Write each afterstate's expectation of `values` to `out`."""
+
+    def sweep(self, policy: Policy, values: Array, gamma: float, spare: Array, count: int) -> None:
+        """Apply v ← r + γ·P·v `count` times, writing to `spare` and `values` in turn."""
+        for _ in range(count):
+            self.expect(values, policy[2][:-1])
+            follow(*policy, gamma, spare)
+            values, spare = spare, values
+
+    @property
+    def sweep_cost(self) -> int:
+        return self.cost + _CALL_COST
 
     @property
     @abstractmethod
@@ -84,27 +101,52 @@ class ShockChance(Chance):
         self.n_choices, self.n_shocks = n_choices, len(first) - 1
         self.lengths = np.diff(first).repeat(n_choices)
         # SciPy's product takes half the time of stored rows.
-        dense, sparse = self.n_shocks**2 // _BLAS_SPEED, len(successor) // 2 + self.n_shocks
+        dense, sparse = self.n_shocks**2 // _DENSE_SPEED, len(successor) // 2 + self.n_shocks
         self.cost, self._is_dense = n_choices * min(dense, sparse), dense <= sparse
 
     @cached_property
     def _matrix(self) -> Any:
-        shape = self.n_shocks, self.n_shocks
+        """The shock in the form that `expect` multiplies."""
+        n = self.n_shocks
         if not self._is_dense:
             from scipy.sparse import csr_array
 
-            return csr_array((self.probability, self.successor, self.first), shape)
-        matrix = np.zeros(shape)
-        matrix[np.arange(shape[0]).repeat(np.diff(self.first)), self.successor] = self.probability
-        return matrix
+            return csr_array((self.probability, self.successor, self.first), (n, n))
+        blocks = np.zeros((math.ceil(n / TILE_ROWS), n, TILE_ROWS))
+        block, row = np.divmod(np.arange(n).repeat(np.diff(self.first)), TILE_ROWS)
+        blocks[block, self.successor, row] = self.probability
+        return blocks
+
+    def _scratch(self) -> tuple[Array, Array]:
+        count = math.ceil(self.n_choices / LANES)
+        return np.empty((count, self.n_shocks, LANES)), np.empty((count, TILE_ROWS, LANES))
 
     def expect(self, values: Array, out: Array) -> None:
-        by_shock, out = values[:-1].reshape(-1, self.n_shocks).T, out.reshape(self.n_shocks, -1)
-        if self._is_dense:
-            with np.errstate(all="ignore"):  # The solver reports an overflow.
-                np.matmul(self._matrix, by_shock, out=out)
-        else:
-            out[:] = self._matrix @ by_shock
+        w = out.reshape(self.n_shocks, -1)
+        if not self._is_dense:
+            w[:] = self._matrix @ values[:-1].reshape(-1, self.n_shocks).T
+            return
+        panels, tiles = self._scratch()
+        bounds = sorted(set(partition(np.arange(len(panels) + 1), self.cost)))
+        threads.run(expect_shock, bounds, self._matrix, values, panels, tiles, w)
+
+    @property
+    def _fits_one_call(self) -> bool:
+        """Whether one thread is enough, so that a kernel can run many sweeps."""
+        return self._is_dense and self.cost < 2 * OUTCOMES_PER_THREAD
+
+    def sweep(self, policy: Policy, values: Array, gamma: float, spare: Array, count: int) -> None:
+        if not self._fits_one_call:
+            super().sweep(policy, values, gamma, spare, count)
+            return
+        shock = self._matrix, *self._scratch(), policy[2][:-1].reshape(self.n_shocks, -1)
+        most = 2 * (1 + OUTCOMES_PER_CALL // (self.cost + len(values)))  # It is even.
+        for done in range(0, count, most):
+            shock_sweeps(shock, policy, values, gamma, spare, min(most, count - done))
+
+    @property
+    def sweep_cost(self) -> int:
+        return self.cost if self._fits_one_call else super().sweep_cost
 
     @cached_property
     def outcomes(self) -> Outcomes:

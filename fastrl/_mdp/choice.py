@@ -48,8 +48,7 @@ def assemble(valid: Array, reward: Array, chance: ShockChance) -> Factored:
     after = np.broadcast_to(np.arange(by_x.shape[1], dtype=np.uint32), by_x.shape)[by_x]
     lengths = np.diff(chance.first).astype(np.int64)
     size = int(counts.reshape(n_choices, -1).sum(axis=0) @ lengths)
-    # This bound holds for any order of the sum, so also for that of BLAS.
-    unit = rounding_unit(int(lengths.max()))
+    unit = rounding_unit(int(lengths.max()))  # A dense product's zeros add no error.
     return Factored(Choices(offsets(counts), reward, after), chance, size, False, unit, 0.0)
 
 

@@ -25,7 +25,6 @@ from .dynamics import (
     rounding_unit,
 )
 
-_CALL_COST = 12_000  # The Python calls of one sweep take as long as this many stored outcomes.
 _MOST_STORED = 2**26  # A solver forms no more outcomes than this only to save time.
 
 
@@ -159,7 +158,7 @@ class FactoredChain(Chain):
         self._terminal = np.flatnonzero(~dynamics.live)
         self._stored: StoredChain | None = None
         self._stored_size = max(1, dynamics.n_outcomes * n_states // dynamics.n_rows)
-        self.size = min(self._stored_size, dynamics.chance.cost + n_states + _CALL_COST)
+        self.size = min(self._stored_size, dynamics.chance.sweep_cost + 2 * n_states)
 
     @property
     def matrix_size(self) -> int:
@@ -190,13 +189,11 @@ class FactoredChain(Chain):
     def sweep(self, values: Array, gamma: float, spare: Array, count: int) -> tuple[float, float]:
         if self.size == self._stored_size and self._dynamics.has_rows:
             return self._rows().sweep(values, gamma, spare, count)
-        expect, w = self._dynamics.chance.expect, self._w[:-1]
-        for _ in range(count):
-            expect(values, w)
-            follow(self._reward, self._after, self._w, gamma, spare)
-            values, spare = spare, values
+        self._dynamics.chance.sweep(
+            (self._reward, self._after, self._w), values, gamma, spare, count
+        )
         with np.errstate(all="ignore"):  # The next greedy sweep reports an overflow.
-            change = values[:-1] - spare[:-1]
+            change = (spare - values if count % 2 else values - spare)[:-1]
         return float(change.min()), float(change.max())
 
     def matrix(self) -> Model | None:

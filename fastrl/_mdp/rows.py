@@ -131,9 +131,9 @@ def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array |
 def _shared(checked: Dynamics, found: repeats.Repeats, distinct: Model, pairs: Model) -> Dynamics:
     """The dynamics of `pairs` with the `distinct` rows, and with the bounds of `checked`."""
     lengths = distinct.stop - distinct.start
-    if distinct.successor is not None:
+    if distinct.successor is not None and not distinct.probability.all():
         lengths = np.add.reduceat(distinct.probability > 0, distinct.start.astype(np.int64))
-    size = int(np.bincount(found.number) @ lengths.astype(np.int64))
+    size = int(lengths.take(found.number).sum())
     model = found.pointing_to(distinct, pairs)
     dynamics = replace(SharedDynamics(**vars(checked)), model=model, n_outcomes=size)
     vars(dynamics)["distinct"] = found  # This saves finding them again.

@@ -133,7 +133,7 @@ class AdaptiveMethod(ValueIterationMethod):
         The contraction ratios of a sweep above which a linear solver is faster.
     """
 
-    _FEW_ACTIONS, _MANY_ROUNDS = 12, 32
+    _FEW_ACTIONS, _MANY_ROUNDS, _LONG_ROWS = 12, 32, 64
     _CALL_COST, _MIN_WORK = 12_000, 500_000
     _SLOW, _SLOW_IF_BANDED = 0.955, 0.75
 
@@ -218,9 +218,13 @@ class AdaptiveMethod(ValueIterationMethod):
 
     @cached_property
     def _slow(self) -> float:
-        """`_SLOW`, or a higher ratio if a sweep costs less than reading the policy's matrix."""
+        """`_SLOW`, or a higher ratio if a sweep costs less than reading the policy's matrix.
+
+        With `_LONG_ROWS`, a preconditioner gains only half as much.
+        """
         chain = self.run.evaluator.chain
-        return float(self._SLOW ** (chain.size / chain.matrix_size))
+        is_long = chain.matrix_size >= self._LONG_ROWS * self.run.dynamics.n_states
+        return float(self._SLOW ** (chain.size / chain.matrix_size / (1 + is_long)))
 
     def _too_slow(self) -> bool:
         return self._ratio > self._slow or (self._ratio > self._SLOW_IF_BANDED and self._banded)

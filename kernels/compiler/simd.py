@@ -157,6 +157,11 @@ def add(builder: Any, a: Any, b: Any) -> Any:
     return builder.fadd(a, b)
 
 
+@operation(_lanes(_lanes, _lanes))
+def product(builder: Any, a: Any, b: Any) -> Any:
+    return builder.fmul(a, b)
+
+
 @operation(_lanes(_lanes, types.float64))
 def multiply(builder: Any, values: Any, factor: Any) -> Any:
     return builder.fmul(values, _repeat(builder, factor))

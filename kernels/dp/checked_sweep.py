@@ -2,21 +2,22 @@
 
 import math
 
-from ..compiler.intrinsics import add_product, select, unlikely
+from ..compiler import simd
+from ..compiler.intrinsics import select, unlikely
 from ..compiler.jit import ONE, ZERO, Array, by_class, double, inline, kernel, signed, unsigned
 from ..compiler.prefetch import prefetch
 from .model import OUTCOMES_AHEAD, prefetch_outcomes
 
 _TWO, _EIGHT = unsigned(2), unsigned(8)
-_BLOCK, _DENSE_AHEAD, _CACHED = unsigned(128), 512, 2**19  # in entries of a dense matrix
+_DENSE_AHEAD = 512
 
 
 @inline
 def _term(successor: Array, probability: Array, at: int, values: Array) -> float:
     state = unsigned(successor[at])
-    if unlikely(state >= unsigned(len(values))):
+    if unlikely(state >= unsigned(values.shape[1])):
         return math.nan
-    return double(probability[at]) * values[state]
+    return double(probability[at]) * values[0, state]
 
 
 @inline
@@ -41,15 +42,14 @@ def _sparse(first: Array, successor: Array, probability: Array, row: int, values
 
 
 def _dense(first: None, successor: None, probability: Array, row: int, values: Array) -> float:
-    total, n_states = 0.0, unsigned(len(values))
-    for block in range(ZERO, n_states, _BLOCK):  # A loop that prefetches is not vectorised.
-        stop = min(block + _BLOCK, n_states)
-        if probability.size > _CACHED:
-            for state in range(block, stop, _EIGHT):
-                prefetch(probability, (signed(row), signed(state) + _DENSE_AHEAD))
-        for state in range(block, stop):
-            total = add_product(total, double(probability[row, state]), values[state])
-    return total
+    if probability.ndim == 1:
+        return probability[row]
+    lanes = simd.zeros()
+    for state in range(0, values.shape[1], simd.LANES):
+        prefetch(probability, (signed(row), state + _DENSE_AHEAD))
+        p = simd.load(probability, row, state, 0.0)
+        lanes = simd.add(lanes, simd.product(p, simd.load(values, 0, state, 0.0)))
+    return simd.total(lanes)
 
 
 # (first, successor, probability, row, values) -> Σp·v, or NaN if an index is out of range
@@ -72,8 +72,9 @@ def checked_sweep(
 ) -> bool:
     """Write the best backup of each state, and its place among the state's rows.
 
-    State s has the rows rows[s]:rows[s + 1]. They are a 2-D array, or CSR with offsets `first`.
-    A row that pays −inf is not read. Return False at a bad index, a NaN or an infinite value.
+    State s has the rows rows[s]:rows[s + 1]. They are CSR with the offsets `first`, or without
+    those a 2-D array or its product with `values`, which is (1, S). A row that pays −inf is not
+    read. Return False at a bad index, a NaN or an infinite value.
     """
     for state in range(unsigned(begin), unsigned(end)):
         best, chosen = -math.inf, ZERO
@@ -84,7 +85,7 @@ def checked_sweep(
             if unlikely(math.isnan(value)):
                 return False
             chosen, best = select(value > best, row, chosen), max(best, value)
-        if unlikely(not abs(best) + abs(values[state]) < math.inf):
+        if unlikely(not abs(best) + abs(values[0, state]) < math.inf):
             return False
         improved[state], actions[state] = best, chosen - unsigned(rows[state])
     return True

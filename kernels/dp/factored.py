@@ -1,10 +1,10 @@
-"""The choice step of a backup, once the chance step has given the expectations w = Chance·v."""
+"""A backup in two steps: the expectations w = Chance·v, and then the choice among them."""
 
 import math
 from typing import NamedTuple
 
 from ..compiler import simd
-from ..compiler.intrinsics import select, trailing_zeros
+from ..compiler.intrinsics import keep_scalar, select, trailing_zeros
 from ..compiler.jit import ONE, ZERO, Array, inline, kernel, signed, unsigned
 from ..compiler.prefetch import prefetch
 from .model import OUTCOMES_AHEAD, prefetch_outcomes
@@ -96,3 +96,49 @@ def follow(reward: Array, after: Array, w: Array, gamma: float, result: Array) -
     """result[k] = reward[k] + γ·w[after[k]]."""
     for k in range(ZERO, unsigned(len(after))):
         result[k] = reward[k] + gamma * w[after[k]]
+
+
+@kernel
+def expect_shock(
+    begin: int, end: int, shock: Array, values: Array, panels: Array, tiles: Array, w: Array
+) -> None:
+    """w[z, x] = Σ shock[z, z′]·values[x·Z + z′], for the blocks begin:end of eight x each.
+
+    `shock` is (blocks of TILE_ROWS z, z′, z in its block), padded with zeros. The scratch `panels`
+    and `tiles` hold a (Z, 8) and a (TILE_ROWS, 8) array for each block of x. BLAS is no faster,
+    and its spinning threads make it many times slower on a busy machine.
+    """
+    n_shocks, n_choices = w.shape
+    panel, tile = panels[begin], tiles[begin]
+    for first in range(begin * simd.LANES, end * simd.LANES, simd.LANES):
+        for lane in range(ZERO, _LANES):
+            state = unsigned(min(first + signed(lane), n_choices - 1) * n_shocks)
+            for z in range(ZERO, unsigned(n_shocks)):
+                panel[z, lane] = values[state + z]
+                keep_scalar()
+        for block in range(len(shock)):
+            for k in range(simd.TILE_ROWS):
+                simd.store(tile, k, 0, simd.zeros())
+            simd.add_tile(tile, shock[block], panel, n_shocks, 0, 0)
+            for k in range(min(simd.TILE_ROWS, n_shocks - block * simd.TILE_ROWS)):
+                simd.store(w, block * simd.TILE_ROWS + k, first, simd.load(tile, k, 0, 0.0))
+
+
+@kernel
+def shock_sweeps(
+    shock: tuple[Array, Array, Array, Array],
+    policy: tuple[Array, Array, Array],
+    values: Array,
+    gamma: float,
+    spare: Array,
+    count: int,
+) -> None:
+    """`count` times `expect_shock` and `follow`, writing to `spare` and `values` in turn.
+
+    `shock` is (shock, panels, tiles, w), and `policy` is (reward, after, w as one axis).
+    """
+    (blocks, panels, tiles, w), (reward, after, flat) = shock, policy
+    for _ in range(count):
+        expect_shock(signed(0), len(panels), blocks, values, panels, tiles, w)
+        follow(reward, after, flat, gamma, spare)
+        values, spare = spare, values

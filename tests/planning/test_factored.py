@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import fastrl
 from bench import models as structures
 from fastrl import MDP
-from fastrl._mdp import factored, repeats
+from fastrl._mdp import chance, factored, repeats
 from fastrl._mdp.factored import SharedDynamics
 
 from .. import reference
@@ -86,7 +86,10 @@ def size(request):
     """Send small models down the paths of larger ones."""
     with pytest.MonkeyPatch.context() as patch:
         if request.param != "small":
-            patch.setattr(factored, "_CALL_COST", -4)
+            patch.setattr(
+                chance.Chance, "sweep_cost", property(lambda self: -len(self.lengths) // 2)
+            )
+            patch.setattr(chance, "OUTCOMES_PER_THREAD", 0)
         if request.param == "too large to store":
             patch.setattr(factored, "_MOST_STORED", 0)
         yield

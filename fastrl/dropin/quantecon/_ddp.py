@@ -514,9 +514,13 @@ class DiscreteDP:
         rewards[pairs], transitions[pairs] = R, Q.toarray() if sp.issparse(Q) else Q
         return DiscreteDP(rewards, transitions, self.beta)
 
-    def _arrays(self) -> tuple[Array, Any]:
+    def _shaped_arrays(self) -> tuple[Array, Any]:
+        """`_arrays` without the pass over a sparse Q's indices, which building a model makes."""
         R, Q = _forms.arrays(self.R, self.Q)
-        check.shaped("Q", Q, self._shape)
+        return R, check.shaped("Q", Q, self._shape)
+
+    def _arrays(self) -> tuple[Array, Any]:
+        R, Q = self._shaped_arrays()
         return R, compressed("Q", Q) if sp.issparse(Q) else Q
 
     def _backups(self, R: Array, Q: Any, v: ArrayLike) -> Array:
@@ -529,12 +533,12 @@ class DiscreteDP:
 
     def _model(self) -> fastrl.MDP:
         """The model as a `fastrl.MDP`. It is not cached, because the user may edit `R` or `Q`."""
-        R, Q = self._arrays()
+        R, Q = self._shaped_arrays()
         first_pairs = self.a_indptr if self._sa_pair else None
         try:
             return _forms.model(R, Q, first_pairs)
         except ValueError:
-            if (avoided := self._avoided(R, Q)) is None:
+            if (avoided := self._avoided(*self._arrays())) is None:
                 raise
         return _forms.model(np.where(avoided, -np.inf, R), Q, first_pairs)
 
@@ -564,7 +568,8 @@ class DiscreteDP:
         return self.a_indices[self.a_indptr[:-1] + policy].astype(int, copy=False)
 
     def _beta(self) -> float:
-        return check.fraction("beta", _solving.plain(self.beta))
+        beta = self.beta
+        return check.fraction("beta", beta if type(beta) is float else _solving.plain(beta))
 
     def _discount(self) -> float:
         if (beta := self._beta()) == 1:
@@ -601,7 +606,7 @@ class DiscreteDP:
 
     def _result(self, found: fastrl.Solution, **settings: Any) -> DPSolveResult:
         # Copy the rows now, because Q may change before `mc` is read.
-        Q, states = self._arrays()[1], np.arange(self.num_states)
+        Q, states = self._shaped_arrays()[1], np.arange(self.num_states)
         rows = Q[self.a_indptr[:-1] + found.policy] if self._sa_pair else Q[states, found.policy]
         sigma, chain = self._labels(found.policy), PendingChain(rows)
         return DPSolveResult(

@@ -17,6 +17,9 @@ from ...kernels.dp.checked_sweep import checked_sweep
 from ...kernels.dp.model import LEAST_PROBABILITY, SUM_TOLERANCE
 from .._solving import expectation
 
+# BLAS multiplies a dense Q of this size faster, as it stays in the cache.
+_FOR_BLAS = range(2**13, 2**19)
+
 
 def arrays(R: Any, Q: Any) -> tuple[Array, Any]:
     """Check that the shapes of R and Q fit. Return them as arrays or CSR, copied only if needed."""
@@ -139,21 +142,29 @@ def backup(
     """
     if type(R) is not np.ndarray or R.dtype.kind not in "fiu" or R.shape != shape[:-1]:
         return None
-    outcomes: list[Any]
     if type(Q) is np.ndarray and Q.shape == shape and Q.flags.c_contiguous:
-        outcomes = [None, None, as_if_writable(Q.reshape(-1, shape[-1]))]
+        first, successor, probability = None, None, Q.reshape(-1, shape[-1])
+        if Q.size in _FOR_BLAS:
+            with np.errstate(all="ignore"):
+                probability = probability.dot(v)
     elif getattr(Q, "format", None) == "csr" and Q.shape == shape:
-        first, successor = Q.indptr, Q.indices
-        fits = first.size == len(R) + 1 and successor.size == Q.data.size
+        first, successor, probability = _flat(Q.indptr), _flat(Q.indices), _flat(Q.data)
+        fits = len(first) == len(R) + 1 and len(successor) == len(probability)
         if not (fits and first.dtype in INDEX_TYPES and successor.dtype in INDEX_TYPES):
             return None
-        outcomes = [as_if_writable(part.ravel()) for part in (first, successor, Q.data)]
     else:
         return None
-    if (probability := outcomes[2]).dtype not in check.FLOATS:
+    if probability.dtype not in check.FLOATS:
         return None
-    reward = as_if_writable(R.astype(np.float64, copy=False).ravel())
+    outcomes, reward = (
+        (first, successor, as_if_writable(probability)),
+        _flat(R.astype(float, copy=False)),
+    )
     result = np.empty(len(v)), np.empty(len(v), np.int64)
-    arguments = first_pairs, reward, *outcomes, as_if_writable(v.ravel()), beta, *result
+    arguments = first_pairs, reward, *outcomes, _flat(v)[None], beta, *result
     bounds = partition(first_pairs, probability.size + 2 * len(reward))
     return result if all(threads.run(checked_sweep, bounds, *arguments)) else None
+
+
+def _flat(array: Array) -> Array:
+    return array if array.ndim == 1 and array.flags.carray else as_if_writable(array.ravel())
