@@ -62,10 +62,10 @@ lint: $(VENV)/.group-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 
-bench: $(VENV)/.group-bench
+bench: $(VENV)/.group-bench $(VENV)/.group-bench-peers
 	$(BIN)/pytest bench $(ARGS)
 
-bench-quick: $(VENV)/.group-bench
+bench-quick: $(VENV)/.group-bench $(VENV)/.group-bench-peers
 	$(BIN)/pytest bench --quick $(ARGS)
 
 # The deep learners' tests and benchmark on a GPU. It fails at once without one.
@@ -80,7 +80,7 @@ $(VENV)/.package: pyproject.toml setup.py $(wildcard kernels/*/*.pyx kernels/*/*
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.group-test-envs: PIP_OPTIONS = --no-deps --ignore-requires-python
+$(VENV)/.group-test-envs $(VENV)/.group-bench-peers: PIP_OPTIONS = --no-deps --ignore-requires-python
 $(VENV)/.group-%: pyproject.toml | $(VENV)/.package
 	$(BIN)/python -m pip install --quiet $(PIP_OPTIONS) --group $*
 	touch $@

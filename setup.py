@@ -31,5 +31,9 @@ setup(
     package_dir={"fastrl": "fastrl", "fastrl.kernels": "kernels"},
     package_data={"": ["py.typed", "*.pyi", "include/*.h"]},
     include_package_data=False,
-    ext_modules=[extension("embedding", "calls"), extension("replay", "ring")],
+    ext_modules=[
+        extension("embedding", "calls"),
+        extension("functions", "plain"),
+        extension("replay", "ring"),
+    ],
 )

@@ -87,6 +87,8 @@ class CompiledEnv:
     (1, -1.0, False)
     """
 
+    _terminates = True  # False only if it is known that no step can end an episode.
+
     def __init__(
         self,
         reset: Callable[..., Any],

@@ -108,7 +108,10 @@ def _fastest(given: EnvArguments, exploring_starts: bool) -> Resolved:
         spec = sized_spec(features, env.n_states, None, env.n_actions)
         spec.mdp = env
         spec.restrict(valid, env.valid, env.terminal)
-        return Resolved(spec, ModelCollector(env, exploring_starts))
+        if env._env is None:
+            return Resolved(spec, ModelCollector(env, exploring_starts))
+        spec.step_masks = env._env.masked
+        return Resolved(spec, CompiledEnvCollector(env._env))
     if compiles and isinstance(env, CompiledEnv):
         n_inputs = None if env.low is None else len(env.low)
         spec = sized_spec(features, env.n_states, n_inputs, env.n_actions)

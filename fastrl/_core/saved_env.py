@@ -13,7 +13,8 @@ from .._utils import checks as check
 
 def is_endless(env: MDP | CompiledEnv) -> bool:
     """Whether it is known that no episode ever ends."""
-    return isinstance(env, MDP) and env.time_limit is None and not env._dynamics.terminates
+    terminates = env._dynamics.terminates if isinstance(env, MDP) else env._terminates
+    return env.time_limit is None and not terminates
 
 
 def describe(env: MDP | CompiledEnv) -> dict[str, Any]:

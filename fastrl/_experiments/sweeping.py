@@ -166,7 +166,7 @@ def _run_batches(plan: Plan, runs: list[Run], n_jobs: int | None) -> Generator[B
     # Map large arrays copy-on-write. Numba would compile every loop again for read-only ones.
     pool = joblib.Parallel(n_jobs, return_as=return_as, prefer=prefer, batch_size=1, mmap_mode="c")
     workers = joblib.effective_n_jobs(pool.n_jobs)
-    if workers > 1 and isinstance(plan.env, MDP):
+    if workers > 1 and isinstance(plan.env, MDP) and plan.env._env is None:
         plan.env = _Prebuilt(plan.env)
     task, pace = joblib.delayed(plan.run_batch), _Pace()
     try:

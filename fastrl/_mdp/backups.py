@@ -7,6 +7,7 @@ The forms differ in how they hold Chance. Value arrays have S + 1 entries, as in
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ..kernels.compiler.jit import Array
@@ -96,6 +97,10 @@ class Backups(ABC):
     @abstractmethod
     def greedy_sweep(self, args: GreedyArgs) -> list[Summary]:
         """Do what the kernel `greedy_sweep` does, and return the summary of each thread."""
+
+    def greedy_sweeper(self) -> Callable[[GreedyArgs], list[Summary]]:
+        """A `greedy_sweep` for one run at one γ, which may save work by what its last calls saw."""
+        return self.greedy_sweep
 
     @abstractmethod
     def chain(self, pack: bool) -> Chain:

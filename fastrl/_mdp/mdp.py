@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 from .._io.fields import Fields
 from .._io.state import Savable
 from .._utils import checks as check
+from .._utils.policy import read_policy
+from ..kernels.compiler import is_jitted
 from ..kernels.compiler.jit import Array
 from ..kernels.envs.simulator import Simulator
 from . import choice, outcomes, saving, simulation
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     import gymnasium as gym
     from scipy.sparse import sparray, spmatrix
 
+    from .._compiled_env.compiled_env import CompiledEnv
     from .gym_env import ModelEnv
 
 
@@ -263,6 +266,89 @@ class MDP(Savable):
         columns = state, action, reward, next_state, terminated, probability
         rows = outcomes.from_outcomes(columns, n_states, n_actions, terminal)
         return cls._from_rows(rows, start, time_limit, copy=False)
+
+    @classmethod
+    def from_function(
+        cls,
+        outcomes: Callable[[Any, Any], Iterable[tuple[Any, ...]]],
+        *,
+        actions: Iterable[Hashable] | Callable[[Any], Iterable[Hashable]],
+        start: Hashable | Mapping[Any, float] | None = None,
+        shape: int | Sequence[int] | None = None,
+        store: bool | None = None,
+        max_states: int | None = None,
+        normalize: bool = False,
+        time_limit: int | None = None,
+        progress: bool | None = None,
+    ) -> MDP:
+        """Build a model from a function that lists what can follow an action in a state.
+
+        A plain function may use any hashable states and actions. An ``@njit`` one uses integers or
+        tuples of integers, and runs in compiled code on all cores. The model keeps the values that
+        the function's global and closure variables have now.
+
+        Parameters
+        ----------
+        outcomes : callable
+            ``outcomes(state, action)`` yields, or returns a list of, ``(probability, next_state,
+            reward)``. A fourth item, ``terminated``, ends the episode. A next state may repeat.
+        actions : sequence or callable
+            The actions, or a function from a state to those that it allows.
+        start : hashable or dict, optional
+            An episode's first state, or ``{state: probability}``. The model has all the states that
+            these can reach. With `shape`, the default is uniform over all states.
+        shape : tuple of int or int, optional
+            The states are all the tuples of integers below it, in row-major order. For an integer,
+            they are the integers below it.
+        store : bool, optional
+            Whether to store the transitions. If not, solvers call the function in every sweep,
+            which needs ``@njit`` and `shape`. By default such a model is stored if it has up to
+            about 33 million outcomes.
+        max_states : int, optional
+            The most states to find before giving up. Without `shape`, the default is 1 million
+            for a plain function and 10 million under ``@njit``, and at most 40 million outcomes.
+        normalize : bool, default False
+            Whether to rescale probabilities that do not sum to 1 within 1e-5.
+        time_limit : int, optional
+            The number of steps after which a simulated episode is truncated. Planning ignores it.
+        progress : bool, optional
+            Whether to show a progress bar. By default, a long build shows one on a terminal.
+
+        Returns
+        -------
+        MDP
+            The model. Its `states` and `actions` are the function's own.
+
+        Raises
+        ------
+        ValueError
+            If probabilities do not sum to 1, a reward is not finite, a next state is outside
+            `shape`, a state has no action, or the states pass `max_states`.
+        TypeError
+            If an outcome has the wrong form, or Numba cannot compile a function.
+
+        Examples
+        --------
+        Order up to two items, which sell for 3 if a customer comes, and cost 1 to buy.
+
+        >>> def outcomes(stock, order):
+        ...     stock = min(stock + order, 2)
+        ...     yield 0.5, stock, -order
+        ...     yield 0.5, max(stock - 1, 0), 3 * min(stock, 1) - order
+        >>> shop = fastrl.MDP.from_function(outcomes, actions=range(3), start=0)
+        >>> fastrl.solve(shop, gamma=0.9).policy
+        array([1, 0, 0])
+        """
+        from .functions.building import read
+        from .functions.space import Space
+        from .unstored_mdp import UnstoredMDP
+
+        time_limit = None if time_limit is None else check.count("time_limit", time_limit, 1)
+        space = Space(start, shape, max_states, normalize, compiled=is_jitted(outcomes))
+        found = read(outcomes, actions, space, store, progress)
+        if isinstance(found, OutcomeRows):
+            return cls._from_rows(found, space.start(len(found.valid)), time_limit, copy=False)
+        return UnstoredMDP(found, time_limit)
 
     @classmethod
     def from_choice(
@@ -573,6 +659,17 @@ class MDP(Savable):
             raise ValueError(f"{name} is {state}; expected a state that is not terminal")
         return state
 
+    def _read_policy(self, policy: Any) -> Array:
+        """A policy's valid (S,) actions or (S, A) probabilities."""
+        return read_policy(policy, self._valid.shape, self._valid, self._terminal)
+
+    def _rows_taken(self, policy: Array) -> tuple[Backups, Array]:
+        """The model with only the rows that a checked policy can take, and their probabilities."""
+        table = policy if policy.ndim == 2 else policy[:, None] == np.arange(self.n_actions)
+        weights = self._by_row(table)
+        taken = np.flatnonzero(weights)
+        return self._dynamics.with_rows(taken), weights[taken]
+
     def _by_pair(self, by_row: Array, fill: float) -> Array:
         """Spread one value per row over an (S, A) table. Pairs without a row get `fill`."""
         return spread(by_row, self._valid.shape, self._live, fill)
@@ -593,6 +690,11 @@ class MDP(Savable):
     def _row_actions(self) -> Array:
         actions = np.arange(self.n_actions, dtype=np.min_scalar_type(self.n_actions))
         return self._by_row(np.broadcast_to(actions, self._valid.shape))
+
+    @cached_property
+    def _env(self) -> CompiledEnv | None:
+        """The compiled env that simulates a model whose outcomes are not stored."""
+        return None
 
     @cached_property
     def _simulator(self) -> Simulator:

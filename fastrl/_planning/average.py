@@ -10,7 +10,13 @@ from .iteration import ROUNDING, Answer, Budget, Iteration, Sweep
 from .methods import AdaptiveMethod
 
 _DAMPING, _SLOW = 0.25, 0.9
-_PLAIN_SWEEPS, _MAX_HORIZON = 1024, 1e15
+_PLAIN_SWEEPS, _MAX_HORIZON, _MAX_POLICY_HORIZON = 1024, 1e15, 1e10
+_WORTH_EVALUATING = 50_000  # outcomes
+_BATCH, _MAX_BATCHES = 4, 64  # of evaluation sweeps between two greedy ones
+_STALLED = (
+    "the bound has stopped shrinking, as it does if the gain differs between states; use solve "
+    "with gamma near 1"
+)
 
 
 def solve(
@@ -19,49 +25,113 @@ def solve(
     """Relative value iteration. Return the bias as an `Answer`, and the gain.
 
     The gain lies between the least and the greatest change of any sweep, which gives the bound.
-
-    A periodic chain never converges under plain sweeps. So once a sweep shrinks the span by less
-    than the factor `_SLOW`, each update keeps the share `_DAMPING` of the old values. After
-    `_PLAIN_SWEEPS`, each update is an `_extrapolation`, whose horizon grows while progress is slow.
     """
-    run, previous, damped = Iteration(dynamics, 1.0, start), np.inf, False
-    horizon = float(_PLAIN_SWEEPS)
-    if not dynamics.terminates:
-        run.values[:-1] -= run.values[0]
+    run = Iteration(dynamics, 1.0, start)
+    method = _RelativeMethod(run)
     while True:
+        if not dynamics.terminates:
+            run.values[:-1] -= run.values[0]
         sweep = run.sweep()
-        bound = sweep.half_span + sweep.rounding + dynamics.reward_error
+        bound = sweep.half_span + sweep.rounding * (1 + run.keeps_ties) + dynamics.reward_error
         budget.spend(bound)
-        reason, extrapolate = budget.reason, budget.used >= _PLAIN_SWEEPS
-        if extrapolate and sweep.half_span > previous / 4:
-            horizon *= 8
-        if sweep.half_span <= sweep.rounding or horizon > _MAX_HORIZON:
-            reason = ROUNDING
-        elif extrapolate or (budget.used >= 64 and budget.used.bit_count() == 1):
-            reason = reason or _unequal_gains(run, sweep)
-        if bound <= tol or reason:
+        reason = ROUNDING if sweep.half_span <= sweep.rounding else budget.reason
+        if bound <= tol or (reason := reason or method.obstacle(sweep)):
             answer = Answer(run.values, run.values, run.policy, bound, reason)
             return answer, (sweep.low + sweep.high) / 2
-        damped, previous = damped or sweep.half_span > _SLOW * previous, sweep.half_span
-        if extrapolate:
-            run.improved[:] = run.values + _extrapolation(run, sweep, horizon)
-        elif damped:
-            run.improved += _DAMPING * (run.values - run.improved)
-        if not dynamics.terminates:
-            run.improved[:-1] -= run.improved[0]
-        run.advance()
+        method.step(sweep, tol)
 
 
-def _extrapolation(run: Iteration, sweep: Sweep, horizon: float) -> Array:
-    """Estimate what `horizon` more sweeps would add to the values of a slowly mixing model.
+class _RelativeMethod:
+    """How the values move between two greedy sweeps. The bound rests on none of this.
 
-    Up to a constant, that is the optimal value of the advantages at γ = 1 − 1 / horizon.
+    A periodic chain never converges under plain sweeps. So once a sweep shrinks the span by less
+    than the factor `_SLOW`, each update keeps the share `_DAMPING` of the old values. In a large
+    model, evaluation sweeps follow, as in modified policy iteration. After `_PLAIN_SWEEPS` of
+    either kind, each update is an extrapolation, whose horizon grows while progress is slow.
     """
-    rewards = run.dynamics.advantages(run.values, 1.0)[0]
-    if not run.dynamics.terminates:
-        rewards -= (sweep.low + sweep.high) / 2
-    rest, tol = run.dynamics.with_rewards(rewards), sweep.half_span * horizon / 100
-    return discounted.solve(rest, 1 - 1 / horizon, tol, None, AdaptiveMethod, Budget()).values
+
+    def __init__(self, run: Iteration) -> None:
+        dynamics = run.dynamics
+        self._run, self._has_rows = run, dynamics.has_rows
+        run.keeps_ties = not self._has_rows  # `obstacle` then waits for the policy to settle.
+        has_choices = dynamics.n_rows >= 2 * dynamics.n_states
+        self._evaluates = not self._has_rows or (
+            has_choices and dynamics.n_outcomes >= _WORTH_EVALUATING
+        )
+        self._rounds = self._sweeps = 0
+        self._previous = self._checkpoint = np.inf
+        self._damped, self._extrapolates, self._horizon = False, False, float(_PLAIN_SWEEPS)
+
+    def obstacle(self, sweep: Sweep) -> str:
+        """Record a greedy sweep, and return why more of them would not help, or ""."""
+        run, self._rounds, self._sweeps = self._run, self._rounds + 1, self._sweeps + 1
+        if self._sweeps >= _PLAIN_SWEEPS:
+            self._extrapolates = self._has_rows or run.evaluator.chain.matrix() is not None
+        # Without rows, an extrapolation is for one policy. It must be the last one to gain much.
+        is_settled = self._has_rows or not sweep.switches
+        if self._extrapolates and is_settled and sweep.half_span > self._previous / 4:
+            self._horizon *= 8
+        has_doubled = self._rounds >= 64 and self._rounds.bit_count() == 1
+        if self._has_rows:
+            if self._horizon > _MAX_HORIZON:
+                return ROUNDING
+            return _unequal_gains(run, sweep) if self._extrapolates or has_doubled else ""
+        if has_doubled and (is_settled or self._rounds > 4 * run.dynamics.n_states):
+            if sweep.half_span > 0.999 * self._checkpoint:
+                return _STALLED
+            self._checkpoint = sweep.half_span
+        if self._horizon > _MAX_POLICY_HORIZON:
+            return _STALLED if sweep.half_span > 100 * sweep.rounding else ROUNDING
+        return ""
+
+    def step(self, sweep: Sweep, tol: float) -> None:
+        run = self._run
+        self._damped |= sweep.half_span > _SLOW * self._previous
+        self._previous = sweep.half_span
+        if self._extrapolates:
+            run.values += self._extrapolation(sweep)
+            return
+        if self._damped:
+            run.improved += _DAMPING * (run.values - run.improved)
+        run.advance()
+        if self._evaluates:
+            self._evaluate(sweep, tol)
+
+    def _evaluate(self, sweep: Sweep, tol: float) -> None:
+        """Sweep the greedy policy's chain, the more often the fewer states have switched."""
+        run, half_span = self._run, sweep.half_span
+        share = sweep.switches / run.dynamics.n_states if self._rounds > 1 else 1
+        goal = max(half_span * share / 100, tol / 4, sweep.rounding / 2)
+        run.evaluator.chain.load(run.policy)
+        for _ in range(min(self._rounds**2 + 1, _MAX_BATCHES)):
+            previous, half_span = half_span, run.evaluator.sweep(_BATCH)
+            self._sweeps += _BATCH
+            if half_span <= goal:
+                return
+            if half_span > _SLOW * previous:  # `improved` holds the values of the sweep before.
+                run.values += _DAMPING * (run.improved - run.values)
+
+    def _extrapolation(self, sweep: Sweep) -> Array:
+        """Estimate what `_horizon` more sweeps would add to the values of a slowly mixing model.
+
+        Up to a constant, that is the optimal value of the advantages at γ = 1 − 1 / horizon.
+        Without rows, only the greedy policy's advantages take part.
+        """
+        run, dynamics = self._run, self._run.dynamics
+        if self._has_rows:
+            rewards = dynamics.advantages(run.values, 1.0)[0]
+        else:
+            run.evaluator.chain.load(run.policy)
+            matrix, rewards = run.evaluator.chain.matrix(), (run.improved - run.values)[:-1]
+            assert matrix is not None
+            lengths = matrix.stop - matrix.start
+            sizes = int(lengths.sum()), int(lengths.max())
+            dynamics = Dynamics(matrix, *sizes, dynamics.terminates, dynamics.unit, 0.0)
+        if not dynamics.terminates:
+            rewards -= (sweep.low + sweep.high) / 2
+        rest, tol = dynamics.with_rewards(rewards), sweep.half_span * self._horizon / 100
+        gamma = 1 - 1 / self._horizon
+        return discounted.solve(rest, gamma, tol, None, AdaptiveMethod, Budget()).values
 
 
 def _unequal_gains(run: Iteration, sweep: Sweep) -> str:

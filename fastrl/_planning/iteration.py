@@ -114,6 +114,7 @@ class Iteration(ValuesAndPolicy):
         self.keeps_ties = False
         self._at_zero, self._rounding = values is None, 0.0
         self.bounds = None
+        self._greedy_sweep = dynamics.greedy_sweeper() if eliminate else dynamics.greedy_sweep
         if eliminate and isinstance(dynamics, Dynamics) and is_worthwhile(dynamics):
             self.bounds = BackupBounds(dynamics, gamma)
 
@@ -128,7 +129,7 @@ class Iteration(ValuesAndPolicy):
             self.evaluator.load_policy()
             summaries = self.bounds.greedy_sweep(task, self.evaluator.chain)
         else:
-            summaries = dynamics.greedy_sweep(task)
+            summaries = self._greedy_sweep(task)
         (low, high, scale, switches), *others = summaries
         for other in others:
             low, high, scale = min(low, other[0]), max(high, other[1]), max(scale, other[2])

@@ -8,7 +8,6 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._mdp.backups import Backups
 from .._mdp.dynamics import as_if_writable
 from .._mdp.mdp import MDP
 from .._utils import checks as check
@@ -120,7 +119,7 @@ def bellman_backup(
     >>> fastrl.bellman_backup(mdp, [10, 20], gamma=0.5, policy=[0, 0])
     array([6., 5.])
     """
-    gamma, shape = check.fraction("gamma", gamma), checked_mdp(mdp).valid.shape
+    gamma, shape = check.fraction("gamma", gamma), (checked_mdp(mdp).n_states, mdp.n_actions)
     given = check.shaped("values", check.floats("values", values), shape[:1], shape)
     if given.ndim == 2:
         allowed = mdp.valid & ~mdp.terminal[:, None]
@@ -131,7 +130,7 @@ def bellman_backup(
         run = Iteration(mdp._dynamics, gamma, v, eliminate=False)
         run.sweep()
         return run.improved[:-1]
-    dynamics, weights = rows_taken(mdp, read_policy(policy, shape, mdp.valid, mdp.terminal))
+    dynamics, weights = mdp._rows_taken(mdp._read_policy(policy))
     result, live = np.zeros(shape[0]), dynamics.live
     backups = weights * dynamics.row_values(v, gamma)
     result[live] = np.add.reduceat(backups, dynamics.rows[:-1][live])
@@ -219,14 +218,6 @@ def action_values(mdp: MDP, values: Array, gamma: float) -> Array:
     q = mdp._by_pair(mdp._dynamics.row_values(values, gamma), -np.inf)
     q[mdp.terminal] = np.where(mdp.valid[mdp.terminal], 0.0, -np.inf)
     return q
-
-
-def rows_taken(mdp: MDP, policy: Array) -> tuple[Backups, Array]:
-    """The model with only the rows that a checked policy can take, and their probabilities."""
-    table = policy if policy.ndim == 2 else policy[:, None] == np.arange(mdp.n_actions)
-    weights = mdp._by_row(table)
-    taken = np.flatnonzero(weights)
-    return mdp._dynamics.with_rows(taken), weights[taken]
 
 
 def _read(q: ArrayLike, valid: ArrayLike | None) -> tuple[Array, Array, Array]:

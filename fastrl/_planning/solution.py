@@ -36,7 +36,7 @@ class FiniteHorizonQ(Pieces):
         self.mdp, self.gamma, self.v = mdp, gamma, v
         super().__init__(
             v.dtype,
-            (len(v) - 1, *mdp.valid.shape),
+            (len(v) - 1, mdp.n_states, mdp.n_actions),
             lambda: (action_values(mdp, np.append(later, 0.0), gamma) for later in v[1:]),
         )
 

@@ -11,11 +11,10 @@ from numpy.typing import ArrayLike
 
 from .._mdp.mdp import MDP
 from .._utils import checks as check
-from .._utils.policy import read_policy
 from ..kernels.compiler.jit import Array
 from . import average, methods, optimum
 from .iteration import Answer, Budget, Iteration
-from .operators import PolicyLike, action_values, checked_mdp, padded_values, rows_taken
+from .operators import PolicyLike, action_values, checked_mdp, padded_values
 from .solution import AverageRewardSolution, ConvergenceWarning, FiniteHorizonQ, Solution
 
 
@@ -282,8 +281,8 @@ def evaluate_policy(
     array([10.,  9.])
     """
     gamma, tol = check.fraction("gamma", gamma), check.positive("tol", tol)
-    policy = read_policy(policy, checked_mdp(mdp).valid.shape, mdp.valid, mdp.terminal).copy()
-    dynamics, weights = rows_taken(mdp, policy)
+    policy = checked_mdp(mdp)._read_policy(policy).copy()
+    dynamics, weights = mdp._rows_taken(policy)
     if len(weights) > np.count_nonzero(dynamics.live):
         dynamics = dynamics.mixed(weights)
     with closing(Budget(None, progress)) as budget:

@@ -1,29 +1,16 @@
 """The machine's memory: whether a buffer fits, and where its batches come from."""
 
-import math
-import os
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
-_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+from .._utils.memory import installed as installed
+
 _LARGE_BATCH = 31 * 2**20  # glibc adapts to no block above 32 MiB.
 
 
 class CapacityError(ValueError, MemoryError):
     """A replay buffer, or a batch, needs more memory than the machine has."""
-
-
-def installed() -> float:
-    """The bytes of memory of this machine or container; infinite where that is unknown."""
-    limits = [math.inf]
-    with suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for path in _CONTAINER_LIMITS:
-        with suppress(ValueError, OSError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
 
 
 def require(subject: str, n_bytes: float, reason: str = "") -> None:

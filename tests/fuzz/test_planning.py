@@ -1,5 +1,7 @@
 import inspect
+from functools import partial
 
+import numba
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -163,3 +165,18 @@ def test_bellman_equations(name, changes):
     function = getattr(fastrl, name)
     arguments = arguments_of(function) | changes
     fuzz(function, arguments, unnamed={"q"} & arguments.keys())  # it sets the others' shapes
+
+
+def walks(state, action):
+    yield 0.5, ((state[0] + action) % 3, state[1]), 1.0 * state[0]
+    yield 0.5, (state[0], state[1] % 2), -1.0, state[0] == 2
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("states", [{"start": (1, 0)}, {"shape": (3, 2)}], ids=str)
+def test_a_function(states, compiled):
+    function = numba.njit(walks) if compiled else walks
+    arguments = {"actions": np.arange(2), "max_states": 50, "time_limit": 9, **states}
+    arguments |= {"store": True, "normalize": False, "progress": False}
+    unnamed = {"actions", "start"} & arguments.keys()  # An odd label fails in the function.
+    fuzz(used(partial(MDP.from_function, function)), arguments, result=described, unnamed=unnamed)

@@ -11,13 +11,13 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
-from numba.core import ccallback, cgutils, compiler, cpu, dispatcher, lowering
+from numba.core import ccallback, cgutils, compiler, compiler_machinery, cpu, dispatcher, lowering
 from numba.core.annotations.type_annotations import TypeAnnotation
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.options import TargetOptions
 from numba.core.runtime import rtsys
 
-from fastrl.kernels.compiler import pipeline, rounding, types, user_code
+from fastrl.kernels.compiler import generators, pipeline, rounding, types, user_code
 from fastrl.kernels.compiler.callbacks import OK, RAISED, compile_callback
 from fastrl.kernels.compiler.jit import inline, kernel
 from fastrl.kernels.compiler.pointers import generator_at
@@ -81,6 +81,13 @@ def test_numbas_own_wrapper_is_never_called(monkeypatch, empty_cache):
     assert list(empty_cache.rglob("*.nbc"))
     with refused("would be lost"):
         new_callback(builtin=True)
+
+
+def test_a_generator_that_stays_a_generator(monkeypatch):
+    """Its callers would make it, and drop it without running it."""
+    monkeypatch.setattr(compiler_machinery.PassManager, "add_pass_after", lambda *_: None)
+    with refused("into its consumer"):
+        generators.feeding(numba.njit(lambda x: (yield x)), print).compile((types.int64,))
 
 
 def test_a_callback_that_ignores_our_compiler(monkeypatch):

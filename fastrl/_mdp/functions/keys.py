@@ -1,0 +1,72 @@
+"""States and actions as compiled code holds them: rows of integers, called keys."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._utils.messages import brief
+from ...kernels.compiler.jit import Array
+from ...kernels.functions.numbering import STRIDE, UNKNOWN, KeyTable, number_keys
+from ..labels import Labels, as_labels
+
+_SLOTS_PER_KEY = 3
+
+
+def as_keys(name: str, labels: list[Any]) -> tuple[Array, int]:
+    """The keys of plain labels, and their width: 0 for integers, or the length of the tuples."""
+    width = len(labels[0]) if isinstance(labels[0], tuple) else 0
+    for label in labels:
+        parts = label if width and isinstance(label, tuple) else (label,)
+        fits = all(isinstance(part, int) and -(2**63) <= part < 2**63 for part in parts)
+        if not fits or len(parts) != max(width, 1) or isinstance(label, tuple) != bool(width):
+            raise TypeError(
+                f"{name} has {brief(label)}; an @njit function takes only integers, or tuples of "
+                "integers of one length. A plain function takes any hashable value"
+            )
+    return np.array(labels, np.int64).reshape(len(labels), -1), width
+
+
+def label_of(key: Array, width: int) -> Any:
+    return tuple(key.tolist()) if width else key.item()
+
+
+class Keys:
+    """Numbers keys in the order of their arrival. `table` is replaced as it grows."""
+
+    def __init__(self, width: int, keys: Array | None = None) -> None:
+        self.width = width
+        self._make(np.empty((0, max(width, 1)), np.int64) if keys is None else keys, 2)
+
+    def __len__(self) -> int:
+        return self.table.size.item()
+
+    @property
+    def keys(self) -> Array:
+        return self.table.keys[: len(self)]
+
+    def label(self, number: int) -> Any:
+        return label_of(self.table.keys[number], self.width)
+
+    def labels(self, order: Array | None = None) -> Labels:
+        keys = self.keys.copy() if order is None else self.keys[order]
+        return as_labels(keys if self.width else keys[:, 0])
+
+    def order(self) -> Array:
+        """The numbers of the keys, from the least key to the greatest."""
+        return np.lexsort(self.keys.T[::-1])
+
+    def number(self, keys: Array, places: Array | None = None, out: Array | None = None) -> Array:
+        """The numbers of `keys`, of which new ones are added. They go to out[places] if given."""
+        if places is None or out is None:
+            places, out = np.arange(len(keys), dtype=np.uint32), np.empty(len(keys), np.uint32)
+        while (done := number_keys(self.table, keys, places, out)) < len(keys):
+            keys, places = keys[done:], places[done:]
+            self._make(self.keys, 4 if len(self) < 2**20 else 2)
+        return out
+
+    def _make(self, keys: Array, growth: int) -> None:
+        capacity = max(growth * len(keys), 1024)
+        slots = np.full(-(-_SLOTS_PER_KEY * capacity // STRIDE) * STRIDE + 1, UNKNOWN, np.uint32)
+        room = np.empty((capacity, keys.shape[1]), np.int64)
+        self.table = KeyTable(room, slots, np.zeros(1, np.int64))
+        self.number(keys)
