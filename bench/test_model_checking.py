@@ -47,7 +47,7 @@ def test_storm(race, quick, tmp_path, make, size):
     start = model.initial_states[0]
 
     def storm():
-        return stormpy.model_checking(model, wanted, environment=sound).at(start)
+        return stormpy.model_checking(model, wanted, environment=sound).get_value(start)
 
     tol = PRECISION * storm()
     ours = Contender("fastrl", lambda: abs(fastrl.solve(mdp, gamma=1, tol=tol).v[start]))
