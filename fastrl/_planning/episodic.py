@@ -27,6 +27,7 @@ from .iteration import ROUNDING, Answer, Budget, Iteration, NoFiniteValueError, 
 from .methods import AdaptiveMethod
 
 _NEARLY_ONE = 1 - 1e-8
+_LONG_EPISODE = 1e5  # A first solve aims at a residual that can recur for this many steps.
 _GAPS = 1e-5, 1e-8, 1e-10, 1e-12, 1e-14
 
 _ADVICE = "; raise tol, or use gamma < 1"
@@ -184,7 +185,7 @@ def _solve_from(dynamics: Dynamics, policy: Array, tol: float, budget: Budget) -
 
     If the bound is above `tol`, one step of iterative refinement follows, as in `discounted.solve`.
     """
-    run = _policy_iteration(dynamics, policy, 0.0, budget)
+    run = _policy_iteration(dynamics, policy, tol / _LONG_EPISODE, budget)
     answer = _certify(run, 0.0, budget)
     if answer.bound <= tol or dynamics.reward_error > tol:
         return answer

@@ -23,7 +23,7 @@ class PositiveCycleError(Exception):
 
 
 def is_affordable(dynamics: Dynamics) -> bool:
-    return np.count_nonzero(dynamics.live) <= MAX_STATES and dynamics.n_outcomes <= MAX_OUTCOMES
+    return int(dynamics.live.sum()) <= MAX_STATES and dynamics.n_outcomes <= MAX_OUTCOMES
 
 
 def optimum(dynamics: Dynamics, proper: Array, side: int) -> tuple[Array, Array]:
