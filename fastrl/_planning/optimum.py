@@ -1,6 +1,7 @@
-"""Choose how to find the optimal values and policy, for any γ."""
+"""Choose how to find the optimal values and policy, for any γ or by average reward."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +9,9 @@ import numpy as np
 from .._mdp.backups import Backups
 from .._mdp.dynamics import EPS, Dynamics
 from ..kernels.compiler.jit import Array
-from . import components, discounted, episodic, graph
+from . import average, components, discounted, episodic, graph
 from .end_components import Quotient
-from .iteration import Answer, Budget, Iteration
+from .iteration import ROUNDING, Answer, Budget, Iteration, NoFiniteValueError
 from .methods import AdaptiveMethod, MakeMethod
 
 # A discounted model is searched for components if it has this many outcomes, and is solved by them
@@ -44,6 +45,47 @@ def solve(dynamics: Backups, gamma: float, tol: float, budget: Budget) -> Answer
         if len(parts.first) == 2:
             return answer
     return components.solve(dynamics, parts, gamma, tol, solve_block, budget)
+
+
+def solve_average(
+    dynamics: Backups, tol: float, start: Array | None, budget: Budget
+) -> tuple[Answer, float]:
+    """The bias and the gain, which large rewards outside the closed classes cannot blur."""
+    answer, gain = average.solve(dynamics, tol, start, budget)
+    if answer.bound > tol and answer.reason == ROUNDING and dynamics.has_rows:
+        with suppress(NoFiniteValueError):
+            apart = _closed_classes_first(dynamics.stored(), tol, budget)
+            if apart and apart[0].bound < answer.bound:
+                return apart
+    return answer, gain
+
+
+def _closed_classes_first(
+    dynamics: Dynamics, tol: float, budget: Budget
+) -> tuple[Answer, float] | None:
+    """Find the gain of the classes that no action leaves, and then the best way into them.
+
+    That way earns the total of reward minus gain. If this is finite, no cycle outside gains more.
+    """
+    model, outside = dynamics.model, graph.closed_classes(dynamics.model) < 0
+    if not outside.any():
+        return None
+    is_outer = outside.repeat(np.diff(model.rows))
+    way_in = dynamics.first_policy()
+    graph.route_to(model, np.append(~outside, True), way_in)
+    rows = np.union1d(np.flatnonzero(~is_outer), way_in[outside])
+    closed = replace(dynamics, model=model._replace(reward=np.where(is_outer, 0, model.reward)))
+    inner, gain = average.solve(closed.with_rows(rows), tol, None, budget)
+    bias, outer_rows = inner.values * np.append(~outside, False), np.flatnonzero(is_outer)
+    rest = dynamics.with_rewards(dynamics.row_values(bias, 1.0) - (gain + inner.bound))
+    outer = solve(replace(rest.with_rows(outer_rows), terminates=True), 1.0, tol, Budget())
+    if outer.bound == math.inf:
+        return None
+    bias += outer.values
+    bias[:-1] -= 0 if dynamics.terminates else bias[0]
+    inner_rows = rows.take(inner.policy, mode="clip")
+    policy = np.where(outside, outer_rows.take(outer.policy, mode="clip"), inner_rows)
+    return inner._replace(values=bias, q_basis=bias, policy=policy.astype(np.uint32)), gain
 
 
 def run_method(

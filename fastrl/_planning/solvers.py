@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from .._mdp.mdp import MDP
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
-from . import average, methods, optimum
+from . import methods, optimum
 from .iteration import Answer, Budget, Iteration
 from .operators import PolicyLike, action_values, checked_mdp, padded_values
 from .solution import AverageRewardSolution, ConvergenceWarning, FiniteHorizonQ, Solution
@@ -399,7 +399,7 @@ def relative_value_iteration(
     """
     tol, start = check.positive("tol", tol), _start(mdp, v0)
     with closing(Budget(max_iterations, progress)) as budget:
-        answer, gain = average.solve(mdp._dynamics, tol, start, budget)
+        answer, gain = optimum.solve_average(mdp._dynamics, tol, start, budget)
     v, policy = answer.values[:-1].copy(), mdp._actions(answer.policy)
 
     def q() -> Array:

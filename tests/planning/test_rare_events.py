@@ -138,6 +138,30 @@ def test_a_large_reward_leaves_other_states_their_accuracy(solver, gamma, seed):
     assert (solution.policy[:-2] == alone.policy[:-2]).all()
 
 
+@pytest.mark.parametrize("penalty", [-1e10, 1e18])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_large_reward_on_the_way_leaves_the_gain_its_accuracy(seed, penalty):
+    """State 29 pays it, and only states 27 and 28 can get there. They may also stay, at a loss."""
+    rng, n = np.random.default_rng(seed), 30
+    P, R = rng.random((n, 2, n)) * (rng.random((n, 2, n)) < 0.3), rng.normal(size=(n, 2))
+    P[:, :, 0], P[:-3, :, -3:], P[-3:-1, 0], R[-3:-1, 0] = 0.01, 0, np.eye(n)[-3:-1], -5
+    P[-3:-1, 1, -1], P[-1, :, -3:] = 1, 0
+    P /= P.sum(axis=2, keepdims=True)
+    alone = fastrl.relative_value_iteration(fastrl.MDP(P[:-3, :, :-3], R[:-3]), tol=1e-9)
+    R[-1] = penalty
+    solution = fastrl.relative_value_iteration(fastrl.MDP(P, R))
+    assert abs(solution.gain - alone.gain) <= solution.error_bound + 1e-9 <= 1.001e-6
+    assert solution.policy[:-1].tolist() == [*alone.policy, 1, 1]
+    np.testing.assert_allclose(solution.v[:-3], alone.v, atol=1e-5)
+    np.testing.assert_allclose(solution.q.max(axis=1), solution.v, rtol=1e-12, atol=1e-5)
+
+
+def test_a_large_reward_does_not_hide_a_better_gain_on_the_way():
+    mdp = deterministic([[0, 0], [1, 2], [0, 0]], [[0, 0], [1, 0], [1e18, 1e18]])
+    with pytest.warns(fastrl.ConvergenceWarning):
+        assert fastrl.relative_value_iteration(mdp).error_bound >= 0.5
+
+
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_a_slow_leak_is_not_hidden_by_a_large_reward(solver):
     P = np.eye(3)[[[0, 0], [2, 2], [2, 2]]]
