@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike
 
 from .._planning.operators import q_from_v
 from .._utils import checks as check
-from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 from . import step_input
 from .collector import Collector, Proxy, drive
@@ -25,6 +24,7 @@ from .resolve_env import Env, Resolved
 from .reuse_watch import ReuseWatch
 from .run_state import RunState
 from .transitions import Transitions
+from .watching import Recent, Watcher
 
 Observation: TypeAlias = ArrayLike | tuple[Any, ...] | Mapping[str, Any]
 Policy: TypeAlias = ArrayLike | Callable[[Any], Any]
@@ -101,6 +101,28 @@ class Agent(RunState):
     def _watched(self, report: Callable[[], bool]) -> Callable[[], bool]:
         """Add this family's own checks to what `learn` calls between two slices of a run."""
         return report
+
+    def _own_metrics(self) -> dict[str, float]:
+        """This family's entries of `metrics`, such as its current rates."""
+        return {}
+
+    def _restart_metrics(self) -> None:
+        """Begin anew the means that run from one callback to the next."""
+        self._recent.restart()
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """How the run is going, as a new flat dict of numbers. Reading it changes nothing.
+
+        It has "steps"; the current "epsilon" and "alpha" or "learning_rate"; the mean "return" and
+        "length" of the last 100 episodes of `learn`; and "reward_per_step". A deep learner adds
+        "updates", and the mean "loss" and "value" of its updates. "reward_per_step", "loss" and
+        "value" cover the time since the last callback, or else since `learn` was called.
+
+        A mean of nothing is NaN. A rate that is not in use, or that goes by visits, is absent.
+        """
+        self._require_at_rest()
+        return {"steps": self.steps} | self._recent.metrics() | self._own_metrics()
 
     def act(
         self,
@@ -325,6 +347,7 @@ class Agent(RunState):
         episodes: int | None = None,
         progress: bool | None = None,
         callback: Callable[[Self], object] | None = None,
+        every: int | None = None,
         max_history: int | None = MAX_HISTORY,
     ) -> History:
         """Act and learn in the agent's env, up to the first of two limits.
@@ -342,6 +365,9 @@ class Agent(RunState):
         callback : callable, optional
             Called with the agent about ten times a second, and at the end. If it returns False,
             the run stops.
+        every : int, optional
+            Call `callback` exactly when the agent's `steps` reach a multiple of this, and at no
+            other time.
         max_history : int or None, default 2**24
             Past this many episodes, the history holds the means of groups of them. None keeps each.
 
@@ -355,37 +381,35 @@ class Agent(RunState):
         >>> agent = fastrl.QLearning("Taxi-v4", seed=0)
         >>> len(agent.learn(episodes=500))
         500
+        >>> agent = fastrl.QLearning("Taxi-v4", seed=0)
+        >>> history = agent.learn(steps=2500, every=1000, callback=lambda agent: print(agent.steps))
+        1000
+        2000
         """
         collector = self._own_collector("learn needs an env; drive it by act and observe")
         if steps is None and episodes is None:
             raise TypeError("learn needs steps= or episodes=")
-        if callback is not None and not callable(callback):
-            raise TypeError(f"callback is {brief(callback)}; expected a function of the agent")
+        watcher = Watcher(self, callback, every)
         if steps is None and collector.endless:
             raise ValueError("this model has no termination and no time_limit; pass steps=")
         steps, episodes = check.limit("steps", steps), check.limit("episodes", episodes)
         most = check.limit("max_history", max_history, least=1)
-
-        def report() -> bool:
-            if callback is None:
-                return True
-            collector.pause()
-            verdict = callback(self)
-            return not isinstance(verdict, bool | np.bool_) or bool(verdict)
-
         # Memory that stays untouched costs nothing, whereas growing costs a tenth of a fast run.
-        log = EpisodeLog(min(steps // 8, episodes, MAX_HISTORY + 1), most)
+        capacity = min(steps // 8, episodes, MAX_HISTORY + 1)
+        log = EpisodeLog(capacity, most, self._recent.log.latest())
         self._require_at_rest()
         if self._log is not None:
             raise RuntimeError("this agent is learning already, in a callback or another thread")
         self._choose_collector()
-        collector, watched = self._collector or collector, self._watched(report)
+        collector, watched = self._collector or collector, self._watched(watcher.report)
         try:
             self._log, self._thread, self._history = log, threading.get_ident(), NO_HISTORY
+            self._recent = Recent(log, collector)
+            self._restart_metrics()
             if self.steps != self._steps_at_pause:  # The caller's episodes are not the env's.
                 self.end_episode()
             with self._exclusive():
-                drive(collector, self, steps, episodes, log, progress, watched)
+                drive(collector, self, steps, episodes, log, progress, watched, watcher.next_stop)
         finally:
             # The history is set twice, since Ctrl-C may stop `closed`, which can copy much.
             self._log, self._history, self._steps_at_pause = None, log.history(), self.steps

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._io.fields import Fields
 from .._utils import checks as check
-from .._utils.terminal import Progress, deferred_interrupt, insistent_interrupt
+from .._utils.terminal import Progress, deferrable_interrupt, insistent_interrupt
 from .env_spec import EnvSpec
 from .history import EpisodeLog
 from .step_input import read_mask
@@ -37,6 +37,11 @@ class Collector:
     def length(self) -> int:
         """The steps of the longest episode under way."""
         return 0
+
+    @property
+    def under_way(self) -> tuple[int, float]:
+        """The steps and the rewards of all the episodes under way."""
+        return 0, 0.0
 
     @property
     def holds_object(self) -> bool:
@@ -105,26 +110,34 @@ def drive(
     log: EpisodeLog,
     progress: bool | None,
     report: Callable[[], bool] = lambda: True,
+    next_stop: Callable[[], int] = lambda: check.UNLIMITED,
 ) -> None:
-    """Run to the first of two limits, or until `report`, called now and then, returns False."""
+    """Run to the first of two limits, or until `report` returns False.
+
+    `report` is called now and then, at the end, and when `log.steps` reaches `next_stop()`.
+    """
     by_steps = steps != check.UNLIMITED
     bar = Progress(progress, steps if by_steps else episodes, "step" if by_steps else "episode")
-    taken, due = 0, time.monotonic() + _REPORT_SECONDS
+    due = time.monotonic() + _REPORT_SECONDS
     with closing(bar):
         if "loop" not in actor._cache:
             with insistent_interrupt():
                 collector.compile(actor)
             actor._cache["loop"] = True
         done = not (steps and episodes)
-        while not done:
-            with deferred_interrupt():
-                taken += collector.run(actor, steps - taken, episodes - log.count, log)
-                log.settle()
-            done = taken == steps or log.count == episodes
-            if done or time.monotonic() >= due:
-                bar.update(taken if by_steps else log.count, log.recent)
-                done |= not report()
-                due = time.monotonic() + _REPORT_SECONDS
+        with deferrable_interrupt() as deferred:
+            while not done:
+                with deferred:
+                    stop = min(steps, next_stop())
+                    log.steps += collector.run(actor, stop - log.steps, episodes - log.count, log)
+                    log.settle()
+                done = log.steps == steps or log.count == episodes
+                if timed := done or time.monotonic() >= due:
+                    bar.update(log.steps if by_steps else log.count, log.recent)
+                if timed or log.steps == stop:
+                    done |= not report()
+                if timed:
+                    due = time.monotonic() + _REPORT_SECONDS
 
 
 class Follower:

@@ -31,6 +31,11 @@ class _CompiledCollector(Collector):
     def length(self) -> int:
         return max(0, int(self._episode["length"][0]))
 
+    @property
+    def under_way(self) -> tuple[int, float]:
+        length = self._episode["length"].item()
+        return (length, self._episode["total"].item()) if length > 0 else (0, 0.0)
+
     def begin(self, seed: int, max_length: int = check.UNLIMITED) -> None:
         self._episode = np.zeros(1, model_loop.EPISODE)
         self._episode["length"], self._episode["rng"] = -1, seed
@@ -137,6 +142,10 @@ class CompiledEnvCollector(_CompiledCollector):
     @property
     def length(self) -> int:
         return super().length if self._stepped is None else self._stepped.length
+
+    @property
+    def under_way(self) -> tuple[int, float]:
+        return super().under_way if self._stepped is None else self._stepped.under_way
 
     def begin(self, seed: int, max_length: int = check.UNLIMITED) -> None:
         super().begin(seed, max_length)

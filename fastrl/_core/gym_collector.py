@@ -154,6 +154,10 @@ class EnvCollector(GymCollector):
     def length(self) -> int:
         return self._length
 
+    @property
+    def under_way(self) -> tuple[int, float]:
+        return self._length, self._total
+
     def begin(self, seed: int, max_length: int = check.UNLIMITED) -> None:
         super().begin(seed, max_length)
         self._rng = np.random.default_rng(seed + 1)

@@ -16,12 +16,16 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_HISTORY = 2**24  # Each entry takes 16 bytes.
+_LATEST = 100  # The recent return is the mean of this many episodes.
 _STAGE = 2**15  # The episodes that wait to be averaged are few enough to stay in the cache.
 
 
 @dataclass(frozen=True, eq=False)
 class History(Savable):
     """The episodes that one call to `learn` finished. ``len(history)`` counts them all.
+
+    ``history + later_history`` joins two, and `sum` any number. If one holds means, the result
+    holds means of the larger `group`, which are interpolated where the groups do not line up.
 
     Attributes
     ----------
@@ -50,10 +54,22 @@ class History(Savable):
     def __len__(self) -> int:
         return len(self.returns) * self.group + self.left_out
 
+    def __add__(self, later: History) -> History:
+        if not isinstance(later, History):
+            return NotImplemented
+        group = max(self.group, later.group)
+        if group > 1:
+            return _regrouped(self, later, group)
+        returns = np.concatenate([self.returns, later.returns])
+        return History(returns, np.concatenate([self.lengths, later.lengths]))
+
+    def __radd__(self, start: int) -> History:
+        return self if type(start) is int and start == 0 else NotImplemented
+
     def __repr__(self) -> str:
         if not len(self.returns):
             return f"History({len(self):,} episodes)"
-        last = self.returns[-max(100 // self.group, 1) :]
+        last = self.returns[-max(_LATEST // self.group, 1) :]
         recent = f"mean return {last.mean():.4g} in the last {len(last) * self.group:,}"
         if self.group > 1:
             return f"History({len(self):,} episodes as means of {self.group:,}, {recent})"
@@ -95,11 +111,35 @@ class History(Savable):
 NO_HISTORY = History(np.empty(0), np.empty(0, np.int64))
 
 
+def _regrouped(first: History, later: History, group: int) -> History:
+    """The means of consecutive groups of both, each over its episodes that have an entry."""
+    n_groups, left_out = divmod(len(first) + len(later), group)
+    sums, counts = np.zeros((2, n_groups + 1)), np.zeros(n_groups + 1)
+    for history, offset in (first, 0), (later, len(first)):
+        starts = offset + history.group * np.arange(len(history.returns))
+        index = starts // group
+        inside = np.minimum((index + 1) * group - starts, history.group)
+        # An entry lies in one new group, or in that and the next.
+        for where, share in (index, inside), (index + 1, history.group - inside):
+            where = np.minimum(where, n_groups)
+            counts += np.bincount(where, share, n_groups + 1)
+            for total, column in zip(sums, (history.returns, history.lengths), strict=True):
+                total += np.bincount(where, share * column, n_groups + 1)
+    returns, lengths = sums[:, :-1] / counts[:-1]
+    return History(returns, lengths, group, left_out)
+
+
 class EpisodeLog:
     """A history that grows to `most` entries, with room at its end for a kernel to write into."""
 
-    def __init__(self, capacity: int, most: int = check.UNLIMITED) -> None:
-        self._most, self.count = most, 0
+    def __init__(
+        self, capacity: int, most: int = check.UNLIMITED, before: tuple[Array, Array] | None = None
+    ) -> None:
+        """`before` has the returns and lengths of earlier runs' episodes, for `latest`."""
+        self._most, self.count, self.steps = most, 0, 0
+        returns, lengths = before or _columns(0)
+        self._before = returns[-_LATEST:], lengths[-_LATEST:]  # These precede the columns.
+        self._marked = 0, 0, 0.0  # The mark's place in the columns, and the sums that have left.
         self._returns, self._lengths = _columns(min(capacity, most + 1))
         self._means: _Means | None = None  # Once set, the columns hold what it has yet to average.
 
@@ -131,6 +171,7 @@ class EpisodeLog:
         if self.count <= self._most:
             return
         means, used = self._means or _Means(self._most), self._used()
+        self._before, self._marked = self.latest(), (0, *self.since_mark())
         for first in range(0, used, _STAGE):
             part = slice(first, min(first + _STAGE, used))
             means.extend(np.array([self._returns[part], self._lengths[part]]))
@@ -148,8 +189,24 @@ class EpisodeLog:
             self._resize(self.count)
         return self.history()
 
+    def latest(self) -> tuple[Array, Array]:
+        """The returns and lengths of the last few episodes, those of earlier runs included."""
+        last = slice(max(0, (used := self._used()) - _LATEST), used)
+        returns = np.concatenate([self._before[0], self._returns[last]])
+        lengths = np.concatenate([self._before[1], self._lengths[last]])
+        return returns[-_LATEST:], lengths[-_LATEST:]
+
+    def mark(self) -> None:
+        self._marked = self._used(), 0, 0.0
+
+    def since_mark(self) -> tuple[int, float]:
+        """The summed lengths and returns of the episodes that have ended since `mark`."""
+        first, steps, reward = self._marked
+        new = slice(first, self._used())
+        return steps + int(self._lengths[new].sum()), reward + float(self._returns[new].sum())
+
     def recent(self) -> str:
-        last = self.history().returns[-100:]
+        last, _ = self.latest()
         return f"return {last.mean():.4g}" if len(last) else ""
 
 

@@ -19,6 +19,7 @@ from .collector import MOST_STEPS, AbsentEnv, Collector
 from .env_spec import MAX_ENVS, EnvSpec
 from .history import NO_HISTORY, EpisodeLog, History
 from .resolve_env import Resolved
+from .watching import Recent
 
 
 class RunState(Restorable):
@@ -29,6 +30,7 @@ class RunState(Restorable):
     _collector: Collector | None
     _autoreset: Autoreset
     _history: History
+    _recent: Recent
     _evaluation_seed: int
     _steps_at_pause: int
     _cache: dict[str, Any]  # What this process has compiled for the agent as it is now.
@@ -41,6 +43,7 @@ class RunState(Restorable):
             self._collector.begin(env_seed, self._max_length(env))
         self._autoreset = Autoreset(self._spec.autoreset_mode, self._spec.n_envs)
         self._history, self._steps_at_pause, self._cache = NO_HISTORY, 0, {}
+        self._recent = Recent(EpisodeLog(0))
 
     @property
     def steps(self) -> int:
@@ -187,6 +190,8 @@ class RunState(Restorable):
         agent = cls(Resolved(spec, absent), **settings | arguments)
         steps = check.count("steps", fields["steps"], most=MOST_STEPS)
         agent._history = History._from_fields(fields.part("history"))
+        if (history := agent._history).group == 1:
+            agent._recent = Recent(EpisodeLog(0, before=(history.returns, history.lengths)))
         agent._evaluation_seed = check.count("evaluation_seed", fields["evaluation_seed"])
         agent._steps_at_pause = steps
         if fields.get("observed_since_learn"):

@@ -40,6 +40,10 @@ class VectorCollector(GymCollector):
     def length(self) -> int:
         return int(self._lengths.max())
 
+    @property
+    def under_way(self) -> tuple[int, float]:
+        return int(self._lengths.sum()), float(self._totals.sum())
+
     def begin(self, seed: int, max_length: int = check.UNLIMITED) -> None:
         super().begin(seed, max_length)
         self._lengths, self._totals = np.zeros(self.n_envs, np.int64), np.zeros(self.n_envs)

@@ -190,6 +190,17 @@ class DeepAgent(Agent):
         self._trainer.model.require_intact()
         return checked_report
 
+    def _own_metrics(self) -> dict[str, float]:
+        step_size = "alpha" if "alpha" in self._SETTINGS else "learning_rate"
+        rates = {step_size: self._rate.at(self.steps)}
+        if self.policy is None and not self._learns_state_values:
+            rates["epsilon"] = self._exploration()
+        return rates | {"updates": self.updates} | self._trainer.tally.means()
+
+    def _restart_metrics(self) -> None:
+        super()._restart_metrics()
+        self._trainer.tally.restart()
+
     @property
     def network(self) -> nn.Module:
         """The module that is being trained. Its parameters can be changed, but not replaced."""

@@ -25,7 +25,7 @@ class Descent:
         staging = model.device.staging(columns)
         inputs, *others = staging.tensors.values()
         arguments = [inputs, *map(model.device.operand, others)]
-        buffers = staging, Fit(model, n, 1, False), arguments
+        buffers = staging, Fit(self._trainer, n, 1, False), arguments
         if n <= max(1, min(_LARGEST_KEPT, self._most // 8)):
             self._kept[n] = buffers
         return buffers

@@ -26,7 +26,7 @@ class Replayer:
         self.batch_size, self.huber = batch_size, huber
         self._unprioritized: Array | None = None  # The last batch, until its errors are read.
         # The squared loss is mse_loss, which has no factor of a half.
-        self.fit = Fit(model, n, (1 if huber else 2) / n, huber)
+        self.fit = Fit(trainer, n, (1 if huber else 2) / n, huber)
         self.selector = model.new_pass(n, False) if double else None
         self._bursts: dict[tuple[int, bool], _Burst] = {}
         one_by_one = self.memory.prioritized or model.noise is not None

@@ -3,18 +3,48 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from .._core.watching import mean
 from .._io.fields import Fields
 from .._utils import checks as check
 from . import optimizers
+from .devices import Device
 from .model import FlatNetwork
 from .observations import LARGEST
 
 _CHECK_EVERY = 1024  # A GPU's losses are read once in this many updates.
 _INSPECT_EVERY = 64  # The module is searched for replaced parameters once in this many updates.
 DIVERGED = "the {} is no longer finite; lower the learning rate, or scale rewards and observations"
+
+
+class Tally:
+    """The running sums behind the "loss" and "value" of an agent's `metrics`.
+
+    Whatever makes an update adds to `sums`, which lie where the network does and never move: the
+    losses, the updates, the estimates that were fitted, and their number.
+    """
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self.sums: Any = np.zeros(4) if device.on_host else device.zeros(4).double()
+
+    def add_loss(self, loss: Any) -> None:
+        self.sums[0] += loss
+        self.sums[1] += 1
+
+    def add_values(self, errors: Any, targets: Any) -> None:
+        self.sums[2] += (errors + targets).sum()
+        self.sums[3] += len(errors)
+
+    def restart(self) -> None:
+        self.sums[:] = 0
+
+    def means(self) -> dict[str, float]:
+        sums = self.sums if self._device.on_host else self._device.read(self.sums)
+        return {"loss": mean(*sums[:2]), "value": mean(*sums[2:])}
 
 
 class Trainer:
@@ -32,7 +62,7 @@ class Trainer:
         graphed: bool,
     ) -> None:
         self.model, self.max_grad_norm, self.updates = model, max_grad_norm, 0
-        self.graphed = graphed
+        self.graphed, self.tally = graphed, Tally(model.device)
         self.optimizer = optimizers.build(optimizer, model, graphed)
         self.latest: Tensor | float = math.nan  # The last update's loss.
         self._gpu_loss, self._unchecked = model.device.zeros(), model.device.zeros()
@@ -58,6 +88,7 @@ class Trainer:
         gradient, most = self.model.gradient, self.max_grad_norm
         if not self.model.device.on_host:
             self._unchecked.add_(self._gpu_loss.copy_(loss))
+            self.tally.add_loss(loss)
             if most is not None:
                 norm = torch.linalg.vector_norm(gradient)
                 gradient.div_(norm.add_(1e-6).div_(most).clamp_(min=1))
@@ -67,6 +98,7 @@ class Trainer:
             raise FloatingPointError(DIVERGED.format("gradient" if loss <= LARGEST else "loss"))
         self.optimizer.step(1.0 if most is None else min(1.0, most / (length + 1e-6)))
         self.updates, self.latest = self.updates + 1, loss
+        self.tally.add_loss(loss)
 
     def check(self) -> None:
         device = self.model.device
@@ -94,7 +126,8 @@ class Fit:
     A row's loss is e² / 2 for an error e, or with `huber` linear beyond 1.
     """
 
-    def __init__(self, model: FlatNetwork, n: int, scale: float, huber: bool) -> None:
+    def __init__(self, trainer: Trainer, n: int, scale: float, huber: bool) -> None:
+        model, self._tally = trainer.model, trainer.tally
         self._device = device = model.device
         self._pass = model.new_pass(n, True)
         self.errors = device.zeros(n)  # Each is an estimate minus its target.
@@ -107,4 +140,5 @@ class Fit:
         values = self._device.operand(self._pass.forward(obs))
         loss = self._device.rules.loss_gradient(values, actions, targets, weights, *self._fixed)
         self._pass.backward(self._grad)
+        self._tally.add_values(self._fixed[2], targets)
         return loss

@@ -126,6 +126,14 @@ class TDAgent(CompiledAgent):
 
         return watch
 
+    def _own_metrics(self) -> dict[str, float]:
+        steps, unused = self.steps, None if self.policy is None else "epsilon"
+        return {
+            name: rate if isinstance(rate, float) else rate(steps)
+            for name, rate in self._rates.items()
+            if name != unused and not isinstance(rate, ByVisits)
+        }
+
     def _require_exploration(self) -> None:
         """A greedy behaviour never takes some actions of the target, which biases the ratios."""
         settings = self._state.control[0]

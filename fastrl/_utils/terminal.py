@@ -43,36 +43,49 @@ class Progress:
             self._bar.close()
 
 
-def deferred_interrupt() -> AbstractContextManager[None]:
-    """Delay a Ctrl-C until the block ends. A second one acts at once, in case it hangs."""
-    return _interrupt_at_end(also_at_once=False)
+class _Deferral:
+    """A handler of Ctrl-C, and a block until whose end it holds the first one back."""
 
+    def __init__(self, handler: Any, also_at_once: bool) -> None:
+        self._handler, self._also_at_once = handler, also_at_once
+        self._held: list[FrameType | None] | None = None
 
-def insistent_interrupt() -> AbstractContextManager[None]:
-    """Raise a Ctrl-C again if the block discarded it, as LLVM's callbacks do during compiling."""
-    return _interrupt_at_end(also_at_once=True)
+    def handle(self, number: int, frame: FrameType | None) -> None:
+        if (held := self._held) is not None:
+            held.append(frame)
+        if held is None or self._also_at_once or len(held) > 1:
+            self._handler(number, frame)
+
+    def __enter__(self) -> None:
+        self._held = []
+
+    def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
+        held, self._held = self._held, None
+        if held and not (kind and issubclass(kind, KeyboardInterrupt)):
+            self._handler(signal.SIGINT, held.pop())
 
 
 @contextmanager
-def _interrupt_at_end(also_at_once: bool) -> Iterator[None]:
+def deferrable_interrupt(also_at_once: bool = False) -> Iterator[AbstractContextManager[None]]:
+    """Lend a block that delays a Ctrl-C until it ends. A second one acts at once, in case it hangs.
+
+    The block can be entered many times, and that takes no system call.
+    """
     handler = signal.getsignal(signal.SIGINT)
+    deferral = _Deferral(handler, also_at_once)
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield
+        yield deferral
         return
-    held: list[FrameType | None] = []
-
-    def hold(number: int, frame: FrameType | None) -> None:
-        held.append(frame)
-        if also_at_once or len(held) > 1:
-            handler(number, frame)
-
-    signal.signal(signal.SIGINT, hold)
     try:
-        yield
-    except KeyboardInterrupt:
-        held.clear()
-        raise
+        signal.signal(signal.SIGINT, deferral.handle)
+        yield deferral
     finally:
-        signal.signal(signal.SIGINT, handler)
-        if held:
-            handler(signal.SIGINT, held.pop())
+        if signal.getsignal(signal.SIGINT) == deferral.handle:  # The block may have set its own.
+            signal.signal(signal.SIGINT, handler)
+
+
+@contextmanager
+def insistent_interrupt() -> Iterator[None]:
+    """Raise a Ctrl-C again if the block discarded it, as LLVM's callbacks do during compiling."""
+    with deferrable_interrupt(also_at_once=True) as insistent, insistent:
+        yield

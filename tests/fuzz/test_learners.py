@@ -64,7 +64,10 @@ def test_making_a_learner(learner):
 def test_schedules():
     for ramp in fastrl.Linear, fastrl.Exponential:
         fuzz(ramp, {"start": 0.5, "end": 0.25, "steps": 10}, result=repr)
+        fuzz(ramp(0.5, 0.25, 10).__call__, {"step": np.array([0.0, 4, 20])})
+    fuzz(fastrl.Exponential, {"start": 0.5, "end": 0.25, "rate": 0.125}, result=repr)
     fuzz(fastrl.ByVisits, {"power": 0.5}, result=repr)
+    fuzz(fastrl.ByVisits(0.5).__call__, {"visit": 4})
 
 
 def on_agent(call, arguments, learner=fastrl.Sarsa, options=None, **settings):
@@ -78,7 +81,7 @@ def on_agent(call, arguments, learner=fastrl.Sarsa, options=None, **settings):
 
 def test_learn_and_evaluate():
     limits = {"steps": 20, "episodes": 3, "max_history": 5, "progress": False, "callback": None}
-    on_agent(fastrl.Sarsa.learn, limits, result=vars)
+    on_agent(fastrl.Sarsa.learn, limits | {"every": 3, "callback": id}, result=vars)
     choices = {"episodes": 3, "env": None, "policy": POLICY, "max_steps": 9, "seed": 2}
     on_agent(fastrl.Sarsa.evaluate, choices | {"progress": False}, costly=["max_steps"])
 

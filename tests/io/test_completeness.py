@@ -24,6 +24,7 @@ DERIVED = {
     "flushes",  # It only tells whether a snapshot of the values is still current.
     *("_cache", "_snapshot", "_log", "_thread", "_pace", "_paused", "_replay_seed"),
     *("_mask_watch", "_reuse_watch", "_acted"),  # They only hold what later calls are checked by.
+    *("_recent", "tally"),  # A copy begins anew the means that run from callback to callback.
     *("_predictor", "_descent", "_bursts", "fit", "selector", "gradient", "gradients"),
     *("_lists", "_arrays", "_views", "_value", "top_two", "greedy_action", "cached_state", "first"),
     *("Adam._rate", "Optimizer._rate", "encoder", "frame", "outcome"),
