@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._mdp.policies import Plan
 from .._planning.operators import q_from_v
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
@@ -27,7 +28,7 @@ from .transitions import Transitions
 from .watching import Recent, Watcher
 
 Observation: TypeAlias = ArrayLike | tuple[Any, ...] | Mapping[str, Any]
-Policy: TypeAlias = ArrayLike | Callable[[Any], Any]
+Policy: TypeAlias = ArrayLike | Callable[[Any], Any] | Mapping[Any, Any] | Plan
 
 _MOST_EVALUATED = 2**30  # The returns and lengths of this many episodes take 16 GiB.
 _LONGEST_EVALUATION = 10_000
@@ -435,7 +436,7 @@ class Agent(RunState):
             The number of episodes.
         env : MDP, CompiledEnv, str or Gymnasium env, optional
             Where to run; by default in the agent's own env, whose episode is not disturbed.
-        policy : array_like or callable, optional
+        policy : array_like, dict, callable or Solution, optional
             What to follow. The default is the given policy whose values the agent learns, or else
             the greedy one. An `act` of your own stands in for these, with ``greedy=True`` for the
             greedy one if it takes that.

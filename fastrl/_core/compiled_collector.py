@@ -6,8 +6,9 @@ import numpy as np
 
 from .._compiled_env.compiled_env import CompiledEnv
 from .._io.fields import Fields
-from .._mdp.mdp import MDP, start_distribution
+from .._mdp.mdp import MDP
 from .._mdp.simulation import start_slots
+from .._mdp.task import start_distribution
 from .._utils import checks as check
 from .._utils.messages import brief
 from ..kernels.compiler.jit import Array

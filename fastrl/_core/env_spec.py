@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._io.fields import External
+from .._mdp import policies
+from .._mdp.naming import Names
 from .._utils import checks as check
-from .._utils.policy import read_policy
+from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 from .encodings import Encoding, Numbered
 
@@ -115,6 +117,9 @@ class EnvSpec:
 
     def ask(self, name: str, policy: Callable[[Any], Any], observation: Any) -> Any:
         """Call a policy function. Return an action's number, or unchecked (A,) probabilities."""
+        if labels := self.labels:
+            state = labels[0][int(observation)]
+            return policies.answer(lambda: f"policy({brief(state)})", policy(state), labels[1])
         answer = policy(observation)
         if type(answer) is not int and isinstance(self.actions, Numbered):
             answer = check.shaped(name, check.numeric(name, answer), (), (self.n_actions,))
@@ -129,9 +134,16 @@ class EnvSpec:
     def policy_table(self, name: str, policy: Any) -> Array:
         """A policy as checked (S,) actions or (S, A) probabilities."""
         self.require_numbered(f"a table for {name}")
-        if callable(policy) and not self.is_plain:
-            policy = partial(self._ask_by_number, name, policy)
-        return read_policy(policy, self.shape, self.valid, self.no_action, name)
+        if not self.is_plain:
+            policy = policies.looking_up(name, policy) if isinstance(policy, Mapping) else policy
+            policy = partial(self._ask_by_number, name, policy) if callable(policy) else policy
+        elif isinstance(policy, policies.Plan) and self.mdp is None:
+            policy = policy._stationary_policy(name)[0]  # An env shows only numbers.
+        return policies.read(policy, self.shape, self.valid, self.no_action, self.labels, name)
+
+    @property
+    def labels(self) -> Names | None:
+        return None if self.mdp is None else self.mdp._labels
 
     @property
     def is_plain(self) -> bool:

@@ -24,7 +24,8 @@ class External:
     """A function, module or env object in a state dict.
 
     Pickles and copies keep `value`. A file holds `stand_in` instead, and `load` takes the value as
-    the argument that has this field's name.
+    the argument that has this field's name. A `stand_in` that is costly, or that may fail, can be a
+    function that makes it.
     """
 
     value: Any

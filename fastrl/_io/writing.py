@@ -55,7 +55,7 @@ def checked_path(path: Any) -> Path:
 def _encoded(value: Any, place: tuple[str, ...], members: dict[str, Pieces]) -> Any:
     """A value as JSON holds it. Its arrays go into `members`, named by their place."""
     if isinstance(value, External):
-        value = value.stand_in
+        value = value.stand_in() if callable(value.stand_in) else value.stand_in
     if isinstance(value, np.generic) and value.dtype.kind in "biuf":
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):

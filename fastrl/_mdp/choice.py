@@ -81,13 +81,3 @@ def shock_chance(
     if deviation.max() > (lengths.max() + 4) * EPS / 2:  # So a saved model keeps its bits.
         probability /= totals[row]
     return ShockChance(offsets(lengths), column.astype(np.uint32), probability, n_choices)
-
-
-def numbered(start: Any, shape: tuple[int, int]) -> Any:
-    """`start` as other models take it, if it is a state (x, z) or an (X, Z) distribution."""
-    if isinstance(start, tuple) and len(start) == 2:
-        x, z = (check.index(f"start[{k}]", start[k], shape[k]) for k in range(2))
-        return x * shape[1] + z
-    if start is not None and (given := check.numeric("start", start)).ndim == 2:
-        return check.shaped("start", given, shape).ravel()
-    return start

@@ -17,7 +17,8 @@ from .._utils.spaces import Numbering
 from .._utils.wrappers import layers, restored
 from ..kernels.compiler.jit import Array
 from .gym_env import ModelEnv
-from .mdp import MDP, start_distribution
+from .mdp import MDP
+from .task import numbered_start, start_distribution
 
 _PASSIVE_WRAPPERS = (
     wrappers.TimeLimit,
@@ -78,6 +79,7 @@ def model_behind(env: Any, start: Any) -> MDP | None:
     limit = min(filter(None, [mdp.time_limit, time_limit(env)]), default=None)
     if limit != mdp.time_limit:
         mdp = mdp._replace(_time_limit=limit)
+    start = numbered_start(start, mdp.terminal, mdp._labels)
     return mdp if start is None else mdp._replace(_start=start_distribution(start, mdp.terminal))
 
 

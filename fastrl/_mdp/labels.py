@@ -9,7 +9,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from numbers import Number, Real
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,12 @@ from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 
 _SHOWN = 3  # A message shows this many labels.
+_IN_A_DICT = 10_000  # More integer labels are searched in sorted arrays, to save memory.
 _SEARCHED = 20_000  # Near labels are sought among this many, so that an error comes at once.
 
 
 class Labels(Sequence[Any]):
-    """A read-only sequence of distinct labels, which finds a label's number in constant time.
+    """A read-only sequence of distinct labels, which quickly finds a label's number.
 
     Labels are compared as the keys of a dict are, so NumPy's integers equal Python's.
     """
@@ -48,17 +49,25 @@ class Labels(Sequence[Any]):
 
     def expected(self, label: Any, kind: str) -> str:
         """What a message offers in place of an unknown label."""
-        near = ", ".join(map(brief, self._near(label)))
-        return f"one of the model's {len(self):,} {kind}s, such as {near}"
+        return f"one of the model's {len(self):,} {kind}s, such as {self.near(label)}"
+
+    def near(self, label: Any) -> str:
+        """A few labels that resemble an unknown one."""
+        return ", ".join(map(brief, self._near(label)))
 
     def _near(self, label: Any) -> list[Any]:
-        known, text = self[:_SEARCHED], str(label)[:100].strip().lower()
+        known, text = self[:_SEARCHED], brief(label).strip("' ").lower()
         texts = {str(other)[:100].strip().lower(): other for other in known}
         return [texts[t] for t in difflib.get_close_matches(text, texts, _SHOWN)] or known[:_SHOWN]
 
     def name(self, number: Any) -> str:
         """The label with this number, as a message shows it."""
         return brief(self[int(number)])
+
+    def sample(self) -> str:
+        """What a printed summary adds to the number of labels."""
+        shown = [*map(brief, self)] if len(self) <= 4 else [self.name(0), "...", self.name(-1)]
+        return "" if self.numbered() else f" [{', '.join(shown)}]"
 
     def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
         if (number := self.number("the label", value, "label")) not in range(len(self))[start:stop]:
@@ -126,10 +135,14 @@ class Shaped(Labels):
         return math.prod(self.shape)
 
     def find(self, label: Any) -> int:
-        key = _key(label, len(self.shape))
-        if key is None or not all(0 <= k < n for k, n in zip(key, self.shape, strict=True)):
+        if (key := _key(label, len(self.shape))) is None:
             return -1
-        return int(np.ravel_multi_index(key, self.shape))
+        number = 0
+        for k, length in zip(key, self.shape, strict=True):
+            if not 0 <= k < length:
+                return -1
+            number = number * length + k
+        return number
 
     def take(self, numbers: Array) -> list[Any]:
         return list(zip(*(x.tolist() for x in np.unravel_index(numbers, self.shape)), strict=True))
@@ -144,12 +157,17 @@ class Integers(Labels):
     def __init__(self, array: Array) -> None:
         self.array = check.read_only(np.ascontiguousarray(array, np.int64))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.array,)
+
     def __len__(self) -> int:
         return len(self.array)
 
     def find(self, label: Any) -> int:
         if (key := self._key(label)) is None:
             return -1
+        if len(self) <= _IN_A_DICT:
+            return self._numbers.get(tuple(key), -1)
         order, columns = self._sorted
         low, high = 0, len(order)
         for column, k in zip(columns, key, strict=True):
@@ -163,10 +181,14 @@ class Integers(Labels):
 
     def distinct(self) -> bool:
         columns = self._sorted[1]
-        return bool((columns[:, 1:] != columns[:, :-1]).any(axis=0).all())
+        return len(columns) > 0 and bool((columns[:, 1:] != columns[:, :-1]).any(axis=0).all())
 
     def _key(self, label: Any) -> list[int] | None:
         return _key((label,), 1) if self.array.ndim == 1 else _key(label, self.array.shape[1])
+
+    @cached_property
+    def _numbers(self) -> dict[Any, int]:
+        return {tuple(key): k for k, key in enumerate(self.array.reshape(len(self), -1).tolist())}
 
     @cached_property
     def _sorted(self) -> tuple[Array, Array]:
@@ -211,8 +233,8 @@ class Objects(Labels):
 
     def _near(self, label: Any) -> list[Any]:
         numbers = [other for other in self._labels if isinstance(other, float)]
-        if numbers and isinstance(label, Real) and abs(label) < 1e300:
-            return heapq.nsmallest(_SHOWN, numbers, key=lambda other: abs(other - float(label)))
+        if numbers and isinstance(value := plain(label), int | float) and abs(value) < 1e300:
+            return heapq.nsmallest(_SHOWN, numbers, key=lambda other: abs(other - value))
         return super()._near(label)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -250,10 +272,15 @@ def plain(label: Any) -> Any:
 
 def _whole(label: Any) -> int | None:
     """The int64 that a label equals, if there is one."""
-    if not isinstance(label, Number | np.bool_) or isinstance(label, np.timedelta64):
+    if type(label) is int:
+        return label if -(2**63) <= label < 2**63 else None
+    if getattr(label, "ndim", None) == 0 and not isinstance(label, np.generic):
+        label = label.item()  # It is an array or a tensor.
+    is_number = isinstance(label, Number | np.bool_) and not isinstance(label, np.timedelta64)
+    if not is_number:
         return None
     try:
-        number = int(label.real)  # type: ignore[union-attr]
+        number = int(label.real)
     except (ValueError, OverflowError):  # It is NaN or infinite.
         return None
     return number if number == label and -(2**63) <= number < 2**63 else None

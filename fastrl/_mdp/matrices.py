@@ -8,7 +8,11 @@ import numpy as np
 from .._utils import checks as check
 from .._utils.sparse import compressed, is_sparse, unsigned
 from ..kernels.compiler.jit import Array
+from . import columns as cells
+from .labels import as_labels
+from .naming import completed, locating, naming
 from .rows import OutcomeRows, without_barred
+from .task import terminal_flags
 
 
 def from_transitions(P: Any, R: Any, terminal: Any, valid: Any) -> OutcomeRows:
@@ -48,11 +52,19 @@ def from_action_matrices(matrices: Any, R: Any, terminal: Any, valid: Any) -> Ou
 
 
 def from_pairs(states: Any, actions: Any, P: Any, R: Any, terminal: Any) -> OutcomeRows:
+    headings = getattr(P, "columns", None)
     borrowed, P = _can_be_shared(P), P if is_sparse(P) else check.floats("P", P)
     if P.ndim != 2 or 0 in P.shape:
         raise ValueError(f"P has shape {P.shape}; expected one row per pair, as (L, S)")
+    known = None
+    if headings is not None and cells.has_labels("states", states):
+        known = as_labels(dict.fromkeys(headings))
+        if len(known) < P.shape[1]:
+            raise ValueError("P has two columns with one heading; expected one for each state")
+        states = cells.positions("states", states, known)
     states = check.indices("states", check.column("states", states), P.shape[1])
-    actions = check.indices("actions", check.column("actions", actions), check.MAX_PAIRS)
+    (actions,), offered = cells.numbered({"actions": actions}, None, "n_actions")
+    actions = check.indices("actions", actions, check.MAX_PAIRS)
     R = check.floats("R", check.column("R", R))
     check.same_length(states=states, actions=actions, R=R, P=np.empty((P.shape[0], 0)))
     shape = P.shape[1], int(actions.max(initial=-1)) + 1
@@ -68,15 +80,20 @@ def from_pairs(states: Any, actions: Any, P: Any, R: Any, terminal: Any) -> Outc
         return table
 
     listed = arrange(np.ones(len(pairs), bool))
-    if np.count_nonzero(listed) < len(pairs):
-        k = np.argmax(np.bincount(pairs)[pairs] > 1)
-        raise ValueError(
-            f"state {states[k]} and action {actions[k]} are listed more than once "
-            "in states and actions"
-        )
-    terminal, valid = _masks(shape, terminal, listed)
-    reward = arrange(check.model_rewards("R", R, terminal[states]))
-    return _rows(P, arrange, reward, terminal, valid, borrowed)
+    labels = completed((known, offered), shape)
+    terminal = terminal_flags(terminal, known) if known else terminal
+    terminal = check.mask("terminal", terminal, shape[:1], default=False)
+    with locating(labels, lambda k: (states[k], actions[k])):
+        reward = arrange(check.model_rewards("R", R, terminal[states]))
+    with naming(labels):
+        if np.count_nonzero(listed) < len(pairs):
+            k = np.argmax(np.bincount(pairs)[pairs] > 1)
+            raise ValueError(
+                f"state {states[k]} and action {actions[k]} are listed more than once "
+                "in states and actions"
+            )
+        terminal, valid = _masks(shape, terminal, listed)
+        return _rows(P, arrange, reward, terminal, valid, borrowed)._replace(labels=labels)
 
 
 def _can_be_shared(given: Any) -> bool:

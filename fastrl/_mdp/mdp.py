@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,15 +12,16 @@ from numpy.typing import ArrayLike
 from .._io.fields import Fields
 from .._io.state import Savable
 from .._utils import checks as check
-from .._utils.policy import read_policy
 from ..kernels.compiler import is_jitted
 from ..kernels.compiler.jit import Array
 from ..kernels.envs.simulator import Simulator
-from . import choice, outcomes, saving, simulation
+from . import choice, outcomes, policies, saved_labels, saving, simulation
 from . import matrices as layouts
 from .backups import Backups
 from .labels import Labels, Numbers, Shaped
-from .rows import OutcomeRows, pack, spread
+from .naming import Names, naming
+from .rows import OutcomeRows, pack, rescaled, spread
+from .task import Start, numbered_start, shaped_start, start_distribution
 
 if TYPE_CHECKING:
     import gymnasium as gym
@@ -45,7 +46,7 @@ class MDP(Savable):
         An action that can pay −inf is not valid.
     terminal : array_like of bool, shape (S,), optional
         Entering a terminal state ends the episode, and its value is 0. The default is none.
-    start : int or array_like of shape (S,), optional
+    start : int, dict or array_like of shape (S,), optional
         An episode's first state, or its distribution. The default is uniform over the
         non-terminal states.
     valid : array_like of bool, shape (S, A), optional
@@ -55,6 +56,8 @@ class MDP(Savable):
     copy : bool, default True
         If False, the model shares your arrays where it can, which saves memory and time. You
         must then leave them unchanged for as long as the model is used.
+    normalize : bool, default False
+        Whether to rescale probabilities that do not sum to 1, as when they were rounded.
 
     Raises
     ------
@@ -85,7 +88,7 @@ class MDP(Savable):
     _terminal: Array
     _valid: Array
     _time_limit: int | None
-    _labels: tuple[Labels, Labels] | None = None  # Those of the states and of the actions.
+    _labels: Names | None = None
 
     def __init__(
         self,
@@ -93,12 +96,14 @@ class MDP(Savable):
         R: ArrayLike | sparray | spmatrix,
         *,
         terminal: ArrayLike | None = None,
-        start: ArrayLike | None = None,
+        start: Start = None,
         valid: ArrayLike | None = None,
         time_limit: int | None = None,
         copy: bool = True,
+        normalize: bool = False,
     ) -> None:
-        self._build(layouts.from_transitions(P, R, terminal, valid), start, time_limit, copy)
+        rows = layouts.from_transitions(P, R, terminal, valid)
+        self._build(*_as_asked(rows, start, normalize), time_limit, copy)
 
     @classmethod
     def from_action_matrices(
@@ -107,10 +112,11 @@ class MDP(Savable):
         R: ArrayLike | Iterable[ArrayLike | sparray | spmatrix],
         *,
         terminal: ArrayLike | None = None,
-        start: ArrayLike | None = None,
+        start: Start = None,
         valid: ArrayLike | None = None,
         time_limit: int | None = None,
         copy: bool = True,
+        normalize: bool = False,
     ) -> Self:
         """Build a model from one transition matrix per action.
 
@@ -123,7 +129,7 @@ class MDP(Savable):
             An action that can pay −inf is not valid.
         terminal : array_like of bool, shape (S,), optional
             Entering a terminal state ends the episode, and its value is 0. The default is none.
-        start : int or array_like of shape (S,), optional
+        start : state, dict or array_like of shape (S,), optional
             An episode's first state, or its distribution. The default is uniform over the
             non-terminal states.
         valid : array_like of bool, shape (S, A), optional
@@ -133,6 +139,8 @@ class MDP(Savable):
         copy : bool, default True
             If False, the model shares your arrays where it can, which saves memory and time. You
             must then leave them unchanged for as long as the model is used.
+        normalize : bool, default False
+            Whether to rescale probabilities that do not sum to 1, as when they were rounded.
 
         Returns
         -------
@@ -146,7 +154,7 @@ class MDP(Savable):
         MDP(2 states, 2 actions, 8 outcomes)
         """
         rows = layouts.from_action_matrices(matrices, R, terminal, valid)
-        return cls._from_rows(rows, start, time_limit, copy)
+        return cls._from_rows(*_as_asked(rows, start, normalize), time_limit, copy)
 
     @classmethod
     def from_pairs(
@@ -157,9 +165,10 @@ class MDP(Savable):
         R: ArrayLike,
         *,
         terminal: ArrayLike | None = None,
-        start: ArrayLike | None = None,
+        start: Start = None,
         time_limit: int | None = None,
         copy: bool = True,
+        normalize: bool = False,
     ) -> Self:
         """Build a model from a list of its L valid state-action pairs, in any order.
 
@@ -167,15 +176,16 @@ class MDP(Savable):
 
         Parameters
         ----------
-        states, actions : array_like of int, shape (L,)
-            The state and the action of each pair.
+        states, actions : array_like of shape (L,)
+            The state and the action of each pair. Actions may be labels. So may states, if `P` is
+            a pandas frame whose headings they are.
         P : array_like or SciPy sparse matrix of shape (L, S)
             Each pair's distribution of the next state.
         R : array_like of shape (L,)
             Each pair's expected reward. A pair that pays −inf is not valid.
         terminal : array_like of bool, shape (S,), optional
             Entering a terminal state ends the episode, and its value is 0. The default is none.
-        start : int or array_like of shape (S,), optional
+        start : state, dict or array_like of shape (S,), optional
             An episode's first state, or its distribution. The default is uniform over the
             non-terminal states.
         time_limit : int, optional
@@ -183,6 +193,8 @@ class MDP(Savable):
         copy : bool, default True
             If False, the model shares your arrays where it can, which saves memory and time. You
             must then leave them unchanged for as long as the model is used.
+        normalize : bool, default False
+            Whether to rescale probabilities that do not sum to 1, as when they were rounded.
 
         Returns
         -------
@@ -196,7 +208,7 @@ class MDP(Savable):
         [[True, True], [True, False]]
         """
         rows = layouts.from_pairs(states, actions, P, R, terminal)
-        return cls._from_rows(rows, start, time_limit, copy)
+        return cls._from_rows(*_as_asked(rows, start, normalize), time_limit, copy)
 
     @classmethod
     def from_outcomes(
@@ -210,9 +222,10 @@ class MDP(Savable):
         terminated: ArrayLike | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
-        terminal: ArrayLike | None = None,
-        start: ArrayLike | None = None,
+        terminal: ArrayLike | Set[Any] | None = None,
+        start: Start = None,
         time_limit: int | None = None,
+        normalize: bool = False,
     ) -> Self:
         """Build a model from a table with one row per outcome, in any order.
 
@@ -220,28 +233,33 @@ class MDP(Savable):
         without rows is invalid. A state without rows is terminal, provided that only `terminated`
         outcomes lead to it or that `terminal` marks it.
 
+        Whole numbers from 0 up are the states' or actions' own numbers. Anything else, such as
+        text, categories or tuples, is a label, and `states` and `actions` list those in order.
+
         Parameters
         ----------
-        state, action : array_like of int, shape (n,)
+        state, action : array_like of shape (n,)
             The pair that each outcome belongs to.
         probability : array_like of shape (n,)
             The outcome's probability. Those of one pair must sum to 1.
         reward : array_like of shape (n,)
             The outcome's reward. A pair that can pay −inf is not valid.
-        next_state : array_like of int, shape (n,)
-            The state that the outcome leads to. Where it is `terminated`, -1 will do.
+        next_state : array_like of shape (n,)
+            The state that the outcome leads to. Where it is `terminated`, -1 or a blank will do.
         terminated : array_like of bool, shape (n,), optional
             Whether the outcome ends the episode. By default none does.
         n_states, n_actions : int, optional
             The default is one more than the greatest number that occurs. If `terminal` is
-            given, its length is the default of `n_states`.
-        terminal : array_like of bool, shape (S,), optional
+            given, its length is the default of `n_states`. Labels need neither.
+        terminal : set of states, or array_like of bool of shape (S,), optional
             Entering a terminal state ends the episode, and its value is 0. The default is none.
-        start : int or array_like of shape (S,), optional
+        start : state, dict or array_like of shape (S,), optional
             An episode's first state, or its distribution. The default is uniform over the
             non-terminal states.
         time_limit : int, optional
             The number of steps after which a simulated episode is truncated. Planning ignores it.
+        normalize : bool, default False
+            Whether to rescale probabilities that do not sum to 1, as when they were rounded.
 
         Returns
         -------
@@ -265,7 +283,7 @@ class MDP(Savable):
         """
         columns = state, action, reward, next_state, terminated, probability
         rows = outcomes.from_outcomes(columns, n_states, n_actions, terminal)
-        return cls._from_rows(rows, start, time_limit, copy=False)
+        return cls._from_rows(*_as_asked(rows, start, normalize), time_limit, copy=False)
 
     @classmethod
     def from_function(
@@ -356,7 +374,7 @@ class MDP(Savable):
         reward: ArrayLike,
         shock: ArrayLike | sparray | spmatrix,
         *,
-        start: ArrayLike | None = None,
+        start: Start = None,
         time_limit: int | None = None,
         normalize: bool = False,
     ) -> Self:
@@ -371,7 +389,7 @@ class MDP(Savable):
             The reward for each x, z and next x, or -inf where that choice is not allowed.
         shock : array_like or SciPy sparse matrix of shape (Z, Z)
             `shock[z]` is the distribution of the next z. It must sum to 1 within 1e-5.
-        start : tuple, int or array_like of shape (X, Z) or (X * Z,), optional
+        start : tuple, int, dict or array_like of shape (X, Z) or (X * Z,), optional
             An episode's first state, or its distribution. The default is uniform.
         time_limit : int, optional
             The number of steps after which a simulated episode is truncated. Planning ignores it.
@@ -394,9 +412,11 @@ class MDP(Savable):
         >>> fastrl.solve(mdp, gamma=0.95).policy.reshape(3, 2).tolist()
         [[0, 1], [0, 2], [1, 2]]
         """
-        dynamics, valid = choice.read(reward, shock, check.switch("normalize", normalize))
-        shape = valid.shape[1], len(valid) // valid.shape[1]
-        return cls._from_choice(dynamics, valid, choice.numbered(start, shape), time_limit)
+        normalize = check.switch("normalize", normalize)
+        dynamics, valid = choice.read(reward, shock, normalize)
+        states = Shaped((valid.shape[1], len(valid) // valid.shape[1]))
+        start = shaped_start(start, states, normalize)
+        return cls._from_choice(dynamics, valid, start, time_limit)
 
     @classmethod
     def estimate(
@@ -409,7 +429,7 @@ class MDP(Savable):
         *,
         n_states: int | None = None,
         n_actions: int | None = None,
-        start: ArrayLike | None = None,
+        start: Start = None,
         time_limit: int | None = None,
     ) -> Self:
         """Estimate the maximum-likelihood model from a log of transitions.
@@ -424,17 +444,17 @@ class MDP(Savable):
 
         Parameters
         ----------
-        states, actions : array_like of int, shape (n,)
-            The state of each transition, and the action taken in it.
+        states, actions : array_like of shape (n,)
+            The state of each transition, and the action taken in it, as numbers or as labels.
         rewards : array_like of shape (n,)
             The reward of each transition. A pair that ever paid −inf is not valid.
-        next_states : array_like of int, shape (n,)
+        next_states : array_like of shape (n,)
             The state that followed. Where the transition `terminated`, -1 will do.
         terminated : array_like of bool, shape (n,)
             Whether the transition ended its episode. A time limit does not count.
         n_states, n_actions : int, optional
             The default is one more than the greatest number that occurs.
-        start : int or array_like of shape (S,), optional
+        start : state, dict or array_like of shape (S,), optional
             An episode's first state, or its distribution, of which only the states with data
             count. The default is uniform over those.
         time_limit : int, optional
@@ -454,14 +474,15 @@ class MDP(Savable):
         from .._offline.estimation import estimate, start_with_data
 
         rows = estimate((states, actions, rewards, next_states, terminated), n_states, n_actions)
-        return cls._from_rows(rows, start_with_data(start, rows.terminal), time_limit, copy=False)
+        return cls._from_rows(rows, start_with_data(start, rows), time_limit, copy=False)
 
     @classmethod
     def from_gymnasium(
         cls,
         env: str | gym.Env[Any, Any] | Mapping[Any, Any] | Sequence[Any],
         *,
-        start: ArrayLike | None = None,
+        start: Start = None,
+        normalize: bool = False,
     ) -> Self:
         """Read the model in a Gymnasium env's `P` table, with its start states and time limit.
 
@@ -471,9 +492,11 @@ class MDP(Savable):
             An id, an env with a table on itself or on a wrapper, or the bare table, in which
             `P[state][action]` lists (probability, next state, reward, terminated). An env that
             `to_gymnasium` made gives its model back.
-        start : int or array_like of shape (S,), optional
+        start : state, dict or array_like of shape (S,), optional
             An episode's first state, or its distribution. The default is the env's own, and for
             a bare table uniform.
+        normalize : bool, default False
+            Whether to rescale probabilities that do not sum to 1, as when they were rounded.
 
         Returns
         -------
@@ -495,10 +518,10 @@ class MDP(Savable):
         from . import gym_table
 
         if isinstance(env, Mapping | list | tuple):
-            return cls.from_outcomes(**gym_table.read_bare(env), start=start)
+            return cls.from_outcomes(**gym_table.read_bare(env), start=start, normalize=normalize)
         made = gym_table.make(env)
         model: Any = gym_table.model_behind(made, start)
-        return model or cls.from_outcomes(**gym_table.read(made, start))
+        return model or cls.from_outcomes(**gym_table.read(made, start), normalize=normalize)
 
     def to_gymnasium(self, *, render_mode: str | None = None) -> ModelEnv:
         """Make a Gymnasium env that simulates this model.
@@ -506,7 +529,7 @@ class MDP(Savable):
         Parameters
         ----------
         render_mode : {"ansi"}, optional
-            With "ansi", `render` returns text: a grid's drawing, or else the state's number.
+            With "ansi", `render` returns text: a grid's drawing, or else the state's label.
 
         Returns
         -------
@@ -529,7 +552,6 @@ class MDP(Savable):
     @classmethod
     def _from_rows(cls, rows: OutcomeRows, start: Any, time_limit: int | None, copy: bool) -> Self:
         mdp = cls.__new__(cls)
-        mdp._labels = rows.labels
         mdp._build(rows, start, time_limit, copy)
         return mdp
 
@@ -545,7 +567,9 @@ class MDP(Savable):
 
     def _build(self, rows: OutcomeRows, start: Any, time_limit: int | None, copy: bool) -> None:
         self._set_task(rows.terminal, rows.valid, start, time_limit)
-        self._dynamics, self._live, self._outcome_rewards = pack(rows, check.switch("copy", copy))
+        self._labels, copy = rows.labels, check.switch("copy", copy)
+        with naming(rows.labels):
+            self._dynamics, self._live, self._outcome_rewards = pack(rows, copy)
 
     def _set_task(self, terminal: Array, valid: Array, start: Any, time_limit: int | None) -> None:
         self._time_limit = None if time_limit is None else check.count("time_limit", time_limit, 1)
@@ -572,7 +596,7 @@ class MDP(Savable):
         """The label of each action, as a read-only sequence. Without labels, it is 0 to A − 1."""
         return self._labels[1] if self._labels else Numbers(self.n_actions)
 
-    def state_index(self, state: Any) -> int:
+    def state_index(self, state: Hashable) -> int:
         """Find a state's number, which is its place in arrays such as a solution's `v`.
 
         Parameters
@@ -617,13 +641,14 @@ class MDP(Savable):
 
     def _render(self, state: int) -> str:
         """The text that the model's Gymnasium env shows in a state."""
-        return f"state {state}"
+        return f"state {self.states.name(state)}"
 
     def _summary(self) -> list[str]:
         n_terminal = np.count_nonzero(self._terminal)
         return [
-            f"{self.n_states:,} states" + (f" ({n_terminal:,} terminal)" if n_terminal else ""),
-            f"{self.n_actions:,} actions",
+            f"{self.n_states:,} states{self.states.sample()}"
+            + (f" ({n_terminal:,} terminal)" if n_terminal else ""),
+            f"{self.n_actions:,} actions{self.actions.sample()}",
             f"{self._dynamics.n_outcomes:,} outcomes",
             *([f"time_limit={self._time_limit}"] if self._time_limit else []),
         ]
@@ -640,6 +665,7 @@ class MDP(Savable):
 
     def _state_dict(self) -> dict[str, Any]:
         fields = {k: getattr(self, k) for k in ("terminal", "valid", "start", "time_limit")}
+        fields |= saved_labels.fields_of(self._labels)
         return fields | saving.outcome_fields(self._dynamics, self._outcome_rewards)
 
     @classmethod
@@ -650,18 +676,19 @@ class MDP(Savable):
             mdp = cls._from_choice(*saving.choice_from(fields), start, fields["time_limit"])
         else:
             mdp = cls._from_rows(saving.rows_from(fields), start, fields["time_limit"], copy=False)
+        mdp._labels = saved_labels.labels_from(fields, mdp._valid.shape) or mdp._labels
         mdp._start = start  # Normalising it again could change its last bits.
         return mdp
+
+    def _read_policy(self, policy: Any) -> Array:
+        """A policy's valid (S,) actions or (S, A) probabilities."""
+        return policies.read(policy, self._valid.shape, self._valid, self._terminal, self._labels)
 
     def _live_state(self, name: str, given: Any) -> int:
         state = check.index(name, given, self.n_states)
         if self._terminal[state]:
             raise ValueError(f"{name} is {state}; expected a state that is not terminal")
         return state
-
-    def _read_policy(self, policy: Any) -> Array:
-        """A policy's valid (S,) actions or (S, A) probabilities."""
-        return read_policy(policy, self._valid.shape, self._valid, self._terminal)
 
     def _rows_taken(self, policy: Array) -> tuple[Backups, Array]:
         """The model with only the rows that a checked policy can take, and their probabilities."""
@@ -707,16 +734,8 @@ class MDP(Savable):
         return simulation.build(self, np.zeros(self.n_states, bool))
 
 
-def start_distribution(start: ArrayLike | None, terminal: Array) -> Array:
-    if terminal.all():
-        raise ValueError("every state is terminal; expected at least one that is not, to start in")
-    if start is None:
-        return ~terminal / np.count_nonzero(~terminal)
-    given = check.shaped("start", check.numeric("start", start), (), terminal.shape)
-    if given.ndim == 0:
-        state = check.indices("start", given, len(terminal))
-        check.require("start", given, ~terminal[state], "a state that is not terminal")
-        return (np.arange(len(terminal)) == state).astype(np.float64)
-    weights = check.distributions("start", given)
-    check.require("start", given, ~terminal | (weights == 0), "0 for a terminal state")
-    return weights
+def _as_asked(rows: OutcomeRows, start: Any, normalize: Any) -> tuple[OutcomeRows, Any]:
+    """Apply `normalize`, and number the states that `start` names."""
+    normalize = check.switch("normalize", normalize)
+    start = numbered_start(start, rows.terminal, rows.labels, normalize)
+    return rescaled(rows) if normalize else rows, start

@@ -1,15 +1,21 @@
 """Read a model that is held as one row per outcome."""
 
+from collections.abc import Set
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._utils import checks as check
+from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 from ..kernels.dp import outcomes
 from ..kernels.dp.model import LEAST_PROBABILITY
+from . import columns as cells
 from .dynamics import offsets
+from .labels import Labels, Numbers, as_labels
+from .naming import completed, locating, naming
 from .rows import OutcomeRows, without_barred
+from .task import terminal_flags
 
 _NAMES = "state", "action", "reward", "next_state", "terminated", "probability"
 
@@ -25,37 +31,65 @@ def from_outcomes(
     columns: tuple[Any, ...], n_states: Any, n_actions: Any, terminal: Any
 ) -> OutcomeRows:
     """Check the columns, which come in the order of `_NAMES`, and sort them into rows."""
-    if n_states is None and terminal is not None:
+    given, labels = numbered(dict(zip(_NAMES, columns, strict=True)), n_states, n_actions)
+    if labels[0] is None and n_states is None and not isinstance(terminal, Set | None):
         n_states = check.numeric("terminal", terminal).size
-    table, probability = _read(dict(zip(_NAMES, columns, strict=True)), n_states, n_actions)
-    check.require("probability", probability, probability >= LEAST_PROBABILITY, "a probability")
+    n_states, n_actions = sizes(labels, n_states, n_actions)
+    state, action, reward, next_state, terminated, probability = given
+    most_states, most_actions = size_limits(n_states, n_actions)
+    state = check.indices("state", state, most_states)
+    action = check.indices("action", action, most_actions)
+    next_state = check.indices("next_state", next_state, most_states, terminated)
+    reward, probability = check.floats("reward", reward), check.floats("probability", probability)
+    table = by_pair("state", (state, action, reward, next_state, terminated), n_states, n_actions)
+    names = completed(labels, table.shape)
+    with locating(names, lambda k: (state[k], action[k])):
+        check.model_rewards("reward", reward)
+        check.require("probability", probability, probability >= LEAST_PROBABILITY, "a probability")
+    terminal = terminal_flags(terminal, labels[0] or Numbers(table.shape[0]))
     terminal = check.mask("terminal", terminal, table.shape[:1], default=False)
     rows = as_rows(table.shape, *in_rows(table, probability))
     unlisted = rows.terminal & ~terminal
-    rows = without_barred(
-        rows._replace(terminal=rows.terminal | terminal, name="probability"), "reward"
-    )
+    rows = rows._replace(terminal=rows.terminal | terminal, name="probability", labels=names)
+    with naming(names):
+        rows = without_barred(rows, "reward")
     if unlisted.any():
         good = ~np.append(unlisted, False)[table.successor] | (probability <= 0)
         good |= ~rows.valid.reshape(-1)[table.pair]
         expected = "a state with outcomes, unless it is terminal or the outcome is terminated"
-        check.require("next_state", table.successor, good, expected)
+        if labels[0] is None:
+            check.require("next_state", table.successor, good, expected)
+        elif not good.all():
+            label = labels[0][table.successor[k := good.argmin()]]
+            listed = as_labels(labels[0].take(np.flatnonzero(~unlisted)))
+            raise ValueError(
+                f"next_state[{k}] is {brief(label)}; expected {expected}. "
+                f"Those with outcomes include {listed.near(label)}"
+            )
     return rows
 
 
-def _read(given: dict[str, Any], n_states: Any, n_actions: Any) -> tuple[_Columns, Array]:
-    if given["terminated"] is None:
-        given["terminated"] = np.zeros(len(check.column("state", given["state"])), bool)
-    columns = {name: check.column(name, values) for name, values in given.items()}
-    check.same_length(**columns)
-    most_states, most_actions = size_limits(n_states, n_actions)
-    state = check.indices("state", columns["state"], most_states)
-    action = check.indices("action", columns["action"], most_actions)
-    reward = check.model_rewards("reward", check.floats("reward", columns["reward"]))
-    terminated = check.flags("terminated", columns["terminated"])
-    next_state = check.indices("next_state", columns["next_state"], most_states, terminated)
-    table = by_pair("state", (state, action, reward, next_state, terminated), n_states, n_actions)
-    return table, check.floats("probability", columns["probability"])
+def numbered(
+    given: dict[str, Any], n_states: Any, n_actions: Any
+) -> tuple[list[Array], tuple[Labels | None, Labels | None]]:
+    """Columns in the order of `_NAMES` as arrays of one length, and the labels that they had."""
+    state, action, reward, next_state, terminated, *others = given
+    ended: Any = False
+    if given[terminated] is not None or not others:
+        ended = cells.flags(terminated, given[terminated])
+    pair = {name: given[name] for name in (state, next_state)}
+    (here, there), states = cells.numbered(pair, n_states, "n_states", ended)
+    (taken,), actions = cells.numbered({action: given[action]}, n_actions, "n_actions")
+    paid, *more = (cells.numbers(name, given[name]) for name in (reward, *others))
+    ended = np.zeros(len(here), bool) if ended is False else ended
+    arrays = [here, taken, paid, there, ended, *more]
+    check.same_length(**dict(zip(given, arrays, strict=True)))
+    return arrays, (states, actions)
+
+
+def sizes(labels: tuple[Labels | None, ...], *given: Any) -> list[Any]:
+    """The numbers of states and of actions, which their labels fix."""
+    return [len(known) if known else size for known, size in zip(labels, given, strict=True)]
 
 
 def size_limits(n_states: Any, n_actions: Any) -> tuple[int, ...]:

@@ -30,8 +30,9 @@ from .dynamics import (
     without_zeros,
 )
 from .factored import SharedDynamics
-from .labels import Labels
+from .naming import Names
 
+NORMALIZE_HINT = ". If it was rounded, pass normalize=True"
 _SPARSE_BELOW = 0.2  # Dense rows with a smaller nonzero share are faster stored as sparse.
 
 
@@ -63,7 +64,7 @@ class OutcomeRows(NamedTuple):
     valid: Array
     borrowed: bool
     name: str = "P"
-    labels: tuple[Labels, Labels] | None = None
+    labels: Names | None = None
 
 
 def without_barred(rows: OutcomeRows, name: str) -> OutcomeRows:
@@ -84,6 +85,17 @@ def without_barred(rows: OutcomeRows, name: str) -> OutcomeRows:
     valid = rows.valid & (~barred | rows.terminal[:, None])
     check.some_action(valid, rows.terminal, f"with {name} above -inf")
     return rows._replace(valid=valid)
+
+
+def rescaled(rows: OutcomeRows) -> OutcomeRows:
+    """Divide each row by its sum. One that has no such form stays, for `pack` to refuse."""
+    size = len(rows.probability)
+    bounds = np.unique(np.concatenate([[0, size], rows.start, rows.stop], None, dtype=np.int64))
+    with np.errstate(over="ignore", invalid="ignore"):
+        totals = np.add.reduceat(rows.probability, bounds[:-1], dtype=np.float64)
+    least = np.minimum.reduceat(rows.probability, bounds[:-1])
+    totals[~((totals > 0) & (totals < np.inf) & (least >= LEAST_PROBABILITY))] = 1.0
+    return rows._replace(probability=rows.probability / totals.repeat(np.diff(bounds)))
 
 
 def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array | None]:
@@ -214,4 +226,6 @@ def _refuse(rows: OutcomeRows, pair: int) -> NoReturn:
         )
     total = values.sum(dtype=np.float64)
     hint = "; to leave a row empty, mark it with terminal= or valid=" if total == 0 else ""
+    if 0 < total < np.inf:
+        hint = NORMALIZE_HINT
     raise ValueError(f"{name} sums to {total:.7g} at {where}; expected 1{hint}")

@@ -10,12 +10,14 @@ import numpy as np
 from .._compiled_env.compiled_env import CompiledEnv
 from .._utils import checks as check
 from .._utils.messages import brief
-from .._utils.policy import read_policy
 from ..kernels.compiler.jit import Array
+from . import policies
 from .backups import Backups
 from .functions.sampling import SampledEnv
 from .functions.unstored import Unstored
-from .mdp import MDP, start_distribution
+from .mdp import MDP
+from .naming import completed, locating
+from .task import start_distribution
 
 
 class UnstoredMDP(MDP):
@@ -25,7 +27,8 @@ class UnstoredMDP(MDP):
 
     def __init__(self, dynamics: Unstored, time_limit: int | None) -> None:
         self._dynamics, self._outcome_rewards, self._time_limit = dynamics, None, time_limit
-        self._labels = dynamics.space.labels(), dynamics.actions.labels()
+        labels = dynamics.space.labels(), dynamics.actions.labels()
+        self._labels = completed(labels, (self.n_states, self.n_actions))
         self._terminal = np.zeros(dynamics.n_states, bool)
         self._start = start_distribution(dynamics.space.start(dynamics.n_states), self._terminal)
 
@@ -76,14 +79,16 @@ class UnstoredMDP(MDP):
         return self._env.to_gymnasium()
 
     def _read_policy(self, policy: Any) -> Array:
-        given = read_policy(policy, (self.n_states, self.n_actions), None)
+        shape = self.n_states, self.n_actions
+        given = policies.read(policy, shape, None, self._terminal, self._labels)
         if given.ndim == 2:
             return super()._read_policy(given)
         if self._dynamics.code.actions is not None:
             allowed = np.zeros(self.n_states, bool)
             for states, actions in self._dynamics.allowed():
                 allowed[states[given[states] == actions]] = True
-            check.require("policy", given, allowed, "a valid action")
+            with locating(self._labels):
+                check.require("policy", given, allowed, "a valid action")
         return given
 
     def _rows_taken(self, policy: Array) -> tuple[Backups, Array]:

@@ -6,17 +6,26 @@ import numpy as np
 
 from .._mdp import outcomes
 from .._mdp.dynamics import offsets
-from .._mdp.mdp import start_distribution
+from .._mdp.naming import completed
 from .._mdp.rows import OutcomeRows
+from .._mdp.task import numbered_start, start_distribution
 from ..kernels.compiler.jit import Array
 from ..kernels.dp.outcomes import merge_repeats
 from .logs import LogReader
 
-_READER = LogReader("states actions rewards next_states terminated")
+_NAMES = "states", "actions", "rewards", "next_states", "terminated"
+_READER = LogReader(" ".join(_NAMES))
 
 
 def estimate(columns: tuple[Any, ...], n_states: Any, n_actions: Any) -> OutcomeRows:
     """Each outcome's frequency and mean reward, from the five columns of `MDP.estimate`."""
+    given = dict(zip(_NAMES, columns, strict=True))
+    arrays, labels = outcomes.numbered(given, n_states, n_actions)
+    rows = _estimated(tuple(arrays), *outcomes.sizes(labels, n_states, n_actions))
+    return rows._replace(labels=completed(labels, rows.valid.shape))
+
+
+def _estimated(columns: tuple[Array, ...], n_states: Any, n_actions: Any) -> OutcomeRows:
     log = _READER.columns(columns)
     if (barred := log.reward == -np.inf).any():
         log = log._replace(reward=np.where(barred, 0, log.reward))
@@ -39,11 +48,12 @@ def estimate(columns: tuple[Any, ...], n_states: Any, n_actions: Any) -> Outcome
     return rows
 
 
-def start_with_data(start: Any, no_data: Array) -> Array:
+def start_with_data(start: Any, rows: OutcomeRows) -> Array:
     """The start distribution, given that the episode begins in a state with data."""
+    no_data, none = rows.terminal, np.zeros_like(rows.terminal)
     if start is None:
         return start_distribution(None, no_data)
-    weights = start_distribution(start, np.zeros_like(no_data)) * ~no_data
+    weights = start_distribution(numbered_start(start, none, rows.labels), none) * ~no_data
     if not weights.any():
         raise ValueError("start has only states without data; expected one that the log leaves")
     return weights / weights.sum()

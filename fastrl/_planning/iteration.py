@@ -4,13 +4,14 @@ import math
 import weakref
 from array import array
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._mdp.backups import Backups
 from .._mdp.dynamics import Dynamics
 from .._utils import checks as check
+from .._utils.messages import brief
 from .._utils.terminal import Progress
 from ..kernels.compiler.jit import Array
 from .action_elimination import BackupBounds, is_worthwhile
@@ -25,8 +26,8 @@ class NoFiniteValueError(ValueError):
 
     Parameters
     ----------
-    state : int
-        One such state. It is kept as the attribute `state`.
+    state : hashable
+        One such state, by its label. It is kept as the attribute `state`.
     reason : str
         What is wrong with it, for the message.
 
@@ -40,12 +41,12 @@ class NoFiniteValueError(ValueError):
     0
     """
 
-    def __init__(self, state: int, reason: str) -> None:
+    def __init__(self, state: Any, reason: str) -> None:
         super().__init__(state, reason)
         self.state, self.reason = state, reason
 
     def __str__(self) -> str:
-        problem = f"at gamma=1, state {self.state} has no finite value: {self.reason}"
+        problem = f"at gamma=1, state {brief(self.state)} has no finite value: {self.reason}"
         return f"{problem}; use gamma < 1, or the average reward from relative_value_iteration"
 
 

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._mdp import policies
 from .._mdp.dynamics import as_if_writable
 from .._mdp.mdp import MDP
+from .._mdp.naming import locating
 from .._utils import checks as check
 from .._utils.messages import brief
-from .._utils.policy import read_policy
 from ..kernels.compiler.jit import Array
 from ..kernels.dp.sweeps import max_and_argmax
 from .iteration import Iteration
 
-PolicyLike: TypeAlias = ArrayLike | Callable[[int], ArrayLike]
+PolicyLike: TypeAlias = ArrayLike | Callable[[Any], Any] | Mapping[Any, Any] | policies.Plan
 
 
 def q_from_v(mdp: MDP, v: ArrayLike, *, gamma: float) -> Array:
@@ -79,7 +80,7 @@ def v_from_q(
     terminal = values == -np.inf
     if policy is not None:
         allowed = table > -np.inf
-        if (weights := read_policy(policy, table.shape, allowed, terminal)).ndim == 1:
+        if (weights := policies.read(policy, table.shape, allowed, terminal, None)).ndim == 1:
             values = table[np.arange(len(table)), weights]
         else:
             values = np.einsum("sa,sa->s", weights, np.where(allowed, table, 0.0))
@@ -102,9 +103,8 @@ def bellman_backup(
         The (S,) state values or (S, A) action values. They are not changed.
     gamma : float
         The discount, from 0 to 1.
-    policy : array_like or callable, optional
-        (S,) actions, (S, A) probabilities, or a function from a state to either of those. By
-        default, each state takes its best action.
+    policy : array_like, dict, callable or Solution, optional
+        As for `evaluate_policy`. By default, each state takes its best action.
 
     Returns
     -------
@@ -123,7 +123,9 @@ def bellman_backup(
     given = check.shaped("values", check.floats("values", values), shape[:1], shape)
     if given.ndim == 2:
         allowed = mdp.valid & ~mdp.terminal[:, None]
-        v = v_from_q(check.finite("values", given, ~allowed), policy, valid=allowed)
+        with locating(mdp._labels):
+            check.finite("values", given, ~allowed)
+        v = v_from_q(given, None if policy is None else mdp._read_policy(policy), valid=allowed)
         return q_from_v(mdp, v, gamma=gamma)
     v = padded_values(mdp, "values", given)
     if policy is None:
@@ -208,7 +210,8 @@ def checked_mdp(mdp: object) -> MDP:
 def padded_values(mdp: MDP, name: str, v: ArrayLike) -> Array:
     """Check (S,) state values, set those of terminal states to 0, and append termination's 0."""
     given = check.shaped(name, check.floats(name, v), (mdp.n_states,))
-    values = np.append(check.finite(name, given, mdp.terminal), np.float64(0))
+    with locating(mdp._labels):
+        values = np.append(check.finite(name, given, mdp.terminal), np.float64(0))
     values[:-1][mdp.terminal] = 0.0
     return values
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,13 +12,19 @@ import numpy as np
 from .._io.arrays import Pieces
 from .._io.fields import Fields
 from .._io.state import Savable
+from .._mdp import saved_labels
+from .._mdp.labels import Labels
 from .._mdp.mdp import MDP
+from .._mdp.naming import Names, numbers
+from .._mdp.policies import Plan
 from .._utils import checks as check
+from .._utils.extras import require_extra
 from ..kernels.compiler.jit import Array
 from .operators import action_values
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from pandas import DataFrame
 
 
 class ConvergenceWarning(RuntimeWarning):
@@ -45,7 +51,7 @@ class FiniteHorizonQ(Pieces):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Solution(Savable):
+class Solution(Savable, Plan):
     """A solver's values and policy, each with a guaranteed bound on its error.
 
     Attributes
@@ -88,6 +94,8 @@ class Solution(Savable):
     errors: Array
     _policy_bound: float | Callable[[], float]
     _q: Array | FiniteHorizonQ | Callable[[], Array]
+    _labels: Names = field(kw_only=True)
+    _terminal: Array | None = field(kw_only=True)  # None if no state is terminal
 
     @cached_property
     def policy_bound(self) -> float:
@@ -98,6 +106,107 @@ class Solution(Savable):
     def q(self) -> Array:
         """The action values, which cost one sweep per time step when they are first read."""
         return np.asarray(self._q() if callable(self._q) else self._q)
+
+    def action(self, state: Hashable, time: int = 0) -> Any:
+        """Return what the policy does in a state, by label.
+
+        Parameters
+        ----------
+        state : hashable
+            The state's label, or its number if the model has no labels.
+        time : int, default 0
+            The number of steps taken so far. It matters only for a finite horizon.
+
+        Returns
+        -------
+        hashable, dict or None
+            The action, or ``{action: probability}`` if the policy is a table of probabilities.
+            In a terminal state, None.
+
+        Examples
+        --------
+        >>> mdp = fastrl.MDP.from_pairs([0, 0], ["rest", "work"], [[1], [1]], [1, 3])
+        >>> fastrl.solve(mdp, gamma=0.5).action(0)
+        'work'
+        """
+        states, actions = self._labels
+        chosen = self._at(self.policy, time)[number := states.number("state", state)]
+        if self._terminal is not None and self._terminal[number]:
+            return None
+        if chosen.ndim == 0:
+            return actions[chosen]
+        taken = np.flatnonzero(chosen)
+        return dict(zip(actions.take(taken), chosen[taken].tolist(), strict=True))
+
+    def value(self, state: Hashable, time: int = 0) -> float:
+        """Return a state's value, by label.
+
+        Parameters
+        ----------
+        state : hashable
+            The state's label, or its number if the model has no labels.
+        time : int, default 0
+            The number of steps taken so far. It matters only for a finite horizon.
+
+        Returns
+        -------
+        float
+            The state's entry in `v`.
+
+        Examples
+        --------
+        >>> mdp = fastrl.MDP.from_pairs([0, 0], ["rest", "work"], [[1], [1]], [1, 3])
+        >>> round(fastrl.solve(mdp, gamma=0.5).value(0), 3)
+        6.0
+        """
+        return float(self._at(self.v, time)[self._labels[0].number("state", state)])
+
+    def to_frame(self) -> DataFrame:
+        """Return the policy and the values as a table, by label. This needs pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row per state, with the columns `state`, `action` and `value`. A finite horizon has
+            them for each `time`. A table of probabilities has a row for each action that it can
+            take, with its `probability`. Where no action is taken, that cell is empty.
+
+        Examples
+        --------
+        >>> mdp = fastrl.MDP.from_pairs([0, 0], ["rest", "work"], [[1], [1]], [1, 3])
+        >>> fastrl.solve(mdp, gamma=0.5).to_frame().round(3)
+           state action  value
+        0      0   work    6.0
+        """
+        pandas, n_states = require_extra("pandas", "to_frame", extra="pandas"), self.v.shape[-1]
+        terminal = np.zeros(n_states, bool) if self._terminal is None else self._terminal
+        state, value, before, after = np.arange(n_states), self.v, {}, {}
+        if self.v.ndim == 2:
+            before["time"], state = np.divmod(np.arange(self.v.size), n_states)
+            action, value = np.append(self.policy, np.full(n_states, -1)), self.v.ravel()
+        elif self.policy.ndim == 2:
+            first = np.arange(self.policy.shape[1]) == 0
+            state, action = np.nonzero(np.where(terminal[:, None], first, self.policy > 0))
+            after["probability"] = np.where(terminal[state], np.nan, self.policy[state, action])
+            value = self.v[state]
+        else:
+            action = self.policy
+        chosen = state, np.where(terminal[state], -1, action)
+        state, action = (_column(pandas, *x) for x in zip(self._labels, chosen, strict=True))
+        return pandas.DataFrame(
+            {**before, "state": state, "action": action, **after, "value": value}
+        )
+
+    def _at(self, by_time: Array, time: Any) -> Array:
+        if self.v.ndim == 1:
+            check.count("time", time)
+            return by_time
+        return by_time[check.count("time", time, 0, len(by_time) - 1)]
+
+    def _stationary_policy(self, name: str) -> tuple[Array, Names]:
+        if self.v.ndim == 2:
+            raise ValueError(f"{name} changes with time; pass one step's, as solution.policy[0]")
+        return self.policy, self._labels
 
     def plot(self, ax: Axes | None = None, **options: Any) -> Axes:
         """Draw `errors` by iteration, on a log scale.
@@ -125,13 +234,18 @@ class Solution(Savable):
         return f"{type(self).__name__}({head}, {bound}, {self._summary()})"
 
     def _summary(self) -> str:
-        return f"v from {self.v.min():.4g} to {self.v.max():.4g}"
+        def end(place: Any) -> str:
+            states, value = self._labels[0], f"{self.v.flat[place]:.4g}"
+            return value if states.numbered() else f"{value} at {states.name(place % len(states))}"
+
+        return f"v from {end(self.v.argmin())} to {end(self.v.argmax())}"
 
     def _state_dict(self) -> dict[str, Any]:
         """An unread `q` is computed and not kept, so that a pickle need not hold the model."""
         names = "v", "policy", "error_bound", "policy_bound", "iterations", "converged", "errors"
         q = vars(self).get("q", self._q)
-        return {name: getattr(self, name) for name in names} | {"q": q() if callable(q) else q}
+        fields = {name: getattr(self, name) for name in names} | {"q": q() if callable(q) else q}
+        return fields | {"terminal": self._terminal} | saved_labels.fields_of(self._labels)
 
     @classmethod
     def _from_fields(cls, fields: Fields, **more: Any) -> Self:
@@ -154,6 +268,10 @@ class Solution(Savable):
             fields.array("errors", np.float64, (None,)),
             check.number("policy_bound", fields["policy_bound"]) if fields.version > 1 else np.inf,
             FiniteHorizonQ(q.mdp, q.gamma, v) if lazy else fields.array("q", np.float64, shape),
+            _labels=saved_labels.labels_from(fields, shape[-2:]) or numbers(shape[-2:]),
+            _terminal=fields.array("terminal", bool, shape[-2:-1])
+            if "terminal" in fields
+            else None,
             **more,
         )
 
@@ -196,3 +314,11 @@ class AverageRewardSolution(Solution):
     @classmethod
     def _from_fields(cls, fields: Fields, **more: Any) -> Self:
         return super()._from_fields(fields, gain=check.number("gain", fields["gain"]), **more)
+
+
+def _column(pandas: Any, labels: Labels, chosen: Array) -> Any:
+    """The labels with the `chosen` numbers, and an empty cell for -1."""
+    column = pandas.Series(np.arange(len(labels)) if labels.numbered() else list(labels))
+    if column.dtype.kind in "biu" and (chosen < 0).any():
+        column = column.convert_dtypes()  # Otherwise the integers would become floats.
+    return column.array.take(chosen, allow_fill=True)

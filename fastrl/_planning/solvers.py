@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import warnings
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .._mdp.mdp import MDP
+from .._mdp.naming import named
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from . import methods, optimum
-from .iteration import Answer, Budget, Iteration
+from .iteration import Answer, Budget, Iteration, NoFiniteValueError
 from .operators import PolicyLike, action_values, checked_mdp, padded_values
 from .solution import AverageRewardSolution, ConvergenceWarning, FiniteHorizonQ, Solution
 
@@ -247,8 +250,9 @@ def evaluate_policy(
     ----------
     mdp : MDP
         The model.
-    policy : array_like or callable
-        (S,) actions, (S, A) probabilities, or a function from a state to either of those.
+    policy : array_like, dict, callable or Solution
+        (S,) actions or (S, A) probabilities, by number. A dict or a function goes by label, and
+        gives each state an action, ``{action: probability}`` or (A,) probabilities.
     gamma : float
         The discount, from 0 to 1. At 1 the values are expected total rewards.
     tol : float, default 1e-6
@@ -285,12 +289,12 @@ def evaluate_policy(
     dynamics, weights = mdp._rows_taken(policy)
     if len(weights) > np.count_nonzero(dynamics.live):
         dynamics = dynamics.mixed(weights)
-    with closing(Budget(None, progress)) as budget:
+    with _solving(mdp, None, progress) as budget:
         answer = optimum.solve(dynamics, gamma, tol, budget)
     q = partial(action_values, mdp, answer.values, gamma)
     loss = partial(optimum.loss_of_policy, mdp._dynamics, gamma, answer.values, answer.bound)
-    report = _report(answer, tol, budget, 3)[:-1]
-    return Solution(answer.values[:-1].copy(), policy, *report, loss, q)
+    report = _report(mdp, answer, tol, budget, 3)[:-1]
+    return Solution(answer.values[:-1].copy(), policy, *report, loss, q, **_of(mdp))
 
 
 def backward_induction(
@@ -341,7 +345,7 @@ def backward_induction(
     if v_final is not None:
         values[-1] = padded_values(mdp, "v_final", v_final)
     run, error, bound = Iteration(mdp._dynamics, gamma, values[-1], horizon > 2), 0.0, 0.0
-    with closing(Budget(None, progress)) as budget:
+    with _solving(mdp, None, progress) as budget:
         for time in reversed(range(horizon)):
             run.values, run.improved = values[time + 1], values[time]
             error = gamma * error + run.sweep().rounding + mdp._dynamics.reward_error
@@ -349,7 +353,7 @@ def backward_induction(
             budget.spend(bound)
     v, errors = values[:, :-1], np.array(budget.errors)
     q = FiniteHorizonQ(mdp, gamma, v)
-    return Solution(v, mdp._actions(rows), bound, horizon, True, errors, 2 * bound, q)
+    return Solution(v, mdp._actions(rows), bound, horizon, True, errors, 2 * bound, q, **_of(mdp))
 
 
 def relative_value_iteration(
@@ -398,14 +402,34 @@ def relative_value_iteration(
     2.0 [0. 2.]
     """
     tol, start = check.positive("tol", tol), _start(mdp, v0)
-    with closing(Budget(max_iterations, progress)) as budget:
+    with _solving(mdp, max_iterations, progress) as budget:
         answer, gain = optimum.solve_average(mdp._dynamics, tol, start, budget)
     v, policy = answer.values[:-1].copy(), mdp._actions(answer.policy)
 
     def q() -> Array:
         return action_values(mdp, answer.values, 1.0) - gain * ~mdp.terminal[:, None]
 
-    return AverageRewardSolution(v, policy, *_report(answer, tol, budget, 3), q, gain)
+    return AverageRewardSolution(
+        v, policy, *_report(mdp, answer, tol, budget, 3), q, gain, **_of(mdp)
+    )
+
+
+@contextmanager
+def _solving(mdp: MDP, max_iterations: int | None, progress: bool | None) -> Iterator[Budget]:
+    """Count a solver's iterations, and give its error the label of the state that it names."""
+    with closing(Budget(max_iterations, progress)) as budget:
+        try:
+            yield budget
+        except NoFiniteValueError as error:
+            error.state = mdp.states[error.state]
+            error.args = error.state, error.reason
+            raise
+
+
+def _of(mdp: MDP) -> dict[str, Any]:
+    """What a `Solution` keeps of its model."""
+    terminal = mdp.terminal if mdp.terminal.any() else None
+    return {"_labels": (mdp.states, mdp.actions), "_terminal": terminal}
 
 
 def _start(mdp: MDP, v0: ArrayLike | None) -> Array | None:
@@ -425,18 +449,18 @@ def _optimise(
 ) -> Solution:
     """The body of `solve`, for which `method` is None, and of the three named methods."""
     gamma, tol, start = check.fraction("gamma", gamma), check.positive("tol", tol), _start(mdp, v0)
-    with closing(Budget(max_iterations, progress)) as budget:
+    with _solving(mdp, max_iterations, progress) as budget:
         if method is None:
             answer = optimum.solve(mdp._dynamics, gamma, tol, budget)
         else:
             answer = optimum.run_method(mdp._dynamics, method, gamma, tol, start, budget)
     v, policy = answer.values[:-1].copy(), mdp._actions(answer.policy)
     q = partial(action_values, mdp, answer.q_basis, gamma)
-    return Solution(v, policy, *_report(answer, tol, budget, 4), q)
+    return Solution(v, policy, *_report(mdp, answer, tol, budget, 4), q, **_of(mdp))
 
 
 def _report(
-    answer: Answer, tol: float, budget: Budget, stacklevel: int
+    mdp: MDP, answer: Answer, tol: float, budget: Budget, stacklevel: int
 ) -> tuple[float, int, bool, Array, float]:
     """Warn if `tol` was missed. Return the fields of a `Solution` from `error_bound` on."""
     bound = float(answer.bound)
@@ -445,5 +469,5 @@ def _report(
     if not converged:
         reached = f"error_bound={bound:.3g}" if bound > tol else f"policy_bound={loss:.3g}"
         message = f"stopped at {reached}, short of tol={tol:.3g}: {answer.reason}"
-        warnings.warn(message, ConvergenceWarning, stacklevel)
+        warnings.warn(named(message, mdp._labels), ConvergenceWarning, stacklevel)
     return bound, budget.used, converged, np.array(budget.errors), loss

@@ -62,9 +62,9 @@ class QLearning(ActionValues):
         The kind of eligibility trace. Dutch traces give true online TD(λ).
     view : {"backward", "forward"}, default "backward"
         Whether to use traces, or the λ-returns of each finished episode.
-    policy : array_like or callable, optional
+    policy : array_like, dict, callable or Solution, optional
         What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
-        either. The default is ε-greedy.
+        either. A dict or a function uses a model's labels. The default is ε-greedy.
     features : Features, array_like or callable, optional
         Learn linear weights in place of a table: a basis such as `TileCoding`, an (S, d) array, or
         a function of an observation.
@@ -133,9 +133,9 @@ class DoubleQLearning(ActionValues):
         The discount, from 0 to 1.
     epsilon : float or schedule, default 0.1
         The probability of a uniformly random action.
-    policy : array_like or callable, optional
+    policy : array_like, dict, callable or Solution, optional
         What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
-        either. The default is ε-greedy.
+        either. A dict or a function uses a model's labels. The default is ε-greedy.
     valid : array_like or str, optional
         (S, A) flags for the allowed actions, besides a model's own. Or the key of each step's mask
         in a Gymnasium env's ``info``.
@@ -206,10 +206,10 @@ class Sarsa(ActionValues):
         The kind of eligibility trace. Dutch traces give true online TD(λ).
     view : {"backward", "forward"}, default "backward"
         Whether to use traces, or the λ-returns of each finished episode.
-    policy : array_like or callable, optional
+    policy : array_like, dict, callable or Solution, optional
         What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
-        either. The default is ε-greedy.
-    target_policy : array_like or callable, optional
+        either. A dict or a function uses a model's labels. The default is ε-greedy.
+    target_policy : array_like, dict, callable or Solution, optional
         The policy whose values to learn, if not `policy`.
     resample_next_action : bool, default False
         Whether a′ is a fresh draw from the policy, and not the action taken next.
@@ -292,10 +292,10 @@ class ExpectedSarsa(ActionValues):
         The kind of eligibility trace. Dutch traces give true online TD(λ).
     view : {"backward", "forward"}, default "backward"
         Whether to use traces, or the λ-returns of each finished episode.
-    policy : array_like or callable, optional
+    policy : array_like, dict, callable or Solution, optional
         What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
-        either. The default is ε-greedy.
-    target_policy : array_like or callable, optional
+        either. A dict or a function uses a model's labels. The default is ε-greedy.
+    target_policy : array_like, dict, callable or Solution, optional
         The policy whose values to learn, if not `policy`.
     features : Features, array_like or callable, optional
         Learn linear weights in place of a table: a basis such as `TileCoding`, an (S, d) array, or
@@ -377,10 +377,10 @@ class MonteCarlo(ActionValues):
         An episode that has come back to a state is learnt from as if truncated, after this many
         steps or that times a power of two, and then goes on. So a policy can unlearn a loop. With
         features every episode is. None, or a fixed `policy`, waits as in the textbook.
-    policy : array_like or callable, optional
+    policy : array_like, dict, callable or Solution, optional
         What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
-        either. The default is ε-greedy.
-    target_policy : array_like, callable or "greedy", optional
+        either. A dict or a function uses a model's labels. The default is ε-greedy.
+    target_policy : array_like, dict, callable, Solution or "greedy", optional
         The policy whose values to learn, if not `policy`.
     importance : {"weighted", "ordinary"}, default "weighted"
         The kind of importance sampling for a `target_policy`.
@@ -462,10 +462,10 @@ class TDPrediction(StateValues):
         The kind of eligibility trace. Dutch traces give true online TD(λ).
     view : {"backward", "forward"}, default "backward"
         Whether to use traces, or the λ-returns of each finished episode.
-    policy : array_like or callable, optional
+    policy : array_like, dict, callable or Solution, optional
         What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
-        either. The default is uniform.
-    target_policy : array_like or callable, optional
+        either. A dict or a function uses a model's labels. The default is uniform.
+    target_policy : array_like, dict, callable or Solution, optional
         The policy whose values to learn, if not `policy`.
     features : Features, array_like or callable, optional
         Learn linear weights in place of a table: a basis such as `TileCoding`, an (S, d) array, or
@@ -538,10 +538,10 @@ class MCPrediction(StateValues):
         features.
     exploring_starts : bool, default False
         Whether episodes begin evenly in all the states of a model.
-    policy : array_like or callable, optional
+    policy : array_like, dict, callable or Solution, optional
         What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
-        either. The default is uniform.
-    target_policy : array_like or callable, optional
+        either. A dict or a function uses a model's labels. The default is uniform.
+    target_policy : array_like, dict, callable or Solution, optional
         The policy whose values to learn, if not `policy`.
     importance : {"weighted", "ordinary"}, default "weighted"
         The kind of importance sampling for a `target_policy`.

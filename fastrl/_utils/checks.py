@@ -42,10 +42,12 @@ def every(flags: Any) -> bool:
 def require(
     name: str, values: Array, good: Any, expected: str, error: type[Exception] = ValueError
 ) -> None:
-    """Raise for the first entry of `values` that is not `good`."""
+    """Raise for the first entry of `values` that is not `good`. The error has its `position`."""
     if not every(good):
         position = np.unravel_index(np.argmin(good), np.shape(good))
-        raise error(f"{entry(name, position, values[position])}; expected {expected}")
+        fault = error(f"{entry(name, position, values[position])}; expected {expected}")
+        vars(fault)["position"] = position
+        raise fault
 
 
 def number(name: str, value: Any) -> float:

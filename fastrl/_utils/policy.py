@@ -1,5 +1,6 @@
 """Read a policy that is given as actions, as probabilities or as a function."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,14 @@ def read_policy(
     valid: Array | None,
     ignored: Any = False,
     name: str = "policy",
+    state_name: Callable[[int], str] = str,
 ) -> Array:
     """Return a policy's actions as (S,) int64, or its probabilities as (S, A) float64.
 
     States flagged in `ignored` are not checked. A callable is called for each of the others.
     """
     if callable(values):
-        values = _tabulated(name, values, np.broadcast_to(ignored, shape[:1]), shape[1])
+        values = _tabulated(name, values, np.broadcast_to(ignored, shape[:1]), shape[1], state_name)
     array = check.shaped(name, check.numeric(name, values), shape[:1], shape)
     if array.ndim == 1:
         result = check.indices(name, array, shape[1], ignored)
@@ -56,7 +58,9 @@ def policy_at(
         raise
 
 
-def _tabulated(name: str, function: Any, ignored: Array, n_actions: int) -> Array:
+def _tabulated(
+    name: str, function: Any, ignored: Array, n_actions: int, state_name: Callable[[int], str]
+) -> Array:
     """Call a policy function in every state that is not ignored.
 
     A table would fix a randomly drawn action for good, so some states are asked twice to detect it.
@@ -74,7 +78,8 @@ def _tabulated(name: str, function: Any, ignored: Array, n_actions: int) -> Arra
         for k in np.linspace(0, len(states), _REPEATED_CALLS, endpoint=False).astype(int):
             if (again := function(int(states[k]))) != answers[k] == answers[k]:
                 raise ValueError(
-                    f"{name} gave the actions {answers[k]} and {again} in state {states[k]}; "
+                    f"{name} gave the actions {answers[k]} and {again} in state "
+                    f"{state_name(int(states[k]))}; "
                     "to choose at random here, return the probabilities of the actions"
                 )
     table = np.zeros((len(ignored), *answers.shape[1:]), answers.dtype)

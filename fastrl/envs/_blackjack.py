@@ -68,7 +68,7 @@ class Blackjack(MDP):
 
     Parameters
     ----------
-    P, R, terminal, start, valid, time_limit, copy : as for `MDP`
+    P, R, terminal, start, valid, time_limit, copy, normalize : as for `MDP`
         The constructor is inherited. Use `blackjack` instead of calling it.
 
     Attributes

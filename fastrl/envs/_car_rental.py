@@ -20,7 +20,7 @@ class CarRental(MDP):
 
     Parameters
     ----------
-    P, R, terminal, start, valid, time_limit, copy : as for `MDP`
+    P, R, terminal, start, valid, time_limit, copy, normalize : as for `MDP`
         The constructor is inherited. Use `car_rental` instead of calling it.
 
     Examples

@@ -178,7 +178,7 @@ class BoyanChain(MDP):
 
     Parameters
     ----------
-    P, R, terminal, start, valid, time_limit, copy : as for `MDP`
+    P, R, terminal, start, valid, time_limit, copy, normalize : as for `MDP`
         The constructor is inherited. Use `boyan_chain` instead of calling it.
 
     Examples

@@ -29,7 +29,7 @@ class Grid(MDP):
 
     Parameters
     ----------
-    P, R, terminal, start, valid, time_limit, copy : as for `MDP`
+    P, R, terminal, start, valid, time_limit, copy, normalize : as for `MDP`
         The constructor is inherited. Use `maze`, `cliff_walking` or a gridworld function instead.
 
     Examples

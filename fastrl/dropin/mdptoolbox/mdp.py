@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 import fastrl
 
+from ..._mdp.rows import NORMALIZE_HINT
 from ..._utils import checks as check
 from ..._utils import messages
 from ...kernels.compiler.jit import Array
@@ -165,7 +166,7 @@ class MDP:
         try:
             return fastrl.MDP.from_action_matrices(P, R, time_limit=time_limit, copy=False)
         except ValueError as error:
-            refusal = InvalidError(str(error))
+            refusal = InvalidError(str(error).removesuffix(NORMALIZE_HINT))
         util.check(P, R)  # This may raise a more specific error.
         rewards = self._sweeps().R
         if np.isinf(best := rewards.max(axis=0)).any() and not np.isnan(best).any():

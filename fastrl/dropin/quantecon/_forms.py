@@ -8,6 +8,7 @@ import scipy.sparse as sp
 import fastrl
 
 from ..._mdp.dynamics import as_if_writable, partition
+from ..._mdp.rows import NORMALIZE_HINT
 from ..._utils import checks as check
 from ..._utils import threads
 from ..._utils.messages import brief
@@ -129,6 +130,7 @@ def model(R: Array, Q: Any, first_pairs: Array | None) -> fastrl.MDP:
         counted = (
             "" if counts is None else ", and a state's pairs are its actions 0, 1, 2 and so on"
         )
+        error.args = (str(error).removesuffix(NORMALIZE_HINT),)
         error.add_note(f"Here P means Q{counted}.")
         raise
 

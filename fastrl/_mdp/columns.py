@@ -1,0 +1,242 @@
+"""Read a table's columns of labels, numbers and flags, as pandas gives them from a CSV file.
+
+pandas guesses each column's type on its own. So one state may be 3 in one column, and 3.0 or "3"
+in the next, because that also has an empty cell or a name.
+"""
+
+import math
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from fractions import Fraction
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._utils import checks as check
+from .._utils.messages import brief
+from ..kernels.compiler.jit import Array
+from .labels import Labels, as_labels, plain
+
+_FLAGS = dict.fromkeys(["true", "t", "yes", "y"], 1) | dict.fromkeys(["false", "f", "no", "n"], 0)
+
+
+class _Coded(NamedTuple):
+    """Row k of a column holds values[codes[k]]. None stands for an empty cell."""
+
+    codes: Array
+    values: list[Any]
+
+
+def numbers(name: str, column: Any) -> Array:
+    """A column of numbers, some of which may be text."""
+    return _parsed(name, column, _number, "a number such as 0.25 or 1/4")
+
+
+def flags(name: str, column: Any) -> Array:
+    """A column of flags, some of which may be text."""
+
+    def flag(text: str) -> Any:
+        return _FLAGS.get(text.lower(), _number(text))
+
+    array = _parsed(name, column, flag, "True, False, 0 or 1")
+    if array.dtype.kind == "f":
+        check.require(name, array, ~np.isnan(array), "True, False, 0 or 1, and no empty cell")
+    return check.flags(name, array)
+
+
+def numbered(
+    columns: dict[str, Any], size: Any, size_name: str, ended: Any = False
+) -> tuple[list[Array], Labels | None]:
+    """Number the labels that some columns share. Whole numbers from 0 up stay, without labels.
+
+    The first column lists the states or actions that have rows. Any other lists next states, which
+    may be left out where an outcome has `ended`. The caller still checks numbers that stay.
+    """
+    arrays = [_numeric(name, column) for name, column in columns.items()]
+    found = [array for array in arrays if array is not None]
+    if len(found) == len(arrays) and (size is not None or _are_indices(found[0])):
+        return found, None
+    coded = {name: _coded(name, column) for name, column in columns.items()}
+    check.same_length(**{name: column.codes for name, column in coded.items()})
+    _match_numbers(coded)
+    known: dict[Any, None] = {}
+    for later, (name, (codes, values)) in enumerate(coded.items()):
+        needed = codes
+        if later:
+            check.same_length(**{name: codes}, terminated=ended if np.ndim(ended) else None)
+            needed = codes[~np.broadcast_to(ended, len(codes))]
+        used, is_needed = (np.bincount(x, minlength=len(values)) > 0 for x in (codes, needed))
+        for code in np.flatnonzero(used).tolist():
+            if values[code] is None and is_needed[code]:
+                _refuse_empty(
+                    name, np.argmax((codes == code) & ~np.asarray(ended if later else False))
+                )
+            if is_needed[code] or values[code] not in (None, -1, "-1"):
+                known[values[code]] = None
+    ordered = _ordered(list(known))
+    stay = all(type(x) is int and 0 <= x < check.MAX_PAIRS for x in ordered)
+    place = dict(zip(ordered, ordered if stay else range(len(ordered)), strict=True))
+    if not stay and size is not None and check.count(size_name, size) != len(ordered):
+        raise ValueError(
+            f"{size_name} is {size}, but {' and '.join(columns)} name {len(ordered):,}: "
+            f"{as_labels(ordered[:6])}"
+        )
+    tables = [np.array([place.get(x, -1) for x in c.values], np.int64) for c in coded.values()]
+    arrays = [table[column.codes] for table, column in zip(tables, coded.values(), strict=True)]
+    return arrays, None if stay else as_labels(ordered)  # type: ignore[return-value]
+
+
+def has_labels(name: str, column: Any) -> bool:
+    array = _numeric(name, column)
+    return array is None or not _are_indices(array)
+
+
+def positions(name: str, column: Any, labels: Labels) -> Array:
+    """The numbers of a column's labels among known ones."""
+    codes, values = _coded(name, column)
+    found = np.array([labels.find(value) for value in values], np.int64)[codes]
+    for row in np.flatnonzero(found < 0):
+        labels.number(f"{name}[{row}]", values[codes[row]])
+    return found
+
+
+def _numeric(name: str, column: Any) -> Array | None:
+    """A column as an array, if it holds only numbers and empty cells."""
+    if getattr(getattr(column, "dtype", None), "kind", "") in ("M", "m", "U", "S"):
+        return None
+    if check.holds_objects(column) and isinstance(next(iter(column), 0), str):
+        return None
+    try:
+        return check.column(name, column)
+    except (TypeError, ValueError):
+        if column is None or isinstance(column, dict):  # These are no columns of labels either.
+            raise
+        return None
+
+
+def _are_indices(array: Array) -> bool:
+    """Whether numbers are meant as indices. An infinite one is an index, to be refused as such."""
+    if not len(array) or array.dtype.kind == "u":
+        return True
+    if array.dtype.kind == "f" and np.isinf(array).any():
+        return True
+    is_whole = array.dtype.kind == "i" or (array.dtype.kind == "f" and (array % 1 == 0).all())
+    return bool(is_whole and array.min() >= 0)
+
+
+def _coded(name: str, column: Any) -> _Coded:
+    """The distinct values are in the order of their first rows, or of a column's categories."""
+    if getattr(getattr(column, "dtype", None), "name", "") == "category":
+        categorical = getattr(column, "array", column)
+        codes, values = categorical.codes, categorical.categories.tolist()
+    else:
+        try:
+            codes, values = _factorised(name, column)
+        except TypeError as error:
+            raise TypeError(f"{name} is {brief(column)}; expected a column of labels") from error
+    return _Coded(codes.astype(np.int64) % (len(values) + 1), [*map(_cleaned, values), None])
+
+
+def _factorised(name: str, column: Any) -> tuple[Array, list[Any]]:
+    if hasattr(column, "factorize") and hasattr(column, "dtype"):
+        with suppress(TypeError):  # It holds lists.
+            codes, values = column.factorize()
+            return codes, values.tolist()
+    if hasattr(column, "itertuples"):
+        column = np.asarray(column.astype(object) if len(set(column.dtypes)) > 1 else column)
+    if isinstance(column, np.ndarray):
+        if column.ndim > 2 or 0 in column.shape[1:]:
+            raise ValueError(
+                f"{name} has shape {column.shape}; expected (n,), or (n, k) for tuples"
+            )
+        if column.dtype.kind in "Mm" and np.datetime_data(column.dtype)[0] == "ns":
+            column = column.astype(f"{column.dtype.kind}8[us]")  # `tolist` would give integers.
+        column = column[:, 0] if column.shape[1:] == (1,) else np.atleast_1d(column)
+    cells = column.tolist() if hasattr(column, "tolist") else column
+    if isinstance(cells, set | frozenset):
+        raise TypeError
+    cells = [cells] if isinstance(cells, str | bytes) else list(cells)
+    if cells and isinstance(cells[0], list | np.ndarray):
+        cells = [tuple(cell) if isinstance(cell, list | np.ndarray) else cell for cell in cells]
+    code = {value: k for k, value in enumerate(dict.fromkeys(cells))}
+    return np.fromiter(map(code.__getitem__, cells), np.int64, len(cells)), list(code)
+
+
+def _cleaned(value: Any) -> Any:
+    """A cell without surrounding space, an integer for a whole float, or None if it is empty."""
+    if type(value) is tuple:
+        parts = tuple(map(_cleaned, value))
+        has_gap = any(x is None and y is not None for x, y in zip(parts, value, strict=True))
+        return None if has_gap else parts
+    if type(value := plain(value)) is str:
+        return value.strip() or None
+    if isinstance(value, float):
+        return None if math.isnan(value) else int(value) if value.is_integer() else value
+    pandas = sys.modules.get("pandas")
+    return None if pandas and (value is pandas.NA or value is pandas.NaT) else value
+
+
+def _number(text: str) -> Any:
+    """The number that some text spells, or None."""
+    for read in int, float, lambda text: float(Fraction(text)):
+        with suppress(ValueError, ArithmeticError):
+            return read(text.replace("\N{MINUS SIGN}", "-").replace("_", " "))
+    return None
+
+
+def _parsed(name: str, column: Any, parse: Callable[[str], Any], expected: str) -> Array:
+    if (array := _numeric(name, column)) is not None:
+        return array
+    codes, cells = _coded(name, column)
+    values = [math.nan if x is None else parse(x) if isinstance(x, str) else x for x in cells]
+    for row in np.flatnonzero(~np.array([isinstance(x, Real) for x in values])[codes]):
+        cell = cells[codes[row]]
+        has_comma = isinstance(cell, str) and "," in cell
+        hint = ". Give pandas the file's decimal= or thousands=" if has_comma else ""
+        raise TypeError(f"{name}[{row}] is {brief(cell)}; expected {expected}{hint}")
+    used: list[Any] = [x if isinstance(x, Real) else math.nan for x in values]
+    return check.floats(name, used)[codes]
+
+
+def _match_numbers(coded: dict[str, _Coded]) -> None:
+    """Where pandas has read some labels as numbers or flags, read the others' text likewise."""
+    kinds = {type(value) for column in coded.values() for value in column.values}
+    if str not in kinds or not kinds & {int, float, bool}:
+        return
+    spelled: dict[Any, str] = {}
+    for name, (_, values) in coded.items():
+        for k, text in enumerate(values):
+            if type(text) is not str:
+                continue
+            value = {"true": True, "false": False}.get(text.lower()) if bool in kinds else None
+            if value is None and "/" not in text:
+                value = _cleaned(_number(text))
+            if value is None or abs(value) == math.inf:
+                continue
+            if spelled.setdefault(value, text) != text:
+                raise ValueError(
+                    f"{name} has both {spelled[value]!r} and {text!r}, beside labels that were "
+                    "read as numbers; read these columns with dtype=str"
+                )
+            values[k] = value
+
+
+def _ordered(labels: list[Any]) -> list[Any]:
+    """Numbers and tuples of numbers are sorted. Other labels follow them, in the given order."""
+
+    def key(label: Any) -> tuple[int, Any]:
+        if isinstance(label, int | float):
+            return 0, label
+        is_numeric = type(label) is tuple and all(isinstance(x, int | float) for x in label)
+        return (1, label) if is_numeric else (2, 0)
+
+    return sorted(labels, key=key)
+
+
+def _refuse_empty(name: str, row: Any) -> None:
+    raise ValueError(
+        f"{name}[{row}] is empty or NaN; expected a label or a number. Drop empty rows, and if "
+        "a label is NA or None, pass keep_default_na=False to pandas"
+    )
