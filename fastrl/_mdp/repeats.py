@@ -12,6 +12,7 @@ from ..kernels.dp.repeats import DISTINCT, first_equals
 from .dynamics import partition, ranges
 
 _WORTH_A_SEARCH = 200_000  # A model with fewer outcomes is solved in about the time of a search.
+_HEAD = 16  # This many outcomes tell most rows apart.
 _SHORTEST = 4  # Shorter rows cost little more to multiply than to look up.
 
 
@@ -46,19 +47,19 @@ class Repeats(NamedTuple):
 
 def find(model: Model) -> Repeats | None:
     """The distinct rows, or None unless keeping only those would halve the work of a sweep."""
-    n_rows = len(model.start)
-    size = int(model.stop.sum(dtype=np.uint64) - model.start.sum(dtype=np.uint64))
-    if size > len(model.probability):  # They are shared already, as in a file.
-        return by_position(model)
-    if size < max(_WORTH_A_SEARCH, _SHORTEST * n_rows) or not _sample_repeats(model):
+    n_rows, stored = len(model.start), len(model.probability)
+    if (model.start[1:] < model.stop[:-1]).any() and _size(model) > stored:
+        return by_position(model)  # They are shared already, as in a file.
+    if stored < max(_WORTH_A_SEARCH, _SHORTEST * n_rows) or not _sample_repeats(model):
         return None
+    size = _size(model)
     bounds = sorted({int(model.rows[state]) for state in partition(model.rows, size)})
-    equal = _first_equals(model, np.s_[:], bounds)
+    equal = _first_equals(model, bounds)
     own = np.flatnonzero(equal == np.arange(n_rows, dtype=np.uint32))
     # A row that several threads found gets the number that it has for the first of them.
-    first, numbers = np.unique(_first_equals(model, own, [0, len(own)]), return_inverse=True)
+    first, numbers = np.unique(_first_equals(_only(model, own)), return_inverse=True)
     first, index = own[first], np.empty(n_rows, np.uint32)
-    if 2 * (int((model.stop[first] - model.start[first]).sum()) + n_rows) > size:
+    if 2 * (_size(_only(model, first)) + n_rows) > size:
         return None
     index[own] = numbers
     return Repeats(first, index.take(equal))
@@ -77,22 +78,35 @@ def by_position(model: Model) -> Repeats | None:
 
 
 def _sample_repeats(model: Model) -> bool:
-    """Whether a sample of 5·√n rows suggests that most of the n rows repeat.
+    """Whether a sample of 3·√n rows suggests that most of the n rows repeat.
 
-    If each row occurs twice, about 12 pairs in the sample are equal, as in the birthday problem.
-    Rows that are far commoner count only if they make up much of the sample.
+    If each row occurs three times, about 9 pairs in the sample are equal, as in the birthday
+    problem. Rows that are far commoner count only if they make up much of the sample.
     """
     n_rows = len(model.start)
-    sample = np.unique(np.random.default_rng(0).integers(n_rows, size=5 * math.isqrt(n_rows)))
-    counts = np.bincount(_first_equals(model, sample, [0, len(sample)]))
-    repeated = counts[counts > 1]
-    return len(repeated) >= 4 or 3 * int(repeated.sum()) > len(sample)
+    drawn = np.sort(np.random.default_rng(0).integers(n_rows, size=3 * math.isqrt(n_rows)))
+    sample = _only(model, drawn[np.diff(drawn, prepend=-1) > 0])
+    heads = sample._replace(stop=sample.start + np.minimum(sample.stop - sample.start, _HEAD))
+    for rows in heads, sample:
+        counts = np.bincount(_first_equals(rows))
+        rare = np.count_nonzero((counts > 1) & (counts < 5))
+        if rare < 3 and 3 * counts[counts > 1].sum() < len(rows.start):
+            return False
+    return True
 
 
-def _first_equals(model: Model, rows: Array | slice, bounds: list[int]) -> Array:
-    """For each of `rows`, the place of the first equal one in its thread's part of that list."""
-    bits = model.probability.view(np.uint64)
-    part = model._replace(start=model.start[rows], stop=model.stop[rows], probability=bits)
-    table, first = np.zeros(2 * bounds[-1], np.uint64), np.empty(bounds[-1], np.uint32)
-    threads.run(first_equals, bounds, part, table, np.empty(len(first), DISTINCT), first)
+def _size(model: Model) -> int:
+    return int((model.stop - model.start).sum())
+
+
+def _only(model: Model, rows: Array) -> Model:
+    """A model whose `start` and `stop` list only some rows."""
+    return model._replace(start=model.start[rows], stop=model.stop[rows])
+
+
+def _first_equals(model: Model, bounds: list[int] | None = None) -> Array:
+    """For each row, the first that equals it among those between the same two `bounds`."""
+    count, bits = len(model.start), model._replace(probability=model.probability.view(np.uint64))
+    table, first = np.zeros(2 * count, np.uint64), np.empty(count, np.uint32)
+    threads.run(first_equals, bounds or [0, count], bits, table, np.empty(count, DISTINCT), first)
     return first

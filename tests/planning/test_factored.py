@@ -18,7 +18,7 @@ from fastrl._mdp import chance, factored, repeats
 from fastrl._mdp.factored import SharedDynamics
 
 from .. import reference
-from ..io.helpers import peak_of, reloaded
+from ..io.helpers import edited, peak_of, reloaded
 from ..models import generators
 from .helpers import NAMED, SOLVERS, solved
 
@@ -272,11 +272,41 @@ def test_only_equal_rows_are_merged(threads, length, monkeypatch):
         MDP(P, np.zeros(S))
 
 
+@pytest.mark.parametrize(
+    ("name", "field", "change", "message"),
+    [
+        ("sparse", "row", lambda x: x + 1, "offsets is"),
+        ("sparse", "row", lambda x: x + 999, r"row\[0\] is"),
+        ("dense", "probability", lambda x: x / 2, "sums to 0.5"),
+        ("dense shock", "next_shock", lambda x: x + 1, r"next_shock\[\d+\] is 12"),
+        ("dense shock", "next_shock", np.zeros_like, "does not rise"),
+        ("dense shock", "probability", lambda x: x / 2, "row 0 of shock sums to 0.5"),
+        ("dense shock", "pair_reward", lambda x: x + np.nan, r"pair_reward\[0\] is nan"),
+        ("dense shock", "valid", lambda x: x[:, 1:], "valid has shape"),
+    ],
+)
+def test_a_damaged_file_is_refused(name, field, change, message, tmp_path):
+    LARGER[name](np.random.default_rng(0)).mdp.save(tmp_path / "model")
+    with pytest.raises(fastrl.FileFormatError, match=message):
+        fastrl.load(edited(tmp_path / "model", tmp_path / "edited", **{field: change}))
+
+
+def test_any_number_of_threads_gives_the_same_bits(monkeypatch):
+    reward, shock = structures.savings(70, 301)
+    pairs = structures.choice_as_pairs(*structures.savings(90, 71), 0.9)
+    found = []
+    for threads in 1, 3:
+        monkeypatch.setattr("fastrl._utils.threads._count", threads)
+        models = MDP.from_choice(reward, shock), MDP.from_pairs(*pairs[3:], pairs[1], pairs[0])
+        found.append([fastrl.solve(mdp, gamma=0.9).v.tobytes() for mdp in models])
+    assert found[0] == found[1]
+
+
 def test_rows_that_do_not_repeat_cost_only_a_sample():
     problem = structures.random_sparse(5000, 8, 10)
     with mock.patch.object(repeats, "_first_equals", wraps=repeats._first_equals) as search:
         assert not isinstance(MDP(problem.P, problem.R)._dynamics, SharedDynamics)
-    assert [call.args[2][-1] <= 1000 for call in search.call_args_list] == [True]
+    assert [len(call.args[0].start) <= 600 for call in search.call_args_list] == [True]
 
 
 REWARD, SHOCK = np.zeros((3, 2, 3)), np.full((2, 2), 0.5)
