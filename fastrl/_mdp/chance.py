@@ -19,7 +19,7 @@ from ..kernels.dp.model import Model
 from .dynamics import OUTCOMES_PER_CALL, OUTCOMES_PER_THREAD, offsets, partition, ranges
 
 # A dense product multiplies this many numbers in the time that a sweep reads one stored outcome.
-_DENSE_SPEED = 16
+DENSE_SPEED = 16
 _CALL_COST = 12_000  # The Python calls of one sweep take as long as this many stored outcomes.
 
 # Each state's reward and afterstate, and room for the expectations followed by a 0.
@@ -101,7 +101,7 @@ class ShockChance(Chance):
         self.n_choices, self.n_shocks = n_choices, len(first) - 1
         self.lengths = np.diff(first).repeat(n_choices)
         # SciPy's product takes half the time of stored rows.
-        dense, sparse = self.n_shocks**2 // _DENSE_SPEED, len(successor) // 2 + self.n_shocks
+        dense, sparse = self.n_shocks**2 // DENSE_SPEED, len(successor) // 2 + self.n_shocks
         self.cost, self._is_dense = n_choices * min(dense, sparse), dense <= sparse
 
     @cached_property

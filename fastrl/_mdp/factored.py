@@ -24,6 +24,7 @@ from .dynamics import (
     ranges,
     rounding_unit,
 )
+from .shifted import stored_chance
 
 _MOST_STORED = 2**26  # A solver forms no more outcomes than this only to save time.
 
@@ -65,7 +66,8 @@ class Factored(Backups):
 
     @property
     def has_rows(self) -> bool:
-        return self.chance.lengths.sum() <= max(_MOST_STORED, self.chance.cost)
+        most = max(_MOST_STORED, self.chance.cost)
+        return isinstance(self.chance, StoredChance) or self.chance.lengths.sum() <= most
 
     def first_policy(self) -> Array:
         return self.rows[:-1].copy()
@@ -219,7 +221,8 @@ class SharedDynamics(Dynamics):
         model, (first, index) = self.model, self.distinct
         rows = Outcomes(model.start[first], model.stop[first], model.probability, model.successor)
         sizes = self.n_outcomes, self.terminates, self.unit, self.reward_error
-        return Factored(Choices(model.rows, model.reward, index), StoredChance(rows), *sizes)
+        chance = stored_chance(rows, self.n_states)
+        return Factored(Choices(model.rows, model.reward, index), chance, *sizes)
 
     @property
     def _fastest(self) -> Backups:

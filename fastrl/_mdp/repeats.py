@@ -54,10 +54,10 @@ def find(model: Model) -> Repeats | None:
         return None
     size = _size(model)
     bounds = sorted({int(model.rows[state]) for state in partition(model.rows, size)})
-    equal = _first_equals(model, bounds)
+    equal = first_of_each(model, bounds)
     own = np.flatnonzero(equal == np.arange(n_rows, dtype=np.uint32))
     # A row that several threads found gets the number that it has for the first of them.
-    first, numbers = np.unique(_first_equals(_only(model, own)), return_inverse=True)
+    first, numbers = np.unique(first_of_each(_only(model, own)), return_inverse=True)
     first, index = own[first], np.empty(n_rows, np.uint32)
     if 2 * (_size(_only(model, first)) + n_rows) > size:
         return None
@@ -88,7 +88,7 @@ def _sample_repeats(model: Model) -> bool:
     sample = _only(model, drawn[np.diff(drawn, prepend=-1) > 0])
     heads = sample._replace(stop=sample.start + np.minimum(sample.stop - sample.start, _HEAD))
     for rows in heads, sample:
-        counts = np.bincount(_first_equals(rows))
+        counts = np.bincount(first_of_each(rows))
         rare = np.count_nonzero((counts > 1) & (counts < 5))
         if rare < 3 and 3 * counts[counts > 1].sum() < len(rows.start):
             return False
@@ -104,7 +104,7 @@ def _only(model: Model, rows: Array) -> Model:
     return model._replace(start=model.start[rows], stop=model.stop[rows])
 
 
-def _first_equals(model: Model, bounds: list[int] | None = None) -> Array:
+def first_of_each(model: Model, bounds: list[int] | None = None) -> Array:
     """For each row, the first that equals it among those between the same two `bounds`."""
     count, bits = len(model.start), model._replace(probability=model.probability.view(np.uint64))
     table, first = np.zeros(2 * count, np.uint64), np.empty(count, np.uint32)

@@ -304,7 +304,7 @@ def test_any_number_of_threads_gives_the_same_bits(monkeypatch):
 
 def test_rows_that_do_not_repeat_cost_only_a_sample():
     problem = structures.random_sparse(5000, 8, 10)
-    with mock.patch.object(repeats, "_first_equals", wraps=repeats._first_equals) as search:
+    with mock.patch.object(repeats, "first_of_each", wraps=repeats.first_of_each) as search:
         assert not isinstance(MDP(problem.P, problem.R)._dynamics, SharedDynamics)
     assert [len(call.args[0].start) <= 600 for call in search.call_args_list] == [True]
 
