@@ -302,8 +302,8 @@ class MDP(Savable):
         """Build a model from a function that lists what can follow an action in a state.
 
         A plain function may use any hashable states and actions. An ``@njit`` one uses integers or
-        tuples of integers, and runs in compiled code on all cores. The model keeps the values that
-        the function's global and closure variables have now.
+        tuples of integers, or floats in a sequence of actions, and runs in compiled code on all
+        cores. The model keeps the values that the function's global and closure variables have now.
 
         Parameters
         ----------

@@ -42,7 +42,8 @@ class OutcomeRows(NamedTuple):
     Attributes
     ----------
     start, stop : (S, A)
-        Where each pair's outcomes begin and end in `probability` and `successor`.
+        Where each pair's outcomes begin and end in `probability` and `successor`. If the rows are
+        known to be sound, these may be flat, with an entry for each valid pair.
     successor
         Each outcome's next state, or S for termination. None if each row lists all S states.
     reward
@@ -106,10 +107,12 @@ def pack(rows: OutcomeRows, copy: bool) -> tuple[Dynamics, Array | None, Array |
     `SharedDynamics` they follow each other row after row.
     """
     (n_states, n_actions), all_live = rows.valid.shape, rows.valid.all() and not rows.terminal.any()
-    live = None if all_live else rows.valid & ~rows.terminal[:, None]
+    live = None if all_live else rows.valid
+    if rows.terminal.any():
+        live = rows.valid & ~rows.terminal[:, None]
 
     def by_row(table: Array, dtype: type) -> Array:
-        picked = table.reshape(-1) if live is None else table[live]
+        picked = table.reshape(-1) if live is None or table.ndim == 1 else table[live]
         return picked.astype(dtype, order="C", copy=copy and live is None)
 
     position = np.uint32 if len(rows.probability) < 2**32 else np.uint64

@@ -28,6 +28,7 @@ def solve(
     """
     run = Iteration(dynamics, 1.0, start)
     method = _RelativeMethod(run)
+    run.warm_up()
     while True:
         if not dynamics.terminates:
             run.values[:-1] -= run.values[0]

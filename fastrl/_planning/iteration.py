@@ -119,6 +119,23 @@ class Iteration(ValuesAndPolicy):
         if eliminate and isinstance(dynamics, Dynamics) and is_worthwhile(dynamics):
             self.bounds = BackupBounds(dynamics, gamma)
 
+    def warm_up(self) -> None:
+        """Leave values of zero by partial sweeps, which improve the policy many times in one pass.
+
+        If the first changes few actions, the best immediate reward is a good enough start.
+        """
+        sweeps = self.dynamics.partial_sweeps() if self._at_zero and self.gamma else ()
+        for count, sweep in enumerate(sweeps):
+            self.evaluator.load_policy()
+            self.evaluator.sweep(2)
+            summaries = sweep((self.values, self.gamma, self.improved, self.policy, 0.0))
+            self.advance()
+            if not count and sum(s[3] for s in summaries) * len(sweeps) < len(self.policy):
+                break
+        if sweeps:
+            self.evaluator.load_policy()
+            self.evaluator.sweep(10)
+
     def sweep(self) -> Sweep:
         """Write the optimal backup of `values` to `improved`, and make `policy` greedy."""
         dynamics = self.dynamics

@@ -142,6 +142,7 @@ class AdaptiveMethod(ValueIterationMethod):
         self.solves = run.keeps_ties = run.gamma == 1
         self._round, self._ratio, self._reduction = 0, 0.0, 0.02
         self._spans: deque[float] = deque(maxlen=8)
+        run.warm_up()
 
     def step(self, sweep: Sweep, goal: float) -> None:
         run, n_states = self.run, self.run.dynamics.n_states

@@ -7,7 +7,7 @@ own loops, and the items need not all have one type.
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 from numba import types
@@ -115,13 +115,24 @@ def width_of(kind: Any) -> int | None:
     return 0 if isinstance(kind, _WHOLE) else None
 
 
-def label_type(width: int) -> Any:
-    return types.UniTuple(types.int64, width) if width else types.int64
+class Form(NamedTuple):
+    """The type of a state or an action: a number if `width` is 0, and otherwise a tuple of them."""
+
+    width: int
+    is_real: bool = False  # Its key then holds the bits of floats.
+    named: Any = None  # the class, if it is a named tuple
 
 
-def label_reader(width: int) -> Callable[[int], Any]:
-    """An intrinsic that reads an integer, or a tuple of `width` integers, at an address."""
-    kind = label_type(width)
+def label_type(form: Form) -> Any:
+    part = types.float64 if form.is_real else types.int64
+    if form.named:
+        return types.NamedUniTuple(part, form.width, form.named)
+    return types.UniTuple(part, form.width) if form.width else part
+
+
+def label_reader(form: Form) -> Callable[[int], Any]:
+    """An intrinsic that reads a state or an action at the address of its key."""
+    kind = label_type(form)
 
     @intrinsic
     def read(_: Any, address: Any) -> Any:
@@ -147,7 +158,7 @@ def as_key(_: Any, label: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _cast_to_key(context, builder, args[0], label)
 
-    return label_type(width_of(label) or 1)(label), generate
+    return label_type(Form(width_of(label) or 1))(label), generate
 
 
 @intrinsic
@@ -163,7 +174,8 @@ def read_outcome(_: Any, outcome: Any, state: Any) -> Any:
     if width_of(parts[1]) != width:
         expected = f"a tuple of {width} integers" if width else "an integer"
         raise TypeError(f"it yields a next state of type {parts[1]}; expected {expected}")
-    result = types.Tuple([types.float64, label_type(width or 1), types.float64, types.boolean])
+    key = label_type(Form(width or 1))
+    result = types.Tuple([types.float64, key, types.float64, types.boolean])
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         given = cgutils.unpack_tuple(builder, args[0])

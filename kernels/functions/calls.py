@@ -11,7 +11,7 @@ import numpy as np
 
 from ..compiler import types
 from ..compiler.callbacks import OK
-from ..compiler.generators import as_key, label_reader, read_outcome
+from ..compiler.generators import Form, as_key, label_reader, read_outcome
 from ..compiler.intrinsics import copy_back, local_copy, select, unlikely
 from ..compiler.jit import ONE, ZERO, Array, Record, by_class, inline, unsigned
 from ..compiler.pointers import array_at, caller
@@ -47,10 +47,10 @@ Body = Callable[[Any], int]
 
 
 class Layout(NamedTuple):
-    """What a model's code is compiled for. An integer has the width 0, and a tuple its length."""
+    """What a model's code is compiled for."""
 
-    state_width: int
-    action_width: int
+    state: Form
+    action: Form
     shape: tuple[int, ...] | None
 
 
@@ -181,7 +181,7 @@ consume = by_class({Lister: _list, Marker: _mark, Recorder: _record, Adder: _add
 
 def make_lister(actions: Any, layout: Layout) -> Body:
     """The callback that writes the keys of a state's actions, and their count."""
-    read_state = label_reader(layout.state_width)
+    read_state = label_reader(layout.state)
 
     def list_actions(address: Any) -> int:
         frame = array_at(address, (1,), FRAME)[0]
@@ -196,8 +196,8 @@ def make_lister(actions: Any, layout: Layout) -> Body:
 
 def make_recorder(outcomes: Any, layout: Layout) -> Body:
     """The callback that appends the outcomes of a state's actions to a batch."""
-    read_state, read_action = label_reader(layout.state_width), label_reader(layout.action_width)
-    shape, stride = layout.shape, unsigned(8 * max(layout.action_width, 1))
+    read_state, read_action = label_reader(layout.state), label_reader(layout.action)
+    shape, stride = layout.shape, unsigned(8 * max(layout.action.width, 1))
 
     def record(address: Any) -> int:
         shared = array_at(address, (1,), FRAME)[0]
@@ -217,8 +217,8 @@ def make_recorder(outcomes: Any, layout: Layout) -> Body:
 
 def make_adder(outcomes: Any, layout: Layout) -> Body:
     """The callback that writes the backups of a state's actions, or in a survey their rewards."""
-    read_state, read_action = label_reader(layout.state_width), label_reader(layout.action_width)
-    shape, stride = layout.shape or (), unsigned(8 * max(layout.action_width, 1))
+    read_state, read_action = label_reader(layout.state), label_reader(layout.action)
+    shape, stride = layout.shape or (), unsigned(8 * max(layout.action.width, 1))
     n_states = math.prod(shape)
 
     def back_up(address: Any) -> int:
@@ -275,7 +275,7 @@ def make_env(
     `table` numbers the actions. `starts` has the start states and their cumulative probabilities,
     which are both empty if every state is as likely.
     """
-    read_state, read_action = label_reader(layout.state_width), label_reader(layout.action_width)
+    read_state, read_action = label_reader(layout.state), label_reader(layout.action)
     shape, keys, slots, (first, cumulative) = layout.shape or (), table.keys, table.slots, starts
     n_states = math.prod(shape)
 

@@ -1,5 +1,6 @@
 """What `from_function` finds, and how it refuses a function that is wrong."""
 
+import collections
 import enum
 import itertools
 import math
@@ -98,6 +99,50 @@ def test_a_compiled_function_may_return_a_list_and_actions_may_be_tuples():
     mdp = MDP.from_function(outcomes, actions=moves, start=(0, 0))
     assert list(mdp.states) == [(0, 0), (0, 1), (1, 1), (1, 0), (2, 1), (2, 0)]
     assert list(mdp.actions) == [(0, 0), (1, -1)]
+
+
+Stock = collections.namedtuple("Stock", "left season")
+
+
+def sell(stock, price):
+    chance = math.exp(-price / (1 + stock.season))
+    yield chance, Stock(max(stock.left - 1, 0), stock.season), price * (stock.left > 0)
+    yield 1 - chance, Stock(stock.left, 1 - stock.season), 0.0
+
+
+@pytest.mark.parametrize("options", [{}, {"shape": (4, 2), "store": False}], ids=len)
+def test_a_compiled_function_takes_named_tuples_and_float_actions(options):
+    shared = {"start": Stock(3, 0), "shape": options.get("shape")}
+    expected = MDP.from_function(sell, actions=[0.5, 1, 2.25], **shared)
+    mdp = MDP.from_function(numba.njit(sell), actions=[0.5, 1, 2.25], **shared | options)
+    assert (mdp.states, mdp.actions) == (expected.states, [0.5, 1, 2.25])
+    np.testing.assert_allclose(backups(mdp), backups(expected), rtol=1e-13)
+    with pytest.raises(ValueError, match=r"state=Stock\(left=\d, season=0\), action=-0.5\) gives"):
+        MDP.from_function(numba.njit(sell), actions=[0.5, -0.5], **shared | options)
+
+
+def test_a_set_of_actions_has_one_order_in_every_process():
+    mdp = MDP.from_function(lambda *_: [(1, 0, 0)], actions=lambda _: set("qwertyuiop"), start=0)
+    assert mdp.actions == sorted("qwertyuiop")
+
+
+def test_actions_that_name_the_next_state_take_a_byte_for_each_pair():
+    def roads(size):
+        def moves(town):
+            return [(town + 1) % size, town // 2, town // 2]
+
+        return MDP.from_function(lambda _, to: [(1, to, -1, to == 0)], actions=moves, start=0)
+
+    roads(9)
+    tracemalloc.start()
+    try:
+        mdp = roads(8000)
+        assert tracemalloc.get_traced_memory()[1] < 2 * 8000**2
+    finally:
+        tracemalloc.stop()
+    assert fastrl.solve(mdp, gamma=1).value(1000) == pytest.approx(-10)
+    with pytest.raises(ValueError, match="number each state's moves instead"):
+        roads(40_000)
 
 
 # The action says what goes wrong in state (2, 1).

@@ -148,13 +148,21 @@ def test_the_inventory_earns_what_hendrix_and_others_found(shop):
     assert "not stored" in repr(shop)
     solution = fastrl.relative_value_iteration(shop, tol=1e-5)
     assert solution.gain == pytest.approx(4.5225, abs=1e-4)
-    assert solution.iterations <= 9
+    assert solution.iterations <= 5
 
 
 @pytest.mark.long
 def test_the_inventory_that_keeps_three_days():
     solution = fastrl.relative_value_iteration(inventory.builder(3, 20, 4)(), tol=inventory.TOL)
     assert solution.gain == pytest.approx(4.8293, abs=1e-4)
+
+
+def test_partial_sweeps_save_full_ones_and_change_no_answer():
+    options = {"actions": list(np.ndindex(9, 4)), "shape": (9, 9, 4, 4), "store": False}
+    mdp = fastrl.MDP.from_function(example.outcomes, **options)
+    ours, plain = (f(mdp, gamma=0.95) for f in (fastrl.solve, fastrl.modified_policy_iteration))
+    assert ours.v == pytest.approx(plain.v, abs=ours.error_bound + plain.error_bound)
+    assert ours.iterations <= 5 < plain.iterations
 
 
 def test_threads_and_shortlists_change_no_bit():

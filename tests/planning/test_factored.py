@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import fastrl
 from bench import models as structures
 from fastrl import MDP
-from fastrl._mdp import chance, factored, repeats
+from fastrl._mdp import chance, factored, repeats, shifted
 from fastrl._mdp.factored import SharedDynamics
 
 from .. import reference
@@ -68,6 +68,18 @@ def shared(rng, S, A, n_distinct=2, layout="dense", ends=False, **options):
         mdp = build()
     R = np.where(terminal[:, None] & plain.valid, 0.0, R + (P * paid).sum(axis=2))
     return Case(mdp, plain, P * ~terminal[:, None, None], np.where(plain.valid, R, -np.inf))
+
+
+def as_a_matrix(rng, X=14, Z=16, spoil=lambda P: None, ends=False, **options):
+    """A choice under a shock, which the model has to recognise."""
+    _, _, P, R = choice(rng, X, Z)
+    spoil(P)
+    terminal = ends & (np.arange(X * Z) == 1)
+    arguments = sp.csr_array(P.reshape(-1, X * Z)), R
+    with mock.patch.object(repeats, "find", return_value=None):
+        plain = MDP(*arguments, terminal=terminal, **options)
+    with mock.patch.object(repeats, "_WORTH_A_SEARCH", 0):
+        return Case(MDP(*arguments, terminal=terminal, **options), plain, P, R)
 
 
 @st.composite
@@ -176,6 +188,7 @@ LARGER = {
     "dense shock": lambda rng, **options: choice(rng, 21, 12, **options),
     "sparse shock": lambda rng, **options: choice(rng, 9, 80, 0.01, sp.csc_array, **options),
     "holes": lambda rng, **options: choice(rng, 30, 3, holes=True, **options),
+    "shock in a matrix": lambda rng, **options: as_a_matrix(rng, ends=True, **options),
     "no shock": lambda rng, **options: choice(rng, 40, 1, **options),
     **{
         layout: lambda rng, layout=layout, **options: shared(
@@ -300,6 +313,29 @@ def test_any_number_of_threads_gives_the_same_bits(monkeypatch):
         models = MDP.from_choice(reward, shock), MDP.from_pairs(*pairs[3:], pairs[1], pairs[0])
         found.append([fastrl.solve(mdp, gamma=0.9).v.tobytes() for mdp in models])
     assert found[0] == found[1]
+
+
+def another_row(P):
+    P[0, 0, :16] = 1 / 16
+
+
+def across_blocks(P):
+    P[0, 0] = np.roll(P[0, 0], 8)
+
+
+def independent(P):
+    P[:] = P[0]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "found"),
+    [(lambda P: None, True), (another_row, False), (across_blocks, False), (independent, False)],
+)
+def test_a_shock_is_found_only_in_a_matrix_that_has_one(spoil, found):
+    rng = np.random.default_rng(0)
+    case, v = as_a_matrix(rng, spoil=spoil), rng.normal(size=14 * 16)
+    assert isinstance(case.mdp._dynamics.factored.chance, shifted.ShiftedChance) == found
+    np.testing.assert_allclose(fastrl.q_from_v(case.mdp, v, gamma=1), case.R + case.P @ v)
 
 
 def test_rows_that_do_not_repeat_cost_only_a_sample():

@@ -10,7 +10,7 @@ import numpy as np
 from ..._utils.messages import shortened
 from ...kernels.compiler import NumbaError
 from ...kernels.compiler.callbacks import RAISED, Callback, compile_callback
-from ...kernels.compiler.generators import feeding, item_type, label_type, width_of
+from ...kernels.compiler.generators import Form, feeding, item_type, label_type, width_of
 from ...kernels.compiler.jit import Array
 from ...kernels.compiler.user_code import frozen, result_type
 from ...kernels.functions import calls
@@ -28,16 +28,16 @@ class Code:
     def __init__(self, outcomes: Any, actions: Any, space: Space) -> None:
         self.outcomes, self.actions = frozen("outcomes", outcomes), None
         if space.shape is None:
-            state_width = as_keys("start", list(space.starts))[1]
+            state = as_keys("start", list(space.starts))[1]
         else:
-            state_width = 0 if isinstance(space.shape, int) else len(space.shape)
+            state = Form(0 if isinstance(space.shape, int) else len(space.shape), named=space.named)
         if callable(actions):
             self.actions = frozen("actions", actions)
-            action_width = _action_width(self.actions, state_width)
-            self.action_keys = np.empty((0, max(action_width, 1)), np.int64)
+            action = _action_form(self.actions, state)
+            self.action_keys = np.empty((0, max(action.width, 1)), np.int64)
         else:
-            self.action_keys, action_width = as_keys("actions", actions)
-        self.layout = calls.Layout(state_width, action_width, space.sizes or None)
+            self.action_keys, action = as_keys("actions", actions, reals=True)
+        self.layout = calls.Layout(state, action, space.sizes or None)
 
 
 class Caller:
@@ -46,7 +46,7 @@ class Caller:
     def __init__(self, code: Code, make_body: Callable[..., calls.Body]) -> None:
         self._layout, self._errors = code.layout, list[BaseException]()
         self.frame = np.zeros(1, calls.FRAME)
-        self.key = np.zeros(max(code.layout.state_width, 1), np.int64)
+        self.key = np.zeros(max(code.layout.state.width, 1), np.int64)
         self._callbacks = [
             _compiled("outcomes(state, action)", make_body, code.outcomes, code.layout)
         ]
@@ -59,8 +59,8 @@ class Caller:
 
     def last_call(self, actions: Array) -> tuple[Any, Any]:
         """The state and action under way, given the keys of the actions of the last call."""
-        state, at = label_of(self.key, self._layout.state_width), self.frame["action"].item()
-        return state, faults.LISTING if at < 0 else label_of(actions[at], self._layout.action_width)
+        state, at = label_of(self.key, self._layout.state), self.frame["action"].item()
+        return state, faults.LISTING if at < 0 else label_of(actions[at], self._layout.action)
 
     def raise_fault(self, code: int, actions: Array) -> NoReturn:
         state, action = self.last_call(actions)
@@ -71,14 +71,14 @@ class Caller:
         raise faults.no_action(state) if code == calls.NO_ACTION else faults.impure(state)
 
 
-def _action_width(actions: Any, state_width: int) -> int:
-    result = result_type("actions(state)", actions, label_type(state_width))
+def _action_form(actions: Any, state: Form) -> Form:
+    result = result_type("actions(state)", actions, label_type(state))
     if (width := width_of(item_type(result))) is None:
         raise TypeError(
             f"actions gives {item_type(result) or result}; beside an @njit function, expected it "
             "to return or yield integers, or tuples of integers"
         )
-    return width
+    return Form(width, named=getattr(item_type(result), "instance_class", None))
 
 
 @lru_cache

@@ -74,13 +74,13 @@ class Explorer:
         self._action_keys = code.action_keys if action_keys is None else action_keys
         self._lists = code.actions is not None and not len(policy)
         starts = None if space.sizes else as_keys("start", list(space.starts))[0]
-        self._states = Keys(code.layout.state_width, starts)
+        self._states = Keys(code.layout.state, starts)
         self._spare, self._room = [Run(code)], _ROOM
         self.pace, self._span = 0.0, 1
 
     def explore(self, bar: Progress, most_outcomes: float = np.inf) -> OutcomeRows:
         recording, states, space = Recording(), self._states, self._space
-        actions = Keys(self._code.layout.action_width, self._action_keys)
+        actions = Keys(self._code.layout.action, self._action_keys)
 
         def keep(run: Run) -> None:
             recording.extend(run.rows)
@@ -181,7 +181,7 @@ class Explorer:
         batch, count = run.batch, run.frame["n_new"].item()
         if count and self._space.sizes:
             row = run.rows.first.searchsorted(batch.new_places[0], "right").item() - 1
-            next_state = label_of(batch.new_keys[0], self._states.width)
+            next_state = label_of(batch.new_keys[0], self._states.form)
             raise faults.outside(*self._pair(run, row), next_state, self._space.shape)
         if count:
             self._states.number(batch.new_keys[:count], batch.new_places, batch.successor)
@@ -192,7 +192,7 @@ class Explorer:
         state, sizes = run.states[k], self._space.sizes
         key = np.array(np.unravel_index(state, sizes)) if sizes else self._states.keys[state]
         action = self._actions_from(run, k)[row - run.offsets[k]]
-        return label_of(key, layout.state_width), label_of(action, layout.action_width)
+        return label_of(key, layout.state), label_of(action, layout.action)
 
     def _actions_from(self, run: Run, k: int) -> Array:
         """Keys that begin with the actions of a run's state k, which may be the one that failed."""

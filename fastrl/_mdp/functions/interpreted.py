@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -26,8 +27,9 @@ def explore(outcomes: Callable[..., Any], actions: Any, space: Space, bar: Progr
     room, recording, listed = _FILL + faults.LONGEST, Recording(), dict[Any, int]()
     first, successor = np.empty(_FILL + 1, np.uint32), np.empty(room, np.uint32)
     arrays = Rows(first, np.empty(room), np.empty(room), successor)
+    allowed = partial(_in_order, actions) if callable(actions) else actions
     recorder = kernel.Recorder(
-        outcomes, actions, states, position, plain, arrays, _FILL, faults.LONGEST
+        outcomes, allowed, states, position, plain, arrays, _FILL, faults.LONGEST
     )
     code, span = kernel.OK, 64
     while code == kernel.OK:
@@ -55,7 +57,15 @@ def explore(outcomes: Callable[..., Any], actions: Any, space: Space, bar: Progr
 
 def _states_of(space: Space) -> Iterable[Any]:
     ranges = [range(size) for size in space.sizes]
+    if space.named:
+        return map(space.named._make, product(*ranges))
     return ranges[0] if isinstance(space.shape, int) else product(*ranges)
+
+
+def _in_order(actions: Callable[[Any], Any], state: Any) -> Any:
+    """A set of text has another order in each process, which would change the model's numbers."""
+    allowed = actions(state)
+    return sorted(allowed, key=repr) if isinstance(allowed, set | frozenset) else allowed
 
 
 def _last_call(recorder: kernel.Recorder) -> tuple[Any, Any]:

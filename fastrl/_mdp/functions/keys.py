@@ -5,37 +5,43 @@ from typing import Any
 import numpy as np
 
 from ..._utils.messages import brief
+from ...kernels.compiler.generators import Form
 from ...kernels.compiler.jit import Array
 from ...kernels.functions.numbering import STRIDE, UNKNOWN, KeyTable, number_keys
 from ..labels import Labels, as_labels
+from .space import named_class
 
 _SLOTS_PER_KEY = 3
 
 
-def as_keys(name: str, labels: list[Any]) -> tuple[Array, int]:
-    """The keys of plain labels, and their width: 0 for integers, or the length of the tuples."""
-    width = len(labels[0]) if isinstance(labels[0], tuple) else 0
+def as_keys(name: str, labels: list[Any], reals: bool = False) -> tuple[Array, Form]:
+    """The keys and the form of plain labels. With `reals`, one float makes all parts floats."""
+    width, is_real = len(labels[0]) if isinstance(labels[0], tuple) else 0, False
     for label in labels:
         parts = label if width and isinstance(label, tuple) else (label,)
-        fits = all(isinstance(part, int) and -(2**63) <= part < 2**63 for part in parts)
+        others = [p for p in parts if not (isinstance(p, int) and -(2**63) <= p < 2**63)]
+        fits, is_real = all(reals and isinstance(p, float) for p in others), is_real or bool(others)
         if not fits or len(parts) != max(width, 1) or isinstance(label, tuple) != bool(width):
+            kind = "numbers" if reals else "integers"
             raise TypeError(
-                f"{name} has {brief(label)}; an @njit function takes only integers, or tuples of "
-                "integers of one length. A plain function takes any hashable value"
+                f"{name} has {brief(label)}; an @njit function takes only {kind}, or tuples of "
+                f"{kind} of one length. A plain function takes any hashable value"
             )
-    return np.array(labels, np.int64).reshape(len(labels), -1), width
+    keys = np.array(labels, np.float64 if is_real else np.int64).view(np.int64)
+    return keys.reshape(len(labels), -1), Form(width, is_real, named_class(labels[0]))
 
 
-def label_of(key: Array, width: int) -> Any:
-    return tuple(key.tolist()) if width else key.item()
+def label_of(key: Array, form: Form) -> Any:
+    parts = (key.view(np.float64) if form.is_real else key).tolist()
+    return form.named(*parts) if form.named else tuple(parts) if form.width else parts[0]
 
 
 class Keys:
     """Numbers keys in the order of their arrival. `table` is replaced as it grows."""
 
-    def __init__(self, width: int, keys: Array | None = None) -> None:
-        self.width = width
-        self._make(np.empty((0, max(width, 1)), np.int64) if keys is None else keys, 2)
+    def __init__(self, form: Form, keys: Array | None = None) -> None:
+        self.form = form
+        self._make(np.empty((0, max(form.width, 1)), np.int64) if keys is None else keys, 2)
 
     def __len__(self) -> int:
         return self.table.size.item()
@@ -45,11 +51,13 @@ class Keys:
         return self.table.keys[: len(self)]
 
     def label(self, number: int) -> Any:
-        return label_of(self.table.keys[number], self.width)
+        return label_of(self.table.keys[number], self.form)
 
     def labels(self, order: Array | None = None) -> Labels:
         keys = self.keys.copy() if order is None else self.keys[order]
-        return as_labels(keys if self.width else keys[:, 0])
+        if self.form.is_real:
+            return as_labels(label_of(key, self.form) for key in keys)
+        return as_labels(keys if self.form.width else keys[:, 0])
 
     def order(self) -> Array:
         """The numbers of the keys, from the least key to the greatest."""

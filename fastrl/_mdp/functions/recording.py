@@ -73,19 +73,27 @@ class Recording:
 
     def finish(self, n_states: int, order: Array) -> OutcomeRows:
         """`order` lists the numbers that the actions had, in the model's own order."""
-        check.table_size(*(shape := (n_states, len(order))))
+        try:
+            check.table_size(*(shape := (n_states, len(order))))
+        except ValueError as error:
+            error.add_note("If an action names the next state, number each state's moves instead.")
+            raise
         probability, reward, successor = (column.finish() for column in self._outcomes)
         if successor.max() == END:
             np.minimum(successor, np.uint32(n_states), out=successor)
         first = self._first.finish()
+        start, stop = first[:-1], first[1:]
         if self.counts.size:
             pairs = np.repeat(np.arange(n_states) * len(order), self.counts.finish())
             pairs += np.argsort(order)[self.actions.finish()]
-            start, stop = np.zeros((2, *shape), np.uint32)
-            start.reshape(-1)[pairs], stop.reshape(-1)[pairs] = first[:-1], first[1:]
+            if (pairs[1:] <= pairs[:-1]).any():
+                pairs, rows = np.unique(pairs, return_index=True)
+                start, stop = start[rows], stop[rows]
+            valid = np.zeros(shape, bool)
+            valid.reshape(-1)[pairs] = True
         else:
-            start, stop = first[:-1].reshape(shape), first[1:].reshape(shape)
+            valid = np.ones(shape, bool)
         terminal = np.zeros(n_states, bool)
         return OutcomeRows(
-            start, stop, probability, successor, reward, terminal, stop > start, borrowed=False
+            start, stop, probability, successor, reward, terminal, valid, borrowed=False
         )

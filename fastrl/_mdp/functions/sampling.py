@@ -22,7 +22,7 @@ class SampledEnv(CompiledEnv):
 
     def __init__(self, model: Unstored, time_limit: int | None) -> None:
         self._model, self._terminates = model, model.terminates
-        code, state = model.code, np.zeros((), calls.env_state(model.code.layout.state_width))
+        code, state = model.code, np.zeros((), calls.env_state(model.code.layout.state.width))
         sizes: dict[str, Any] = {"n_states": model.n_states, "n_actions": len(model.actions)}
         functions = code.outcomes, code.outcomes
         super().__init__(
@@ -51,7 +51,7 @@ def _compiled(
     keys = np.frombuffer(action_keys, np.int64).reshape(env_layout.n_actions, -1).copy()
     cumulative = np.cumsum([p for _, p in starts], dtype=np.float64)
     first = np.array([number for number, _ in starts], np.int64), cumulative / cumulative[-1:]
-    table, lister = Keys(layout.action_width, keys).table, actions and fed(actions)
+    table, lister = Keys(layout.action, keys).table, actions and fed(actions)
     functions = calls.make_env(fed(outcomes), lister, layout, table, first, is_normalised)
     reset, step, valid = (function and jitted_inline(function) for function in functions)
     return compile_callback(make_advance(reset, step, valid, env_layout), ARGUMENTS, builtin=False)

@@ -29,6 +29,11 @@ def hashable(name: str, label: Any) -> Any:
     return plain(label)
 
 
+def named_class(label: Any) -> Any:
+    """The class of a named tuple, or None for anything else."""
+    return type(label) if isinstance(label, tuple) and hasattr(label, "_fields") else None
+
+
 class Space:
     """The checked arguments that say which states there are, and how much may be stored.
 
@@ -70,6 +75,11 @@ class Space:
     def size(self) -> int:
         """The number of states of the shape."""
         return math.prod(self.sizes)
+
+    @property
+    def named(self) -> Any:
+        """The class in which the functions get the states of the shape, if `start` has one."""
+        return named_class(next(iter(self.starts), None))
 
     def labels(self) -> Labels:
         """The states of the shape."""

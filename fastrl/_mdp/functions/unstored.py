@@ -26,11 +26,12 @@ from .keys import Keys
 from .space import Space
 
 STORED_OUTCOMES = 2**25  # This many take 0.7 GB. Beyond that, calling is as fast as reading.
-_CHAIN_OUTCOMES, _CHAIN_OUTCOMES_PER_STATE = (
-    2**24,
-    16,
-)  # A policy's rows may be stored up to either.
+# A policy's rows may be stored up to either of these.
+_CHAIN_OUTCOMES, _CHAIN_OUTCOMES_PER_STATE = 2**24, 16
 _SHORTLIST, _ACTIONS_PER_PLACE = 8, 8
+_PART = 7  # A partial sweep tries this many actions beside the policy's.
+# With fewer actions, or fewer outcomes for each, partial sweeps cost more than they save.
+_PARTIAL_ACTIONS, _PARTIAL_OUTCOMES = 32, 30_000
 _NO_WEIGHTS = np.empty((0, 0))
 _NO_LISTS = sweeps.Shortlists(np.empty((0, 0), np.uint32), np.empty(0), 0.0)
 
@@ -132,7 +133,7 @@ class Unstored(Backups):
             raise ValueError(
                 "this needs the model's transitions, which are not stored. Use gamma < 1 or "
                 "relative_value_iteration, or else pass store=True to from_function, which takes "
-                f"up to {self.n_outcomes * 20 / 2**30:,.2g} GiB"
+                f"up to {self.n_outcomes * 20 // 10**6 + 1:,} MB"
             )
         explorer = Explorer(self.code, self.space, self.actions.keys, self.followed)
         return pack(explorer.record_policy(), copy=False)[0]
@@ -161,6 +162,21 @@ class Unstored(Backups):
     def greedy_sweeper(self) -> Callable[[GreedyArgs], list[Summary]]:
         length = min(self.n_rows // self.n_states // _ACTIONS_PER_PLACE, _SHORTLIST)
         return _EliminatingSweeps(self, length).sweep if length else self.greedy_sweep
+
+    def partial_sweeps(self) -> list[Callable[[GreedyArgs], list[Summary]]]:
+        """Each takes actions from all over the list, since neighbours tend to be alike."""
+        count = len(self.actions)
+        is_large = count >= _PARTIAL_ACTIONS and self.n_outcomes >= _PARTIAL_OUTCOMES * count
+        if not is_large or self.n_rows != count * self.n_states or self.code.actions is not None:
+            return []
+        order = np.random.default_rng(0).permutation(count)
+        return [partial(self._try, order[k : k + _PART]) for k in range(0, count, _PART)]
+
+    def _try(self, actions: Array, args: GreedyArgs) -> list[Summary]:
+        listed = np.empty((self.n_states, len(actions) + 1), np.uint32)
+        listed[:, 0], listed[:, 1:] = args[3], actions
+        lists = sweeps.Shortlists(listed, np.full(self.n_states, -np.inf), 0.0)
+        return self._run(sweeps.greedy_sweep, listed.size, args, lists)
 
     def policy_sweep(self, policy: Array, values: Array, gamma: float, out: Array) -> list[Summary]:
         """Write r + γ·P·values to `out`, for (S,) uint32 actions or (S, A) probabilities."""
@@ -218,13 +234,13 @@ class Unstored(Backups):
 
 def _number_actions(code: Code, space: Space) -> tuple[Keys, int, int]:
     """The model's actions, its number of pairs, and the most actions of a state."""
-    actions = Keys(code.layout.action_width, code.action_keys)
+    actions = Keys(code.layout.action, code.action_keys)
     if code.actions is None:
         return actions, space.size * len(actions), len(actions)
     n_pairs = most = 0
     for _, counts, numbers in listed_actions(code, space, actions):
         n_pairs, most = n_pairs + len(numbers), max(most, int(counts.max()))
-    return Keys(actions.width, actions.keys[actions.order()]), n_pairs, most
+    return Keys(actions.form, actions.keys[actions.order()]), n_pairs, most
 
 
 class _EliminatingSweeps:
