@@ -125,6 +125,14 @@ def savings(n_wealth=150, n_income=100, rho=0.9, sigma=0.1):
     return reward, np.diff(below, prepend=0, append=1)
 
 
+def aiyagari(n_assets=200, rate=0.03, wage=0.956):
+    """The rewards and the shock of a household with log utility and two levels of productivity."""
+    assets = np.linspace(1e-10, 18, n_assets)
+    consumption = (1 + rate) * assets[:, None, None] + wage * np.array([[0.1], [1.0]]) - assets
+    reward = np.log(consumption, out=np.full(consumption.shape, -np.inf), where=consumption > 0)
+    return reward, np.array([[0.9, 0.1], [0.1, 0.9]])
+
+
 def choice_as_pairs(reward, shock, gamma):
     """A choice under a shock as the arguments of DiscreteDP, with a row for each feasible pair."""
     X, Z, _ = reward.shape

@@ -30,6 +30,7 @@ from ._offline.episodes import (
 from ._offline.one_step import expected_sarsa_update, q_learning_update, sarsa_update, td_update
 from ._offline.returns import discounted_returns, lambda_returns, n_step_returns, update_traces
 from ._planning.iteration import NoFiniteValueError
+from ._planning.long_run import stationary_distribution, transition_matrix
 from ._planning.operators import (
     bellman_backup,
     epsilon_greedy_policy,
@@ -203,9 +204,11 @@ __all__ = [
     "sarsa_update",
     "set_num_threads",
     "solve",
+    "stationary_distribution",
     "sweep",
     "td_lambda_update",
     "td_update",
+    "transition_matrix",
     "update_traces",
     "v_from_q",
     "value_iteration",

@@ -697,6 +697,12 @@ class MDP(Savable):
         taken = np.flatnonzero(weights)
         return self._dynamics.with_rows(taken), weights[taken]
 
+    def _following(self, policy: Array) -> Backups:
+        """The Markov chain of a checked policy, with one row for each state that has any."""
+        dynamics, weights = self._rows_taken(policy)
+        is_mixed = len(weights) > np.count_nonzero(dynamics.live)
+        return dynamics.mixed(weights) if is_mixed else dynamics
+
     def _by_pair(self, by_row: Array, fill: float) -> Array:
         """Spread one value per row over an (S, A) table. Pairs without a row get `fill`."""
         return spread(by_row, self._valid.shape, self._live, fill)

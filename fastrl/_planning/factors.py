@@ -5,17 +5,34 @@ from typing import Self
 
 import numpy as np
 
+from .._mdp.dynamics import outcomes_of
+from .._utils.ordering import sparse_lu_order
 from ..kernels.compiler.jit import Array
 from ..kernels.dp import elimination, krylov
 from ..kernels.dp.entries import Entries, substitute, substitute_transposed
 from ..kernels.dp.model import Model
 
 SMALL = 128  # A chain with at most this many states is always eliminated.
+_MOST_WORK, _MOST_WORK_PER_OUTCOME = 10**10, 10**4
 _WORK_PER_CALL = 50_000_000  # Ctrl-C acts only between kernel calls.
 
 
 def count_outcomes(chain: Model) -> int:
     return int(chain.stop.sum() - chain.start.sum())
+
+
+def minimum_degree_order(chain: Model) -> Array | None:
+    """An order of a sparse chain's states in which elimination is affordable, or None.
+
+    That means at most `_MOST_WORK` multiplications, or `_MOST_WORK_PER_OUTCOME`.
+    """
+    from scipy.sparse import csr_array, eye_array
+
+    (positions, first), n = outcomes_of(chain), len(chain.reward)
+    successor = np.asarray(chain.successor).take(positions)
+    P = csr_array((np.ones(len(successor)), successor, first), (n, n + 1))[:, :n]
+    most = max(_MOST_WORK, _MOST_WORK_PER_OUTCOME * P.nnz)
+    return sparse_lu_order(n * eye_array(n) - P, P + P.T, most)
 
 
 def _entries(size: int) -> Entries:

@@ -30,6 +30,16 @@ def distances(model: Model, goals: Array) -> Array:
     return distance
 
 
+def reachable(chain: Model, origins: Array) -> Array:
+    """Which states the (S,) `origins` can reach. The chain must be laid out as CSR, with no 0."""
+    assert chain.successor is not None
+    first = np.append(chain.start, chain.stop[-1]).astype(np.int64)
+    distance = np.where(origins, np.int32(0), np.int32(graph.UNREACHED))
+    edges = graph.ReverseGraph(first, chain.successor, chain.rows)  # Followed forwards.
+    graph.breadth_first(edges, distance, np.empty_like(distance))
+    return distance >= 0
+
+
 def route_to(model: Model, goals: Array, policy: Array) -> Array:
     """Set `policy` to follow shortest paths to the goals. Return which states can reach one.
 

@@ -11,16 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._utils.ordering import sparse_lu_order
 from ..kernels.compiler.jit import Array
 from ..kernels.dp import elimination
 from ..kernels.dp import multigrid as kernels
 from ..kernels.dp.model import Model
 from . import graph
-from .factors import ExactFactors, IncompleteFactors, count_outcomes
+from .factors import ExactFactors, IncompleteFactors, count_outcomes, minimum_degree_order
 
 _EXACT_WORK, _COARSE_WORK, _FREE_WORK = 40, 2, 2_000_000  # See `Hierarchy`.
-_MOST_WORK, _MOST_WORK_PER_OUTCOME = 10**10, 10**4
 _SETTLED, _MOST_BUILDS = 3.0, 12  # See `Hierarchy._settle`.
 _ATTEMPTS, _MOST_ATTEMPTS = 3, 8  # of the iteration: before elimination, and without it
 ENDLESS = 1e14  # Over this many steps, rounding in the values hides most of the residual.
@@ -37,7 +35,7 @@ class Hierarchy:
 
     The copy is eliminated if that takes at most `_FREE_WORK` multiplications, or `_EXACT_WORK` per
     outcome. A coarse level may take `_COARSE_WORK` per outcome of the copy. Where the iteration
-    keeps failing, the limit becomes `_MOST_WORK`, or `_MOST_WORK_PER_OUTCOME`.
+    keeps failing, the limit becomes that of `minimum_degree_order`.
     """
 
     def __init__(self, n_states: int, gamma: float) -> None:
@@ -119,17 +117,10 @@ class Hierarchy:
 
     def _eliminate(self, chain: Model) -> bool:
         """Eliminate in a minimum-degree order, and return whether that was affordable."""
-        from scipy.sparse import csr_array, eye_array
-
-        rates, n = self._copy(chain), len(self._order)
-        first = np.append(rates.start, rates.stop[-1])
-        successor = np.asarray(rates.successor)[: first[-1]]
-        P = csr_array((np.ones(len(successor)), successor, first), (n, n + 1))[:, :n]
-        most = max(_MOST_WORK, _MOST_WORK_PER_OUTCOME * P.nnz)
-        if (order := sparse_lu_order(n * eye_array(n) - P, P + P.T, most)) is None:
+        if (order := minimum_degree_order(self._copy(chain))) is None:
             return False
         self._top, self._order = None, self._order.take(order)
-        self._rank[self._order] = np.arange(n)
+        self._rank[self._order] = np.arange(len(order))
         self._top = ExactFactors.within(math.inf, self._copy(chain), 1.0)
         return True
 

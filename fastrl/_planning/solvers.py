@@ -286,11 +286,8 @@ def evaluate_policy(
     """
     gamma, tol = check.fraction("gamma", gamma), check.positive("tol", tol)
     policy = checked_mdp(mdp)._read_policy(policy).copy()
-    dynamics, weights = mdp._rows_taken(policy)
-    if len(weights) > np.count_nonzero(dynamics.live):
-        dynamics = dynamics.mixed(weights)
     with _solving(mdp, None, progress) as budget:
-        answer = optimum.solve(dynamics, gamma, tol, budget)
+        answer = optimum.solve(mdp._following(policy), gamma, tol, budget)
     q = partial(action_values, mdp, answer.values, gamma)
     loss = partial(optimum.loss_of_policy, mdp._dynamics, gamma, answer.values, answer.bound)
     report = _report(mdp, answer, tol, budget, 3)[:-1]

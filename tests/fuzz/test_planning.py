@@ -167,6 +167,20 @@ def test_bellman_equations(name, changes):
     fuzz(function, arguments, unnamed={"q"} & arguments.keys())  # it sets the others' shapes
 
 
+@pytest.mark.parametrize("policy", [GOOD["policy"], SOFT], ids=np.ndim)
+def test_the_long_run(policy):
+    arguments = {"mdp": GOOD["mdp"], "policy": policy}
+    fuzz(fastrl.transition_matrix, arguments, result=lambda matrix: matrix.toarray())
+    fuzz(fastrl.stationary_distribution, arguments | {"restart": True})
+
+
+def test_a_solution_by_label():
+    solution = fastrl.backward_induction(GOOD["mdp"], 3, gamma=0.5)
+    fuzz(GOOD["mdp"].state_index, {"state": 2})
+    for method in solution.action, solution.value:
+        fuzz(method, {"state": 2, "time": 1})
+
+
 def walks(state, action):
     yield 0.5, ((state[0] + action) % 3, state[1]), 1.0 * state[0]
     yield 0.5, (state[0], state[1] % 2), -1.0, state[0] == 2

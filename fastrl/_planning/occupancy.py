@@ -1,0 +1,141 @@
+"""The time that walks spend in each state before they end: x = source + γ·Pᵀ·x.
+
+This is the transpose of the system that `linear_solver` solves, and it uses the same factors. A
+small residual proves nothing here, since a chain may leave a trap once in 10¹² steps. So each
+method also finds how long the walks from each state last, which bounds the residual's effect.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .._mdp.dynamics import EPS
+from ..kernels.compiler.jit import Array
+from ..kernels.dp import elimination, krylov
+from ..kernels.dp.entries import Entries, substitute
+from ..kernels.dp.model import Model
+from . import graph
+from .factors import ExactFactors, IncompleteFactors, count_outcomes, minimum_degree_order
+
+_EXACT_WORK, _FREE_WORK = 10, 1_000_000  # Elimination comes first within these multiplications.
+_LONGEST = 1e250  # In longer walks, a flow that has underflowed to 0 could matter.
+_RELAXATION = 0.9
+_REDUCTION, _ROUGH_REDUCTION = 1e-13, 1e-4
+_BATCH, _OUTCOMES_PER_CALL = 16, 10_000_000  # Ctrl-C acts only between kernel calls.
+
+
+class Occupancy(NamedTuple):
+    """The `time` in each state, and what each state's residual can add to the error.
+
+    Σ `misplaced` bounds the error in the flow that ends, and Σ `error` that in Σ |time|.
+    """
+
+    time: Array
+    misplaced: Array
+    error: Array
+
+
+def part_of(chain: Model, states: Array, exits: Array | None = None) -> Model:
+    """The chain on `states`, in that order. Walks end on entering any other state, or `exits`."""
+    assert chain.successor is not None
+    n = len(states)
+    rank = np.full(len(chain.rows), n, np.uint32)
+    rank[states] = np.arange(n)
+    if exits is not None:
+        rank[exits] = n
+    rows, successor = np.arange(n + 1, dtype=np.uint32), rank.take(chain.successor)
+    start, stop = chain.start.take(states), chain.stop.take(states)
+    return Model(rows, start, stop, np.zeros(n), chain.probability, successor)
+
+
+def quickly(chain: Model, source: Array, gamma: float = 1.0) -> Occupancy | None:
+    """Eliminate where that is cheap, and iterate otherwise. Return None if that fails."""
+    components = graph.strong_components(chain)
+    order, rank = components.states, np.full(len(chain.rows), len(source), np.uint32)
+    elimination.rank_breadth_first(chain, components, rank)
+    work = max(_EXACT_WORK * count_outcomes(chain), _FREE_WORK)
+    if factors := ExactFactors.within(work, part_of(chain, order), gamma):
+        return _exact(factors, order, source)
+    with np.errstate(all="ignore"):
+        return _iterated(chain, source, gamma)
+
+
+def by_elimination(chain: Model, source: Array) -> Occupancy | None:
+    """Eliminate in a minimum-degree order. Return None if that is unaffordable or underflows."""
+    if (order := minimum_degree_order(chain)) is None:
+        return None
+    factors = ExactFactors.within(math.inf, part_of(chain, order), 1.0)
+    return factors and _exact(factors, order, source)
+
+
+def _exact(factors: ExactFactors, order: Array, source: Array) -> Occupancy | None:
+    factors.apply(duration := np.ones(len(order)))
+    if not duration.max() < _LONGEST:
+        return None
+    time, none = np.empty(len(order)), np.zeros(len(order))
+    time[order] = factors.occupancy(source.take(order))
+    return Occupancy(time, none, none)
+
+
+def _iterated(chain: Model, source: Array, gamma: float) -> Occupancy | None:
+    factors, work = IncompleteFactors(len(source)), np.empty((6, len(source)))
+    factors.sort(chain)
+    factors.load(chain, gamma, _RELAXATION, work[0])
+    forward = _System(factors.lower, factors.upper, factors.excess, work)
+    if (duration := forward.solve(factors.inverse, _ROUGH_REDUCTION)) is None:
+        return None
+    # I − γP has a positive inverse. So if it maps a vector to at least 1, that bounds the duration.
+    image, rounding = forward.times(duration)
+    if not (least := ((image - rounding) / factors.inverse).min()) > 0:
+        return None
+    backward, given = forward.transposed(), source.take(factors.order)
+    if (flow := backward.solve(given, _REDUCTION)) is None:
+        return None
+    image, rounding = backward.times(flow.clip(min=0, out=flow))
+    misplaced = abs(given - image) + rounding
+    parts = flow * factors.inverse, misplaced, misplaced * duration / least
+    return Occupancy(*(part.take(factors.rank[:-1]) for part in parts))
+
+
+class _System(NamedTuple):
+    """The matrix diag(excess + 2) − lower − upper, as `krylov.factorise` leaves it."""
+
+    lower: Entries
+    upper: Entries
+    excess: Array
+    work: Array
+
+    def transposed(self) -> "_System":
+        lower, upper = (
+            Entries(*(part[::-1].copy() for part in (column, row, weight)))
+            for row, column, weight in (self.upper, self.lower)
+        )
+        return self._replace(lower=lower, upper=upper)
+
+    def times(self, x: Array) -> tuple[Array, Array]:
+        """The product with `x`, and an allowance for its rounding."""
+        diagonal = (self.excess + 2) * x
+        product = diagonal.copy()
+        for row, column, weight in self.lower, self.upper:
+            product -= np.bincount(row, weight * x.take(column), len(x))
+        return product, 4 * EPS * abs(diagonal)
+
+    def solve(self, given: Array, reduction: float) -> Array | None:
+        """Run BiCGSTAB, or return None once it falls behind what a walk on a plane needs."""
+        x, residual, direction = self.work[:3]
+        residual[:] = given
+        substitute(self.lower, residual)
+        x[:], direction[:] = 0.0, residual
+        shadow = np.random.default_rng(0).random(len(x), np.float32)
+        system = self.lower, self.upper, self.excess, shadow, self.work
+        first = square = krylov.bicgstab(*system, 0.0, 0)
+        size = len(x) + len(self.lower.row) + len(self.upper.row)
+        batch, goal = 1 if size > _OUTCOMES_PER_CALL else _BATCH, first * reduction**2
+        for _ in range(0, 200 + 2 * math.isqrt(len(x)), batch):
+            if not (square := krylov.bicgstab(*system, goal, batch)) > goal:
+                break
+        if not square <= goal:
+            return None
+        substitute(self.upper, x)
+        return x.copy()
