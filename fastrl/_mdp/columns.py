@@ -88,6 +88,17 @@ def numbered(
     return arrays, None if stay else as_labels(ordered)  # type: ignore[return-value]
 
 
+def without_empty_tail(columns: dict[str, Any]) -> dict[str, Any]:
+    """Drop the empty rows that a spreadsheet leaves at the end of a pandas frame."""
+    given = [column for column in columns.values() if column is not None]
+    are_series = all(hasattr(x, "iloc") and x.ndim == 1 and len(x) == len(given[0]) for x in given)
+    if not (given and are_series and all(column.iloc[-1:].isna().any() for column in given)):
+        return columns
+    filled = np.flatnonzero(np.any([column.notna() for column in given], axis=0))
+    end = filled.max(initial=-1) + 1
+    return {name: None if x is None else x.iloc[:end] for name, x in columns.items()}
+
+
 def has_labels(name: str, column: Any) -> bool:
     array = _numeric(name, column)
     return array is None or not _are_indices(array)

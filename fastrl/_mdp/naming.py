@@ -1,6 +1,7 @@
 """Put labels into the messages of code that knows states and actions only by number."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -28,6 +29,23 @@ def named(text: str, labels: Names | None) -> str:
         return f"{match[1]} {known.name(number)}" if number < len(known) else "termination"
 
     return re.sub(r"\b(state|action) (\d+)\b", label, text) if labels else text
+
+
+def respelling(labels: Names | None, state: int, action: int) -> str:
+    """A hint if another label differs from one of these only in case, punctuation or encoding.
+
+    Such a pair's outcomes are probably split between the two, so rescaling them would be wrong.
+    """
+
+    def letters(text: str) -> str:
+        return re.sub(r"[\s._'\"]", "", unicodedata.normalize("NFKC", text).casefold())
+
+    for known, number in zip(labels or (), (state, action), strict=False):
+        if isinstance(label := known[number], str):
+            for other in known:
+                if isinstance(other, str) and other != label and letters(other) == letters(label):
+                    return f". If {label!a} and {other!a} are one label, spell them alike"
+    return ""
 
 
 @contextmanager

@@ -74,6 +74,7 @@ def numbered(
 ) -> tuple[list[Array], tuple[Labels | None, Labels | None]]:
     """Columns in the order of `_NAMES` as arrays of one length, and the labels that they had."""
     state, action, reward, next_state, terminated, *others = given
+    given = cells.without_empty_tail(given)
     ended: Any = False
     if given[terminated] is not None or not others:
         ended = cells.flags(terminated, given[terminated])

@@ -30,7 +30,7 @@ from .dynamics import (
     without_zeros,
 )
 from .factored import SharedDynamics
-from .naming import Names
+from .naming import Names, respelling
 
 NORMALIZE_HINT = ". If it was rounded, pass normalize=True"
 _SPARSE_BELOW = 0.2  # Dense rows with a smaller nonzero share are faster stored as sparse.
@@ -230,5 +230,5 @@ def _refuse(rows: OutcomeRows, pair: int) -> NoReturn:
     total = values.sum(dtype=np.float64)
     hint = "; to leave a row empty, mark it with terminal= or valid=" if total == 0 else ""
     if 0 < total < np.inf:
-        hint = NORMALIZE_HINT
+        hint = respelling(rows.labels, state, action) or NORMALIZE_HINT
     raise ValueError(f"{name} sums to {total:.7g} at {where}; expected 1{hint}")

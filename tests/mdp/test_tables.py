@@ -54,6 +54,11 @@ def test_a_table_as_it_was_typed(clean, options, old, new):
     assert described(read(clean.replace(old, new), options)) == described(read(clean))
 
 
+@pytest.mark.parametrize("clean", [NAMED, NUMBERED], ids=["named", "numbered"])
+def test_empty_rows_at_the_end(clean):
+    assert described(read(clean + ",,,,,\n" * 2)) == described(read(clean))
+
+
 def test_numbers_in_one_column_and_text_in_the_other():
     mdp = read(NUMBERED.replace(",-1,", ",sold,"), start=1)
     assert described(mdp)[0] == "[1, 2, 'sold']"
@@ -93,7 +98,9 @@ def test_dates(form):
     [
         (NAMED.replace("high", "NA"), r"state\[2\] is empty or NaN.*keep_default_na=False"),
         (NAMED + ",,,,,False\n", r"state\[3\] is empty"),
-        (NAMED + ",,,,,\n", r"\[3\] is .*empty"),
+        (",,,,,\n" + NAMED, r"\[0\] is .*empty"),
+        (NAMED.replace("wait", "Wait.", 1), "If 'Wait.' and 'wait' are one label"),
+        (NAMED.replace("wait", "é", 1).replace("wait", "e\u0301"), r"'.xe9' and 'e.u0301' are one"),
         (NAMED.replace("True", "False"), r"next_state\[2\] is empty"),
         (NAMED.replace(",high", ",High"), r"next_state\[1\] is 'High'; .* include 'high'"),
         (NAMED.replace("-5", ""), r"reward\[2\] is nan at state 'high', action 'sell'"),
