@@ -20,8 +20,7 @@ from .factors import ExactFactors, IncompleteFactors, count_outcomes, minimum_de
 
 _EXACT_WORK, _FREE_WORK = 10, 1_000_000  # Elimination comes first within these multiplications.
 _LONGEST = 1e250  # In longer walks, a flow that has underflowed to 0 could matter.
-_RELAXATION = 0.9
-_REDUCTION, _ROUGH_REDUCTION = 1e-13, 1e-4
+_REDUCTION = 1e-13
 _BATCH, _OUTCOMES_PER_CALL = 16, 10_000_000  # Ctrl-C acts only between kernel calls.
 
 
@@ -79,18 +78,27 @@ def _exact(factors: ExactFactors, order: Array, source: Array) -> Occupancy | No
 
 
 def _iterated(chain: Model, source: Array, gamma: float) -> Occupancy | None:
+    """The rough solve for the durations also finds a relaxation that suits the chain.
+
+    One near 1 is several times faster on a grid, and several times slower on a random graph.
+    """
     factors, work = IncompleteFactors(len(source)), np.empty((6, len(source)))
     factors.sort(chain)
-    factors.load(chain, gamma, _RELAXATION, work[0])
-    forward = _System(factors.lower, factors.upper, factors.excess, work)
-    if (duration := forward.solve(factors.inverse, _ROUGH_REDUCTION)) is None:
-        return None
-    # I − γP has a positive inverse. So if it maps a vector to at least 1, that bounds the duration.
-    image, rounding = forward.times(duration)
-    if not (least := ((image - rounding) / factors.inverse).min()) > 0:
+    side = math.sqrt(len(source))
+    most = 200 + 2 * int(side)  # A walk on a plane needs fewer steps.
+    for relaxation, steps in (0.9, _BATCH), (1 - 0.2 / side, most), (0.9, most):
+        factors.load(chain, gamma, relaxation, work[0])
+        forward = _System(factors.lower, factors.upper, factors.excess, work)
+        if (duration := forward.solve(factors.inverse, 0.01 / side, steps)) is None:
+            continue
+        # I − γP has a positive inverse. So a vector that it maps to 1 or more bounds the duration.
+        image, rounding = forward.times(duration)
+        if (least := ((image - rounding) / factors.inverse).min()) > 0:
+            break
+    else:
         return None
     backward, given = forward.transposed(), source.take(factors.order)
-    if (flow := backward.solve(given, _REDUCTION)) is None:
+    if (flow := backward.solve(given, _REDUCTION, 3 * most)) is None:
         return None
     image, rounding = backward.times(flow.clip(min=0, out=flow))
     misplaced = abs(given - image) + rounding
@@ -121,8 +129,8 @@ class _System(NamedTuple):
             product -= np.bincount(row, weight * x.take(column), len(x))
         return product, 4 * EPS * abs(diagonal)
 
-    def solve(self, given: Array, reduction: float) -> Array | None:
-        """Run BiCGSTAB, or return None once it falls behind what a walk on a plane needs."""
+    def solve(self, given: Array, reduction: float, steps: int) -> Array | None:
+        """Run BiCGSTAB, and return None unless the residual shrinks enough within `steps`."""
         x, residual, direction = self.work[:3]
         residual[:] = given
         substitute(self.lower, residual)
@@ -132,7 +140,7 @@ class _System(NamedTuple):
         first = square = krylov.bicgstab(*system, 0.0, 0)
         size = len(x) + len(self.lower.row) + len(self.upper.row)
         batch, goal = 1 if size > _OUTCOMES_PER_CALL else _BATCH, first * reduction**2
-        for _ in range(0, 200 + 2 * math.isqrt(len(x)), batch):
+        for _ in range(0, steps, batch):
             if not (square := krylov.bicgstab(*system, goal, batch)) > goal:
                 break
         if not square <= goal:
