@@ -34,13 +34,24 @@ def by_powers(P, start):
 
 
 def household(make, *sizes):
-    mdp = fastrl.MDP.from_choice(*make(*sizes))
-    return mdp, fastrl.solve(mdp, gamma=0.96).policy
+    """A model, a policy, and a function that forms its chain from the user's own arrays."""
+    reward, shock = make(*sizes)
+    mdp = fastrl.MDP.from_choice(reward, shock)
+    policy, (X, Z, _) = fastrl.solve(mdp, gamma=0.96).policy, reward.shape
+
+    def chain():
+        successor = policy[:, None] * Z + np.arange(Z)
+        parts = np.tile(shock.ravel(), X), successor.ravel(), np.arange(X * Z + 1) * Z
+        return sp.csr_array(parts, (X * Z, X * Z))
+
+    return mdp, policy, chain
 
 
 def at_random(make, *arguments):
-    mdp = fastrl.MDP(*make(*arguments)[:2])
-    return mdp, np.full(mdp.valid.shape, 1 / mdp.n_actions)
+    P, R, *_ = make(*arguments)
+    (S, A), policy = R.shape, np.full(R.shape, 1 / R.shape[1])
+    mixing = policy.ravel(), np.arange(S * A), np.arange(S + 1) * A
+    return fastrl.MDP(P, R), policy, lambda: sp.csr_array(mixing) @ P
 
 
 def plane(n):
@@ -53,7 +64,7 @@ def plane(n):
 # Each has its sizes, a quick size, and the peers that finish in reasonable time and memory.
 CHAINS = {
     "Aiyagari": (partial(household, models.aiyagari), 200, 40, "dense lu powers"),
-    "fine Aiyagari": (partial(household, models.aiyagari), 2000, 60, "dense lu powers"),
+    "fine Aiyagari": (partial(household, models.aiyagari), 2000, 60, "lu powers"),
     "savings": (lambda n: household(models.savings, n, 2 * n // 3), 150, 30, "lu powers"),
     "queue": (lambda n: at_random(models.queue, n, 1), 300_000, 200, "lu"),
     "tandem queues": (lambda n: at_random(models.tandem_queues, n, 1), 300, 8, "lu"),
@@ -65,18 +76,17 @@ CHAINS = {
 @pytest.mark.parametrize("name", CHAINS)
 def test_stationary_distribution(race, quick, name):
     make, size, quick_size, methods = CHAINS[name]
-    mdp, policy = make(quick_size if quick else size)
+    mdp, policy, chain = make(quick_size if quick else size)
     ours = partial(fastrl.stationary_distribution, mdp, policy)
-    P = fastrl.transition_matrix(mdp, policy)  # The peers get this and a frequent state for free.
+    frequent = ours().argmax()  # SciPy gets this for free.
 
     def quantecon():
-        chain = importlib.import_module("quantecon").MarkovChain
-        return lambda: chain(P).stationary_distributions[0]
+        return importlib.import_module("quantecon").MarkovChain(chain()).stationary_distributions[0]
 
     peers = {
-        "dense": rival("QuantEcon", "quantecon", quantecon if "dense" in methods else lambda: None),
-        "lu": Contender("SciPy's sparse LU", partial(by_lu, P, ours().argmax())),
-        "powers": Contender("power iteration", partial(by_powers, P, mdp.start)),
+        "dense": rival("QuantEcon", "quantecon", lambda: quantecon),
+        "lu": Contender("SciPy's sparse LU", lambda: by_lu(chain(), frequent)),
+        "powers": Contender("power iteration", lambda: by_powers(chain(), mdp.start)),
     }
     targets = [Target([peers[method]], 2) for method in methods.split()]
     workload = f"stationary distribution, {name}, {mdp.n_states:,} states"

@@ -19,7 +19,7 @@ from .operators import PolicyLike, checked_mdp
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_TOL = 2.5e-7  # Each of the two stages may err by twice this, once it is normalised.
+_TOL = 1e-7  # The two stages, and normalising their results, can add up to ten times this.
 _STEPS = 8  # of the chain, to guess a frequent state
 _SLIGHT_DISCOUNT = 1 - 1e-8
 
@@ -109,7 +109,7 @@ def stationary_distribution(mdp: MDP, policy: PolicyLike, *, restart: bool = Fal
     time = _within_classes(P, chain, closed, group)
     if restart:
         time[np.append(mdp.terminal, True)[closed]] = 0.0
-    weight = np.ones(1)
+    weight: Array = np.ones(1)
     if group.any():
         arrivals = _arrivals(P, chain, np.flatnonzero(reached & (classes < 0)), start)
         weight = np.bincount(group, arrivals[closed])

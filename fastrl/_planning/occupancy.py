@@ -65,7 +65,7 @@ def by_elimination(chain: Model, source: Array) -> Occupancy | None:
     if (order := minimum_degree_order(chain)) is None:
         return None
     factors = ExactFactors.within(math.inf, part_of(chain, order), 1.0)
-    return factors and _exact(factors, order, source)
+    return _exact(factors, order, source) if factors else None
 
 
 def _exact(factors: ExactFactors, order: Array, source: Array) -> Occupancy | None:
