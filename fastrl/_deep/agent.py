@@ -24,7 +24,7 @@ from .._io.spaces import described, saved_space
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.embedding.checked_calls import BROKEN_EPISODE, MESSAGES
-from . import devices, networks, optimizers
+from . import devices, export, networks, optimizers
 from .dense import FlatMlp
 from .exploration import Explorer, checked_policy
 from .model import OWN, FlatNetwork
@@ -205,6 +205,29 @@ class DeepAgent(Agent):
     def network(self) -> nn.Module:
         """The module that is being trained. Its parameters can be changed, but not replaced."""
         return self._trainer.model.expose()
+
+    def to_torch(self) -> nn.Module:
+        """Return a copy of the network that runs, and exports to ONNX, without fastrl.
+
+        Returns
+        -------
+        torch.nn.Module
+            It gives what `values` does for a batch of observations as a vector env has them: a
+            tensor, or a tuple or dict of tensors. It is frozen, on the CPU and in evaluation mode,
+            and is made of torch's classes and those of your own `network`.
+
+        Examples
+        --------
+        >>> import torch
+        >>> module = fastrl.DQN("Taxi-v4", seed=0).to_torch()
+        >>> module(torch.tensor([7, 499])).shape
+        torch.Size([2, 6])
+        """
+        self._require_at_rest()
+        observations = self._spec.states
+        assert isinstance(observations, Observations)
+        n_actions = None if self._learns_state_values else self.n_actions
+        return export.standalone(self.network, observations, n_actions)
 
     @property
     def policy(self) -> Policy | None:

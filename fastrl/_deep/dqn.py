@@ -47,10 +47,12 @@ class DQN(DeepAgent):
         The environment, which may be a vector env. Without one, give the sizes below and call `act`
         and `observe`.
     hidden : int or sequence of int, optional
-        The widths of the hidden layers: by default (64, 64), or (512,) after convolutions.
-    network : torch.nn.Module or {"mlp", "cnn", "cnn_chw", "cnn_hwc"}, optional
+        The widths of the hidden layers: by default (64, 64), (512,) in "cnn", or (128,) in
+        "small_cnn".
+    network : torch.nn.Module or {"mlp", "cnn", "small_cnn"}, optional
         A module is copied, and maps a batch of observations to their values. The default is "cnn"
-        for images and else "mlp". "cnn_chw" and "cnn_hwc" say which axis holds the channels.
+        for images, "small_cnn" for those under 36 pixels a side, and else "mlp". Add "_chw" or
+        "_hwc" to say which axis holds the channels.
     gamma : float, default 0.99
         The discount, from 0 to 1.
     epsilon : float or schedule, default Linear(1, 0.1, 20_000)

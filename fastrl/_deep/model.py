@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from .._io.fields import External, Fields
 from .._utils import checks as check
+from . import products
 from .devices import Device, reopen
 from .networks import ConvNet, Mlp, require_fit
 from .observations import Observations
@@ -221,10 +222,11 @@ class _AutogradPass:
             torch._foreach_copy_(self._channels, obs.unbind(1))
         else:
             model.observations.load(obs, self._inputs)
-        if model.module.training != training:
+        if model.exposed and model.module.training != training:  # No built-in layer has modes.
             model.module.train(training)
         with model.drawing(), torch.inference_mode(False), torch.set_grad_enabled(training):
-            output = model.module(self._inputs)
+            with products.own_pass:
+                output = model.module(self._inputs)
             if output.ndim < 2:  # It has one output, or the module squeezed a batch of one.
                 output = output.reshape(len(obs), -1)
         require_fit(self._inputs, output, model.n_outputs)  # Kernels read it unchecked.

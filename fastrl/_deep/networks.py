@@ -13,20 +13,27 @@ from .._replay import memory
 from .._replay.fields import lengths
 from .._utils import checks as check
 from .._utils.messages import brief
+from . import products
 from .devices import Device
 from .observations import Observations
 
-_KINDS = "mlp", "cnn", "cnn_chw", "cnn_hwc"
+_KINDS = "mlp", "cnn", "cnn_chw", "cnn_hwc", "small_cnn", "small_cnn_chw", "small_cnn_hwc"
 _BYTES_PER_WEIGHT = 20  # itself, its gradient, its target and Adam's two averages
 _LEAST_SCREEN = 36  # pixels a side, below which the strides for Atari leave nothing
 # Channels, kernel, stride and padding. The first are those of Mnih et al. (2015).
 _FOR_SCREENS = (32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)
 _FOR_BOARDS = (16, 3, 1, 1), (32, 3, 2, 1), (32, 3, 1, 1)
+_LEAST_UNPADDED = 8  # On a smaller board, the cells at the edge are too many to lose.
 
 
 class DenseLayer(nn.Linear):
     def reset_parameters(self) -> None:
         """`build` sets them, without torch's global generator."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.jit.is_scripting():  # type: ignore[attr-defined]
+            return nn.functional.linear(input, self.weight, self.bias)
+        return products.linear(input, self.weight, self.bias)
 
 
 class Conv2d(nn.Conv2d):
@@ -71,41 +78,47 @@ class Mlp(nn.Module):
 
 
 class ConvNet(nn.Module):
-    """Three convolutions and an `Mlp`."""
+    """Convolutions with ReLU, and then an `Mlp`."""
 
     def __init__(
         self, images: Observations, kind: str, hidden: list[int], n_outputs: int, dueling: bool
     ) -> None:
         super().__init__()
         shape, self.scale = images.input_shape, images.scale
-        self.channels_last = len(shape) == 3 and kind == "cnn_hwc"
+        self.has_channels = len(shape) == 3
+        self.channels_last = self.has_channels and kind.endswith("hwc")
         channels, *sides = (shape[2], *shape[:2]) if self.channels_last else (1, *shape)[-3:]
         self.convolutions = nn.ModuleList()
-        plan = _FOR_SCREENS if min(sides) >= _LEAST_SCREEN else _FOR_BOARDS
-        for width, kernel, stride, padding in plan:
+        for width, kernel, stride, padding in _convolutions(kind, min(sides)):
             self.convolutions.append(Conv2d(channels, width, kernel, stride, padding))
             channels, sides = width, [(n + 2 * padding - kernel) // stride + 1 for n in sides]
         self.dense = Mlp(channels * math.prod(sides), hidden, n_outputs, dueling)
 
     def laid_out(self, obs: Tensor) -> Tensor:
         """The batch with its channels side by side in memory, which spares `forward` a copy."""
-        if obs.ndim == 3 or self.channels_last:
+        if not self.has_channels or self.channels_last:
             return obs
         with torch.inference_mode(False):
             return obs.contiguous(memory_format=torch.channels_last)
 
     def forward(self, obs: Tensor) -> Tensor:
-        images = obs.unsqueeze(1) if obs.ndim == 3 else obs
-        features = (images.permute(0, 3, 1, 2) if self.channels_last else images) * self.scale
+        images = obs if self.has_channels else obs.unsqueeze(1)
+        features = images.permute(0, 3, 1, 2) if self.channels_last else images
+        if self.scale != 1:
+            features = features * self.scale
         for convolution in self.convolutions:
             features = convolution(features).relu_()
         return self.dense(features.permute(0, 2, 3, 1))  # This is their order in memory.
 
 
+def _convolutions(kind: str, side: int) -> tuple[tuple[int, int, int, int], ...]:
+    if kind.startswith("small"):  # This is the network of Young and Tian (2019) for MinAtar.
+        return ((16, 3, 1, int(side < _LEAST_UNPADDED)),)
+    return _FOR_SCREENS if side >= _LEAST_SCREEN else _FOR_BOARDS
+
+
 def _has_channels_last(shape: tuple[int, ...]) -> bool:
     """Two equal neighbours are the sides of a square image. Otherwise channels are the fewer."""
-    if len(shape) < 3:
-        return False
     first, middle, last = shape
     return first == middle or (middle != last and last <= first)
 
@@ -124,21 +137,23 @@ def build(
     `stacked` says that an observation's first axis is known to hold frames.
     """
     shape = observations.input_shape
+    channels_last = len(shape) == 3 and _has_channels_last(shape) and not stacked
     if kind is None:
-        screen = len(shape) == 2 and observations.dtype == np.uint8 and min(shape) >= _LEAST_SCREEN
-        kind = "cnn" if len(shape) == 3 or screen else "mlp"
+        small = min(shape[:2] if channels_last else shape[-2:]) < _LEAST_SCREEN
+        screen = len(shape) == 2 and observations.dtype == np.uint8 and not small
+        kind = ("small_cnn" if small else "cnn") if len(shape) == 3 or screen else "mlp"
     elif not isinstance(kind, str):
-        raise TypeError(f"network is {brief(kind)}; expected an nn.Module, 'mlp' or 'cnn'")
+        raise TypeError(f"network is {brief(kind)}; expected an nn.Module, or a name such as 'mlp'")
     kind = check.choice("network", kind, _KINDS)
     if hidden is None:
-        hidden = (64, 64) if kind == "mlp" else (512,)
+        hidden = (64, 64) if kind == "mlp" else (128,) if kind.startswith("small") else (512,)
     widths = list(lengths("hidden", hidden))
     if dueling and not widths:
         raise ValueError("hidden is empty; dueling needs a hidden layer to split")
     if kind != "mlp" and len(shape) not in (2, 3):
         raise ValueError(f"network is {kind!r}, which needs images; the agent has {observations}")
-    if kind == "cnn":
-        kind = "cnn_hwc" if _has_channels_last(shape) and not stacked else "cnn_chw"
+    if kind.endswith("cnn"):
+        kind += "_hwc" if channels_last else "_chw"
 
     module: nn.Module
     if kind == "mlp":

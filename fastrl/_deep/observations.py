@@ -6,6 +6,7 @@ from operator import getitem
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
 from torch import Tensor
 
@@ -31,6 +32,8 @@ class Observations(Encoding):
 
     def load(self, stored: Tensor, inputs: Tensor) -> None:
         """Write a batch of encoded observations into float32 `inputs`, (n, *input_shape)."""
+        if stored.dtype == torch.bool:  # Bytes convert four times as fast.
+            stored = stored.view(torch.uint8)
         inputs.copy_(stored if self.shape else stored.unsqueeze(1))
 
 

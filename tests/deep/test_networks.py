@@ -33,6 +33,8 @@ def first_features(agent, obs):
         ((4, 4, 4), {"frame_stack": 4}, 0),
         ((8, 8, 8), {"network": "cnn_chw"}, 0),
         ((2, 6, 7), {"network": "cnn_hwc"}, 2),
+        ((2, 6, 7), {"network": "small_cnn_hwc"}, 2),
+        ((40, 40, 3), {"network": "small_cnn"}, 2),
     ],
 )
 def test_the_channels_are_found_and_saved(shape, options, axis, tmp_path):
@@ -40,6 +42,31 @@ def test_the_channels_are_found_and_saved(shape, options, axis, tmp_path):
     obs = np.random.default_rng(0).random(shape, np.float32)
     for each in agent, reloaded(agent, tmp_path):
         np.testing.assert_array_equal(first_features(each, obs), np.moveaxis(obs, axis, 0))
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "n_weights"),
+    [
+        ((10, 10, 4), {}, (36 + 1) * 16 + (8 * 8 * 16 + 1) * 128 + 129 * 3),  # as published
+        ((2, 3, 3), {}, (18 + 1) * 16 + (3 * 3 * 16 + 1) * 128 + 129 * 3),  # It is padded.
+        ((10, 10, 4), {"network": "cnn"}, 426_131),
+        ((4, 84, 84), {}, 1_685_667),
+    ],
+)
+def test_small_images_get_a_small_network(shape, options, n_weights, tmp_path):
+    agent = fastrl.DeepSarsa(obs_shape=shape, obs_dtype=bool, n_actions=3, **options)
+    for each in agent, reloaded(agent, tmp_path):
+        assert sum(parameter.numel() for parameter in each.network.parameters()) == n_weights
+
+
+def test_the_network_stays_an_ordinary_module_in_the_users_hands():
+    agent = fastrl.DQN(obs_shape=(10, 10, 4), n_actions=3, buffer_size=9, seed=0)
+    obs = torch.rand(32, 10, 10, 4, generator=torch.Generator().manual_seed(0))
+    values = agent.values(obs)
+    _, slopes = torch.func.vjp(agent.network, obs)
+    assert slopes(torch.ones(32, 3))[0].shape == obs.shape
+    exported = torch.export.export(agent.network, (obs,)).module()
+    np.testing.assert_allclose(exported(obs).detach(), values, atol=1e-6)
 
 
 @pytest.mark.parametrize("learner", [fastrl.DQN, fastrl.DeepSarsa, fastrl.DeepTD])

@@ -71,8 +71,14 @@ def test_images_match(shape):
     options = {"hidden": 16, "dueling": True, "optimizer": "sgd", "batch_size": 4}
     agent = check_against_plain_dqn(2, 3, data={"shape": shape, "dtype": np.uint8}, **options)
     kinds = [type(layer).__name__ for layer in agent.network.modules()]
-    assert kinds.count("Conv2d") == 3
+    assert kinds.count("Conv2d") == (1 if shape == (2, 5, 7) else 3)
     assert agent.buffer.sample(1).obs.dtype == np.uint8
+
+
+def test_wide_layers_after_convolutions_match():
+    """They take oneDNN's products where those are faster, and the plain loop takes torch's."""
+    options = {"optimizer": "sgd", "batch_size": 16, "hidden": (256, 256)}
+    check_against_plain_dqn(2, 3, data={"shape": (10, 10, 4), "dtype": np.uint8}, **options)
 
 
 def test_batch_norm_learns_in_updates_only_and_reaches_the_target():
