@@ -44,6 +44,27 @@ def test_callbacks_come_at_exact_steps_and_change_nothing(name, env):
     assert ("epsilon" in agent.metrics) == (name not in STATE_VALUES)
 
 
+@pytest.mark.parametrize("name", ["Sarsa", "DQN"])
+@each_env
+def test_a_callback_that_evaluates_and_saves_changes_nothing(name, env, tmp_path):
+    def callback(agent):
+        agent.evaluate(episodes=1)
+        agent.save(tmp_path / "agent")
+
+    plain, agent = (make(name, ENVS[env]()) for _ in "ab")
+    plain.learn(steps=40)
+    agent.learn(steps=40, every=9, callback=callback)
+    assert learnt(agent) == learnt(plain)
+    assert fastrl.load(tmp_path / "agent").steps == 36
+
+
+def test_a_checkpoint_resumes_with_the_same_callbacks(tmp_path):
+    agent = make("QLearning", corridor())
+    whole, _ = watched(make("QLearning", corridor()), steps=3000, every=1000)
+    agent.learn(steps=1999, every=1000, callback=lambda agent: agent.save(tmp_path / "agent"))
+    assert watched(fastrl.load(tmp_path / "agent"), steps=2000, every=1000)[0] == whole[1:]
+
+
 @pytest.mark.parametrize("every", [1, 1000])
 def test_a_compiled_env_is_watched_too(every):
     plain, agent = (fastrl.QLearning("Blackjack-v1", seed=0) for _ in "ab")
