@@ -40,10 +40,10 @@ def _entries(size: int) -> Entries:
 
 
 class ExactFactors:
-    """The result of Gaussian elimination in the order of the states' numbers."""
+    """The result of Gaussian elimination in the states' own order, and the `work` that it took."""
 
-    def __init__(self, entries: Entries, inverse: Array) -> None:
-        self._entries, self._inverse = entries, inverse
+    def __init__(self, entries: Entries, inverse: Array, work: int) -> None:
+        self._entries, self._inverse, self.work = entries, inverse, work
 
     @classmethod
     def within(cls, work: float, chain: Model, gamma: float) -> Self | None:
@@ -66,7 +66,7 @@ class ExactFactors:
                 full, entries = entries, _entries(2 * len(entries.weight))
                 for old, new in zip(full, entries, strict=True):
                     new[:low], new[len(new) - high :] = old[:low], old[len(old) - high :]
-        return cls(Entries(*(part[:low] for part in entries)), inverse)
+        return cls(Entries(*(part[:low] for part in entries)), inverse, spent)
 
     def apply(self, x: Array) -> None:
         """x ← (I − γP)⁻¹·x."""

@@ -6,6 +6,7 @@ band is eliminated at once, and a chain on which one level converges quickly get
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,9 +17,16 @@ from ..kernels.dp.model import Model
 from .factors import SMALL, ExactFactors, IncompleteFactors, count_outcomes
 from .multigrid import Hierarchy
 
-_BAND_WORK, _CACHED_BAND_WORK, _CACHED_BAND = 40, 200, 2**17  # See `is_banded`.
+_BAND_WORK, _CACHED_BAND_WORK, _CACHED_BAND = 40, 100, 2**17  # See `is_banded`.
 _RELAXATION = 0.9  # 1 suits a chain with one goal, but is five times slower with many traps.
-_TRIAL_STEPS, _STEPS, _STEPS_PER_DIGIT = 8, 20, 5  # See `_OneLevel.solve`.
+_BATCH, _GRACE, _STEPS, _STEPS_PER_DIGIT, _CALL_COST = (
+    8,
+    100,
+    40,
+    6,
+    30_000,
+)  # See `_OneLevel.solve`.
+_MOST_COPIED = 250_000  # A chain with more entries is copied only once one level has failed.
 _OUTCOMES_PER_CALL = 10_000_000  # Ctrl-C acts only between kernel calls.
 
 
@@ -34,7 +42,7 @@ class LinearSolver:
         self._policy: Array | None = None
         self._changes = len(chain.reward)
         self._levels: ExactFactors | _OneLevel | Hierarchy | None = None
-        self._hierarchy: Hierarchy | None = None
+        self._hierarchy, self._has_renumbered = Hierarchy(gamma), False
 
     def follow(self, chain: Model, policy: Array) -> None:
         """Solve for `chain` from now on. Its rows are the last one's wherever `policy` is."""
@@ -56,15 +64,20 @@ class LinearSolver:
         if isinstance(self._levels, ExactFactors):
             self._levels.apply(x)
             return
-        if isinstance(self._levels, _OneLevel) and self._levels.solve(x, reduction):
+        if isinstance(self._levels, _OneLevel) and self._levels.solve(x, reduction, self._is_thin):
             return
-        self._levels = self._hierarchy = self._hierarchy or Hierarchy(len(x), self._gamma)
+        self._levels, self._has_renumbered = self._hierarchy, True
         self._hierarchy.solve(self._chain, x, reduction)
+
+    def _is_thin(self) -> bool:
+        """Whether renumbering makes elimination cheap. That is tried only once."""
+        is_new, self._has_renumbered = not self._has_renumbered, True
+        return is_new and self._hierarchy.eliminates_cheaply(self._chain)
 
     def _load(self, changes: int) -> None:
         """Start from the fewest levels again. A new policy often needs only a local correction."""
         chain, n_states = self._chain, len(self._chain.reward)
-        keeps_hierarchy = self._hierarchy is not None and self._hierarchy.survives(changes)
+        keeps_hierarchy = self._hierarchy.survives(changes)
         if n_states <= SMALL or is_banded(chain):
             self._levels = None  # This frees the old arrays first.
             self._levels = ExactFactors.within(math.inf, chain, self._gamma)
@@ -82,9 +95,10 @@ def is_banded(chain: Model) -> bool:
     That holds up to `_BAND_WORK` multiplications per outcome, or up to `_CACHED_BAND_WORK` if the
     band has at most `_CACHED_BAND` entries and so stays in the cache.
     """
-    (back, ahead), n_states = elimination.bandwidth(chain), len(chain.reward)
-    most = _CACHED_BAND_WORK if n_states * ahead <= _CACHED_BAND else _BAND_WORK
-    return (back + n_states) * (ahead + 4) <= most * count_outcomes(chain)
+    size = count_outcomes(chain)
+    work, ahead = elimination.band_work(chain, _CACHED_BAND_WORK * size)
+    is_cached = len(chain.reward) * ahead <= _CACHED_BAND
+    return work <= size * (_CACHED_BAND_WORK if is_cached else _BAND_WORK)
 
 
 class _OneLevel:
@@ -106,11 +120,13 @@ class _OneLevel:
             self._unsorted = 0
         self._factors.load(chain, gamma, _RELAXATION, self._work[0])
 
-    def solve(self, given: Array, reduction: float) -> bool:
+    def solve(self, given: Array, reduction: float, is_thin: Callable[[], bool]) -> bool:
         """Solve in place, or return False and change nothing if more levels would be faster.
 
-        They cost about `_STEPS` steps, and `_STEPS_PER_DIGIT` for each digit of `reduction`. The
-        rate of convergence is held against that from `_TRIAL_STEPS` on.
+        They cost about `_STEPS` steps, and `_STEPS_PER_DIGIT` for each digit of `reduction`, on a
+        chain with `_CALL_COST` more entries. The rate of convergence is held against that after
+        each `_BATCH` of steps. The residual often rises at first, so a slow start is forgiven for
+        `_GRACE` / digits such steps, unless the chain is small and `is_thin`.
         """
         factors, (x, residual, direction) = self._factors, self._work[:3]
         factors.gather(given, residual)
@@ -119,10 +135,14 @@ class _OneLevel:
         system = factors.lower, factors.upper, factors.excess, self._shadow, self._work
         first = square = krylov.bicgstab(*system, 0.0, 0)
         size = len(x) + len(factors.lower.row) + len(factors.upper.row)
-        batch, steps = 1 if size > _OUTCOMES_PER_CALL else _TRIAL_STEPS, 0
-        goal, most = first * reduction**2, _STEPS - _STEPS_PER_DIGIT * math.log10(reduction)
+        batch, steps = 1 if size > _OUTCOMES_PER_CALL else _BATCH, 0
+        goal, digits = first * reduction**2, max(-math.log10(reduction), 1)
+        scale = 1 + _CALL_COST / size
+        grace, most = scale * _GRACE / digits, scale * (_STEPS + _STEPS_PER_DIGIT * digits)
         while not square <= goal < math.inf:
-            if steps >= _TRIAL_STEPS and not square < first * reduction ** (2 * steps / most):
+            is_due = steps > 0 and steps % _BATCH == 0
+            is_behind = is_due and not square < first * reduction ** (2 * steps / most)
+            if is_behind and (steps >= grace or (size <= _MOST_COPIED and is_thin())):
                 return False
             square, steps = krylov.bicgstab(*system, goal, batch), steps + batch
         substitute(factors.upper, x)

@@ -24,7 +24,6 @@ _ATTEMPTS, _MOST_ATTEMPTS = 3, 8  # of the iteration: before elimination, and wi
 ENDLESS = 1e14  # Over this many steps, rounding in the values hides most of the residual.
 _STALE = 1 / 500  # The coarse levels serve until this share of the rows has changed.
 _SLOWEST = 0.8  # A step usually shrinks the residual by a factor of 0.3 to 0.6.
-_SPARE_DIGITS = 1e-2  # Two more digits cost little beside a build, and can save the next one.
 _FINEST_SWEEPS, _COARSE_SWEEPS = 4, 6  # of the occupancy, at each build
 _DIRECTIONS = 3  # The finest level keeps this many search directions.
 _DECAY = 0.85  # Each level may cost this share of the one above it.
@@ -38,24 +37,25 @@ class Hierarchy:
     keeps failing, the limit becomes that of `minimum_degree_order`.
     """
 
-    def __init__(self, n_states: int, gamma: float) -> None:
-        self._gamma, self._occupancy = gamma, np.ones(n_states)
+    def __init__(self, gamma: float) -> None:
+        self._gamma, self._occupancy = gamma, np.ones(0)
         self._top: ExactFactors | _Level | None = None
-        self._changes, self._is_loaded, self._is_cheap = 0, False, False
+        self._changes, self._is_loaded, self._is_ordered = 0, False, False
+        self._exact_work: int | None = None  # It is set while the copy is cheap to eliminate.
 
     def survives(self, changes: int) -> bool:
         """Record that some rows have changed. Return whether the next solve should start here."""
-        self._changes, self._is_loaded = self._changes + changes, False
+        self._changes += changes
+        self._is_loaded = self._is_ordered = False
         if isinstance(self._top, ExactFactors) or self._changes > _STALE * len(self._occupancy):
             self._top = None
-        return self._is_cheap or self._top is not None
+        return self._exact_work is not None or self._top is not None
 
     def solve(self, chain: Model, x: Array, reduction: float) -> None:
         """Replace b in `x` by the solution, or by NaN if it cannot be found in float64."""
         with np.errstate(all="ignore"):
             if self._top is None:
                 self._build(chain)
-                reduction = max(min(reduction, 1e-8), reduction * _SPARE_DIGITS)
             elif isinstance(self._top, _Level) and not self._is_loaded:
                 self._top.load(self._copy(chain))
             self._is_loaded = True
@@ -73,7 +73,7 @@ class Hierarchy:
         x[:] = math.nan
 
     def _is_endless(self) -> bool:
-        return not self._occupancy.mean() < ENDLESS
+        return not self._occupancy.sum() <= ENDLESS * len(self._occupancy)
 
     def _attempt(self, x: Array, reduction: float, patience: int) -> bool:
         ordered = x.take(self._order)
@@ -91,15 +91,29 @@ class Hierarchy:
         rates.reward[:] = 1.0
         return rates
 
+    def eliminates_cheaply(self, chain: Model) -> bool:
+        """Renumber the states, and eliminate them if that is cheap enough to do for each policy."""
+        n_states, self._top, self._changes = len(chain.reward), None, 0
+        if self._exact_work is not None:  # The old order saves a search, unless it fills in more.
+            work = 2 * (self._exact_work + n_states)
+            self._top = ExactFactors.within(work, self._copy(chain), 1.0)
+        if self._top is None:
+            components = graph.strong_components(chain)
+            self._order, self._rank = components.states, np.full(n_states + 1, n_states, np.uint32)
+            elimination.rank_breadth_first(chain, components, self._rank)
+            rates = self._copy(chain)
+            self._top = ExactFactors.within(_EXACT_WORK * count_outcomes(rates), rates, 1.0)
+            self._exact_work = self._top.work if self._top else None
+        self._is_ordered = True
+        return self._top is not None
+
     def _build(self, chain: Model) -> None:
-        self._top, self._changes, n_states = None, 0, len(self._occupancy)
-        components = graph.strong_components(chain)
-        self._order, self._rank = components.states, np.full(n_states + 1, n_states, np.uint32)
-        elimination.rank_breadth_first(chain, components, self._rank)
+        if not self._is_ordered and self.eliminates_cheaply(chain):
+            return
         rates = self._copy(chain)
         size = count_outcomes(rates)
-        self._top = ExactFactors.within(max(_EXACT_WORK * size, _FREE_WORK), rates, 1.0)
-        self._is_cheap = self._top is not None
+        if _EXACT_WORK * size < _FREE_WORK:
+            self._top = ExactFactors.within(_FREE_WORK, rates, 1.0)
         if self._top is None:
             self._top = _Level(rates, _Allowance(size, _COARSE_WORK * size), finest=True)
             self._settle(least=1)
@@ -107,9 +121,9 @@ class Hierarchy:
     def _settle(self, least: int) -> None:
         """Build the coarse levels until they change no occupancy by over the factor `_SETTLED`."""
         assert isinstance(self._top, _Level)
+        if not len(self._occupancy) or self._is_endless():
+            self._occupancy = np.ones(len(self._order))
         occupancy = self._occupancy.take(self._order)
-        if self._is_endless():
-            occupancy[:] = 1.0
         for count in range(1, _MOST_BUILDS + 1):
             if not self._top.coarsen(occupancy) > _SETTLED and count >= least:
                 break

@@ -13,6 +13,8 @@ from .entries import Entries
 from .graph import Components
 from .model import Model, outcome_range, successor_of
 
+_ROW_COST = 4  # Adding one row to another costs this many multiplications beside its entries.
+
 # `state` is the next to eliminate. Its block began at `begin`, and so far leads as far as `last`.
 # `low` and `high` count the entries at the front and at the back.
 CURSOR = np.dtype([(name, "u8") for name in ("state", "begin", "last", "low", "high", "work")])
@@ -26,7 +28,7 @@ class Scratch(NamedTuple):
     row : (S,)
         Zeros, in which the current row is summed.
     pending : (S,) uint32
-        The columns that are still to be eliminated from that row, in ascending order.
+        A heap of the columns that are still to be eliminated from that row.
     leak : (S,)
         The share of each eliminated row that leaves its block or is lost to discounting.
     depth : (S + 1,) uint64
@@ -46,9 +48,12 @@ def _is_terminal(chain: Model, state: int) -> bool:
 
 
 @kernel
-def bandwidth(chain: Model) -> tuple[int, int]:
-    """Return the lower bandwidths summed over all rows, and the largest upper bandwidth."""
-    n_states, back, ahead = unsigned(len(chain.reward)), 0, 0
+def band_work(chain: Model, most: int) -> tuple[int, int]:
+    """Return the work of eliminating the band around a chain, and its upper bandwidth.
+
+    The count stops once it is over `most`.
+    """
+    n_states, rows, ahead, work = unsigned(len(chain.reward)), len(chain.reward), 0, 0
     for state in range(ZERO, n_states):
         lowest = highest = state
         for outcome in outcome_range(chain, state):
@@ -56,8 +61,11 @@ def bandwidth(chain: Model) -> tuple[int, int]:
             wider = not lowest <= successor <= highest
             if wider and chain.probability[outcome] > 0 and not _is_terminal(chain, successor):
                 lowest, highest = min(lowest, successor), max(highest, successor)
-        back, ahead = back + signed(state - lowest), max(ahead, signed(highest - state))
-    return back, ahead
+        rows, ahead = rows + signed(state - lowest), max(ahead, signed(highest - state))
+        work = rows * (ahead + _ROW_COST)
+        if work > most:
+            break
+    return work, ahead
 
 
 @kernel
@@ -82,10 +90,25 @@ def rank_breadth_first(chain: Model, components: Components, rank: Array) -> Non
 
 
 @inline
-def _insert(pending: Array, head: int, tail: int, column: int) -> None:
-    while tail > head and pending[tail - ONE] > column:
-        pending[tail], tail = pending[tail - ONE], tail - ONE
-    pending[tail] = column
+def _push(heap: Array, count: int, column: int) -> int:
+    """Add to a heap of `count` columns, whose least is heap[1]. Return the new count."""
+    at = count + ONE
+    while at > ONE and heap[at >> ONE] > column:
+        heap[at], at = heap[at >> ONE], at >> ONE
+    heap[at] = column
+    return count + ONE
+
+
+@inline
+def _pop(heap: Array, count: int) -> int:
+    least, moved, at = unsigned(heap[1]), heap[count], ONE
+    while at + at < count:
+        child = at + at + unsigned(heap[at + at + ONE] < heap[at + at])
+        if heap[child] >= moved:
+            break
+        heap[at], at = heap[child], child
+    heap[at] = moved
+    return least
 
 
 @kernel
@@ -115,7 +138,7 @@ def eliminate(
         has_room = low + outcomes + n_states < high
         if not has_room:
             break
-        first_low, first_high, head, tail = low, high, ZERO, ZERO
+        first_low, first_high, waiting = low, high, ZERO
         lost = 1 - gamma if outcomes else 1.0
         row[state] = 1.0  # Loops are summed here and ignored.
         for outcome in outcome_range(chain, state):
@@ -130,15 +153,14 @@ def eliminate(
                     continue
                 if row[column] == 0:
                     if column < state:
-                        _insert(pending, head, tail, column)
-                        tail += ONE
+                        waiting = _push(pending, waiting, column)
                     else:
                         high, last = high - ONE, max(last, column)
                         entries.column[high] = column
                 row[column] += weight
 
-        while head < tail:
-            earlier, head = unsigned(pending[head]), head + ONE
+        while waiting:
+            earlier, waiting = _pop(pending, waiting), waiting - ONE
             share, row[earlier] = row[earlier], 0.0
             entries.column[low], entries.weight[low] = earlier, share
             low, lost = low + ONE, lost + share * leak[earlier]
@@ -147,8 +169,7 @@ def eliminate(
                 column, weight = unsigned(entries.column[k]), share * entries.weight[k]
                 if row[column] == 0 and weight > 0:
                     if column < state:
-                        _insert(pending, head, tail, column)
-                        tail += ONE
+                        waiting = _push(pending, waiting, column)
                     else:
                         high -= ONE
                         entries.column[high] = column
