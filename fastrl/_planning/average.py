@@ -1,5 +1,7 @@
 """The average reward criterion. The best average reward per step is called the gain."""
 
+from functools import partial
+
 import numpy as np
 
 from .._mdp.backups import Backups
@@ -9,8 +11,9 @@ from . import discounted, graph
 from .iteration import ROUNDING, Answer, Budget, Iteration, Sweep
 from .methods import AdaptiveMethod
 
-_DAMPING, _SLOW = 0.25, 0.9
+_DAMPING, _SLOW, _TRIAL_SWEEPS = 0.25, 0.9, 100
 _PLAIN_SWEEPS, _MAX_HORIZON, _MAX_POLICY_HORIZON = 1024, 1e15, 1e10
+_AIM, _AMPLE_HORIZON = 1000, 1e8  # Up to that horizon, a step aims to shrink the span this much.
 _WORTH_EVALUATING = 50_000  # outcomes
 _BATCH, _MAX_BATCHES = 4, 64  # of evaluation sweeps between two greedy ones
 _STALLED = (
@@ -48,7 +51,8 @@ class _RelativeMethod:
     A periodic chain never converges under plain sweeps. So once a sweep shrinks the span by less
     than the factor `_SLOW`, each update keeps the share `_DAMPING` of the old values. In a large
     model, evaluation sweeps follow, as in modified policy iteration. After `_PLAIN_SWEEPS` of
-    either kind, each update is an extrapolation, whose horizon grows while progress is slow.
+    either kind, or sooner if they gain little, each update is an extrapolation, whose horizon grows
+    while progress is slow.
     """
 
     def __init__(self, run: Iteration) -> None:
@@ -61,16 +65,19 @@ class _RelativeMethod:
         )
         self._rounds = self._sweeps = 0
         self._previous = self._checkpoint = np.inf
+        self._halved = np.inf, 0  # the half span, and the count of sweeps
         self._damped, self._extrapolates, self._horizon = False, False, float(_PLAIN_SWEEPS)
 
     def obstacle(self, sweep: Sweep) -> str:
         """Record a greedy sweep, and return why more of them would not help, or ""."""
         run, self._rounds, self._sweeps = self._run, self._rounds + 1, self._sweeps + 1
-        if self._sweeps >= _PLAIN_SWEEPS:
+        if self._sweeps >= _PLAIN_SWEEPS or (self._has_rows and self._mixes_slowly(sweep)):
             self._extrapolates = self._has_rows or run.evaluator.chain.matrix() is not None
         # Without rows, an extrapolation is for one policy. It must be the last one to gain much.
         is_settled = self._has_rows or not sweep.switches
-        if self._extrapolates and is_settled and sweep.half_span > self._previous / 4:
+        stagnates = sweep.half_span > self._previous / 4
+        is_short = self._horizon < _AMPLE_HORIZON and sweep.half_span > self._previous / _AIM * 2
+        if self._extrapolates and is_settled and (stagnates or is_short):
             self._horizon *= 8
         has_doubled = self._rounds >= 64 and self._rounds.bit_count() == 1
         if self._has_rows:
@@ -84,6 +91,12 @@ class _RelativeMethod:
         if self._horizon > _MAX_POLICY_HORIZON:
             return _STALLED if sweep.half_span > 100 * sweep.rounding else ROUNDING
         return ""
+
+    def _mixes_slowly(self, sweep: Sweep) -> bool:
+        """Whether `_TRIAL_SWEEPS` have passed since the span last halved."""
+        if sweep.half_span < self._halved[0] / 2:
+            self._halved = sweep.half_span, self._sweeps
+        return self._sweeps - self._halved[1] >= _TRIAL_SWEEPS
 
     def step(self, sweep: Sweep, tol: float) -> None:
         run = self._run
@@ -130,9 +143,9 @@ class _RelativeMethod:
             dynamics = Dynamics(matrix, *sizes, dynamics.terminates, dynamics.unit, 0.0)
         if not dynamics.terminates:
             rewards -= (sweep.low + sweep.high) / 2
-        rest, tol = dynamics.with_rewards(rewards), sweep.half_span * self._horizon / 100
-        gamma = 1 - 1 / self._horizon
-        return discounted.solve(rest, gamma, tol, None, AdaptiveMethod, Budget()).values
+        rest, tol = dynamics.with_rewards(rewards), sweep.half_span * self._horizon / _AIM
+        gamma, method = 1 - 1 / self._horizon, partial(AdaptiveMethod, potential=run.values)
+        return discounted.solve(rest, gamma, tol, None, method, Budget()).values
 
 
 def _unequal_gains(run: Iteration, sweep: Sweep) -> str:

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from .._mdp.dynamics import Dynamics
+from ..kernels.compiler.jit import Array
 from ..kernels.dp import sweeps
 from ..kernels.dp.model import Model
 from . import graph
@@ -15,6 +16,7 @@ from .iteration import Iteration, Sweep
 from .linear_solver import is_banded
 
 _EXACT = 1e-12  # Reducing the residual by this factor counts as exact evaluation.
+_CLEAR = 1e4  # An error this many times the rounding error is no noise.
 
 
 class ValueIterationMethod:
@@ -37,7 +39,7 @@ class ValueIterationMethod:
         self.run.advance()
 
     def _reset_progress(self) -> None:
-        self._least, self._highest, self._idle = math.inf, -math.inf, 0
+        self._least, self._last, self._highest, self._idle = math.inf, math.inf, -math.inf, 0
 
     def has_stalled(self, error: float, rounding: float, limited: bool = False) -> bool:
         """Record an iteration's error, and return whether float64 allows no more progress.
@@ -48,7 +50,9 @@ class ValueIterationMethod:
         """
         if self._crawls(error) and not limited:
             return True
-        self._idle += 1
+        # An error that falls from a peak, far above rounding, needs time to reach a new low.
+        self._idle += not _CLEAR * rounding < error < self._last
+        self._last = error
         if error < self._least:
             self._least, self._idle = error, 0
         elif (mean := self.run.values.mean()) > self._highest + rounding:
@@ -118,6 +122,8 @@ class AdaptiveMethod(ValueIterationMethod):
     γ = 1 from the start, it uses a linear solver instead. Gauss-Seidel sweeps then follow each
     evaluation, to carry an improvement across many states at once.
 
+    If the model's rewards are another's advantages, `potential` holds the values that gave them.
+
     Attributes
     ----------
     _FEW_ACTIONS
@@ -131,16 +137,20 @@ class AdaptiveMethod(ValueIterationMethod):
         along a long path, a few states at a time.
     _SLOW, _SLOW_IF_BANDED
         The contraction ratios of a sweep above which a linear solver is faster.
+    _LOOSEST, _TIGHTEST
+        The range of the factor by which a linear solver shrinks the residual, short of `_EXACT`.
     """
 
     _FEW_ACTIONS, _MANY_ROUNDS, _LONG_ROWS = 12, 32, 64
     _CALL_COST, _MIN_WORK = 12_000, 500_000
     _SLOW, _SLOW_IF_BANDED = 0.955, 0.75
+    _LOOSEST, _TIGHTEST = 0.02, 1e-8
 
-    def __init__(self, run: Iteration) -> None:
+    def __init__(self, run: Iteration, potential: Array | float = 0.0) -> None:
         super().__init__(run)
+        self._potential = potential
         self.solves = run.keeps_ties = run.gamma == 1
-        self._round, self._ratio, self._reduction = 0, 0.0, 0.02
+        self._round, self._ratio, self._reduction, self._span = 0, 0.0, self._LOOSEST, math.inf
         self._spans: deque[float] = deque(maxlen=8)
         run.warm_up()
 
@@ -154,7 +164,7 @@ class AdaptiveMethod(ValueIterationMethod):
         if actions <= 1 and run.dynamics.n_rows == np.count_nonzero(run.dynamics.live):
             switches = 0  # The first policy is the only one.
         # Evaluate more accurately if few states switched, or if greedy sweeps are costly.
-        reduction = max(10 * switches / n_states, 1e-3) if switches else 1e-8
+        reduction = max(10 * switches / n_states, 1e-3) if switches else self._TIGHTEST
         reduction = min(reduction, 1e-4 if self._greedy_cost(actions) > self._FEW_ACTIONS else 0.1)
         if not self.solves:
             run.advance()
@@ -166,6 +176,8 @@ class AdaptiveMethod(ValueIterationMethod):
             if model:
                 self._route_to_goals()
             run.evaluator.load_policy()
+        elif self._reduction > _EXACT:
+            self._adapt_reduction(sweep)
         run.evaluator.solve(min(reduction, self._reduction), goal / 8)
         if model is None:
             return
@@ -176,6 +188,15 @@ class AdaptiveMethod(ValueIterationMethod):
         slow = self._round >= self._MANY_ROUNDS and 0 < switches * self._MANY_ROUNDS < n_states
         if slow and self._round.bit_count() == 1 and run.gamma < 1:
             self._route_to_best_state(goal / 8)
+
+    def _adapt_reduction(self, sweep: Sweep) -> None:
+        """Evaluate more accurately for a few rounds after the error has jumped.
+
+        Long episodes amplify a small residual, so rough values can make the policy oscillate.
+        """
+        factor = 0.01 if sweep.half_span > 4 * self._span > 0 else 3
+        self._reduction = min(max(factor * self._reduction, self._TIGHTEST), self._LOOSEST)
+        self._span = sweep.half_span
 
     @property
     def _graph(self) -> Model | None:
@@ -253,10 +274,10 @@ class AdaptiveMethod(ValueIterationMethod):
         That state acts as a goal, whose value would otherwise propagate by one state per round.
         """
         run, kept = self.run, self.run.values.copy()
-        goals = np.arange(len(kept)) == kept[:-1].argmax()
+        goals = np.arange(len(kept)) == (kept + self._potential)[:-1].argmax()
         graph.route_to(run.dynamics.stored().model, goals, run.policy)
         run.evaluator.load_policy()
-        run.evaluator.solve(1e-8, goal)
+        run.evaluator.solve(self._TIGHTEST, goal)
         np.maximum(run.values, kept, out=run.values)
 
     def evaluate_exactly(self) -> bool:
