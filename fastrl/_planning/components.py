@@ -23,6 +23,7 @@ _BLOCK = 30_000  # A solver's calls cost little beside its work on this many out
 _BLOCKS_PER_WINDOW = 4
 _LEAST_SHARE = 1 / 64  # Paths seldom pass through more blocks than 1 over this.
 _WELL_CONNECTED = 16  # With more outcomes per state, a solver's parallel sweeps are faster.
+_GOALS, _STATES_PER_EXIT = 4, 64  # With fewer exits, as on a grid, sweeps seldom converge in time.
 _CREDIT = 300_000  # A solver's calls alone cost as much as sweeping this many outcomes.
 
 
@@ -45,10 +46,11 @@ def solve(
     order, done, size = _Order(dynamics, components), 0, _BLOCK
     count, n_live = len(components.first) - 1, len(components.states)
     accuracy = kernels.Accuracy(tol / 4 / n_live, dynamics.unit, dynamics.reward_error)
+    swept = count - _is_mostly_slow(dynamics, components)
     while done < count:
         end = order.end_of(done, _BLOCKS_PER_WINDOW * size)
-        if count > 1 or dynamics.n_outcomes <= max(_BLOCK, _WELL_CONNECTED * n_live):
-            done += order.sweep(done, end, gamma, accuracy)
+        if done < swept:
+            done += order.sweep(done, min(end, swept), gamma, accuracy)
             budget.spend(order.bound)
         while done < end:
             end = order.end_of(done, size)
@@ -58,6 +60,16 @@ def solve(
                 size = int(order.work[end] - order.work[done]) // 8 + 1
         size = min(2 * size, _BLOCK)
     return order.answer()
+
+
+def _is_mostly_slow(dynamics: Dynamics, components: Components) -> bool:
+    """Whether the last component is nearly the whole model, and better left to a solver."""
+    size = len(components.states) - int(components.first[-2])
+    exits = dynamics.n_states - size
+    if len(components.states) - size > _GOALS:
+        return False
+    is_dense = dynamics.n_outcomes > max(_BLOCK, _WELL_CONNECTED * size)
+    return is_dense or size > _STATES_PER_EXIT * (exits + 1)
 
 
 class _Order:

@@ -28,6 +28,7 @@ from .methods import AdaptiveMethod
 
 _NEARLY_ONE = 1 - 1e-8
 _LONG_EPISODE = 1e5  # A first solve aims at a residual that can recur for this many steps.
+_REWARD_SHARE = 1e-8  # It also aims at this share of the rewards, which suits longer episodes.
 _GAPS = 1e-5, 1e-8, 1e-10, 1e-12, 1e-14
 
 _ADVICE = "; raise tol, or use gamma < 1"
@@ -185,7 +186,8 @@ def _solve_from(dynamics: Dynamics, policy: Array, tol: float, budget: Budget) -
 
     If the bound is above `tol`, one step of iterative refinement follows, as in `discounted.solve`.
     """
-    run = _policy_iteration(dynamics, policy, tol / _LONG_EPISODE, budget)
+    goal = min(tol / _LONG_EPISODE, _REWARD_SHARE * abs(dynamics.model.reward).max())
+    run = _policy_iteration(dynamics, policy, goal, budget)
     answer = _certify(run, 0.0, budget)
     if answer.bound <= tol or dynamics.reward_error > tol:
         return answer

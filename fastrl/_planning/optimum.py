@@ -42,7 +42,11 @@ def solve(dynamics: Backups, gamma: float, tol: float, budget: Budget) -> Answer
         if not components.blurs_small_values(answer, dynamics, tol):
             return answer
         parts = graph.strong_components(dynamics.model)
-        if len(parts.first) == 2:
+        others = np.zeros(dynamics.n_states + 1, bool)
+        others[parts.states[: parts.first[-2]]] = True
+        if not dynamics.model.reward[others[:-1].repeat(np.diff(dynamics.model.rows))].any():
+            # All but the last component are free goals, so a second solve would repeat the first.
+            answer.values[others] = answer.q_basis[others] = 0.0
             return answer
     return components.solve(dynamics, parts, gamma, tol, solve_block, budget)
 
