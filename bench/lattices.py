@@ -1,4 +1,7 @@
-"""Walks and queues in any number of dimensions. State 0 is the goal, and absorbs for free."""
+"""Walks and queues in any number of dimensions.
+
+State 0 is the goal, and absorbs for free. With `gamma` None, for average reward, there is no goal.
+"""
 
 import numpy as np
 
@@ -17,14 +20,17 @@ def neighbours(shape):
 
 
 def _with_goal(successor, probability, R, gamma):
-    successor[0], R[0] = 0, 0
+    if gamma is not None:
+        successor[0], R[0] = 0, 0
     return from_successors(successor, probability, R, gamma)
 
 
 def random_walk(shape, gamma):
-    """One action, which steps to a random neighbour and costs 1 / S."""
+    """One action, which steps to a random neighbour and costs 1 / S, or with no goal s / S."""
     successor = np.hstack(neighbours(shape)[1:])[:, None]
     R = np.full((len(successor), 1), -1 / len(successor))
+    if gamma is None:
+        R *= np.arange(len(R))[:, None]
     return _with_goal(successor, 0.5 / len(shape), R, gamma)
 
 

@@ -153,7 +153,7 @@ def test_episodes_of_1e30_steps_and_more_keep_every_digit(n):
 
 @pytest.mark.parametrize("make", [lambda n: matrix(steps_on(n), 1.0), tree, acyclic])
 def test_paths_trees_and_acyclic_chains_do_not_fill_in(make):
-    P, hierarchy = shuffled(make(3000))[0], multigrid.Hierarchy(3000, 1.0)
+    P, hierarchy = shuffled(make(3000))[0], multigrid.Hierarchy(1.0)
     hierarchy.solve(chain_of(P), np.ones(3000), 0.1)
     assert len(hierarchy._top._entries.weight) <= P.nnz
 
@@ -162,7 +162,7 @@ def test_paths_trees_and_acyclic_chains_do_not_fill_in(make):
 def test_the_number_of_steps_does_not_grow_with_a_grid(shape, monkeypatch):
     steps, n = spy(monkeypatch, multigrid._Level, "_step"), math.prod(shape)
     P, x = shuffled(matrix(steps_on(*shape), 1.0))[0], np.ones(n)
-    hierarchy = multigrid.Hierarchy(n, 1.0)
+    hierarchy = multigrid.Hierarchy(1.0)
     hierarchy.solve(chain_of(P), x, 1e-8)
     assert abs(1 + P[:, :n] @ x - x).max() < 1e-5
     assert 0 < sum(call.args[0] is hierarchy._top for call in steps.call_args_list) <= 25
@@ -203,8 +203,41 @@ def test_a_solver_follows_a_change_of_policy(name, changed):
 
 @pytest.mark.parametrize("shape", [(10_000,), (80, 80)])
 def test_a_shuffled_walk_is_set_up_once_and_solved_in_a_few_iterations(shape, monkeypatch):
-    builds = spy(monkeypatch, multigrid.Hierarchy, "_build")
+    builds = spy(monkeypatch, multigrid.Hierarchy, "eliminates_cheaply")
     P, R, _ = lattices.shuffled(lattices.random_walk(shape, 1))
     result = fastrl.solve(fastrl.MDP(P, R, terminal=np.arange(len(R)) == 0), gamma=1, tol=1e-3)
     assert (result.converged, builds.call_count) == (True, 1)
     assert result.iterations <= 8
+
+
+def test_rough_values_do_not_keep_a_policy_oscillating():
+    P, R, gamma = lattices.windy_grid((100, 100), 0.999999, prizes=2)
+    result = fastrl.solve(fastrl.MDP(P, R), gamma=gamma, tol=1e-3)
+    assert result.converged
+    assert result.iterations <= 30  # A fixed accuracy takes 82.
+
+
+def test_a_large_chain_with_a_slow_start_is_not_copied(monkeypatch):
+    copies = spy(monkeypatch, multigrid.Hierarchy, "_copy")
+    P, R, gamma = lattices.windy_grid((300, 300), 0.999999)
+    assert fastrl.solve(fastrl.MDP(P, R), gamma=gamma, tol=1e-3).converged
+    assert not copies.called
+
+
+def test_the_way_to_the_best_trap_is_not_found_one_state_at_a_time(monkeypatch):
+    solves = spy(monkeypatch, LinearSolver, "solve")
+    P, R, _ = lattices.windy_grid((30_000,), None)
+    result = fastrl.relative_value_iteration(fastrl.MDP(P, R))
+    changes = (R + (P @ result.v).reshape(R.shape)).max(axis=1) - result.v
+    assert abs(changes - result.gain).max() <= 1e-6
+    assert solves.call_count <= 400
+
+
+def test_a_tolerance_out_of_reach_does_not_solve_a_grid_twice():
+    P, R, gamma = lattices.windy_grid((60, 60), 0.99)
+    usual = fastrl.solve(fastrl.MDP(P, R), gamma=gamma)
+    with pytest.warns(fastrl.ConvergenceWarning):
+        hopeless = fastrl.solve(fastrl.MDP(P, R), gamma=gamma, tol=1e-18)
+    assert hopeless.iterations < 2 * usual.iterations
+    assert hopeless.v[0] == 0
+    np.testing.assert_allclose(hopeless.v, usual.v, atol=1e-6)
