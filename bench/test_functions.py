@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
+from functools import cache, partial
 from unittest.mock import MagicMock
 
 import numba
@@ -35,15 +35,16 @@ def mdpax_solver(most_a, most_b):
         max_order_quantity_a=most_a,
         max_order_quantity_b=most_b,
     )
-    batch = int(os.environ.get("BATCH", 64))
     solver = RelativeValueIteration(
-        problem=problem, epsilon=2 * inventory.TOL, max_batch_size=batch, verbose=0
+        problem=problem, epsilon=2 * inventory.TOL, max_batch_size=64, verbose=0
     )
     return solver, solver.values
 
 
-def mdpax_gain(most_a, most_b):
-    """One solver serves every round, so mdpax pays neither for building nor for compiling."""
+def mdpax_gain(most_a, most_b, compiles):
+    """Unless it `compiles`, mdpax keeps its solver, and so does not pay for building either."""
+    if compiles:
+        mdpax_solver.cache_clear()
     solver, values = mdpax_solver(most_a, most_b)
     solver.values, solver.gain, solver.iteration = values, 0.0, 0
     found = solver.solve()
@@ -54,16 +55,22 @@ def mdpax_gain(most_a, most_b):
 def test_inventory(race, quick):
     """mdpax has a process of its own, as it needs settings that hold for all of JAX."""
     sizes = (14, 1) if quick else (14, 6)
-    build = inventory.builder(2, *sizes)
-    options = {"store": False} if quick else {}
+    kept = inventory.builder(2, *sizes)
 
-    def gain():
-        return fastrl.relative_value_iteration(build(**options), tol=inventory.TOL).gain
+    def gain(compiles):
+        build = inventory.builder(2, *sizes) if compiles else kept
+        return fastrl.relative_value_iteration(build(store=False), tol=inventory.TOL).gain
 
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        peer = rival("mdpax", "mdpax", lambda: lambda: pool.submit(mdpax_gain, *sizes).result())
-        workload = "M3 build and solve an inventory, 11,025×105"
-        race(workload, Contender("fastrl", gain), Target([peer], 20), rounds=3, atol=3e-4)
+
+        def their_gain(compiles):
+            return pool.submit(mdpax_gain, *sizes, compiles).result()
+
+        for compiles in [False] if quick else [False, True]:
+            peer = rival("mdpax", "mdpax", partial(partial, their_gain, compiles))
+            sides = Contender("fastrl", partial(gain, compiles)), Target([peer], 20)
+            workload = f"M3 inventory 11,025×105, {'with' if compiles else 'after'} compilation"
+            race(workload, *sides, rounds=3, atol=3e-4)
 
 
 def queues(size):

@@ -110,6 +110,11 @@ def _fastest(given: EnvArguments, exploring_starts: bool) -> Resolved:
         spec.restrict(valid, env.valid, env.terminal)
         if env._env is None:
             return Resolved(spec, ModelCollector(env, exploring_starts))
+        if exploring_starts and np.ptp(env.start):
+            raise ValueError(
+                "exploring_starts is True, but a model that is not stored begins only at its "
+                "start; leave start= out of from_function, or pass store=True"
+            )
         spec.step_masks = env._env.masked
         return Resolved(spec, CompiledEnvCollector(env._env))
     if compiles and isinstance(env, CompiledEnv):

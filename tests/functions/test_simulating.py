@@ -79,6 +79,20 @@ def test_a_model_that_is_not_stored_says_how_to_keep_it(tmp_path):
     assert fastrl.load(tmp_path / "solution.fastrl").policy[mdp.state_index((1, 1))] == 0
 
 
+def test_exploring_starts_in_a_model_that_is_not_stored():
+    with pytest.raises(ValueError, match="leave start= out of from_function, or pass store=True"):
+        fastrl.MonteCarlo(build("unstored"), exploring_starts=True)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["Sarsa", "ExpectedSarsa", "DoubleQLearning", "MonteCarlo"])
+def test_other_learners_find_the_optimal_values(mdp, name):
+    agent = getattr(fastrl, name)(mdp, gamma=0.5, alpha=0.003, epsilon=0.05, seed=0)
+    agent.learn(steps=1_000_000)
+    found, best = agent.q.max(axis=1), fastrl.solve(mdp, gamma=0.5).v
+    assert found @ mdp.start == pytest.approx(best @ mdp.start, abs=0.3)
+
+
 def test_episodes_that_cannot_end_are_refused():
     @numba.njit
     def circles(state, action):

@@ -241,11 +241,12 @@ def test_episodes_are_those_of_the_matrix(larger):
     "name", ["DoubleQLearning", "Sarsa", "ExpectedSarsa", "MonteCarlo", "TDPrediction"]
 )
 def test_every_learner_runs_on_shared_slots(larger, name):
-    policy = [random_policy(np.random.default_rng(0), larger.mdp)] * (name == "TDPrediction")
-    agents = [getattr(fastrl, name)(mdp, *policy, seed=0) for mdp in larger[:2]]
+    predicts = name == "TDPrediction"
+    policy = {"policy": random_policy(np.random.default_rng(0), larger.mdp)} if predicts else {}
+    agents = [getattr(fastrl, name)(mdp, **policy, seed=0) for mdp in larger[:2]]
     for agent in agents:
         agent.learn(steps=3000)
-    np.testing.assert_array_equal(agents[0].v, agents[1].v)
+    np.testing.assert_array_equal(*(agent.v if predicts else agent.q for agent in agents))
 
 
 @pytest.mark.parametrize("how", ["file", "pickle", "copy"])
