@@ -243,8 +243,11 @@ class EnvCollector(GymCollector):
         state = Collector.state_dict(self) | describe(self.source)
         return state | {"masked": self.info_mask is not None, "stepped": episode}
 
+    def has_env_of(self, state: Fields, saved_env: Any) -> bool:
+        return self.source is not None and is_saved(self.source, state, saved_env)
+
     def load_state_dict(self, state: Fields, saved_env: Any) -> bool:
-        if self.source is None or "episode" in state or not is_saved(self.source, state, saved_env):
+        if "stepped" not in state or "episode" in state or not self.has_env_of(state, saved_env):
             return False
         self.resume(state.part("stepped"))
         return True

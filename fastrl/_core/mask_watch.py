@@ -1,6 +1,6 @@
 """Refuse a call that has lost a mask, for a learner whose calls do not pass through the kernels.
 
-`kernels/embedding/checked_calls.py` applies the same rules to the others.
+The kernels' checked calls apply the same rules to the others.
 """
 
 from typing import Any, NamedTuple, NoReturn
@@ -24,14 +24,14 @@ class MaskWatch:
 
     def __init__(self, has_targets: bool) -> None:
         """Only a learner that `has_targets` over actions needs `next_valid`."""
-        self._has_targets, self._on = has_targets, False
+        self._has_targets, self.on = has_targets, False
         self._arrivals: dict[int, _Arrival] = {}
         self._chosen: dict[int, tuple[bytes, int]] = {}  # By env, the last state and action of act.
 
     def check_act(self, spec: EnvSpec, states: Any, greedy: bool, mask: Any, envs: Any) -> None:
         if mask is None and spec.needs_masks:
             _refuse(codes.MASK_MISSING)
-        self._on |= mask is not None or spec.valid_function is not None
+        self.on |= mask is not None or spec.valid_function is not None
         for env, state, flags in _rows(envs, states, mask) if self._arrivals else ():
             if (arrival := self._arrival(spec, env, state)) is None:
                 continue
@@ -42,7 +42,7 @@ class MaskWatch:
 
     def note_act(self, spec: EnvSpec, states: Any, mask: Any, envs: Any, actions: Any) -> None:
         """A greedy call may only be a question. If its answer is then taken, `observe` refuses."""
-        for env, state, flags, action in _rows(envs, states, mask, actions) if self._on else ():
+        for env, state, flags, action in _rows(envs, states, mask, actions) if self.on else ():
             self._chosen[env] = _key(spec, state), action
             if (arrival := self._arrival(spec, env, state)) is not None:
                 lost = self._was_unmasked(spec, arrival, state, flags)
@@ -53,13 +53,13 @@ class MaskWatch:
         unmasked = rows.next_valid is None and spec.needs_masks and self._has_targets
         if unmasked and not np.all(rows.terminated):
             _refuse(codes.MASK_MISSING)
-        self._on |= rows.next_valid is not None or spec.valid_function is not None
+        self.on |= rows.next_valid is not None or spec.valid_function is not None
         if spec.valid is not None:
             allowed = spec.valid[rows.state, rows.action]
             for k in np.flatnonzero(~allowed):
                 _refuse_action(rows if rows.single else rows.take(k))
         arrivals: dict[int, _Arrival | None] = {}
-        for row in rows.split() if self._on else ():
+        for row in rows.split() if self.on else ():
             env, key = row.env_index, _key(spec, row.state)
             arrival = arrivals.get(env, self._arrivals.get(env))
             if arrival is not None and arrival.state == key:
@@ -75,7 +75,7 @@ class MaskWatch:
                 arrivals[env] = _arrival_of(spec, row)
 
     def note_observe(self, spec: EnvSpec, rows: Transitions) -> None:
-        for row in rows.split() if self._on else ():
+        for row in rows.split() if self.on else ():
             if (arrival := _arrival_of(spec, row)) is None:
                 self._arrivals.pop(row.env_index, None)
             else:

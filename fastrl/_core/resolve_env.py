@@ -142,8 +142,12 @@ def stepped(
     spec_for: Callable[[Any, Any], EnvSpec],
     exploring_starts: bool = False,
     made: Any = None,
+    single: Any = None,
 ) -> Resolved:
-    """Step an env from Python. `spec_for` takes its two spaces, and `made` is an id's env."""
+    """Step an env from Python. `spec_for` takes its two spaces, and `made` is an id's env.
+
+    `single` is a subclass to use in place of `EnvCollector`.
+    """
     from gymnasium.vector import VectorEnv
 
     from .._mdp import gym_table
@@ -154,7 +158,7 @@ def stepped(
         ours = isinstance(env, MDP | CompiledEnv)
         made = env.to_gymnasium() if ours else gym_table.make(env, True)
     key, valid = (valid, None) if isinstance(valid, str) else (None, valid)
-    kind = VectorCollector if isinstance(made, VectorEnv) else EnvCollector
+    kind = VectorCollector if isinstance(made, VectorEnv) else single or EnvCollector
     collector: GymCollector = kind(made, key, shared=made is env)
     if isinstance(env, str):
         collector.remember("id", made.spec.id, gym_table.make)

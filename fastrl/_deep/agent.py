@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import torch
 from gymnasium.spaces import Discrete
 from torch import nn
 
-from .._core.agent import Agent, Policy
+from .._core.agent import Policy
 from .._core.autoreset import Autoreset
 from .._core.collector import Collector, Follower
 from .._core.env_spec import EnvSpec
@@ -23,37 +22,37 @@ from .._io.fields import External, Fields
 from .._io.spaces import described, saved_space
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
-from ..kernels.embedding.checked_calls import BROKEN_EPISODE, MESSAGES
+from ..kernels.deep.learner import CONTROL
+from ..kernels.deep.optimizers import LARGEST
 from . import devices, export, networks, optimizers
-from .dense import FlatMlp
+from .compiled_calls import CompiledCalls, CompiledFollower
+from .compiled_mlp import CompiledMlp, beats_a_gpu, can_compile
 from .exploration import Explorer, checked_policy
+from .last_states import LastStates
 from .model import OWN, FlatNetwork
-from .observations import LARGEST, Observations
+from .observations import Observations
 from .predicting import Predictor
 from .rates import Rate
-from .resolve_env import MOST_ACTIONS, frames_of, resolve_env, spec_of_spaces
+from .records import new_record
+from .resolve_env import MOST_ACTIONS, can_copy, frames_of, resolve_env, spec_of_spaces
 from .training import Trainer
 
 
-class DeepAgent(Agent):
+class DeepAgent(CompiledCalls):
     # Users of other libraries assign some of these names, and would expect that to take effect.
     _read_only = frozenset(
         {"alpha", "learning_rate", "epsilon", "hidden", "valid", "priority_exponent", "q", "v"}
         | {"frame_stack", "env", "lr_schedule", "replay_buffer", "optimizer", "max_grad_norm"}
+        | {"layer_norm"}
         | {f"exploration_{name}" for name in ("rate", "fraction", "initial_eps", "final_eps")}
     )
     _largest_reward = LARGEST
     _rate: Rate
-    _epsilon: Rate
-    _steps: int
-    _met_masks: bool  # Whether a call has barred an action that the spec allows.
-    _last_states: dict[int, bytes | None]  # Where each episode stands, if the method follows them.
     _replay_seed: int
-    _trainer: Trainer
     _predictor: Predictor
-    _explorer: Explorer
     optimizer: str | optimizers.Factory
     max_grad_norm: float | None
+    layer_norm: bool
 
     def __init__(
         self,
@@ -65,21 +64,27 @@ class DeepAgent(Agent):
         policy: Any,
         device: Any,
         seed: check.Seed,
+        *,
+        layer_norm: Any = False,
         dueling: bool = False,
         cuda_graph: bool = False,
         frame_stack: int | None = None,
+        batch_size: int = 1,
     ) -> None:
         own_seed, env_seed, evaluation_seed, network_seed, self._replay_seed = check.seeds(seed, 5)
         super().__init__(env, env_seed, evaluation_seed)
-        self._steps, self._met_masks, self._last_states = 0, False, {}
-        optimizer, place = optimizers.checked(optimizer), devices.resolve(device)
+        self._control = new_record(CONTROL)
+        self._last_states = LastStates(self._spec.states, self.n_envs)
+        optimizer = optimizers.checked(optimizer)
         if max_grad_norm is not None and check.number("max_grad_norm", max_grad_norm) == np.inf:
             max_grad_norm = None
         most = None if max_grad_norm is None else check.positive("max_grad_norm", max_grad_norm)
-        vars(self).update(optimizer=optimizer, max_grad_norm=most)
+        layer_norm = check.switch("layer_norm", layer_norm)
+        vars(self).update(optimizer=optimizer, max_grad_norm=most, layer_norm=layer_norm)
         stacked = (frame_stack or frames_of(env)) > 1
         with torch.inference_mode(False):
-            model = self._new_model(network, hidden, stacked, dueling, place, network_seed)
+            shape = network, hidden, stacked, dueling
+            model = self._new_model(*shape, device, cuda_graph, batch_size, network_seed)
         if cuda_graph and not (isinstance(optimizer, str) and model.noise is None):
             raise ValueError(
                 "cuda_graph needs optimizer='adam' or 'sgd', and a network without random layers"
@@ -95,63 +100,65 @@ class DeepAgent(Agent):
         hidden: Any,
         stacked: bool,
         dueling: bool,
-        device: devices.Device,
+        request: Any,
+        cuda_graph: bool,
+        batch_size: int,
         seed: int,
     ) -> FlatNetwork:
         observations = self._spec.states
         assert isinstance(observations, Observations)
         sizes = observations, 1 if self._learns_state_values else self.n_actions
         if isinstance(network, nn.Module):
-            if hidden is not None or dueling:
-                name = "dueling" if dueling else "hidden"
+            given = {"dueling": dueling, "layer_norm": self.layer_norm}
+            given["hidden"] = hidden is not None
+            for name in filter(given.get, given):
                 raise ValueError(f"{name} shapes the built-in networks; network is your own module")
+            device = devices.resolve(request)
             module, draws = networks.adopt(network, *sizes, device, seed)
             return FlatNetwork(module, *sizes, device, seed if draws else None)
-        module, architecture = networks.build(network, hidden, stacked, *sizes, dueling, seed)
-        # Other optimisers may not expect the strides of a FlatMlp's parameters.
-        fast = isinstance(module, networks.Mlp) and isinstance(self.optimizer, str)
-        return (FlatMlp if fast else FlatNetwork)(module, *sizes, device, None, architecture)
+        shape = network, hidden, stacked, *sizes, dueling, self.layer_norm
+        module, architecture = networks.build(*shape, seed)
+        # Other optimisers may not expect the strides of a compiled network's parameters.
+        compiles = isinstance(self.optimizer, str) and can_compile(module, observations)
+        small = compiles and beats_a_gpu(module, batch_size) and not cuda_graph
+        device = devices.resolve(request, prefers_cpu=small)
+        kind = CompiledMlp if compiles and device.on_host else FlatNetwork
+        return kind(module, *sizes, device, None, architecture)
 
     def _act(self, states: Any, greedy: bool, valid: Any, envs: Any, given: Any) -> Any:
         return self._explorer.act(None if greedy else self._exploration(), states, valid, given)
 
     def _exploration(self) -> float:
-        return self._epsilon.at(self._steps)
+        steps = self._control.steps
+        return 1.0 if steps < self._control.uniform_until else self._epsilon.at(steps)
 
     def _learn(self, rows: Transitions) -> None:
         mask = rows.next_valid
         valid = self._spec.valid_actions("next_state", mask, rows.next_state, rows.terminated)
         if self._follows_episodes:
-            self._follow_episodes(rows)
-        if mask is not None and valid is not None and not self._met_masks:
+            self._last_states.follow(rows)
+        if mask is not None and valid is not None and not self._control.met_masks:
             known = self._spec.valid_actions("next_state", None, rows.next_state, rows.terminated)
-            self._met_masks = not (valid if known is None else valid == known).all()
-        self._update(rows if valid is mask else rows._replace(next_valid=valid))
+            self._control.met_masks = not (valid if known is None else valid == known).all()
+        rows = rows if valid is mask else rows._replace(next_valid=valid)
+        (self._update if self._needs_python() else self._learn_compiled)(rows)
 
     def _update(self, rows: Transitions) -> None:
-        """Learn from transitions that have passed every check."""
+        """The rule in Python. It counts the transitions, which have passed every check."""
         raise NotImplementedError
-
-    def _follow_episodes(self, rows: Transitions) -> None:
-        """Refuse a row that does not begin where its env's last one ended."""
-        dtype, last = self._spec.states.dtype, self._last_states
-        reached: dict[int, bytes | None] = {}
-        columns = rows.env_index, rows.state, rows.next_state, rows.terminated | rows.truncated
-        steps: Any = [columns] if rows.single else zip(*columns, strict=True)
-        for env, state, next_state, ended in steps:
-            expected = reached.get(env, last.get(env))
-            if expected is not None and expected != np.asarray(state, dtype).tobytes():
-                raise ValueError(f"{MESSAGES[-BROKEN_EPISODE]} (env_index is {env})")
-            reached[int(env)] = None if ended else np.asarray(next_state, dtype).tobytes()
-        last.update(reached)
 
     def _end_episodes(self, envs: list[int] | None = None) -> None:
         ended = list(range(self.n_envs)) if envs is None else envs
+        self._last_states.arrivals["in_episode"][ended] = False
+        if self._needs_python():
+            return self._truncate(ended)
+        self._refresh()
         for env in ended:
-            self._last_states.pop(env, None)
-        self._truncate(ended)
+            if code := self._end(env):
+                self._raise(code)
 
     def _truncate(self, envs: list[int]) -> None:
+        """The rule in Python, for episodes that end without a flag."""
         raise NotImplementedError
 
     def _values(self, states: Any) -> Array:
@@ -161,24 +168,25 @@ class DeepAgent(Agent):
         return self._predictor.many(states)
 
     def _is_masked_by_step(self) -> bool:
-        return self._spec.needs_masks or self._met_masks
+        return self._spec.needs_masks or self._control.met_masks
 
     def _evaluated_policy(self) -> Any:
         return self.policy
 
     @contextmanager
     def _acting_aside(self, seed: int) -> Iterator[None]:
-        own, self._explorer.rng = self._explorer.rng, np.random.default_rng(seed)
+        generator = self._explorer.rng.bit_generator  # Compiled code has its address.
+        own, generator.state = generator.state, np.random.default_rng(seed).bit_generator.state
         try:
             yield
         finally:
-            self._explorer.rng = own
+            generator.state = own
 
     def _follower(self, spec: EnvSpec, collector: Collector, policy: Any, seed: int) -> Follower:
         policy = self._evaluated_policy() if policy is None else checked_policy(spec, policy)
         explorer = Explorer(spec, self._predictor, policy, seed)
-        epsilon = None if policy is None and not self._learns_state_values else 1.0
-        return Follower(spec, partial(explorer.act, epsilon))
+        greedy = policy is None and not self._learns_state_values
+        return CompiledFollower(self._trainer, explorer, greedy)
 
     def _watched(self, report: Callable[[], bool]) -> Callable[[], bool]:
         def checked_report() -> bool:
@@ -236,12 +244,15 @@ class DeepAgent(Agent):
 
     @policy.setter
     def policy(self, policy: Policy | None) -> None:
+        if self._exported and callable(policy):
+            raise TypeError("policy is a function, which the C code that has the agent cannot call")
         self._explorer.policy = checked_policy(self._spec, policy)
+        self._recompile()
 
     @property
     def steps(self) -> int:
         """The transitions that the agent has learnt from, by `learn` or `observe`."""
-        return self._steps
+        return self._control.steps
 
     @property
     def updates(self) -> int:
@@ -275,17 +286,22 @@ class DeepAgent(Agent):
             raise ValueError(f"env has {summary(resolved.spec)}; the agent has {summary(own)}")
         return resolved
 
+    def _reopen(self, env: Any, state: Fields | None) -> Resolved:
+        if state is not None and "copies" in state and can_copy(env):
+            valid = state["mask_key"] or self._spec.valid_function or self._spec.valid
+            env = resolve_env(EnvArguments(env, valid, n_envs=self.n_envs))
+        return super()._reopen(env, state)
+
     def _state_dict(self) -> dict[str, Any]:
-        spec, last = self._spec, {env: x for env, x in sorted(self._last_states.items()) if x}
+        spec = self._spec
         code = {"optimizer": self.optimizer, "policy": self.policy, "valid": spec.valid_function}
-        states = np.frombuffer(b"".join(last.values()), spec.states.dtype)
         return {
             **super()._state_dict(),
             **{name: External(x, OWN) if callable(x) else x for name, x in code.items()},
             **self._trainer.state_dict(),
             "generator": self._explorer.rng.bit_generator.state,
-            "met_masks": self._met_masks,
-            "last_states": {"envs": np.array([*last], np.int64), "states": states},
+            "met_masks": self._control.met_masks,
+            "last_states": self._last_states.state_dict(),
         }
 
     @classmethod
@@ -311,15 +327,12 @@ class DeepAgent(Agent):
         return arguments | FlatNetwork.arguments(fields, spec.states) | {"seed": 0}
 
     def _load_learnt(self, fields: Fields, steps: int) -> None:
-        self._steps, self._explorer.rng.bit_generator.state = steps, fields["generator"]
+        self._control.steps, self._explorer.rng.bit_generator.state = steps, fields["generator"]
         self._trainer.load_state_dict(fields)
         if fields.version == 1:
             return self._load_version_1(fields)
-        self._met_masks = check.switch("met_masks", fields["met_masks"])
-        last, encoding = fields.part("last_states"), self._spec.states
-        envs = check.indices("envs", last.array("envs", np.int64, (None,)), self.n_envs).tolist()
-        states = last.array("states", encoding.dtype, (None,)).reshape(len(envs), *encoding.shape)
-        self._last_states = {env: x.tobytes() for env, x in zip(envs, states, strict=True)}
+        self._control.met_masks = check.switch("met_masks", fields["met_masks"])
+        self._last_states.load_state_dict(fields.part("last_states"))
 
     def _load_version_1(self, fields: Fields) -> None:
         """It lists the envs that await a reset step, and says nothing of the caller's episodes."""
@@ -346,7 +359,7 @@ class DeepAgent(Agent):
         """Fit the parts of a loaded agent to another number of envs, and change no weight."""
         self._spec.autoreset_mode = mode = getattr(self._collector, "mode", None)
         self._autoreset = Autoreset(mode, self.n_envs)
-        self._last_states = {env: x for env, x in self._last_states.items() if env < self.n_envs}
+        self._last_states.set_n_envs(self.n_envs)
 
 
 def _argument(fields: Fields, name: str) -> Any:

@@ -136,21 +136,23 @@ class Cuda(Device):
         return graph.replay
 
 
-def reopen(request: str) -> Device:
-    """The device that an agent was saved on, or else the one that "auto" chooses."""
+def reopen(request: str) -> Device | str:
+    """The device that an agent was saved on, or else "auto"."""
     kind, _, number = request.partition(":")
     n_gpus = torch.cuda.device_count() if kind == "cuda" and torch.cuda.is_available() else 0
-    return resolve("auto" if kind == "cuda" and int(number or 0) >= n_gpus else request)
+    absent = kind == "cuda" and int(number or 0) >= n_gpus
+    return "auto" if absent or request == "auto" else resolve(request)
 
 
-def resolve(request: Any) -> Device:
+def resolve(request: Any, prefers_cpu: bool = False) -> Device:
+    """With "auto", a GPU is taken if there is one, unless the network `prefers_cpu`."""
     if isinstance(request, Device):
         return request
     name = str(request).strip().lower()
     kind, colon, index = name.partition(":")
     if name != "auto" and (kind not in ("cpu", "cuda") or (colon and not index.isdecimal())):
         raise ValueError(f"device is {brief(request)}; expected 'auto', 'cpu', 'cuda' or 'cuda:0'")
-    if kind == "cpu" or (kind == "auto" and not torch.cuda.is_available()):
+    if kind == "cpu" or (kind == "auto" and (prefers_cpu or not torch.cuda.is_available())):
         return Device(name, torch.device("cpu"))
     if not torch.cuda.is_available():
         reason = "finds no GPU" if torch.version.cuda else "was built without CUDA"

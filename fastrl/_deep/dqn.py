@@ -12,7 +12,7 @@ import torch
 from numpy.typing import ArrayLike, DTypeLike
 from torch import nn
 
-from .._core.agent import Policy
+from .._core.agent import Agent, Policy
 from .._core.env_spec import EnvSpec
 from .._core.resolve_env import Env, EnvArguments, Resolved
 from .._core.schedules import Linear, Schedule
@@ -21,10 +21,14 @@ from .._io.fields import Fields
 from .._replay.buffers import PrioritizedReplayBuffer, ReplayBuffer
 from .._replay.memory import CapacityError
 from .._utils import checks as check
+from ..kernels.deep import dqn as kernels
+from ..kernels.deep.learner import NeuralLearner
 from . import atari
 from .agent import DeepAgent
+from .compiled_mlp import CompiledMlp
 from .memory import Memory
 from .rates import Rate
+from .records import new_record
 from .replaying import Replayer
 from .resolve_env import frames_of, resolve_env
 
@@ -32,6 +36,7 @@ _LEARNING_RATE = Linear(2e-3, 1e-4, 100_000)
 _EPSILON = Linear(1.0, 0.1, 20_000)
 _BETA = Linear(0.4, 1.0, 100_000)
 _LARGEST_BATCH, _LONGEST_ROUND = 2**16, 2**20
+_WORK_PER_CALL = 2**26  # Updates over this many weights times rows take some 10 ms.
 
 
 class DQN(DeepAgent):
@@ -53,6 +58,8 @@ class DQN(DeepAgent):
         A module is copied, and maps a batch of observations to their values. The default is "cnn"
         for images, "small_cnn" for those under 36 pixels a side, and else "mlp". Add "_chw" or
         "_hwc" to say which axis holds the channels.
+    layer_norm : bool, default False
+        Whether each hidden layer of a built-in network has LayerNorm before its ReLU.
     gamma : float, default 0.99
         The discount, from 0 to 1.
     epsilon : float or schedule, default Linear(1, 0.1, 20_000)
@@ -112,12 +119,12 @@ class DQN(DeepAgent):
     n_actions : int, optional
         The number of actions, for an agent without `env`.
     n_envs : int, optional
-        The number of envs, for an agent without `env`; by default 1.
+        The number of envs; by default 1. An id, an `MDP` or a `CompiledEnv` is copied as often.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.
     device : str or torch.device, default "auto"
-        "cpu", "cuda" or "cuda:1". "auto" takes a GPU if there is one.
+        "cpu", "cuda" or "cuda:1". "auto" takes a GPU if there is one, except for a small MLP.
     cuda_graph : bool, default False
         Whether to run updates as a captured CUDA graph. It does nothing on a CPU.
     seed : int, SeedSequence or Generator, optional
@@ -149,14 +156,11 @@ class DQN(DeepAgent):
         *("epsilon", "learning_rate", "beta"),
     )
     _read_only = DeepAgent._read_only | {*_SETTINGS, "dueling"}
+    _RULE, _HOOKS = kernels.rule, ("train", "update_target")
     _beta: Rate
     _memory: Memory
     _replayer: Replayer
-    _round: int  # The steps or episodes between two rounds of updates.
-    _by_episodes: bool
-    _target_period: int
-    _steps_since_training: int
-    _episodes_since_training: int
+    _timetable: Any
     _on_schedule: bool  # Whether `train` was called by the schedule, and not by the user.
 
     def __init__(
@@ -165,6 +169,7 @@ class DQN(DeepAgent):
         *,
         hidden: int | Sequence[int] | None = None,
         network: nn.Module | str | None = None,
+        layer_norm: bool = False,
         gamma: float = 0.99,
         epsilon: Schedule = _EPSILON,
         learning_rate: Schedule = _LEARNING_RATE,
@@ -198,12 +203,12 @@ class DQN(DeepAgent):
         cuda_graph: bool = False,
         seed: check.Seed = None,
     ) -> None:
-        self.epsilon, self.learning_rate, self.beta = epsilon, learning_rate, beta
-        self._round, self._by_episodes = _frequency(train_freq)
+        self._epsilon, self._rate = Rate("epsilon", epsilon), Rate("learning_rate", learning_rate)
+        self._beta, (period, by_episodes) = Rate("beta", beta), _frequency(train_freq)
         vars(self).update(
             batch_size=check.count("batch_size", batch_size, 1, _LARGEST_BATCH),
             learning_starts=check.count("learning_starts", learning_starts),
-            train_freq=(self._round, "episode") if self._by_episodes else self._round,
+            train_freq=(period, "episode") if by_episodes else period,
             gradient_steps=check.count("gradient_steps", gradient_steps, -1, _LONGEST_ROUND),
             target_update_interval=check.count("target_update_interval", target_update_interval, 1),
             tau=check.fraction("tau", tau),
@@ -220,7 +225,15 @@ class DQN(DeepAgent):
         if frame_stack is None:
             frame_stack = frames_of(resolved)
         frame_stack = check.count("frame_stack", frame_stack, least=1)
-        super().__init__(resolved, *shared, self.dueling, self.cuda_graph, frame_stack)
+        super().__init__(
+            resolved,
+            *shared,
+            layer_norm=layer_norm,
+            dueling=self.dueling,
+            cuda_graph=self.cuda_graph,
+            frame_stack=frame_stack,
+            batch_size=self.batch_size,
+        )
         states = self._spec.states
         options: dict[str, Any] = {
             "n_envs": self.n_envs,
@@ -240,13 +253,20 @@ class DQN(DeepAgent):
             raise CapacityError(str(error).replace("capacity", "buffer_size", 1)) from None
         self._memory, self._follows_episodes = Memory(buffer, self.n_actions), buffer.n_steps > 1
         self._replayer = Replayer(self._trainer, self._memory, self.batch_size, huber, self.double)
-        self._steps_since_training = self._episodes_since_training = 0
-        self._on_schedule = False
-        self._set_target_period()
+        self._timetable = new_record(
+            kernels.TIMETABLE,
+            by_episodes=by_episodes,
+            gradient_steps=self.gradient_steps,
+            learning_starts=self.learning_starts,
+        )
+        self._control.uniform_until, self._on_schedule = self.learning_starts, False
+        self._set_periods()
 
-    def _set_target_period(self) -> None:
-        """The interval counts transitions, rounded down to whole steps of all envs."""
-        self._target_period = max(self.target_update_interval // self.n_envs, 1) * self.n_envs
+    def _set_periods(self) -> None:
+        """Both count transitions. That of the target is rounded down to whole steps of all envs."""
+        (count, by_episodes), n_envs = _frequency(self.train_freq), self.n_envs
+        self._timetable.period = count if by_episodes else min(count * n_envs, check.UNLIMITED)
+        self._timetable.target_period = max(self.target_update_interval // n_envs, 1) * n_envs
 
     @classmethod
     def atari(cls, game: str, *, n_envs: int = 1, **options: Any) -> Self:
@@ -273,11 +293,40 @@ class DQN(DeepAgent):
         atari.remember(agent._collector, game)
         return agent
 
-    def _exploration(self) -> float:
-        return 1.0 if self._steps < self.learning_starts else self._epsilon.at(self._steps)
-
     def _evaluated_policy(self) -> None:
         """Whatever it follows, it learns the values of the greedy policy."""
+
+    def _rule_state(self, learner: NeuralLearner) -> kernels.Dqn:
+        target, n, ring = self._replayer.target, self.batch_size, self._memory.buffer._storage.ring
+        assert isinstance(target, CompiledMlp)
+        replay = self._memory.compiled(n, target.observations, self.n_envs)
+        self._cache["ring"] = ring  # The rule has only its address.
+        return kernels.Dqn(
+            learner.errors,
+            learner,
+            replay,
+            target.compiled(trains=False),
+            self._timetable.array,
+            self._rate.record.array,
+            self._beta.record.array,
+            self.tau,
+            self._replayer.huber,
+            self.double,
+            self.prioritized,
+            self.clip_rewards,
+            units=target.new_units(n),
+            q_next=np.zeros((n, self.n_actions), np.float32),
+            targets=np.zeros(n, np.float32),
+            td_errors=np.zeros(n, np.float32),
+        )
+
+    def _refresh(self) -> None:
+        super()._refresh()
+        self._replayer.target.gather()
+        ring = self._memory.buffer._storage.ring
+        if self._cache.get("ring", ring) is not ring:  # The user has loaded the buffer's state.
+            self._recompile()
+        self._memory.adopt_others()
 
     def _update(self, rows: Transitions) -> None:
         if self.clip_rewards:
@@ -293,33 +342,24 @@ class DQN(DeepAgent):
             start = stop
 
     def _steps_until_due(self, ended: Any) -> int:
-        period = self._target_period
-        if self._by_episodes:
-            ends = np.flatnonzero(ended)[self._round - self._episodes_since_training - 1 :]
+        timetable = self._timetable
+        if timetable.by_episodes:
+            ends = np.flatnonzero(ended)[timetable.period - timetable.episodes_since_training - 1 :]
             until_training = int(ends[0]) + 1 if len(ends) else len(ended)
         else:
-            until_training = self._round * self._spec.n_envs - self._steps_since_training
-        return min(until_training, period - self._steps % period)
+            until_training = timetable.period - timetable.steps_since_training
+        return min(until_training, timetable.target_period - self.steps % timetable.target_period)
 
     def _store(self, rows: Transitions, n_steps: int, n_episodes: int) -> None:
         self._replayer.update_priorities()
         self._memory.add(rows)
-        self._steps += n_steps
-        self._steps_since_training += n_steps
-        if self._steps % self._target_period == 0:
+        self._control.steps += n_steps
+        if self._control.steps % self._timetable.target_period == 0:
             self.update_target(self.tau)
-        self._train_if_due(n_episodes)
+        self._train_if_due(n_steps, n_episodes)
 
-    def _train_if_due(self, n_episodes: int) -> None:
-        if self._by_episodes:
-            self._episodes_since_training += n_episodes
-            if self._episodes_since_training < self._round:
-                return
-        elif self._steps_since_training < self._round * self._spec.n_envs:
-            return
-        updates = self._steps_since_training if self.gradient_steps < 0 else self.gradient_steps
-        self._steps_since_training = self._episodes_since_training = 0
-        if updates and self._steps > self.learning_starts:
+    def _train_if_due(self, n_steps: int, n_episodes: int) -> None:
+        if updates := kernels.updates_due(self._timetable, self.steps, n_steps, int(n_episodes)):
             self._on_schedule = True
             try:
                 self.train(updates)
@@ -327,7 +367,8 @@ class DQN(DeepAgent):
                 self._on_schedule = False
 
     def _truncate(self, envs: list[int]) -> None:
-        self._train_if_due(self._memory.buffer.end_episode(envs))
+        for _ in range(self._memory.buffer.end_episode(envs)):
+            self._train_if_due(0, 1)
 
     def train(self, updates: int = 1) -> None:
         """Update the network from the replay buffer now. The target network stays as it is.
@@ -340,10 +381,16 @@ class DQN(DeepAgent):
             The number of gradient steps.
         """
         self._require_at_rest()
-        updates, steps = check.count("updates", updates), self._steps
+        updates, steps = check.count("updates", updates), self.steps
         if not self._on_schedule:  # These two checks would slow every round, and stall a GPU.
             self._trainer.model.require_intact()
-        self._replayer.train(updates, self._rate.at(steps), self._beta.at(steps))
+        if self._has_rule():
+            work = len(self._trainer.model.weights) * self.batch_size
+            most = max(1, _WORK_PER_CALL // work)  # Ctrl-C is served between two calls.
+            for done in range(0, updates, most):
+                self._tell_rule(kernels.TRAIN, min(most, updates - done))
+        else:
+            self._replayer.train(updates, self._rate.at(steps), self._beta.at(steps))
         if not self._on_schedule:
             self._trainer.check()
 
@@ -398,7 +445,7 @@ class DQN(DeepAgent):
 
     @epsilon.setter
     def epsilon(self, value: Schedule) -> None:
-        self._epsilon = Rate("epsilon", value)
+        self._epsilon.assign(value)
 
     @property
     def learning_rate(self) -> Schedule:
@@ -407,7 +454,7 @@ class DQN(DeepAgent):
 
     @learning_rate.setter
     def learning_rate(self, value: Schedule) -> None:
-        self._rate = Rate("learning_rate", value)
+        self._rate.assign(value)
 
     @property
     def beta(self) -> Schedule:
@@ -416,13 +463,13 @@ class DQN(DeepAgent):
 
     @beta.setter
     def beta(self, value: Schedule) -> None:
-        self._beta = Rate("beta", value)
+        self._beta.assign(value)
 
     def _state_dict(self) -> dict[str, Any]:
         state = super()._state_dict() | self._replayer.state_dict()
         state["settings"]["loss"] = "huber" if self._replayer.huber else "squared"
-        state["steps_since_training"] = self._steps_since_training
-        return state | {"episodes_since_training": self._episodes_since_training}
+        counts = "steps_since_training", "episodes_since_training"
+        return state | {name: getattr(self._timetable, name) for name in counts}
 
     @classmethod
     def _saved_arguments(cls, fields: Fields, spec: EnvSpec) -> dict[str, Any]:
@@ -435,11 +482,11 @@ class DQN(DeepAgent):
         super()._load_learnt(fields, steps)
         self._replayer.load_state_dict(fields)
         self._follows_episodes = self.n_steps > 1
-        most = {"steps": steps if self._by_episodes else self._round * self.n_envs - 1}
+        timetable = self._timetable
         for unit in ("steps", "episodes"):
-            name = f"{unit}_since_training"
-            count = check.count(name, fields[name], 0, most.get(unit, self._round - 1))
-            setattr(self, f"_{name}", count)
+            name, counts_all = f"{unit}_since_training", unit == "steps" and timetable.by_episodes
+            most = steps if counts_all else timetable.period - 1
+            setattr(timetable, name, check.count(name, fields[name], 0, most))
 
     def _resolve_again(self, env: Any, valid: Any, to_learn: bool = False) -> Resolved:
         resolved = super()._resolve_again(env, valid, to_learn)
@@ -450,10 +497,11 @@ class DQN(DeepAgent):
     def _follow_n_envs(self) -> None:
         super()._follow_n_envs()
         self._memory.buffer._storage.set_n_envs(self.n_envs)
-        self._set_target_period()
-        if not self._by_episodes:  # A round that is now overdue comes after the next step.
-            last = self._round * self.n_envs - 1
-            self._steps_since_training = min(self._steps_since_training, last)
+        self._set_periods()
+        timetable = self._timetable
+        if not timetable.by_episodes:  # A round that is now overdue comes after the next step.
+            last = timetable.period - 1
+            timetable.steps_since_training = min(timetable.steps_since_training, last)
 
     def _open_saved(self, saved: Any, state: Fields) -> Resolved | None:
         if "atari" not in state:
@@ -463,6 +511,9 @@ class DQN(DeepAgent):
             atari.remember(env.collector, state["atari"])
             return env
         return None
+
+
+Agent._own_calls |= {DQN.train, DQN.update_target}
 
 
 def _frequency(train_freq: Any) -> tuple[int, bool]:

@@ -7,6 +7,7 @@ import numpy as np
 from .._core.env_spec import EnvSpec
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
+from ..kernels.deep.learner import choose_rows
 from .predicting import Predictor
 
 
@@ -21,7 +22,7 @@ class Explorer:
     """It follows `policy` if there is one, and otherwise explores with the given probability.
 
     States are encoded, and actions are numbers. An `epsilon` of None takes the first of the best
-    actions, and draws no random number.
+    actions, and draws no random number. Compiled code makes the same draws from `rng`.
     """
 
     def __init__(self, spec: EnvSpec, predictor: Predictor, policy: Any, seed: int) -> None:
@@ -38,16 +39,11 @@ class Explorer:
     def one(self, state: Any, valid: Array | None, epsilon: float | None, given: Any = None) -> int:
         if epsilon is not None and self.policy is not None:
             return self._follow(state, valid, given)
-        if epsilon and (draw := self.rng.random()) < epsilon:
-            options = range(self.spec.n_actions) if valid is None else np.flatnonzero(valid)
-            return int(options[int(draw / epsilon * len(options))])
-        values = self._predictor.one(state)
-        if valid is not None:
-            values = np.where(valid, values, -np.inf).tolist()
-        best = max(values)
-        if epsilon is None or values.count(best) == 1:
-            return values.index(best)
-        return int(self.rng.choice([a for a, value in enumerate(values) if value == best]))
+        draw = 0.0 if epsilon is None else self.rng.random()
+        values = np.zeros((1, self.spec.n_actions), np.float32)
+        if epsilon is None or draw >= epsilon:
+            values[0] = self._predictor.one(state)
+        return self._choose(values, valid, epsilon, np.array([draw])).item()
 
     def _many(self, states: Array, valid: Array | None, epsilon: float | None) -> Array:
         n = len(states)
@@ -55,17 +51,17 @@ class Explorer:
             masks = [None] * n if valid is None else valid
             return np.fromiter(map(self._follow, states, masks), np.int64, n)
         if epsilon == 1:
-            values = np.zeros((n, self.spec.n_actions))
+            values = np.zeros((n, self.spec.n_actions), np.float32)
         else:
             values = self._predictor.many(states)
-            if epsilon:
-                values[self.rng.random(n) < epsilon] = 0  # All the actions of these rows now tie.
-        if valid is not None:
-            values[~valid] = -np.inf
-        if epsilon is None:
-            return values.argmax(axis=1)
-        best = values == values.max(axis=1, keepdims=True)
-        return np.where(best, self.rng.random(best.shape), -1).argmax(axis=1)
+        draws = np.zeros(n) if epsilon is None else self.rng.random(n)
+        return self._choose(values, valid, epsilon, draws)
+
+    def _choose(self, values: Array, valid: Any, epsilon: float | None, draws: Array) -> Array:
+        allowed, actions = np.empty(values.shape, bool), np.empty(len(draws), np.int64)
+        allowed[...] = True if valid is None else valid
+        choose_rows(values, allowed, epsilon or 0.0, draws, actions)
+        return actions
 
     def _follow(self, state: Any, valid: Array | None, given: Any = None) -> int:
         spec, name = self.spec, "policy(state)"

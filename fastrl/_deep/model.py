@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from .._io.fields import External, Fields
 from .._utils import checks as check
+from ..kernels.deep.network import ALIGNMENT
 from . import products
 from .devices import Device, reopen
 from .networks import ConvNet, Mlp, require_fit
@@ -22,7 +23,6 @@ from .observations import Observations
 from .threads import OneThread
 
 OWN = "own"  # In a file, this stands for a module or a function that `load` must be given.
-ALIGNMENT = 16  # A cache line holds this many floats.
 _LITTLE_WORK = 2**23  # A pass over this many weights times rows takes about 0.2 ms.
 _ANY_THREADS = nullcontext()
 _NOT_INTACT = (
@@ -63,8 +63,8 @@ class FlatNetwork:
         self.n_outputs, self.noise, self.architecture = n_outputs, noise, architecture
         self.row_size = math.prod(observations.input_shape)  # A pass takes this many floats a row.
         self.parameters = [p for p in module.eval().parameters() if p.requires_grad]
-        self.weights = device.zeros(self._size())
-        self.gradient = device.zeros(self._size())
+        self.weights = self._new_flat()
+        self.gradient = self._new_flat()
         self.gradients = list(self.views(self.gradient))
         self._views = list(self.views(self.weights))
         for parameter, view in zip(self.parameters, self._views, strict=True):
@@ -82,8 +82,8 @@ class FlatNetwork:
         frozen = [tensor for tensor in self.module.parameters() if not tensor.requires_grad]
         return [*self.module.buffers(), *frozen]
 
-    def _size(self) -> int:
-        return sum(padded(parameter.numel()) for parameter in self.parameters)
+    def _new_flat(self) -> Tensor:
+        return self.device.zeros(sum(padded(parameter.numel()) for parameter in self.parameters))
 
     def views(self, flat: Tensor) -> Iterator[Tensor]:
         """Where each parameter, or its gradient, lies."""
@@ -182,7 +182,7 @@ class FlatNetwork:
         if kind == "cnn":  # The files that name no order have the channels on the shorter axis.
             kind = "cnn_hwc" if len(shape) == 3 and shape[2] < shape[0] else "cnn_chw"
         found |= {"network": kind, "hidden": saved["hidden"]}
-        return found | ({"dueling": True} if saved["dueling"] else {})
+        return found | {name: True for name in ("dueling", "layer_norm") if saved.get(name)}
 
     def load_state_dict(self, state: Fields) -> None:
         fill_tensors(state.part("network"), self.tensors())

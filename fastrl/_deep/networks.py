@@ -55,7 +55,7 @@ class Dueling(nn.Module):
 
 
 class Mlp(nn.Module):
-    """Fully connected layers with ReLU between them."""
+    """Fully connected layers with ReLU between them, and perhaps LayerNorm before each ReLU."""
 
     def __init__(self, n_inputs: int, hidden: list[int], n_outputs: int, dueling: bool) -> None:
         super().__init__()
@@ -68,12 +68,17 @@ class Mlp(nn.Module):
                 f"{memory.installed() / 2**30:,.1f} GiB"
             )
         self.hidden = nn.ModuleList(DenseLayer(*pair) for pair in pairwise(widths))
+        self.norms = nn.ModuleList(nn.Identity() for _ in hidden)
         self.head = Dueling(hidden[-1], n_outputs) if dueling else DenseLayer(widths[-1], n_outputs)
+
+    def add_norms(self) -> None:
+        layers: Any = self.hidden
+        self.norms = nn.ModuleList(nn.LayerNorm(layer.out_features) for layer in layers)
 
     def forward(self, obs: Tensor) -> Tensor:
         features = obs.reshape(obs.shape[0], -1)
-        for layer in self.hidden:
-            features = layer(features).relu_()
+        for layer, norm in zip(self.hidden, self.norms):  # noqa: B905 (TorchScript has no strict)
+            features = norm(layer(features)).relu_()
         return self.head(features)
 
 
@@ -130,6 +135,7 @@ def build(
     observations: Observations,
     n_outputs: int,
     dueling: bool,
+    layer_norm: bool,
     seed: int,
 ) -> tuple[nn.Module, dict[str, Any]]:
     """A built-in network, with weights drawn as torch's layers draw them, and its arguments.
@@ -160,6 +166,8 @@ def build(
         module = Mlp(math.prod(shape), widths, n_outputs, dueling)
     else:
         module = ConvNet(observations, kind, widths, n_outputs, dueling)
+    if layer_norm:
+        (module if isinstance(module, Mlp) else module.dense).add_norms()
     module.to("cpu", torch.float32)
     generator = torch.Generator("cpu").manual_seed(seed)
     for layer in module.modules():
@@ -169,7 +177,7 @@ def build(
                 nn.init.uniform_(parameter, -bound, bound, generator=generator)
     # The first convolution's backward pass took 2.4 times as long with channels first.
     module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return module, {"network": kind, "hidden": widths, "dueling": dueling}
+    return module, {"network": kind, "hidden": widths, "dueling": dueling, "layer_norm": layer_norm}
 
 
 def require_fit(inputs: Tensor, output: Tensor, n_outputs: int) -> None:

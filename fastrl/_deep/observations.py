@@ -16,8 +16,8 @@ from .._replay.fields import Field
 from .._utils import checks as check
 from .._utils.messages import brief
 from .._utils.spaces import is_flattenable, leaves, require_fixed_size
+from ..kernels.deep.optimizers import LARGEST
 
-LARGEST = float(np.finfo(np.float32).max)
 _FEW = 48  # Up to this many entries, Python tests them faster than NumPy does.
 
 

@@ -50,7 +50,7 @@ class OnPolicy(DeepAgent):
     per_episode: bool
 
     def _begin(self, alpha: Schedule, gamma: float, n_steps: Any, per_episode: Any) -> None:
-        self.alpha, self.gamma = alpha, gamma
+        self._rate, self.gamma = Rate("alpha", alpha), gamma
         n_steps = None if n_steps is None else check.count("n_steps", n_steps, least=1)
         several = n_steps != 1
         per_episode = several if per_episode is None else check.switch("per_episode", per_episode)
@@ -84,7 +84,7 @@ class OnPolicy(DeepAgent):
                 self._complete(env)
             elif len(held) % self._horizon == 0 and len(held) > self._horizon:
                 self._learn_complete_returns(held)
-            self._steps += 1
+            self._control.steps += 1
 
     def _learn_complete_returns(self, held: list[Transitions]) -> None:
         """Learn from the oldest steps, whose returns no later reward can change.
@@ -92,7 +92,7 @@ class OnPolicy(DeepAgent):
         Each makes its own update, since the sum of thousands of them would diverge.
         """
         remaining = np.cumprod([self._discount(step) for step in reversed(held)])
-        n, rate = int((remaining < NEGLIGIBLE).sum()), self._rate.at(self._steps)
+        n, rate = int((remaining < NEGLIGIBLE).sum()), self._rate.at(self._control.steps)
         if self.n_steps is not None:
             n = max(n, len(held) - self.n_steps)
         steps, targets = held[:n], self._returns(held, 0)  # None of these reads the last action.
@@ -109,7 +109,7 @@ class OnPolicy(DeepAgent):
     def _complete(self, env: int, next_action: int | None = None) -> None:
         """Learn from an env's held steps, by targets that are all read before any weight moves."""
         steps, self._held[env] = self._held[env], []
-        last, rate = steps[-1], self._rate.at(self._steps)
+        last, rate = steps[-1], self._rate.at(self._control.steps)
         if next_action is None:
             next_action = 0 if last.terminated else self._drawn(last)
         if len(steps) > 1:
@@ -155,7 +155,7 @@ class OnPolicy(DeepAgent):
 
     @alpha.setter
     def alpha(self, value: Schedule) -> None:
-        self._rate = Rate("alpha", value)
+        self._rate.assign(value)
 
     def _state_dict(self) -> dict[str, Any]:
         episodes = [held_steps.state_dict(steps, self._spec) for steps in self._held]
@@ -173,7 +173,7 @@ class OnPolicy(DeepAgent):
         self._held = [held_steps.loaded(x, self._spec, env) if x else [] for env, x in saved]
         for env, held in enumerate(self._held[: self.n_envs]):
             if held:
-                self._last_states[env] = held[-1].next_state.tobytes()
+                self._last_states.put(env, held[-1].next_state)
 
     def _follow_n_envs(self) -> None:
         super()._follow_n_envs()
@@ -200,6 +200,8 @@ class DeepSarsa(OnPolicy):
         A module is copied, and maps a batch of observations to their values. The default is "cnn"
         for images, "small_cnn" for those under 36 pixels a side, and else "mlp". Add "_chw" or
         "_hwc" to say which axis holds the channels.
+    layer_norm : bool, default False
+        Whether each hidden layer of a built-in network has LayerNorm before its ReLU.
     alpha : float or schedule, default 0.001
         The optimiser's learning rate.
     gamma : float, default 0.99
@@ -231,12 +233,12 @@ class DeepSarsa(OnPolicy):
     n_actions : int, optional
         The number of actions, for an agent without `env`.
     n_envs : int, optional
-        The number of envs, for an agent without `env`; by default 1.
+        The number of envs; by default 1. An id, an `MDP` or a `CompiledEnv` is copied as often.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.
     device : str or torch.device, default "auto"
-        "cpu", "cuda" or "cuda:1". "auto" takes a GPU if there is one.
+        "cpu", "cuda" or "cuda:1". "auto" takes a GPU if there is one, except for a small MLP.
     seed : int, SeedSequence or Generator, optional
         The source of all the agent's random numbers, and of its env's.
 
@@ -256,6 +258,7 @@ class DeepSarsa(OnPolicy):
         *,
         hidden: int | Sequence[int] | None = None,
         network: nn.Module | str | None = None,
+        layer_norm: bool = False,
         alpha: Schedule = 1e-3,
         gamma: float = 0.99,
         epsilon: Schedule = 0.1,
@@ -275,12 +278,13 @@ class DeepSarsa(OnPolicy):
         device: torch.device | str = "auto",
         seed: check.Seed = None,
     ) -> None:
-        self.epsilon = epsilon
+        self._epsilon = Rate("epsilon", epsilon)
         resamples = check.switch("resample_next_action", resample_next_action)
         vars(self)["resample_next_action"], self._needs_next_action = resamples, not resamples
         where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
         resolved = resolve_env(where, obs_shape, obs_dtype)
-        super().__init__(resolved, network, hidden, optimizer, max_grad_norm, policy, device, seed)
+        shared = network, hidden, optimizer, max_grad_norm, policy, device, seed
+        super().__init__(resolved, *shared, layer_norm=layer_norm)
         self._begin(alpha, gamma, n_steps, per_episode)
 
     def _drawn(self, step: Transitions) -> int:
@@ -293,7 +297,7 @@ class DeepSarsa(OnPolicy):
 
     @epsilon.setter
     def epsilon(self, value: Schedule) -> None:
-        self._epsilon = Rate("epsilon", value)
+        self._epsilon.assign(value)
 
 
 class DeepTD(OnPolicy):
@@ -315,6 +319,8 @@ class DeepTD(OnPolicy):
         A module is copied, and maps a batch of observations to their values. The default is "cnn"
         for images, "small_cnn" for those under 36 pixels a side, and else "mlp". Add "_chw" or
         "_hwc" to say which axis holds the channels.
+    layer_norm : bool, default False
+        Whether each hidden layer of a built-in network has LayerNorm before its ReLU.
     alpha : float or schedule, default 0.001
         The optimiser's learning rate.
     gamma : float, default 0.99
@@ -342,12 +348,12 @@ class DeepTD(OnPolicy):
     n_actions : int, optional
         The number of actions, for an agent without `env`.
     n_envs : int, optional
-        The number of envs, for an agent without `env`; by default 1.
+        The number of envs; by default 1. An id, an `MDP` or a `CompiledEnv` is copied as often.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.
     device : str or torch.device, default "auto"
-        "cpu", "cuda" or "cuda:1". "auto" takes a GPU if there is one.
+        "cpu", "cuda" or "cuda:1". "auto" takes a GPU if there is one, except for a small MLP.
     seed : int, SeedSequence or Generator, optional
         The source of all the agent's random numbers, and of its env's.
 
@@ -369,6 +375,7 @@ class DeepTD(OnPolicy):
         *,
         hidden: int | Sequence[int] | None = None,
         network: nn.Module | str | None = None,
+        layer_norm: bool = False,
         alpha: Schedule = 1e-3,
         gamma: float = 0.99,
         policy: Policy | None = None,
@@ -388,5 +395,6 @@ class DeepTD(OnPolicy):
     ) -> None:
         where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
         resolved = resolve_env(where, obs_shape, obs_dtype)
-        super().__init__(resolved, network, hidden, optimizer, max_grad_norm, policy, device, seed)
+        shared = network, hidden, optimizer, max_grad_norm, policy, device, seed
+        super().__init__(resolved, *shared, layer_norm=layer_norm)
         self._begin(alpha, gamma, n_steps, per_episode)

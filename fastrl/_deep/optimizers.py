@@ -11,7 +11,7 @@ from torch import Tensor
 from .._io.fields import External, Fields
 from .._utils import checks as check
 from .._utils.messages import brief
-from ..kernels.deep import descent
+from ..kernels.deep.optimizers import EPSILON, MEAN_DECAY, SQUARE_DECAY, adam_step
 from .model import FlatNetwork, as_arrays, fill_tensors
 
 Factory: TypeAlias = Callable[..., torch.optim.Optimizer]
@@ -42,6 +42,10 @@ class Optimizer:
             model.weights.addcmul_(model.gradient, self._rate, value=-share)
         else:
             model.weights.sub_(model.gradient, alpha=self._rate * share)
+
+    def places(self) -> dict[str, int]:
+        """Where a compiled rule finds this optimiser's state, as fields of its TRAINING."""
+        return {}
 
     def _scale_gradient(self, share: float) -> None:
         if share < 1:
@@ -78,24 +82,28 @@ class Adam(Optimizer):
     def prepare(self, rate: float, updates: int, count: int) -> None:
         super().prepare(rate, updates, count)
         # The averages of a dead unit decay into subnormal numbers, which are slow on many CPUs.
-        if updates % _FLUSH_EVERY < count and self._model.device.on_host:
+        if updates % _FLUSH_EVERY < count and self._model.device.on_host and not self._arrays:
             for average in (self._mean, self._square):
                 torch.hardshrink(average, _NEGLIGIBLE, out=average)
+
+    def places(self) -> dict[str, int]:
+        tensors = {"mean_at": self._mean, "square_at": self._square, "steps_at": self._steps}
+        return {name: tensor.data_ptr() // 4 for name, tensor in tensors.items()}
 
     def step(self, share: float) -> None:
         if self._arrays:  # The weights are looked up each time, since `share_memory` moves them.
             weights, (gradient, mean, square, steps) = self._model.weights.numpy(), self._arrays
-            return descent.adam_step(weights, gradient, mean, square, steps, self._rate, share)
+            return adam_step(weights, gradient, mean, square, steps, self._rate, share)
         self._scale_gradient(share)
         torch._fused_adam_(
             *self._lists,
             [],
             [self._steps.add_(self._one)],
             lr=self._rate,
-            beta1=descent.MEAN_DECAY,
-            beta2=descent.SQUARE_DECAY,
+            beta1=MEAN_DECAY,
+            beta2=SQUARE_DECAY,
             weight_decay=0.0,
-            eps=descent.EPSILON,
+            eps=EPSILON,
             amsgrad=False,
             maximize=False,
         )

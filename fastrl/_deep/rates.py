@@ -1,23 +1,24 @@
-"""A learning rate or a probability, read from Python at every step."""
+"""A learning rate or a probability, which Python and the kernels read at every step."""
 
 from typing import Any
 
 from .._core import schedules
 from ..kernels.numerics.schedules import SCHEDULE, scheduled_value
+from .records import new_record
 
 
 class Rate:
-    """It has the attributes of the kernels' SCHEDULE."""
-
-    until: int
-    end: float
+    """`record` is its SCHEDULE, which stays in place when the rate is assigned."""
 
     def __init__(self, name: str, value: Any) -> None:
-        self.schedule = schedules.checked(name, value)
-        if isinstance(self.schedule, schedules.ByVisits):
+        self._name, self.record = name, new_record(SCHEDULE)
+        self.assign(value)
+
+    def assign(self, value: Any) -> None:
+        name, schedule = self._name, schedules.checked(self._name, value)
+        if isinstance(schedule, schedules.ByVisits):
             raise TypeError(f"{name} is {value}, but a network counts no visits; use Linear")
-        record = schedules.as_record(self.schedule)
-        vars(self).update(zip(SCHEDULE.names or (), record, strict=True))
+        self.schedule, self.record.array[0] = schedule, schedules.as_record(schedule)
 
     def at(self, step: int) -> float:
-        return self.end if step >= self.until else scheduled_value(self, step, 1)
+        return scheduled_value(self.record, step, 1)

@@ -1,4 +1,4 @@
-"""DQN's updates: from batches of its memory to steps of its optimiser."""
+"""DQN's updates in Python: from batches of its memory to steps of its optimiser."""
 
 from typing import Any
 
@@ -7,13 +7,13 @@ import numpy as np
 from .._io.fields import Fields
 from .._replay.buffers import PrioritizedReplayBuffer
 from ..kernels.compiler.jit import Array
+from ..kernels.deep.dqn import LEAST_PRIORITY
 from .devices import Cuda, Graphed
 from .memory import Memory
 from .model import FlatNetwork, as_arrays, fill_tensors
 from .predicting import rows_at_once
 from .training import Fit, Trainer
 
-_LEAST_PRIORITY = 1e-6
 _LONGEST_BURST = 32
 
 
@@ -45,7 +45,7 @@ class Replayer:
         memory = self.memory
         while updates:
             count = min(updates, self._longest_burst)
-            key = count, memory.invalid is None
+            key = count, memory.usage.has_masks
             burst = self._bursts.get(key) or self._bursts.setdefault(key, _Burst(self, count))
             self.update_priorities()
             arrays = burst.staging.arrays()
@@ -67,7 +67,7 @@ class Replayer:
             errors = np.abs(self.target.device.read(self.fit.errors))
             if not np.isfinite(errors).all():
                 self.trainer.check()
-            buffer.update_priorities(indices, errors + _LEAST_PRIORITY)
+            buffer.update_priorities(indices, errors + LEAST_PRIORITY)
 
     def state_dict(self) -> dict[str, Any]:
         self.update_priorities()
@@ -88,7 +88,8 @@ class _Burst:
         target: FlatNetwork = owner.target
         device, n = target.device, count * owner.batch_size
         self._trainer, self._fit, self._selector = owner.trainer, owner.fit, owner.selector
-        self.staging = device.staging(owner.memory.columns(n, target.observations))
+        columns = owner.memory.columns(n, target.observations, owner.memory.usage.has_masks)
+        self.staging = device.staging(columns)
         self._target, self._target_pass = target, target.new_pass(n, False)
         self._device, tensors = device, self.staging.tensors | {"targets": device.zeros(n)}
         if not owner.memory.prioritized:

@@ -1,21 +1,27 @@
-"""A deep learner's spec and collector. A network steps every env from Python."""
+"""A deep learner's spec and collector."""
 
+from functools import partial
 from typing import Any
 
 from gymnasium.spaces import Discrete
 
+from .._compiled_env.compiled_env import CompiledEnv
 from .._core.encodings import Numbered
 from .._core.env_spec import EnvSpec
 from .._core.gym_collector import GymCollector
 from .._core.resolve_env import EnvArguments, Resolved, stepped, without_env
 from .._core.space_encodings import numbered
 from .._mdp import gym_table
+from .._mdp.mdp import MDP
 from .._replay.spaces import frames_in
 from .._utils import checks as check
 from ..envs._twins import compiled_twin
+from .copies import Copies
+from .loop_collector import LoopCollector
 from .observations import Arrays, array_space, for_space
 
 _MOST_STATES, MOST_ACTIONS = 2**24, 2**20
+_MOST_COPIES = 4096
 
 
 def spec_of_spaces(observations: Any, actions: Any) -> EnvSpec:
@@ -28,14 +34,29 @@ def resolve_env(given: EnvArguments, obs_shape: Any = None, obs_dtype: Any = Non
         return env
     if env is None:
         return without_env(_spec_of_sizes(given, obs_shape, obs_dtype), given)
-    given.require_none("n_states", "n_actions", "n_envs", "autoreset_mode")
+    given.require_none("n_states", "n_actions", "autoreset_mode")
+    if not can_copy(env):
+        given.require_none("n_envs")
+    n_envs = 1 if given.n_envs is None else check.count("n_envs", given.n_envs, 1, _MOST_COPIES)
     if obs_shape is not None or obs_dtype is not None:
         raise TypeError("obs_shape and obs_dtype stand in for an env; pass them or env, not both")
     if isinstance(env, str) and not isinstance(given.valid, str):
         made = gym_table.make(env)
         if twin := compiled_twin(made):
             env, made = twin, None
-    return stepped(env, given.valid, spec_of_spaces, made=made)
+    step = partial(stepped, env, given.valid, spec_of_spaces, single=LoopCollector)
+    spec, first = resolved = step(made=made)
+    if n_envs == 1:
+        return resolved
+    if not isinstance(first, LoopCollector):  # The id is that of a vector env.
+        given.require_none("n_envs")
+    members: Any = [first, *(step().collector for _ in range(n_envs - 1))]
+    spec.n_envs = n_envs
+    return Resolved(spec, Copies(members))
+
+
+def can_copy(env: Any) -> bool:
+    return isinstance(env, str | MDP | CompiledEnv)
 
 
 def frames_of(env: Resolved) -> int:

@@ -3,17 +3,19 @@
 import math
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from .._core.collector import MOST_STEPS
 from .._core.watching import mean
 from .._io.fields import Fields
 from .._utils import checks as check
+from ..kernels.compiler.jit import Array
+from ..kernels.deep.optimizers import LARGEST, TRAINING
 from . import optimizers
 from .devices import Device
 from .model import FlatNetwork
-from .observations import LARGEST
+from .records import new_record
 
 _CHECK_EVERY = 1024  # A GPU's losses are read once in this many updates.
 _INSPECT_EVERY = 64  # The module is searched for replaced parameters once in this many updates.
@@ -27,9 +29,9 @@ class Tally:
     losses, the updates, the estimates that were fitted, and their number.
     """
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, on_host: Array) -> None:
         self._device = device
-        self.sums: Any = np.zeros(4) if device.on_host else device.zeros(4).double()
+        self.sums: Any = on_host if device.on_host else device.zeros(4).double()
 
     def add_loss(self, loss: Any) -> None:
         self.sums[0] += loss
@@ -51,7 +53,8 @@ class Trainer:
     """A model with its optimiser.
 
     On the CPU a loss that is not finite raises before it changes a weight. On a GPU that would
-    stall every update, so the losses add up there until `check` reads them.
+    stall every update, so the losses add up there until `check` reads them. A compiled rule
+    makes the same updates through `record`.
     """
 
     def __init__(
@@ -61,26 +64,45 @@ class Trainer:
         max_grad_norm: float | None,
         graphed: bool,
     ) -> None:
-        self.model, self.max_grad_norm, self.updates = model, max_grad_norm, 0
-        self.graphed, self.tally = graphed, Tally(model.device)
+        self.model, self.max_grad_norm, self.graphed = model, max_grad_norm, graphed
         self.optimizer = optimizers.build(optimizer, model, graphed)
-        self.latest: Tensor | float = math.nan  # The last update's loss.
+        self.record = new_record(TRAINING, loss=math.nan, max_grad_norm=max_grad_norm or math.inf)
+        self.tally = Tally(model.device, self.record.array["sums"][0])
         self._gpu_loss, self._unchecked = model.device.zeros(), model.device.zeros()
+        self._loss_is_on_gpu, self._next_inspection = False, 0
+
+    @property
+    def updates(self) -> int:
+        return self.record.updates
 
     @property
     def loss(self) -> float:
-        latest = self.latest
-        return float(self.model.device.read(latest)) if isinstance(latest, Tensor) else latest
+        """That of the last update."""
+        on_gpu = self._loss_is_on_gpu
+        return float(self.model.device.read(self._gpu_loss)) if on_gpu else self.record.loss
+
+    def compiled(self) -> Array:
+        """Its TRAINING, for a model on the host."""
+        for name, place in self.optimizer.places().items():
+            setattr(self.record, name, place)
+        return self.record.array
+
+    def inspect(self) -> None:
+        """Take in changes that the user has made to the module."""
+        if self.model.exposed:
+            if self.updates >= self._next_inspection:
+                self.model.require_intact()
+                self._next_inspection = self.updates + _INSPECT_EVERY
+            self.model.gather()
 
     def prepare(self, rate: float, count: int = 1) -> None:
         """The host's share of the next `count` updates, which no graph can hold."""
         if self.updates and self.updates % _CHECK_EVERY < count:
             self.check()
-        if self.updates % _INSPECT_EVERY < count:
-            self.model.require_intact()
+        self.inspect()
         self.optimizer.prepare(rate, self.updates, count)
         if not self.model.device.on_host:
-            self.updates, self.latest = self.updates + count, self._gpu_loss
+            self.record.updates, self._loss_is_on_gpu = self.updates + count, True
 
     def step(self, loss: Any) -> None:
         """Clip the model's gradient as `clip_grad_norm_` does, and apply it."""
@@ -97,7 +119,7 @@ class Trainer:
         if not (loss <= LARGEST and math.isfinite(length)):
             raise FloatingPointError(DIVERGED.format("gradient" if loss <= LARGEST else "loss"))
         self.optimizer.step(1.0 if most is None else min(1.0, most / (length + 1e-6)))
-        self.updates, self.latest = self.updates + 1, loss
+        self.record.updates, self.record.loss = self.updates + 1, loss
         self.tally.add_loss(loss)
 
     def check(self) -> None:
@@ -113,8 +135,8 @@ class Trainer:
         return progress | self.model.state_dict() | self.optimizer.state_dict()
 
     def load_state_dict(self, state: Fields) -> None:
-        self.updates = check.count("updates", state["updates"])
-        self.latest = check.number("loss", state["loss"])
+        self.record.updates = check.count("updates", state["updates"], most=MOST_STEPS)
+        self.record.loss = check.number("loss", state["loss"])
         with torch.inference_mode(False):
             self.model.load_state_dict(state)
             self.optimizer.load_state_dict(state)

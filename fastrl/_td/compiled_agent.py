@@ -1,16 +1,15 @@
-"""An agent whose `act` and `observe` run in compiled code, which Numba and C can call too."""
+"""How a tabular or linear learner's calls reach its kernels."""
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import update_wrapper
 from typing import Any, NoReturn
 
 import numpy as np
 
 from .._core.agent import Agent
+from .._core.embedded_agent import ERRORS, EmbeddedAgent
 from .._core.resolve_env import Resolved
 from .._core.transitions import Transitions
 from .._utils import checks as check
@@ -20,27 +19,17 @@ from ..kernels.compiler.packing import packed
 from ..kernels.embedding import checked_calls as codes
 from ..kernels.embedding.arrivals import ARRIVAL
 from ..kernels.embedding.c_api import entrances
-from ..kernels.embedding.calls import Calls
 from ..kernels.embedding.checked_calls import MESSAGES, CheckedLearner
 from ..kernels.td.control import EXPECTED, RESAMPLED
 from ..kernels.td.learner import Learner
 from ..kernels.td.masks import Masks
 from .policies import Asker
 
-_MESSAGES = (ctypes.c_char_p * len(MESSAGES))(*(text.encode() for text in MESSAGES))
-_ERRORS: list[BaseException] = []
 
-for _name in ("act", "observe"):  # help() then shows the documentation of the general methods.
-    update_wrapper(vars(Calls)[_name], vars(Agent)[_name], assigned=["__doc__"])
-    Agent._own_calls.add(vars(Calls)[_name])
-
-
-class CompiledAgent(Calls, Agent):
+class CompiledAgent(EmbeddedAgent):
     _learner: Learner
     _masks: Array  # Each env's latest mask, and last the mask of the call at hand.
     _asker: Asker | None = None
-    _exported: bool = False  # Whether C code has the agent's address.
-    _general_act = Agent.act
 
     def __init__(self, env: Resolved, env_seed: int, evaluation_seed: int) -> None:
         Agent.__init__(self, env, env_seed, evaluation_seed)
@@ -50,17 +39,6 @@ class CompiledAgent(Calls, Agent):
     def _runs_python(self) -> bool:
         """Whether each step needs the user's code, which a compiled loop would leave out."""
         return bool(self._asker) or self._is_overridden("act") or self._is_overridden("observe")
-
-    def _general_observe(self, *transition: Any, **options: Any) -> None:
-        Agent.observe(self, *transition, **options)
-        self._watch_ends()
-
-    def _watch_ends(self) -> None:
-        """Tell the fast path which steps of a vector env it must leave to the general method."""
-        terminations, truncations = self._autoreset.watches
-        self._watched_ends = terminations * codes.TERMINATED | truncations * codes.TRUNCATED
-        self._only_whole_steps = self._autoreset.resets_itself
-        self._after_end, self._met_reuse = self._autoreset.pending, bool(self._reuse_watch)
 
     @property
     def _state(self) -> Learner:
@@ -91,7 +69,7 @@ class CompiledAgent(Calls, Agent):
                 Masks(self._masks, np.zeros((2, spec.n_actions + 3))),
             )
             arrivals = np.zeros(self.n_envs, ARRIVAL)
-            parts = id(_ERRORS), self._state, *sizes, *arrays, spec.needs_masks, arrivals
+            parts = id(ERRORS), self._state, *sizes, *arrays, spec.needs_masks, arrivals
             self._cache["embedded"] = CheckedLearner._make(parts)
         return self._cache["embedded"]
 
@@ -105,29 +83,8 @@ class CompiledAgent(Calls, Agent):
             self._cache["core"] = block.ctypes.data
         return self._cache["core"]
 
-    @property
-    def _numba_type_(self) -> Any:
-        """Numba asks for this when the agent is passed to a compiled function."""
-        self._require_own_calls()
-        if "type" not in self._cache:
-            from ..kernels.embedding.numba_api import AgentType
-
-            self._require_compiled_policy(self._asker is not None)
-            self._cache["type"] = AgentType(typeof(self._embedded), not self.n_states)
-        return self._cache["type"]
-
-    @property
-    def address(self) -> int:
-        """The ``const fastrl_learner *`` of fastrl.h, good for as long as this agent lives."""
-        self._require_own_calls()
+    def _require_compiled(self) -> None:
         self._require_compiled_policy(self._asker is not None)
-        self._compile()
-        self._exported = True
-        return self._struct_address()
-
-    def _require_own_calls(self) -> None:
-        for call in filter(self._is_overridden, ("act", "observe", "end_episode")):
-            raise TypeError(f"this agent has its own {call} in Python, which compiled code skips")
 
     def _require_compiled_policy(self, asks: bool) -> None:
         if asks:
@@ -140,24 +97,11 @@ class CompiledAgent(Calls, Agent):
         if "attached" in self._cache:
             return
         act, observe = entrances(typeof(self._embedded))
-        addresses = self._core, act.address, observe.address, ctypes.addressof(_MESSAGES)
         asks = self._asker is not None
         direct = self._spec.is_plain and not (asks and self._asks_in_observe())
-        self._attach(self._sizes(), *addresses, self._state.control["sequential"][0], direct, asks)
-        self._watch_ends()
+        follows = self._state.control["sequential"][0]
+        self._attach_at(self._core, act.address, observe.address, follows, direct, asks)
         self._cache["attached"] = True
-
-    def _require_at_rest(self) -> None:
-        super()._require_at_rest()
-        self._lend()  # This raises while another thread's compiled function has the agent.
-
-    @contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        loan = self._lend()
-        try:
-            yield
-        finally:
-            del loan  # A traceback would keep it alive.
 
     def _act(self, states: Any, greedy: bool, valid: Any, envs: Any, given: Any) -> Any:
         if (asker := self._asker) is None or greedy:
@@ -240,8 +184,8 @@ class CompiledAgent(Calls, Agent):
         )
 
     def _raise(self, code: int, facts: str = "") -> NoReturn:
-        if _ERRORS:
-            raise _ERRORS.pop()
+        if ERRORS:
+            raise ERRORS.pop()
         control, features = self._state.control, self._spec.features
         if features is not None and (code == codes.BAD_FEATURES or control["bad_features"][0]):
             control["bad_features"] = False

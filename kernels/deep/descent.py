@@ -5,15 +5,11 @@ In torch these take some fifteen calls an update, which cost as much as a small 
 
 import math
 
-import numpy as np
-
-from ..compiler.jit import Array, kernel
-
-MEAN_DECAY, SQUARE_DECAY, EPSILON = 0.9, 0.999, 1e-8  # those of torch.optim.Adam
+from ..compiler.jit import Array, inline, kernel
 
 
-@kernel
-def q_targets(
+@inline
+def fill_q_targets(
     q_next: Array,
     q_selector: Array,
     invalid: Array | None,
@@ -21,7 +17,7 @@ def q_targets(
     discounts: Array,
     targets: Array,
 ) -> None:
-    """reward + discount · ahead[a], for the first a that is not barred and is `q_selector` best.
+    """reward + discount · q_next[a], for the first valid a that is best by `q_selector`.
 
     A discount of 0 ignores the value, finite or not. Otherwise a NaN is passed on.
     """
@@ -35,8 +31,8 @@ def q_targets(
         targets[i] = rewards[i] + discounts[i] * q_next[i, best] if discounts[i] else rewards[i]
 
 
-@kernel
-def loss_gradient(
+@inline
+def differentiate_loss(
     values: Array,
     actions: Array,
     targets: Array,
@@ -65,23 +61,5 @@ def loss_gradient(
     return loss
 
 
-@kernel
-def adam_step(
-    weights: Array,
-    gradient: Array,
-    mean: Array,
-    square: Array,
-    steps: Array,
-    rate: float,
-    share: float,
-) -> None:
-    """One step of Adam (Kingma and Ba 2015) by `share` times the gradient. `steps` is (1,)."""
-    steps[0] += 1
-    size = np.float32(rate / (1 - MEAN_DECAY ** steps[0]))
-    unbias = np.float32(1 / math.sqrt(1 - SQUARE_DECAY ** steps[0]))
-    for i in range(len(weights)):
-        slope = gradient[i] * np.float32(share)
-        first = mean[i] + np.float32(1 - MEAN_DECAY) * (slope - mean[i])
-        second = np.float32(SQUARE_DECAY) * square[i] + np.float32(1 - SQUARE_DECAY) * slope * slope
-        mean[i], square[i] = first, second
-        weights[i] -= size * first / (np.sqrt(second) * unbias + np.float32(EPSILON))
+# For a network in torch, Python calls these between the passes.
+q_targets, loss_gradient = kernel(fill_q_targets), kernel(differentiate_loss)

@@ -20,12 +20,12 @@ from .checked_calls import CheckedLearner, try_act, try_observe
 
 
 @inline
-def _state(agent: CheckedLearner, given: int) -> tuple[int, Array]:
+def state_at(agent: Any, given: int) -> tuple[int, Array]:
     return given, array_at(given, (signed(agent.n_inputs) if given else 0,), np.float64)
 
 
 @inline
-def _mask(agent: CheckedLearner, address: int) -> tuple[bool, Array]:
+def mask_at(agent: Any, address: int) -> tuple[bool, Array]:
     return address != 0, array_at(address, (signed(agent.n_actions),), np.uint8)
 
 
@@ -41,12 +41,12 @@ def _is_plain(agent: CheckedLearner, policies: Policies | None) -> bool:
 def _act_with_options(
     agent: CheckedLearner, state: int, valid: int, env_index: int, flags: int
 ) -> int:
-    return try_act(agent, *_state(agent, state), *_mask(agent, valid), env_index, flags)
+    return try_act(agent, *state_at(agent, state), *mask_at(agent, valid), env_index, flags)
 
 
 def _act(agent: CheckedLearner, state: int, valid: int, env_index: int, flags: int) -> int:
     if _is_plain(agent, agent.learner.policies) and not unlikely(valid | flags != 0):
-        return try_act(agent, *_state(agent, state), *_mask(agent, 0), env_index, 0)
+        return try_act(agent, *state_at(agent, state), *mask_at(agent, 0), env_index, 0)
     return _act_with_options(agent, state, valid, env_index, flags)
 
 
@@ -55,7 +55,8 @@ def _observe_any(
     agent: CheckedLearner, step: Any, flags: int, env_index: int, duration: float, next_valid: int
 ) -> int:
     state, action, reward, next_state = step
-    here, there, mask = _state(agent, state), _state(agent, next_state), _mask(agent, next_valid)
+    here, there = state_at(agent, state), state_at(agent, next_state)
+    mask = mask_at(agent, next_valid)
     return try_observe(agent, *here, action, reward, *there, *mask, duration, env_index, flags)
 
 
@@ -82,12 +83,12 @@ def _observe(
 
 
 _INT, _FLOAT = types.int64, types.float64
-_ACT, _OBSERVE = (_INT,) * 4, (_INT, _INT, _FLOAT, _INT, _INT, _INT, _FLOAT, _INT)
+ACT, OBSERVE = (_INT,) * 4, (_INT, _INT, _FLOAT, _INT, _INT, _INT, _FLOAT, _INT)
 
 
 @functools.cache
 def entrances(layout: Any) -> tuple[Callback, Callback]:
     """`act` and `observe` for the Numba type of a `CheckedLearner`."""
     agent = Packed(layout)
-    act = compile_callback(_act, (agent, *_ACT), builtin=True)
-    return act, compile_callback(_observe, (agent, *_OBSERVE), builtin=True)
+    act = compile_callback(_act, (agent, *ACT), builtin=True)
+    return act, compile_callback(_observe, (agent, *OBSERVE), builtin=True)

@@ -100,6 +100,9 @@ cdef class Calls:
         if self.loans and self.borrower != <size_t>PyThread_get_thread_ident():
             raise RuntimeError("this agent is in use in another thread; give each thread its own")
 
+    def _require_own(self):
+        self.require_own()
+
     def _detach(self):
         self.require_own()
         self.learner.core, self.direct = NULL, False
@@ -256,6 +259,8 @@ cdef class Calls:
             )
         if self._only_whole_steps and env_index is None and self.learner.n_envs > 1:
             return False
+        if ended and not self.read_state(next_state, &there, 1):  # Replay keeps a final state.
+            there = -1 if self.learner.n_states else 0
         flags = fastrl_flags(ended, cut) | (FASTRL_CHECK_ONLY if mode == CHECK_ONLY else 0)
         code = self.learner.observe(self.learner.core, here, taken, gain, there, flags, env, time, mask)
         if code and not is_retried(code, mode):

@@ -46,13 +46,15 @@ MESSAGES = (
     "this learner has only state values, so it has no greedy action",
     "the features of that state could not be computed",
     "importance sampling takes a mask only if policy and target_policy are both given as tables",
-    "the values diverge: an update overflowed float64",
+    "the values diverge: an update overflowed",
     "act got valid=, but the transition to that state had no next_valid=, so its target counted "
     "actions that are not allowed; pass the same flags to both, or all flags set if you mean this",
     "the mask is missing: once the env or next_valid= has given a state one, act needs it as "
     "valid=, and observe needs the env's as next_valid=",
     "state and next_state are the same array, which changes between calls: the env overwrites its "
     "observation. Copy the state before the env's step",
+    "there is nothing to sample: the buffer is empty, or every priority is 0",
+    "the replay buffer needs more memory for its frames than this machine has",
 )
 (
     OK,
@@ -75,6 +77,8 @@ MESSAGES = (
     NO_NEXT_MASK,
     MASK_MISSING,
     OVERWRITTEN,
+    NO_SAMPLE,
+    NO_MEMORY,
 ) = range(0, -len(MESSAGES), -1)
 
 # Flags. END_ONLY comes with no transition, and CHECK_ONLY returns before anything is changed.
@@ -85,7 +89,8 @@ TRUNCATED, END_ONLY, CHECK_ONLY = 2, 4, 8
 def error_class(code: int) -> type[Exception]:
     if code in (BAD_STATE, BAD_ACTION, BAD_NEXT_STATE, BAD_ENV_INDEX):
         return IndexError
-    return {NO_GREEDY_ACTION: TypeError, DIVERGED: FloatingPointError}.get(code, ValueError)
+    others = {NO_GREEDY_ACTION: TypeError, DIVERGED: FloatingPointError, NO_MEMORY: MemoryError}
+    return others.get(code, ValueError)
 
 
 class CheckedLearner(NamedTuple):
@@ -117,7 +122,7 @@ def _is_state(agent: CheckedLearner, index: int, vector: Any) -> bool:
 
 
 @inline
-def _intersect(flags: Array, allowed: Array, index: int, valid: Any) -> int:
+def intersect(flags: Array, allowed: Array, index: int, valid: Any) -> int:
     """Write the actions that both masks allow into `flags`, with no branch on any of them."""
     if len(valid) != len(flags):
         return BAD_MASK
@@ -155,7 +160,7 @@ def check_mask(
         dead_end = unlikely(len(agent.dead_ends) > 0) and agent.dead_ends[unsigned(index)]
         return NO_VALID_ACTION if dead_end else OK
     flags = agent.masks.flags[agent.n_envs]
-    code = _intersect(flags, agent.allowed, index, valid)
+    code = intersect(flags, agent.allowed, index, valid)
     if policies is not None and code == OK and not (greedy or control.uniform_policy):
         if control.refuses_masks:
             return NO_MASKS

@@ -7,18 +7,23 @@ from ..compiler import TypingError, types
 from ..compiler.borrowing import Borrowed, contents, register_borrowed
 from ..compiler.coerce import REAL, indexable, storable
 from ..compiler.intrinsics import raiser
-from ..compiler.jit import double, inline, signed
+from ..compiler.jit import by_class, double, inline, signed
 from ..td.values.store import NO_VECTOR
-from .checked_calls import (
-    MESSAGES,
-    TERMINATED,
-    TRUNCATED,
-    error_class,
-    try_act,
-    try_end,
-    try_observe,
-)
+from . import checked_calls as tabular
+from .checked_calls import MESSAGES, TERMINATED, TRUNCATED, error_class
 
+_BODIES: list[dict[type, Any]] = [{}, {}, {}, {}]
+try_act, try_observe, try_end, _steps = map(by_class, _BODIES)
+
+
+def register_learner(kind: type, *bodies: Any) -> None:
+    """Give a class of tuple its `try_act`, `try_observe` and `try_end`, and its count of steps."""
+    for table, body in zip(_BODIES, bodies, strict=True):
+        table[kind] = body
+
+
+_CALLS = tabular.try_act, tabular.try_observe, tabular.try_end
+register_learner(tabular.CheckedLearner, *_CALLS, lambda agent: agent.learner.control[0].steps)
 _raise_fault = raiser({-k: (error_class(-k), MESSAGES[k]) for k in range(1, len(MESSAGES))})
 
 
@@ -137,7 +142,7 @@ def _observe(
         here, there, mask = read_state(state), read_next(next_state), read_mask(next_valid)
         flags = TERMINATED * (terminated != 0) | TRUNCATED * (truncated != 0)
         step, rest = (signed(action), double(reward)), (double(duration), signed(env_index), flags)
-        code = try_observe(contents(agent), *here, *step, *there, *mask, *rest)  # type: ignore[call-arg]
+        code = try_observe(contents(agent), *here, *step, *there, *mask, *rest)
         _raise_fault(code)
 
     return observe
@@ -148,7 +153,7 @@ def _end_episode(agent: Any, env_index: Any = None) -> Any:
 
         def end_all(agent, env_index=None):  # type: ignore[no-untyped-def]
             for index in range(agent.n_envs):
-                _raise_fault(try_end(contents(agent), index))
+                _raise_fault(try_end(contents(agent), signed(index)))
 
         return end_all
     _require_integers(env_index=env_index)
@@ -164,7 +169,7 @@ register_borrowed(
         "n_states": lambda agent: signed(contents(agent).n_states),
         "n_actions": lambda agent: signed(contents(agent).n_actions),
         "n_envs": lambda agent: signed(contents(agent).n_envs),
-        "steps": lambda agent: contents(agent).learner.control[0].steps,
+        "steps": lambda agent: _steps(contents(agent)),
     },
     cannot_store="a fastrl agent cannot be stored in compiled code; pass it to each call",
 )

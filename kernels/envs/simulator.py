@@ -10,7 +10,7 @@ import numpy as np
 from ..compiler.intrinsics import multiply_high, select
 from ..compiler.jit import ONE, ZERO, Array, Record, by_class, inline, kernel, unsigned
 from ..compiler.prefetch import prefetch
-from ..numerics.rng import random_bits
+from ..numerics.rng import any_bits
 
 # A draw picks one of its row's slots uniformly, then one of the slot's two outcomes.
 SLOT = np.dtype(
@@ -64,7 +64,7 @@ Simulator = Deterministic | Stochastic | Aliased | Shared
 
 @inline
 def _draw(slots: Array, first: int, count: int, rng: Record) -> tuple[int, float]:
-    bits = random_bits(rng)
+    bits = any_bits(rng)
     slot = slots[first + multiply_high(bits, count)]
     own = bits * count < slot.threshold  # the product's lower half is as good as fresh bits
     successor = select(own, slot.successor, slot.alias_successor)

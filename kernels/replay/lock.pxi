@@ -30,14 +30,24 @@ cdef class LazyLock:
             return NULL  # holding the GIL already excludes other threads
         self.users += 1
         cdef PyThreadState* thread = PyEval_SaveThread()
+        self.acquire()
+        return thread
+
+    cdef inline void share(self) noexcept:
+        """Count one more user for good: compiled code, which calls `acquire` without the GIL."""
+        self.users += 1
+
+    cdef inline void acquire(self) noexcept nogil:
         # A waiter holds the turnstile, so a thread that samples without pause cannot starve it.
         PyThread_acquire_lock(self.turnstile, WAIT_LOCK)
         PyThread_acquire_lock(self.lock, WAIT_LOCK)
         PyThread_release_lock(self.turnstile)
-        return thread
+
+    cdef inline void release(self) noexcept nogil:
+        PyThread_release_lock(self.lock)
 
     cdef inline void leave(self, PyThreadState* thread) noexcept:
         if thread:
-            PyThread_release_lock(self.lock)
+            self.release()
             PyEval_RestoreThread(thread)
             self.users -= 1

@@ -203,8 +203,7 @@ cdef class Ring:
             self.lock.leave(thread)
             if step >= n_steps:
                 return 0
-            with self.growing:
-                self.attach(self.layout.more_frames(store.pool.n_frames))
+            self.grow()
 
     cdef int check_reset_steps(self, char** data, const int64_t* envs, Py_ssize_t n_rows) except -1:
         """In NextStep mode, a row that should only reset its env cannot end an episode."""
@@ -380,6 +379,41 @@ cdef class Ring:
             row += n
         return True
 
+    def entrances(self):
+        """The addresses of this ring, of its `gamma`, and of the functions in `entrances.pxi`.
+
+        Those run without the GIL, so from now on every call takes the lock.
+        """
+        self.lock.share()
+        return (
+            <size_t><void*>self, <size_t>&self.gamma,
+            <size_t>add_row, <size_t>end_episode, <size_t>draw_batch, <size_t>set_priorities,
+        )
+
+    cdef int64_t add_row(self, char** data, int64_t env) noexcept nogil:
+        cdef int64_t index
+        cdef bint written
+        while True:
+            self.lock.acquire()
+            index, written = self.store.count, self.store.write(data, &env, 0, 1)
+            self.lock.release()
+            if written:
+                return index
+            with gil:
+                if not self.try_growing():
+                    return NOTHING
+
+    cdef int grow(self) except -1:
+        with self.growing:
+            return self.attach(self.layout.more_frames(self.store.pool.n_frames))
+
+    cdef bint try_growing(self) noexcept:
+        try:
+            self.grow()
+        except (MemoryError, ValueError):
+            return False
+        return True
+
     def update_priorities(self, indices, priorities):
         """Return False, with nothing set, unless given valid arrays of one shape."""
         cdef bint single = is_plain(priorities, cnp.NPY_FLOAT)
@@ -396,6 +430,9 @@ cdef class Ring:
         cdef bint good = self.tree.update(chosen, values, n)
         self.lock.leave(thread)
         return good
+
+
+include "entrances.pxi"
 
 
 cdef inline bitgen_t* bits_of(generator) except NULL:

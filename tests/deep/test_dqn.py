@@ -15,7 +15,6 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from torch import nn
 
 import fastrl
-from fastrl._deep.model import FlatNetwork
 
 from .helpers import BRISK, Catch, Counter, assert_same_bits, own_module, random_rows, weights
 
@@ -24,25 +23,25 @@ def cartpoles(n, mode=AutoresetMode.NEXT_STEP):
     return SyncVectorEnv([partial(gym.make, "CartPole-v1")] * n, autoreset_mode=mode)
 
 
-@pytest.fixture
-def target_updates(monkeypatch):
-    """Call it with an agent, for the list of the steps at which its target moves from now on."""
+def target_updates(agent, steps):
+    """Learn, and return the steps after which the target network had moved."""
+    moves, bias = [], agent.target_network.head.bias.detach()
 
-    def watch(agent):
-        steps = []
-        monkeypatch.setattr(FlatNetwork, "follow", lambda *_: steps.append(agent.steps))
-        return steps
+    def mark(agent):
+        if bias[0] != 77:
+            moves.append(agent.steps)
+        bias[0] = 77
 
-    return watch
+    bias[0] = 77
+    agent.learn(steps=steps, every=1, callback=mark)
+    return moves
 
 
 @pytest.mark.parametrize(
     ("n_envs", "train_freq", "gradient_steps", "interval"),
     [(1, 4, 1, 10), (1, 16, 3, 5), (3, 2, -1, 20), (4, 1, 2, 3)],
 )
-def test_the_timetable_is_sb3s(
-    n_envs, train_freq, gradient_steps, interval, target_updates, monkeypatch, recwarn
-):
+def test_the_timetable_is_sb3s(n_envs, train_freq, gradient_steps, interval, monkeypatch, recwarn):
     settings = BRISK | {"train_freq": train_freq, "gradient_steps": gradient_steps}
     settings |= {"target_update_interval": interval, "device": "cpu"}
     envs = sb3.common.vec_env.DummyVecEnv([lambda: gym.make("CartPole-v1")] * n_envs)
@@ -53,8 +52,7 @@ def test_the_timetable_is_sb3s(
         )
         model.learn(96)
     agent = fastrl.DQN(cartpoles(n_envs), **settings, seed=0)
-    ours = target_updates(agent)
-    agent.learn(steps=96)
+    ours = target_updates(agent, 96)
     assert (agent.updates, ours) == (model._n_updates, sorted(theirs))
 
 
@@ -68,14 +66,12 @@ def test_training_after_episodes(n_envs):
     assert agent.updates < agent.steps
 
 
-def test_a_copy_keeps_its_place_in_the_schedules(target_updates):
+def test_a_copy_keeps_its_place_in_the_schedules():
     agent = fastrl.DQN("CartPole-v1", **BRISK, epsilon=fastrl.Linear(1, 0, 40), seed=0)
     agent.learn(steps=45)
     other = pickle.loads(pickle.dumps(agent))
-    steps = target_updates(other)
     assert len({other.act(np.zeros(4)) for _ in range(30)}) == 1
-    other.learn(steps=50)
-    assert steps == [60, 90]
+    assert target_updates(other, 50) == [60, 90]
 
 
 @pytest.mark.parametrize("mode", [None, *AutoresetMode])

@@ -28,6 +28,7 @@ VECTORS = spaces.Box(-1, 1, (3,), np.float64)
 CASES = {
     "vectors": (VECTORS, {}),
     "dueling": (VECTORS, {"dueling": True}),
+    "normalised": (spaces.Discrete(9), {"layer_norm": True}),
     "scalars": (spaces.Box(-1, 1, ()), {"hidden": ()}),
     "states": (spaces.Discrete(9, start=4), {}),
     "a table": (spaces.Discrete(9), {"hidden": ()}),

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import fastrl
-from fastrl._deep.dense import FlatMlp
+from fastrl._deep.compiled_mlp import CompiledMlp
 
 from .helpers import BRISK, check_against_plain_dqn, own_module, random_rows, weights
 
@@ -31,11 +31,14 @@ OPTIONS = {
 
 
 @pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)
-@pytest.mark.parametrize("network", ["built-in", "dueling", "own"])
+@pytest.mark.parametrize("network", ["built-in", "dueling", "layer_norm", "own"])
 def test_each_option_matches_plain_autograd(network, options):
-    shape = {"network": own_module()} if network == "own" else {"dueling": network == "dueling"}
-    agent = check_against_plain_dqn(**shape, **options)
-    assert isinstance(agent._trainer.model, FlatMlp) == (network != "own")
+    shape = {"own": {"network": own_module()}, "built-in": {}}.get(network, {network: True})
+    # LayerNorm magnifies the rounding of the smallest error, which sets all importance weights.
+    agent = check_against_plain_dqn(
+        **shape, **options, rtol=3e-4 if "layer_norm" in shape else 1e-4
+    )
+    assert isinstance(agent._trainer.model, CompiledMlp) == (network != "own")
 
 
 @pytest.mark.parametrize("hidden", [(), 1, (15,), (16, 2, 33)])

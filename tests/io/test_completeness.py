@@ -5,6 +5,7 @@ these tests until it is saved, or listed here as derived.
 """
 
 import copy
+import ctypes
 import inspect
 
 import gymnasium as gym
@@ -13,6 +14,7 @@ import pytest
 import torch
 
 import fastrl
+from fastrl._deep.last_states import LastStates
 from fastrl._deep.training import Trainer
 from fastrl._io.state import Savable
 
@@ -27,6 +29,7 @@ DERIVED = {
     *("_recent", "tally"),  # A copy begins anew the means that run from callback to callback.
     *("_predictor", "_descent", "_bursts", "fit", "selector", "gradient", "gradients"),
     *("_lists", "_arrays", "_views", "_value", "top_two", "greedy_action", "cached_state", "first"),
+    *("Trainer._next_inspection", "CompiledMlp.record", "CompiledMlp._memory"),
     *("Adam._rate", "Optimizer._rate", "encoder", "frame", "outcome"),
     *(
         f"LinearValues.{name}"
@@ -52,6 +55,12 @@ def parts_of(value):
         return copy.deepcopy(value.state_dict()) if hasattr(value, "state_dict") else {}
     if isinstance(value, np.ndarray) and value.dtype.names:
         return {name: value[name] for name in value.dtype.names}
+    if isinstance(value, ctypes.Structure):
+        names = set(value.array.dtype.names) - {"step", "sums", "mean_at", "square_at", "steps_at"}
+        return {name: value.array[name] for name in names}
+    if isinstance(value, LastStates):  # The rest is stale, or only checks later calls.
+        open_episodes = value.arrivals["in_episode"]
+        return {"in_episode": open_episodes, "states": value.states[open_episodes]}
     if type(value) in (list, tuple):
         return dict(enumerate(value))
     if type(value).__module__.startswith("fastrl") and not isinstance(value, fastrl.MDP):
@@ -68,7 +77,7 @@ def flattened(value, path=""):
         found = (flattened(x, f"{path}.{k}") for k, x in parts.items() if k not in DERIVED)
         return {key: leaf for part in found for key, leaf in part.items()}
     if isinstance(value, torch.Tensor | np.ndarray):
-        return {path: np.asarray(value.data)[(slice(64),) * value.ndim].tobytes()}
+        return {path: np.asarray(value.data)[(slice(64),) * value.ndim].tobytes().rstrip(b"\0")}
     return {path: str(value)} if isinstance(value, np.generic | int | float | str | bytes) else {}
 
 

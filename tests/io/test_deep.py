@@ -233,7 +233,7 @@ def test_a_wrong_argument_is_not_taken_for_damage(given, error, message, tmp_pat
 )
 @pytest.mark.parametrize("given", [{}, {"device": "cuda"}])
 def test_the_machines_errors_pass_through_load(fault, given, tmp_path, monkeypatch):
-    DQN("CartPole-v1", **SMALL).save(tmp_path / "dqn")
+    DQN("CartPole-v1", **SMALL, cuda_graph=True).save(tmp_path / "dqn")  # It prefers a GPU.
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_device", mock.Mock(side_effect=fault))
     with pytest.raises(type(fault)) as caught:

@@ -37,7 +37,9 @@ enum {
     FASTRL_DIVERGED = -16,
     FASTRL_NO_NEXT_MASK = -17,
     FASTRL_MASK_MISSING = -18,
-    FASTRL_OVERWRITTEN = -19
+    FASTRL_OVERWRITTEN = -19,
+    FASTRL_NO_SAMPLE = -20,
+    FASTRL_NO_MEMORY = -21
 };
 
 /* Flags of the function pointers, which the functions below set. */
@@ -125,7 +127,7 @@ static inline int fastrl_end_episode(const fastrl_learner *learner, int64_t env_
 
 static inline const char *fastrl_error(const fastrl_learner *learner, int64_t code) {
     if (!learner) return "the learner is NULL";
-    return learner->messages[code < 0 && code >= FASTRL_OVERWRITTEN ? -code : 0];
+    return learner->messages[code < 0 && code >= FASTRL_NO_MEMORY ? -code : 0];
 }
 
 #ifdef __cplusplus
