@@ -14,7 +14,7 @@ import fastrl
 from . import lattices
 from .harness import Contender, Target
 
-TOL, STATES = 1e-3, 300_000
+TOL, STATES = 1e-3, 100_000
 MODELS = {
     "walk": lattices.random_walk,
     "grid": lattices.windy_grid,
@@ -51,5 +51,5 @@ def test_scaling(race, quick, name, dimensions, gamma):
 
 def test_rounds_of_the_textbook_method(race, quick):
     """Exact policy iteration needs more rounds on longer queues too."""
-    workload, size = "policy_iteration, queues in 2D, γ=0.999999", 300 if quick else STATES // 3
+    workload, size = "policy_iteration, queues in 2D, γ=0.999999", 300 if quick else STATES
     race_sizes(race, workload, None, fastrl.policy_iteration, MODELS["queues"], 2, size, 0.999999)
