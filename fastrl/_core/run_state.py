@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
-import sys
 import threading
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import cache
-from types import FrameType
 from typing import Any, Self
 
 from .._io.fields import External, Fields
 from .._io.state import Restorable
 from .._utils import checks as check
-from . import assignment, saved_env
+from . import saved_env
+from .assignment import Guarded, parameters, stock_class
 from .autoreset import Autoreset, checked_mode
 from .collector import MOST_STEPS, AbsentEnv, Collector
 from .env_spec import MAX_ENVS, EnvSpec
@@ -22,10 +19,9 @@ from .resolve_env import Resolved
 from .watching import Recent
 
 
-class RunState(Restorable):
+class RunState(Guarded, Restorable):
     """A learner's env and the progress of its run. A family of learners adds its own parts."""
 
-    _read_only: frozenset[str] = frozenset()  # Assigning these would not change the learning.
     _spec: EnvSpec
     _collector: Collector | None
     _autoreset: Autoreset
@@ -95,32 +91,9 @@ class RunState(Restorable):
         """A block in which compiled calls from other threads are refused, too."""
         return nullcontext()
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name[0] != "_":
-            if name in self._SETTINGS or hasattr(type(self), name):
-                self._require_at_rest()
-            if not hasattr(type(self), name):
-                self._require_assignable(name, value, sys._getframe(1))
-        object.__setattr__(self, name, value)
-
-    def _require_assignable(self, name: str, value: Any, caller: FrameType) -> None:
-        """Users may add attributes, but none that looks like a setting and would have no effect.
-
-        What a subclass declares or sets in its own methods is its own, whatever the name.
-        """
-        kind, stock = type(self), _stock_class(type(self))
-        if name not in self._read_only:
-            declared = (inspect.get_annotations(base) for base in kind.__mro__)
-            if name in vars(self) or any(name in names for names in declared):
-                return
-            in_method = caller.f_code.co_varnames[:1] == ("self",)
-            if kind is not stock and in_method and caller.f_locals.get("self") is self:
-                return
-        nearest = assignment.meant(name, value, _names(stock))
-        if nearest not in (None, name):
-            raise AttributeError(f"{kind.__name__} has no setting {name}; did you mean {nearest}?")
-        if nearest or name in self._read_only:
-            raise AttributeError(f"{name} cannot be assigned to this {kind.__name__}")
+    def _before_assigning(self, name: str) -> None:
+        if name in self._SETTINGS or hasattr(type(self), name):
+            self._require_at_rest()
 
     # A family of learners supplies the next five methods, and extends `_state_dict`.
 
@@ -151,7 +124,7 @@ class RunState(Restorable):
 
     @classmethod
     def _setting_names(cls) -> list[str]:
-        return [name for name in _parameters(_stock_class(cls)) if name in cls._SETTINGS]
+        return [name for name in parameters(stock_class(cls)) if name in cls._SETTINGS]
 
     def _state_dict(self) -> dict[str, Any]:
         self._require_at_rest()
@@ -265,19 +238,3 @@ class RunState(Restorable):
             raise ValueError(f"state is for {theirs}; the agent has {ours}")
         if self._collector is not None and other._collector is None:
             raise ValueError("state is that of an agent without an env, whereas this one has one")
-
-
-def _stock_class(cls: type) -> type:
-    return next(base for base in cls.__mro__ if base.__module__.startswith("fastrl."))
-
-
-@cache
-def _names(cls: type) -> frozenset[str]:
-    """The constructor's arguments, and the properties that can be assigned."""
-    settable = (name for name in dir(cls) if getattr(getattr(cls, name, None), "fset", None))
-    return frozenset(name for name in [*_parameters(cls), *settable] if name[0] != "_")
-
-
-@cache
-def _parameters(cls: type) -> tuple[str, ...]:
-    return tuple(inspect.signature(cls).parameters)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from typing import Any, NoReturn, Self
@@ -261,6 +262,13 @@ class Features(Savable):
         """
         names = inspect.signature(cls).parameters
         return cls(**{name: fields[name] for name in names if name in fields})
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Kernels and files would keep the old value, so only a constructor may assign."""
+        is_public = name[0] != "_" and hasattr(self, name)
+        if is_public and sys._getframe(1).f_locals.get("self") is not self:
+            raise AttributeError(f"{name} cannot be assigned; features never change")
+        object.__setattr__(self, name, value)
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from .._core.assignment import Guarded
 from .._io.fields import Fields
 from .._io.state import Restorable
 from .._utils import checks as check
@@ -26,7 +27,7 @@ Shape: TypeAlias = int | Sequence[int]
 Observation: TypeAlias = ArrayLike | Mapping[Any, ArrayLike]
 
 
-class ReplayBuffer(Restorable):
+class ReplayBuffer(Guarded, Restorable):
     """Holds the last `capacity` transitions, and samples them uniformly.
 
     Parameters
@@ -447,6 +448,11 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     >>> buffer.sample(3).indices
     array([1, 1, 1])
     """
+
+    _remedies: ClassVar[Mapping[str, str]] = {
+        "alpha": "pass priority_exponent= to a new buffer",
+        "beta": "pass beta= to sample",
+    }
 
     def __init__(
         self,

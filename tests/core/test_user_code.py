@@ -227,6 +227,42 @@ def test_users_and_subclasses_keep_attributes_of_their_own(name):
     agent.eps = agent.gama = 0.25
     for own in "name", "label", "notes", "run_id", "returns", "count", "config", "best_score":
         setattr(agent, own, 1)
-    agent.alpha_history = []
+    agent.alpha_history, agent.alphas, agent.epsilons, agent.states, agent.actions = [[]] * 5
+    agent.meta = 1
     twin = copy.deepcopy(agent)
     assert (twin.eps, twin.lr, twin.gama, twin.run_id) == (0.25, 0.1, 0.25, 1)
+
+
+def test_a_softmax_may_keep_its_beta_on_a_tabular_agent():
+    agent = make("Sarsa")
+    agent.beta = 2.0
+    assert (agent.beta, agent.alpha) == (2.0, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "message"),
+    [
+        ("uniform", "gama", "did you mean gamma"),
+        ("uniform", "buffer_size", "did you mean capacity"),
+        ("uniform", "seed", "cannot be assigned"),
+        ("prioritized", "discount", "did you mean gamma"),
+        ("prioritized", "beta", "pass beta= to sample"),
+        ("prioritized", "alpha", "priority_exponent"),
+        ("prioritized", "priority_exponent", "cannot be assigned"),
+        ("lstd", "lam", "cannot be assigned"),
+        ("lstd", "ridge", "pass ridge= to solve"),
+        ("tiles", "tilings", "never change"),
+        ("tiles", "alpha_scale", "never change"),
+    ],
+)
+def test_other_objects_refuse_a_setting_that_would_have_no_effect(kind, name, message):
+    target = {
+        "uniform": fastrl.ReplayBuffer(4, obs_shape=(), gamma=0.9),
+        "prioritized": fastrl.PrioritizedReplayBuffer(4, obs_shape=(), gamma=0.9),
+        "lstd": fastrl.LeastSquaresTD(),
+        "tiles": fastrl.TileCoding(0, 1),
+    }[kind]
+    with pytest.raises(AttributeError, match=message):
+        setattr(target, name, 0.5)
+    target.note = "mine"
+    assert copy.deepcopy(target).note == "mine"

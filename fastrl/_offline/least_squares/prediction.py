@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..._core.assignment import Guarded
 from ..._core.transitions import Transitions
 from ..._features.base import Features
 from ..._features.reading import as_features
@@ -145,7 +147,12 @@ def norm(values: Array) -> float:
     return peak and float(peak * math.sqrt(np.square(values / peak).sum()))
 
 
-class _LeastSquares:
+class _LeastSquares(Guarded):
+    _remedies: ClassVar[Mapping[str, str]] = {
+        "gamma": "pass gamma= with the samples",
+        "ridge": "pass ridge= to solve",
+    }
+
     def __init__(self, *, lam: float = 0.0, basis: Basis = None) -> None:
         self._lam, self._basis = check.fraction("lam", lam), checked_basis(basis)
         self.n_samples, self._reward_norm = 0, 0.0
