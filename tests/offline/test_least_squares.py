@@ -294,6 +294,42 @@ def test_lspi_takes_no_untried_action_and_no_trail_to_where_the_log_stops(form, 
     assert result.greedy_actions(one_hot[31], valid=[0, 1, 1]) == 1
 
 
+@FORMS
+@pytest.mark.parametrize("seed", range(5))
+def test_lspi_keeps_the_rewards_and_the_going_on_of_censored_rows(form, seed):
+    """Pairs repeat, and half of the states are only ever reached."""
+    rng, one_hot = np.random.default_rng(seed), np.eye(16)
+    states, actions, after = rng.integers([[8], [3], [16]], size=(3, 70))
+    rewards, ended = -rng.random(70) - 9 * (after > 7), rng.random(70) < 0.3
+    model = fastrl.MDP.estimate(states, actions, rewards, after, ended, n_states=16)
+    log = form(one_hot[states]), actions, rewards, form(one_hot[after]), ended
+    truth = fastrl.solve(model, gamma=0.9, tol=1e-10).q
+    np.testing.assert_allclose(fastrl.lspi(*log, gamma=0.9).values(one_hot), truth, atol=1e-8)
+
+
+@pytest.mark.parametrize("next_valid", [None, np.ones((4, 2))])
+def test_lspi_does_not_steer_for_a_risk_whose_bad_outcome_ends_the_log(next_valid):
+    log = [0, 0, 0, 0], [0, 1, 1, 1], [-2, 0, -100, -100], [0, 0, 1, 1], [1, 1, 0, 0]
+    result = fastrl.lspi(*log, gamma=0.9, basis=np.eye(2), next_valid=next_valid)
+    assert result.greedy_actions(0) == 0
+
+
+def test_a_log_of_overwritten_observations_is_refused():
+    rows = []
+    for _ in range(5):
+        position = np.ones(2)  # The env makes a new array at each reset.
+        for step in range(9):
+            before = position
+            position += 1
+            rows.append((before, 0, -1.0, position, step == 8))
+    now, actions, rewards, after, ended = map(list, zip(*rows, strict=True))
+    with pytest.raises(ValueError, match="overwrites its observation"):
+        fastrl.lstd(now, rewards, after, ended, gamma=0.9)
+    with pytest.raises(ValueError, match="overwrites its observation"):
+        fastrl.lspi(now, actions, rewards, after, ended, gamma=0.9)
+    assert fastrl.lstd(np.array(now), rewards, after, ended, gamma=0.9).sum() < 0
+
+
 def test_lspi_refuses_samples_that_all_lead_nowhere():
     with pytest.raises(ValueError, match="always lead to where the samples stop"):
         fastrl.lspi([0, 1], [0, 0], [1, 1], [1, 2], [0, 0], gamma=0.9, basis=np.eye(3))

@@ -20,7 +20,7 @@ from ..._utils.sparse import is_sparse
 from ...kernels.compiler.jit import Array
 from ..logs import LogReader
 from .prediction import checked_basis, checked_ridge, norm
-from .samples import Basis, FeatureRows, Matrix, Samples, require_fitting_bounds
+from .samples import Basis, FeatureRows, Matrix, Samples, require_fitting_bounds, require_own_arrays
 from .solving import solve
 from .sums import sums_for
 from .support import SupportedSamples, supported
@@ -186,7 +186,7 @@ def lspi(
     change. The rows may come in any order.
 
     The policy chooses among the actions that were sampled with the most of a state's features. A
-    transition into a state for which there is no such action is censored, and left out.
+    transition into a state for which there is no such action is censored, as in `MDP.estimate`.
 
     Parameters
     ----------
@@ -243,6 +243,7 @@ def lspi(
     """
     ridge, basis = None if ridge is None else checked_ridge(ridge), checked_basis(basis)
     max_iterations = check.count("max_iterations", max_iterations, least=1)
+    require_own_arrays(features, next_features, terminated)
     now = FeatureRows("features", features, basis)
     following = FeatureRows("next_features", next_features, basis)
     given = Samples(_READER, now, actions, rewards, following, terminated, gamma)
@@ -352,7 +353,7 @@ def _one_sample_ridge(samples: SupportedSamples) -> _Ridge:
     """
     squares = count = reward = decay = 0.0
     least, most = np.inf, -np.inf
-    for chunk in samples:
+    for chunk in samples.uncensored():
         entries = chunk.state.data if is_sparse(chunk.state) else chunk.state
         squares += np.square(entries).sum()
         count += int(np.count_nonzero(entries))
