@@ -10,6 +10,7 @@ from ..kernels.embedding.checked_calls import MESSAGES, OVERWRITTEN
 
 _NUMBERS = int, float, np.generic
 _MOST_WATCHED = 1024
+_FEWEST_STAYING = 16  # Fewer steps may well all stay in place.
 
 
 class ReuseWatch:
@@ -26,6 +27,8 @@ class ReuseWatch:
 
     def check(self, state: Any, next_state: Any, terminated: Any) -> None:
         """The states are as the caller gave them."""
+        if type(terminated) is np.ndarray and terminated.ndim:
+            require_own_arrays("state", state, next_state, terminated)
         found = {}
         for address, part in _shared_parts(state, next_state):
             contents = repr(part).encode() if type(part) is not np.ndarray else part.tobytes()
@@ -37,6 +40,24 @@ class ReuseWatch:
         if found and not np.all(terminated):
             full = len(self._watched) > _MOST_WATCHED
             self._watched = found if full else self._watched | found
+
+
+def require_own_arrays(name: str, states: Any, next_states: Any, terminated: Any) -> None:
+    """Refuse a log in lists, if every step that goes on has one array as both of its states."""
+    if not (check.holds_objects(states) and check.holds_objects(next_states)):
+        return
+    ends, staying = check.numeric("terminated", terminated), 0
+    for state, next_state, ended in zip(states, next_states, np.atleast_1d(ends), strict=False):
+        if not ended.all():
+            is_mutable = isinstance(state, list | Mapping) or getattr(state, "ndim", 0) > 0
+            if state is not next_state or not is_mutable:
+                return
+            staying += 1
+    if staying >= _FEWEST_STAYING:
+        raise ValueError(
+            f"{name} and next_{name} have the same array in every row: the env overwrites its "
+            "observation. Copy each one as you log it"
+        )
 
 
 def _layout(part: Any) -> object:

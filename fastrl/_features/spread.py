@@ -12,7 +12,7 @@ from ..kernels.compiler.jit import Array
 
 FEWEST, USUAL, MOST = 2**9, 2**12, 2**14  # observations after which a learner's are judged
 _FEWEST_IN_A_BATCH = 32
-_WIDE = 500  # Closer bounds are taken as meant, if any observation lies between them.
+_WIDE = 500  # Closer bounds are taken as meant, unless the features can see no input.
 
 
 class Spread(NamedTuple):
@@ -44,6 +44,10 @@ class Spread(NamedTuple):
         patience = 1 if complete else np.where(bounded & wide, MOST, USUAL)
         share = np.minimum(len(rows) / patience, 1)
         blind = varies & (self.parts > 0) & (covered < np.where(wide, share, np.floor(share)))
+        # Under closer bounds one input may be of little use, but a learner needs to see some input.
+        sees = (varies & ((last - first) * self.parts >= 1)).any()
+        if not sees and not complete and len(rows) >= MOST:
+            blind |= varies & (self.parts > 0)
         for i in np.flatnonzero(blind):
             raise ValueError(
                 f"input {i} has the bounds {self.low[i]:g} and {self.high[i]:g}, but "
@@ -51,7 +55,7 @@ class Spread(NamedTuple):
                 f"{most[i]:g}, which the features cannot tell apart; give the features a low and "
                 "a high that fit those values"
             )
-        return bool(((covered >= 1) | (self.parts == 0)).all())
+        return bool(sees and ((covered >= 1) | (self.parts == 0)).all())
 
     def _places(self, x: Array) -> Array:
         """Each input normalised to [0, 1], as the kernels do it."""

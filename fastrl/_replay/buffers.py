@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .._core.assignment import Guarded
+from .._core.reuse_watch import require_own_arrays
 from .._io.fields import Fields
 from .._io.state import Restorable
 from .._utils import checks as check
@@ -294,6 +295,7 @@ class ReplayBuffer(Guarded, Restorable):
         if not rewards.ndim:
             raise ValueError("rewards has shape (); expected a time axis. For one step, call add")
         if check.holds_objects(next_obs):
+            require_own_arrays("obs", obs, next_obs, terminated)
             next_obs = self._without_none(obs, next_obs, terminated)
         columns = obs, actions, rewards, next_obs, terminated, truncated
         self._storage.ring.write(*columns, steps=len(rewards))

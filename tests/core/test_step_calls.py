@@ -241,3 +241,33 @@ def test_learn_copes_with_an_env_that_reuses_its_array_or_refuses(name, mode):
         return
     with pytest.raises(ValueError, match="env overwrites its observation"):
         values(copies=False)
+
+
+LOG_READERS = {
+    "lstd": lambda s, a, *rest: fastrl.lstd(s, *rest, gamma=0.9),
+    "lspi": lambda *log: fastrl.lspi(*log, gamma=0.9),
+    "extend": lambda *log: fastrl.ReplayBuffer(99, obs_shape=2).extend(*log, log[-1]),
+    "DQN": lambda *log: fastrl.DQN(obs_shape=2, n_actions=1).observe(*log),
+    "QLearning": lambda *log: fastrl.QLearning(
+        features=fastrl.TileCoding([0, 0], [10, 10]), n_actions=1
+    ).observe(*log),
+}
+
+
+@pytest.mark.parametrize("read", LOG_READERS.values(), ids=LOG_READERS)
+def test_a_log_of_overwritten_observations_is_refused(read):
+    def log(kept):
+        rows = []
+        for _ in range(5):
+            position = np.ones(2)  # The env makes a new array at each reset.
+            state = kept(position)
+            for step in range(9):
+                position += step % 2
+                next_state = kept(position) if step % 2 else state  # Some steps stay in place.
+                rows.append((state, 0, -1.0, next_state, step == 8))
+                state = next_state
+        return map(list, zip(*rows, strict=True))
+
+    with pytest.raises(ValueError, match="overwrites its observation"):
+        read(*log(np.asarray))
+    read(*log(np.copy))

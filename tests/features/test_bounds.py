@@ -58,6 +58,16 @@ def test_it_learns_under_bounds_that_do_not(kind, bounds, prices):
     assert agent.evaluate(episodes=1000).mean() > 0.8
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_closer_bounds_are_refused_only_if_they_hide_every_input(kind):
+    with pytest.raises(ValueError, match=REFUSAL):
+        fastrl.QLearning(market(1, 2), features=kind(-100, 100), seed=0).learn(steps=20_000)
+    agent = fastrl.QLearning(features=kind([-100, 0], [100, 1]), n_actions=1)
+    states = np.random.default_rng(0).random((20_000, 2))
+    agent.observe(states, 0, np.zeros(20_000), states, True)
+    assert agent.steps == 20_000
+
+
 def test_an_env_object_and_a_users_loop_are_refused_too():
     tiles, env = fastrl.TileCoding(-1e10, 1e10), market(1, 9).to_gymnasium()
     with pytest.raises(ValueError, match=r"bounds -1e\+10 and 1e\+10, .* from 1.* to 8.9"):

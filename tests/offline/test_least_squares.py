@@ -314,22 +314,6 @@ def test_lspi_does_not_steer_for_a_risk_whose_bad_outcome_ends_the_log(next_vali
     assert result.greedy_actions(0) == 0
 
 
-def test_a_log_of_overwritten_observations_is_refused():
-    rows = []
-    for _ in range(5):
-        position = np.ones(2)  # The env makes a new array at each reset.
-        for step in range(9):
-            before = position
-            position += 1
-            rows.append((before, 0, -1.0, position, step == 8))
-    now, actions, rewards, after, ended = map(list, zip(*rows, strict=True))
-    with pytest.raises(ValueError, match="overwrites its observation"):
-        fastrl.lstd(now, rewards, after, ended, gamma=0.9)
-    with pytest.raises(ValueError, match="overwrites its observation"):
-        fastrl.lspi(now, actions, rewards, after, ended, gamma=0.9)
-    assert fastrl.lstd(np.array(now), rewards, after, ended, gamma=0.9).sum() < 0
-
-
 def test_lspi_refuses_samples_that_all_lead_nowhere():
     with pytest.raises(ValueError, match="always lead to where the samples stop"):
         fastrl.lspi([0, 1], [0, 0], [1, 1], [1, 2], [0, 0], gamma=0.9, basis=np.eye(3))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..._core.reuse_watch import require_own_arrays
 from ..._core.transitions import Transitions
 from ..._features.base import Features
 from ..._features.reading import features_in
@@ -20,7 +21,7 @@ from ..._utils.sparse import is_sparse
 from ...kernels.compiler.jit import Array
 from ..logs import LogReader
 from .prediction import checked_basis, checked_ridge, norm
-from .samples import Basis, FeatureRows, Matrix, Samples, require_fitting_bounds, require_own_arrays
+from .samples import Basis, FeatureRows, Matrix, Samples, require_fitting_bounds
 from .solving import solve
 from .sums import sums_for
 from .support import SupportedSamples, supported
@@ -243,7 +244,7 @@ def lspi(
     """
     ridge, basis = None if ridge is None else checked_ridge(ridge), checked_basis(basis)
     max_iterations = check.count("max_iterations", max_iterations, least=1)
-    require_own_arrays(features, next_features, terminated)
+    require_own_arrays("features", features, next_features, terminated)
     now = FeatureRows("features", features, basis)
     following = FeatureRows("next_features", next_features, basis)
     given = Samples(_READER, now, actions, rewards, following, terminated, gamma)

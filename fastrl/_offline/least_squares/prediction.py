@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._core.assignment import Guarded
+from ..._core.reuse_watch import require_own_arrays
 from ..._core.transitions import Transitions
 from ..._features.base import Features
 from ..._features.reading import as_features
 from ..._utils import checks as check
 from ...kernels.compiler.jit import Array
 from .. import logs
-from .samples import Basis, FeatureRows, Matrix, Samples, require_fitting_bounds, require_own_arrays
+from .samples import Basis, FeatureRows, Matrix, Samples, require_fitting_bounds
 from .solving import System, solve
 from .sums import sums_for
 
@@ -261,7 +262,7 @@ class LeastSquaresTD(_LeastSquares):
         gamma : float or array_like of shape (n,)
             The discount, from 0 to 1, or one for each transition.
         """
-        require_own_arrays(features, next_features, terminated)
+        require_own_arrays("features", features, next_features, terminated)
         now = FeatureRows("features", features, self._basis)
         following = FeatureRows("next_features", next_features, self._basis)
         self._add(Samples(_TD, now, rewards, following, terminated, truncated, gamma))

@@ -25,7 +25,6 @@ Matrix: TypeAlias = "ArrayLike | sparray | spmatrix"
 Basis: TypeAlias = Features | ArrayLike | None
 
 _DENSE_ENTRIES, _SPARSE_ENTRIES = 2**20, 2**19  # per chunk
-_FEWEST_STAYING = 16  # A few steps may well all stay in place.
 _FEWEST_ROWS = 512  # With fewer in a dense chunk, memory limits the matrix product.
 
 
@@ -111,28 +110,6 @@ class FeatureRows:
             position = rows.start + entries.row[k], entries.col[k]
             fault = check.entry(self.name, position, entries.data[k])
             raise ValueError(f"{fault}; expected a finite number")
-
-
-def require_own_arrays(features: Any, next_features: Any, terminated: Any) -> None:
-    """Refuse lists that were filled from an env that writes each observation over the last.
-
-    Every step then seems to stay in place, with one array as both of its states.
-    """
-    if not (check.holds_objects(features) and check.holds_objects(next_features)):
-        return
-    ends = check.flags("terminated", check.column("terminated", terminated))
-    staying = 0
-    for now, following, ended in zip(features, next_features, ends, strict=False):
-        if not ended:
-            if now is not following or np.ndim(now) == 0 or isinstance(now, tuple):
-                return
-            staying += 1
-    if staying >= _FEWEST_STAYING:
-        raise ValueError(
-            "each row of features is the same array as its row of next_features: the env "
-            "overwrites its observation. Copy each one as you log it, or if no step moves, pass "
-            "np.array(features)"
-        )
 
 
 def require_fitting_bounds(basis: Features | None, sample: Array | None) -> None:
