@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import time
+import traceback
 import warnings
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,6 +51,7 @@ def fuzz(
         try:
             returned = call(*owner, **given)
         except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # A cycle would keep their memory reserved.
             return error, time.thread_time() - started, snapshot() != before
         return returned, [given[name] for name in in_place], owner
 
