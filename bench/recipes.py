@@ -56,3 +56,37 @@ def sb3_model(env, recipe, device, seed):
         seed=seed,
         **settings,
     )
+
+
+def rejax_run(steps, recipe):
+    """A compiled function that trains Rejax's DQN on its CartPole, and returns its counts.
+
+    It updates once for each step of all its envs, so it gets `train_freq` of them.
+    """
+    import jax
+    from rejax import DQN
+
+    settings, _, share, final = recipe  # Its network is always 64×64.
+    algorithm = DQN.create(
+        env="CartPole-v1",
+        agent_kwargs={"activation": "relu"},
+        num_envs=settings["train_freq"],
+        total_timesteps=steps,
+        eval_freq=steps,
+        skip_initial_evaluation=True,
+        buffer_size=min(steps, settings["buffer_size"]),  # A larger one only slows it down.
+        fill_buffer=settings["learning_starts"] - 1,
+        target_update_freq=settings["target_update_interval"],
+        polyak=0.0,
+        ddqn=False,
+        eps_end=final,
+        exploration_fraction=share,
+        **{name: settings[name] for name in ("learning_rate", "batch_size", "max_grad_norm")},
+    ).replace(eval_callback=lambda *_: 0)
+
+    @jax.jit
+    def train(key):
+        state, _ = algorithm.train(key)
+        return state.global_step, state.q_ts.step, state.q_ts.params  # or it would skip the work
+
+    return lambda: [int(x) for x in jax.block_until_ready(train(jax.random.PRNGKey(0)))[:2]]

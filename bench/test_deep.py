@@ -1,16 +1,19 @@
-"""Whole runs of DQN beside Stable-Baselines3's, with the same settings, env and threads.
+"""Whole runs of DQN beside those of Stable-Baselines3 and Rejax, with the same settings.
 
 What must agree is the number of steps and of updates. Each side has its own random numbers.
 """
 
 import gymnasium as gym
+import numba
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from fastrl.kernels.envs.classic import reset_cart_pole, step_cart_pole
+
 from .harness import Contender, Target, rival
-from .recipes import LARGE, SCREENS, SMALL, fastrl_agent, sb3_model
+from .recipes import LARGE, SCREENS, SMALL, fastrl_agent, rejax_run, sb3_model
 
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="D3 needs a CUDA GPU")
 
@@ -104,6 +107,44 @@ def test_cartpole(race, quick, threads, row, recipe, lengths, ratio, given):
         recipe = recipe[0] | {"gradient_steps": min(recipe[0]["gradient_steps"], 16)}, *recipe[1:]
     name = f"{row} DQN steps, {'×'.join(map(str, recipe[1]))}, {given}, {threads}"
     race(name, ours(env, steps, recipe), Target([sb3(env, steps, recipe)], ratio), rounds=3)
+
+
+@pytest.mark.parametrize("given", ["id", "env object"])
+def test_a_small_network(race, quick, threads, given):
+    steps = 300 if quick else 12_000
+    mine = ours((lambda: "CartPole-v1") if given == "id" else cartpole, steps, SMALL)
+    targets = [Target([sb3(cartpole, steps, SMALL)], 100 if given == "id" else 25)]
+    if given == "id":
+        jitted = rival("Rejax", "rejax", lambda: rejax_run(steps, SMALL), work=steps)
+        targets.append(Target([jitted], 10))
+    race(f"N{1 if given == 'id' else 2} DQN steps, {given}, {threads}", mine, *targets, rounds=3)
+
+
+@numba.njit
+def balance(agent, steps, rng):
+    """A user's own loop over CartPole."""
+    state = np.array([0, 0, 0, 0, 1.0, 1.0])
+    obs, length = reset_cart_pole(state, rng), 0
+    for _ in range(steps):
+        action = agent.act(obs)
+        next_obs, reward, fallen = step_cart_pole(state, action, rng)
+        length += 1
+        agent.observe(obs, action, reward, next_obs, fallen, length == 500)
+        obs = next_obs
+        if fallen or length == 500:
+            obs, length = reset_cart_pole(state, rng), 0
+
+
+def test_a_users_numba_loop(race, quick):
+    def learn(agent):
+        balance(agent, steps, np.random.default_rng(0))
+        return agent.steps, agent.updates
+
+    steps, sizes = 300 if quick else 100_000, {"obs_shape": 4, "n_actions": 2}
+    own = Run(lambda: fastrl_agent(None, steps, SMALL, "cpu", 0, **sizes), learn, "cpu")
+    loop = ours(lambda: "CartPole-v1", steps, SMALL)
+    loop.name = "the compiled loop"
+    race("N+ DQN steps, a user's @njit loop", Contender("fastrl", own, steps), Target([loop], 0.5))
 
 
 def test_a_users_module(race, quick, threads):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 from functools import partial, wraps
+from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -34,10 +35,6 @@ from .training import DIVERGED, Trainer
 
 _Rule = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _FAILURES = codes.DIVERGED, codes.NO_SAMPLE, codes.NO_MEMORY, codes.BAD_LEARNER
-
-
-class _RefusedError(Exception):
-    """Compiled code changed nothing, and leaves the call to Python, which can say more."""
 
 
 class Compiled(NamedTuple):
@@ -212,13 +209,17 @@ class CompiledCalls(EmbeddedAgent):
         self._compile()
         return True
 
+    def _direct_calls(self) -> Any:
+        """An actor for one slice of a run without masks, which spares each step those checks."""
+        if self._is_overridden("act") or self._is_overridden("observe") or not self._is_direct():
+            return self
+        calls = {name: vars(Calls)[name].__get__(self) for name in ("act", "observe")}
+        return SimpleNamespace(**calls)
+
     @wraps(Agent.act)
     def act(self, state, *, greedy=False, valid=None, env_index=None):  # type: ignore[no-untyped-def]
         if valid is None and self._is_direct():
-            try:
-                return Calls.act(self, state, greedy=greedy, env_index=env_index)  # type: ignore[attr-defined]
-            except _RefusedError:
-                pass
+            return Calls.act(self, state, greedy=greedy, env_index=env_index)  # type: ignore[attr-defined]
         return Agent.act(self, state, greedy=greedy, valid=valid, env_index=env_index)
 
     @wraps(Agent.observe)
@@ -237,10 +238,7 @@ class CompiledCalls(EmbeddedAgent):
     ):
         step = state, action, reward, next_state, terminated, truncated
         if next_valid is None and self._is_direct():
-            try:
-                return Calls.observe(self, *step, duration=duration, env_index=env_index)  # type: ignore[attr-defined]
-            except _RefusedError:
-                pass
+            return Calls.observe(self, *step, duration=duration, env_index=env_index)  # type: ignore[attr-defined]
         self._general_observe(*step, next_valid=next_valid, duration=duration, env_index=env_index)
 
     def _learn_compiled(self, rows: Transitions) -> None:
@@ -275,13 +273,13 @@ class CompiledCalls(EmbeddedAgent):
     def _sizes(self) -> tuple[int, ...]:
         return self.n_states or 0, self._last_states.states.shape[1], self.n_actions, self.n_envs
 
-    def _refuse(self, code: int, row: int | None, **arguments: Any) -> NoReturn:
+    def _refuse(self, code: int, row: int | None, **arguments: Any) -> None:
+        """Bad input is left to the general method, whose messages say more."""
         if code in _FAILURES or self._control.trusting:
             self._raise(code)
-        raise _RefusedError
 
-    def _refuse_repeat(self, envs: list[int]) -> NoReturn:
-        raise _RefusedError
+    def _refuse_repeat(self, envs: list[int]) -> None:
+        """The general method takes several rows of one env."""
 
     def _raise(self, code: int, facts: str = "") -> NoReturn:
         raise_code(self._trainer, code, facts)

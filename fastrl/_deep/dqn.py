@@ -251,7 +251,8 @@ class DQN(DeepAgent):
             buffer = kind(capacity, states.shape, states.dtype, **options)
         except CapacityError as error:
             raise CapacityError(str(error).replace("capacity", "buffer_size", 1)) from None
-        self._memory, self._follows_episodes = Memory(buffer, self.n_actions), buffer.n_steps > 1
+        self._memory = Memory(buffer, self.n_states, self.n_actions)
+        self._follows_episodes = buffer.n_steps > 1
         self._replayer = Replayer(self._trainer, self._memory, self.batch_size, huber, self.double)
         self._timetable = new_record(
             kernels.TIMETABLE,

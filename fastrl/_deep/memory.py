@@ -20,8 +20,9 @@ _STORAGE = {"f": kernels.FLOATS, "b": kernels.BYTES, "u": kernels.BYTES, "i": ke
 
 
 class Memory:
-    def __init__(self, buffer: ReplayBuffer, n_actions: int) -> None:
-        self._n_actions, self.usage = n_actions, new_record(kernels.USAGE)
+    def __init__(self, buffer: ReplayBuffer, n_states: int | None, n_actions: int) -> None:
+        self._n_states, self._n_actions = n_states, n_actions
+        self.usage = new_record(kernels.USAGE)
         self._own(buffer)
         self.prioritized = isinstance(buffer, PrioritizedReplayBuffer)
         # These two go by slot, and have no rows until they are needed. Zeros cost no memory.
@@ -76,6 +77,9 @@ class Memory:
             slots = np.arange(max(oldest, self.usage.n_known), stop) % self.buffer.capacity
             actions = storage.records["action"][slots].view(np.int64)[:, 0]
             check.indices("buffer's new actions", actions, self._n_actions)  # Kernels trust them.
+            for side in ("obs", "next_obs") if self._n_states else ():
+                states = storage.records[side][slots].view(np.int64)[:, 0]
+                check.indices(f"buffer's new {side}", states, self._n_states or 0)
             for column in self.invalid, self.extra_duration:
                 if len(column):
                     column[slots] = 0
@@ -140,14 +144,14 @@ class Memory:
             "extra_duration": self.extra_duration[written] if usage.has_durations else None,
         }
 
-    def load_state_dict(self, state: Fields, observations: Observations) -> None:
+    def load_state_dict(self, state: Fields) -> None:
         buffer, saved = state["buffer"], state.part("buffer")
         own = Fields(self.buffer._state_dict())
         if type(buffer) is not type(self.buffer) or _form(saved) != _form(own):
             raise ValueError("buffer does not hold this agent's transitions")
         check.indices("actions", saved["actions"], self._n_actions)
-        for side in ("obs", "next_obs") if observations.size else ():
-            check.indices(side, saved.part(side)["0"], observations.size or 0)
+        for side in ("obs", "next_obs") if self._n_states else ():
+            check.indices(side, saved.part(side)["0"], self._n_states or 0)
         self._own(buffer)
         written = slice(buffer.indices.stop)
         usage = self.usage

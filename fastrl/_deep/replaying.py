@@ -74,7 +74,7 @@ class Replayer:
         return self.memory.state_dict() | {"target_network": as_arrays(self.target.tensors())}
 
     def load_state_dict(self, state: Fields) -> None:
-        self.memory.load_state_dict(state, self.target.observations)
+        self.memory.load_state_dict(state)
         fill_tensors(state.part("target_network"), self.target.tensors())
 
 

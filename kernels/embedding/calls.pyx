@@ -4,6 +4,7 @@
 
 It reads the usual forms of input itself. Any other call goes to the general methods in Python,
 which check and encode the arguments, and then come back through the `_encoded` methods here.
+So does a call that the kernel refuses, if the agent's `_refuse` returns in place of raising.
 """
 
 cimport cython
@@ -228,9 +229,9 @@ cdef class Calls:
                     env_at(&envs, row), flags | trial,
                 )
                 if action < 0:
-                    if is_retried(action, mode):
-                        return None
-                    self._refuse(action, row, state=state, valid=valid, env_index=env_index)
+                    if not is_retried(action, mode):
+                        self._refuse(action, row, state=state, valid=valid, env_index=env_index)
+                    return None
                 (<int64_t*>actions.data)[row] = action
         return actions
 
@@ -293,8 +294,8 @@ cdef class Calls:
         cdef bint lone = not (actions.stride or rewards.stride or ended.stride)
         if lone and mode == RAW and given[8] is None and learner.n_envs == 1:
             return False  # It may be one transition, whose states do not fit.
-        if self.follows_episodes:
-            self.require_distinct(&envs, columns.n_rows)
+        if self.follows_episodes and not self.are_distinct(&envs, columns.n_rows):
+            return False
         cdef int64_t code, trial, flags
         cdef cnp.npy_intp row
         for trial in (FASTRL_CHECK_ONLY, 0):
@@ -309,15 +310,15 @@ cdef class Calls:
                     <uint8_t*>at(&masks, row),
                 )
                 if code:
-                    if is_retried(code, mode):
-                        return False
-                    self._refuse(
-                        code, row, state=given[0], action=given[1], next_state=given[3],
-                        next_valid=given[6], env_index=given[8],
-                    )
+                    if not is_retried(code, mode):
+                        self._refuse(
+                            code, row, state=given[0], action=given[1], next_state=given[3],
+                            next_valid=given[6], env_index=given[8],
+                        )
+                    return False
         return True
 
-    cdef int require_distinct(self, Column* envs, cnp.npy_intp n_rows) except -1:
+    cdef bint are_distinct(self, Column* envs, cnp.npy_intp n_rows) except -1:
         """An env's second row could be checked only after its first had been learnt."""
         cdef int64_t env
         cdef int64_t* stamps = <int64_t*>self.stamps.data
@@ -328,4 +329,6 @@ cdef class Calls:
             if 0 <= env < self.learner.n_envs:
                 if stamps[env] == self.batches:
                     self._refuse_repeat([env_at(envs, k) for k in range(row + 1)])
+                    return False
                 stamps[env] = self.batches
+        return True

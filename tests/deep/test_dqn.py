@@ -311,3 +311,6 @@ def test_rows_added_to_the_buffer_directly_are_checked_and_inherit_no_mask():
     plain.buffer.add(0, 2, 1.0, 1, False, False)
     with pytest.raises(IndexError, match=r"actions\[0\] is 2"):
         plain.train()
+    masked.buffer.add(0, 1, 1.0, 7, False, False)
+    with pytest.raises(IndexError, match=r"next_obs\[0\] is 7"):
+        masked.train()

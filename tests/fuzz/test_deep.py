@@ -14,6 +14,7 @@ SHARED = {
     "env": None,
     "hidden": 2,
     "network": "mlp",
+    "layer_norm": False,
     "gamma": 0.5,
     "optimizer": "sgd",
     "max_grad_norm": 2.0,
@@ -104,6 +105,23 @@ def test_building_with_tables():
     tables = {name: TABLES[name] for name in ("n_states", "valid", "policy")}
     make = partial(build, DeepSarsa, obs_shape=None, obs_dtype=None)
     fuzz(make, tables, result=after_use, unnamed=["n_states", "valid"])
+
+
+def test_copies_of_an_env():
+    def make(n_envs):
+        return DQN("CartPole-v1", n_envs=n_envs, hidden=1, seed=0).learn(steps=60).lengths
+
+    fuzz(make, {"n_envs": 2})
+
+
+@pytest.mark.parametrize(("space", "size"), [("arrays", "one"), ("states", "batch")])
+def test_calls_without_masks_which_go_straight_to_the_kernels(space, size):
+    settings, columns = SPACES[space]
+    given = row(BATCH | columns) if size == "one" else BATCH | columns
+    del given["next_valid"]
+    held = {"subject": partial(build, DQN, **settings), "state": state, "unnamed": ["env_index"]}
+    fuzz(DQN.observe, given, **held)
+    fuzz(DQN.act, {"state": given["state"], "greedy": False, "env_index": None}, **held)
 
 
 def test_atari():

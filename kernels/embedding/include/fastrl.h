@@ -1,8 +1,8 @@
 /* Drive a fastrl learner from C99 or C++. There is nothing to link.
  *
  * Make the agent in Python and pass `agent.address` as a `const fastrl_learner *`. It is valid for
- * as long as the agent lives. The calls need no GIL and allocate nothing. Use one agent from one
- * thread at a time.
+ * as long as the agent lives. The calls need no GIL and allocate nothing; docs/embedding.md has two
+ * exceptions. Use one agent from one thread at a time.
  *
  * A negative result is an error code, which `fastrl_error` explains. After any error but
  * FASTRL_DIVERGED the learner is unchanged.
