@@ -41,6 +41,14 @@ class Conv2d(nn.Conv2d):
         """`build` sets them, without torch's global generator."""
 
 
+class ChannelNorm(nn.LayerNorm):
+    """LayerNorm over the channels of each pixel, as in PQN (Gallici et al. 2024)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        pixels, shape = input.permute(0, 2, 3, 1), self.normalized_shape
+        return nn.functional.layer_norm(pixels, shape, self.weight, self.bias).permute(0, 3, 1, 2)
+
+
 class Dueling(nn.Module):
     """Q = V + A − mean(A), each from its own half of the last hidden layer (Wang et al. 2016)."""
 
@@ -83,7 +91,7 @@ class Mlp(nn.Module):
 
 
 class ConvNet(nn.Module):
-    """Convolutions with ReLU, and then an `Mlp`."""
+    """Convolutions with ReLU, perhaps with LayerNorm before each ReLU, and then an `Mlp`."""
 
     def __init__(
         self, images: Observations, kind: str, hidden: list[int], n_outputs: int, dueling: bool
@@ -97,7 +105,13 @@ class ConvNet(nn.Module):
         for width, kernel, stride, padding in _convolutions(kind, min(sides)):
             self.convolutions.append(Conv2d(channels, width, kernel, stride, padding))
             channels, sides = width, [(n + 2 * padding - kernel) // stride + 1 for n in sides]
+        self.norms = nn.ModuleList(nn.Identity() for _ in self.convolutions)
         self.dense = Mlp(channels * math.prod(sides), hidden, n_outputs, dueling)
+
+    def add_norms(self) -> None:
+        layers: Any = self.convolutions
+        self.norms = nn.ModuleList(ChannelNorm(layer.out_channels) for layer in layers)
+        self.dense.add_norms()
 
     def laid_out(self, obs: Tensor) -> Tensor:
         """The batch with its channels side by side in memory, which spares `forward` a copy."""
@@ -111,8 +125,8 @@ class ConvNet(nn.Module):
         features = images.permute(0, 3, 1, 2) if self.channels_last else images
         if self.scale != 1:
             features = features * self.scale
-        for convolution in self.convolutions:
-            features = convolution(features).relu_()
+        for convolution, norm in zip(self.convolutions, self.norms):  # noqa: B905
+            features = norm(convolution(features)).relu()
         return self.dense(features.permute(0, 2, 3, 1))  # This is their order in memory.
 
 
@@ -161,13 +175,13 @@ def build(
     if kind.endswith("cnn"):
         kind += "_hwc" if channels_last else "_chw"
 
-    module: nn.Module
+    module: Mlp | ConvNet
     if kind == "mlp":
         module = Mlp(math.prod(shape), widths, n_outputs, dueling)
     else:
         module = ConvNet(observations, kind, widths, n_outputs, dueling)
     if layer_norm:
-        (module if isinstance(module, Mlp) else module.dense).add_norms()
+        module.add_norms()
     module.to("cpu", torch.float32)
     generator = torch.Generator("cpu").manual_seed(seed)
     for layer in module.modules():

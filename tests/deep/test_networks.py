@@ -59,6 +59,26 @@ def test_small_images_get_a_small_network(shape, options, n_weights, tmp_path):
         assert sum(parameter.numel() for parameter in each.network.parameters()) == n_weights
 
 
+@pytest.mark.parametrize("network", ["small_cnn", "cnn"])
+def test_layer_norm_follows_each_convolution_over_a_pixels_channels(network, tmp_path):
+    sizes = {"obs_shape": (6, 6, 2), "n_actions": 4, "hidden": 8}
+    agent = fastrl.DQN(**sizes, network=network, layer_norm=True, **BRISK, seed=0)
+    rows = random_rows(60, (6, 6, 2))
+    for row in rows:
+        row.show(agent)
+    module, obs = agent.network, torch.tensor(np.array([row.obs for row in rows]))
+    features = obs.permute(0, 3, 1, 2)
+    for convolution, norm in zip(module.convolutions, module.norms, strict=True):
+        assert (norm.weight != 1).any()  # It has learnt.
+        sums = convolution(features)
+        spread = (sums.var(1, correction=0, keepdim=True) + 1e-5).sqrt()
+        standard = (sums - sums.mean(1, keepdim=True)) / spread
+        features = (standard * norm.weight[:, None, None] + norm.bias[:, None, None]).relu()
+    expected = module.dense(features.permute(0, 2, 3, 1)).detach()
+    for values in agent.values, reloaded(agent, tmp_path).values, agent.to_torch():
+        np.testing.assert_allclose(values(obs), expected, atol=1e-5)
+
+
 def test_the_network_stays_an_ordinary_module_in_the_users_hands():
     agent = fastrl.DQN(obs_shape=(10, 10, 4), n_actions=3, buffer_size=9, seed=0)
     obs = torch.rand(32, 10, 10, 4, generator=torch.Generator().manual_seed(0))
