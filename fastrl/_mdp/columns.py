@@ -200,6 +200,8 @@ def _number(text: str) -> Any:
 def _parsed(name: str, column: Any, parse: Callable[[str], Any], expected: str) -> Array:
     if (array := _numeric(name, column)) is not None:
         return array
+    if getattr(column, "ndim", 1) > 1 and column.shape[1:] != (1,):
+        return check.column(name, column)  # Only labels may be rows, so this raises.
     codes, cells = _coded(name, column)
     values = [math.nan if x is None else parse(x) if isinstance(x, str) else x for x in cells]
     for row in np.flatnonzero(~np.array([isinstance(x, Real) for x in values])[codes]):

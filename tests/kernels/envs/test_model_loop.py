@@ -22,9 +22,9 @@ rates, learners = st.sampled_from(RATES), pytest.mark.parametrize("on_policy", [
 
 
 def agent_and_streams(env, on_policy, seed, **options):
-    own, task = np.random.default_rng(seed).integers(2**63, size=2).tolist()
+    own = int(np.random.default_rng(seed).integers(2**63))
     learner = fastrl.Sarsa if on_policy else fastrl.QLearning
-    return learner(env, seed=seed, **options), reference.wyrand(own), task
+    return learner(env, seed=seed, **options), reference.wyrand(own)
 
 
 def learn_in_pieces(agent, pieces):
@@ -45,7 +45,7 @@ def learn_in_pieces(agent, pieces):
 def test_compiled_loop(on_policy, model, seed, alpha, epsilon, limit, pieces):
     mdp = model.mdp(start=0, time_limit=limit)
     options = {"alpha": alpha[0], "gamma": 0.9, "epsilon": epsilon[0]}
-    agent, bits, _ = agent_and_streams(mdp, on_policy, seed, **options)
+    agent, bits = agent_and_streams(mdp, on_policy, seed, **options)
     rewards = model.exact()[1].astype(float)
 
     def step(s, a):
@@ -69,9 +69,10 @@ def test_compiled_loop(on_policy, model, seed, alpha, epsilon, limit, pieces):
 def test_env_object(on_policy, seed, alpha, epsilon, pieces, rng):
     env, twin = (gym.make("FrozenLake-v1", max_episode_steps=6) for _ in range(2))
     options = {"alpha": alpha[0], "gamma": 0.9, "epsilon": epsilon[0]}
-    agent, bits, env_seed = agent_and_streams(env, on_policy, seed, **options)
+    agent, bits = agent_and_streams(env, on_policy, seed, **options)
     agent.q = initial = rng.integers(3, size=(16, 4)).astype(float)
-    seeds = iter([env_seed])
+    learnt = learn_in_pieces(agent, pieces)
+    seeds = iter([env.np_random_seed])
 
     def step(s, a):
         s2, r, terminated, truncated, _ = twin.step(a)
@@ -84,7 +85,7 @@ def test_env_object(on_policy, seed, alpha, epsilon, pieces, rng):
         sum(pieces),
         *(on_policy, alpha[1], 0.9, epsilon[1], bits),
     )
-    assert learn_in_pieces(agent, pieces) == episodes
+    assert learnt == episodes
     np.testing.assert_array_equal(agent.q, q)
 
 
