@@ -17,25 +17,26 @@ from .._core.env_spec import EnvSpec
 from .._core.resolve_env import Env, EnvArguments, Resolved
 from .._core.schedules import Linear, Schedule
 from .._core.transitions import Transitions
-from .._io.fields import Fields
-from .._replay.buffers import PrioritizedReplayBuffer, ReplayBuffer
-from .._replay.memory import CapacityError
+from .._io.fields import External, Fields
+from .._replay.buffers import ReplayBuffer
 from .._utils import checks as check
+from .._utils.messages import brief
 from ..kernels.deep import dqn as kernels
 from ..kernels.deep.learner import NeuralLearner
 from . import atari
 from .agent import DeepAgent
-from .compiled_mlp import CompiledMlp
-from .memory import Memory
+from .memory import Memory, new_buffer
+from .model import OWN
 from .rates import Rate
-from .records import new_record
 from .replaying import Replayer
 from .resolve_env import frames_of, resolve_env
+from .target_function import TargetFunction
+from .timetable import Timetable
 
 _LEARNING_RATE = Linear(2e-3, 1e-4, 100_000)
 _EPSILON = Linear(1.0, 0.1, 20_000)
 _BETA = Linear(0.4, 1.0, 100_000)
-_LARGEST_BATCH, _LONGEST_ROUND = 2**16, 2**20
+_LARGEST_BATCH = 2**16
 _WORK_PER_CALL = 2**26  # Updates over this many weights times rows take some 10 ms.
 
 
@@ -89,6 +90,10 @@ class DQN(DeepAgent):
         Or a class of `torch.optim`, or a `functools.partial` of one.
     double : bool, default False
         Whether the network picks the next action, and the target network only values it.
+    target : callable, optional
+        Your own rule in torch, from ``(batch, network, target_network)`` to (n,) targets. `batch`
+        has the tensors `obs`, `actions`, `rewards`, `next_obs`, `terminated`, `discounts` and
+        `next_valid`. It runs without gradients.
     dueling : bool, default False
         Whether the last hidden layer is doubled, into a stream for V and one for advantages.
     n_steps : int, default 1
@@ -146,6 +151,7 @@ class DQN(DeepAgent):
     target_update_interval: int
     tau: float
     double: bool
+    target: TargetFunction | None
     dueling: bool
     prioritized: bool
     clip_rewards: bool
@@ -155,12 +161,12 @@ class DQN(DeepAgent):
         *("target_update_interval", "prioritized", "clip_rewards", "cuda_graph", "max_grad_norm"),
         *("epsilon", "learning_rate", "beta"),
     )
-    _read_only = DeepAgent._read_only | {*_SETTINGS, "dueling"}
+    _read_only = DeepAgent._read_only | {*_SETTINGS, "dueling", "target"}
     _RULE, _HOOKS = kernels.rule, ("train", "update_target")
     _beta: Rate
     _memory: Memory
     _replayer: Replayer
-    _timetable: Any
+    _timetable: Timetable
     _on_schedule: bool  # Whether `train` was called by the schedule, and not by the user.
 
     def __init__(
@@ -184,6 +190,7 @@ class DQN(DeepAgent):
         loss: str = "squared",
         optimizer: str | Callable[..., torch.optim.Optimizer] = "adam",
         double: bool = False,
+        target: TargetFunction | None = None,
         dueling: bool = False,
         n_steps: int = 1,
         prioritized: bool = False,
@@ -204,13 +211,13 @@ class DQN(DeepAgent):
         seed: check.Seed = None,
     ) -> None:
         self._epsilon, self._rate = Rate("epsilon", epsilon), Rate("learning_rate", learning_rate)
-        self._beta, (period, by_episodes) = Rate("beta", beta), _frequency(train_freq)
+        self._beta = Rate("beta", beta)
+        pace = train_freq, gradient_steps, learning_starts, target_update_interval
+        self._timetable = Timetable(*pace)
         vars(self).update(
+            self._timetable.settings,
             batch_size=check.count("batch_size", batch_size, 1, _LARGEST_BATCH),
-            learning_starts=check.count("learning_starts", learning_starts),
-            train_freq=(period, "episode") if by_episodes else period,
-            gradient_steps=check.count("gradient_steps", gradient_steps, -1, _LONGEST_ROUND),
-            target_update_interval=check.count("target_update_interval", target_update_interval, 1),
+            target=target,
             tau=check.fraction("tau", tau),
             double=check.switch("double", double),
             dueling=check.switch("dueling", dueling),
@@ -218,6 +225,7 @@ class DQN(DeepAgent):
             clip_rewards=check.switch("clip_rewards", clip_rewards),
             cuda_graph=check.switch("cuda_graph", cuda_graph),
         )
+        self._require_usable_target()
         huber = check.choice("loss", loss, ("huber", "squared")) == "huber"
         where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
         shared = network, hidden, optimizer, max_grad_norm, policy, device, seed
@@ -234,40 +242,28 @@ class DQN(DeepAgent):
             frame_stack=frame_stack,
             batch_size=self.batch_size,
         )
-        states = self._spec.states
-        options: dict[str, Any] = {
-            "n_envs": self.n_envs,
-            "n_steps": n_steps,
-            "gamma": check.fraction("gamma", gamma),
-            "frame_stack": frame_stack,
-            "autoreset_mode": "Disabled",
-            "seed": self._replay_seed,
-        }
-        kind = ReplayBuffer
-        if self.prioritized:
-            kind, options["priority_exponent"] = PrioritizedReplayBuffer, priority_exponent
-        capacity = check.count("buffer_size", buffer_size, least=self.n_envs)
-        try:
-            buffer = kind(capacity, states.shape, states.dtype, **options)
-        except CapacityError as error:
-            raise CapacityError(str(error).replace("capacity", "buffer_size", 1)) from None
+        exponent = {"priority_exponent": priority_exponent} if self.prioritized else {}
+        options = {"n_steps": n_steps, "frame_stack": frame_stack, "seed": self._replay_seed}
+        buffer = new_buffer(self._spec, buffer_size, gamma, **options, **exponent)
         self._memory = Memory(buffer, self.n_states, self.n_actions)
         self._follows_episodes = buffer.n_steps > 1
-        self._replayer = Replayer(self._trainer, self._memory, self.batch_size, huber, self.double)
-        self._timetable = new_record(
-            kernels.TIMETABLE,
-            by_episodes=by_episodes,
-            gradient_steps=self.gradient_steps,
-            learning_starts=self.learning_starts,
-        )
+        rule = self.batch_size, huber, self.double, target
+        self._replayer = Replayer(self._trainer, self._memory, *rule)
         self._control.uniform_until, self._on_schedule = self.learning_starts, False
-        self._set_periods()
+        self._timetable.set_n_envs(self.n_envs)
 
-    def _set_periods(self) -> None:
-        """Both count transitions. That of the target is rounded down to whole steps of all envs."""
-        (count, by_episodes), n_envs = _frequency(self.train_freq), self.n_envs
-        self._timetable.period = count if by_episodes else min(count * n_envs, check.UNLIMITED)
-        self._timetable.target_period = max(self.target_update_interval // n_envs, 1) * n_envs
+    def _require_usable_target(self) -> None:
+        if self.target is None:
+            return
+        if not callable(self.target) or isinstance(self.target, nn.Module):
+            raise TypeError(
+                f"target is {brief(self.target)}; expected a function from "
+                "(batch, network, target_network) to a tensor of targets"
+            )
+        if self.double:
+            raise ValueError("double shapes the built-in target; target is your own function")
+        if self.cuda_graph:
+            raise ValueError("cuda_graph would replay your target function without calling it")
 
     @classmethod
     def atari(cls, game: str, *, n_envs: int = 1, **options: Any) -> Self:
@@ -297,28 +293,18 @@ class DQN(DeepAgent):
     def _evaluated_policy(self) -> None:
         """Whatever it follows, it learns the values of the greedy policy."""
 
+    def _has_rule(self) -> bool:
+        return self.target is None and super()._has_rule()
+
     def _rule_state(self, learner: NeuralLearner) -> kernels.Dqn:
-        target, n, ring = self._replayer.target, self.batch_size, self._memory.buffer._storage.ring
-        assert isinstance(target, CompiledMlp)
-        replay = self._memory.compiled(n, target.observations, self.n_envs)
-        self._cache["ring"] = ring  # The rule has only its address.
-        return kernels.Dqn(
-            learner.errors,
+        self._cache["ring"] = self._memory.buffer._storage.ring  # The rule has only its address.
+        return self._replayer.compiled(
             learner,
-            replay,
-            target.compiled(trains=False),
-            self._timetable.array,
-            self._rate.record.array,
-            self._beta.record.array,
-            self.tau,
-            self._replayer.huber,
-            self.double,
-            self.prioritized,
-            self.clip_rewards,
-            units=target.new_units(n),
-            q_next=np.zeros((n, self.n_actions), np.float32),
-            targets=np.zeros(n, np.float32),
-            td_errors=np.zeros(n, np.float32),
+            timetable=self._timetable.record.array,
+            learning_rate=self._rate.record.array,
+            beta=self._beta.record.array,
+            tau=self.tau,
+            clip_rewards=self.clip_rewards,
         )
 
     def _refresh(self) -> None:
@@ -337,30 +323,21 @@ class DQN(DeepAgent):
         # A batch is split wherever an update is due, so that its rows could as well come singly.
         start, n, ended = 0, len(rows.env_index), rows.terminated | rows.truncated
         while start < n:
-            stop = min(n, start + self._steps_until_due(ended[start:]))
+            stop = min(n, start + self._timetable.steps_until_due(self.steps, ended[start:]))
             part = rows if stop - start == n else rows.take(slice(start, stop))
             self._store(part, stop - start, int(ended[start:stop].sum()))
             start = stop
-
-    def _steps_until_due(self, ended: Any) -> int:
-        timetable = self._timetable
-        if timetable.by_episodes:
-            ends = np.flatnonzero(ended)[timetable.period - timetable.episodes_since_training - 1 :]
-            until_training = int(ends[0]) + 1 if len(ends) else len(ended)
-        else:
-            until_training = timetable.period - timetable.steps_since_training
-        return min(until_training, timetable.target_period - self.steps % timetable.target_period)
 
     def _store(self, rows: Transitions, n_steps: int, n_episodes: int) -> None:
         self._replayer.update_priorities()
         self._memory.add(rows)
         self._control.steps += n_steps
-        if self._control.steps % self._timetable.target_period == 0:
+        if self._timetable.target_is_due(self.steps):
             self.update_target(self.tau)
         self._train_if_due(n_steps, n_episodes)
 
     def _train_if_due(self, n_steps: int, n_episodes: int) -> None:
-        if updates := kernels.updates_due(self._timetable, self.steps, n_steps, int(n_episodes)):
+        if updates := self._timetable.updates_due(self.steps, n_steps, n_episodes):
             self._on_schedule = True
             try:
                 self.train(updates)
@@ -469,25 +446,23 @@ class DQN(DeepAgent):
     def _state_dict(self) -> dict[str, Any]:
         state = super()._state_dict() | self._replayer.state_dict()
         state["settings"]["loss"] = "huber" if self._replayer.huber else "squared"
-        counts = "steps_since_training", "episodes_since_training"
-        return state | {name: getattr(self._timetable, name) for name in counts}
+        own = {} if self.target is None else {"target": External(self.target, OWN)}
+        return state | self._timetable.state_dict() | own
 
     @classmethod
     def _saved_arguments(cls, fields: Fields, spec: EnvSpec) -> dict[str, Any]:
         # It asks for the smallest buffer, since the saved one will take its place.
         smallest = {"buffer_size": spec.n_envs, "frame_stack": 1}
-        loss = fields.part("settings")["loss"]
-        return super()._saved_arguments(fields, spec) | smallest | {"loss": loss}
+        rule = {"loss": fields.part("settings")["loss"]}
+        if "target" in fields:
+            rule["target"] = fields.given("target")
+        return super()._saved_arguments(fields, spec) | smallest | rule
 
     def _load_learnt(self, fields: Fields, steps: int) -> None:
         super()._load_learnt(fields, steps)
         self._replayer.load_state_dict(fields)
         self._follows_episodes = self.n_steps > 1
-        timetable = self._timetable
-        for unit in ("steps", "episodes"):
-            name, counts_all = f"{unit}_since_training", unit == "steps" and timetable.by_episodes
-            most = steps if counts_all else timetable.period - 1
-            setattr(timetable, name, check.count(name, fields[name], 0, most))
+        self._timetable.load_state_dict(fields, steps)
 
     def _resolve_again(self, env: Any, valid: Any, to_learn: bool = False) -> Resolved:
         resolved = super()._resolve_again(env, valid, to_learn)
@@ -498,11 +473,7 @@ class DQN(DeepAgent):
     def _follow_n_envs(self) -> None:
         super()._follow_n_envs()
         self._memory.buffer._storage.set_n_envs(self.n_envs)
-        self._set_periods()
-        timetable = self._timetable
-        if not timetable.by_episodes:  # A round that is now overdue comes after the next step.
-            last = timetable.period - 1
-            timetable.steps_since_training = min(timetable.steps_since_training, last)
+        self._timetable.set_n_envs(self.n_envs)
 
     def _open_saved(self, saved: Any, state: Fields) -> Resolved | None:
         if "atari" not in state:
@@ -515,10 +486,3 @@ class DQN(DeepAgent):
 
 
 Agent._own_calls |= {DQN.train, DQN.update_target}
-
-
-def _frequency(train_freq: Any) -> tuple[int, bool]:
-    pair = isinstance(train_freq, tuple | list) and len(train_freq) == 2
-    count, unit = train_freq if pair else (train_freq, "step")
-    unit = check.choice("train_freq[1]", unit, ("step", "episode"))
-    return check.count("train_freq", count, least=1), unit == "episode"

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from .._core.env_spec import EnvSpec
 from .._core.transitions import Transitions
 from .._io.fields import Fields
 from .._replay.batch import Batch
 from .._replay.buffers import PrioritizedReplayBuffer, ReplayBuffer
+from .._replay.memory import CapacityError
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.deep import memory as kernels
@@ -17,6 +19,17 @@ from .observations import Observations
 from .records import new_record
 
 _STORAGE = {"f": kernels.FLOATS, "b": kernels.BYTES, "u": kernels.BYTES, "i": kernels.SIGNED_BYTES}
+
+
+def new_buffer(spec: EnvSpec, size: Any, gamma: Any, **options: Any) -> ReplayBuffer:
+    """A buffer for the agent's encoded transitions. A `priority_exponent` makes it prioritized."""
+    kind = PrioritizedReplayBuffer if "priority_exponent" in options else ReplayBuffer
+    options |= {"gamma": check.fraction("gamma", gamma), "autoreset_mode": "Disabled"}
+    capacity, states = check.count("buffer_size", size, least=spec.n_envs), spec.states
+    try:
+        return kind(capacity, states.shape, states.dtype, n_envs=spec.n_envs, **options)
+    except CapacityError as error:
+        raise CapacityError(str(error).replace("capacity", "buffer_size", 1)) from None
 
 
 class Memory:

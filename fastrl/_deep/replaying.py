@@ -1,4 +1,4 @@
-"""DQN's updates in Python: from batches of its memory to steps of its optimiser."""
+"""DQN's updates: from batches of its memory to steps of its optimiser."""
 
 from typing import Any
 
@@ -7,19 +7,30 @@ import numpy as np
 from .._io.fields import Fields
 from .._replay.buffers import PrioritizedReplayBuffer
 from ..kernels.compiler.jit import Array
-from ..kernels.deep.dqn import LEAST_PRIORITY
+from ..kernels.deep.dqn import LEAST_PRIORITY, Dqn
+from ..kernels.deep.learner import NeuralLearner
+from .compiled_mlp import CompiledMlp
 from .devices import Cuda, Graphed
 from .memory import Memory
 from .model import FlatNetwork, as_arrays, fill_tensors
 from .predicting import rows_at_once
+from .target_function import OwnTargets, TargetFunction
 from .training import Fit, Trainer
 
 _LONGEST_BURST = 32
 
 
 class Replayer:
+    """`train` makes the updates in Python, and `compiled` hands the same parts to the kernels."""
+
     def __init__(
-        self, trainer: Trainer, memory: Memory, batch_size: int, huber: bool, double: bool
+        self,
+        trainer: Trainer,
+        memory: Memory,
+        batch_size: int,
+        huber: bool,
+        double: bool,
+        function: TargetFunction | None,
     ) -> None:
         model, n = trainer.model, batch_size
         self.trainer, self.memory, self.target = trainer, memory, model.clone()
@@ -28,10 +39,30 @@ class Replayer:
         # The squared loss is mse_loss, which has no factor of a half.
         self.fit = Fit(trainer, n, (1 if huber else 2) / n, huber)
         self.selector = model.new_pass(n, False) if double else None
+        self.own_targets = None if function is None else OwnTargets(function, model, self.target)
         self._bursts: dict[tuple[int, bool], _Burst] = {}
         one_by_one = self.memory.prioritized or model.noise is not None
         fitting = min(max(1, rows_at_once(model) // n), _LONGEST_BURST)
         self._longest_burst = 1 if one_by_one else fitting
+
+    def compiled(self, learner: NeuralLearner, **settings: Any) -> Dqn:
+        """The state of the compiled rule. `settings` has the fields that the agent holds."""
+        target, n = self.target, self.batch_size
+        assert isinstance(target, CompiledMlp)
+        return Dqn(
+            learner.errors,
+            learner,
+            self.memory.compiled(n, target.observations, int(learner.n_envs)),
+            target.compiled(trains=False),
+            huber=self.huber,
+            double=self.selector is not None,
+            prioritized=self.memory.prioritized,
+            units=target.new_units(n),
+            q_next=np.zeros((n, target.n_outputs), np.float32),
+            targets=np.zeros(n, np.float32),
+            td_errors=np.zeros(n, np.float32),
+            **settings,
+        )
 
     def train(self, updates: int, rate: float, beta: float) -> None:
         model = self.trainer.model
@@ -90,8 +121,10 @@ class _Burst:
         self._trainer, self._fit, self._selector = owner.trainer, owner.fit, owner.selector
         columns = owner.memory.columns(n, target.observations, owner.memory.usage.has_masks)
         self.staging = device.staging(columns)
+        self._own_targets = owner.own_targets
         self._target, self._target_pass = target, target.new_pass(n, False)
         self._device, tensors = device, self.staging.tensors | {"targets": device.zeros(n)}
+        self._tensors = tensors
         if not owner.memory.prioritized:
             del tensors["weights"]
         self._whole = whole = {
@@ -104,6 +137,8 @@ class _Burst:
         self._graphed = Graphed(device) if graphed and isinstance(device, Cuda) else None
 
     def run(self) -> None:
+        if self._own_targets is not None:
+            return self._follow(self._own_targets)
         if self._graphed is None:
             return self._work()
         for model in self._trainer.model, self._target:  # A graph reads the flat weights.
@@ -118,8 +153,18 @@ class _Burst:
         for rows, batch in zip(self._spans, self._batches, strict=True):
             if selector is not None:
                 self._set_targets(batch, q_next[rows], operand(selector.forward(batch["next_obs"])))
-            fitted = batch["obs"], batch["actions"], batch["targets"], batch.get("weights")
-            self._trainer.step(self._fit.differentiate(*fitted))
+            self._update(batch)
+
+    def _follow(self, own_targets: OwnTargets) -> None:
+        """The user's function sees one batch at a time, since it may read the latest weights."""
+        for rows, batch in zip(self._spans, self._batches, strict=True):
+            columns = {name: column[rows] for name, column in self._tensors.items()}
+            columns["targets"].copy_(own_targets(columns))
+            self._update(batch)
+
+    def _update(self, batch: dict[str, Any]) -> None:
+        fitted = batch["obs"], batch["actions"], batch["targets"], batch.get("weights")
+        self._trainer.step(self._fit.differentiate(*fitted))
 
     def _set_targets(self, batch: dict[str, Any], q_next: Any, q_selector: Any) -> None:
         columns = batch.get("invalid"), batch["rewards"], batch["discounts"], batch["targets"]

@@ -57,8 +57,8 @@ def load(path: FilePath, env: Env | None = None, **given: Any) -> Any:
         A learner's env, where the file cannot hold it, or another env to go on learning in.
     **given : dict
         Other things that a file cannot hold, under the names that the constructor has for them: a
-        function for `features`, `policy` or `valid`, a module for `network`, or an `optimizer`
-        class. `device` moves a deep learner.
+        function for `features`, `policy`, `target` or `valid`, a module for `network`, or an
+        `optimizer` class. `device` moves a deep learner.
 
     Returns
     -------

@@ -24,6 +24,7 @@ from .helpers import (
     seeded_module,
     weights,
 )
+from .test_target_function import greedy
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:Synchronization debug mode", "ignore:Attempting to run cuBLAS"
@@ -79,6 +80,10 @@ def test_updates_match_plain_autograd(gpu, graph, options):
     assert agent.updates == 14
     if gpu:
         assert (gpu.captures, gpu.replays > 3) == (graph, graph)
+
+
+def test_a_users_target_function_gets_tensors_on_the_gpu(gpu):
+    check_against_plain_dqn(3, 2, device="cuda", rtol=5e-4, target=greedy, data=EXTRAS)
 
 
 def test_a_graph_sees_a_buffer_that_fills_and_schedules_that_move(gpu):

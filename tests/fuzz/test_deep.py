@@ -42,6 +42,7 @@ OWN = {
         "tau": 0.5,
         "loss": "huber",
         "double": True,
+        "target": None,
         "dueling": False,
         "prioritized": True,
         "priority_exponent": 0.5,
