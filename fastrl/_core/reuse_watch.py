@@ -29,6 +29,9 @@ class ReuseWatch:
         """The states are as the caller gave them."""
         if type(terminated) is np.ndarray and terminated.ndim:
             require_own_arrays("state", state, next_state, terminated)
+        plain = type(state) is type(next_state) is np.ndarray and not state.dtype.hasobject
+        if plain and not np.may_share_memory(state, next_state):  # This is the usual step.
+            return
         found = {}
         for address, part in _shared_parts(state, next_state):
             contents = repr(part).encode() if type(part) is not np.ndarray else part.tobytes()

@@ -40,10 +40,13 @@ class Explorer:
         if epsilon is not None and self.policy is not None:
             return self._follow(state, valid, given)
         draw = 0.0 if epsilon is None else self.rng.random()
-        values = np.zeros((1, self.spec.n_actions), np.float32)
-        if epsilon is None or draw >= epsilon:
-            values[0] = self._predictor.one(state)
-        return self._choose(values, valid, epsilon, np.array([draw])).item()
+        if epsilon is not None and draw < epsilon:
+            values = [0.0] * self.spec.n_actions
+        else:
+            values = self._predictor.one(state)
+            if valid is None and values.count(best := max(values)) == 1:
+                return values.index(best)  # The kernel would agree, but its call costs more.
+        return self._choose(np.array([values], np.float32), valid, epsilon, np.array([draw])).item()
 
     def _many(self, states: Array, valid: Array | None, epsilon: float | None) -> Array:
         n = len(states)
