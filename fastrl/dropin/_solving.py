@@ -30,6 +30,18 @@ def chosen_cap(max_iter: Any) -> int | None:
     return check.count("max_iter", plain(max_iter), least=1)
 
 
+def refuse_overrides(solver: Any, *names: str) -> None:
+    """The originals' solvers call these methods. To ignore a user's would solve another problem."""
+    for name in names:
+        method = getattr(solver, name, None)
+        package = getattr(method, "__globals__", {}).get("__name__", "").partition(".")[0]
+        if method is not None and package not in ("fastrl", "quantecon"):
+            raise NotImplementedError(
+                f"{type(solver).__name__} overrides {name}, which fastrl's solvers do not call; "
+                "call it from a loop of your own, or use the original library for this class"
+            )
+
+
 def plain(value: Any) -> Any:
     """The originals read a flag as an integer, and an array of one number as that number."""
     if isinstance(value, np.ndarray | np.generic) and value.size == 1:

@@ -225,6 +225,18 @@ def test_a_subclass_can_use_the_backup():
         ours.run()
 
 
+@pytest.mark.parametrize("name", ["_bellmanOperator", "_evalPolicyMatrix"])
+def test_an_overridden_step_is_refused(name):
+    class Own(mdp.PolicyIteration):
+        def other(self):
+            raise AssertionError
+
+    solver = ran(Own(*example.forest(), 0.9))
+    setattr(Own, name, Own.other)
+    with pytest.raises(NotImplementedError, match=f"Own overrides {name}"):
+        solver.run()
+
+
 def test_only_a_verbose_solver_prints(capsys):
     solver = ran(mdp.ValueIteration(*example.small(), 0.9))
     assert not capsys.readouterr().out

@@ -377,3 +377,19 @@ def test_bad_input_is_refused_at_construction_as_by_the_original(given, message)
 def test_bad_calls_are_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call(DiscreteDP(SMALL_R, SMALL_Q, 0.95))
+
+
+def test_an_overridden_step_is_refused():
+    def capped(base):
+        class Capped(base):
+            def bellman_operator(self, v, Tv=None, sigma=None):
+                return super().bellman_operator(np.minimum(v, 0), Tv, sigma)
+
+        return Capped(SMALL_R, SMALL_Q, 0.95)
+
+    for method in METHODS:
+        with pytest.raises(NotImplementedError, match="Capped overrides bellman_operator"):
+            capped(DiscreteDP).solve(method)
+    for base in DiscreteDP, original.DiscreteDP:
+        with pytest.raises(NotImplementedError, match="Capped overrides bellman_operator"):
+            backward_induction(capped(base), 2)

@@ -24,6 +24,7 @@ from ._layouts import Matrices
 from .error import InvalidError
 
 _TEN, _THOUSAND = _solving.DefaultCap(10), _solving.DefaultCap(1000)
+_STEPS = "_bellmanOperator", "_computePpolicyPRpolicy", "_evalPolicyIterative", "_evalPolicyMatrix"
 
 
 class _NotFiniteError(Exception):
@@ -106,6 +107,7 @@ class MDP:
         If the values are not finite, as is common at a discount of 1, it warns, and stores the
         values and the policy at which pymdptoolbox's sweeps stop.
         """
+        _solving.refuse_overrides(self, *_STEPS)
         began = time.perf_counter()
         try:
             self._solve()

@@ -24,6 +24,8 @@ from . import _forms
 from ._result import DPSolveResult, PendingChain, markov_chain
 
 _MOST_POLICIES = 250
+_BACKUP = "bellman_operator", "s_wise_max"
+_STEPS = *_BACKUP, "compute_greedy", "evaluate_policy", "operator_iteration", "RQ_sigma", "T_sigma"
 
 
 class DiscreteDP:
@@ -533,6 +535,7 @@ class DiscreteDP:
 
     def _model(self) -> fastrl.MDP:
         """The model as a `fastrl.MDP`. It is not cached, because the user may edit `R` or `Q`."""
+        _solving.refuse_overrides(self, *_STEPS)
         R, Q = self._shaped_arrays()
         first_pairs = self.a_indptr if self._sa_pair else None
         try:
@@ -643,6 +646,7 @@ def backward_induction(
     >>> vs.round(3).tolist()
     [[1.9, 3.8], [1.0, 2.0], [0.0, 0.0]]
     """
+    _solving.refuse_overrides(ddp, *_BACKUP)
     if not isinstance(ddp, DiscreteDP):  # It may be of QuantEcon's own class.
         if not hasattr(ddp, "a_indices"):
             raise TypeError(f"ddp is {brief(ddp)}; expected a DiscreteDP")
