@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._mdp.backups import Backups
-from .._mdp.dynamics import EPS, Dynamics
+from .._mdp.dynamics import EPS, Dynamics, offsets
 from ..kernels.compiler.jit import Array
 from . import average, components, discounted, episodic, graph
 from .end_components import Quotient
@@ -55,6 +55,8 @@ def solve_average(
     dynamics: Backups, tol: float, start: Array | None, budget: Budget
 ) -> tuple[Answer, float]:
     """The bias and the gain, which large rewards outside the closed classes cannot blur."""
+    if _has_only_unused_ends(dynamics):
+        return _without_unused_states(dynamics.stored(), tol, start, budget)
     answer, gain = average.solve(dynamics, tol, start, budget)
     if answer.bound > tol and answer.reason == ROUNDING and dynamics.has_rows:
         with suppress(NoFiniteValueError):
@@ -62,6 +64,32 @@ def solve_average(
             if apart and apart[0].bound < answer.bound:
                 return apart
     return answer, gain
+
+
+def _has_only_unused_ends(dynamics: Backups) -> bool:
+    """Whether there are terminal states, but no outcome enters one or terminates."""
+    if (live := dynamics.live).all():
+        return False
+    unpaid = dynamics.with_rewards(np.zeros(dynamics.n_rows))
+    return not unpaid.row_values(np.append(~live, 1.0), 1.0).any()
+
+
+def _without_unused_states(
+    dynamics: Dynamics, tol: float, start: Array | None, budget: Budget
+) -> tuple[Answer, float]:
+    """Keep the gain of 0 in states that never occur, such as 0 in a table from 1, out of the bound.
+
+    Each gets a copy of the model's first row, so that it has the gain of the others.
+    """
+    model, unused = dynamics.model, ~dynamics.live
+    source = np.insert(np.arange(dynamics.n_rows), model.rows[:-1][unused].astype(np.int64), 0)
+    copies = {name: getattr(model, name)[source] for name in ("start", "stop", "reward")}
+    filled = model._replace(rows=offsets(np.diff(model.rows).clip(1)), **copies)
+    size = int((filled.stop - filled.start).sum())
+    endless = replace(dynamics, model=filled, n_outcomes=size, terminates=False)
+    answer, gain = solve_average(endless, tol, start, budget)
+    bias = (answer.values - answer.values[unused.argmin()]) * np.append(~unused, False)
+    return answer._replace(values=bias, q_basis=bias, policy=source[answer.policy]), gain
 
 
 def _closed_classes_first(

@@ -102,3 +102,27 @@ def test_gains_that_differ_between_states_are_named():
     ):
         solution = fastrl.relative_value_iteration(deterministic([[0], [1]], [1, 3]))
     assert (solution.gain, solution.error_bound) == pytest.approx((2, 1))
+
+
+@pytest.mark.parametrize("layout", ["table", "dense", "shared"])
+def test_terminal_states_that_nothing_enters_have_no_gain(layout):
+    """A table whose states are numbered from 1 has such a state."""
+    rng, (S, A) = np.random.default_rng(0), (120, 20) if layout == "shared" else (6, 3)
+    P, R = rng.dirichlet(np.ones(S), (S, A)), rng.normal(size=(S, A))
+    P = P[:1].repeat(S, axis=0) if layout == "shared" else P
+    expected, used = fastrl.relative_value_iteration(fastrl.MDP(P, R)), 2 * np.arange(S) + 1
+    if layout == "dense":
+        wide, paid = np.zeros((2 * S, A, 2 * S)), R.repeat(2, axis=0)
+        wide[1::2, :, 1::2] = P
+        mdp = fastrl.MDP(wide, paid, terminal=np.arange(2 * S) % 2 == 0)
+    else:
+        s, a, after = np.indices(P.shape).reshape(3, -1)
+        mdp = fastrl.MDP.from_outcomes(
+            state=used[s], action=a, probability=P.ravel(), reward=R[s, a], next_state=used[after]
+        )
+    found = fastrl.relative_value_iteration(mdp)
+    assert found.converged
+    assert found.gain == pytest.approx(expected.gain, abs=2e-6)
+    assert found.policy[used].tolist() == expected.policy.tolist()
+    assert found.q[used] == pytest.approx(expected.q, abs=1e-4)
+    assert not found.v[::2].any()
