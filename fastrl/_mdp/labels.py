@@ -126,10 +126,10 @@ class Numbers(Labels):
 
 
 class Shaped(Labels):
-    """All tuples of indices into a `shape`, in row-major order."""
+    """All tuples of indices into a `shape`, in row-major order. `named` is their class, if any."""
 
-    def __init__(self, shape: Iterable[int]) -> None:
-        self.shape = tuple(map(int, shape))
+    def __init__(self, shape: Iterable[int], named: Any = None) -> None:
+        self.shape, self._named = tuple(map(int, shape)), named
 
     def __len__(self) -> int:
         return math.prod(self.shape)
@@ -145,7 +145,7 @@ class Shaped(Labels):
         return number
 
     def take(self, numbers: Array) -> list[Any]:
-        return list(zip(*(x.tolist() for x in np.unravel_index(numbers, self.shape)), strict=True))
+        return _tuples([x.tolist() for x in np.unravel_index(numbers, self.shape)], self._named)
 
     def expected(self, label: Any, kind: str) -> str:
         return f"a tuple of integers from {self[0]} to {self[-1]}"
@@ -154,11 +154,11 @@ class Shaped(Labels):
 class Integers(Labels):
     """Labels in an int64 array: integers if it has one axis, and tuples of them if it has two."""
 
-    def __init__(self, array: Array) -> None:
-        self.array = check.read_only(np.ascontiguousarray(array, np.int64))
+    def __init__(self, array: Array, named: Any = None) -> None:
+        self.array, self._named = check.read_only(np.ascontiguousarray(array, np.int64)), named
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.array,)
+        return type(self), (self.array, self._named)
 
     def __len__(self) -> int:
         return len(self.array)
@@ -177,7 +177,7 @@ class Integers(Labels):
 
     def take(self, numbers: Array) -> list[Any]:
         chosen = self.array[numbers]
-        return chosen.tolist() if chosen.ndim == 1 else list(zip(*chosen.T.tolist(), strict=True))
+        return chosen.tolist() if chosen.ndim == 1 else _tuples(chosen.T.tolist(), self._named)
 
     def distinct(self) -> bool:
         columns = self._sorted[1]
@@ -268,6 +268,12 @@ def plain(label: Any) -> Any:
     if type(label) is tuple:
         return tuple(map(plain, label))
     return label.item() if isinstance(label, np.generic) and label.dtype.kind in "biufUS" else label
+
+
+def _tuples(columns: list[list[int]], named: Any) -> list[Any]:
+    """The rows of some columns, as tuples or as those of a `named` class."""
+    rows = zip(*columns, strict=True)
+    return list(map(named._make, rows) if named else rows)
 
 
 def _whole(label: Any) -> int | None:

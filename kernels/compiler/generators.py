@@ -47,8 +47,9 @@ def feeding(function: Any, consume: Callable[..., bool]) -> Any:
     source, local_types = each, {}
     if inspect.isgeneratorfunction(function.py_func):
         source, local_types = function.py_func, function.locals
-    options = function.targetoptions | {"forceinline": True, "no_cfunc_wrapper": True}
-    options |= {"no_cpython_wrapper": True, "inline": "never"}
+    # With its caller's error model, a division by zero would give 0 or infinity and not raise.
+    options = {"error_model": "python"} | function.targetoptions | {"forceinline": True}
+    options |= {"no_cfunc_wrapper": True, "no_cpython_wrapper": True, "inline": "never"}
     return numba.jit(pipeline_class=Compiler, locals=local_types, **options)(source)
 
 

@@ -1,6 +1,7 @@
 """What `from_function` finds, and how it refuses a function that is wrong."""
 
 import collections
+import dataclasses
 import enum
 import itertools
 import math
@@ -278,6 +279,32 @@ def test_a_function_that_numba_cannot_compile():
         MDP.from_function(numba.njit(grows), actions=[0], start=0)
 
 
+def test_lists_of_two_types():
+    @numba.njit
+    def outcomes(state, action):
+        if action:
+            return [(0.5, state, 1.5), (0.5, 0, 2)]
+        return [(1, state, 0)]
+
+    with pytest.raises(TypeError, match="yield the items instead"):
+        MDP.from_function(outcomes, actions=[0, 1], start=0)
+
+
+def shares(state, action):
+    yield 1.0, state, 6 // state
+
+
+def listed_shares(state, action):
+    return [(1.0, state, min(1.0, 6 / state))]
+
+
+@pytest.mark.parametrize("function", [shares, listed_shares])
+@pytest.mark.parametrize("store", [True, False])
+def test_a_compiled_division_by_zero_raises(function, store):
+    with pytest.raises(ZeroDivisionError, match=r"outcomes\(state=0, action=0\)"):
+        MDP.from_function(numba.njit(function), actions=[0], shape=2, store=store)
+
+
 @pytest.mark.parametrize(
     ("form", "options", "error", "text"),
     [
@@ -288,6 +315,7 @@ def test_a_function_that_numba_cannot_compile():
         ("plain", {"start": {(0, 0): 0.5}}, ValueError, "start has probabilities that sum to 0.5"),
         ("plain", SHAPED | {"actions": [0, 1, 0]}, ValueError, r"actions\[2\] is 0, as is actions"),
         ("plain", SHAPED | {"actions": {"a"}}, TypeError, "a set, which has no order"),
+        ("plain", SHAPED | {"actions": {0: [1]}}, TypeError, "a dict; pass list.* or actions.get"),
         ("compiled", SHAPED | {"actions": ["a"]}, TypeError, "actions has 'a'; an @njit function"),
         ("compiled", {"start": (0, 0.5)}, TypeError, r"start has \(0, 0.5\); an @njit function"),
     ],
@@ -315,6 +343,35 @@ def test_a_state_space_that_never_closes(function, monkeypatch):
         assert tracemalloc.get_traced_memory()[1] < 2**28
     finally:
         tracemalloc.stop()
+
+
+@dataclasses.dataclass(frozen=True)
+class Queue:
+    jobs: tuple
+
+
+@pytest.mark.parametrize(
+    ("start", "longer"),
+    [
+        ((), lambda state: (*state, 0)),
+        ("", lambda state: state + "x"),
+        (1, lambda state: 256 * state),
+        (Queue(()), lambda state: Queue((*state.jobs, 0))),
+    ],
+    ids=["tuple", "text", "integer", "dataclass"],
+)
+def test_states_that_grow_themselves_stop_within_the_memory_cap(start, longer, monkeypatch):
+    monkeypatch.setattr("fastrl._mdp.functions.space._UNASKED_OUTCOMES", 100_000)
+    with pytest.raises(ValueError, match="take more than 2 MB; the latest"):
+        MDP.from_function(lambda s, a: [(1, longer(s), 0)], actions=[0], start=start)
+
+
+def test_a_part_that_all_states_share_counts_once(monkeypatch):
+    monkeypatch.setattr("fastrl._mdp.functions.space._UNASKED_OUTCOMES", 100_000)
+    mdp = MDP.from_function(
+        lambda s, a: [(1, ((s[0] + 1) % 1000, s[1]), 0)], actions=[0], start=(0, "x" * 10**5)
+    )
+    assert mdp.n_states == 1000
 
 
 def slow(state, action):

@@ -1,6 +1,6 @@
 """Check the arguments of `MDP.from_function`, and choose how to read the function."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 from contextlib import closing, suppress
 from itertools import islice
 from typing import Any
@@ -44,6 +44,11 @@ def read(
 
 
 def _checked_actions(given: Any) -> list[Any]:
+    if isinstance(given, Mapping):
+        raise TypeError(
+            "actions is a dict; pass list(actions) if its keys are the actions, or actions.get if "
+            "it holds each state's actions"
+        )
     if not isinstance(given, Iterable) or isinstance(given, Set) or getattr(given, "ndim", 1) == 0:
         kind = "a set, which has no order" if isinstance(given, Set) else brief(given)
         raise TypeError(

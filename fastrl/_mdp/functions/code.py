@@ -94,6 +94,11 @@ def _compiled(
         return compile_callback(make_body(fed(function), layout), calls.ARGUMENTS, builtin=False)
     except (NumbaError, TypeError) as error:
         raise TypeError(f"Numba cannot compile {call}: {_gist(error)}") from error
+    except AssertionError as error:  # Numba gives no reason.
+        raise TypeError(
+            f"Numba cannot compile {call}. One cause is lists whose items differ in type, as with "
+            "1 in one and 0.5 in another; yield the items instead"
+        ) from error
 
 
 def _gist(error: Exception) -> str:

@@ -1,7 +1,9 @@
 """Explore a model whose function is plain Python, breadth first."""
 
+import sys
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import fields, is_dataclass
 from functools import partial
 from itertools import product
 from typing import Any
@@ -31,9 +33,9 @@ def explore(outcomes: Callable[..., Any], actions: Any, space: Space, bar: Progr
     recorder = kernel.Recorder(
         outcomes, allowed, states, position, plain, arrays, _FILL, faults.LONGEST
     )
-    code, span = kernel.OK, 64
+    code, span, label_bytes = kernel.OK, 64, 0
     while code == kernel.OK:
-        began = time.perf_counter()
+        began, known = time.perf_counter(), len(found)
         try:
             code = recorder.record(span)
         except Exception as error:
@@ -46,7 +48,9 @@ def explore(outcomes: Callable[..., Any], actions: Any, space: Space, bar: Progr
         if callable(actions):
             recording.counts.extend(recorder.counts)
             recording.actions.extend(_number_actions(recorder, listed))
-        space.require_room(len(found), recording.n_outcomes, found.__getitem__)
+        if len(found) > known:
+            label_bytes += (len(found) - known) * _own_bytes(found[-1], found[known - 1])
+        space.require_room(len(found), recording.n_outcomes, found.__getitem__, label_bytes)
         bar.update(recording.counts.size or recording.n_rows // len(actions))
 
     labels = list(map(plain, listed)) or actions
@@ -60,6 +64,27 @@ def _states_of(space: Space) -> Iterable[Any]:
     if space.named:
         return map(space.named._make, product(*ranges))
     return ranges[0] if isinstance(space.shape, int) else product(*ranges)
+
+
+def _own_bytes(state: Any, earlier: Any) -> int:
+    """The memory of a state and its parts, without those that it shares with an earlier one."""
+    seen: set[int] = set()
+
+    def unseen_bytes(label: Any) -> int:
+        size, waiting = 0, [label]
+        while waiting:
+            if id(part := waiting.pop()) in seen:
+                continue
+            seen.add(id(part))
+            size += sys.getsizeof(part)
+            if isinstance(part, tuple | frozenset):
+                waiting.extend(part)
+            elif is_dataclass(part):
+                waiting.extend(getattr(part, field.name, None) for field in fields(part))
+        return size
+
+    unseen_bytes(earlier)
+    return unseen_bytes(state)
 
 
 def _in_order(actions: Callable[[Any], Any], state: Any) -> Any:

@@ -8,7 +8,7 @@ from ..._utils.messages import brief
 from ...kernels.compiler.generators import Form
 from ...kernels.compiler.jit import Array
 from ...kernels.functions.numbering import STRIDE, UNKNOWN, KeyTable, number_keys
-from ..labels import Labels, as_labels
+from ..labels import Integers, Labels, as_labels
 from .space import named_class
 
 _SLOTS_PER_KEY = 3
@@ -57,7 +57,7 @@ class Keys:
         keys = self.keys.copy() if order is None else self.keys[order]
         if self.form.is_real:
             return as_labels(label_of(key, self.form) for key in keys)
-        return as_labels(keys if self.form.width else keys[:, 0])
+        return Integers(keys, self.form.named) if self.form.width else as_labels(keys[:, 0])
 
     def order(self) -> Array:
         """The numbers of the keys, from the least key to the greatest."""

@@ -11,6 +11,7 @@ from ..._utils.memory import installed
 from ..._utils.messages import brief
 from ...kernels.compiler.jit import Array
 from ...kernels.dp.model import SUM_TOLERANCE
+from ..by_label import is_pandas
 from ..labels import Labels, Numbers, Shaped, plain
 from . import faults
 
@@ -83,7 +84,8 @@ class Space:
 
     def labels(self) -> Labels:
         """The states of the shape."""
-        return Numbers(self.shape) if isinstance(self.shape, int) else Shaped(self.sizes)
+        is_flat = isinstance(self.shape, int)
+        return Numbers(self.size) if is_flat else Shaped(self.sizes, self.named)
 
     def position(self, state: Any) -> int:
         """A state's number in the shape, or −1 if it is outside."""
@@ -105,21 +107,34 @@ class Space:
         distribution[list(numbers)] = list(self.starts.values())
         return distribution / distribution.sum()
 
-    def require_room(self, n_states: int, n_outcomes: int, label: Callable[[int], Any]) -> None:
-        """Stop an exploration that has outgrown its limits."""
-        if n_states <= self.max_states and n_outcomes <= self.max_outcomes:
+    def require_room(
+        self, n_states: int, n_outcomes: int, label: Callable[[int], Any], label_bytes: int = 0
+    ) -> None:
+        """Stop an exploration that has outgrown its limits.
+
+        The labels may take as much memory as the stored outcomes. That stops states which grow
+        themselves, as a history does, and would fill the memory long before `max_states`.
+        """
+        most_bytes = self.max_outcomes * _BYTES_PER_OUTCOME // 2
+        is_small = n_outcomes <= self.max_outcomes and label_bytes <= most_bytes
+        if n_states <= self.max_states and is_small:
             return
         limit = f"more than the {self.max_outcomes:,} outcomes that may be stored"
         if self.sizes:
             raise faults.TooLargeError(
                 f"the model has {limit}; use an @njit function with store=False"
             )
-        many = f"are more than max_states={self.max_states:,}"
+        if n_states > self.max_states:
+            limit = f"are more than max_states={self.max_states:,}"
+        elif label_bytes > most_bytes:
+            limit = f"take more than {most_bytes // 10**6:,} MB"
+        else:
+            limit = f"have {limit}"
         latest = [label(number) for number in range(max(n_states - 3, 0), n_states)]
-        raise faults.never_closes(many if n_states > self.max_states else f"have {limit}", latest)
+        raise faults.never_closes(limit, latest)
 
     def _checked_starts(self, start: Any) -> dict[Any, float]:
-        if not isinstance(start, Mapping):
+        if not (isinstance(start, Mapping) or is_pandas(start)):
             start = {hashable("start", start): 1.0}
         starts = {plain(s): check.fraction(f"start[{brief(s)}]", p) for s, p in start.items()}
         if not (total := sum(starts.values())) or abs(total - 1) > self.tolerance:
