@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._io.fields import External
-from .._mdp import policies
+from .._mdp import by_label, policies
 from .._mdp.naming import Names
 from .._utils import checks as check
 from .._utils.messages import brief
@@ -135,7 +135,7 @@ class EnvSpec:
         """A policy as checked (S,) actions or (S, A) probabilities."""
         self.require_numbered(f"a table for {name}")
         if not self.is_plain:
-            policy = policies.looking_up(name, policy) if isinstance(policy, Mapping) else policy
+            policy = by_label.looking_up(name, policy) if isinstance(policy, Mapping) else policy
             policy = partial(self._ask_by_number, name, policy) if callable(policy) else policy
         elif isinstance(policy, policies.Plan) and self.mdp is None:
             policy = policy._stationary_policy(name)[0]  # An env shows only numbers.

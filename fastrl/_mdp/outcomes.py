@@ -33,7 +33,12 @@ def from_outcomes(
     """Check the columns, which come in the order of `_NAMES`, and sort them into rows."""
     given, labels = numbered(dict(zip(_NAMES, columns, strict=True)), n_states, n_actions)
     if labels[0] is None and n_states is None and not isinstance(terminal, Set | None):
-        n_states = check.numeric("terminal", terminal).size
+        flags = check.numeric("terminal", terminal)
+        if flags.dtype.kind != "b" and ((flags > 1).any() or (given[0] >= flags.size).any()):
+            raise ValueError(
+                f"terminal is {brief(terminal)}; expected a flag for each state, or a set of states"
+            )
+        n_states = flags.size
     n_states, n_actions = sizes(labels, n_states, n_actions)
     state, action, reward, next_state, terminated, probability = given
     most_states, most_actions = size_limits(n_states, n_actions)

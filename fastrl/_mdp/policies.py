@@ -9,6 +9,7 @@ from .._utils import checks as check
 from .._utils.messages import brief
 from .._utils.policy import read_policy
 from ..kernels.compiler.jit import Array
+from .by_label import as_dict, looking_up
 from .labels import Integers, Labels
 from .naming import Names, locating, numbers
 
@@ -30,10 +31,9 @@ def read(
     labels: Names | None,
     name: str = "policy",
 ) -> Array:
-    """As `read_policy`. Arrays hold numbers, while dicts and functions use the `labels`."""
+    """As `read_policy`. Arrays hold numbers, while the other forms use the `labels`."""
     states, actions = labels or numbers(shape)
-    if labels and type(getattr(policy, "index", None)).__name__.endswith("Index"):
-        policy = _by_index(policy)
+    policy = as_dict(name, policy, labels)
     if isinstance(policy, Plan):
         policy = _transferred(name, *policy._stationary_policy(name), (states, actions), ignored)
     elif isinstance(policy, Mapping):
@@ -65,25 +65,6 @@ def answer(name: Callable[[], str], given: Any, actions: Labels) -> Any:
 
 def _by_number(name: str, policy: Any, states: list[Any], actions: Labels) -> Callable[[int], Any]:
     return lambda k: answer(lambda: f"{name}({brief(states[k])})", policy(states[k]), actions)
-
-
-def _by_index(column: Any) -> Any:
-    """A pandas column whose index is not just its positions, as a dict."""
-    is_plain = column.ndim != 1 or type(column.index).__name__ == "RangeIndex"
-    return column if is_plain else column.to_dict()
-
-
-def looking_up(name: str, policy: Mapping[Any, Any]) -> Callable[[Any], Any]:
-    def action(state: Any) -> Any:
-        try:
-            return policy[state]
-        except KeyError:
-            expected = "one for each state that is not terminal"
-            raise ValueError(
-                f"{name} has no action for state {brief(state)}; expected {expected}"
-            ) from None
-
-    return action
 
 
 def _transferred(name: str, policy: Array, own: Names, wanted: Names, ignored: Array) -> Array:

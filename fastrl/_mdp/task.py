@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from .._utils import checks as check
 from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
+from .by_label import as_dict, is_pandas
 from .labels import Labels, Numbers, Shaped
 from .naming import Names, locating
 
@@ -36,7 +37,7 @@ def numbered_start(
 ) -> Any:
     """The user's `start` as `start_distribution` takes it. A list or an array goes by number."""
     states = labels[0] if labels else Numbers(len(terminal))
-    if isinstance(start, Mapping):
+    if isinstance(start := as_dict("start", start, labels), Mapping):
         weights = np.zeros(len(terminal))
         for state, chance in start.items():
             weight = check.number(f"start[{brief(state)}]", chance)
@@ -63,7 +64,7 @@ def shaped_start(start: Any, states: Shaped, normalize: bool) -> Any:
     if isinstance(start, tuple) and len(start) == len(states.shape):
         place = [check.index(f"start[{k}]", start[k], n) for k, n in enumerate(states.shape)]
         return states.find(place)
-    if not (start is None or isinstance(start, Mapping)):
+    if not (start is None or isinstance(start, Mapping) or (is_pandas(start) and start.ndim == 1)):
         start = check.numeric("start", start)
         if start.ndim == 0:
             return start
@@ -76,7 +77,10 @@ def terminal_flags(terminal: Any, states: Labels) -> Any:
     """Flags from the user's `terminal`. Without labels, only a set lists states."""
     if terminal is None or (states.numbered() and not isinstance(terminal, Set)):
         return terminal
-    if isinstance(terminal, Set) or _is_array(terminal):
+    if is_pandas(terminal) and terminal.ndim == 1 and terminal.dtype.kind == "b":
+        flagged = as_dict("terminal", terminal, (states, Numbers(1)))
+        given = [state for state, flag in flagged.items() if flag]
+    elif isinstance(terminal, Set) or _is_array(terminal):
         given = terminal.tolist() if hasattr(terminal, "tolist") else list(terminal)
     elif isinstance(terminal, tuple) and terminal not in states:
         given = list(terminal)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._mdp import policies
+from .._mdp import by_label, policies
 from .._mdp.dynamics import as_if_writable
 from .._mdp.mdp import MDP
 from .._mdp.naming import locating
@@ -19,17 +19,18 @@ from ..kernels.dp.sweeps import max_and_argmax
 from .iteration import Iteration
 
 PolicyLike: TypeAlias = ArrayLike | Callable[[Any], Any] | Mapping[Any, Any] | policies.Plan
+ValuesLike: TypeAlias = ArrayLike | Callable[[Any], float] | Mapping[Any, float]
 
 
-def q_from_v(mdp: MDP, v: ArrayLike, *, gamma: float) -> Array:
+def q_from_v(mdp: MDP, v: ValuesLike, *, gamma: float) -> Array:
     """Compute action values from state values: q[s, a] = r(s, a) + γ·Σ p(s′ | s, a)·v[s′].
 
     Parameters
     ----------
     mdp : MDP
         The model.
-    v : array_like
-        The (S,) state values. Those of terminal states are read as 0.
+    v : array_like, dict or callable
+        The (S,) state values, or each state's by label. Those of terminal states are read as 0.
     gamma : float
         The discount, from 0 to 1.
 
@@ -89,7 +90,7 @@ def v_from_q(
 
 
 def bellman_backup(
-    mdp: MDP, values: ArrayLike, *, gamma: float, policy: PolicyLike | None = None
+    mdp: MDP, values: ValuesLike, *, gamma: float, policy: PolicyLike | None = None
 ) -> Array:
     """Apply the Bellman operator once, to state values or to action values.
 
@@ -99,8 +100,9 @@ def bellman_backup(
     ----------
     mdp : MDP
         The model.
-    values : array_like
-        The (S,) state values or (S, A) action values. They are not changed.
+    values : array_like, dict or callable
+        The (S,) state values or (S, A) action values, or each state's value by label.
+        They are not changed.
     gamma : float
         The discount, from 0 to 1.
     policy : array_like, dict, callable or Solution, optional
@@ -120,7 +122,7 @@ def bellman_backup(
     array([6., 5.])
     """
     gamma, shape = check.fraction("gamma", gamma), (checked_mdp(mdp).n_states, mdp.n_actions)
-    given = check.shaped("values", check.floats("values", values), shape[:1], shape)
+    given = check.shaped("values", _numbers(mdp, "values", values), shape[:1], shape)
     if given.ndim == 2:
         allowed = mdp.valid & ~mdp.terminal[:, None]
         with locating(mdp._labels):
@@ -207,9 +209,9 @@ def checked_mdp(mdp: object) -> MDP:
     return mdp
 
 
-def padded_values(mdp: MDP, name: str, v: ArrayLike) -> Array:
+def padded_values(mdp: MDP, name: str, v: ValuesLike) -> Array:
     """Check (S,) state values, set those of terminal states to 0, and append termination's 0."""
-    given = check.shaped(name, check.floats(name, v), (mdp.n_states,))
+    given = check.shaped(name, _numbers(mdp, name, v), (mdp.n_states,))
     with locating(mdp._labels):
         values = np.append(check.finite(name, given, mdp.terminal), np.float64(0))
     values[:-1][mdp.terminal] = 0.0
@@ -221,6 +223,12 @@ def action_values(mdp: MDP, values: Array, gamma: float) -> Array:
     q = mdp._by_pair(mdp._dynamics.row_values(values, gamma), -np.inf)
     q[mdp.terminal] = np.where(mdp.valid[mdp.terminal], 0.0, -np.inf)
     return q
+
+
+def _numbers(mdp: MDP, name: str, values: ValuesLike) -> Array:
+    """Values as an array, in the model's order if they were given by label."""
+    given = by_label.as_dict(name, values, mdp._labels)
+    return check.floats(name, by_label.in_order(name, given, mdp.states, mdp.terminal))
 
 
 def _read(q: ArrayLike, valid: ArrayLike | None) -> tuple[Array, Array, Array]:

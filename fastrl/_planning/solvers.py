@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from .._mdp.mdp import MDP
 from .._mdp.naming import named
@@ -17,7 +16,7 @@ from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from . import methods, optimum
 from .iteration import Answer, Budget, Iteration, NoFiniteValueError
-from .operators import PolicyLike, action_values, checked_mdp, padded_values
+from .operators import PolicyLike, ValuesLike, action_values, checked_mdp, padded_values
 from .solution import AverageRewardSolution, ConvergenceWarning, FiniteHorizonQ, Solution
 
 
@@ -70,7 +69,7 @@ def value_iteration(
     *,
     gamma: float,
     tol: float = 1e-6,
-    v0: ArrayLike | None = None,
+    v0: ValuesLike | None = None,
     max_iterations: int | None = None,
     progress: bool | None = None,
 ) -> Solution:
@@ -87,7 +86,7 @@ def value_iteration(
         The discount, from 0 to 1. At 1 the values are expected total rewards.
     tol : float, default 1e-6
         The largest error allowed in any value.
-    v0 : array_like, optional
+    v0 : array_like, dict or callable, optional
         The (S,) values to start from. By default, zeros.
     max_iterations : int, optional
         A limit on the number of greedy sweeps. By default there is none.
@@ -127,7 +126,7 @@ def policy_iteration(
     *,
     gamma: float,
     tol: float = 1e-6,
-    v0: ArrayLike | None = None,
+    v0: ValuesLike | None = None,
     max_iterations: int | None = None,
     progress: bool | None = None,
 ) -> Solution:
@@ -144,7 +143,7 @@ def policy_iteration(
         The discount, from 0 to 1. At 1 the values are expected total rewards.
     tol : float, default 1e-6
         The largest error allowed in any value.
-    v0 : array_like, optional
+    v0 : array_like, dict or callable, optional
         The (S,) values on which the first policy is greedy. By default, zeros.
     max_iterations : int, optional
         A limit on the number of greedy sweeps. By default there is none.
@@ -185,7 +184,7 @@ def modified_policy_iteration(
     gamma: float,
     tol: float = 1e-6,
     sweeps: int = 20,
-    v0: ArrayLike | None = None,
+    v0: ValuesLike | None = None,
     max_iterations: int | None = None,
     progress: bool | None = None,
 ) -> Solution:
@@ -205,7 +204,7 @@ def modified_policy_iteration(
         The largest error allowed in any value.
     sweeps : int, default 20
         The number of evaluation sweeps per iteration. With 0, this is value iteration.
-    v0 : array_like, optional
+    v0 : array_like, dict or callable, optional
         The (S,) values to start from. By default, zeros.
     max_iterations : int, optional
         A limit on the number of greedy sweeps. By default there is none.
@@ -299,7 +298,7 @@ def backward_induction(
     horizon: int,
     *,
     gamma: float,
-    v_final: ArrayLike | None = None,
+    v_final: ValuesLike | None = None,
     progress: bool | None = None,
 ) -> Solution:
     """Find the optimal values and policy for each time step of a finite horizon.
@@ -314,8 +313,8 @@ def backward_induction(
         The number of decisions. (horizon + 1)·S may be at most 2³⁰.
     gamma : float
         The discount, from 0 to 1.
-    v_final : array_like, optional
-        The (S,) values after the last decision. By default, zeros.
+    v_final : array_like, dict or callable, optional
+        The (S,) values after the last decision, or each state's by label. By default, zeros.
     progress : bool, optional
         Whether to show a progress bar. By default, a long solve shows one on a terminal.
 
@@ -357,14 +356,15 @@ def relative_value_iteration(
     mdp: MDP,
     *,
     tol: float = 1e-6,
-    v0: ArrayLike | None = None,
+    v0: ValuesLike | None = None,
     max_iterations: int | None = None,
     progress: bool | None = None,
 ) -> AverageRewardSolution:
     """Find the best average reward per step, called the gain, and a policy that earns it.
 
     The gain and the bias v solve gain + v[s] = max_a (r(s, a) + Σ p(s′ | s, a)·v[s′]), with
-    v[0] = 0 unless episodes can end. The model may be periodic.
+    v = 0 in the first state that is not terminal, unless episodes can end. The model may be
+    periodic. Terminal states that nothing enters do not count.
 
     Parameters
     ----------
@@ -372,7 +372,7 @@ def relative_value_iteration(
         The model.
     tol : float, default 1e-6
         The largest error allowed in the gain.
-    v0 : array_like, optional
+    v0 : array_like, dict or callable, optional
         The (S,) bias to start from. By default, zeros.
     max_iterations : int, optional
         A limit on the number of greedy sweeps. By default there is none.
@@ -429,7 +429,7 @@ def _of(mdp: MDP) -> dict[str, Any]:
     return {"_labels": (mdp.states, mdp.actions), "_terminal": terminal}
 
 
-def _start(mdp: MDP, v0: ArrayLike | None) -> Array | None:
+def _start(mdp: MDP, v0: ValuesLike | None) -> Array | None:
     """Check the model, and return `v0` as padded values."""
     checked_mdp(mdp)
     return None if v0 is None else padded_values(mdp, "v0", v0)
@@ -440,7 +440,7 @@ def _optimise(
     method: methods.MakeMethod | None,
     gamma: float,
     tol: float,
-    v0: ArrayLike | None,
+    v0: ValuesLike | None,
     max_iterations: int | None,
     progress: bool | None,
 ) -> Solution:

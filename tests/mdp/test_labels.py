@@ -143,6 +143,8 @@ POLICIES = {
     "probabilities": lambda state: [state == "new", state == "worn"],
     "numbers": [0, 1, 0],
     "series": pd.Series({"worn": "fix", "new": "run"}),
+    "column": pd.Series(["run", "fix", None]),
+    "frame": pd.crosstab(pd.Series(["worn", "new"]), pd.Series(["fix", "run"]))[::-1],
     "solution": lambda: fastrl.solve(machine(), gamma=0.5),
     "reordered": lambda: fastrl.solve(machine(ROWS[::-1]), gamma=0.5),
     "reordered soft": lambda: fastrl.evaluate_policy(
@@ -162,6 +164,79 @@ def test_every_form_of_a_policy(form):
         agent = fastrl.TDPrediction(env, policy=policy, gamma=0.5, alpha=0.01, seed=0)
         agent.learn(steps=3000)
         assert agent.v == pytest.approx(VALUES, abs=0.4)
+
+
+def test_a_column_of_actions_that_are_integers_holds_labels():
+    mdp = MDP.from_function(lambda s, a: [(1, s, a)], actions=[1, 2, 0], shape=3)
+    column = fastrl.solve(mdp, gamma=0).to_frame().set_index("state")["action"]
+    assert fastrl.evaluate_policy(mdp, column, gamma=0).v.tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"worn": 8, "new": 4},
+        lambda state: {"worn": 8, "new": 4}[state],
+        pd.Series({"scrap": 5, "worn": 8, "new": 4}),
+        pd.Series([4, 8, 0]),
+    ],
+    ids=["dict", "function", "series", "column"],
+)
+def test_values_by_label(values):
+    mdp = machine()
+    assert fastrl.backward_induction(mdp, 1, gamma=1, v_final=values).v[1].tolist() == [4, 8, 0]
+    assert fastrl.bellman_backup(mdp, values, gamma=1).tolist() == [9, 4.5, 0]
+    assert fastrl.q_from_v(mdp, values, gamma=1)[1].tolist() == [4.5, 2]
+    first = fastrl.value_iteration(mdp, gamma=0.5, v0=values).errors[0]
+    assert first == fastrl.value_iteration(mdp, gamma=0.5, v0=[4, 8, 0]).errors[0]
+
+
+def test_start_and_terminal_go_by_the_index_of_a_series():
+    start, terminal = pd.Series({"worn": 0.75, "new": 0.25}), {"scrap": True, "new": False}
+    mdp = machine(start=start, terminal=pd.Series(terminal))
+    assert (mdp.start.tolist(), mdp.terminal.tolist()) == ([0.25, 0.75, 0], [False, False, True])
+    start = pd.Series({(1, 0): 0.75, (0, 0): 0.25})
+    for mdp in (
+        MDP.from_choice(np.zeros((2, 1, 2)), [[1]], start=start),
+        MDP.from_function(moves, actions=[0], start=start, shape=(2, 1)),
+    ):
+        assert mdp.start.tolist() == [0.25, 0.75]
+
+
+@pytest.mark.parametrize(
+    ("values", "text"),
+    [
+        (pd.Series([0.0, 1.0]), r"may be positions or labels, as the model has the order \[1, 0\]"),
+        (pd.Series([0.0, 1.0, 2.0], [0, 1, 1]), "1 occurs twice in the index of v"),
+        ({1: 0.0}, "v has no value for state 0"),
+    ],
+)
+def test_values_whose_states_are_unclear(values, text):
+    mdp = MDP.from_function(lambda s, a: [(1, 0, 0)], actions=[0], start=1)
+    with pytest.raises(ValueError, match=text):
+        fastrl.q_from_v(mdp, values, gamma=1)
+
+
+@pytest.mark.parametrize("terminal", [[2], [0], [0, 2]])
+def test_a_list_of_numbered_terminal_states_is_told_from_flags(terminal):
+    with pytest.raises(ValueError, match="a flag for each state, or a set of states"):
+        table([(0, 0, 1, 0, 1), (1, 0, 1, 0, 2)], terminal=terminal)
+
+
+Stock = collections.namedtuple("Stock", "level age")
+
+
+def restock(state, order):
+    yield 1.0, Stock(min(state.level + order, 1), 0), 1.0 * state.level
+
+
+@pytest.mark.parametrize("function", [restock, numba.njit(restock)], ids=["plain", "compiled"])
+@pytest.mark.parametrize("shape", [None, (2, 1)])
+def test_named_tuples_keep_their_names(function, shape):
+    mdp = MDP.from_function(function, actions=[0, 1], start=Stock(0, 0), shape=shape)
+    for model in mdp, pickle.loads(pickle.dumps(mdp)):
+        found = fastrl.evaluate_policy(model, lambda state: 1 - state.level, gamma=0.5)
+        assert found.v == pytest.approx([1, 2])
 
 
 def moves(state, action):
