@@ -7,7 +7,7 @@ The forms differ in how they hold Chance. Value arrays have S + 1 entries, as in
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from ..kernels.compiler.jit import Array
@@ -102,7 +102,7 @@ class Backups(ABC):
         """A `greedy_sweep` for one run at one γ, which may save work by what its last calls saw."""
         return self.greedy_sweep
 
-    def partial_sweeps(self) -> Sequence[Callable[[GreedyArgs], list[Summary]]]:
+    def partial_sweeps(self) -> Iterable[Callable[[GreedyArgs], list[Summary]]]:
         """Greedy sweeps that each try the policy's action and a few others, and so prove nothing.
 
         Together they try every action once. A form offers them only where full sweeps are costly.

@@ -19,6 +19,7 @@ from .policy_evaluation import PolicyEvaluator, ValuesAndPolicy
 
 OVERFLOW = "the values overflow float64; scale the rewards down"
 ROUNDING = "float64 cannot resolve a smaller error in values this large; raise tol"
+_FEW_SWITCHES, _LAST_SWEEPS = 0.1, 5  # See `Iteration.warm_up`.
 
 
 class NoFiniteValueError(ValueError):
@@ -122,19 +123,19 @@ class Iteration(ValuesAndPolicy):
     def warm_up(self) -> None:
         """Leave values of zero by partial sweeps, which improve the policy many times in one pass.
 
-        If the first changes few actions, the best immediate reward is a good enough start.
+        They end once few states switch, which at first means that the best reward is a good start.
         """
-        sweeps = self.dynamics.partial_sweeps() if self._at_zero and self.gamma else ()
-        for count, sweep in enumerate(sweeps):
+        sweep = None
+        for sweep in self.dynamics.partial_sweeps() if self._at_zero and self.gamma else ():
             self.evaluator.load_policy()
-            self.evaluator.sweep(2)
+            self.evaluator.sweep(1)
             summaries = sweep((self.values, self.gamma, self.improved, self.policy, 0.0))
             self.advance()
-            if not count and sum(s[3] for s in summaries) * len(sweeps) < len(self.policy):
+            if sum(summary[3] for summary in summaries) < _FEW_SWITCHES * len(self.policy):
                 break
-        if sweeps:
+        if sweep:
             self.evaluator.load_policy()
-            self.evaluator.sweep(10)
+            self.evaluator.sweep(_LAST_SWEEPS)
 
     def sweep(self) -> Sweep:
         """Write the optimal backup of `values` to `improved`, and make `policy` greedy."""

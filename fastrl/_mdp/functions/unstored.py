@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import cycle, islice
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +17,7 @@ from ...kernels.compiler.jit import Array
 from ...kernels.dp.model import Model
 from ...kernels.dp.sweeps import GreedyArgs, Summary
 from ...kernels.functions import sweeps
+from ...kernels.functions.numbering import UNKNOWN
 from ..backups import Backups, Chain
 from ..dynamics import Dynamics, rounding_unit
 from ..rows import pack
@@ -29,7 +32,7 @@ STORED_OUTCOMES = 2**25  # This many take 0.7 GB. Beyond that, calling is as fas
 # A policy's rows may be stored up to either of these.
 _CHAIN_OUTCOMES, _CHAIN_OUTCOMES_PER_STATE = 2**24, 16
 _SHORTLIST, _ACTIONS_PER_PLACE = 8, 8
-_PART = 7  # A partial sweep tries this many actions beside the policy's.
+_FIRST_DRAW, _NEIGHBOURS, _GROWTH = 7, 4, 1 / 7  # See `Unstored.partial_sweeps`.
 # With fewer actions, or fewer outcomes for each, partial sweeps cost more than they save.
 _PARTIAL_ACTIONS, _PARTIAL_OUTCOMES = 32, 30_000
 _NO_WEIGHTS = np.empty((0, 0))
@@ -163,18 +166,32 @@ class Unstored(Backups):
         length = min(self.n_rows // self.n_states // _ACTIONS_PER_PLACE, _SHORTLIST)
         return _EliminatingSweeps(self, length).sweep if length else self.greedy_sweep
 
-    def partial_sweeps(self) -> list[Callable[[GreedyArgs], list[Summary]]]:
-        """Each takes actions from all over the list, since neighbours tend to be alike."""
-        count = len(self.actions)
+    def partial_sweeps(self) -> Iterator[Callable[[GreedyArgs], list[Summary]]]:
+        """Each state draws a few new actions, and borrows those of its neighbours in the shape.
+
+        Neighbours tend to like the same actions, so what one state draws soon reaches the others.
+        Where they do not, the draws grow fast enough that many states switch until all are tried.
+        """
+        count, sizes = len(self.actions), self.space.sizes
         is_large = count >= _PARTIAL_ACTIONS and self.n_outcomes >= _PARTIAL_OUTCOMES * count
         if not is_large or self.n_rows != count * self.n_states or self.code.actions is not None:
-            return []
-        order = np.random.default_rng(0).permutation(count)
-        return [partial(self._try, order[k : k + _PART]) for k in range(0, count, _PART)]
+            return
+        rng = np.random.default_rng(0)
+        order, places = rng.permutation(count), rng.integers(count, size=self.n_states)
+        strides = [math.prod(sizes[axis + 1 :]) for axis, size in enumerate(sizes) if size > 1]
+        steps = cycle([*strides, *(-stride for stride in strides)])
+        begin, end = 0, _FIRST_DRAW
+        while begin < count:
+            shifts = list(islice(steps, min(2 * len(strides), _NEIGHBOURS) if begin else 0))
+            drawn = order.take(places[:, None] + np.arange(begin, end), mode="wrap")
+            yield partial(self._try, drawn, shifts)
+            begin, end = end, min(end + max(2, round(_GROWTH * end)), count)
 
-    def _try(self, actions: Array, args: GreedyArgs) -> list[Summary]:
-        listed = np.empty((self.n_states, len(actions) + 1), np.uint32)
-        listed[:, 0], listed[:, 1:] = args[3], actions
+    def _try(self, drawn: Array, shifts: list[int], args: GreedyArgs) -> list[Summary]:
+        borrowed = [np.roll(args[3], shift) for shift in (0, *shifts)]
+        listed = np.column_stack([drawn.astype(np.uint32), *borrowed])
+        listed.sort()
+        listed[:, 1:][listed[:, 1:] == listed[:, :-1]] = UNKNOWN
         lists = sweeps.Shortlists(listed, np.full(self.n_states, -np.inf), 0.0)
         return self._run(sweeps.greedy_sweep, listed.size, args, lists)
 
