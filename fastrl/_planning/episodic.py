@@ -30,6 +30,7 @@ _NEARLY_ONE = 1 - 1e-8
 _LONG_EPISODE = 1e5  # A first solve aims at a residual that can recur for this many steps.
 _REWARD_SHARE = 1e-8  # It also aims at this share of the rewards, which suits longer episodes.
 _GAPS = 1e-5, 1e-8, 1e-10, 1e-12, 1e-14
+_LEAST_BONUS, _WORTH_A_SOLVE = math.sqrt(sys.float_info.min), 30  # See `_certify`.
 
 _ADVICE = "; raise tol, or use gamma < 1"
 _TOO_LONG = "float64 rounding errors add up over episodes this long" + _ADVICE
@@ -91,9 +92,10 @@ def _optimum(dynamics: Dynamics, proper: Array, tol: float, budget: Budget) -> A
         return answer
     rough = 1e-3 * abs(dynamics.model.reward).max()
     accurate, has_choice = answer.bound <= rough, np.diff(dynamics.model.rows).max() > 1
-    if has_choice or not accurate:
-        answer = _bracket(dynamics, answer.policy if accurate else proper, answer, tol, budget)
-    if accurate or answer.bound <= tol or not has_choice:
+    if not has_choice:
+        return answer if accurate else _within_totals(dynamics, answer, tol)
+    answer = _bracket(dynamics, answer.policy if accurate else proper, answer, tol, budget)
+    if accurate or answer.bound <= tol:
         return answer
     policy = discounted.solve(dynamics, _NEARLY_ONE, rough, None, AdaptiveMethod, budget).policy
     policy = made_proper(dynamics, policy, proper)
@@ -145,15 +147,31 @@ def _bracket(dynamics: Dynamics, policy: Array, best: Answer, tol: float, budget
         if known := evaluated.bound < min(scale, best.bound / 2):
             upper = _upper_bound(dynamics, evaluated.values, gap * scale, tol, budget)
             high = np.minimum(high, upper)
-        if np.isfinite(high).all() and np.isfinite(low).all():
-            values = np.where(high - low <= tol, evaluated.values.clip(low, high), (low + high) / 2)
-            bound = np.maximum(high - values, values - low).max() * (1 + 2 * EPS)
-            if bound < best.bound:
-                slow = evaluated.bound > bound / 4
-                best = Answer(values, values, policy, bound, _TOO_LONG if slow else _DELAYS)
+        values, bound = _between(low, high, evaluated.values, tol)
+        if bound < best.bound:
+            slow = evaluated.bound > bound / 4
+            best = Answer(values, values, policy, bound, _TOO_LONG if slow else _DELAYS)
         if best.bound <= tol or not known or evaluated.bound > best.bound:
             break  # A smaller penalty only lengthens the episodes.
     return best
+
+
+def _within_totals(dynamics: Dynamics, answer: Answer, tol: float) -> Answer:
+    """Try to tighten the `answer` of a model that offers no choice by `_max_total` alone."""
+    reward, terminal = dynamics.model.reward, _terminal(dynamics)
+    low = np.where(terminal, 0.0, np.maximum(_limit(answer, -1), -_max_total(dynamics, -reward)))
+    high = np.where(terminal, 0.0, _max_total(dynamics, reward))
+    values, bound = _between(low, high, answer.values, tol)
+    tighter = Answer(values, values, answer.policy, bound, _TOO_LONG)
+    return tighter if bound < answer.bound else answer
+
+
+def _between(low: Array, high: Array, guess: Array, tol: float) -> tuple[Array, float]:
+    """Values between two limits, which stay at `guess` where those are close, and their bound."""
+    if not (np.isfinite(high).all() and np.isfinite(low).all()):
+        return guess, math.inf
+    values = np.where(high - low <= tol, guess.clip(low, high), (low + high) / 2)
+    return values, np.maximum(high - values, values - low).max() * (1 + 2 * EPS)
 
 
 def _max_total(dynamics: Dynamics, reward: Array) -> float:
@@ -185,20 +203,30 @@ def _solve_from(dynamics: Dynamics, policy: Array, tol: float, budget: Budget) -
     """Policy iteration from a proper `policy`, with a bound on its error.
 
     If the bound is above `tol`, one step of iterative refinement follows, as in `discounted.solve`.
+    It comes at once if the rounding in the values, recurring at every step, would exceed `tol`.
     """
-    goal = min(tol / _LONG_EPISODE, _REWARD_SHARE * abs(dynamics.model.reward).max())
-    run = _policy_iteration(dynamics, policy, goal, budget)
-    answer = _certify(run, 0.0, budget)
-    if answer.bound <= tol or dynamics.reward_error > tol:
+    scale = float(abs(dynamics.model.reward).max())
+    run = _policy_iteration(
+        dynamics, policy, min(tol / _LONG_EPISODE, _REWARD_SHARE * scale), budget
+    )
+    if dynamics.reward_error > tol:
+        return _certify(run, 0.0, budget)
+    largest = float(abs(run.values).max())
+    is_hopeless = largest > 0 and EPS * largest * (largest / scale) > tol
+    answer = None if is_hopeless else _certify(run, 0.0, budget)
+    if answer and answer.bound <= tol:
         return answer
     rewards, slack = dynamics.advantages(run.values, 1.0)
     try:
         rest = _policy_iteration(dynamics.with_rewards(rewards), run, 0.0, budget)
     except NoFiniteValueError:
-        return answer
-    error, values = _certify(rest, slack, budget), run.values + rest.values
+        return answer or _certify(run, 0.0, budget)
+    error, values = _certify(rest, slack, budget, tol), run.values + rest.values
     bound = error.bound + EPS * abs(values).max()
     refined = Answer(values, values, error.policy, bound, error.reason)
+    if not answer and bound < math.inf:
+        return refined
+    answer = answer or _certify(run, 0.0, budget)
     return refined if bound < answer.bound else answer
 
 
@@ -276,7 +304,7 @@ def _keep_proper(run: Iteration, before: Array, rounding: float) -> bool:
     return True
 
 
-def _certify(run: Iteration, slack: Array | float, budget: Budget) -> Answer:
+def _certify(run: Iteration, slack: Array | float, budget: Budget, tol: float = math.inf) -> Answer:
     """Bound the error of converged values v, for rewards that may be too high by `slack`.
 
     Solve the model whose rewards are the advantages plus a small bonus, and call its values w. If
@@ -284,21 +312,39 @@ def _certify(run: Iteration, slack: Array | float, budget: Budget) -> Answer:
     policy earns more. The policy's own backups raise v − w, so it earns at least that.
 
     A row of the policy whose advantage is very uncertain gets a larger bonus of its own. Giving
-    that to all rows would multiply it by the length of an episode.
+    that to all rows would multiply it by the length of an episode. Such rows also raise the mean,
+    which is the first bonus. So if that misses `tol`, a typical row's need is tried, and failing
+    that the least bonus that rounding in w allows.
     """
     upper, width = run.dynamics.advantages(run.values, 1.0)
     taken = run.policy[run.dynamics.live]
     needed = np.maximum(2.1 * (width + slack - 2 * upper)[taken], width[taken])
-    bonus = max(needed.mean(), 2 * upper.max(), math.sqrt(sys.float_info.min))
-    rewards = upper + bonus
-    rewards[taken] = upper[taken] + np.maximum(needed, bonus)
-    answer = Answer(run.values, run.values, run.policy, math.inf)
-    try:
-        steps = _policy_iteration(run.dynamics.with_rewards(rewards), run, bonus / 4, budget)
-    except NoFiniteValueError as error:
-        cycle = _CANCELS.format(error.state)
-        return answer._replace(reason=cycle if run.dynamics.reward.max() > 0 else _DELAYS)
-    sweep = steps.sweep()
-    proven = sweep.high + sweep.rounding <= bonus / 2
-    bound = float(steps.values.max()) if proven else math.inf
-    return answer._replace(bound=bound, reason=_TOO_LONG)
+
+    def prove(bonus: float) -> tuple[Answer, float]:
+        """The answer, and the rounding error in a backup of w."""
+        rewards = upper + bonus
+        rewards[taken] = upper[taken] + np.maximum(needed, bonus)
+        answer = Answer(run.values, run.values, run.policy, math.inf)
+        try:
+            steps = _policy_iteration(run.dynamics.with_rewards(rewards), run, bonus / 4, budget)
+        except NoFiniteValueError as error:
+            cycle = _CANCELS.format(error.state)
+            return answer._replace(reason=cycle if run.dynamics.reward.max() > 0 else _DELAYS), 0.0
+        sweep = steps.sweep()
+        proven = sweep.high + sweep.rounding <= bonus / 2
+        bound = float(steps.values.max()) if proven else math.inf
+        return answer._replace(bound=bound, reason=_TOO_LONG), sweep.rounding
+
+    answer = prove(first := max(needed.mean(), 2 * upper.max(), _LEAST_BONUS))[0]
+    if not tol < answer.bound < math.inf:
+        return answer
+    bonus = max(np.median(needed), _LEAST_BONUS)
+    for _ in range(2):
+        if bonus > first / _WORTH_A_SOLVE:
+            break
+        tighter, rounding = prove(bonus)
+        if tighter.bound < answer.bound:
+            return tighter
+        if not bonus < (bonus := 8 * rounding):
+            break
+    return answer
