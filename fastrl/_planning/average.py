@@ -1,6 +1,6 @@
 """The average reward criterion. The best average reward per step is called the gain."""
 
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -68,6 +68,10 @@ class _RelativeMethod:
         self._halved = np.inf, 0  # the half span, and the count of sweeps
         self._damped, self._extrapolates, self._horizon = False, False, float(_PLAIN_SWEEPS)
 
+    @cached_property
+    def _closed(self) -> Array:
+        return graph.closed_classes(self._run.dynamics.skeleton())
+
     def obstacle(self, sweep: Sweep) -> str:
         """Record a greedy sweep, and return why more of them would not help, or ""."""
         run, self._rounds, self._sweeps = self._run, self._rounds + 1, self._sweeps + 1
@@ -83,7 +87,8 @@ class _RelativeMethod:
         if self._has_rows:
             if self._horizon > _MAX_HORIZON:
                 return ROUNDING
-            return _unequal_gains(run, sweep) if self._extrapolates or has_doubled else ""
+            is_due = self._extrapolates or has_doubled
+            return _unequal_gains(run, sweep, self._closed) if is_due else ""
         if has_doubled and (is_settled or self._rounds > 4 * run.dynamics.n_states):
             if sweep.half_span > 0.999 * self._checkpoint:
                 return _STALLED
@@ -148,14 +153,13 @@ class _RelativeMethod:
         return discounted.solve(rest, gamma, tol, None, method, Budget()).values
 
 
-def _unequal_gains(run: Iteration, sweep: Sweep) -> str:
+def _unequal_gains(run: Iteration, sweep: Sweep, closed: Array) -> str:
     """A reason that names two states whose gains provably differ, or "" if none are found.
 
     In a class that the policy never leaves, the gain is at least the least change of the last
     sweep. In a class that no action leaves, it is at most the greatest. Termination counts as such
-    a class, with a gain of 0.
+    a class, with a gain of 0. `closed` labels those classes.
     """
-    closed = graph.closed_classes(run.dynamics.skeleton())
     change = np.full(len(closed), -np.inf)  # Only the model's own states count.
     change[: run.dynamics.n_states] = (run.improved - run.values)[:-1]
 
@@ -163,9 +167,12 @@ def _unequal_gains(run: Iteration, sweep: Sweep) -> str:
         ends = run.dynamics.terminates and gain <= 0
         return (0.0, "termination") if ends else (gain, f"state {state}")
 
-    least, high_at = with_termination(*_best_recurrent_class(run))
     negated, low_at = with_termination(*_best_class(closed, -change))
-    if least + negated <= 2 * (sweep.rounding + run.dynamics.reward_error):
+    noise = 2 * (sweep.rounding + run.dynamics.reward_error)
+    if sweep.high + negated <= noise:  # This saves a search, as no class can gain more.
+        return ""
+    least, high_at = with_termination(*_best_recurrent_class(run))
+    if least + negated <= noise:
         return ""
     high, low = f"{least:.6g} or more at {high_at}", f"{0 - negated:.6g} or less at {low_at}"
     return f"the gain is {high} and {low}, so no single gain fits; use solve with gamma near 1"
