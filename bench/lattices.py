@@ -34,6 +34,19 @@ def random_walk(shape, gamma):
     return _with_goal(successor, 0.5 / len(shape), R, gamma)
 
 
+def whirl(n, pull):
+    """A walk at γ = 1 that circles the centre of a square. A `pull` to there lengthens episodes.
+
+    Its probabilities are multiples of 2⁻²⁰, so that each row sums to exactly 1.
+    """
+    at, down, up = neighbours((n, n))
+    y, x = (2 * at + 1) / n - 1
+    drift = np.column_stack([x / 2 - pull * y, -y / 2 - pull * x])
+    probability = np.round(np.hstack([1 - drift, 1 + drift]).clip(0.02, 1.98) * 2**18) / 2**20
+    R = np.full((n * n, 1), -1.0)
+    return _with_goal(np.hstack([down, up])[:, None], probability[:, None], R, 1)
+
+
 def windy_grid(shape, gamma, slip=0.6, prizes=0.0):
     """A move often slips to any neighbour, and each cell has its own cost.
 

@@ -45,6 +45,8 @@ MODELS = {
     "walk of 10,000": (lambda n: lattices.random_walk((n,), 1), 10_000),
     "walk on 250×250": (lambda n: lattices.random_walk((n, n), 1), 250),
     "walk on 3,000×8": (lambda n: lattices.random_walk((n, 8), 1), 3000),
+    "whirl on 60×60": (lambda n: lattices.whirl(n, 0.1), 60),
+    "whirl on 200×200": (lambda n: lattices.whirl(n, 0.0), 200),
     "two queues 150×150": (lambda n: lattices.shared_server((n, n), 1), 150),
     "three queues 20×20×20": (lambda n: lattices.shared_server((n, n, n), 1), 20),
     "traps 100×100, γ=0.999999": (lambda n: lattices.windy_grid((n, n), 0.999999, prizes=2), 100),

@@ -1,6 +1,7 @@
 """Exact and incomplete triangular factors of I − γP, for the linear solver."""
 
 import math
+from itertools import count
 from typing import Self
 
 import numpy as np
@@ -8,12 +9,14 @@ import numpy as np
 from .._mdp.dynamics import outcomes_of
 from .._utils.ordering import sparse_lu_order
 from ..kernels.compiler.jit import Array
-from ..kernels.dp import elimination, krylov
+from ..kernels.dp import dissection, elimination, krylov
 from ..kernels.dp.entries import Entries, substitute, substitute_transposed
 from ..kernels.dp.model import Model
+from . import graph
 
 SMALL = 128  # A chain with at most this many states is always eliminated.
 _MOST_WORK, _MOST_WORK_PER_OUTCOME = 10**10, 10**4
+_WORK_PER_CUBE = 5.5  # Eliminating a cut of k states takes about this times k³ multiplications.
 _WORK_PER_CALL = 50_000_000  # Ctrl-C acts only between kernel calls.
 
 
@@ -33,6 +36,20 @@ def minimum_degree_order(chain: Model) -> Array | None:
     P = csr_array((np.ones(len(successor)), successor, first), (n, n + 1))[:, :n]
     most = max(_MOST_WORK, _MOST_WORK_PER_OUTCOME * P.nnz)
     return sparse_lu_order(n * eye_array(n) - P, P + P.T, most)
+
+
+def dissection_order(chain: Model, most_work: float) -> Array | None:
+    """A nested dissection of a chain's states, or None if its cuts promise over `most_work`."""
+    edges, order = graph.reverse(chain), np.arange(len(chain.reward), dtype=np.uint32)
+    marks, work = np.zeros(len(chain.rows), np.uint8), 0.0
+    marks[-1] = dissection.PLACED
+    for mark in count(0, 2):  # Each round at least halves every part.
+        previous, order = order, order.copy()
+        cubes = dissection.cut_parts(chain, edges, previous, order, marks, mark)
+        work += _WORK_PER_CUBE * cubes
+        if not cubes or work > most_work:
+            break
+    return None if cubes else order
 
 
 def _entries(size: int) -> Entries:

@@ -8,7 +8,7 @@ from ..kernels.dp import graph
 from ..kernels.dp.model import Model
 
 
-def _reversed(model: Model) -> graph.ReverseGraph:
+def reverse(model: Model) -> graph.ReverseGraph:
     size = int((model.stop - model.start).sum())
     first, owner = np.zeros(len(model.rows) + 1, np.int64), np.empty(len(model.reward), np.uint32)
     result = graph.ReverseGraph(first, np.empty(size, np.uint32), owner)
@@ -26,7 +26,7 @@ def count_exits(model: Model, most: int = 2**31 - 1) -> Array:
 def distances(model: Model, goals: Array) -> Array:
     """The fewest steps from each state to one that the (S + 1,) `goals` mark, or −1 for none."""
     distance = np.where(goals, np.int32(0), np.int32(graph.UNREACHED))
-    graph.breadth_first(_reversed(model), distance, np.empty_like(distance))
+    graph.breadth_first(reverse(model), distance, np.empty_like(distance))
     return distance
 
 
@@ -74,7 +74,7 @@ def _labels(model: Model) -> Array:
 
 def closed_classes(model: Model) -> Array:
     """Label each state with its strongly connected component, or with −1 if a row can leave it."""
-    edges, component = _reversed(model), _labels(model)
+    edges, component = reverse(model), _labels(model)
     source = component[edges.owner[edges.sources[: edges.first[-1]]]]
     is_left = np.zeros(len(component), bool)
     is_left[source[source != np.repeat(component, np.diff(edges.first))]] = True
@@ -89,7 +89,7 @@ def end_components(model: Model, rows: Array) -> tuple[Array, Array]:
     """
     while True:
         part = select_rows(model, rows)
-        edges, kept = _reversed(part), np.ones(len(rows), bool)
+        edges, kept = reverse(part), np.ones(len(rows), bool)
         component = _labels(part)
         graph.drop_leaving_rows(
             edges, component, kept, count_exits(part), np.empty(len(component), np.uint32)

@@ -7,27 +7,22 @@ band is eliminated at once, and a chain on which one level converges quickly get
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from ..kernels.compiler.jit import Array
-from ..kernels.dp import elimination, krylov
-from ..kernels.dp.entries import substitute
+from ..kernels.dp import elimination
 from ..kernels.dp.model import Model
+from . import graph
+from .bicgstab import System, random_shadow
 from .factors import SMALL, ExactFactors, IncompleteFactors, count_outcomes
 from .multigrid import Hierarchy
 
 _BAND_WORK, _CACHED_BAND_WORK, _CACHED_BAND = 40, 100, 2**17  # See `is_banded`.
 _RELAXATION = 0.9  # 1 suits a chain with one goal, but is five times slower with many traps.
-_BATCH, _GRACE, _STEPS, _STEPS_PER_DIGIT, _CALL_COST = (
-    8,
-    100,
-    40,
-    6,
-    30_000,
-)  # See `_OneLevel.solve`.
+_GRACE, _STEPS, _STEPS_PER_DIGIT, _CALL_COST = 100, 40, 6, 30_000  # See `_OneLevel.solve`.
 _MOST_COPIED = 250_000  # A chain with more entries is copied only once one level has failed.
-_OUTCOMES_PER_CALL = 10_000_000  # Ctrl-C acts only between kernel calls.
 
 
 class LinearSolver:
@@ -102,19 +97,14 @@ def is_banded(chain: Model) -> bool:
 
 
 class _OneLevel:
-    """Preconditioned BiCGSTAB, with work arrays that are reused from one policy to the next.
-
-    The shadow residual is random. The usual choice, the first residual, breaks down when only a few
-    states have a residual.
-    """
+    """Preconditioned BiCGSTAB, with work arrays that are reused from one policy to the next."""
 
     def __init__(self, n_states: int) -> None:
         self._factors, self._work = IncompleteFactors(n_states), np.empty((6, n_states))
-        self._shadow = np.random.default_rng(0).random(n_states, np.float32)
-        self._unsorted = n_states
+        self._shadow, self._unsorted = random_shadow(n_states), n_states
 
     def load(self, chain: Model, gamma: float, changes: int) -> None:
-        self._unsorted += changes
+        self._chain, self._unsorted = chain, self._unsorted + changes
         if self._unsorted * 50 > len(self._shadow):
             self._factors.sort(chain)
             self._unsorted = 0
@@ -124,27 +114,36 @@ class _OneLevel:
         """Solve in place, or return False and change nothing if more levels would be faster.
 
         They cost about `_STEPS` steps, and `_STEPS_PER_DIGIT` for each digit of `reduction`, on a
-        chain with `_CALL_COST` more entries. The rate of convergence is held against that after
-        each `_BATCH` of steps. The residual often rises at first, so a slow start is forgiven for
-        `_GRACE` / digits such steps, unless the chain is small and `is_thin`.
+        chain with `_CALL_COST` more entries. The rate of convergence is held against that. The
+        residual often rises at first, so a slow start is forgiven for `_GRACE` / digits such steps,
+        or for `_crossing` steps if those cost less, unless the chain is small and `is_thin`.
         """
-        factors, (x, residual, direction) = self._factors, self._work[:3]
-        factors.gather(given, residual)
-        substitute(factors.lower, residual)
-        x[:], direction[:] = 0.0, residual
-        system = factors.lower, factors.upper, factors.excess, self._shadow, self._work
-        first = square = krylov.bicgstab(*system, 0.0, 0)
-        size = len(x) + len(factors.lower.row) + len(factors.upper.row)
-        batch, steps = 1 if size > _OUTCOMES_PER_CALL else _BATCH, 0
-        goal, digits = first * reduction**2, max(-math.log10(reduction), 1)
-        scale = 1 + _CALL_COST / size
+        factors = self._factors
+        system = System(factors.lower, factors.upper, factors.excess, self._shadow, self._work)
+        digits, scale = max(-math.log10(reduction), 1), 1 + _CALL_COST / system.size
         grace, most = scale * _GRACE / digits, scale * (_STEPS + _STEPS_PER_DIGIT * digits)
-        while not square <= goal < math.inf:
-            is_due = steps > 0 and steps % _BATCH == 0
-            is_behind = is_due and not square < first * reduction ** (2 * steps / most)
-            if is_behind and (steps >= grace or (size <= _MOST_COPIED and is_thin())):
+
+        def gives_up(steps: int, reached: float) -> bool:
+            if reached < reduction ** (steps / most):
                 return False
-            square, steps = krylov.bicgstab(*system, goal, batch), steps + batch
-        substitute(factors.upper, x)
-        factors.scatter(x, given)
-        return True
+            if steps >= grace:
+                return not steps < self._crossing <= most
+            return system.size <= _MOST_COPIED and is_thin()
+
+        factors.gather(given, self._work[1])
+        if (x := system.solve(self._work[1], reduction, gives_up)) is not None:
+            factors.scatter(x, given)
+        return x is not None
+
+    @cached_property
+    def _crossing(self) -> float:
+        """The steps that a walk in three or more dimensions needs, or else 0.
+
+        Its residual stalls until the steps have crossed the chain, and then falls quickly. On a
+        plane, where the distances are larger, elimination or more levels are faster.
+        """
+        goals = np.zeros(len(self._chain.rows), bool)
+        goals[[self._factors.order[0], -1]] = True
+        goals[:-1] |= self._chain.start == self._chain.stop
+        distance = int(graph.distances(self._chain, goals).max())
+        return distance / 2 if distance**2 < len(goals) / 2 else 0

@@ -16,9 +16,16 @@ from ..kernels.dp import elimination
 from ..kernels.dp import multigrid as kernels
 from ..kernels.dp.model import Model
 from . import graph
-from .factors import ExactFactors, IncompleteFactors, count_outcomes, minimum_degree_order
+from .factors import (
+    ExactFactors,
+    IncompleteFactors,
+    count_outcomes,
+    dissection_order,
+    minimum_degree_order,
+)
 
 _EXACT_WORK, _COARSE_WORK, _FREE_WORK = 40, 2, 2_000_000  # See `Hierarchy`.
+_WORK_PER_DIGIT, _HARD_WORK_PER_DIGIT = 20, 150  # See `Hierarchy`.
 _SETTLED, _MOST_BUILDS = 3.0, 12  # See `Hierarchy._settle`.
 _ATTEMPTS, _MOST_ATTEMPTS = 3, 8  # of the iteration: before elimination, and without it
 ENDLESS = 1e14  # Over this many steps, rounding in the values hides most of the residual.
@@ -32,9 +39,11 @@ _DECAY = 0.85  # Each level may cost this share of the one above it.
 class Hierarchy:
     """The levels of a copy of a chain, whose states are renumbered for little fill-in.
 
-    The copy is eliminated if that takes at most `_FREE_WORK` multiplications, or `_EXACT_WORK` per
-    outcome. A coarse level may take `_COARSE_WORK` per outcome of the copy. Where the iteration
-    keeps failing, the limit becomes that of `minimum_degree_order`.
+    The copy of each policy's chain is eliminated if that takes at most `_EXACT_WORK`
+    multiplications per outcome. A single chain is dissected if that takes what the levels would:
+    `_FREE_WORK`, and for each outcome `_WORK_PER_DIGIT` of accuracy, or `_HARD_WORK_PER_DIGIT` once
+    they have failed, as they do where walks go round in circles. If they keep failing, the limit
+    becomes that of `minimum_degree_order`. A coarse level may take `_COARSE_WORK` per outcome.
     """
 
     def __init__(self, gamma: float) -> None:
@@ -53,9 +62,10 @@ class Hierarchy:
 
     def solve(self, chain: Model, x: Array, reduction: float) -> None:
         """Replace b in `x` by the solution, or by NaN if it cannot be found in float64."""
+        digits = -math.log10(reduction)
         with np.errstate(all="ignore"):
             if self._top is None:
-                self._build(chain)
+                self._build(chain, digits)
             elif isinstance(self._top, _Level) and not self._is_loaded:
                 self._top.load(self._copy(chain))
             self._is_loaded = True
@@ -63,8 +73,8 @@ class Hierarchy:
                 if self._attempt(x, reduction, patience=attempt):
                     return
                 if self._changes:
-                    self._build(chain)
-                elif (attempt == _ATTEMPTS or self._is_endless()) and self._eliminate(chain):
+                    self._build(chain, digits)
+                elif self._eliminate(chain, attempt, digits):
                     continue
                 elif self._is_endless():
                     break
@@ -107,16 +117,14 @@ class Hierarchy:
         self._is_ordered = True
         return self._top is not None
 
-    def _build(self, chain: Model) -> None:
+    def _build(self, chain: Model, digits: float) -> None:
         if not self._is_ordered and self.eliminates_cheaply(chain):
             return
-        rates = self._copy(chain)
+        if self._dissect(chain, rates := self._copy(chain), _WORK_PER_DIGIT * digits):
+            return
         size = count_outcomes(rates)
-        if _EXACT_WORK * size < _FREE_WORK:
-            self._top = ExactFactors.within(_FREE_WORK, rates, 1.0)
-        if self._top is None:
-            self._top = _Level(rates, _Allowance(size, _COARSE_WORK * size), finest=True)
-            self._settle(least=1)
+        self._top = _Level(rates, _Allowance(size, _COARSE_WORK * size), finest=True)
+        self._settle(least=1)
 
     def _settle(self, least: int) -> None:
         """Build the coarse levels until they change no occupancy by over the factor `_SETTLED`."""
@@ -129,14 +137,28 @@ class Hierarchy:
                 break
         self._occupancy[self._order] = occupancy
 
-    def _eliminate(self, chain: Model) -> bool:
-        """Eliminate in a minimum-degree order, and return whether that was affordable."""
-        if (order := minimum_degree_order(self._copy(chain))) is None:
+    def _dissect(self, chain: Model, rates: Model, work_per_outcome: float) -> bool:
+        work = _FREE_WORK + work_per_outcome * count_outcomes(rates)
+        return self._eliminate_in(dissection_order(rates, work), chain, 2 * work)
+
+    def _eliminate(self, chain: Model, attempt: int, digits: float) -> bool:
+        """Turn to elimination after a failed attempt, and return whether that was affordable."""
+        if attempt == 1 and self._dissect(chain, self._copy(chain), _HARD_WORK_PER_DIGIT * digits):
+            return True
+        if attempt != _ATTEMPTS and not self._is_endless():
             return False
-        self._top, self._order = None, self._order.take(order)
-        self._rank[self._order] = np.arange(len(order))
-        self._top = ExactFactors.within(math.inf, self._copy(chain), 1.0)
-        return True
+        return self._eliminate_in(minimum_degree_order(self._copy(chain)), chain, math.inf)
+
+    def _eliminate_in(self, order: Array | None, chain: Model, work: float) -> bool:
+        """Eliminate the copy's states in `order` within `work`, or else change nothing."""
+        if order is None:
+            return False
+        order, rank = self._order.take(order), self._rank.copy()
+        rank[order] = np.arange(len(order))
+        rates = _merge_groups(chain, self._gamma, np.ones(len(order)), rank)
+        if exact := ExactFactors.within(work, rates, 1.0):
+            self._top, self._order, self._rank = exact, order, rank
+        return exact is not None
 
 
 class _Allowance(NamedTuple):

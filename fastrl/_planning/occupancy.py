@@ -10,18 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._mdp.dynamics import EPS
 from ..kernels.compiler.jit import Array
-from ..kernels.dp import elimination, krylov
-from ..kernels.dp.entries import Entries, substitute
+from ..kernels.dp import elimination
 from ..kernels.dp.model import Model
 from . import graph
+from .bicgstab import System, random_shadow
 from .factors import ExactFactors, IncompleteFactors, count_outcomes, minimum_degree_order
 
 _EXACT_WORK, _FREE_WORK = 10, 1_000_000  # Elimination comes first within these multiplications.
 _LONGEST = 1e250  # In longer walks, a flow that has underflowed to 0 could matter.
 _REDUCTION = 1e-13
-_BATCH, _OUTCOMES_PER_CALL = 16, 10_000_000  # Ctrl-C acts only between kernel calls.
+_TRIAL_STEPS = 16
 
 
 class Occupancy(NamedTuple):
@@ -84,12 +83,12 @@ def _iterated(chain: Model, source: Array, gamma: float) -> Occupancy | None:
     """
     factors, work = IncompleteFactors(len(source)), np.empty((6, len(source)))
     factors.sort(chain)
-    side = math.sqrt(len(source))
+    side, shadow = math.sqrt(len(source)), random_shadow(len(source))
     most = 200 + 2 * int(side)  # A walk on a plane needs fewer steps.
-    for relaxation, steps in (0.9, _BATCH), (1 - 0.2 / side, most), (0.9, most):
+    for relaxation, steps in (0.9, _TRIAL_STEPS), (1 - 0.2 / side, most), (0.9, most):
         factors.load(chain, gamma, relaxation, work[0])
-        forward = _System(factors.lower, factors.upper, factors.excess, work)
-        if (duration := forward.solve(factors.inverse, 0.01 / side, steps)) is None:
+        forward = System(factors.lower, factors.upper, factors.excess, shadow, work)
+        if (duration := _solve(forward, factors.inverse, 0.01 / side, steps)) is None:
             continue
         # I − γP has a positive inverse. So a vector that it maps to 1 or more bounds the duration.
         image, rounding = forward.times(duration)
@@ -98,7 +97,7 @@ def _iterated(chain: Model, source: Array, gamma: float) -> Occupancy | None:
     else:
         return None
     backward, given = forward.transposed(), source.take(factors.order)
-    if (flow := backward.solve(given, _REDUCTION, 3 * most)) is None:
+    if (flow := _solve(backward, given, _REDUCTION, 3 * most)) is None:
         return None
     image, rounding = backward.times(flow.clip(min=0, out=flow))
     misplaced = abs(given - image) + rounding
@@ -106,44 +105,6 @@ def _iterated(chain: Model, source: Array, gamma: float) -> Occupancy | None:
     return Occupancy(*(part.take(factors.rank[:-1]) for part in parts))
 
 
-class _System(NamedTuple):
-    """The matrix diag(excess + 2) − lower − upper, as `krylov.factorise` leaves it."""
-
-    lower: Entries
-    upper: Entries
-    excess: Array
-    work: Array
-
-    def transposed(self) -> "_System":
-        lower, upper = (
-            Entries(*(part[::-1].copy() for part in (column, row, weight)))
-            for row, column, weight in (self.upper, self.lower)
-        )
-        return self._replace(lower=lower, upper=upper)
-
-    def times(self, x: Array) -> tuple[Array, Array]:
-        """The product with `x`, and an allowance for its rounding."""
-        diagonal = (self.excess + 2) * x
-        product = diagonal.copy()
-        for row, column, weight in self.lower, self.upper:
-            product -= np.bincount(row, weight * x.take(column), len(x))
-        return product, 4 * EPS * abs(diagonal)
-
-    def solve(self, given: Array, reduction: float, steps: int) -> Array | None:
-        """Run BiCGSTAB, and return None unless the residual shrinks enough within `steps`."""
-        x, residual, direction = self.work[:3]
-        residual[:] = given
-        substitute(self.lower, residual)
-        x[:], direction[:] = 0.0, residual
-        shadow = np.random.default_rng(0).random(len(x), np.float32)
-        system = self.lower, self.upper, self.excess, shadow, self.work
-        first = square = krylov.bicgstab(*system, 0.0, 0)
-        size = len(x) + len(self.lower.row) + len(self.upper.row)
-        batch, goal = 1 if size > _OUTCOMES_PER_CALL else _BATCH, first * reduction**2
-        for _ in range(0, steps, batch):
-            if not (square := krylov.bicgstab(*system, goal, batch)) > goal:
-                break
-        if not square <= goal:
-            return None
-        substitute(self.upper, x)
-        return x.copy()
+def _solve(system: System, given: Array, reduction: float, most: int) -> Array | None:
+    x = system.solve(given, reduction, lambda steps, reached: steps >= most or math.isnan(reached))
+    return None if x is None else x.copy()

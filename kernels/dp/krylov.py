@@ -8,10 +8,12 @@ over L and U (Eisenstat, 1981).
 
 from ..compiler.intrinsics import add_product, select
 from ..compiler.jit import ONE, ZERO, Array, inline, kernel, signed, unsigned
+from ..compiler.prefetch import prefetch
 from .entries import Entries, substitute
-from .model import Model, outcome_range, successor_of
+from .model import Model, outcome_range, prefetch_outcomes, successor_of
 
 _UNSEEN, _ON_PATH = -1, -2
+_AHEAD = 12  # states
 
 
 @kernel
@@ -54,6 +56,19 @@ def order_states(chain: Model, order: Array, rank: Array, depth: Array) -> None:
     rank[n_states] = n_states
 
 
+@inline
+def _prefetch_rows(chain: Model, order: Array, position: int) -> None:
+    """The order jumps about in memory, so ask early for a row's place, and later for the row."""
+    last = len(order) - 1
+    far, near = (
+        signed(order[min(signed(position) + 2 * _AHEAD, last)]),
+        signed(order[min(signed(position) + _AHEAD, last)]),
+    )
+    prefetch(chain.start, (far,))
+    prefetch(chain.stop, (far,))
+    prefetch_outcomes(chain.probability, chain.successor, signed(chain.start[near]), 0)
+
+
 @kernel
 def factorise(
     chain: Model,
@@ -74,6 +89,7 @@ def factorise(
     """
     n_states, low, high = unsigned(len(order)), ZERO, unsigned(len(entries.weight))
     for i in range(ZERO, n_states):
+        _prefetch_rows(chain, order, i)
         state, first_low, first_high = unsigned(order[i]), low, high
         diagonal = 1 - gamma if chain.stop[state] > chain.start[state] else 1.0
         upper_total = dropped = 0.0

@@ -9,12 +9,13 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.sparse.linalg import spsolve
+from scipy.sparse.linalg import splu, spsolve
 
 import fastrl
 from bench import lattices
 from fastrl._planning import factors, linear_solver, multigrid
 from fastrl._planning.linear_solver import LinearSolver
+from fastrl._planning.occupancy import part_of
 from fastrl.kernels.dp.model import Model
 
 from ..models import generators
@@ -116,7 +117,7 @@ def test_chains_that_mix_slowly(name, in_order, monkeypatch):
     assert builds.call_count <= 1  # A second would mean that the iteration had failed.
 
 
-@pytest.mark.parametrize("levels", ["none", "one", "renumbered", "many"])
+@pytest.mark.parametrize("levels", ["none", "one", "renumbered", "dissected", "many"])
 @given(st.integers(1, 40), st.booleans(), generators)
 def test_any_number_of_levels(levels, n, dense, rng):
     """Rows may repeat a successor, list one with probability 0, or be empty."""
@@ -131,12 +132,13 @@ def test_any_number_of_levels(levels, n, dense, rng):
         if levels != "none":
             patch.setattr(linear_solver, "SMALL", 0)
             patch.setattr(linear_solver, "is_banded", lambda _: False)
-        if levels in ("renumbered", "many"):
+        if levels not in ("none", "one"):
             patch.setattr(linear_solver._OneLevel, "solve", lambda *_: False)
-        if levels == "many":
+        if levels in ("dissected", "many"):
             patch.setattr(factors, "SMALL", 2)
             patch.setattr(multigrid, "_EXACT_WORK", 1e-9)
-            patch.setattr(multigrid, "_FREE_WORK", 0)
+        if levels == "many":
+            patch.setattr(multigrid, "dissection_order", lambda *_: None)
         LinearSolver(chain, 0.99).solve(b, 1e-13)
     np.testing.assert_allclose(b, expected, atol=1e-9)
 
@@ -160,6 +162,7 @@ def test_paths_trees_and_acyclic_chains_do_not_fill_in(make):
 
 @pytest.mark.parametrize("shape", [(60, 60), (240, 240), (16, 16, 16), (40, 40, 40)])
 def test_the_number_of_steps_does_not_grow_with_a_grid(shape, monkeypatch):
+    monkeypatch.setattr(multigrid, "dissection_order", lambda *_: None)
     steps, n = spy(monkeypatch, multigrid._Level, "_step"), math.prod(shape)
     P, x = shuffled(matrix(steps_on(*shape), 1.0))[0], np.ones(n)
     hierarchy = multigrid.Hierarchy(1.0)
@@ -168,7 +171,54 @@ def test_the_number_of_steps_does_not_grow_with_a_grid(shape, monkeypatch):
     assert 0 < sum(call.args[0] is hierarchy._top for call in steps.call_args_list) <= 25
 
 
+@given(st.integers(1, 200), st.integers(1, 3), generators)
+def test_a_dissection_orders_every_state_once(n, links, rng):
+    """With few links, the chain falls into many parts."""
+    chain = chain_of(matrix(rng.integers(n + 1, size=(n, links)), 1.0))
+    assert sorted(factors.dissection_order(chain, math.inf)) == list(range(n))
+
+
+@pytest.mark.parametrize("n", [30, 90])
+def test_a_dissected_plane_takes_cubic_work_in_its_width(n):
+    chain = chain_of(shuffled(matrix(steps_on(n, n), 1.0))[0])
+    ordered = part_of(chain, factors.dissection_order(chain, 14 * n**3))
+    assert factors.ExactFactors.within(math.inf, ordered, 1.0).work < 14 * n**3
+    assert factors.dissection_order(chain, 5 * n**3) is None
+
+
+def test_walks_that_go_round_in_circles_cost_one_failed_attempt(monkeypatch):
+    attempts = spy(monkeypatch, multigrid._Level, "solve")
+    check(lattices.whirl(120, 0.0).P @ sp.eye_array(120**2, 120**2 + 1), 1 - 1e-7)
+    assert attempts.call_count <= 1
+
+
+def test_a_cube_gets_the_steps_to_cross_it(monkeypatch):
+    copies, x = spy(monkeypatch, multigrid.Hierarchy, "_copy"), np.ones(40**3)
+    P = matrix(steps_on(40, 40, 40), 1.0)
+    x = solution(P, 1, x, 1e-8)
+    assert abs(1 + P[:, :-1] @ x - x).max() < 1e-5
+    assert not copies.called
+
+
+@pytest.mark.parametrize(("pull", "share"), [(0.3, 1e-11), (0.6, 1e-11), (0.8, 1e-5)])
+def test_the_bound_holds_and_is_tight_in_a_whirl_that_is_seldom_left(pull, share):
+    """Episodes last up to 2·10¹³ steps. The reference refines with exact residuals."""
+    P, R, _ = lattices.whirl(30, pull)
+    with pytest.warns(fastrl.ConvergenceWarning):
+        result = fastrl.solve(fastrl.MDP(P, R, terminal=np.arange(900) == 0), gamma=1, tol=1e-9)
+    system = (sp.eye_array(900) - P).tocsc()[1:, 1:]
+    lu, exact = splu(system), np.vectorize(Fraction, [object])
+    terms, values = system.tocoo(), exact(np.zeros(899))
+    for _ in range(12):
+        residual = exact(R[1:, 0])
+        np.subtract.at(residual, terms.row, exact(terms.data) * values[terms.col])
+        values += exact(correction := lu.solve(residual.astype(float)))
+    assert abs(correction).max() < 1e-6 * result.error_bound
+    assert abs(exact(result.v[1:]) - values).max() <= result.error_bound < share * -result.v.min()
+
+
 def test_an_iteration_that_keeps_failing_ends_in_elimination(monkeypatch):
+    monkeypatch.setattr(multigrid, "dissection_order", lambda *_: None)
     monkeypatch.setattr(multigrid._Level, "solve", lambda *_: False)
     check(*CHAINS["wells"]())
 
