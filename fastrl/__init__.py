@@ -79,6 +79,7 @@ _LATER = {
     ),
     "._deep.dqn": ("DQN",),
     "._deep.on_policy": ("DeepSarsa", "DeepTD"),
+    "._deep.pqn": ("PQN",),
 }
 
 if TYPE_CHECKING:
@@ -87,6 +88,7 @@ if TYPE_CHECKING:
     from ._deep.dqn import DQN as DQN
     from ._deep.on_policy import DeepSarsa as DeepSarsa
     from ._deep.on_policy import DeepTD as DeepTD
+    from ._deep.pqn import PQN as PQN
     from ._experiments.line_plots import plot_convergence, plot_curves, plot_study
     from ._experiments.result import SweepResult
     from ._experiments.sweeping import sweep

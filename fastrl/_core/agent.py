@@ -103,6 +103,13 @@ class Agent(RunState):
         """Add this family's own checks to what `learn` calls between two slices of a run."""
         return report
 
+    def _catch_up(self) -> int:
+        """Do a moment of the work that this family puts off in `learn`, so that Ctrl-C is served.
+
+        Return the steps that may be taken before the next call, which is 0 while work is left.
+        """
+        return check.UNLIMITED
+
     def _own_metrics(self) -> dict[str, float]:
         """This family's entries of `metrics`, such as its current rates."""
         return {}
@@ -410,7 +417,8 @@ class Agent(RunState):
             if self.steps != self._steps_at_pause:  # The caller's episodes are not the env's.
                 self.end_episode()
             with self._exclusive():
-                drive(collector, self, steps, episodes, log, progress, watched, watcher.next_stop)
+                pauses = watched, watcher.next_stop, self._catch_up
+                drive(collector, self, steps, episodes, log, progress, *pauses)
         finally:
             # The history is set twice, since Ctrl-C may stop `closed`, which can copy much.
             self._log, self._history, self._steps_at_pause = None, log.history(), self.steps

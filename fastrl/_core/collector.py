@@ -111,11 +111,21 @@ def drive(
     progress: bool | None,
     report: Callable[[], bool] = lambda: True,
     next_stop: Callable[[], int] = lambda: check.UNLIMITED,
+    catch_up: Callable[[], int] = lambda: check.UNLIMITED,
 ) -> None:
     """Run to the first of two limits, or until `report` returns False.
 
     `report` is called now and then, at the end, and when `log.steps` reaches `next_stop()`.
+    `catch_up` is as `Agent._catch_up`.
     """
+
+    def caught_up() -> int:
+        room = 0
+        while not room:
+            with deferred:
+                room = catch_up()
+        return room
+
     by_steps = steps != check.UNLIMITED
     bar = Progress(progress, steps if by_steps else episodes, "step" if by_steps else "episode")
     due = time.monotonic() + _REPORT_SECONDS
@@ -127,10 +137,16 @@ def drive(
         done = not (steps and episodes)
         with deferrable_interrupt() as deferred:
             while not done:
+                room = caught_up()
                 with deferred:
                     stop = min(steps, next_stop())
-                    log.steps += collector.run(actor, stop - log.steps, episodes - log.count, log)
+                    taken = collector.run(
+                        actor, min(stop - log.steps, room), episodes - log.count, log
+                    )
+                    log.steps += taken
                     log.settle()
+                if taken == room:
+                    caught_up()
                 done = log.steps == steps or log.count == episodes
                 if timed := done or time.monotonic() >= due:
                     bar.update(log.steps if by_steps else log.count, log.recent)

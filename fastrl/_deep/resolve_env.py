@@ -15,7 +15,9 @@ from .._mdp import gym_table
 from .._mdp.mdp import MDP
 from .._replay.spaces import frames_in
 from .._utils import checks as check
+from .._utils.messages import brief
 from ..envs._twins import compiled_twin
+from . import atari
 from .copies import Copies
 from .loop_collector import LoopCollector
 from .observations import Arrays, array_space, for_space
@@ -28,7 +30,10 @@ def spec_of_spaces(observations: Any, actions: Any) -> EnvSpec:
     return EnvSpec(for_space(observations), numbered("action", actions), None)
 
 
-def resolve_env(given: EnvArguments, obs_shape: Any = None, obs_dtype: Any = None) -> Resolved:
+def resolve_env(
+    given: EnvArguments, obs_shape: Any = None, obs_dtype: Any = None, vector_games: bool = False
+) -> Resolved:
+    """With `vector_games`, the id of an Atari game gets `ale-py`'s vector env."""
     env, made = given.env, None
     if isinstance(env, Resolved):
         return env
@@ -40,6 +45,8 @@ def resolve_env(given: EnvArguments, obs_shape: Any = None, obs_dtype: Any = Non
     n_envs = 1 if given.n_envs is None else check.count("n_envs", given.n_envs, 1, _MOST_COPIES)
     if obs_shape is not None or obs_dtype is not None:
         raise TypeError("obs_shape and obs_dtype stand in for an env; pass them or env, not both")
+    if vector_games and atari.is_game(env):
+        return _games(env, n_envs, given.valid)
     if isinstance(env, str) and not isinstance(given.valid, str):
         made = gym_table.make(env)
         if twin := compiled_twin(made):
@@ -53,6 +60,13 @@ def resolve_env(given: EnvArguments, obs_shape: Any = None, obs_dtype: Any = Non
     members: Any = [first, *(step().collector for _ in range(n_envs - 1))]
     spec.n_envs = n_envs
     return Resolved(spec, Copies(members))
+
+
+def _games(game: str, n_envs: int, valid: Any) -> Resolved:
+    if isinstance(valid, str):
+        raise ValueError(f"valid is {brief(valid)}, but an Atari game's info has no masks")
+    games = atari.VectorGames(game, n_envs)
+    return Resolved(stepped(games.env, valid, spec_of_spaces).spec, games)
 
 
 def can_copy(env: Any) -> bool:

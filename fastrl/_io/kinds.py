@@ -44,6 +44,7 @@ KINDS = {
         Kind("fastrl._td.learners", version=2),
     ),
     "DQN": Kind("fastrl._deep.dqn", version=2),
+    "PQN": Kind("fastrl._deep.pqn", version=2),
     "DeepSarsa": Kind("fastrl._deep.on_policy", version=2),
     "DeepTD": Kind("fastrl._deep.on_policy", version=2),
 }

@@ -1,4 +1,4 @@
-"""All ten learners, each small and quick, and a task on which to compare them."""
+"""All the learners, each small and quick, and a task on which to compare them."""
 
 from functools import partial
 
@@ -22,6 +22,7 @@ LEARNERS = {
     "TDPrediction": fastrl.TDPrediction,
     "MCPrediction": fastrl.MCPrediction,
     "DQN": partial(fastrl.DQN, **_NETWORK, **_REPLAY),
+    "PQN": partial(fastrl.PQN, **_NETWORK, rollout_size=6, batch_size=4, epochs=2),
     "DeepSarsa": partial(fastrl.DeepSarsa, **_NETWORK, alpha=0.05),
     "DeepTD": partial(fastrl.DeepTD, **_NETWORK, alpha=0.05),
 }
@@ -29,13 +30,15 @@ STATE_VALUES = {"TDPrediction", "MCPrediction", "DeepTD"}
 
 # The options with which each learner passes credit along an episode. Double Q-learning has none.
 ALONG_EPISODES = {name: {"n_steps": 3} for name in LEARNERS if name != "DoubleQLearning"}
-ALONG_EPISODES |= {name: {} for name in ("Sarsa", "DeepSarsa", "MonteCarlo", "MCPrediction")}
+ALONG_EPISODES |= {name: {} for name in ("Sarsa", "PQN", "DeepSarsa", "MonteCarlo", "MCPrediction")}
 
 each_learner = pytest.mark.parametrize("name", LEARNERS)
 
 
 def make(name, env=None, **options):
     sizes = {"n_states": S, "n_actions": A} if env is None else {}
+    if name == "PQN" and isinstance(env, str | fastrl.MDP | fastrl.CompiledEnv):
+        sizes = {"n_envs": 1}  # This is the default of all the others.
     return LEARNERS[name](env, **sizes | {"seed": 0} | options)
 
 

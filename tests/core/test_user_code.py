@@ -203,7 +203,7 @@ def test_compiled_code_refuses_an_agent_whose_python_it_would_skip(change):
 
 @each_learner
 def test_a_misspelt_setting_is_refused_with_the_nearest_name(name):
-    agent, rate = make(name), "learning_rate" if name == "DQN" else "alpha"
+    agent, rate = make(name), "learning_rate" if name in ("DQN", "PQN") else "alpha"
     slips = dict.fromkeys({"lr", "alpha", "learning_rate", "step_size", "aplha"} - {rate}, rate)
     slips |= {"gama": "gamma", "discount": "gamma", "Gamma": "gamma", "polcy": "policy"}
     if name not in STATE_VALUES:

@@ -20,6 +20,7 @@ buffer.add(0, 0, 0.0, 1, True, False)
 
 for extra, call in [
     ("torch", lambda: fastrl.DQN),
+    ("torch", lambda: fastrl.PQN),
     ("torch", lambda: fastrl.DeepSarsa),
     ("torch", lambda: fastrl.DeepTD),
     ("torch", buffer.sample(1).to_torch),

@@ -310,6 +310,11 @@ SAMPLES = {
         under_way, weights_at_the_end, [2.5, 0.5], lambda: {"features": bias_and_place}
     ),
     "DQN": Sample(dqn, dqn_facts, (2, [4], [1] * 8)),
+    "PQN": Sample(
+        lambda: learnt(fastrl.PQN("CartPole-v1", n_envs=2, hidden=2, rollout_size=4, seed=0), 7),
+        lambda agent: (learnt(agent, 1).steps, agent.updates, agent.n_envs),
+        (8, 8, 2),
+    ),
     "DeepSarsa": Sample(
         lambda: learnt(fastrl.DeepSarsa("CartPole-v1", hidden=2, optimizer="adam", seed=0), 3),
         lambda agent: (learnt(agent, 2).steps, agent.updates),

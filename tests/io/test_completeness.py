@@ -15,6 +15,7 @@ import torch
 
 import fastrl
 from fastrl._deep.last_states import LastStates
+from fastrl._deep.rollout import RolloutBuffer
 from fastrl._deep.training import Trainer
 from fastrl._io.state import Savable
 
@@ -27,7 +28,7 @@ DERIVED = {
     *("_cache", "_snapshot", "_log", "_thread", "_pace", "_paused", "_replay_seed"),
     *("_mask_watch", "_reuse_watch", "_acted"),  # They only hold what later calls are checked by.
     *("_recent", "tally"),  # A copy begins anew the means that run from callback to callback.
-    *("_predictor", "_descent", "_bursts", "fit", "selector", "gradient", "gradients"),
+    *("_predictor", "_descent", "_stages", "_bursts", "fit", "selector", "gradient", "gradients"),
     *("_lists", "_arrays", "_views", "_value", "top_two", "greedy_action", "cached_state", "first"),
     *("Trainer._next_inspection", "CompiledMlp.record", "CompiledMlp._memory"),
     *("Adam._rate", "Optimizer._rate", "encoder", "frame", "outcome"),
@@ -61,6 +62,12 @@ def parts_of(value):
     if isinstance(value, LastStates):  # The rest is stale, or only checks later calls.
         open_episodes = value.arrivals["in_episode"]
         return {"in_episode": open_episodes, "states": value.states[open_episodes]}
+    if isinstance(value, RolloutBuffer):  # Its rows from `count` on are stale.
+        count, columns = value.progress.count, value.columns._asdict()
+        names = columns.keys() - {"progress", "latest", "targets", "order"}
+        rows = {k: x[:count] for k in names if isinstance(x := columns[k], np.ndarray)}
+        states = {"obs": value.obs[:count], "next_obs": value.next_obs[:count]}
+        return rows | states | {"progress": value.progress, "latest": columns["latest"]}
     if type(value) in (list, tuple):
         return dict(enumerate(value))
     if type(value).__module__.startswith("fastrl") and not isinstance(value, fastrl.MDP):
