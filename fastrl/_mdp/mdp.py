@@ -692,10 +692,23 @@ class MDP(Savable):
 
     def _rows_taken(self, policy: Array) -> tuple[Backups, Array]:
         """The model with only the rows that a checked policy can take, and their probabilities."""
-        table = policy if policy.ndim == 2 else policy[:, None] == np.arange(self.n_actions)
-        weights = self._by_row(table)
+        if policy.ndim == 1:
+            taken = self._rows_of(policy)
+            return self._dynamics.with_rows(taken), np.ones(len(taken))
+        weights = self._by_row(policy)
         taken = np.flatnonzero(weights)
         return self._dynamics.with_rows(taken), weights[taken]
+
+    def _rows_of(self, policy: Array) -> Array:
+        """The row of each live state's valid action, found by bisection among the state's rows."""
+        rows, live = self._dynamics.rows.astype(np.int64), self._dynamics.live
+        if self._live is None:
+            return rows[:-1] + policy.astype(np.int64)
+        taken, last, wanted = rows[:-1][live], rows[1:][live] - 1, policy[live]
+        for bit in reversed(range(int((last - taken).max(initial=0)).bit_length())):
+            later = np.minimum(taken + (1 << bit), last)
+            taken = np.where(self._row_actions.take(later) <= wanted, later, taken)
+        return taken
 
     def _following(self, policy: Array) -> Backups:
         """The Markov chain of a checked policy, with one row for each state that has any."""

@@ -73,6 +73,11 @@ class LinearSolver:
         """Start from the fewest levels again. A new policy often needs only a local correction."""
         chain, n_states = self._chain, len(self._chain.reward)
         keeps_hierarchy = self._hierarchy.survives(changes)
+        if isinstance(self._levels, ExactFactors):  # Trying costs less than measuring the band.
+            work, self._levels = _BAND_WORK * n_states, None
+            if exact := ExactFactors.within(work, chain, self._gamma):
+                self._levels = exact
+                return
         if n_states <= SMALL or is_banded(chain):
             self._levels = None  # This frees the old arrays first.
             self._levels = ExactFactors.within(math.inf, chain, self._gamma)

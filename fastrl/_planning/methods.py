@@ -10,7 +10,6 @@ import numpy as np
 from .._mdp.dynamics import Dynamics
 from ..kernels.compiler.jit import Array
 from ..kernels.dp import sweeps
-from ..kernels.dp.model import Model
 from . import graph
 from .iteration import Iteration, Sweep
 from .linear_solver import is_banded
@@ -148,18 +147,20 @@ class AdaptiveMethod(ValueIterationMethod):
 
     def __init__(self, run: Iteration, potential: Array | float = 0.0) -> None:
         super().__init__(run)
-        self._potential = potential
+        self._potential, self._actions = potential, run.dynamics.n_rows / run.dynamics.n_states
         self.solves = run.keeps_ties = run.gamma == 1
         self._round, self._ratio, self._reduction, self._span = 0, 0.0, self._LOOSEST, math.inf
         self._spans: deque[float] = deque(maxlen=8)
+        dynamics = run.dynamics  # Its rows are used, unless reading them takes many sweeps' time.
+        cheap = dynamics.n_outcomes <= self._MANY_ROUNDS * dynamics.sweep_cost
+        self._graph = dynamics.model if isinstance(dynamics, Dynamics) and cheap else None
         run.warm_up()
 
     def step(self, sweep: Sweep, goal: float) -> None:
         run, n_states = self.run, self.run.dynamics.n_states
         switches, self._round = sweep.switches if self._round else n_states, self._round + 1
         enough, goal = max(1.5 * goal, sweep.rounding / 2), max(goal, sweep.rounding)
-        model = self._graph
-        actions = run.dynamics.n_rows / n_states
+        model, actions = self._graph, self._actions
         run.evaluator.load_policy()
         if actions <= 1 and run.dynamics.n_rows == np.count_nonzero(run.dynamics.live):
             switches = 0  # The first policy is the only one.
@@ -197,13 +198,6 @@ class AdaptiveMethod(ValueIterationMethod):
         factor = 0.01 if sweep.half_span > 4 * self._span > 0 else 3
         self._reduction = min(max(factor * self._reduction, self._TIGHTEST), self._LOOSEST)
         self._span = sweep.half_span
-
-    @property
-    def _graph(self) -> Model | None:
-        """The explicit rows, unless reading them takes as long as many sweeps."""
-        dynamics = self.run.dynamics
-        cheap = dynamics.n_outcomes <= self._MANY_ROUNDS * dynamics.sweep_cost
-        return dynamics.model if isinstance(dynamics, Dynamics) and cheap else None
 
     def _greedy_cost(self, actions: float) -> float:
         """How many evaluation sweeps take as long as a greedy one."""
