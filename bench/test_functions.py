@@ -19,7 +19,7 @@ from .harness import Contender, Target, rival
 
 
 @cache
-def mdpax_solver(most_a, most_b):
+def mdpax_solver(most_a, most_b, quick):
     # One device for each core is faster than one device with threads.
     os.environ["JAX_NUM_CPU_DEVICES"] = str(fastrl.get_num_threads())
     sys.modules["orbax"] = sys.modules["orbax.checkpoint"] = MagicMock()  # It only saves files.
@@ -27,8 +27,13 @@ def mdpax_solver(most_a, most_b):
     from mdpax.problems import HendrixTwoProductPerishable
     from mdpax.solvers import RelativeValueIteration
 
+    class QuickToBuild(HendrixTwoProductPerishable):
+        def _calculate_pu(self):
+            """Slicing this table as a JAX array compiles 300 small programs."""
+            return np.asarray(super()._calculate_pu())
+
     jax.config.update("jax_enable_x64", True)
-    problem = HendrixTwoProductPerishable(
+    problem = (QuickToBuild if quick else HendrixTwoProductPerishable)(
         max_useful_life=2,
         demand_poisson_mean_a=7.0,
         demand_poisson_mean_b=3.0,
@@ -41,11 +46,11 @@ def mdpax_solver(most_a, most_b):
     return solver, solver.values
 
 
-def mdpax_gain(most_a, most_b, compiles):
+def mdpax_gain(most_a, most_b, quick, compiles):
     """Unless it `compiles`, mdpax keeps its solver, and so does not pay for building either."""
     if compiles:
         mdpax_solver.cache_clear()
-    solver, values = mdpax_solver(most_a, most_b)
+    solver, values = mdpax_solver(most_a, most_b, quick)
     solver.values, solver.gain, solver.iteration = values, 0.0, 0
     found = solver.solve()
     found.policy.block_until_ready()
@@ -64,7 +69,7 @@ def test_inventory(race, quick):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
 
         def their_gain(compiles):
-            return pool.submit(mdpax_gain, *sizes, compiles).result()
+            return pool.submit(mdpax_gain, *sizes, quick, compiles).result()
 
         for compiles in [False] if quick else [False, True]:
             peer = rival("mdpax", "mdpax", partial(partial, their_gain, compiles))
