@@ -21,7 +21,7 @@ _WORK_PER_CALL = 50_000_000  # Ctrl-C acts only between kernel calls.
 
 
 def count_outcomes(chain: Model) -> int:
-    return int((chain.stop - chain.start).sum())
+    return int(chain.stop.sum() - chain.start.sum())
 
 
 def minimum_degree_order(chain: Model) -> Array | None:

@@ -74,10 +74,8 @@ def _labels(model: Model) -> Array:
 
 def closed_classes(model: Model) -> Array:
     """Label each state with its strongly connected component, or with −1 if a row can leave it."""
-    edges, component = reverse(model), _labels(model)
-    source = component[edges.owner[edges.sources[: edges.first[-1]]]]
-    is_left = np.zeros(len(component), bool)
-    is_left[source[source != np.repeat(component, np.diff(edges.first))]] = True
+    component, is_left = _labels(model), np.zeros(len(model.rows), bool)
+    graph.mark_left(model, component, is_left)
     return np.where(is_left[component], -1, component)[:-1]
 
 

@@ -185,7 +185,8 @@ class AdaptiveMethod(ValueIterationMethod):
         cheap = actions <= self._FEW_ACTIONS or self._round > actions / 4 + 8
         if switches * 1000 > n_states and actions > 1 and cheap:
             for backwards in (True, False):
-                sweeps.gauss_seidel_sweep(model, run.values, run.gamma, backwards)
+                if sweeps.gauss_seidel_sweep(model, run.values, run.gamma, backwards) <= goal:
+                    break
         slow = self._round >= self._MANY_ROUNDS and 0 < switches * self._MANY_ROUNDS < n_states
         if slow and self._round.bit_count() == 1 and run.gamma < 1:
             self._route_to_best_state(goal / 8)

@@ -103,6 +103,17 @@ def _reverse(array: Array, left: int, right: int) -> None:
 
 
 @kernel
+def mark_left(model: Model, component: Array, is_left: Array) -> None:
+    """Flag each label of `component`, (S + 1,), whose states can reach another label's."""
+    for state in range(ZERO, unsigned(len(model.rows) - 1)):
+        for row in rows_of(model, state):
+            for outcome in outcome_range(model, row):
+                differs = component[successor_of(model, row, outcome)] != component[state]
+                if differs and model.probability[outcome] > 0:
+                    is_left[component[state]] = True
+
+
+@kernel
 def transpose(model: Model, edges: ReverseGraph) -> None:
     """Fill `edges`, whose `first` must hold zeros. One pass counts, and the next places."""
     first = edges.first

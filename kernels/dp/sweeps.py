@@ -145,9 +145,9 @@ def evaluation_sweeps(
 
 
 @kernel
-def gauss_seidel_sweep(model: Model, values: Array, gamma: float, backwards: bool) -> None:
-    """A greedy sweep in place, which solves exactly for each row's self-loop."""
-    n_states = len(model.rows) - 1
+def gauss_seidel_sweep(model: Model, values: Array, gamma: float, backwards: bool) -> float:
+    """A greedy sweep in place, which solves exactly for self-loops. Return the largest change."""
+    n_states, change = len(model.rows) - 1, 0.0
     for step in range(n_states):
         state = unsigned(n_states - 1 - step if backwards else step)
         best = -math.inf
@@ -162,7 +162,8 @@ def gauss_seidel_sweep(model: Model, values: Array, gamma: float, backwards: boo
             if rate > 0:
                 best = max(best, (model.reward[row] + gamma * total) * (1 / rate))
         if math.isfinite(best):
-            values[state] = best
+            values[state], change = best, max(change, abs(best - values[state]))
+    return change
 
 
 @kernel

@@ -92,8 +92,10 @@ def test_gauss_seidel_sweep(model, rng, backwards):
     for s in np.flatnonzero(~model.terminal)[:: -1 if backwards else 1]:
         v[s] = 0
         v[s] = ((R[s] + 0.9 * P[s] @ v) / (1 - 0.9 * P[s, :, s]))[model.valid[s]].max()
-    sweeps.gauss_seidel_sweep(model.mdp()._dynamics.model, values, 0.9, backwards)
+    before = values.copy()
+    change = sweeps.gauss_seidel_sweep(model.mdp()._dynamics.model, values, 0.9, backwards)
     close(values[:-1], v, model)
+    assert change == abs(values - before).max()
 
 
 @given(models(), generators)
