@@ -77,7 +77,7 @@ class Copies(GymCollector):
             states, masks = zip(*(member.seen() for member in members), strict=True)
             valid = None if masks[0] is None else np.array(masks)
             envs = np.arange(len(members))
-            self._actions = list(actor.act(list(states), valid=valid, env_index=envs))
+            self._actions = list(actor.act(self._batch(states), valid=valid, env_index=envs))
         for k in range(first, min(len(members), first + steps)):
             rows.action = self._actions[k]
             members[k]._advance(rows, 1, last_episode, log, 0.0)
@@ -85,10 +85,17 @@ class Copies(GymCollector):
             if log.count == last_episode:
                 break
         *columns, flags, durations = map(list, zip(*rows.rows, strict=True))
+        columns[0], columns[3] = self._batch(columns[0]), self._batch(columns[3])
         next_valid = None if all(mask is None for mask in flags) else flags
         envs = np.arange(first, first + len(rows.rows))
         actor.observe(*columns, next_valid=next_valid, duration=durations, env_index=envs)
         return len(envs)
+
+    def _batch(self, states: Any) -> Any:
+        """One array is checked much faster than a list, which any other observations need."""
+        shape = self.observation_space.shape
+        plain = all(type(state) is np.ndarray and state.shape == shape for state in states)
+        return np.array(states) if plain else list(states)
 
     def state_dict(self) -> dict[str, Any]:
         state = self._members[0].state_dict()

@@ -26,12 +26,11 @@ from . import atari
 from .agent import DeepAgent
 from .compiled_mlp import CompiledMlp
 from .rates import Rate
-from .resolve_env import can_copy, resolve_env
+from .resolve_env import resolve_env
 from .rollout import RolloutBuffer, TorchStages
 
-_LEARNING_RATE = Linear(1e-3, 1e-4, 400_000)
+_LEARNING_RATE = Linear(2e-3, 1e-4, 400_000)
 _EPSILON = Linear(1.0, 0.05, 100_000)
-_N_ENVS = 32
 _LARGEST_ROLLOUT, _LARGEST_BATCH, _MOST_EPOCHS = 2**24, 2**16, 2**10
 _WORK_PER_CALL = 2**28  # Stages over this many weights times rows take some 30 ms.
 
@@ -60,12 +59,12 @@ class PQN(DeepAgent):
         Whether LayerNorm comes before each ReLU. By default it does in a built-in network.
     gamma : float, default 0.99
         The discount, from 0 to 1.
-    lam : float, default 0.65
+    lam : float, default 0.8
         The weight of the next step's return in a target, against the best next value. Above 0,
         values lean towards those of the behaviour.
     epsilon : float or schedule, default Linear(1, 0.05, 100_000)
         The probability of a uniformly random action.
-    learning_rate : float or schedule, default Linear(1e-3, 1e-4, 400_000)
+    learning_rate : float or schedule, default Linear(2e-3, 1e-4, 400_000)
         The optimiser's learning rate.
     rollout_size : int, default 1024
         The transitions in a rollout, over all envs.
@@ -132,7 +131,7 @@ class PQN(DeepAgent):
         network: nn.Module | str | None = None,
         layer_norm: bool | None = None,
         gamma: float = 0.99,
-        lam: float = 0.65,
+        lam: float = 0.8,
         epsilon: Schedule = _EPSILON,
         learning_rate: Schedule = _LEARNING_RATE,
         rollout_size: int = 1024,
@@ -160,11 +159,9 @@ class PQN(DeepAgent):
             epochs=check.count("epochs", epochs, 1, _MOST_EPOCHS),
             clip_rewards=check.switch("clip_rewards", clip_rewards),
         )
-        if n_envs is None and can_copy(env):
-            n_envs = _N_ENVS
         where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
         super().__init__(
-            resolve_env(where, obs_shape, obs_dtype, vector_games=True),
+            resolve_env(where, obs_shape, obs_dtype, parallel=True),
             *(network, hidden, optimizer, max_grad_norm, policy, device, seed),
             layer_norm=not isinstance(network, nn.Module) if layer_norm is None else layer_norm,
             batch_size=min(self.batch_size, self.rollout_size),
@@ -310,7 +307,7 @@ class PQN(DeepAgent):
     def _resolve_again(self, env: Any, valid: Any, to_learn: bool = False) -> Resolved:
         if atari.is_game(env):
             given = EnvArguments(env, valid or self._spec.valid_function, n_envs=self.n_envs)
-            env = resolve_env(given, vector_games=True)
+            env = resolve_env(given, parallel=True)
         return super()._resolve_again(env, valid, to_learn)
 
     def _open_saved(self, saved: Any, state: Fields) -> Resolved | None:

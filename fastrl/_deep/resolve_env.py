@@ -23,7 +23,7 @@ from .loop_collector import LoopCollector
 from .observations import Arrays, array_space, for_space
 
 _MOST_STATES, MOST_ACTIONS = 2**24, 2**20
-_MOST_COPIES = 4096
+_PARALLEL_COPIES, _MOST_COPIES = 32, 4096
 
 
 def spec_of_spaces(observations: Any, actions: Any) -> EnvSpec:
@@ -31,9 +31,9 @@ def spec_of_spaces(observations: Any, actions: Any) -> EnvSpec:
 
 
 def resolve_env(
-    given: EnvArguments, obs_shape: Any = None, obs_dtype: Any = None, vector_games: bool = False
+    given: EnvArguments, obs_shape: Any = None, obs_dtype: Any = None, parallel: bool = False
 ) -> Resolved:
-    """With `vector_games`, the id of an Atari game gets `ale-py`'s vector env."""
+    """A `parallel` learner gets many copies by default, and `ale-py`'s vector env for a game."""
     env, made = given.env, None
     if isinstance(env, Resolved):
         return env
@@ -42,10 +42,12 @@ def resolve_env(
     given.require_none("n_states", "n_actions", "autoreset_mode")
     if not can_copy(env):
         given.require_none("n_envs")
-    n_envs = 1 if given.n_envs is None else check.count("n_envs", given.n_envs, 1, _MOST_COPIES)
+    n_envs = _PARALLEL_COPIES if parallel and can_copy(env) else 1
+    if given.n_envs is not None:
+        n_envs = check.count("n_envs", given.n_envs, 1, _MOST_COPIES)
     if obs_shape is not None or obs_dtype is not None:
         raise TypeError("obs_shape and obs_dtype stand in for an env; pass them or env, not both")
-    if vector_games and atari.is_game(env):
+    if parallel and atari.is_game(env):
         return _games(env, n_envs, given.valid)
     if isinstance(env, str) and not isinstance(given.valid, str):
         made = gym_table.make(env)
@@ -57,6 +59,7 @@ def resolve_env(
         return resolved
     if not isinstance(first, LoopCollector):  # The id is that of a vector env.
         given.require_none("n_envs")
+        return resolved
     members: Any = [first, *(step().collector for _ in range(n_envs - 1))]
     spec.n_envs = n_envs
     return Resolved(spec, Copies(members))

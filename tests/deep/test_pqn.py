@@ -20,6 +20,7 @@ from fastrl._deep import pqn
 
 from ..core.learners import corridor
 from ..io.helpers import reloaded
+from ..third_party.helpers import imported, returns
 from .gpus import MockGpu
 from .helpers import Catch, Counter, assert_same_bits, own_module, random_rows, weights
 
@@ -216,7 +217,7 @@ def test_ctrl_c_stops_within_a_rollouts_updates_and_loses_nothing(optimizer):
     whole.learn(steps=300)
     threading.Thread(target=interrupt, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
-        agent.learn(steps=300)
+        agent.learn(steps=10**9)
     assert (agent.steps, agent.updates < 200) == (256, True)
     resumed, by_hand = pickle.loads(pickle.dumps(agent)), copy.deepcopy(agent)
     for each in agent, resumed:
@@ -323,7 +324,7 @@ def test_it_learns_from_pixels_and_exports():
 
 
 def test_a_game_runs_in_the_emulators_vector_env_and_reopens(tmp_path):
-    agent = fastrl.PQN.atari("ALE/Asterix-v5", n_envs=2, hidden=8, rollout_size=256, epochs=1)
+    agent = fastrl.PQN.atari("ALE/Asterix-v5", n_envs=2, hidden=8, rollout_size=256, seed=0)
     history = agent.learn(episodes=1)
     assert type(agent._collector.env).__name__ == "AtariVectorEnv"
     assert history.returns[0] % 50 == 0 < history.returns[0]  # These are not clipped.
@@ -346,3 +347,13 @@ def test_the_defaults_learn(env):
         scores.append(agent.evaluate(episodes=100).mean())
     print(f"{env}: {np.round(sorted(scores))}, {(time.process_time() - began) / 10:.1f} s a seed")
     assert sorted(scores)[1] >= 475 if env == "CartPole-v1" else np.median(scores) >= -110
+
+
+@pytest.mark.long
+def test_the_defaults_play_minatars_breakout():
+    """Random play earns about 0.5."""
+    imported("minatar.gym").register_envs()
+    agent = fastrl.PQN("MinAtar/Breakout-v1", seed=1)
+    agent.learn(steps=400_000)
+    print(score := returns(agent, 50, 2000).mean())
+    assert score >= 10
