@@ -26,9 +26,12 @@ def _with_goal(successor, probability, R, gamma):
 
 
 def random_walk(shape, gamma):
-    """One action, which steps to a random neighbour and costs 1 / S, or with no goal s / S."""
+    """One action, which steps to a random neighbour and costs 1 / S, or with no goal s / S.
+
+    It costs at least 1 − γ, since values below the tolerance would need no solve.
+    """
     successor = np.hstack(neighbours(shape)[1:])[:, None]
-    R = np.full((len(successor), 1), -1 / len(successor))
+    R = np.full((len(successor), 1), -max(1 / len(successor), 1 - (gamma or 1)))
     if gamma is None:
         R *= np.arange(len(R))[:, None]
     return _with_goal(successor, 0.5 / len(shape), R, gamma)
