@@ -35,6 +35,8 @@ def fastrl_agent(env, steps, recipe, device, seed, **options):
         hidden=None if "network" in options else hidden,
         epsilon=fastrl.Linear(1, final, round(share * steps)),
         loss="huber",
+        layer_norm=False,
+        dueling=False,
         device=device,
         seed=seed,
         **settings,

@@ -16,11 +16,14 @@ from .._core.env_spec import EnvSpec
 from .._core.resolve_env import Env, EnvArguments, Resolved
 from .._core.schedules import Linear, Schedule
 from .._io.fields import External, Fields
+from .._replay.fields import lengths
 from .._utils import checks as check
 from .._utils.messages import brief
 from . import atari
+from .dqn_defaults import defaults
 from .memory import Memory, new_buffer
 from .model import OWN
+from .observations import Observations
 from .rates import Rate
 from .replay_agent import ReplayAgent
 from .replaying import Replayer
@@ -28,8 +31,7 @@ from .resolve_env import frames_of, resolve_env
 from .target_function import TargetFunction
 from .timetable import Timetable
 
-_LEARNING_RATE = Linear(2e-3, 1e-4, 100_000)
-_EPSILON = Linear(1.0, 0.1, 20_000)
+_EPSILON = Linear(1.0, 0.05, 20_000)
 _BETA = Linear(0.4, 1.0, 100_000)
 _LARGEST_BATCH = 2**16
 
@@ -53,18 +55,21 @@ class DQN(ReplayAgent):
         A module is copied, and maps a batch of observations to their values. The default is "cnn"
         for images, "small_cnn" for those under 36 pixels a side, and else "mlp". Add "_chw" or
         "_hwc" to say which axis holds the channels.
-    layer_norm : bool, default False
-        Whether each hidden layer of a built-in network has LayerNorm before its ReLU.
+    layer_norm : bool, optional
+        Whether each hidden layer of a built-in network has LayerNorm before its ReLU. By default it
+        has, if `hidden` has layers and each has 8 units or more.
     gamma : float, default 0.99
         The discount, from 0 to 1.
-    epsilon : float or schedule, default Linear(1, 0.1, 20_000)
+    epsilon : float or schedule, default Linear(1, 0.05, 20_000)
         The probability of a uniformly random action.
-    learning_rate : float or schedule, default Linear(2e-3, 1e-4, 100_000)
-        The optimiser's learning rate.
+    learning_rate : float or schedule, optional
+        The optimiser's learning rate: by default Exponential(2e-3, 5e-5, 400_000), or for images
+        Linear(1e-3, 5e-5, 400_000).
     batch_size : int, default 64
         The transitions in one update.
-    buffer_size : int, default 50_000
-        The transitions that replay holds, over all envs.
+    buffer_size : int, optional
+        The transitions that replay holds, over all envs. By default as many observations as fill
+        512 MiB, but from 50,000 to 500,000.
     learning_starts : int, default 1000
         The first transitions, which bring no update. Their actions are uniform unless there is a
         `policy`.
@@ -72,8 +77,8 @@ class DQN(ReplayAgent):
         The steps of every env between two rounds of updates, or ``(n, "episode")``.
     gradient_steps : int, default 1
         The updates in a round; -1 makes one for each transition.
-    target_update_interval : int, default 200
-        The transitions between two updates of the target network.
+    target_update_interval : int, optional
+        The transitions between two updates of the target network: by default 200, for images 500.
     tau : float, default 1
         The share of the way that the target network then moves.
     max_grad_norm : float, optional
@@ -88,8 +93,9 @@ class DQN(ReplayAgent):
         Your own rule in torch, from ``(batch, network, target_network)`` to (n,) targets. `batch`
         has the tensors `obs`, `actions`, `rewards`, `next_obs`, `terminated`, `discounts` and
         `next_valid`. It runs without gradients.
-    dueling : bool, default False
-        Whether the last hidden layer is doubled, into a stream for V and one for advantages.
+    dueling : bool, optional
+        Whether the last hidden layer is doubled, into a stream for V and one for advantages. By
+        default it is in "mlp", under the same condition as `layer_norm`.
     n_steps : int, default 1
         The rewards that a target holds before it bootstraps. Above 1, values lean towards those of
         the behaviour.
@@ -160,23 +166,23 @@ class DQN(ReplayAgent):
         *,
         hidden: int | Sequence[int] | None = None,
         network: nn.Module | str | None = None,
-        layer_norm: bool = False,
+        layer_norm: bool | None = None,
         gamma: float = 0.99,
         epsilon: Schedule = _EPSILON,
-        learning_rate: Schedule = _LEARNING_RATE,
+        learning_rate: Schedule | None = None,
         batch_size: int = 64,
-        buffer_size: int = 50_000,
+        buffer_size: int | None = None,
         learning_starts: int = 1000,
         train_freq: int | tuple[int, str] = 4,
         gradient_steps: int = 1,
-        target_update_interval: int = 200,
+        target_update_interval: int | None = None,
         tau: float = 1.0,
         max_grad_norm: float | None = None,
         loss: str = "squared",
         optimizer: str | Callable[..., torch.optim.Optimizer] = "adam",
         double: bool = False,
         target: TargetFunction | None = None,
-        dueling: bool = False,
+        dueling: bool | None = None,
         n_steps: int = 1,
         prioritized: bool = False,
         priority_exponent: float = 0.6,
@@ -195,9 +201,23 @@ class DQN(ReplayAgent):
         cuda_graph: bool = False,
         seed: check.Seed = None,
     ) -> None:
-        self._epsilon, self._rate = Rate("epsilon", epsilon), Rate("learning_rate", learning_rate)
-        self._beta = Rate("beta", beta)
-        pace = train_freq, gradient_steps, learning_starts, target_update_interval
+        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
+        resolved = resolve_env(where, obs_shape, obs_dtype)
+        if frame_stack is None:
+            frame_stack = frames_of(resolved)
+        frame_stack = check.count("frame_stack", frame_stack, least=1)
+        hidden = None if hidden is None else lengths("hidden", hidden)
+        assert isinstance(resolved.spec.states, Observations)
+        chosen = defaults(network, hidden, frame_stack > 1, resolved.spec.states).unless_given(
+            learning_rate=learning_rate,
+            target_update_interval=target_update_interval,
+            buffer_size=buffer_size,
+            layer_norm=layer_norm,
+            dueling=dueling,
+        )
+        self._epsilon, self._beta = Rate("epsilon", epsilon), Rate("beta", beta)
+        self._rate = Rate("learning_rate", chosen.learning_rate)
+        pace = train_freq, gradient_steps, learning_starts, chosen.target_update_interval
         self._timetable = Timetable(*pace)
         vars(self).update(
             self._timetable.settings,
@@ -205,23 +225,18 @@ class DQN(ReplayAgent):
             target=target,
             tau=check.fraction("tau", tau),
             double=check.switch("double", double),
-            dueling=check.switch("dueling", dueling),
+            dueling=check.switch("dueling", chosen.dueling),
             prioritized=check.switch("prioritized", prioritized),
             clip_rewards=check.switch("clip_rewards", clip_rewards),
             cuda_graph=check.switch("cuda_graph", cuda_graph),
         )
         self._require_usable_target()
         huber = check.choice("loss", loss, ("huber", "squared")) == "huber"
-        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
         shared = network, hidden, optimizer, max_grad_norm, policy, device, seed
-        resolved = resolve_env(where, obs_shape, obs_dtype)
-        if frame_stack is None:
-            frame_stack = frames_of(resolved)
-        frame_stack = check.count("frame_stack", frame_stack, least=1)
         super().__init__(
             resolved,
             *shared,
-            layer_norm=layer_norm,
+            layer_norm=chosen.layer_norm,
             dueling=self.dueling,
             cuda_graph=self.cuda_graph,
             frame_stack=frame_stack,
@@ -229,7 +244,7 @@ class DQN(ReplayAgent):
         )
         exponent = {"priority_exponent": priority_exponent} if self.prioritized else {}
         options = {"n_steps": n_steps, "frame_stack": frame_stack, "seed": self._replay_seed}
-        buffer = new_buffer(self._spec, buffer_size, gamma, **options, **exponent)
+        buffer = new_buffer(self._spec, chosen.buffer_size, gamma, **options, **exponent)
         self._memory = Memory(buffer, self.n_states, self.n_actions)
         self._follows_episodes = buffer.n_steps > 1
         rule = self.batch_size, huber, self.double, target
@@ -271,7 +286,7 @@ class DQN(ReplayAgent):
         DQN
             The new agent.
         """
-        agent = cls(atari.make(game, n_envs), **atari.SETTINGS | options)
+        agent = cls(atari.make(game, n_envs), **{"layer_norm": False} | atari.SETTINGS | options)
         atari.remember(agent._collector, game)
         return agent
 
@@ -324,7 +339,8 @@ class DQN(ReplayAgent):
         rule = {"loss": fields.part("settings")["loss"]}
         if "target" in fields:
             rule["target"] = fields.given("target")
-        return super()._saved_arguments(fields, spec) | smallest | rule
+        plain = {"layer_norm": False, "dueling": False}  # Unless the file says otherwise.
+        return plain | super()._saved_arguments(fields, spec) | smallest | rule
 
     def _open_saved(self, saved: Any, state: Fields) -> Resolved | None:
         if "atari" not in state:

@@ -142,17 +142,10 @@ def _has_channels_last(shape: tuple[int, ...]) -> bool:
     return first == middle or (middle != last and last <= first)
 
 
-def build(
-    kind: Any,
-    hidden: Any,
-    stacked: bool,
-    observations: Observations,
-    n_outputs: int,
-    dueling: bool,
-    layer_norm: bool,
-    seed: int,
-) -> tuple[nn.Module, dict[str, Any]]:
-    """A built-in network, with weights drawn as torch's layers draw them, and its arguments.
+def choose(
+    kind: Any, hidden: Any, stacked: bool, observations: Observations
+) -> tuple[str, list[int]]:
+    """The full name and the hidden widths of the built-in network that these arguments ask for.
 
     `stacked` says that an observation's first axis is known to hold frames.
     """
@@ -168,16 +161,30 @@ def build(
     if hidden is None:
         hidden = (64, 64) if kind == "mlp" else (128,) if kind.startswith("small") else (512,)
     widths = list(lengths("hidden", hidden))
-    if dueling and not widths:
-        raise ValueError("hidden is empty; dueling needs a hidden layer to split")
     if kind != "mlp" and len(shape) not in (2, 3):
         raise ValueError(f"network is {kind!r}, which needs images; the agent has {observations}")
     if kind.endswith("cnn"):
         kind += "_hwc" if channels_last else "_chw"
+    return kind, widths
 
+
+def build(
+    kind: Any,
+    hidden: Any,
+    stacked: bool,
+    observations: Observations,
+    n_outputs: int,
+    dueling: bool,
+    layer_norm: bool,
+    seed: int,
+) -> tuple[nn.Module, dict[str, Any]]:
+    """A built-in network, with weights drawn as torch's layers draw them, and its arguments."""
+    kind, widths = choose(kind, hidden, stacked, observations)
+    if dueling and not widths:
+        raise ValueError("hidden is empty; dueling needs a hidden layer to split")
     module: Mlp | ConvNet
     if kind == "mlp":
-        module = Mlp(math.prod(shape), widths, n_outputs, dueling)
+        module = Mlp(math.prod(observations.input_shape), widths, n_outputs, dueling)
     else:
         module = ConvNet(observations, kind, widths, n_outputs, dueling)
     if layer_norm:

@@ -10,6 +10,7 @@ from torch.nn import functional
 import fastrl
 
 BRISK = {"learning_starts": 20, "batch_size": 8, "buffer_size": 200, "target_update_interval": 30}
+PLAIN = {"layer_norm": False, "dueling": False}
 
 
 def weights(module):
@@ -139,7 +140,7 @@ def check_against_plain_dqn(
     rows = random_rows(150, **data or {})
     spaces = {"obs_shape": rows[0].obs.shape, "obs_dtype": rows[0].obs.dtype, "n_actions": 4}
     idle = {"gradient_steps": 0, "buffer_size": 120, "target_update_interval": 10**6}
-    settings = {"batch_size": 16, "device": "cpu", "max_grad_norm": 10} | options
+    settings = {"batch_size": 16, "device": "cpu", "max_grad_norm": 10} | PLAIN | options
     agent = fastrl.DQN(
         **spaces, **idle, **settings, gamma=0.9, beta=0.7, loss=loss, optimizer=optimizer, seed=0
     )

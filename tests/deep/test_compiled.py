@@ -23,7 +23,7 @@ from fastrl.kernels.embedding import checked_calls as codes
 from ..io.helpers import reloaded
 from ..td.test_agents import POLICY, VALID, world
 from .gpus import MockGpu
-from .helpers import BRISK, assert_same_bits, own_module, random_rows, weights
+from .helpers import BRISK, PLAIN, assert_same_bits, own_module, random_rows, weights
 from .test_dqn import allow_two, reset_lock, turn_lock
 
 
@@ -42,7 +42,7 @@ from .test_dqn import allow_two, reset_lock, turn_lock
 )
 @pytest.mark.parametrize("n_actions", [1, 19])
 def test_the_passes_are_those_of_autograd(n, sizes, shape, n_actions):
-    agent = fastrl.DQN(**sizes, **shape, n_actions=n_actions, buffer_size=1, seed=0)
+    agent = fastrl.DQN(**sizes, **PLAIN | shape, n_actions=n_actions, buffer_size=1, seed=0)
     model, generator = agent._trainer.model, torch.Generator().manual_seed(0)
     for parameter in agent.network.parameters():
         parameter.data.add_(torch.randn(parameter.shape, generator=generator), alpha=0.1)
@@ -285,7 +285,7 @@ def test_a_buffer_that_was_loaded_in_place_is_the_one_that_teaches():
 
 
 def test_divergence_in_the_loop_spares_the_weights():
-    agent = fastrl.DQN("CartPole-v1", **BRISK, optimizer="sgd", learning_rate=1.0, seed=0)
+    agent = fastrl.DQN("CartPole-v1", **BRISK, **PLAIN, optimizer="sgd", learning_rate=1.0, seed=0)
     agent.network.head.bias.data.fill_(1e4)
     with pytest.raises(FloatingPointError, match="no longer finite"):
         agent.learn(steps=10_000)
@@ -313,7 +313,7 @@ def test_ctrl_c_stops_heavy_updates_that_follow_cheap_steps():
     ("options", "expected"),
     [
         ({}, "cpu"),
-        ({"hidden": (256, 256)}, "cpu"),
+        ({"hidden": (256, 256), "dueling": False}, "cpu"),
         ({"hidden": (256, 256), "batch_size": 512}, "cuda"),
         ({"hidden": (1024, 1024)}, "cuda"),
         ({"network": own_module()}, "cuda"),

@@ -16,7 +16,17 @@ from torch import nn
 
 import fastrl
 
-from .helpers import BRISK, Catch, Counter, assert_same_bits, own_module, random_rows, weights
+from ..io.helpers import reloaded
+from .helpers import (
+    BRISK,
+    PLAIN,
+    Catch,
+    Counter,
+    assert_same_bits,
+    own_module,
+    random_rows,
+    weights,
+)
 
 
 def cartpoles(n, mode=AutoresetMode.NEXT_STEP):
@@ -25,7 +35,7 @@ def cartpoles(n, mode=AutoresetMode.NEXT_STEP):
 
 def target_updates(agent, steps):
     """Learn, and return the steps after which the target network had moved."""
-    moves, bias = [], agent.target_network.head.bias.detach()
+    moves, bias = [], [*agent.target_network.parameters()][-1].detach()
 
     def mark(agent):
         if bias[0] != 77:
@@ -225,6 +235,34 @@ def test_the_defaults_make_progress_on_cartpole():
     agent = fastrl.DQN("CartPole-v1", seed=0)
     agent.learn(steps=12_000)
     assert agent.evaluate(episodes=5).mean() > 120
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"obs_shape": 4}, (True, True, 500_000, 200)),
+        ({"obs_shape": 4, "hidden": iter([16, 8])}, (True, True, 500_000, 200)),
+        ({"obs_shape": 4, "hidden": (16, 2)}, (False, False, 500_000, 200)),
+        ({"obs_shape": 1024, "hidden": ()}, (False, False, 2**17, 200)),
+        ({"obs_shape": 3, "network": own_module()}, (False, False, 500_000, 200)),
+        ({"obs_shape": (10, 10, 4), "obs_dtype": bool}, (True, False, 500_000, 500)),
+        ({"obs_shape": (4, 60, 60), "obs_dtype": "uint8"}, (True, False, 50_000, 500)),
+        ({"obs_shape": 4, **PLAIN, **BRISK}, (False, False, 200, 30)),
+    ],
+)
+def test_the_defaults_follow_the_network_and_a_file_keeps_its_own(options, expected, tmp_path):
+    agent = fastrl.DQN(**options, n_actions=4)
+    own = {name: options[name] for name in options.keys() & {"network"}}
+    for x in agent, reloaded(agent, tmp_path, **own):
+        assert (x.layer_norm, x.dueling, x.buffer_size, x.target_update_interval) == expected
+
+
+def test_the_defaults_fit_values_of_an_input_that_is_not_scaled():
+    agent, rng = fastrl.DQN(obs_shape=1, n_actions=1, seed=0), np.random.default_rng(0)
+    stock, zeros = rng.uniform(0, 100, (20_000, 1)), np.zeros(20_000, int)
+    worth = np.sin(stock[:, 0] / 16)
+    agent.observe(stock, zeros, worth, None, zeros + 1, env_index=zeros)
+    assert abs(agent.values(stock)[:, 0] - worth).mean() < 0.05
 
 
 def test_torch_loads_on_first_use_and_a_missing_one_names_the_extra():

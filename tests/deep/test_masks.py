@@ -34,7 +34,8 @@ def taught(learner, valid, mask):
     for state in (0, 1) * 3:
         action = agent.act(state, valid=mask)
         agent.observe(state, action, 0.0, state + 1, state == 1, next_valid=mask)
-    agent.network.head.bias.detach().numpy()[:] = 10 * np.arange(len(agent.network.head.bias))
+    *_, biases = agent.network.parameters()
+    biases.detach().numpy()[:] = 10 * np.arange(len(biases))
     return agent
 
 

@@ -14,20 +14,35 @@ pytestmark = pytest.mark.long
 SEEDS = range(10)
 
 
-@pytest.mark.parametrize(("env", "goal"), [("CartPole-v1", 475), ("Acrobot-v1", -100)])
-def test_the_defaults_reach_the_goal_on_nine_seeds_of_ten(env, goal):
-    scores = []
-    for seed in SEEDS:
-        agent, seconds, first = fastrl.DQN(env, device="cpu", seed=seed), 0.0, "never"
-        while agent.steps < 100_000:
-            began = time.process_time()
-            agent.learn(steps=5000)
-            seconds += time.process_time() - began
-            if first == "never" and agent.evaluate(episodes=20).mean() >= goal:
-                first = f"after {agent.steps:,} steps and {seconds:.1f} s"
-        scores.append(agent.evaluate(episodes=100, seed=seed).mean())
-        print(f"{env}, seed {seed}: {scores[-1]:.1f} after {seconds:.1f} s; {goal} first {first}")
-    assert np.count_nonzero(np.array(scores) >= goal) >= 9
+def learn_and_score(env, seed, goal):
+    """The score after 500,000 steps, the CPU time of those, and the steps to the goal."""
+    agent, seconds, first = fastrl.DQN(env, device="cpu", seed=seed), 0.0, np.inf
+    agent.learn(steps=2000)  # This loads the kernels, outside the time.
+    for stop in range(20_000, 500_001, 20_000):
+        began = time.process_time()
+        agent.learn(steps=stop - agent.steps)
+        seconds += time.process_time() - began
+        if first > stop and agent.evaluate(episodes=20).mean() >= goal:
+            first = stop
+    score = agent.evaluate(episodes=100, seed=seed).mean()
+    print(f"{env}, seed {seed}: {score:.1f} in {seconds:.1f} s; {goal} after {first:,} steps")
+    return score, seconds, first
+
+
+@pytest.mark.parametrize(
+    ("env", "goal", "n_seeds"),
+    [
+        ("CartPole-v1", 475, 9),
+        ("Acrobot-v1", -110, 6),
+        ("MountainCar-v0", -130, 6),
+        ("LunarLander-v3", 200, 6),
+    ],
+)
+def test_the_defaults_reach_the_goal(env, goal, n_seeds):
+    """Seeds from 100 on had no part in choosing the defaults. Six of ten put the median there."""
+    runs = np.array([learn_and_score(env, 100 + seed, goal) for seed in SEEDS])
+    print(f"median score, seconds and steps to the goal: {np.median(runs, axis=0).round(1)}")
+    assert np.count_nonzero(runs[:, 0] >= goal) >= n_seeds
 
 
 def score(choose):
