@@ -10,6 +10,8 @@ from scipy.stats import mannwhitneyu
 import fastrl
 from bench.recipes import LARGE, SMALL, fastrl_agent, sb3_model
 
+from ..third_party.helpers import imported
+
 pytestmark = pytest.mark.long
 SEEDS = range(10)
 
@@ -40,8 +42,10 @@ def learn_and_score(env, seed, goal):
 )
 def test_the_defaults_reach_the_goal(env, goal, n_seeds):
     """Seeds from 100 on had no part in choosing the defaults. Six of ten put the median there."""
+    if env.startswith("LunarLander"):
+        imported("Box2D")
     runs = np.array([learn_and_score(env, 100 + seed, goal) for seed in SEEDS])
-    print(f"median score, seconds and steps to the goal: {np.median(runs, axis=0).round(1)}")
+    print("median score, seconds and steps to the goal:", *np.median(runs, axis=0).round(1))
     assert np.count_nonzero(runs[:, 0] >= goal) >= n_seeds
 
 
