@@ -29,6 +29,7 @@ SETTINGS: dict[str, Any] = {
     "gradient_steps": 1,
     "target_update_interval": 1000,
     "loss": "huber",
+    "layer_norm": False,
     "max_grad_norm": 10.0,
     "clip_rewards": True,
 }

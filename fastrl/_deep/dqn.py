@@ -286,7 +286,7 @@ class DQN(ReplayAgent):
         DQN
             The new agent.
         """
-        agent = cls(atari.make(game, n_envs), **{"layer_norm": False} | atari.SETTINGS | options)
+        agent = cls(atari.make(game, n_envs), **atari.SETTINGS | options)
         atari.remember(agent._collector, game)
         return agent
 

@@ -9,7 +9,7 @@ from .._core.schedules import Exponential, Linear, Schedule
 from . import networks
 from .observations import Observations
 
-# Learning is slower to settle with convolutions, and loses more to large steps.
+# Each is a learning rate, and an interval for the target network.
 _FOR_VECTORS = Exponential(2e-3, 5e-5, 400_000), 200
 _FOR_IMAGES = Linear(1e-3, 5e-5, 400_000), 500
 # A buffer that keeps the early failures stops a good policy from forgetting why it avoids them.
@@ -33,8 +33,10 @@ def defaults(network: Any, hidden: Any, stacked: bool, observations: Observation
     kind, widths = networks.choose(None if own else network, hidden, stacked, observations)
     roomy = not own and min(widths, default=0) >= _NARROWEST
     fitting = _BUFFER_BYTES // max(math.prod(observations.shape) * observations.dtype.itemsize, 1)
+    learning_rate, interval = _FOR_VECTORS if kind == "mlp" else _FOR_IMAGES
     return Defaults(
-        *(_FOR_VECTORS if kind == "mlp" else _FOR_IMAGES),
+        learning_rate,
+        interval,
         buffer_size=min(max(fitting, _FEWEST_TRANSITIONS), _MOST_TRANSITIONS),
         layer_norm=roomy,
         dueling=roomy and kind == "mlp",  # After convolutions it would double the largest layer.
