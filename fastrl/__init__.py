@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from . import kernels
 from ._compiled_env.compiled_env import CompiledEnv
+from ._core.exploration import UCB, Softmax
 from ._core.history import History
 from ._core.schedules import ByVisits, Exponential, Linear
 from ._features.base import Features
@@ -59,6 +60,7 @@ from ._td.learners import (
     Sarsa,
     TDPrediction,
 )
+from ._td.planners import DynaQ, PrioritizedSweeping
 from ._utils.threads import get_num_threads, set_num_threads
 
 __version__ = "0.2.0.dev0"
@@ -134,6 +136,7 @@ def get_include() -> str:
 
 __all__ = [
     "MDP",
+    "UCB",
     "ArrayFeatures",
     "AverageRewardSolution",
     "Batch",
@@ -141,6 +144,7 @@ __all__ = [
     "CompiledEnv",
     "ConvergenceWarning",
     "DoubleQLearning",
+    "DynaQ",
     "ExpectedSarsa",
     "Exponential",
     "Features",
@@ -157,10 +161,12 @@ __all__ = [
     "NoFiniteValueError",
     "PolynomialBasis",
     "PrioritizedReplayBuffer",
+    "PrioritizedSweeping",
     "QLearning",
     "RadialBasis",
     "ReplayBuffer",
     "Sarsa",
+    "Softmax",
     "Solution",
     "StateAggregation",
     "SweepResult",

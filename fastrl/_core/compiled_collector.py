@@ -94,7 +94,7 @@ class ModelCollector(_CompiledCollector):
         if self._observations is not None:
             simulator = Aliased._make((*simulator, self._observations))
         learner, task = actor._state, (simulator, self._episode, self._max_length)
-        with self._pace.slice(steps, actor._spec) as most:
+        with self._pace.slice(steps, None if actor._costly_steps else actor._spec) as most:
             taken, finished, cut = model_loop.run(learner, *task, most, *log.room(episodes))
         self._count(finished, cut, log)
         if learner.control["diverged"][0]:

@@ -1,4 +1,4 @@
-"""Schedules for a learner's `alpha` and `epsilon`. Steps count from the learner's first."""
+"""Schedules for `alpha`, `epsilon` and a temperature. Steps count from the learner's first."""
 
 import math
 from dataclasses import dataclass, field, fields
@@ -17,7 +17,9 @@ _NEGLIGIBLE = 1e-200  # A decay without an end is 0 from here on, since subnorma
 
 
 @dataclass(frozen=True, repr=False)
-class _Schedule(Savable):
+class Settings(Savable):
+    """A frozen dataclass whose fields are its arguments."""
+
     def _state_dict(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if value is not None}
@@ -34,7 +36,7 @@ class _Schedule(Savable):
         return f"{type(self).__name__}({listed})"
 
 
-class _Ramp(_Schedule):
+class _Ramp(Settings):
     def __call__(self, step: ArrayLike) -> Any:
         """Return the value after this many steps: a float, or an array for an array."""
         kind, until, start, rate, end = as_record(self)  # type: ignore[arg-type]
@@ -64,7 +66,7 @@ class Linear(_Ramp):
     Parameters
     ----------
     start, end : float
-        The first and the last value, each from 0 to 1.
+        The first and the last value, each 0 or more. Only a temperature may be above 1.
     steps : int
         The agent's step count at which the rate reaches `end`, and then stays there.
 
@@ -80,7 +82,7 @@ class Linear(_Ramp):
     steps: int
 
     def __post_init__(self) -> None:
-        start, end = check.fraction("start", self.start), check.fraction("end", self.end)
+        start, end = check.non_negative("start", self.start), check.non_negative("end", self.end)
         self._set(start=start, end=end, steps=check.count("steps", self.steps, least=1))
 
 
@@ -93,7 +95,7 @@ class Exponential(_Ramp):
     Parameters
     ----------
     start : float
-        The first value, above 0 and at most 1.
+        The first value, above 0. Only a temperature may be above 1.
     end : float, optional
         The last value, at which it stays. With `steps` it is required, and above 0. With `rate` it
         is at most `start`, and by default 0.
@@ -115,20 +117,20 @@ class Exponential(_Ramp):
     rate: float | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        start = check.positive("start", check.fraction("start", self.start))
+        start = check.positive("start", self.start)
         if (self.steps is None) == (self.rate is None):
             raise TypeError("Exponential needs either end and steps, or rate=")
         if self.rate is None:
-            end = check.positive("end", check.fraction("end", self.end))
+            end = check.positive("end", self.end)
             return self._set(start=start, end=end, steps=check.count("steps", self.steps, least=1))
-        end = 0.0 if self.end is None else check.fraction("end", self.end)
+        end = 0.0 if self.end is None else check.non_negative("end", self.end)
         if end > start:
             raise ValueError(f"end is {end}; with rate=, expected at most start, which is {start}")
         self._set(start=start, end=end, rate=check.positive("rate", self.rate))
 
 
 @dataclass(frozen=True, repr=False)
-class ByVisits(_Schedule):
+class ByVisits(Settings):
     """A rate of 1 / n ** power on the n-th visit, for a learner with a table.
 
     For `alpha` it counts the visits to the state and action, and for `epsilon` those to the state.
@@ -156,14 +158,17 @@ class ByVisits(_Schedule):
 Schedule: TypeAlias = float | Linear | Exponential | ByVisits
 
 
-def checked(name: str, value: Any) -> Schedule:
+def checked(name: str, value: Any, bounded: bool = True) -> Schedule:
+    """A number or a schedule that is 0 or more, and if `bounded` at most 1."""
+    if isinstance(value, Linear | Exponential) and bounded and max(value.start, value.end or 0) > 1:
+        raise ValueError(f"{name} is {value}; expected values from 0 to 1")
     if isinstance(value, Linear | Exponential | ByVisits):
         return value
     if callable(value):
         raise TypeError(
             f"{name} is {brief(value)}; expected a number, Linear, Exponential or ByVisits"
         )
-    return check.fraction(name, value)
+    return check.fraction(name, value) if bounded else check.non_negative(name, value)
 
 
 def as_record(schedule: Schedule) -> tuple[int, int, float, float, float]:

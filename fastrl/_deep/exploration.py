@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._core.env_spec import EnvSpec
+from .._core.exploration import refuse_exploration
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.deep.learner import choose_rows
@@ -13,6 +14,7 @@ from .predicting import Predictor
 
 def checked_policy(spec: EnvSpec, policy: Any) -> Any:
     """A function as it is, and a table as a read-only copy."""
+    refuse_exploration("policy", policy)
     if policy is None or callable(policy):
         return policy
     return check.read_only(spec.policy_table("policy", policy).copy())

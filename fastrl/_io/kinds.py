@@ -34,6 +34,8 @@ KINDS = {
     "ByVisits": Kind("fastrl._core.schedules"),
     "Exponential": Kind("fastrl._core.schedules"),
     "Linear": Kind("fastrl._core.schedules"),
+    "Softmax": Kind("fastrl._core.exploration"),
+    "UCB": Kind("fastrl._core.exploration"),
     "ReplayBuffer": Kind("fastrl._replay.buffers", version=2),
     "PrioritizedReplayBuffer": Kind("fastrl._replay.buffers", version=2),
     **dict.fromkeys(
@@ -43,6 +45,8 @@ KINDS = {
         ],
         Kind("fastrl._td.learners", version=2),
     ),
+    "DynaQ": Kind("fastrl._td.planners", version=2),
+    "PrioritizedSweeping": Kind("fastrl._td.planners", version=2),
     "DQN": Kind("fastrl._deep.dqn", version=2),
     "PQN": Kind("fastrl._deep.pqn", version=2),
     "DeepSarsa": Kind("fastrl._deep.on_policy", version=2),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,23 +15,28 @@ from .._core.agent import Policy
 from .._core.collector import Collector
 from .._core.compiled_collector import ModelCollector
 from .._core.env_spec import EnvSpec
+from .._core.exploration import Exploration, Softmax, refuse_exploration
 from .._core.horizon import horizon
 from .._core.resolve_env import EnvArguments, Resolved, resolve_env, stepped
 from .._core.schedules import ByVisits, Schedule
 from .._features.base import Features
+from .._mdp.mdp import MDP
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
+from ..kernels.embedding.checked_calls import DIVERGED
 from ..kernels.td.control import EXPECTED, GREEDY, RESAMPLED
 from ..kernels.td.credit.monte_carlo import WholeEpisode
 from ..kernels.td.credit.traces import Traces
+from ..kernels.td.learner import Learner
 from . import learner_state
 from . import method as methods
 from .compiled_agent import CompiledAgent
 from .evaluation import Greedy, follower_of
 from .method import Method
-from .policies import GivenPolicies, is_fixed, with_policies
+from .policies import GivenPolicies, counts_visits, is_fixed, with_policies
 
 _LONGEST_EXPLORING = 1000
+_USUAL_GAMMA = 0.99
 _STALLED = (
     "this episode may never end, and the method learns only at its end or after "
     "{:,} steps; give the env a time limit, or use a smaller gamma"
@@ -60,7 +65,7 @@ class TDAgent(CompiledAgent):
         env: EnvArguments,
         method: Method,
         rates: Mapping[str, Schedule | None],
-        gamma: float,
+        gamma: float | None,
         policy: Any,
         target_policy: Any,
         seed: check.Seed,
@@ -69,12 +74,14 @@ class TDAgent(CompiledAgent):
         spec, collector = resolved = resolve_env(env, method.exploring_starts)
         vars(self).update({name: getattr(method, name) for name in methods.VARIANTS})
         self._method, self._rates, self._snapshot = method, {}, None
+        self._costly_steps = method.planning_steps > 0 or method.bootstrap is not None
+        self._require_continuing(collector)
         CompiledAgent.__init__(self, resolved, *other_seeds)
         self._masks = np.zeros((spec.n_envs + 1, spec.n_actions), bool)
         time_limit = collector.time_limit if collector else None
         self._state = learner_state.new_state(spec, method, spec.n_envs, time_limit)
         self._set_policies(policy, target_policy)
-        self.gamma = gamma
+        self.gamma = (1.0 if method.average_reward else _USUAL_GAMMA) if gamma is None else gamma
         for name, value in rates.items():
             unset = name == "alpha" and value is None
             self._set_rate(name, self._usual_alpha() if unset else value)
@@ -82,6 +89,15 @@ class TDAgent(CompiledAgent):
         if isinstance(env.env, str) and isinstance(collector, ModelCollector):
             collector.env_id = env.env
         self._choose_collector()
+
+    def _require_continuing(self, collector: Collector | None) -> None:
+        """Other envs are refused at their first termination."""
+        model = getattr(collector, "source", None)
+        if self.average_reward and isinstance(model, MDP) and model._dynamics.terminates:
+            raise ValueError(
+                "env has episodes that terminate, but average_reward=True is for a task that goes "
+                "on; let its last states lead to the start, or use gamma"
+            )
 
     def _choose_collector(self) -> None:
         """A user's `observe` may read final observations, which an id's model does not keep."""
@@ -128,26 +144,40 @@ class TDAgent(CompiledAgent):
 
     def _own_metrics(self) -> dict[str, float]:
         steps, unused = self.steps, None if self.policy is None else "epsilon"
+        rates = {name: rate for name, rate in self._rates.items() if name != unused}
+        if isinstance(self.policy, Softmax):
+            rates["temperature"] = self.policy.temperature
         return {
             name: rate if isinstance(rate, float) else rate(steps)
-            for name, rate in self._rates.items()
-            if name != unused and not isinstance(rate, ByVisits)
-        }
+            for name, rate in rates.items()
+            if not isinstance(rate, ByVisits)
+        } | ({"gain": self.gain} if self.average_reward else {})
 
     def _require_exploration(self) -> None:
         """A greedy behaviour never takes some actions of the target, which biases the ratios."""
         settings = self._state.control[0]
-        epsilon = settings["epsilon"]
-        greedy = self.policy is None and epsilon["end"] == 0 and self.steps >= epsilon["until"]
-        if greedy and settings["importance_sampling"] and settings["target"] == EXPECTED:
+        if not settings["importance_sampling"] or settings["target"] != EXPECTED:
+            return
+        name, rate = "epsilon", self._rates["epsilon"] if self.policy is None else 1.0
+        if isinstance(self.policy, Softmax):
+            name, rate = "temperature", self.policy.temperature
+        _, until, _, _, end = schedules.as_record(rate)
+        if end == 0 and self.steps >= until:
             raise ValueError(
-                "epsilon is 0; importance sampling for a target_policy needs more, or a policy="
+                f"{name} is 0; importance sampling for a target_policy needs more, or a policy="
             )
+
+    def _raise(self, code: int, facts: str = "") -> NoReturn:
+        if code == DIVERGED and self._method.bootstrap is not None:
+            self._method.bootstrap.raise_fault()
+        super()._raise(code, facts)
 
     def _resolve_again(self, env: Any, valid: Any, to_learn: bool = False) -> Resolved:
         exploring_starts = to_learn and self.exploring_starts
         resolved = resolve_env(EnvArguments(env, valid, features=self.features), exploring_starts)
         self._spec.require_same(resolved.spec)
+        if to_learn:
+            self._require_continuing(resolved.collector)
         if to_learn and not np.array_equal(self._spec.valid, resolved.spec.valid):  # type: ignore[arg-type]
             raise ValueError("env allows other actions than those that the agent has learnt with")
         return resolved
@@ -155,9 +185,11 @@ class TDAgent(CompiledAgent):
     def _evaluated_policy(self) -> Any:
         if not isinstance(self.target_policy, str | None):
             return self.target_policy
-        return None if self._state.control["target"][0] == GREEDY else self.policy
+        greedy = self._state.control["target"][0] == GREEDY or isinstance(self.policy, Exploration)
+        return None if greedy else self.policy
 
     def _follower(self, spec: EnvSpec, collector: Collector, policy: Any, seed: int) -> Any:
+        refuse_exploration("policy", policy)
         policy = self._evaluated_policy() if policy is None else policy
         if policy is None and not self._learns_state_values:
             if spec.step_masks or spec.n_states is None:
@@ -230,8 +262,39 @@ class TDAgent(CompiledAgent):
 
     @gamma.setter
     def gamma(self, value: float) -> None:
-        self._state.control["gamma"] = gamma = check.fraction("gamma", value)
-        self._state.control["horizon"] = horizon(gamma)
+        gamma = check.fraction("gamma", value)
+        if self.average_reward and gamma != 1:
+            raise ValueError(f"gamma is {gamma}, but average_reward=True does not discount")
+        if self._method.planning_steps and self.steps and gamma != self.gamma:
+            raise ValueError("gamma cannot change now: the agent's model holds the old discounts")
+        self._state.control["gamma"], self._state.control["horizon"] = gamma, horizon(gamma)
+
+    @property
+    def initial_value(self) -> float:
+        """What every value was before the agent learnt."""
+        return self._method.initial_value
+
+    @property
+    def average_reward(self) -> bool:
+        """Whether the values are differential: sums of rewards, each less the `gain`."""
+        return self._method.average_reward
+
+    @property
+    def gain(self) -> float:
+        """The estimate of the average reward per step, or per unit of `duration`.
+
+        It is that of the policy whose values the agent learns. It can be reassigned.
+        """
+        return float(self._gain()["value"][0])
+
+    @gain.setter
+    def gain(self, value: float) -> None:
+        self._gain()["value"] = check.finite("gain", np.array(check.number("gain", value)))
+
+    def _gain(self) -> Array:
+        if self._state.gain is None:
+            raise AttributeError("this agent estimates no gain; that needs average_reward=True")
+        return self._state.gain
 
     @property
     def alpha(self) -> Schedule:
@@ -250,8 +313,7 @@ class TDAgent(CompiledAgent):
             # Learning from whole episodes counts the returns that it averages instead.
             counts_returns = name == "alpha" and self._method.credit is WholeEpisode
             if isinstance(value, ByVisits) and not counts_returns:
-                columns = 1 if self._learns_state_values else self.n_actions + 1
-                visits = np.zeros((self._spec.shape[0], columns), np.int64)
+                visits = self._counting(self._state).visits
             elif visits is None:
                 visits = methods.no_visits()
         if visits is not self._state.visits:
@@ -259,13 +321,20 @@ class TDAgent(CompiledAgent):
         self._state.control[name] = schedules.as_record(value)
         self._rates[name] = value
 
+    def _counting(self, learner: Learner) -> Learner:
+        """The learner with counts of visits, which begin now unless it has them."""
+        if learner.visits is not None and len(learner.visits):
+            return learner
+        columns = 1 if self._learns_state_values else self.n_actions + 1
+        return learner._replace(visits=np.zeros((len(learner.store.q), columns), np.int64))
+
     @property
-    def policy(self) -> Policy | None:
+    def policy(self) -> Policy | Exploration | None:
         """The policy that the agent follows, or None for its default. It can be reassigned."""
         return self._policies.policy
 
     @policy.setter
-    def policy(self, policy: Policy | None) -> None:
+    def policy(self, policy: Policy | Exploration | None) -> None:
         self._set_policies(policy, self.target_policy)
 
     @property
@@ -291,6 +360,7 @@ class TDAgent(CompiledAgent):
             fixed = is_fixed(policy) and is_fixed(target_policy)
             self._require_compiled_policy(not fixed or (asks and callable(policy)))
         learner, policies = with_policies(self._state, spec, method, policy, target_policy, asks)
+        learner = self._counting(learner) if counts_visits(policy) else learner
         self._policies, self._asker, self._state = policies, policies.asker, learner
 
     def __repr__(self) -> str:

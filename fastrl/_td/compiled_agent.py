@@ -30,6 +30,7 @@ class CompiledAgent(EmbeddedAgent):
     _learner: Learner
     _masks: Array  # Each env's latest mask, and last the mask of the call at hand.
     _asker: Asker | None = None
+    _costly_steps: bool = False  # Whether a step may take far longer than one update.
 
     def __init__(self, env: Resolved, env_seed: int, evaluation_seed: int) -> None:
         Agent.__init__(self, env, env_seed, evaluation_seed)

@@ -13,11 +13,12 @@ from .._io.fields import Fields
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.td.control import STATE
+from ..kernels.td.credit.dispatch import Planner
 from ..kernels.td.credit.double import Double
 from ..kernels.td.credit.monte_carlo import WholeEpisode
 from ..kernels.td.learner import Learner
 from ..kernels.td.values.table import Table, cache_greedy_actions
-from . import credit_io
+from . import credit_io, learner_state, learnt_model
 from .credit_io import StateReader, saved_states
 
 # The names in a file of those fields of LAST_STEP that are saved for every env.
@@ -34,7 +35,7 @@ def state_dict(learner: Learner, masks: Array) -> dict[str, Any]:
     """`masks` is the agent's (n_envs + 1, A) array. Large arrays are not copied."""
     control, credit, visits = learner.control[0], learner.credit, learner.visits
     averages = isinstance(credit, WholeEpisode) and isinstance(learner.store, Table)
-    return {
+    state = {
         "generator": control["rng"]["state"],
         "met_masks": control["masked"],
         "values": credit_io.true_values(learner),
@@ -43,6 +44,11 @@ def state_dict(learner: Learner, masks: Array) -> dict[str, Any]:
         "visits": visits if visits is not None and len(visits) else None,
         "episodes": _episodes(learner, masks),
     }
+    if learner.gain is not None:
+        state["gain"] = {name: learner.gain[name][0] for name in ("value", "step", "time")}
+    if isinstance(credit, Planner):
+        state["learnt_model"] = learnt_model.state_dict(credit.model)
+    return state
 
 
 def load_state_dict(learner: Learner, masks: Array, spec: EnvSpec, fields: Fields) -> Learner:
@@ -60,10 +66,18 @@ def load_state_dict(learner: Learner, masks: Array, spec: EnvSpec, fields: Field
         cache_greedy_actions(credit.pair)
     if learner.last_steps is not None and "episodes" in fields:
         _load_episodes(learner, learner.last_steps, masks[:-1], spec, fields.part("episodes"))
+    if learner.gain is not None:
+        gain = fields.part("gain")
+        learner.gain["value"] = check.finite("gain", np.array(check.number("gain", gain["value"])))
+        learner.gain["time"] = check.non_negative("time", gain["time"])
     if not isinstance(store, Table):
         return learner
 
     cache_greedy_actions(store)
+    if isinstance(credit, Planner):
+        saved = fields.part("learnt_model")
+        learnt_model.load_state_dict(credit.model, store.q, int(control["steps"]), saved)
+        learner_state.refresh_queue(learner)
     if isinstance(credit, WholeEpisode):
         weights = fields.fill("return_weights", credit.weights)
         if not weights.min() >= 0:

@@ -8,13 +8,16 @@ import numpy as np
 
 from .._core.env_spec import EnvSpec
 from .._features.base import Features
+from .._features.boxes import TileCoding
+from .._features.tables import StateAggregation
 from .._features.watching import end_watch, learner_encoder
 from ..kernels.compiler.jit import Array
 from ..kernels.td.control import NO_STATE, STATE
-from ..kernels.td.credit.dispatch import OneStep
+from ..kernels.td.credit.dispatch import OWN_RULES, OneStep
 from ..kernels.td.credit.double import Double
 from ..kernels.td.credit.monte_carlo import WholeEpisode
 from ..kernels.td.credit.n_step import NStep
+from ..kernels.td.credit.sweeping import Sweeping, fill_queue
 from ..kernels.td.credit.traces import Traces
 from ..kernels.td.learner import Learner
 from ..kernels.td.values.linear import LinearValues
@@ -35,19 +38,33 @@ def longest_episode(spec: EnvSpec, n_envs: int) -> int:
 
 
 def new_state(spec: EnvSpec, method: Method, n_envs: int, time_limit: int | None) -> Learner:
-    """A learner whose values are all 0. Pass it to `configured`."""
+    """A learner whose values are all the method's initial one. Pass it to `configured`."""
+    initial = method.initial_value
     if method.target == STATE:
-        q = np.zeros((spec.shape[0], 1))
+        q = np.where(spec.no_action, 0.0, initial)[:, None].copy()
+    elif spec.valid is not None:
+        q = np.where(spec.valid, initial, -np.inf)
     else:
-        q = np.zeros(spec.shape) if spec.valid is None else np.where(spec.valid, 0, -np.inf)
+        q = np.full(spec.shape, initial) if initial else np.zeros(spec.shape)
     longest = longest_episode(spec, n_envs)
     room = max(min(time_limit or longest, longest - 1) + 1, min(method.n_steps, LONGEST_EPISODE))
     store: Table | LinearValues = new_table(q)
     if spec.features is not None:
         held = {NStep: min(method.n_steps, room), WholeEpisode: room}.get(method.credit, 0)
         store = _linear(spec, spec.features, new_table(q), n_envs, held + _SPARE_SLOTS)
+        if initial:
+            store.q[...] = _initial_weight(spec.features, initial)
     masked = method.target != STATE and spec.valid is not None
     return new_learner(method, store, masked, (n_envs, room))
+
+
+def _initial_weight(features: Features, value: float) -> float:
+    if not isinstance(features, TileCoding | StateAggregation):
+        raise ValueError(
+            f"initial_value does not combine with {type(features).__name__}, whose features do not "
+            "have one sum in all states; assign to weights instead"
+        )
+    return value / features.n_active
 
 
 def rehoused(
@@ -57,8 +74,8 @@ def rehoused(
     store, blank = learner.store, copy.copy(spec)
     if isinstance(store, Table):  # The new table is discarded, so keep it from touching memory.
         blank.valid = None
-        method = replace(method, credit=OneStep) if method.credit is Double else method
-    fresh = new_state(blank, method, n_envs, time_limit)
+        method = replace(method, credit=OneStep) if method.credit in OWN_RULES else method
+    fresh = new_state(blank, replace(method, initial_value=0.0), n_envs, time_limit)
     if isinstance(store, LinearValues) and isinstance(fresh.store, LinearValues):
         store = fresh.store._replace(q=store.q, encoder=store.encoder)
     for name in ("env_index", "cached_state", "block", "traces"):
@@ -144,3 +161,10 @@ def assign_values(learner: Learner, values: Array) -> None:
         case Double(pair):
             pair.q[::2] = pair.q[1::2] = values
             cache_greedy_actions(pair)
+    refresh_queue(learner)
+
+
+def refresh_queue(learner: Learner) -> None:
+    """Bring a planner's priorities up to date, after its values or its model were replaced."""
+    if isinstance(learner.credit, Sweeping) and isinstance(learner.store, Table):
+        fill_queue(learner.credit, learner.store)

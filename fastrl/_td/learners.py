@@ -12,13 +12,14 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from .._core.agent import Policy
+from .._core.exploration import Exploration
 from .._core.resolve_env import Env, EnvArguments
 from .._core.schedules import ByVisits, Schedule
 from .._features.base import Features
 from .._utils import checks as check
 from ..kernels.td.control import EXPECTED, GREEDY, SAMPLED, STATE
 from ..kernels.td.credit.double import Double
-from .method import PATIENCE, Method, monte_carlo, sarsa_target, temporal_difference
+from .method import PATIENCE, Method, monte_carlo, sarsa_target, temporal_difference, with_options
 from .values import ActionValues, StateValues
 
 
@@ -50,8 +51,8 @@ class QLearning(ActionValues):
         code. An env object or vector env is stepped from Python.
     alpha : float or schedule, optional
         The step size, from 0 to 1. The default is 0.1, or what suits the `features`.
-    gamma : float, default 0.99
-        The discount, from 0 to 1.
+    gamma : float, optional
+        The discount, from 0 to 1. The default is 0.99, or 1 with `average_reward`.
     epsilon : float or schedule, default 0.1
         The probability of a uniformly random action.
     n_steps : int, default 1
@@ -62,7 +63,16 @@ class QLearning(ActionValues):
         The kind of eligibility trace. Dutch traces give true online TD(λ).
     view : {"backward", "forward"}, default "backward"
         Whether to use traces, or the λ-returns of each finished episode.
-    policy : array_like, dict, callable or Solution, optional
+    initial_value : float, default 0
+        What every value starts at. One above the true values makes the agent try each action.
+    average_reward : bool, default False
+        For a task that never terminates: learn differential values and the `gain`, undiscounted.
+    gain_step : float, default 0.1
+        The step size of the gain, as a multiple of `alpha`.
+    bootstrap : callable, optional
+        What to use in place of the maximum: a function from the array of the next state's valid
+        values to one number. Numba compiles it. It does not combine with `n_steps` or `lam`.
+    policy : array_like, dict, callable, Solution, Softmax or UCB, optional
         What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
         either. A dict or a function uses a model's labels. The default is ε-greedy.
     features : Features, array_like or callable, optional
@@ -96,13 +106,17 @@ class QLearning(ActionValues):
         env: Env | None = None,
         *,
         alpha: Schedule | None = None,
-        gamma: float = 0.99,
+        gamma: float | None = None,
         epsilon: Schedule = 0.1,
         n_steps: int = 1,
         lam: float = 0.0,
         trace: str = "accumulating",
         view: str = "backward",
-        policy: Policy | None = None,
+        initial_value: float = 0.0,
+        average_reward: bool = False,
+        gain_step: float | None = None,
+        bootstrap: Callable[[Any], float] | None = None,
+        policy: Policy | Exploration | None = None,
         features: Features | ArrayLike | Callable[..., Any] | None = None,
         valid: ArrayLike | str | None = None,
         n_states: int | None = None,
@@ -112,6 +126,7 @@ class QLearning(ActionValues):
         seed: check.Seed = None,
     ) -> None:
         method = temporal_difference(GREEDY, n_steps, lam, trace, view)
+        method = with_options(method, initial_value, average_reward, gain_step, bootstrap)
         rates = {"alpha": alpha, "epsilon": epsilon}
         where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode, features)
         super().__init__(where, method, rates, gamma, policy, None, seed)
@@ -133,7 +148,9 @@ class DoubleQLearning(ActionValues):
         The discount, from 0 to 1.
     epsilon : float or schedule, default 0.1
         The probability of a uniformly random action.
-    policy : array_like, dict, callable or Solution, optional
+    initial_value : float, default 0
+        What every value starts at. One above the true values makes the agent try each action.
+    policy : array_like, dict, callable, Solution, Softmax or UCB, optional
         What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
         either. A dict or a function uses a model's labels. The default is ε-greedy.
     valid : array_like or str, optional
@@ -166,7 +183,8 @@ class DoubleQLearning(ActionValues):
         alpha: Schedule = 0.1,
         gamma: float = 0.99,
         epsilon: Schedule = 0.1,
-        policy: Policy | None = None,
+        initial_value: float = 0.0,
+        policy: Policy | Exploration | None = None,
         valid: ArrayLike | str | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
@@ -175,6 +193,7 @@ class DoubleQLearning(ActionValues):
         seed: check.Seed = None,
     ) -> None:
         method = Method(GREEDY, Double)
+        method = with_options(method, initial_value)
         rates = {"alpha": alpha, "epsilon": epsilon}
         where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
         super().__init__(where, method, rates, gamma, policy, None, seed)
@@ -194,8 +213,8 @@ class Sarsa(ActionValues):
         code. An env object or vector env is stepped from Python.
     alpha : float or schedule, optional
         The step size, from 0 to 1. The default is 0.1, or what suits the `features`.
-    gamma : float, default 0.99
-        The discount, from 0 to 1.
+    gamma : float, optional
+        The discount, from 0 to 1. The default is 0.99, or 1 with `average_reward`.
     epsilon : float or schedule, default 0.1
         The probability of a uniformly random action.
     n_steps : int, default 1
@@ -206,7 +225,13 @@ class Sarsa(ActionValues):
         The kind of eligibility trace. Dutch traces give true online TD(λ).
     view : {"backward", "forward"}, default "backward"
         Whether to use traces, or the λ-returns of each finished episode.
-    policy : array_like, dict, callable or Solution, optional
+    initial_value : float, default 0
+        What every value starts at. One above the true values makes the agent try each action.
+    average_reward : bool, default False
+        For a task that never terminates: learn differential values and the `gain`, undiscounted.
+    gain_step : float, default 0.1
+        The step size of the gain, as a multiple of `alpha`.
+    policy : array_like, dict, callable, Solution, Softmax or UCB, optional
         What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
         either. A dict or a function uses a model's labels. The default is ε-greedy.
     target_policy : array_like, dict, callable or Solution, optional
@@ -244,13 +269,16 @@ class Sarsa(ActionValues):
         env: Env | None = None,
         *,
         alpha: Schedule | None = None,
-        gamma: float = 0.99,
+        gamma: float | None = None,
         epsilon: Schedule = 0.1,
         n_steps: int = 1,
         lam: float = 0.0,
         trace: str = "accumulating",
         view: str = "backward",
-        policy: Policy | None = None,
+        initial_value: float = 0.0,
+        average_reward: bool = False,
+        gain_step: float | None = None,
+        policy: Policy | Exploration | None = None,
         target_policy: Policy | None = None,
         resample_next_action: bool = False,
         features: Features | ArrayLike | Callable[..., Any] | None = None,
@@ -263,6 +291,7 @@ class Sarsa(ActionValues):
     ) -> None:
         target = sarsa_target(resample_next_action)
         method = temporal_difference(target, n_steps, lam, trace, view)
+        method = with_options(method, initial_value, average_reward, gain_step)
         rates = {"alpha": alpha, "epsilon": epsilon}
         where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode, features)
         super().__init__(where, method, rates, gamma, policy, target_policy, seed)
@@ -280,8 +309,8 @@ class ExpectedSarsa(ActionValues):
         code. An env object or vector env is stepped from Python.
     alpha : float or schedule, optional
         The step size, from 0 to 1. The default is 0.1, or what suits the `features`.
-    gamma : float, default 0.99
-        The discount, from 0 to 1.
+    gamma : float, optional
+        The discount, from 0 to 1. The default is 0.99, or 1 with `average_reward`.
     epsilon : float or schedule, default 0.1
         The probability of a uniformly random action.
     n_steps : int, default 1
@@ -292,7 +321,13 @@ class ExpectedSarsa(ActionValues):
         The kind of eligibility trace. Dutch traces give true online TD(λ).
     view : {"backward", "forward"}, default "backward"
         Whether to use traces, or the λ-returns of each finished episode.
-    policy : array_like, dict, callable or Solution, optional
+    initial_value : float, default 0
+        What every value starts at. One above the true values makes the agent try each action.
+    average_reward : bool, default False
+        For a task that never terminates: learn differential values and the `gain`, undiscounted.
+    gain_step : float, default 0.1
+        The step size of the gain, as a multiple of `alpha`.
+    policy : array_like, dict, callable, Solution, Softmax or UCB, optional
         What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
         either. A dict or a function uses a model's labels. The default is ε-greedy.
     target_policy : array_like, dict, callable or Solution, optional
@@ -328,13 +363,16 @@ class ExpectedSarsa(ActionValues):
         env: Env | None = None,
         *,
         alpha: Schedule | None = None,
-        gamma: float = 0.99,
+        gamma: float | None = None,
         epsilon: Schedule = 0.1,
         n_steps: int = 1,
         lam: float = 0.0,
         trace: str = "accumulating",
         view: str = "backward",
-        policy: Policy | None = None,
+        initial_value: float = 0.0,
+        average_reward: bool = False,
+        gain_step: float | None = None,
+        policy: Policy | Exploration | None = None,
         target_policy: Policy | None = None,
         features: Features | ArrayLike | Callable[..., Any] | None = None,
         valid: ArrayLike | str | None = None,
@@ -345,6 +383,7 @@ class ExpectedSarsa(ActionValues):
         seed: check.Seed = None,
     ) -> None:
         method = temporal_difference(EXPECTED, n_steps, lam, trace, view)
+        method = with_options(method, initial_value, average_reward, gain_step)
         rates = {"alpha": alpha, "epsilon": epsilon}
         where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode, features)
         super().__init__(where, method, rates, gamma, policy, target_policy, seed)
@@ -377,7 +416,9 @@ class MonteCarlo(ActionValues):
         An episode that has come back to a state is learnt from as if truncated, after this many
         steps or that times a power of two, and then goes on. So a policy can unlearn a loop. With
         features every episode is. None, or a fixed `policy`, waits as in the textbook.
-    policy : array_like, dict, callable or Solution, optional
+    initial_value : float, default 0
+        What every value starts at. One above the true values makes the agent try each action.
+    policy : array_like, dict, callable, Solution, Softmax or UCB, optional
         What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
         either. A dict or a function uses a model's labels. The default is ε-greedy.
     target_policy : array_like, dict, callable, Solution or "greedy", optional
@@ -420,7 +461,8 @@ class MonteCarlo(ActionValues):
         first_visit: bool | None = None,
         exploring_starts: bool = False,
         patience: int | None = PATIENCE,
-        policy: Policy | None = None,
+        initial_value: float = 0.0,
+        policy: Policy | Exploration | None = None,
         target_policy: Policy | None = None,
         importance: str = "weighted",
         features: Features | ArrayLike | Callable[..., Any] | None = None,
@@ -435,6 +477,7 @@ class MonteCarlo(ActionValues):
         method = monte_carlo(SAMPLED, first_visit, importance, exploring_starts, patience)
         if epsilon is None:
             epsilon = 0.0 if exploring_starts else 0.1
+        method = with_options(method, initial_value)
         rates = {"alpha": alpha, "epsilon": epsilon}
         where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode, features)
         super().__init__(where, method, rates, gamma, policy, target_policy, seed)
@@ -452,8 +495,8 @@ class TDPrediction(StateValues):
         code. An env object or vector env is stepped from Python.
     alpha : float or schedule, optional
         The step size, from 0 to 1. The default is 0.1, or what suits the `features`.
-    gamma : float, default 0.99
-        The discount, from 0 to 1.
+    gamma : float, optional
+        The discount, from 0 to 1. The default is 0.99, or 1 with `average_reward`.
     n_steps : int, default 1
         The rewards that a target holds before it bootstraps.
     lam : float, default 0
@@ -462,6 +505,12 @@ class TDPrediction(StateValues):
         The kind of eligibility trace. Dutch traces give true online TD(λ).
     view : {"backward", "forward"}, default "backward"
         Whether to use traces, or the λ-returns of each finished episode.
+    initial_value : float, default 0
+        What every value starts at.
+    average_reward : bool, default False
+        For a task that never terminates: learn differential values and the `gain`, undiscounted.
+    gain_step : float, default 0.1
+        The step size of the gain, as a multiple of `alpha`.
     policy : array_like, dict, callable or Solution, optional
         What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
         either. A dict or a function uses a model's labels. The default is uniform.
@@ -498,11 +547,14 @@ class TDPrediction(StateValues):
         env: Env | None = None,
         *,
         alpha: Schedule | None = None,
-        gamma: float = 0.99,
+        gamma: float | None = None,
         n_steps: int = 1,
         lam: float = 0.0,
         trace: str = "accumulating",
         view: str = "backward",
+        initial_value: float = 0.0,
+        average_reward: bool = False,
+        gain_step: float | None = None,
         policy: Policy | None = None,
         target_policy: Policy | None = None,
         features: Features | ArrayLike | Callable[..., Any] | None = None,
@@ -514,6 +566,7 @@ class TDPrediction(StateValues):
         seed: check.Seed = None,
     ) -> None:
         method = temporal_difference(STATE, n_steps, lam, trace, view)
+        method = with_options(method, initial_value, average_reward, gain_step)
         rates = {"alpha": alpha}
         n_actions = _actions_of(env, n_actions)
         where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode, features)
@@ -538,6 +591,8 @@ class MCPrediction(StateValues):
         features.
     exploring_starts : bool, default False
         Whether episodes begin evenly in all the states of a model.
+    initial_value : float, default 0
+        What every value starts at.
     policy : array_like, dict, callable or Solution, optional
         What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
         either. A dict or a function uses a model's labels. The default is uniform.
@@ -579,6 +634,7 @@ class MCPrediction(StateValues):
         gamma: float = 0.99,
         first_visit: bool | None = None,
         exploring_starts: bool = False,
+        initial_value: float = 0.0,
         policy: Policy | None = None,
         target_policy: Policy | None = None,
         importance: str = "weighted",
@@ -592,6 +648,7 @@ class MCPrediction(StateValues):
     ) -> None:
         alpha, first_visit = _monte_carlo_defaults(alpha, first_visit, features)
         method = monte_carlo(STATE, first_visit, importance, exploring_starts)
+        method = with_options(method, initial_value)
         rates = {"alpha": alpha}
         n_actions = _actions_of(env, n_actions)
         where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode, features)

@@ -2,7 +2,7 @@
 
 import math
 import mmap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,19 +24,26 @@ from ..kernels.td.control import (
     UNCORRECTED,
     WATKINS,
 )
-from ..kernels.td.credit.dispatch import Credit, OneStep
+from ..kernels.td.credit.dispatch import OWN_RULES, Credit, OneStep
 from ..kernels.td.credit.double import Double
+from ..kernels.td.credit.dyna import Dyna
 from ..kernels.td.credit.monte_carlo import EPISODE_STEP, WholeEpisode
 from ..kernels.td.credit.n_step import N_STEP_ENTRY, NStep
+from ..kernels.td.credit.sweeping import QUEUED, Sweeping
 from ..kernels.td.credit.traces import Traces
+from ..kernels.td.gain import GAIN
 from ..kernels.td.learner import LAST_STEP, Learner
 from ..kernels.td.policy import Policies
 from ..kernels.td.values.linear import LinearValues
 from ..kernels.td.values.store import Store
 from ..kernels.td.values.table import TOP_TWO, Table, cache_greedy_actions
+from .bootstrap import CompiledBootstrap
+from .learnt_model import new_model
 
 _MOST_RESERVED = 2**32
 PATIENCE = 16
+GAIN_STEP = 0.1
+_SINGLE_STEP = OneStep, *OWN_RULES  # These credits learn from transitions in any order.
 _FORWARD_PATIENCE = 1024  # It leaves all ordinary episodes to the offline λ-return algorithm.
 TRACES = "accumulating", "replacing", "dutch"
 VIEWS = "backward", "forward"
@@ -68,6 +75,15 @@ class Method:
     importance: str = "weighted"
     exploring_starts: bool = False
     patience: int | None = None
+    initial_value: float = 0.0
+    gain_step: float | None = None  # It is set if the values are differential.
+    bootstrap: CompiledBootstrap | None = None
+    planning_steps: int = 0
+    threshold: float = 0.0
+
+    @property
+    def average_reward(self) -> bool:
+        return self.gain_step is not None
 
     @property
     def view(self) -> str:
@@ -82,7 +98,8 @@ class Method:
         usual, patience = Method(SAMPLED), None if self.target == STATE else PATIENCE
         if self.monte_carlo:
             usual = monte_carlo(SAMPLED, True, IMPORTANCE[0], patience=patience)
-        return {k: getattr(self, k) for k in VARIANTS if getattr(self, k) != getattr(usual, k)}
+        names = *VARIANTS, "initial_value", "average_reward", "planning_steps", "threshold"
+        return {k: getattr(self, k) for k in names if getattr(self, k) != getattr(usual, k)}
 
 
 def sarsa_target(resample_next_action: Any) -> int:
@@ -113,6 +130,29 @@ def monte_carlo(
         exploring_starts=check.switch("exploring_starts", exploring),
         patience=None if patience is None else check.count("patience", patience, 1, NEVER),
     )
+
+
+def with_options(
+    method: Method,
+    initial_value: Any,
+    average_reward: Any = False,
+    gain_step: Any = None,
+    bootstrap: Any = None,
+) -> Method:
+    initial_value = check.number("initial_value", initial_value) + 0.0
+    if not math.isfinite(initial_value):
+        raise ValueError(f"initial_value is {initial_value}; expected a finite number")
+    if check.switch("average_reward", average_reward):
+        gain_step = GAIN_STEP if gain_step is None else check.non_negative("gain_step", gain_step)
+        if method.credit is WholeEpisode:
+            raise ValueError("average_reward does not combine with view='forward'")
+    elif gain_step is not None:
+        raise ValueError(f"gain_step is {brief(gain_step)}, which needs average_reward=True")
+    if bootstrap is not None:
+        if method.credit is not OneStep:
+            raise ValueError("bootstrap does not combine with n_steps, lam or view")
+        bootstrap = CompiledBootstrap(bootstrap)
+    return replace(method, initial_value=initial_value, gain_step=gain_step, bootstrap=bootstrap)
 
 
 def patience_of(method: Method) -> int:
@@ -158,7 +198,10 @@ def new_learner(
     control["masked"] = masked
     if method.exploring_starts and method.target != STATE:
         control["exploring_starts"] = last_steps["exploring_start"] = True
-    return Learner(control, store, last_steps, None, None, _credit(method, store, *room, second))
+    gain, credit = None, _credit(method, store, *room, second)
+    if method.average_reward:
+        gain, control["continuing"] = np.array([(0, method.gain_step, 0)], GAIN), True
+    return Learner(control, store, last_steps, None, None, credit, gain)
 
 
 def reserved(shape: tuple[int, ...], dtype: Any) -> Array:
@@ -197,6 +240,11 @@ def _credit(method: Method, store: Store, n_envs: int, room: int, second: Array 
             pair.q[1::2] = second
         cache_greedy_actions(pair)
         return Double(pair)
+    if method.credit is Dyna:
+        return Dyna(new_model(*q.shape), method.planning_steps)
+    if method.credit is Sweeping:
+        queue = np.zeros(q.size + 1, QUEUED)
+        return Sweeping(new_model(*q.shape), method.planning_steps, method.threshold, queue)
     return OneStep()
 
 
@@ -219,7 +267,7 @@ def _correction(method: Method, target: int, off_policy: bool) -> int:
         return UNCORRECTED
     if target == STATE:
         return CONTROL_VARIATE if off_policy else UNCORRECTED
-    if method.credit in (OneStep, Double):
+    if method.credit in _SINGLE_STEP:
         return UNCORRECTED
     if target == GREEDY:
         return WATKINS
@@ -246,7 +294,7 @@ def configured(
     control["importance_sampling"] = importance_sampling(method, off_policy)
     reads_action = target == SAMPLED or correction != UNCORRECTED or method.monte_carlo
     control["needs_next_action"] = needs_next_action = reads_action and target != STATE
-    control["sequential"] = needs_next_action or method.credit not in (OneStep, Double)
+    control["sequential"] = needs_next_action or method.credit not in _SINGLE_STEP
     if method.monte_carlo and isinstance(credit := learner.credit, WholeEpisode):
         weighted = off_policy and method.importance == "weighted"
         learner = learner._replace(credit=credit._replace(weighted_importance=weighted))
@@ -260,7 +308,8 @@ def configured(
 
     last_steps = np.zeros(n_envs, LAST_STEP) if learner.last_steps is None else learner.last_steps
     plain = method.credit is OneStep and method.target == target and target in (SAMPLED, GREEDY)
-    if plain and epsilon_greedy:
+    extras = policies.explorer, policies.bootstrap, learner.gain
+    if plain and epsilon_greedy and all(extra is None for extra in extras):
         needed = target == SAMPLED or isinstance(store, LinearValues)
         return learner._replace(last_steps=last_steps if needed else None, policies=None)
     visits = no_visits() if learner.visits is None else learner.visits

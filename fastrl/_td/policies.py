@@ -6,16 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from .._core import schedules
 from .._core.env_spec import EnvSpec
+from .._core.exploration import UCB, Exploration, Softmax, refuse_exploration
 from .._io.fields import External, Fields
 from .._mdp.simulation import alias_slots
 from .._planning.operators import evenly
 from .._utils import checks as check
 from .._utils.policy import read_policy
 from ..kernels.compiler.jit import Array
+from ..kernels.numerics.schedules import SCHEDULE
 from ..kernels.td.control import EXPECTED, GREEDY, NEVER, RESAMPLED, STATE
 from ..kernels.td.learner import Learner
 from ..kernels.td.policy import CHOICE, Policies
+from ..kernels.td.softmax import SoftmaxExplorer
+from ..kernels.td.ucb import UCBExplorer
 from ..kernels.td.values.linear import LinearValues
 from . import method as methods
 from .method import Method
@@ -96,7 +101,7 @@ class Asker:
 
     def note(self, state: Any) -> None:
         """Ask about an encoded state."""
-        (draws, behaviour, target), index = self._policies, self._row(state)
+        (draws, behaviour, target), index = self._policies[:3], self._row(state)
         if self._ask("policy", state, behaviour[index : index + 1]):
             draws[index] = choices(behaviour[index : index + 1])[0]
         self.note_target(state)
@@ -154,7 +159,7 @@ class Asker:
 class GivenPolicies:
     """An agent's two policies as it shows them, with the tables that the kernels read."""
 
-    policy: Any  # Each is a function, a word, None, or a checked table.
+    policy: Any  # Each is a function, a word, None, an `Exploration` or a checked table.
     target_policy: Any
     tables: Policies
     asker: Asker | None
@@ -220,6 +225,25 @@ def is_fixed(policy: Any) -> bool:
     return not nested and _PURE_BUILTINS.difference(policy.__globals__).issuperset(code.co_names)
 
 
+def counts_visits(policy: Any) -> bool:
+    by_visits = isinstance(policy, Softmax) and isinstance(policy.temperature, schedules.ByVisits)
+    return by_visits or isinstance(policy, UCB)
+
+
+def _explorer(policy: Any, spec: EnvSpec, weighted: bool) -> SoftmaxExplorer | UCBExplorer:
+    """`weighted` says whether importance ratios divide by the policy's probabilities."""
+    if counts_visits(policy) and spec.features is not None:
+        raise ValueError(f"policy is {policy}, but features have no visits to count")
+    if isinstance(policy, Softmax):
+        return SoftmaxExplorer(np.array([schedules.as_record(policy.temperature)], SCHEDULE))
+    if weighted:
+        raise ValueError(
+            f"policy is {policy}, which gives most actions no chance; this method's importance "
+            "sampling for a target_policy needs one such as Softmax"
+        )
+    return UCBExplorer(policy.c)
+
+
 def with_policies(
     learner: Learner,
     spec: EnvSpec,
@@ -239,7 +263,11 @@ def with_policies(
         return given if callable(given) else table, probabilities(table, spec.n_actions).copy()
 
     importance_sampling = methods.importance_sampling(method, off_policy)
-    behaviour = target = None
+    behaviour = target = exploration = explorer = None
+    if isinstance(policy, Exploration) and method.target != STATE:
+        exploration, explorer, policy = policy, _explorer(policy, spec, importance_sampling), None
+    refuse_exploration("policy", policy)
+    refuse_exploration("target_policy", target_policy)
     live = not is_fixed(policy) or (callable(policy) and asks and not importance_sampling)
     live_target = not is_fixed(target_policy)
     uniform_policy = policy is None and method.target == STATE
@@ -263,7 +291,9 @@ def with_policies(
     if behaviour is not None and target is not None and covers and not (live or live_target):
         require_coverage(behaviour, target, spec.no_action)
 
+    bootstrap = method.bootstrap.for_kernels(spec.n_actions) if method.bootstrap else None
     known = tables(spec.n_actions, behaviour, target)
+    known = known._replace(explorer=explorer, bootstrap=bootstrap)
     learner = methods.configured(learner, method, known, off_policy, spec.n_envs)
     learner.control["uniform_policy"] = uniform_policy and not off_policy
     learner.control["refuses_masks"] = off_policy and (uniform_policy or bool(word))
@@ -272,4 +302,4 @@ def with_policies(
     learner.control["patience"] = methods.patience_of(method) if adapts else NEVER
     functions = policy if live else None, target_policy if live_target else None
     asker = Asker(*functions, known, spec, covers) if live or live_target else None
-    return learner, GivenPolicies(policy, target_policy, known, asker)
+    return learner, GivenPolicies(exploration or policy, target_policy, known, asker)

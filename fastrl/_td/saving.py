@@ -10,7 +10,7 @@ from .._core.env_spec import EnvSpec
 from .._core.resolve_env import Resolved, aliased, sized_spec
 from .._features.reading import features_in
 from .._features.spread import USUAL
-from .._io.fields import Fields
+from .._io.fields import ArgumentError, External, Fields
 from .._io.state import Savable
 from .._mdp.mdp import MDP
 from .._utils import checks as check
@@ -22,11 +22,16 @@ from .policies import GivenPolicies, is_fixed
 
 
 class SavableTDAgent(TDAgent):
-    _SETTINGS = "alpha", "gamma", "epsilon", *VARIANTS
+    _SETTINGS = "alpha", "gamma", "epsilon", *VARIANTS, "planning_steps", "threshold"
     _OPTIONAL_SETTINGS = ("patience",)
 
     def _state_dict(self) -> dict[str, Any]:
         state = super()._state_dict() | {"features": self.features} | self._policies.state_dict()
+        if self.initial_value:
+            state["initial_value"] = self.initial_value
+        if self._method.bootstrap is not None:
+            function = self._method.bootstrap.function
+            state["bootstrap"] = External(function, function.__name__)
         return state | learner_io.state_dict(self._state, self._masks)
 
     @classmethod
@@ -51,7 +56,16 @@ class SavableTDAgent(TDAgent):
 
     @classmethod
     def _saved_arguments(cls, fields: Fields, spec: EnvSpec) -> dict[str, Any]:
-        return GivenPolicies.arguments(fields)
+        arguments = GivenPolicies.arguments(fields)
+        if "initial_value" in fields:
+            arguments["initial_value"] = fields["initial_value"]
+        if "gain" in fields:
+            arguments |= {"average_reward": True, "gain_step": fields.part("gain")["step"]}
+        if "bootstrap" in fields:
+            arguments["bootstrap"] = fields.given("bootstrap")
+            if arguments["bootstrap"] is None:
+                raise ArgumentError("bootstrap is None; expected the function that the agent had")
+        return arguments
 
     def _load_learnt(self, fields: Fields, steps: int) -> None:
         self._state.control["steps"] = steps

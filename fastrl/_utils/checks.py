@@ -84,6 +84,13 @@ def positive(name: str, value: Any) -> float:
     return result
 
 
+def non_negative(name: str, value: Any) -> float:
+    result = number(name, value)
+    if not 0 <= result < math.inf:
+        raise ValueError(f"{name} is {brief(value)}; expected a finite number, 0 or more")
+    return result
+
+
 def count(name: str, value: Any, least: int = 0, most: int = UNLIMITED) -> int:
     """A whole number, which may be written as a float such as 1e6."""
     if type(value) is int and least <= value <= most:

@@ -79,7 +79,8 @@ def load(_: Any, table: Any, row: Any, column: Any, fill: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         padding = context.cast(builder, args[3], types.float64, table.dtype)
-        return builder.fpext(_load(context, builder, table, args, padding), _DOUBLES)
+        widen = builder.sitofp if isinstance(table.dtype, types.Integer) else builder.fpext
+        return widen(_load(context, builder, table, args, padding), _DOUBLES)
 
     return _lanes(table, types.intp, types.intp, types.float64), generate
 
@@ -165,6 +166,54 @@ def product(builder: Any, a: Any, b: Any) -> Any:
 @operation(_lanes(_lanes, types.float64))
 def multiply(builder: Any, values: Any, factor: Any) -> Any:
     return builder.fmul(values, _repeat(builder, factor))
+
+
+@operation(_lanes(_lanes, types.float64))
+def shift(builder: Any, values: Any, term: Any) -> Any:
+    return builder.fadd(values, _repeat(builder, term))
+
+
+@operation(_lanes(types.float64, _lanes))
+def over_root(builder: Any, number: Any, values: Any) -> Any:
+    """number / √values."""
+    roots = call_llvm(builder, f"llvm.sqrt.v{LANES}f64", _DOUBLES, values)
+    return builder.fdiv(_repeat(builder, number), roots)
+
+
+@operation(_lanes(_lanes))
+def exp_of_negative(builder: Any, x: Any) -> Any:
+    """exp(x) for x ≤ 0, to within a few roundings. It is 0 below −700, and for NaN."""
+
+    def plus_product(c: Any, a: Any, b: Any) -> Any:
+        return call_llvm(builder, f"llvm.fmuladd.v{LANES}f64", _DOUBLES, a, b, c)
+
+    def constant(number: float) -> Any:
+        return _DOUBLES([number] * LANES)
+
+    # With x = k·ln 2 + r, this is 2^k times the Taylor series of exp(r). Adding `rounder` leaves
+    # the exponent of 2^k in the low bits, and ln 2 comes in two parts so that r is exact.
+    rounder = constant(1.5 * 2**52 + 1023)
+    shifted = plus_product(rounder, x, constant(1 / math.log(2)))
+    k, power = builder.fsub(shifted, rounder), x
+    for part in 0.6931471803691238, 1.9082149292705877e-10:
+        power = plus_product(power, k, constant(-part))
+    terms = [constant(1 / math.factorial(n)) for n in range(14)]
+    while len(terms) > 1:  # Joining neighbours makes a shorter chain than Horner's rule.
+        joined = [plus_product(a, b, power) for a, b in zip(terms[::2], terms[1::2], strict=False)]
+        terms, power = joined + terms[2 * len(joined) :], builder.fmul(power, power)
+    bits = builder.shl(builder.bitcast(shifted, _OFFSETS.type), _OFFSETS.type([52] * LANES))
+    result = builder.fmul(terms[0], builder.bitcast(bits, _DOUBLES))
+    return builder.select(_above(builder, x, -700.0), result, _DOUBLES(None))
+
+
+@operation(_lanes(_lanes))
+def running_sums(builder: Any, values: Any) -> Any:
+    """Each lane plus all the lanes before it."""
+    for distance in 1, 2, 4:
+        picks = [k - distance if k >= distance else LANES for k in range(LANES)]
+        moved = builder.shuffle_vector(values, _DOUBLES(None), ir.VectorType(I32, LANES)(picks))
+        values = builder.fadd(values, moved)
+    return values
 
 
 @operation(_lanes(_lanes, _lanes))

@@ -55,6 +55,8 @@ MESSAGES = (
     "observation. Copy the state before the env's step",
     "there is nothing to sample: the buffer is empty, or every priority is 0",
     "the replay buffer needs more memory for its frames than this machine has",
+    "an episode terminated, but average_reward=True is for a task that goes on; pass the state in "
+    "which it starts again as next_state, with terminated=False",
 )
 (
     OK,
@@ -79,6 +81,7 @@ MESSAGES = (
     OVERWRITTEN,
     NO_SAMPLE,
     NO_MEMORY,
+    NOT_CONTINUING,
 ) = range(0, -len(MESSAGES), -1)
 
 # Flags. END_ONLY comes with no transition, and CHECK_ONLY returns before anything is changed.
@@ -311,7 +314,12 @@ def _keep_mask(agent: CheckedLearner, last_steps: Array | None, env: int, masked
 
 @inline
 def observe_masked(
-    agent: CheckedLearner, control: Record, env_index: int, seen: Transition, masked: bool
+    agent: CheckedLearner,
+    control: Record,
+    env_index: int,
+    seen: Transition,
+    masked: bool,
+    duration: float,
 ) -> None:
     """Learn from a checked transition of the control's env. The call's mask is the next state's."""
     learner, last_steps = agent.learner, agent.learner.last_steps
@@ -319,7 +327,7 @@ def observe_masked(
     next_mask = _mask(agent, control, agent.n_envs, masked)
     if unlikely(next_mask.on):
         control.masked = True
-    observe(learner, last_steps, control, seen, mask, next_mask)
+    observe(learner, last_steps, control, seen, mask, next_mask, duration)
     _keep_mask(agent, last_steps, env_index, masked)
 
 
@@ -389,6 +397,8 @@ def try_observe(
                 return MASK_MISSING
             reached = unsigned(next_index), next_vector
             next_state, found = locate_next(store, control, env_index, state, *reached)
+        elif control.continuing:
+            return NOT_CONTINUING
         if unlikely(code != OK or not found or flags & CHECK_ONLY != 0):
             return code if found else BAD_FEATURES
         seen = Transition(state, taken, reward, next_state, terminated, math.nan, gamma)
@@ -402,7 +412,7 @@ def try_observe(
             return OK
     switch_env(learner.credit, store, control, last_steps, env_index)
     if not unlikely(flags & END_ONLY != 0):
-        observe_masked(agent, control, env_index, seen, masked)
+        observe_masked(agent, control, env_index, seen, masked, duration)
     if unlikely(flags != 0):
         end_masked(agent, control, env_index)
     if unlikely(control.diverged):

@@ -7,6 +7,7 @@ from ..compiler.jit import ZERO, Array, Record, inline, kernel, signed, unsigned
 from ..embedding.checked_calls import (
     BAD_FEATURES,
     DIVERGED,
+    NOT_CONTINUING,
     OK,
     CheckedLearner,
     act_masked,
@@ -83,10 +84,13 @@ def run(
                 code = _check(agent, control, env, False) if located else BAD_FEATURES
                 if unlikely(code != OK):
                     break
+            elif control.continuing:
+                code = NOT_CONTINUING
+                break
             if unlikely(duration != 1):
                 gamma **= duration
             step = Transition(state, action, reward, next_state, terminated, math.nan, gamma)
-            observe_masked(agent, control, ZERO, step, masked and not terminated)
+            observe_masked(agent, control, ZERO, step, masked and not terminated, duration)
             if ended:
                 end_masked(agent, control, ZERO)
             state = next_state

@@ -93,7 +93,7 @@ def run(
             control.diverged, control.bad_features, episode.length = True, True, -1
             break
         step = Transition(state, action, reward, next_state, terminated, math.nan, control.gamma)
-        observe(learner, last_steps, control, step, None, None)
+        observe(learner, last_steps, control, step, None, None, 1.0)
         if unlikely(terminated or episode.length == time_limit):
             end_episode(learner, last_steps, policies, control, None)
             returns[unsigned(finished)], lengths[unsigned(finished)] = episode.total, episode.length

@@ -1,12 +1,13 @@
 """Pick the rules of `targets.py` that a learner's control names, and apply them to a transition."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..compiler.intrinsics import unlikely
 from ..compiler.jit import ZERO, Array, Record, inline
 from . import targets
+from .bootstrap import Bootstrap, bootstrap_value
 from .control import GREEDY, RESAMPLED, SAMPLED, STATE, TREE_BACKUP, UNCORRECTED, WATKINS
-from .policy import Policies, draw_action, epsilon_in, importance_ratio, is_greedy
+from .policy import Policies, draw_action, epsilon_in, explorer_value, importance_ratio, is_greedy
 from .rules import Target, value_of
 from .values.rows import row_mean
 from .values.table import Table, update_greedy_action, valid_mean
@@ -36,10 +37,18 @@ class Backup(NamedTuple):
 
 @inline
 def _one_step_target(
-    table: Table, policies: Policies, visits: Array, control: Record, seen: Transition
+    table: Table,
+    policies: Policies,
+    explorer: Any,
+    bootstrap: Bootstrap | None,
+    visits: Array,
+    control: Record,
+    seen: Transition,
 ) -> Target:
     """The target of a method that does not bootstrap from the action taken next."""
     q, reward, gamma, state = table.q, seen.reward, seen.gamma, seen.next_state
+    if bootstrap is not None:
+        return Target(reward, gamma, bootstrap_value(bootstrap, q, control, state))
     if control.target == RESAMPLED:
         action = draw_action(table, policies, visits, control, state)
         return targets.sarsa(q, reward, gamma, state, action)
@@ -48,6 +57,8 @@ def _one_step_target(
     update_greedy_action(q, table, control, state)
     if control.target == GREEDY:
         return targets.q_learning(table, reward, gamma, state)
+    if explorer is not None:
+        return Target(reward, gamma, explorer_value(explorer, table, visits, control, state))
     epsilon = epsilon_in(control, visits, state)
     mean = valid_mean(q, state) if control.masked else row_mean(q, state, None)
     return targets.epsilon_greedy_expected_sarsa(table, reward, gamma, state, epsilon, mean)
@@ -65,7 +76,7 @@ def back_up(
     has_next_action: bool,
 ) -> Backup:
     """`seen` has rows of the table in place of states. `state` is the store's own number."""
-    q, row, next_row = table.q, seen.state, seen.next_state
+    q, row, next_row, explorer = table.q, seen.state, seen.next_state, policies.explorer
     target, ratio = Target(seen.reward, 0.0, 0.0), 1.0
     if control.target == STATE:
         if not unlikely(seen.terminated):
@@ -86,10 +97,12 @@ def back_up(
         # This is off-policy Monte Carlo, which takes an expectation only after a truncation.
         target = targets.sarsa(q, seen.reward, seen.gamma, next_row, next_action)
     else:
-        target = _one_step_target(table, policies, visits, control, seen)
+        target = _one_step_target(
+            table, policies, explorer, policies.bootstrap, visits, control, seen
+        )
     value = value_of(target)
     if has_next_action and control.importance_sampling:
-        ratio = importance_ratio(table, policies, visits, control, next_row, next_action)
+        ratio = importance_ratio(table, policies, explorer, visits, control, next_row, next_action)
     if has_next_action and control.correction != UNCORRECTED:
         taken = entry(q, next_row, next_action)
         if control.correction == WATKINS:

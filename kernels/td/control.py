@@ -64,6 +64,7 @@ CONTROL = np.dtype(
         ("refuses_masks", "?"),  # its importance ratios would be wrong under a call's mask
         ("caches_greedy", "?"),  # updates keep the table's `top_two` and `greedy_action` current
         ("exploring_starts", "?"),
+        ("continuing", "?"),  # its values are differential, so no episode may terminate
     ],
     align=True,
 )

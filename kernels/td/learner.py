@@ -16,6 +16,7 @@ from ..numerics.schedules import scheduled_value
 from .backup import Transition
 from .control import SAMPLED
 from .credit.dispatch import Credit, flush, learn, prepare, true_table
+from .gain import centred
 from .masks import Mask, apply_mask, masked_values, remove_mask
 from .policy import Policies, draw_action, threshold_in
 from .rules import Target
@@ -59,6 +60,7 @@ class Learner(NamedTuple):
     visits: Array | None
     policies: Policies | None  # None for a plain method
     credit: Credit
+    gain: Array | None = None  # (1,) GAIN, if the values are differential
 
 
 @inline
@@ -153,7 +155,7 @@ def _learn_plainly(
 
 
 def _learn_by_credit(policies: Policies, learner: Learner, *step: Any) -> None:
-    learn(learner.credit, learner.store, policies, learner.visits, *step)
+    learn(learner.credit, learner.store, *step, policies, learner.visits, learner.gain)
 
 
 learn_from = by_class({NoneType: _learn_plainly, Policies: _learn_by_credit})
@@ -182,6 +184,7 @@ def observe(
     given: Transition,
     mask: Mask | None,
     next_mask: Mask | None,
+    duration: float,
 ) -> None:
     """Learn from one transition of the control's env, with α from the schedule.
 
@@ -189,16 +192,16 @@ def observe(
     """
     if last_steps is not None and last_steps[control.env_index].awaits_action:
         _learn_from_last(learner, control, last_steps[control.env_index], mask, given.action, True)
-    alpha = _count_step(control, learner.visits, given.state, given.action)
+    alpha, reward = _count_step(control, learner.visits, given.state, given.action), given.reward
     if last_steps is not None:
-        last = last_steps[control.env_index]
+        last, reward = last_steps[control.env_index], centred(learner.gain, reward, duration)
         last.next_state, last.alpha, last.in_episode = given.next_state, alpha, control.sequential
         arrive(learner.store, control, given.next_state)
         if control.needs_next_action and not unlikely(given.terminated):
-            last.state, last.action, last.reward = given.state, given.action, given.reward
+            last.state, last.action, last.reward = given.state, given.action, reward
             last.gamma, last.awaits_action = given.gamma, True
             return
-    seen = Transition(*given[:5], alpha, given.gamma)
+    seen = Transition(given.state, given.action, reward, *given[3:5], alpha, given.gamma)
     learn_from(learner.policies, learner, control, seen, next_mask, ZERO, False)
 
 

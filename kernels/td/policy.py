@@ -1,15 +1,20 @@
 """The policy that a learner follows, the one that it evaluates, and how the two compare."""
 
 import math
+from types import NoneType
 from typing import NamedTuple
 
 import numpy as np
 
 from ..compiler.intrinsics import select
-from ..compiler.jit import Array, Record, inline, signed, unsigned
+from ..compiler.jit import Array, Record, by_class, inline, signed, unsigned
 from ..numerics.rng import random_bits
 from ..numerics.schedules import scheduled_value
+from . import softmax, ucb
+from .bootstrap import Bootstrap
 from .control import GREEDY
+from .softmax import SoftmaxExplorer
+from .ucb import UCBExplorer
 from .values.table import (
     LEAST_VALID,
     Table,
@@ -25,11 +30,13 @@ CHOICE = np.dtype([("threshold", "u4"), ("alias", "u4")])
 
 
 class Policies(NamedTuple):
-    """Tables of shape (S, A). One that does not apply has no rows."""
+    """Tables of shape (S, A), and rules that read the values. A table not in use has no rows."""
 
     choices: Array  # CHOICE, to draw from `behaviour`
-    behaviour: Array  # probabilities; without rows, the behaviour is ε-greedy
-    target: Array  # probabilities; without rows, the target policy is greedy or ε-greedy
+    behaviour: Array  # probabilities; without rows, the behaviour is the explorer
+    target: Array  # probabilities; without rows, the target policy is greedy or the explorer
+    explorer: SoftmaxExplorer | UCBExplorer | None = None  # None is ε-greedy
+    bootstrap: Bootstrap | None = None  # what stands in for a greedy target's maximum
 
 
 @inline
@@ -47,19 +54,40 @@ def threshold_in(control: Record, visits: Array | None, state: int) -> int:
     return unsigned(signed(epsilon_in(control, visits, state) * 2.0**32))
 
 
+def _draw_epsilon_greedy(
+    explorer: None, table: Table, visits: Array, control: Record, state: int, bits: int
+) -> int:
+    return choose_action(table, state, control.masked, threshold_in(control, visits, state), bits)
+
+
+_explore = by_class(
+    {NoneType: _draw_epsilon_greedy, SoftmaxExplorer: softmax.draw, UCBExplorer: ucb.draw}
+)
+
+# (explorer, table, visits, control, state) -> the mean of a state's values under the explorer
+explorer_value = by_class({SoftmaxExplorer: softmax.expectation, UCBExplorer: ucb.expectation})
+
+# The same and an action -> 1 / its probability. UCB is refused wherever that would be read.
+_inverse_probability = by_class(
+    {SoftmaxExplorer: softmax.inverse_probability, UCBExplorer: lambda *_: math.nan}
+)
+
+
 @inline
 def draw_action(
     table: Table, policies: Policies | None, visits: Array | None, control: Record, state: int
 ) -> int:
     """An action of the behaviour policy."""
     bits = random_bits(control.rng)
-    if policies is not None:
-        if len(policies.choices):
-            column = scale_bits(bits >> unsigned(32), policies.choices.shape[1])
-            choice = policies.choices[state, column]
-            return select(np.uint32(bits) < choice.threshold, column, unsigned(choice.alias))
-        update_greedy_action(table.q, table, control, state)
-    return choose_action(table, state, control.masked, threshold_in(control, visits, state), bits)
+    if policies is None:
+        threshold = threshold_in(control, visits, state)
+        return choose_action(table, state, control.masked, threshold, bits)
+    if len(policies.choices):
+        column = scale_bits(bits >> unsigned(32), policies.choices.shape[1])
+        choice = policies.choices[state, column]
+        return select(np.uint32(bits) < choice.threshold, column, unsigned(choice.alias))
+    update_greedy_action(table.q, table, control, state)
+    return _explore(policies.explorer, table, visits, control, state, bits)
 
 
 @inline
@@ -71,13 +99,22 @@ def is_greedy(table: Table, state: int, action: int) -> bool:
 
 @inline
 def importance_ratio(
-    table: Table, policies: Policies, visits: Array, control: Record, state: int, action: int
+    table: Table,
+    policies: Policies,
+    explorer: SoftmaxExplorer | UCBExplorer | None,
+    visits: Array,
+    control: Record,
+    state: int,
+    action: int,
 ) -> float:
     """π(action | state) / b(action | state). For a greedy π, the caller judges the numerator."""
     probability = 1.0 if control.target == GREEDY else policies.target[state, action]
     if len(policies.behaviour):
         return probability / policies.behaviour[state, action]
     update_greedy_action(table.q, table, control, state)
+    if explorer is not None:
+        inverse = _inverse_probability(explorer, table, visits, control, state, action)
+        return probability * inverse if probability else 0.0
     q, best, epsilon = table.q, table.top_two[state].best, epsilon_in(control, visits, state)
     n_valid = signed(count_at_least(q, state, LEAST_VALID)) if control.masked else q.shape[1]
     n_best = 1 if table.greedy_action[state] >= 0 else signed(count_at_least(q, state, best))

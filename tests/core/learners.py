@@ -18,6 +18,8 @@ LEARNERS = {
     "DoubleQLearning": fastrl.DoubleQLearning,
     "Sarsa": fastrl.Sarsa,
     "ExpectedSarsa": fastrl.ExpectedSarsa,
+    "DynaQ": fastrl.DynaQ,
+    "PrioritizedSweeping": fastrl.PrioritizedSweeping,
     "MonteCarlo": fastrl.MonteCarlo,
     "TDPrediction": fastrl.TDPrediction,
     "MCPrediction": fastrl.MCPrediction,
@@ -28,8 +30,9 @@ LEARNERS = {
 }
 STATE_VALUES = {"TDPrediction", "MCPrediction", "DeepTD"}
 
-# The options with which each learner passes credit along an episode. Double Q-learning has none.
-ALONG_EPISODES = {name: {"n_steps": 3} for name in LEARNERS if name != "DoubleQLearning"}
+# The options with which each learner passes credit along an episode. Some have none.
+_BY_SINGLE_STEPS = "DoubleQLearning", "DynaQ", "PrioritizedSweeping"
+ALONG_EPISODES = {name: {"n_steps": 3} for name in LEARNERS if name not in _BY_SINGLE_STEPS}
 ALONG_EPISODES |= {name: {} for name in ("Sarsa", "PQN", "DeepSarsa", "MonteCarlo", "MCPrediction")}
 
 each_learner = pytest.mark.parametrize("name", LEARNERS)

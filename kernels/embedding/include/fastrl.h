@@ -39,7 +39,8 @@ enum {
     FASTRL_MASK_MISSING = -18,
     FASTRL_OVERWRITTEN = -19,
     FASTRL_NO_SAMPLE = -20,
-    FASTRL_NO_MEMORY = -21
+    FASTRL_NO_MEMORY = -21,
+    FASTRL_NOT_CONTINUING = -22
 };
 
 /* Flags of the function pointers, which the functions below set. */

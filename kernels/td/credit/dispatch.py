@@ -7,14 +7,18 @@ from ...compiler.jit import ZERO, Array, Record, by_class
 from ...compiler.prefetch import prefetch_far
 from ..backup import Backup, Transition, back_up
 from ..control import STATE, UNCORRECTED
+from ..gain import move_gain
 from ..masks import Mask, apply_mask, remove_mask
 from ..policy import Policies
-from ..values.linear import LinearValues, evaluate
+from ..values.linear import LinearValues, evaluate, features_of, product
 from ..values.store import Store, move, row_of, table_of
 from ..values.table import Table
+from ..values.views import entry
 from .double import Double, learn_double
+from .dyna import Dyna, learn_dyna
 from .monte_carlo import WholeEpisode, finish, record
 from .n_step import NStep, drain, slide, swap_block
+from .sweeping import Sweeping, learn_sweeping
 from .traces import Traces, clear, lazy_values, swap_traces, trace
 
 
@@ -22,7 +26,8 @@ class OneStep(NamedTuple):
     pass
 
 
-Credit: TypeAlias = OneStep | NStep | Traces | WholeEpisode | Double
+Planner: TypeAlias = Dyna | Sweeping  # These have a `LearntModel`.
+Credit: TypeAlias = OneStep | NStep | Traces | WholeEpisode | Double | Planner
 
 # (credit, q, control) -> the true values of the table or the weights `q`
 _true_values = by_class({Traces: lazy_values, object: lambda credit, q, control: q})
@@ -34,6 +39,19 @@ def _evaluate(linear: LinearValues, credit: Credit, control: Record, state: int)
 
 # (store, credit, control, state): make a state's values readable in the table of `true_table`
 prepare = by_class({Table: lambda table, credit, control, state: None, LinearValues: _evaluate})
+
+
+def _linear_value(linear: LinearValues, credit: Credit, control: Record, step: Backup) -> float:
+    line = features_of(linear, control, step.state)
+    return product(linear, _true_values(credit, linear.q, control), line, step.column)
+
+
+def _table_value(table: Table, credit: Credit, control: Record, step: Backup) -> float:
+    return entry(_true_values(credit, table.q, control), step.state, step.column)
+
+
+# (store, credit, control, step) -> the value that the step is about
+_estimate = by_class({Table: _table_value, LinearValues: _linear_value})
 
 
 def _lazy_table(credit: Traces, table: Table, control: Record) -> Table:
@@ -83,13 +101,14 @@ _assign_credit = by_class({OneStep: _update, NStep: slide, Traces: trace, WholeE
 def _learn_by_backup(
     credit: Credit,
     store: Store,
-    policies: Policies,
-    visits: Array,
     control: Record,
     seen: Transition,
     mask: Mask | None,
     next_action: int,
     has_next_action: bool,
+    policies: Policies,
+    visits: Array,
+    gain: Array | None,
 ) -> None:
     row, next_row = row_of(store, seen.state), ZERO
     if control.target == STATE and control.correction != UNCORRECTED:  # this reads v(s) too
@@ -102,8 +121,13 @@ def _learn_by_backup(
     table = true_table(store, credit, control)
     step = back_up(table, policies, visits, control, seen.state, rows, next_action, has_next_action)
     remove_mask(table_of(store), control, next_row, mask)
+    if gain is not None:
+        error = step.value - _estimate(store, credit, control, step)
+        move_gain(gain[0], control, error, step.alpha)
     _assign_credit(credit, store, control, step)
 
 
 # The arguments are those of `_learn_by_backup`, where `mask` is that of the next state.
-learn = by_class({Double: learn_double, object: _learn_by_backup})
+# A credit that has a body of its own learns greedy values from single transitions, in any order.
+OWN_RULES: dict[type, Any] = {Double: learn_double, Dyna: learn_dyna, Sweeping: learn_sweeping}
+learn = by_class(OWN_RULES | {object: _learn_by_backup})

@@ -19,15 +19,7 @@ class Double(NamedTuple):
 
 
 def learn_double(
-    double: Double,
-    table: Table,
-    policies: Any,
-    visits: Any,
-    control: Record,
-    seen: Transition,
-    mask: Mask | None,
-    next_action: int,
-    has_next_action: bool,
+    double: Double, table: Table, control: Record, seen: Transition, mask: Mask | None, *unused: Any
 ) -> None:
     """A coin picks the estimate that selects the next action and is updated."""
     pair, bits = double.pair, random_bits(control.rng)

@@ -1,6 +1,7 @@
-"""Read values from a plain array, from one that traces have yet to update, or through a mask."""
+"""Read values from an array, with the updates that traces owe, through a mask, or with a bonus."""
 
-from typing import NamedTuple, TypeAlias
+import math
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,7 +28,16 @@ class MaskedValues(NamedTuple):
     shape: tuple[int, ...]
 
 
-Values: TypeAlias = Array | LazyValues | MaskedValues
+class UpperBounds(NamedTuple):
+    """The table base + scale / √counts, or inf where a count is 0. Only `row_lanes` reads it."""
+
+    base: Any
+    counts: Array
+    scale: float
+    shape: tuple[int, ...]
+
+
+Values: TypeAlias = Array | LazyValues | MaskedValues | UpperBounds
 
 
 @inline
@@ -49,6 +59,14 @@ def _masked_lanes(q: MaskedValues, state: int, column: int, fill: float) -> obje
     return simd.where(bits, simd.load(q.base, state, column, fill), fill)
 
 
+def _bound_lanes(q: UpperBounds, state: int, column: int, fill: float) -> object:
+    """`fill` must be −inf."""
+    values = row_lanes(q.base, state, column, fill)
+    counts = simd.load(q.counts, state, column, 1.0)
+    bounds = simd.add(values, simd.over_root(q.scale, counts))
+    return simd.keep_invalid(simd.where(simd.at_least(counts, 1.0), bounds, math.inf), values)
+
+
 # (q, state, action) -> value
 entry = by_class(
     {np.ndarray: lambda q, state, action: double(q[state, action]), LazyValues: _lazy_entry}
@@ -60,5 +78,6 @@ row_lanes = by_class(
         np.ndarray: lambda q, state, column, fill: simd.load(q, state, column, fill),
         LazyValues: _lazy_lanes,
         MaskedValues: _masked_lanes,
+        UpperBounds: _bound_lanes,
     }
 )

@@ -9,7 +9,8 @@ import fastrl
 
 @pytest.fixture(scope="session")
 def library(tmp_path_factory):
-    source, built = Path(__file__).with_name("simulator.c"), tmp_path_factory.mktemp("c") / "sim.so"
+    source = Path(__file__).parent / "embedding" / "simulator.c"
+    built = tmp_path_factory.mktemp("c") / "sim.so"
     strict = "-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{fastrl.get_include()}"
     subprocess.run(["c++", *strict, "-x", "c++", "-fsyntax-only", source], check=True)
     subprocess.run(
