@@ -36,12 +36,11 @@ def ours(steps):
     return Contender("fastrl", Run(build, learn, "cpu"), steps)
 
 
-def rejax_run(steps):
+def rejax_pqn(steps):
     """Its network is always 64×64 with LayerNorm, as ours is by default."""
-    import jax
     from rejax import PQN
 
-    algorithm = PQN.create(
+    return PQN.create(
         env="CartPole-v1",
         num_envs=N_ENVS,
         num_steps=STEPS_PER_ENV,
@@ -56,6 +55,12 @@ def rejax_run(steps):
         eval_freq=steps,
         skip_initial_evaluation=True,
     ).replace(eval_callback=lambda *_: 0)
+
+
+def rejax_run(steps):
+    import jax
+
+    algorithm = rejax_pqn(steps)
 
     @jax.jit
     def train(key):

@@ -35,6 +35,7 @@ from .predicting import Predictor
 from .rates import Rate
 from .records import new_record
 from .resolve_env import MOST_ACTIONS, can_copy, frames_of, resolve_env, spec_of_spaces
+from .scaled_mlp import scaled
 from .training import Trainer
 
 
@@ -70,6 +71,7 @@ class DeepAgent(CompiledCalls):
         cuda_graph: bool = False,
         frame_stack: int | None = None,
         batch_size: int = 1,
+        scaling: bool = False,
     ) -> None:
         own_seed, env_seed, evaluation_seed, network_seed, self._replay_seed = check.seeds(seed, 5)
         super().__init__(env, env_seed, evaluation_seed)
@@ -83,7 +85,7 @@ class DeepAgent(CompiledCalls):
         vars(self).update(optimizer=optimizer, max_grad_norm=most, layer_norm=layer_norm)
         stacked = (frame_stack or frames_of(env)) > 1
         with torch.inference_mode(False):
-            shape = network, hidden, stacked, dueling
+            shape = network, hidden, stacked, dueling, scaling
             model = self._new_model(*shape, device, cuda_graph, batch_size, network_seed)
         if cuda_graph and not (isinstance(optimizer, str) and model.noise is None):
             raise ValueError(
@@ -100,6 +102,7 @@ class DeepAgent(CompiledCalls):
         hidden: Any,
         stacked: bool,
         dueling: bool,
+        scaling: bool,
         request: Any,
         cuda_graph: bool,
         batch_size: int,
@@ -118,6 +121,7 @@ class DeepAgent(CompiledCalls):
             return FlatNetwork(module, *sizes, device, seed if draws else None)
         shape = network, hidden, stacked, *sizes, dueling, self.layer_norm
         module, architecture = networks.build(*shape, seed)
+        module = scaled(module, observations) if scaling else module
         # Other optimisers may not expect the strides of a compiled network's parameters.
         compiles = isinstance(self.optimizer, str) and can_compile(module, observations)
         small = compiles and beats_a_gpu(module, batch_size) and not cuda_graph
@@ -247,7 +251,11 @@ class DeepAgent(CompiledCalls):
         if self._exported and callable(policy):
             raise TypeError("policy is a function, which the C code that has the agent cannot call")
         self._explorer.policy = checked_policy(self._spec, policy)
+        self._adopt_policy(self.steps)
         self._recompile()
+
+    def _adopt_policy(self, since: int) -> None:
+        """The agent has had its `policy` since this step."""
 
     @property
     def steps(self) -> int:

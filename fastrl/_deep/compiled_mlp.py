@@ -19,6 +19,7 @@ from .model import FlatNetwork, Pass, padded
 from .networks import Dueling, Mlp
 from .observations import Observations, States
 from .records import aligned_zeros, new_record, place_of
+from .scaled_mlp import ScaledMlp
 
 _MOST_WEIGHTS = 2**19  # These fill 2 MB. Beyond that, BLAS makes better use of caches and threads.
 # An update over this many weights times rows takes about as long as it takes to launch on a GPU.
@@ -63,6 +64,12 @@ class CompiledMlp(FlatNetwork):
         self.row_size = self.record.row_size
         self.record.weights = place_of(self.weights.numpy())
         self.record.gradient = place_of(self.gradient.numpy())
+        self.head_at = int(self._layers["matrix"][-1])
+        self.statistics: dict[str, Array] = {}  # the memory of a ScaledMlp's buffers
+        for name, buffer in module.named_buffers():
+            self.statistics[name] = array = np.zeros(buffer.shape, np.float32)
+            setattr(self.record, name, place_of(array) if array.size else 0)
+        self._gather_statistics()
 
     def _new_flat(self) -> Tensor:
         """NumPy owns the memory, so that compiled code is safe if torch moves the weights away."""
@@ -105,6 +112,15 @@ class CompiledMlp(FlatNetwork):
         if self.exposed:
             super().gather()
             self.record.weights = self.weights.data_ptr() // 4  # `share_memory` moves them all.
+            self._gather_statistics()
+
+    def _gather_statistics(self) -> None:
+        for name, array in self.statistics.items():
+            buffer = getattr(self.module, name)
+            if array.size and buffer.data_ptr() != array.ctypes.data:
+                array[...] = buffer.detach().numpy()
+                with torch.inference_mode(False):
+                    setattr(self.module, name, torch.from_numpy(array))
 
     def follow(self, other: FlatNetwork, tau: float) -> None:
         assert isinstance(other, CompiledMlp)
@@ -123,6 +139,7 @@ def _laid_out(module: Any, looks_up: bool, n_outputs: int) -> tuple[Array, Any]:
     has_norms = any(isinstance(norm, nn.LayerNorm) for norm in module.norms)
     n_inputs = 1 if looks_up else shapes[0][0]
     row.take(n_inputs)
+    input_at = row.take(n_inputs) if isinstance(module, ScaledMlp) and module.standardizes else 0
     for depth, (n_in, n_out) in enumerate(shapes):
         width, normalizes = padded(n_out), depth < len(shapes) - 1 and has_norms
         if depth and depth == len(shapes) - 1:
@@ -144,6 +161,8 @@ def _laid_out(module: Any, looks_up: bool, n_outputs: int) -> tuple[Array, Any]:
         n_inputs=n_inputs,
         n_outputs=n_outputs,
         row_size=row.size | ALIGNMENT,  # An odd number of lines spreads rows over the whole cache.
+        input_at=input_at,
+        n_weights=_n_weights(module),
         output_at=output_at,
         grad_at=grad_at,
         row_work=weights.size - looked_up,

@@ -1,5 +1,6 @@
-"""Save and load the steps of an episode that an on-policy learner has yet to learn from."""
+"""The steps that an on-policy learner has yet to learn from, in a file and in compiled code."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from .._core.env_spec import EnvSpec
 from .._core.transitions import Transitions
 from .._utils import checks as check
+from ..kernels.deep.sarsa import PENDING
 
 
 def state_dict(steps: list[Transitions], spec: EnvSpec) -> dict[str, Any] | None:
@@ -42,3 +44,27 @@ def loaded(saved: dict[str, Any], spec: EnvSpec, env: int) -> list[Transitions]:
         Transitions(obs[k], a, rewards[k], obs[k + 1], False, False, valid[k], durations[k], env)
         for k, a in enumerate(actions.tolist())
     ]
+
+
+class Pending:
+    """The one step of each env that the compiled rule holds, as `kernels/deep/sarsa.py` has it."""
+
+    def __init__(self, spec: EnvSpec, n_envs: int) -> None:
+        self._shape, self._dtype = spec.states.shape, spec.states.dtype
+        self.records = np.zeros(n_envs, PENDING)
+        self.states = np.zeros((n_envs, 2, math.prod(self._shape)), np.float32)
+        self.valid = np.ones((n_envs, spec.n_actions), bool)
+
+    def get(self, env: int) -> list[Transitions]:
+        action, reward, duration, waits = self.records[env].tolist()
+        if not waits:
+            return []
+        states = self.states[env].astype(self._dtype).reshape(2, *self._shape)
+        outcome = reward, states[1, ...], False, False, self.valid[env].copy(), duration, env
+        return [Transitions(states[0, ...], action, *outcome)]
+
+    def put(self, step: Transitions) -> None:
+        env = step.env_index
+        self.records[env] = step.action, step.reward, step.duration, True
+        self.states[env] = np.ravel(step.state), np.ravel(step.next_state)
+        self.valid[env] = step.next_valid

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import Enum
 from typing import Any
 
@@ -14,43 +15,76 @@ from torch import nn
 from .._core.agent import Policy
 from .._core.env_spec import EnvSpec
 from .._core.horizon import horizon
-from .._core.resolve_env import Env, EnvArguments
+from .._core.resolve_env import Env, EnvArguments, Resolved
 from .._core.schedules import Schedule
 from .._core.transitions import Transitions
 from .._io.fields import Fields
 from .._offline.returns import n_step_returns
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
+from ..kernels.deep import sarsa as kernels
+from ..kernels.deep.learner import END_OF_EPISODE, NeuralLearner
 from ..kernels.td.credit.monte_carlo import NEGLIGIBLE
 from . import held_steps
 from .agent import DeepAgent
+from .compiled_mlp import CompiledMlp
 from .on_policy_update import Descent
 from .rates import Rate
+from .records import aligned_zeros, new_record
 from .resolve_env import resolve_env
+from .step_size import StepSize
+from .traces import Traces
 
 # What one env's episode may hold. Past that, learning acts as if it had been truncated.
 _LONGEST_EPISODE, _MOST_BYTES = 2**16, 2**28
+_LAM = 0.8
+# The network's output for the largest return. A large one makes its features change quickly, which
+# control needs. A small one keeps it nearly linear in its weights, so that their average is good.
+_UNITS_IN_CONTROL, _UNITS_IN_EVALUATION = 10, 1
 
 
 class OnPolicy(DeepAgent):
+    """One update a step on the built-in MLP is `kernels/deep/sarsa.py`. The rest is here."""
+
     _SETTINGS = (
-        *("alpha", "gamma", "epsilon", "n_steps", "per_episode"),
+        *("alpha", "gamma", "epsilon", "lam", "n_steps", "per_episode"),
         *("resample_next_action", "max_grad_norm"),
     )
+    _OPTIONAL_SETTINGS = ("lam",)
     _read_only = DeepAgent._read_only | {*_SETTINGS}
+    _RULE = kernels.rule
     _needs_next_action: bool = False  # Whether a target needs the action that is taken next.
-    _gamma: float
+    _rate: StepSize
+    _settings: Any
     _horizon: int
     _descent: Descent
-    # For each env, the steps that it has not learnt from yet. An agent that was loaded with fewer
-    # envs keeps the entries of the others until an episode is next ended.
+    _traces: Traces
+    # For each env, the steps that it has not learnt from yet, unless `_pending` has them. An agent
+    # that was loaded with fewer envs keeps the others' entries until an episode is next ended.
     _held: list[list[Transitions]]
+    _pending: held_steps.Pending
     _most_held: int
+    lam: float
     n_steps: int | None
     per_episode: bool
 
-    def _begin(self, alpha: Schedule, gamma: float, n_steps: Any, per_episode: Any) -> None:
-        self._rate, self.gamma = Rate("alpha", alpha), gamma
+    def __init__(
+        self,
+        env: Resolved,
+        network: Any,
+        hidden: Any,
+        optimizer: Any,
+        *shared: Any,
+        layer_norm: Any,
+        alpha: Schedule | None,
+        gamma: float,
+        lam: float | None,
+        n_steps: Any,
+        per_episode: Any,
+    ) -> None:
+        if isinstance(optimizer, str):
+            optimizer = check.choice("optimizer", optimizer, ("normalized", "adam", "sgd"))
+        normalized = isinstance(optimizer, str) and optimizer == "normalized"
         n_steps = None if n_steps is None else check.count("n_steps", n_steps, least=1)
         several = n_steps != 1
         per_episode = several if per_episode is None else check.switch("per_episode", per_episode)
@@ -58,70 +92,157 @@ class OnPolicy(DeepAgent):
             raise ValueError(
                 f"n_steps is {n_steps}, which learns per episode; per_episode is False"
             )
-        vars(self).update(n_steps=n_steps, per_episode=per_episode)
-        self._follows_episodes = per_episode or self._needs_next_action
+        if lam is None:  # A fresh draw allows another behaviour's data, which traces would spoil.
+            on_policy = self._needs_next_action or self._learns_state_values
+            lam = _LAM if normalized and on_policy and not per_episode else 0
+        if (lam := check.fraction("lam", lam)) and per_episode:
+            raise ValueError(f"lam is {lam}; traces need n_steps=1 and an update at each step")
+        if layer_norm is None:
+            layer_norm = normalized and not isinstance(network, nn.Module)
+        first = env, network, hidden, "sgd" if normalized else optimizer
+        super().__init__(*first, *shared, layer_norm=layer_norm, scaling=normalized)
+        vars(self).update(optimizer=optimizer, lam=lam, n_steps=n_steps, per_episode=per_episode)
+        flags = {"normalized": normalized, "needs_next_action": self._needs_next_action}
+        self._settings = new_record(kernels.SETTINGS, lam=lam, drawn=kernels.UNDRAWN, **flags)
+        self._rate, self.gamma = StepSize(alpha, normalized), gamma
+        self._follows_episodes = per_episode or self._needs_next_action or lam > 0
         self._descent, self._held = Descent(self._trainer), [[] for _ in range(self.n_envs)]
+        self._traces = Traces(self._trainer, self._settings, self._rate, self.n_envs)
+        self._adopt_policy(0)
+        self._pending = held_steps.Pending(self._spec, self.n_envs if self._has_rule() else 0)
         n_bytes = int(np.prod(self._spec.states.shape)) * self._spec.states.dtype.itemsize
         self._most_held = max(1, min(_LONGEST_EPISODE, _MOST_BYTES // n_bytes))
+
+    def _has_rule(self) -> bool:
+        return super()._has_rule() and not self.per_episode
+
+    def _rule_state(self, learner: NeuralLearner) -> kernels.Sarsa:
+        model, traces, pending = self._trainer.model, self._traces, self._pending
+        assert isinstance(model, CompiledMlp)
+        return kernels.Sarsa(
+            learner.errors,
+            learner,
+            self._settings.array,
+            self._rate.record.array,
+            self._rate.annealing.array,
+            traces.credit,
+            traces.traces.numpy(),
+            pending.records,
+            pending.states,
+            pending.valid,
+            traces.squares.numpy(),
+            traces.shares.numpy(),
+            traces.lead.numpy(),
+            inputs=model.statistics.get("inputs", np.zeros((4, 0), np.float32)),
+            totals=model.statistics.get("totals", np.ones(4, np.float32)),
+            head_at=model.head_at,
+            units=model.new_units(2),
+            leading=aligned_zeros(len(traces.lead)),
+        )
 
     def _drawn(self, step: Transitions) -> int:
         """The output to bootstrap from after a step, where no action is taken next."""
         return 0
 
-    def _update(self, rows: Transitions) -> None:
-        dtype = self._spec.states.dtype
-        for row in rows.split():
-            env = row.env_index
-            if self._held[env] and not self.per_episode:
-                self._complete(env, row.action)
-            held = self._held[env]
-            state = held[-1].next_state if held else np.array(row.state, dtype)
-            action = 0 if self._learns_state_values else row.action
-            next_state = np.array(row.next_state, dtype)
-            held.append(Transitions(state, action, row.reward, next_state, *row[4:]))
-            ended = row.terminated or row.truncated
-            if ended or not self._follows_episodes or len(held) >= self._most_held:
-                self._complete(env)
-            elif len(held) % self._horizon == 0 and len(held) > self._horizon:
-                self._learn_complete_returns(held)
-            self._control.steps += 1
+    @contextmanager
+    def _drawing_for_rule(self, steps: list[Transitions]) -> Iterator[None]:
+        """The compiled rule cannot call a policy that is a function."""
+        if steps and callable(self.policy):
+            self._settings.drawn = self._drawn(steps[0])
+        try:
+            yield
+        finally:
+            self._settings.drawn = kernels.UNDRAWN
 
-    def _learn_complete_returns(self, held: list[Transitions]) -> None:
+    def _update(self, rows: Transitions) -> None:
+        for row in rows.split():
+            if not self._has_rule():
+                self._learn_in_torch(row)
+                continue
+            draws = not row.terminated and (row.truncated or not self._needs_next_action)
+            with self._drawing_for_rule([row] * draws):
+                self._learn_compiled(row)
+
+    def _learn_in_torch(self, row: Transitions) -> None:
+        env, dtype, time = row.env_index, self._spec.states.dtype, self.steps
+        self._control.steps += 1
+        if self._held[env] and not self.per_episode:
+            self._complete(env, time, row.action)
+        self._traces.rescale(row, self._discount(row))
+        held = self._held[env]
+        state = held[-1].next_state if held else np.array(row.state, dtype)
+        action = 0 if self._learns_state_values else row.action
+        next_state = np.array(row.next_state, dtype)
+        held.append(Transitions(state, action, row.reward, next_state, *row[4:]))
+        ended, waits = row.terminated or row.truncated, self.per_episode or self._needs_next_action
+        if ended or not waits or (self.per_episode and len(held) >= self._most_held):
+            self._complete(env, time)
+        elif len(held) % self._horizon == 0 and len(held) > self._horizon:
+            self._learn_complete_returns(held, time)
+        if ended:
+            self._traces.end_episode(env)
+
+    def _learn_complete_returns(self, held: list[Transitions], time: int) -> None:
         """Learn from the oldest steps, whose returns no later reward can change.
 
         Each makes its own update, since the sum of thousands of them would diverge.
         """
         remaining = np.cumprod([self._discount(step) for step in reversed(held)])
-        n, rate = int((remaining < NEGLIGIBLE).sum()), self._rate.at(self._control.steps)
+        n = int((remaining < NEGLIGIBLE).sum())
         if self.n_steps is not None:
             n = max(n, len(held) - self.n_steps)
         steps, targets = held[:n], self._returns(held, 0)  # None of these reads the last action.
         del held[:n]
-        for step, target in zip(steps, targets, strict=False):
-            self._descent.step(step.state[None], step.action, target, rate)
+        self._fit_each(steps, targets.tolist(), time)
 
-    def _truncate(self, envs: list[int]) -> None:
-        for env in [*envs, *range(self.n_envs, len(self._held))]:
-            if self._held[env]:
-                self._complete(env)
+    def _end_episodes(self, envs: list[int] | None = None) -> None:
+        super()._end_episodes(envs)
+        for env in range(self.n_envs, len(self._held)):
+            self._truncate_in_torch(env)
         del self._held[self.n_envs :]
 
-    def _complete(self, env: int, next_action: int | None = None) -> None:
+    def _truncate(self, envs: list[int]) -> None:
+        for env in envs:
+            if not self._has_rule():
+                self._truncate_in_torch(env)
+                continue
+            with self._drawing_for_rule(self._pending.get(env)):
+                self._control.step.env_index = env
+                self._tell_rule(END_OF_EPISODE, 0)
+
+    def _truncate_in_torch(self, env: int) -> None:
+        if self._held[env]:
+            self._complete(env, self.steps)
+        self._traces.end_episode(env)
+
+    def _complete(self, env: int, time: int, next_action: int | None = None) -> None:
         """Learn from an env's held steps, by targets that are all read before any weight moves."""
         steps, self._held[env] = self._held[env], []
-        last, rate = steps[-1], self._rate.at(self._control.steps)
+        last = steps[-1]
         if next_action is None:
             next_action = 0 if last.terminated else self._drawn(last)
-        if len(steps) > 1:
+        if len(steps) == 1:
+            with self._traces.leading():
+                ahead = 0 if last.terminated else self._predictor.one(last.next_state)[next_action]
+            self._fit_each(steps, [last.reward + self._discount(last) * ahead], time)
+        elif self._settings.normalized:
+            self._fit_each(steps, self._returns(steps, next_action).tolist(), time)
+        else:
             states = np.array([step.state for step in steps])
             actions = np.array([step.action for step in steps])
-            return self._descent.step(states, actions, self._returns(steps, next_action), rate)
-        next_value = 0.0 if last.terminated else self._predictor.one(last.next_state)[next_action]
-        target = last.reward + self._discount(last) * next_value
-        self._descent.step(last.state[None], last.action, target, rate)
+            self._descent.step(
+                states, actions, self._returns(steps, next_action), self._rate.at(time)
+            )
+
+    def _fit_each(self, steps: list[Transitions], targets: list[float], time: int) -> None:
+        for step, target in zip(steps, targets, strict=False):
+            if self._settings.normalized or self.lam:
+                self._traces.step(step, target, self._discount(step), time)
+            else:
+                self._descent.step(step.state[None], step.action, target, self._rate.at(time))
 
     def _discount(self, step: Transitions) -> float:
-        return self._gamma if step.duration is None else self._gamma**step.duration
+        return self.gamma if step.duration is None else self.gamma**step.duration
 
     def _returns(self, steps: list[Transitions], last_action: int) -> Array:
         n, terminated = len(steps), np.zeros(len(steps), bool)
@@ -132,7 +253,8 @@ class OnPolicy(DeepAgent):
             next_actions = [self._drawn(step) for step in steps[reach - 1 : -1]]
         ends = np.array([step.next_state for step in steps[reach - 1 :]])  # Returns stop at these.
         next_values = np.zeros(n)
-        values = self._predictor.many(ends[:-1] if terminated[-1] else ends)
+        with self._traces.leading():
+            values = self._predictor.many(ends[:-1] if terminated[-1] else ends)
         chosen = [*next_actions, last_action][: len(values)]
         next_values[reach - 1 :][: len(values)] = values[np.arange(len(values)), chosen]
         rewards, gammas = [step.reward for step in steps], list(map(self._discount, steps))
@@ -141,52 +263,82 @@ class OnPolicy(DeepAgent):
     @property
     def gamma(self) -> float:
         """The discount. It can be reassigned."""
-        return self._gamma
+        return self._settings.gamma
 
     @gamma.setter
     def gamma(self, value: float) -> None:
-        self._gamma = check.fraction("gamma", value)
-        self._horizon = horizon(self._gamma)
+        self._settings.gamma = check.fraction("gamma", value)
+        self._horizon = horizon(self.gamma)
 
     @property
-    def alpha(self) -> Schedule:
-        """The optimiser's learning rate, as a number or a schedule. It can be reassigned."""
+    def alpha(self) -> Schedule | None:
+        """The step size: a number, a schedule, or None for the default. It can be reassigned."""
         return self._rate.schedule
 
     @alpha.setter
-    def alpha(self, value: Schedule) -> None:
+    def alpha(self, value: Schedule | None) -> None:
         self._rate.assign(value)
+        self._traces.lead.zero_()
+
+    def _adopt_policy(self, since: int) -> None:
+        evaluates = self._learns_state_values or self.policy is not None
+        self._settings.n_units = _UNITS_IN_EVALUATION if evaluates else _UNITS_IN_CONTROL
+        self._rate.restart(since, evaluates)
+        self._traces.lead.zero_()
+
+    def _all_held(self) -> list[list[Transitions]]:
+        compiled = map(self._pending.get, range(len(self._pending.records)))
+        return [*compiled, *self._held[len(self._pending.records) :]]
+
+    def _hold(self, held: list[list[Transitions]]) -> None:
+        """Take these steps as those of each env, and give the compiled rule its own."""
+        n = self.n_envs if self._has_rule() else 0
+        held = held + [[] for _ in range(len(held), self.n_envs)]
+        self._pending, self._held = held_steps.Pending(self._spec, n), [[] for _ in held[:n]]
+        self._held += held[n:]
+        for steps in filter(None, held[:n]):
+            self._pending.put(steps[-1])
+        self._traces.make_room(len(held))
+        self._recompile()
 
     def _state_dict(self) -> dict[str, Any]:
-        episodes = [held_steps.state_dict(steps, self._spec) for steps in self._held]
-        return super()._state_dict() | {"episodes": episodes}
+        episodes = [held_steps.state_dict(steps, self._spec) for steps in self._all_held()]
+        state = super()._state_dict() | {"episodes": episodes}
+        if self._settings.normalized or self.lam:
+            state["traces"] = self._traces.state_dict(len(episodes))
+            state["policy_since"] = self._rate.annealing.since
+        return state
 
     @classmethod
     def _saved_arguments(cls, fields: Fields, spec: EnvSpec) -> dict[str, Any]:
         if len(fields["episodes"]) < spec.n_envs:  # This comes before a list is made for each.
             raise ValueError(f"episodes does not have an entry for each of {spec.n_envs} envs")
-        return super()._saved_arguments(fields, spec)
+        return {"layer_norm": False} | super()._saved_arguments(fields, spec)
 
     def _load_learnt(self, fields: Fields, steps: int) -> None:
         super()._load_learnt(fields, steps)
         saved = enumerate(fields["episodes"])
-        self._held = [held_steps.loaded(x, self._spec, env) if x else [] for env, x in saved]
-        for env, held in enumerate(self._held[: self.n_envs]):
+        episodes = [held_steps.loaded(x, self._spec, env) if x else [] for env, x in saved]
+        self._hold(episodes)
+        for env, held in enumerate(episodes[: self.n_envs]):
             if held:
                 self._last_states.put(env, held[-1].next_state)
+        if self._settings.normalized or self.lam:
+            self._adopt_policy(check.count("policy_since", fields["policy_since"], most=steps))
+            self._traces.load_state_dict(fields.part("traces"), len(episodes))
 
     def _follow_n_envs(self) -> None:
         super()._follow_n_envs()
-        self._held += [[] for _ in range(len(self._held), self.n_envs)]
+        self._hold(self._all_held())
 
 
 class DeepSarsa(OnPolicy):
-    """Action values of `policy`, or else ε-greedy control, by semi-gradient SARSA.
+    """Action values of `policy`, or else ε-greedy control, by semi-gradient SARSA(λ).
 
-    With `n_steps=1`, each transition makes w ← w + α·δ·∇q(s, a), δ = r + γ·q(s′, a′) − q(s, a).
-    With more, or None for whole returns, each episode makes one step: the sum of these terms, each
-    with its n-step target. a′ is the action taken next or, with `resample_next_action`, a fresh
-    draw.
+    Each transition moves the weights along δ·z, with δ = r + γ·q(s′, a′) − q(s, a) and the trace
+    z ← γλ·z + ∇q(s, a). With `n_steps` above 1, or None for whole returns, the agent learns after
+    each episode from n-step targets. a′ is the action taken next or, with `resample_next_action`,
+    a fresh draw.
 
     Parameters
     ----------
@@ -200,12 +352,17 @@ class DeepSarsa(OnPolicy):
         A module is copied, and maps a batch of observations to their values. The default is "cnn"
         for images, "small_cnn" for those under 36 pixels a side, and else "mlp". Add "_chw" or
         "_hwc" to say which axis holds the channels.
-    layer_norm : bool, default False
-        Whether each hidden layer of a built-in network has LayerNorm before its ReLU.
-    alpha : float or schedule, default 0.001
-        The optimiser's learning rate.
+    layer_norm : bool, optional
+        Whether each hidden layer of a built-in network has LayerNorm before its ReLU. It is the
+        default with the "normalized" optimiser.
+    alpha : float or schedule, optional
+        The step size. With "normalized" it is the share of a typical error that an update removes,
+        and by default it falls as the agent learns. Other optimisers default to 0.001.
     gamma : float, default 0.99
         The discount, from 0 to 1.
+    lam : float, optional
+        The decay of eligibility traces, from 0 to 1. The default is 0.8 for "normalized" updates
+        at each step that bootstrap from the behaviour itself, and otherwise 0.
     epsilon : float or schedule, default 0.1
         The probability of a uniformly random action.
     policy : array_like or callable, optional
@@ -214,11 +371,13 @@ class DeepSarsa(OnPolicy):
     n_steps : int or None, default 1
         The rewards that a target holds before it bootstraps. None takes whole returns.
     per_episode : bool, optional
-        Whether to make one update for each episode. It is the default unless `n_steps` is 1.
+        Whether to learn only after each episode. It is the default unless `n_steps` is 1.
     resample_next_action : bool, default False
         Whether a′ is a fresh draw from the policy, and not the action taken next.
-    optimizer : {"adam", "sgd"} or callable, default "sgd"
-        Or a class of `torch.optim`, or a `functools.partial` of one.
+    optimizer : {"normalized", "sgd", "adam"} or callable, default "normalized"
+        "normalized" fits its steps to the sizes of the gradients, and scales the inputs and values
+        of a built-in network. "sgd" is the textbook's rule. A callable is a class of `torch.optim`,
+        or a `functools.partial` of one.
     max_grad_norm : float, optional
         A longer gradient is scaled down to this norm.
     valid : array_like, callable or str, optional
@@ -244,7 +403,7 @@ class DeepSarsa(OnPolicy):
 
     Examples
     --------
-    >>> agent = fastrl.DeepSarsa("CartPole-v1", optimizer="adam", seed=0)
+    >>> agent = fastrl.DeepSarsa("CartPole-v1", seed=0)
     >>> history = agent.learn(steps=100)
     >>> agent.values([0, 0, 0.1, 0]).shape
     (2,)
@@ -258,15 +417,16 @@ class DeepSarsa(OnPolicy):
         *,
         hidden: int | Sequence[int] | None = None,
         network: nn.Module | str | None = None,
-        layer_norm: bool = False,
-        alpha: Schedule = 1e-3,
+        layer_norm: bool | None = None,
+        alpha: Schedule | None = None,
         gamma: float = 0.99,
+        lam: float | None = None,
         epsilon: Schedule = 0.1,
         policy: Policy | None = None,
         n_steps: int | None = 1,
         per_episode: bool | None = None,
         resample_next_action: bool = False,
-        optimizer: str | Callable[..., torch.optim.Optimizer] = "sgd",
+        optimizer: str | Callable[..., torch.optim.Optimizer] = "normalized",
         max_grad_norm: float | None = None,
         valid: ArrayLike | Callable[..., Any] | str | None = None,
         obs_shape: int | Sequence[int] | None = None,
@@ -284,11 +444,12 @@ class DeepSarsa(OnPolicy):
         where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
         resolved = resolve_env(where, obs_shape, obs_dtype)
         shared = network, hidden, optimizer, max_grad_norm, policy, device, seed
-        super().__init__(resolved, *shared, layer_norm=layer_norm)
-        self._begin(alpha, gamma, n_steps, per_episode)
+        rule: Any = {"alpha": alpha, "gamma": gamma, "lam": lam, "per_episode": per_episode}
+        super().__init__(resolved, *shared, layer_norm=layer_norm, n_steps=n_steps, **rule)
 
     def _drawn(self, step: Transitions) -> int:
-        return self._explorer.one(step.next_state[()], step.next_valid, self._exploration())
+        state = np.asarray(step.next_state, self._spec.states.dtype)[()]
+        return self._explorer.one(state, step.next_valid, self._exploration())
 
     @property
     def epsilon(self) -> Schedule:
@@ -301,11 +462,11 @@ class DeepSarsa(OnPolicy):
 
 
 class DeepTD(OnPolicy):
-    """State values of `policy`, by default the uniform one, by semi-gradient TD.
+    """State values of `policy`, by default the uniform one, by semi-gradient TD(λ).
 
-    With `n_steps=1`, each transition makes w ← w + α·δ·∇v(s), δ = r + γ·v(s′) − v(s). With more,
-    or None for Monte Carlo, each episode makes one step: the sum of these terms, each with its
-    n-step target.
+    Each transition moves the weights along δ·z, with δ = r + γ·v(s′) − v(s) and the trace
+    z ← γλ·z + ∇v(s). With `n_steps` above 1, or None for Monte Carlo, the agent learns after each
+    episode from n-step targets.
 
     Parameters
     ----------
@@ -319,21 +480,28 @@ class DeepTD(OnPolicy):
         A module is copied, and maps a batch of observations to their values. The default is "cnn"
         for images, "small_cnn" for those under 36 pixels a side, and else "mlp". Add "_chw" or
         "_hwc" to say which axis holds the channels.
-    layer_norm : bool, default False
-        Whether each hidden layer of a built-in network has LayerNorm before its ReLU.
-    alpha : float or schedule, default 0.001
-        The optimiser's learning rate.
+    layer_norm : bool, optional
+        Whether each hidden layer of a built-in network has LayerNorm before its ReLU. It is the
+        default with the "normalized" optimiser.
+    alpha : float or schedule, optional
+        The step size. With "normalized" it is the share of a typical error that an update removes,
+        and by default it falls as the agent learns. Other optimisers default to 0.001.
     gamma : float, default 0.99
         The discount, from 0 to 1.
+    lam : float, optional
+        The decay of eligibility traces, from 0 to 1. The default is 0.8 for "normalized" updates
+        at each step that bootstrap from the behaviour itself, and otherwise 0.
     policy : array_like or callable, optional
         What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
         either. The default is uniform.
     n_steps : int or None, default 1
         The rewards that a target holds before it bootstraps. None takes whole returns.
     per_episode : bool, optional
-        Whether to make one update for each episode. It is the default unless `n_steps` is 1.
-    optimizer : {"adam", "sgd"} or callable, default "sgd"
-        Or a class of `torch.optim`, or a `functools.partial` of one.
+        Whether to learn only after each episode. It is the default unless `n_steps` is 1.
+    optimizer : {"normalized", "sgd", "adam"} or callable, default "normalized"
+        "normalized" fits its steps to the sizes of the gradients, and scales the inputs and values
+        of a built-in network. "sgd" is the textbook's rule. A callable is a class of `torch.optim`,
+        or a `functools.partial` of one.
     max_grad_norm : float, optional
         A longer gradient is scaled down to this norm.
     valid : array_like, callable or str, optional
@@ -360,7 +528,7 @@ class DeepTD(OnPolicy):
     Examples
     --------
     >>> walk = fastrl.envs.random_walk()
-    >>> agent = fastrl.DeepTD(walk, hidden=(), alpha=0.02, gamma=1, seed=0)
+    >>> agent = fastrl.DeepTD(walk, gamma=1, seed=0)
     >>> history = agent.learn(steps=3000)
     >>> bool(agent.values(1) < agent.values(5))
     True
@@ -375,13 +543,14 @@ class DeepTD(OnPolicy):
         *,
         hidden: int | Sequence[int] | None = None,
         network: nn.Module | str | None = None,
-        layer_norm: bool = False,
-        alpha: Schedule = 1e-3,
+        layer_norm: bool | None = None,
+        alpha: Schedule | None = None,
         gamma: float = 0.99,
+        lam: float | None = None,
         policy: Policy | None = None,
         n_steps: int | None = 1,
         per_episode: bool | None = None,
-        optimizer: str | Callable[..., torch.optim.Optimizer] = "sgd",
+        optimizer: str | Callable[..., torch.optim.Optimizer] = "normalized",
         max_grad_norm: float | None = None,
         valid: ArrayLike | Callable[..., Any] | str | None = None,
         obs_shape: int | Sequence[int] | None = None,
@@ -396,5 +565,5 @@ class DeepTD(OnPolicy):
         where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
         resolved = resolve_env(where, obs_shape, obs_dtype)
         shared = network, hidden, optimizer, max_grad_norm, policy, device, seed
-        super().__init__(resolved, *shared, layer_norm=layer_norm)
-        self._begin(alpha, gamma, n_steps, per_episode)
+        rule: Any = {"alpha": alpha, "gamma": gamma, "lam": lam, "per_episode": per_episode}
+        super().__init__(resolved, *shared, layer_norm=layer_norm, n_steps=n_steps, **rule)

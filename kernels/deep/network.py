@@ -34,6 +34,9 @@ NETWORK = np.dtype(
         *((name, "i8") for name in ["weights", "gradient"]),  # their places, as in `floats.py`
         *((name, "i8") for name in ["size", "n_layers", "n_inputs", "n_outputs"]),
         *((name, "i8") for name in ["row_size", "output_at", "grad_at"]),  # in a row of units
+        # The places of the statistics of `scaling.py`, or 0. Standardised inputs lie at `input_at`.
+        *((name, "i8") for name in ["inputs", "totals", "input_at"]),
+        ("n_weights", "i8"),  # `size` without the padding
         ("row_work", "i8"),  # the weights that a pass uses for each row
         ("work", "i8"),  # a count of those, by which a loop knows when to give Python its turn
         ("looks_up", "?"),  # its one input is a state's number, which stands for a one-hot vector

@@ -23,6 +23,7 @@ from ..compiler.jit import Record, inline, outline, signed
 from ..compiler.pointers import array_at
 from ..compiler.products import GROUP, multiply, multiply_transposed
 from .network import ABSENT, LAYER, NETWORK, PASS
+from .scaling import CONTRAST, MEAN, SPREAD, UNIT
 
 _NORM_EPSILON = 1e-5  # that of torch.nn.LayerNorm
 _NO_FLOOR = -math.inf
@@ -74,10 +75,30 @@ def _join_streams(head: int, out: int, n_actions: int) -> None:
         write(out + a, read(head) + read(head + 1 + a) - advantage / np.float32(n_actions))
 
 
+@inline
+def _standardize(net: Record, row: int) -> None:
+    mean, spread = net.inputs + MEAN * net.n_inputs, net.inputs + SPREAD * net.n_inputs
+    for k in range(net.n_inputs):
+        write(row + net.input_at + k, (read(row + k) - read(mean + k)) / read(spread + k))
+
+
+@inline
+def _scale_outputs(net: Record, values: int) -> None:
+    """This linear map is symmetric, so it also takes a gradient back."""
+    mean, contrast = np.float32(0), read(net.totals + CONTRAST)
+    for k in range(values, values + net.n_outputs):
+        mean += read(k)
+    mean /= np.float32(net.n_outputs)
+    for k in range(values, values + net.n_outputs):
+        write(k, (mean + (read(k) - mean) * contrast) * read(net.totals + UNIT))
+
+
 def _forward(address: Any, rows: Any, n: int) -> int:
     net, units = array_at(address, (1,), NETWORK)[0], place_of(array_at(rows, (1,), np.float32))
     layers = array_at(net.layers, (net.n_layers,), LAYER)
-    weights, step, below, below_width = net.weights, net.row_size, units, 0
+    weights, step, below, below_width = net.weights, net.row_size, units + net.input_at, 0
+    for i in range(n if net.inputs else 0):
+        _standardize(net, units + i * step)
     for depth in range(len(layers)):
         layer, hidden = layers[depth], depth < len(layers) - 1
         out, normalizes = (units + layer.output_at, step), layer.gain != ABSENT
@@ -98,6 +119,8 @@ def _forward(address: Any, rows: Any, n: int) -> int:
         below, below_width = out[0], layer.width
     for i in range(n if net.dueling else 0):
         _join_streams(below + i * step, units + i * step + net.output_at, net.n_outputs)
+    for i in range(n if net.totals else 0):
+        _scale_outputs(net, units + i * step + net.output_at)
     net.work += n * net.row_work
     return OK
 
@@ -179,13 +202,16 @@ def _backward(address: Any, rows: Any, n: int) -> int:
     net, units = array_at(address, (1,), NETWORK)[0], place_of(array_at(rows, (1,), np.float32))
     layers = array_at(net.layers, (net.n_layers,), LAYER)
     step, last, one, no_bias = net.row_size, len(layers) - 1, signed(1), signed(0)
+    for i in range(n if net.totals else 0):
+        _scale_outputs(net, units + i * step + net.grad_at)
     for i in range(n if net.dueling else 0):
         row = units + i * step
         _split_streams(row + layers[last].grad_at, row + net.grad_at, net.n_outputs)
     for depth in range(last, -1, -1):
         layer, before = layers[depth], layers[max(depth - 1, 0)]
         grad, matrix = units + layer.grad_at, net.weights + layer.matrix
-        inputs, by_matrix = units + (before.output_at if depth else 0), net.gradient + layer.matrix
+        inputs = units + (before.output_at if depth else net.input_at)
+        by_matrix = net.gradient + layer.matrix
         if layer.gain != ABSENT:
             _undo_normalizing(layer, net, units, n)
         _add_up_rows(layer, net, units, n, depth < last and layer.gain == ABSENT)

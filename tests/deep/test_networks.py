@@ -12,6 +12,8 @@ import fastrl
 from ..io.helpers import edited, reloaded
 from .helpers import BRISK, assert_same_bits, own_module, random_rows, weights
 
+PLAIN = {"optimizer": "sgd"}  # It brings no LayerNorm and no statistics.
+
 
 def first_features(agent, obs):
     """What the first convolution gets for an observation."""
@@ -54,7 +56,7 @@ def test_the_channels_are_found_and_saved(shape, options, axis, tmp_path):
     ],
 )
 def test_small_images_get_a_small_network(shape, options, n_weights, tmp_path):
-    agent = fastrl.DeepSarsa(obs_shape=shape, obs_dtype=bool, n_actions=3, **options)
+    agent = fastrl.DeepSarsa(obs_shape=shape, obs_dtype=bool, n_actions=3, **options, **PLAIN)
     for each in agent, reloaded(agent, tmp_path):
         assert sum(parameter.numel() for parameter in each.network.parameters()) == n_weights
 
@@ -99,7 +101,7 @@ def test_an_envs_frames_are_channels(learner):
 
 @pytest.mark.parametrize(("shape", "kind"), [((5, 5, 5), "cnn_chw"), ((6, 5, 5), "cnn_hwc")])
 def test_a_file_that_names_no_order_has_the_channels_on_the_shorter_axis(shape, kind, tmp_path):
-    agent = fastrl.DeepTD(obs_shape=shape, n_actions=2, network=kind, hidden=2)
+    agent = fastrl.DeepTD(obs_shape=shape, n_actions=2, network=kind, hidden=2, **PLAIN)
     agent.save(tmp_path / "new")
     unnamed = {"network": "cnn", "hidden": [2], "dueling": False}
     loaded = fastrl.load(edited(tmp_path / "new", tmp_path / "old", architecture=unnamed))

@@ -12,6 +12,9 @@ from fastrl._deep import on_policy, on_policy_update
 
 from .helpers import own_module, random_rows, weights
 
+SGD = {"optimizer": "sgd"}
+HALVES = {"alpha": 0.5, "gamma": 0.5, **SGD}
+
 
 def table(values):
     """A network that is a table with a row for each state."""
@@ -23,17 +26,17 @@ def table(values):
 
 def sarsa(**options):
     q = table([[1, 2], [3, 4], [5, 6]])
-    return fastrl.DeepSarsa(n_states=3, n_actions=2, network=q, alpha=0.5, gamma=0.5, **options)
+    return fastrl.DeepSarsa(n_states=3, n_actions=2, network=q, **HALVES, **options)
 
 
 def td(**options):
     v = table([1, 3, 5])
-    return fastrl.DeepTD(n_states=3, n_actions=2, network=v, alpha=0.5, gamma=0.5, **options)
+    return fastrl.DeepTD(n_states=3, n_actions=2, network=v, **HALVES, **options)
 
 
 def test_one_update_of_a_small_network():
     """v = w₂·relu(w₁·s + b₁) + b₂. At s = 2 it is 15.5, at 1 it is 9.5, so δ = 1 + 4.75 − 15.5."""
-    agent = fastrl.DeepTD(obs_shape=1, n_actions=1, hidden=1, alpha=0.01, gamma=0.5)
+    agent = fastrl.DeepTD(obs_shape=1, n_actions=1, hidden=1, alpha=0.01, gamma=0.5, **SGD)
     with torch.no_grad():
         for parameter, value in zip(agent.network.parameters(), [2, 1, 3, 0.5], strict=True):
             parameter.fill_(value)
@@ -136,9 +139,8 @@ def test_many_updates_match_plain_autograd(kind, own, optimizer, n_steps, monkey
 
 
 def test_each_env_has_its_own_episode_and_the_callers_arrays_are_free():
-    agent = fastrl.DeepTD(
-        obs_shape=3, n_actions=1, n_envs=2, network=table([0, 0, 0]), alpha=1, gamma=1, n_steps=None
-    )
+    rule = {"alpha": 1, "gamma": 1, "n_steps": None, **SGD}
+    agent = fastrl.DeepTD(obs_shape=3, n_actions=1, n_envs=2, network=table([0, 0, 0]), **rule)
     obs, next_obs = np.eye(3, dtype="f")[[0, 1]], np.eye(3, dtype="f")[[2, 2]]
     agent.observe(obs, [0, 0], [1, 10], next_obs, [0, 0], [0, 0])
     obs[:], next_obs[:] = next_obs, 9
@@ -150,7 +152,7 @@ def test_each_env_has_its_own_episode_and_the_callers_arrays_are_free():
 
 def test_an_episode_without_end_is_learnt_in_pieces(monkeypatch):
     monkeypatch.setattr(on_policy, "_LONGEST_EPISODE", 10)
-    agent = fastrl.DeepTD("MountainCar-v0", n_steps=None, seed=0)
+    agent = fastrl.DeepTD("MountainCar-v0", n_steps=None, **SGD, seed=0)
     agent.learn(steps=35)
     assert agent.updates == 3
 
@@ -170,7 +172,7 @@ def test_they_approach_the_exact_values_of_a_policy(kind, options):
     policy[:] = mdp.valid / np.maximum(mdp.valid.sum(axis=1, keepdims=True), 1)
     policy[mdp.terminal] = 1 / 3
     alpha = fastrl.Exponential(0.05, 0.0001, 8000)
-    agent = kind(mdp, hidden=16, alpha=alpha, gamma=0.9, policy=policy, **options, seed=0)
+    agent = kind(mdp, hidden=16, alpha=alpha, gamma=0.9, policy=policy, **options, **SGD, seed=0)
     agent.learn(steps=8000)
     exact, values = fastrl.evaluate_policy(mdp, policy, gamma=0.9), agent.values(range(5))
     known = ~mdp.terminal if kind is fastrl.DeepTD else mdp.valid & ~mdp.terminal[:, None]
@@ -188,13 +190,13 @@ def test_the_policy_can_be_replaced_and_is_the_one_evaluated():
 
 def test_sarsa_learns_to_control():
     """Each cell of the 4 × 4 grid is at most three steps from a corner that ends the episode."""
-    agent = fastrl.DeepSarsa(fastrl.envs.corner_gridworld(), hidden=32, alpha=0.05, seed=0)
-    agent.learn(steps=2500)
+    agent = fastrl.DeepSarsa(fastrl.envs.corner_gridworld(), hidden=32, seed=0)
+    agent.learn(steps=30_000)
     assert agent.evaluate(episodes=50, max_steps=10).min() == -3
 
 
 @pytest.mark.parametrize("n_steps", [1, 5])
 def test_values_that_diverge_raise(n_steps):
-    agent = fastrl.DeepTD(obs_shape=(), n_actions=1, hidden=(), alpha=1, n_steps=n_steps, seed=0)
+    agent = fastrl.DeepTD(obs_shape=(), n_actions=1, hidden=(), alpha=1, n_steps=n_steps, **SGD)
     with pytest.raises(FloatingPointError, match="no longer finite"):
         [agent.observe(10, 0, 1, 100, False, True) for _ in range(100)]

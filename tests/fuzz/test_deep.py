@@ -51,8 +51,14 @@ OWN = {
         "frame_stack": 1,
         "cuda_graph": False,
     },
-    DeepSarsa: {"alpha": 0.125, "epsilon": 0.5, "per_episode": True, "resample_next_action": True},
-    DeepTD: {"alpha": 0.125, "per_episode": True},
+    DeepSarsa: {
+        "alpha": 0.125,
+        "lam": 0,
+        "epsilon": 0.5,
+        "per_episode": True,
+        "resample_next_action": True,
+    },
+    DeepTD: {"alpha": 0.125, "lam": 0, "per_episode": True},
 }
 BATCH = {
     "state": np.array([[0, 1], [0.5, 2]]),

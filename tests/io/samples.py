@@ -155,7 +155,7 @@ def line():
 
 def deep_td():
     agent = fastrl.DeepTD(
-        obs_shape=1, n_actions=1, network=line(), n_steps=None, alpha=0.5, gamma=1
+        obs_shape=1, n_actions=1, network=line(), n_steps=None, optimizer="sgd", alpha=0.5, gamma=1
     )
     agent.observe([1], 0, 2, [2], False, False)
     return agent

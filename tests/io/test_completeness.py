@@ -14,6 +14,7 @@ import pytest
 import torch
 
 import fastrl
+from fastrl._deep.held_steps import Pending
 from fastrl._deep.last_states import LastStates
 from fastrl._deep.rollout import RolloutBuffer
 from fastrl._deep.training import Trainer
@@ -27,6 +28,7 @@ DERIVED = {
     "flushes",  # It only tells whether a snapshot of the values is still current.
     *("_cache", "_snapshot", "_log", "_thread", "_pace", "_paused", "_replay_seed"),
     *("_mask_watch", "_reuse_watch", "_acted"),  # They only hold what later calls are checked by.
+    *("Traces._pass", "Traces._trainer"),
     *("_recent", "tally"),  # A copy begins anew the means that run from callback to callback.
     *("_predictor", "_descent", "_stages", "_bursts", "fit", "selector", "gradient", "gradients"),
     *("_lists", "_arrays", "_views", "_value", "top_two", "greedy_action", "cached_state", "first"),
@@ -68,6 +70,10 @@ def parts_of(value):
         rows = {k: x[:count] for k in names if isinstance(x := columns[k], np.ndarray)}
         states = {"obs": value.obs[:count], "next_obs": value.next_obs[:count]}
         return rows | states | {"progress": value.progress, "latest": columns["latest"]}
+    if isinstance(value, Pending):  # The others are stale.
+        return {
+            k: getattr(value, k)[value.records["waits"]] for k in ("records", "states", "valid")
+        }
     if type(value) in (list, tuple):
         return dict(enumerate(value))
     if type(value).__module__.startswith("fastrl") and not isinstance(value, fastrl.MDP):
@@ -129,12 +135,12 @@ def test_a_copy_has_every_field(name):
 
 
 def test_a_new_field_that_is_not_saved_is_noticed(monkeypatch):
-    def prepare(self, *arguments):
+    def inspect(self, *arguments):
         self.calls = getattr(self, "calls", 0) + 1
         original(self, *arguments)
 
-    original = Trainer.prepare
-    monkeypatch.setattr(Trainer, "prepare", prepare)
+    original = Trainer.inspect
+    monkeypatch.setattr(Trainer, "inspect", inspect)
     assert left_out("DeepTD") == {"._trainer.calls"}
 
 

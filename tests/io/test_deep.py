@@ -182,7 +182,7 @@ def test_dqn_resumes_on_another_number_of_envs(before, after, train_freq, tmp_pa
 @COUNTS
 @pytest.mark.parametrize("learner", [DeepSarsa, DeepTD])
 def test_held_steps_are_learnt_from_on_another_number_of_envs(learner, before, after, tmp_path):
-    agent = learner(carts(before), n_steps=None, seed=0)
+    agent = learner(carts(before), n_steps=None, optimizer="sgd", seed=0)
     agent.learn(steps=5)
     loaded = reloaded(reloaded(agent, tmp_path, env=carts(after)), tmp_path, env=carts(after))
     assert bits(loaded) == bits(agent)
@@ -192,6 +192,19 @@ def test_held_steps_are_learnt_from_on_another_number_of_envs(learner, before, a
     if learner is DeepTD:  # DeepSarsa draws the actions that it bootstraps from.
         assert bits(loaded)[0] == bits(agent)[0]
     assert len(loaded.learn(episodes=6)) == 6
+
+
+@COUNTS
+def test_steps_that_await_an_action_are_learnt_from_on_another_number_of_envs(
+    before, after, tmp_path
+):
+    agent = DeepSarsa(carts(before), seed=0)
+    agent.learn(steps=20)
+    loaded = reloaded(reloaded(agent, tmp_path, env=carts(after)), tmp_path, env=carts(after))
+    assert bits(loaded) == bits(agent)
+    loaded.learn(episodes=3)
+    loaded.end_episode()
+    assert loaded.updates == loaded.steps
 
 
 def failing(*_, **__):
