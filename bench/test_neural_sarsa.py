@@ -15,7 +15,7 @@ from .plain_sarsa import PlainSarsa
 from .test_deep import Run, balance
 from .test_pqn import ROLLOUT, rejax_pqn
 
-RULES = {"plain": {"optimizer": "sgd", "alpha": 1e-4}, "default": {}}
+RULES = {"plain": {"optimizer": "sgd", "alpha": 1e-4}, "default": {"epsilon": 0.1}}
 GOAL, EPISODES = 475, 20
 
 

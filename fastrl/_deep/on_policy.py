@@ -16,7 +16,7 @@ from .._core.agent import Policy
 from .._core.env_spec import EnvSpec
 from .._core.horizon import horizon
 from .._core.resolve_env import Env, EnvArguments, Resolved
-from .._core.schedules import Schedule
+from .._core.schedules import Linear, Schedule
 from .._core.transitions import Transitions
 from .._io.fields import Fields
 from .._offline.returns import n_step_returns
@@ -37,10 +37,14 @@ from .traces import Traces
 
 # What one env's episode may hold. Past that, learning acts as if it had been truncated.
 _LONGEST_EPISODE, _MOST_BYTES = 2**16, 2**28
-_LAM = 0.8
+_LAM, _EPSILON = 0.8, Linear(1.0, 0.1, 20_000)
 # The network's output for the largest return. A large one makes its features change quickly, which
 # control needs. A small one keeps it nearly linear in its weights, so that their average is good.
 _UNITS_IN_CONTROL, _UNITS_IN_EVALUATION = 10, 1
+
+
+def _is_normalized(optimizer: Any) -> bool:
+    return isinstance(optimizer, str) and optimizer.strip().lower() == "normalized"
 
 
 class OnPolicy(DeepAgent):
@@ -84,7 +88,7 @@ class OnPolicy(DeepAgent):
     ) -> None:
         if isinstance(optimizer, str):
             optimizer = check.choice("optimizer", optimizer, ("normalized", "adam", "sgd"))
-        normalized = isinstance(optimizer, str) and optimizer == "normalized"
+        normalized = _is_normalized(optimizer)
         n_steps = None if n_steps is None else check.count("n_steps", n_steps, least=1)
         several = n_steps != 1
         per_episode = several if per_episode is None else check.switch("per_episode", per_episode)
@@ -363,8 +367,9 @@ class DeepSarsa(OnPolicy):
     lam : float, optional
         The decay of eligibility traces, from 0 to 1. The default is 0.8 for "normalized" updates
         at each step that bootstrap from the behaviour itself, and otherwise 0.
-    epsilon : float or schedule, default 0.1
-        The probability of a uniformly random action.
+    epsilon : float or schedule, optional
+        The probability of a uniformly random action: by default Linear(1, 0.1, 20_000) with the
+        "normalized" optimiser, and otherwise 0.1.
     policy : array_like or callable, optional
         What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to
         either. The default is ε-greedy.
@@ -421,7 +426,7 @@ class DeepSarsa(OnPolicy):
         alpha: Schedule | None = None,
         gamma: float = 0.99,
         lam: float | None = None,
-        epsilon: Schedule = 0.1,
+        epsilon: Schedule | None = None,
         policy: Policy | None = None,
         n_steps: int | None = 1,
         per_episode: bool | None = None,
@@ -438,6 +443,8 @@ class DeepSarsa(OnPolicy):
         device: torch.device | str = "auto",
         seed: check.Seed = None,
     ) -> None:
+        if epsilon is None:
+            epsilon = _EPSILON if _is_normalized(optimizer) else 0.1
         self._epsilon = Rate("epsilon", epsilon)
         resamples = check.switch("resample_next_action", resample_next_action)
         vars(self)["resample_next_action"], self._needs_next_action = resamples, not resamples

@@ -14,6 +14,7 @@ from fastrl._deep import agent as deep_agent
 
 from ..io.helpers import reloaded
 from .helpers import assert_same_bits, own_module, random_rows, weights
+from .test_compiled import Struct
 
 KINDS = pytest.mark.parametrize("kind", [fastrl.DeepSarsa, fastrl.DeepTD])
 
@@ -194,6 +195,17 @@ def test_a_users_numba_loop_gives_pythons_bits():
     assert_same_bits(jitted, plain)
 
 
+@KINDS
+def test_c_gives_pythons_bits_with_masks_and_durations(kind):
+    called, plain = (kind(obs_shape=3, n_actions=4, seed=0) for _ in range(2))
+    learner = Struct.from_address(called.address)
+    for row in random_rows(100, masks=True, durations=True):
+        step = row.obs, row.action, row.reward, row.next_obs, row.terminated + 2 * row.truncated
+        assert learner.take(*step, row.next_valid, duration=row.duration) == 0
+        row.show(plain)
+    assert_same_bits(called, plain)
+
+
 def test_each_env_has_its_own_trace(path):
     """A linear network gives the two envs' states one weight in common, which is its bias."""
     rule = {"optimizer": "sgd", "alpha": 0.1, "lam": 1, "gamma": 1, "hidden": ()}
@@ -248,7 +260,7 @@ def test_defaults_follow_the_rule_and_bad_settings_are_refused():
 
 def test_control_balances_cart_pole_in_a_vector_env():
     agent = fastrl.DeepSarsa(gym.make_vec("CartPole-v1", 4, vectorization_mode="sync"), seed=0)
-    assert np.sort(agent.learn(steps=10_000).returns)[-10:].mean() > 150  # Chance gives about 60.
+    assert np.sort(agent.learn(steps=24_000).returns)[-10:].mean() > 150  # Chance gives about 70.
 
 
 @pytest.mark.long
@@ -256,9 +268,9 @@ def test_control_balances_cart_pole_in_a_vector_env():
     ("env", "goal", "least"), [("CartPole-v1", 475, 9), ("Acrobot-v1", -110, 6)]
 )
 def test_the_defaults_reach_the_goal_on_new_seeds(env, goal, least):
-    """The defaults were chosen on seeds below 100. With `-s`, this prints the scores."""
+    """The defaults were chosen on seeds below 110. With `-s`, this prints the scores."""
     scores = []
-    for seed in range(100, 110):
+    for seed in range(110, 120):
         agent = fastrl.DeepSarsa(env, device="cpu", seed=seed)
         agent.learn(steps=500_000)
         scores.append(agent.evaluate(episodes=100).mean())
