@@ -13,6 +13,7 @@ from .._utils import checks as check
 from .._utils.terminal import Progress, deferrable_interrupt, insistent_interrupt
 from .env_spec import EnvSpec
 from .history import EpisodeLog
+from .reward_curve import RewardCurve
 from .step_input import read_mask
 
 _REPORT_SECONDS = 0.1
@@ -135,15 +136,17 @@ def drive(
                 collector.compile(actor)
             actor._cache["loop"] = True
         done = not (steps and episodes)
+        log.curve = curve = RewardCurve(steps, collector.compiled, collector.under_way)
         with deferrable_interrupt() as deferred:
             while not done:
                 room = caught_up()
                 with deferred:
                     stop = min(steps, next_stop())
-                    taken = collector.run(
-                        actor, min(stop - log.steps, room), episodes - log.count, log
-                    )
+                    most = min(stop, stop if log.count else curve.due) - log.steps
+                    taken = collector.run(actor, min(most, room), episodes - log.count, log)
                     log.steps += taken
+                    if by_steps and not log.count:
+                        curve.note(log.steps, collector.under_way)
                     log.settle()
                 if taken == room:
                     caught_up()

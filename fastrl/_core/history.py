@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from .._io.fields import Fields
 from .._io.state import Savable
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
+from .reward_curve import RewardCurve
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,6 +39,11 @@ class History(Savable):
         mean of this many consecutive episodes.
     left_out : int
         The last episodes, which are too few for a group and have no entry.
+    reward_per_step : ndarray of shape (k,)
+        The learning curve of a call to ``learn(steps=)`` that finished no episode: the mean reward
+        in each of about 100 spans of steps. It is empty if an episode ended.
+    spans : ndarray of shape (k,)
+        The number of steps in each of those spans.
 
     Examples
     --------
@@ -50,6 +56,8 @@ class History(Savable):
     lengths: Array
     group: int = 1
     left_out: int = 0
+    reward_per_step: Array = field(default_factory=lambda: np.empty(0))
+    spans: Array = field(default_factory=lambda: np.empty(0, np.int64))
 
     def __len__(self) -> int:
         return len(self.returns) * self.group + self.left_out
@@ -60,13 +68,19 @@ class History(Savable):
         group = max(self.group, later.group)
         if group > 1:
             return _regrouped(self, later, group)
-        returns = np.concatenate([self.returns, later.returns])
-        return History(returns, np.concatenate([self.lengths, later.lengths]))
+        names = ["returns", "lengths"] + ["reward_per_step", "spans"] * (not (self or later))
+        joined: Any = {k: np.concatenate([getattr(self, k), getattr(later, k)]) for k in names}
+        return History(**joined)
 
     def __radd__(self, start: int) -> History:
         return self if type(start) is int and start == 0 else NotImplemented
 
     def __repr__(self) -> str:
+        if len(self.spans):
+            recent = (
+                f"reward per step {self.reward_per_step[-1]:.4g} in the last {self.spans[-1]:,}"
+            )
+            return f"History(0 episodes, {self.spans.sum():,} steps, {recent})"
         if not len(self.returns):
             return f"History({len(self):,} episodes)"
         last = self.returns[-max(_LATEST // self.group, 1) :]
@@ -96,11 +110,18 @@ class History(Savable):
 
     def _state_dict(self) -> dict[str, Any]:
         grouping = {"group": self.group, "left_out": self.left_out} if self.group > 1 else {}
-        return {"returns": self.returns, "lengths": self.lengths, **grouping}
+        state = {"returns": self.returns, "lengths": self.lengths, **grouping}
+        curve = {"reward_per_step": self.reward_per_step, "spans": self.spans}
+        return state | curve if len(self.spans) else state
 
     @classmethod
     def _from_fields(cls, fields: Fields) -> Self:
         returns = fields.array("returns", np.float64, (None,))
+        if "spans" in fields and not len(returns):
+            spans = fields.array("spans", np.int64, (None,))
+            check.require("spans", spans, spans > 0, "1 or more")
+            rewards = fields.array("reward_per_step", np.float64, spans.shape)
+            return cls(returns, np.empty(0, np.int64), reward_per_step=rewards, spans=spans)
         if "group" not in fields:
             return cls(returns, fields.array("lengths", np.int64, returns.shape))
         group = check.count("group", fields["group"], 2, check.UNLIMITED // (len(returns) + 1))
@@ -142,6 +163,7 @@ class EpisodeLog:
         self._marked = 0, 0, 0.0  # The mark's place in the columns, and the sums that have left.
         self._returns, self._lengths = _columns(min(capacity, most + 1))
         self._means: _Means | None = None  # Once set, the columns hold what it has yet to average.
+        self.curve: RewardCurve | None = None  # It counts only while no episode has ended.
 
     def _used(self) -> int:
         return self.count - (self._means.count if self._means else 0)
@@ -180,6 +202,8 @@ class EpisodeLog:
 
     def history(self) -> History:
         returns, lengths, count = self._returns, self._lengths, self.count
+        if self.curve is not None and not count:
+            return History(*_columns(0), 1, 0, *self.curve.columns())
         return self._means.history if self._means else History(returns[:count], lengths[:count])
 
     def closed(self) -> History:

@@ -67,6 +67,14 @@ def by_steps(run: History, ends: Array) -> Array:
     return means[np.maximum.accumulate(np.where(np.isnan(means), 0, np.arange(len(means))))]
 
 
+def reward_by_steps(run: History, ends: Array) -> Array:
+    """The reward per step in each bin, for a run without episodes. It is NaN after the run."""
+    edges, stops = np.append(0, np.cumsum(run.spans)), np.append(0, ends)
+    with np.errstate(all="ignore"):
+        totals = np.interp(stops, edges, np.append(0, np.cumsum(run.reward_per_step * run.spans)))
+        return np.diff(totals) / np.diff(np.minimum(stops, edges[-1]))
+
+
 BY = {"episodes": by_episodes, "steps": by_steps}
 
 

@@ -37,6 +37,8 @@ def plot_curves(
 ) -> Axes:
     """Draw the mean return of some runs, with its 95% confidence band if there are several.
 
+    If no run ended an episode, it draws their reward per step against steps.
+
     Parameters
     ----------
     runs : History, array_like, or a list or dict of these
@@ -67,11 +69,17 @@ def plot_curves(
     """
     by = check.choice("by", by, list(averages.BY))
     points = check.count("points", points, 1, MOST_POINTS)
-    lines = [(name, *_curves(_runs(x, by), by, points)) for name, x in _named(runs)]
+    named = [(name, _runs(x, by)) for name, x in _named(runs)]
+    every = [run for _, group in named for run in group]
+    continuing = not any(every) and any(len(run.spans) for run in every)
+    lines = [
+        (name, *(_reward_curves(group, points) if continuing else _curves(group, by, points)))
+        for name, group in named
+    ]
     ax = axes(ax)
     for name, x, curves in lines:
         _draw_band(ax, x, curves, {"label": name} | style)
-    return labelled(ax, by, "return")
+    return labelled(ax, "steps", "reward per step") if continuing else labelled(ax, by, "return")
 
 
 def plot_study(
@@ -277,6 +285,14 @@ def _curves(runs: list[History], by: str, points: int) -> tuple[Array, Array]:
         curve[:] = averages.BY[by](run, ends)
     curves = np.where(starts < totals[:, None], curves, np.nan)
     return (starts + 1 + ends) / 2, _from_first_full_bin(curves) if steps else curves
+
+
+def _reward_curves(runs: list[History], points: int) -> tuple[Array, Array]:
+    """As `_curves`, with no more bins than a run has spans."""
+    longest = max(int(run.spans.sum()) for run in runs)
+    ends = averages.bin_ends(longest, min(points, max(len(run.spans) for run in runs)))
+    curves = np.array([averages.reward_by_steps(run, ends) for run in runs])
+    return (np.append(0, ends)[:-1] + 1 + ends) / 2, curves
 
 
 def _from_first_full_bin(curves: Array) -> Array:

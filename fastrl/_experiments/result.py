@@ -67,7 +67,7 @@ class SweepResult(Savable):
     unit : {"episodes", "steps"}
         What `x` counts.
     curve_metric : str
-        The name of what `curves` measure: "return", or the metric.
+        The name of what `curves` measure: "return", "reward_per_step", or the metric.
 
     Examples
     --------

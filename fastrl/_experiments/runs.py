@@ -21,6 +21,7 @@ from . import averages
 from .settings import Learner, Setting, describe
 
 MOST_POINTS = 1000  # A curve is capped, so memory does not grow with a run's length.
+NO_EPISODE = "no episode ended, so there is no return; run longer or pass metric="
 _LONG_STEPS = 10**6  # A run this long holds the GIL for a few percent of its time.
 
 
@@ -29,10 +30,13 @@ class _FailedRunError(Exception):
 
 
 def _recent_return(agent: Any, share: int) -> float:
-    """The mean of the last 1/`share` of the returns."""
-    returns = agent.history.returns
+    """The mean of the last 1/`share` of the returns, or of the rewards if no episode ended."""
+    returns, steps = agent.history.returns, int(agent.history.spans.sum())
+    if steps:
+        ends = np.array([steps - math.ceil(steps / share), steps])
+        return averages.reward_by_steps(agent.history, ends)[1]
     if not (n := math.ceil(len(returns) / share)):
-        raise _FailedRunError("no episode ended, so there is no return; run longer or pass metric=")
+        raise _FailedRunError(NO_EPISODE)
     with np.errstate(all="ignore"):
         return returns[-n:].sum() / n
 
@@ -62,6 +66,7 @@ class BatchResult(NamedTuple):
     curves: Array
     failures: dict[int, str]  # The key is the run's number.
     seconds: float
+    continuing: list[int]  # The runs whose curves are of reward per step, as no episode ended.
 
 
 class Plan:
@@ -81,7 +86,8 @@ class Plan:
         self.env, self.fixed, self.metric = env, fixed, metric
         self.unit, self.length = unit, length
         # These metrics read the whole history once, since no episode may end within `every`.
-        self.every = None if metric in _OF_HISTORY.values() else every
+        self.scores_history = metric in _OF_HISTORY.values()
+        self.every = None if self.scores_history else every
         # Threads start at once and share memory, but only compiled code runs in parallel.
         built_in, per_call = metric in METRICS.values(), min(length, self.every or length)
         self.prefers_threads = built_in and unit == "steps" and per_call >= _LONG_STEPS
@@ -97,14 +103,16 @@ class Plan:
 
     def run_batch(self, first: int, runs: list[Run]) -> BatchResult:
         scores, curves = np.full(len(runs), np.nan), np.full((len(runs), len(self.ends)), np.nan)
-        failures, began = {}, time.perf_counter()
+        failures, continuing, began = {}, [], time.perf_counter()
         for k, run in enumerate(runs):
             with self._agent(run) as agent, one_torch_thread():
                 try:
                     scores[k], curves[k] = self._train(agent)
+                    if self.every is None and len(agent.history.spans):
+                        continuing.append(first + k)
                 except (FloatingPointError, _FailedRunError) as error:
                     failures[first + k] = str(error)
-        return BatchResult(first, scores, curves, failures, time.perf_counter() - began)
+        return BatchResult(first, scores, curves, failures, time.perf_counter() - began, continuing)
 
     @contextmanager
     def _agent(self, run: Run) -> Iterator[Any]:
@@ -123,7 +131,8 @@ class Plan:
     def _train(self, agent: Any) -> tuple[float, Array]:
         if self.every is None:
             history = self._learn(agent, self.length)
-            return self._measure(agent), averages.BY[self.unit](history, self.ends)
+            curve_of = averages.reward_by_steps if len(history.spans) else averages.BY[self.unit]
+            return self._measure(agent), curve_of(history, self.ends)
         curve = np.empty(len(self.ends))
         for k, done in enumerate(range(0, self.length, self.every)):
             self._learn(agent, min(self.every, self.length - done))

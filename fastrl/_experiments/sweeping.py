@@ -19,7 +19,7 @@ from .._utils.messages import brief
 from .._utils.terminal import Progress
 from . import settings
 from .result import Failure, SweepResult
-from .runs import METRICS, MOST_POINTS, BatchResult, Plan, Run, one_torch_thread
+from .runs import METRICS, MOST_POINTS, NO_EPISODE, BatchResult, Plan, Run, one_torch_thread
 from .settings import LEARNER, MOST_RUNS, Learner, identity, label
 
 if TYPE_CHECKING:
@@ -63,7 +63,8 @@ def sweep(
         Arguments that all runs share.
     metric : str or callable, default "mean_return"
         A run's score: "mean_return", "final_return" (over the last tenth of its episodes),
-        "greedy_return" (over 100 episodes of `evaluate`), or a function of the agent.
+        "greedy_return" (over 100 episodes of `evaluate`), or a function of the agent. If no run
+        ends an episode, the first two and the curves are of reward per step.
     minimize : bool, default False
         Whether the least score is the best.
     every : int, optional
@@ -122,6 +123,7 @@ def sweep(
     runs = [Run(make, x, seed) for seed in seeds for make in makers for x in tried]
     scores, curves = np.empty(shape[:2]), np.empty(shape)
     reasons: dict[int, str] = {}
+    continuing: list[int] = []
     batches = _run_batches(plan, runs, n_jobs)
     with closing(Progress(progress, len(runs), "run")) as bar, one_torch_thread(), closing(batches):
         _check_each_value(plan, runs[: shape[0]])
@@ -130,16 +132,27 @@ def sweep(
             place = np.divmod(batch.first + np.arange(len(batch.scores)), shape[0])[::-1]
             scores[place], curves[place] = batch.scores, batch.curves
             reasons.update(batch.failures)
+            continuing += batch.continuing
             done += len(batch.scores)
             bar.update(done, lambda: f"{len(reasons)} failed" if reasons else "")
 
-    named = [x if name is None else {LEARNER: name} | x for name in learners for x in tried]
+    name = label(metric).replace("<lambda>", "score")
+    curve_name = "return" if plan.every is None else name
+    if continuing and len(continuing) + len(reasons) == len(runs):
+        curve_name = "reward_per_step"
+        name = name.replace("return", curve_name) if plan.scores_history else name
+    else:  # A reward per step cannot be ranked or averaged with the other runs' returns.
+        place = np.divmod(np.array(continuing, int), shape[0])[::-1]
+        curves[place] = np.nan
+        if plan.scores_history:
+            scores[place] = np.nan
+            reasons |= dict.fromkeys(continuing, NO_EPISODE)
+
+    named = [x if key is None else {LEARNER: key} | x for key in learners for x in tried]
     failures = [Failure(named[k % shape[0]], runs[k].seed, reasons[k]) for k in sorted(reasons)]
     if failures:
         message = f"{len(failures):,} of {len(runs):,} runs failed, and means leave them out"
         warnings.warn(f"{message}. The first: {failures[0]}", RuntimeWarning, 2)
-    name = label(metric).replace("<lambda>", "score")
-    curve_name = "return" if plan.every is None else name
     return SweepResult(
         named, list(seeds), scores, curves, plan.ends, failures, name, minimize, unit, curve_name
     )
