@@ -17,16 +17,15 @@ class CompiledBootstrap:
     """One learner's own record of calls to the function, whose code learners share."""
 
     def __init__(self, function: Any) -> None:
+        if not callable(function):
+            raise TypeError(f"bootstrap is {brief(function)}; expected a function")
         self.function = frozen("bootstrap", function)
         kind = result_type("bootstrap", self.function, types.float64[::1])
         if not isinstance(kind, types.Float | types.Integer):
             raise TypeError(f"bootstrap returns {kind}; expected one number")
         self._callback, self._errors = _callback(self.function), list[BaseException]()
         self._part = Bootstrap(np.zeros(1, CALL), np.empty(0))
-        self._part.call["errors"], self._part.call["code"] = (
-            id(self._errors),
-            self._callback.address,
-        )
+        self._part.call[["errors", "code"]] = id(self._errors), self._callback.address
 
     def for_kernels(self, n_actions: int) -> Bootstrap:
         self._part = self._part._replace(values=np.empty(n_actions))

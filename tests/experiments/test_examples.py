@@ -10,9 +10,11 @@ import fastrl
 
 FEW_RUNS = {"runs": 2, "n_jobs": 1}
 SMALL = {
+    "access_control": {"steps": 10_000},
     "blackjack": {"control_millions": 1},
     "car_rental": {},
     "cliff": FEW_RUNS,
+    "dyna_maze": {"runs": 2, "episodes": 3},
     "mountain_car": FEW_RUNS | {"episodes": (12,)},
     "n_step_td": FEW_RUNS,
     "savings": {},
@@ -51,6 +53,25 @@ def test_policy_iteration_moves_the_books_cars():
     assert v[[0, -1]] == pytest.approx([421.414063, 636.989607], abs=1e-5)
     moved = rental.moves[policies[-1]].reshape(rental.shape)
     assert (moved[20, 0], moved[0, 20], moved[0, 0], moved[20, 20]) == (5, -4, 0, 0)
+
+
+def test_access_control_reaches_the_optimal_gain():
+    script = example("access_control")
+    (agents, best), queue = script.compute(), script.QUEUE
+    assert best.gain == pytest.approx(2.748, abs=5e-4)
+    assert agents["QLearning"].gain == pytest.approx(best.gain, abs=0.1)
+    earned = agents["Sarsa"].history.reward_per_step[-20:].mean()
+    assert agents["Sarsa"].gain == pytest.approx(earned, abs=0.1)
+    for agent in agents.values():
+        accepts = agent.greedy_policy()
+        pay = accepts * [priority * (free > 0) for free, priority in queue.states]
+        assert fastrl.stationary_distribution(queue, accepts) @ pay > 2.72
+
+
+def test_more_planning_finds_the_path_in_fewer_episodes():
+    curves = example("dyna_maze").compute()
+    none, few, many, sweeping = (np.argmax(np.mean(x, axis=0) < 25) + 1 for x in curves.values())
+    assert none > 20 > few > many == sweeping == 3
 
 
 @pytest.mark.long

@@ -1,4 +1,5 @@
 import inspect
+from functools import partial
 
 import numba
 import numpy as np
@@ -32,6 +33,9 @@ OPTIONS = {
     "importance": "weighted",
     "resample_next_action": False,
     "valid": np.ones((3, 2), bool),
+    "initial_value": 0.5,
+    "planning_steps": 2,
+    "threshold": 0.25,
     "n_envs": 2,
     "seed": 1,
 }
@@ -40,6 +44,8 @@ LEARNERS = [
     fastrl.DoubleQLearning,
     fastrl.Sarsa,
     fastrl.ExpectedSarsa,
+    fastrl.DynaQ,
+    fastrl.PrioritizedSweeping,
     fastrl.MonteCarlo,
     fastrl.TDPrediction,
     fastrl.MCPrediction,
@@ -68,6 +74,19 @@ def test_schedules():
     fuzz(fastrl.Exponential, {"start": 0.5, "end": 0.25, "rate": 0.125}, result=repr)
     fuzz(fastrl.ByVisits, {"power": 0.5}, result=repr)
     fuzz(fastrl.ByVisits(0.5).__call__, {"visit": 4})
+
+
+def test_exploration_and_average_rewards():
+    fuzz(fastrl.Softmax, {"temperature": 0.5}, result=repr)
+    fuzz(fastrl.UCB, {"c": 0.5}, result=repr)
+    make = partial(fastrl.QLearning, n_states=3, n_actions=2, seed=0)
+    fuzz(make, {"average_reward": True, "gain_step": 0.5, "bootstrap": None}, result=state)
+    fuzz(
+        lambda agent, gain: setattr(agent, "gain", gain),
+        {"gain": 0.5},
+        subject=partial(make, average_reward=True),
+        state=lambda agent: agent.gain,
+    )
 
 
 def on_agent(call, arguments, learner=fastrl.Sarsa, options=None, **settings):
