@@ -273,6 +273,8 @@ SAMPLES = {
     "ByVisits": itself(fastrl.ByVisits(0.75)),
     "Exponential": itself(fastrl.Exponential(0.5, 0.125, 10)),
     "Linear": itself(fastrl.Linear(1, 0, 10)),
+    "Softmax": itself(fastrl.Softmax(fastrl.Linear(10, 0.5, 10))),
+    "UCB": itself(fastrl.UCB(2)),
     "ReplayBuffer": Sample(
         wrapped_buffer,
         buffer_facts,
@@ -301,6 +303,10 @@ SAMPLES = {
     ),
     "ExpectedSarsa": Sample(
         two_streams, stream_facts, ([1.75, 1.75, 1.75, 1.5, 0], [14, 14, 14, 12, 8])
+    ),
+    "DynaQ": in_corridor(fastrl.DynaQ, onwards, [4, 3, 2, 1], alpha=1, planning_steps=200),
+    "PrioritizedSweeping": in_corridor(
+        fastrl.PrioritizedSweeping, onwards, [4, 3, 2, 1], initial_value=-1
     ),
     "MonteCarlo": in_corridor(fastrl.MonteCarlo, onwards, [4, 3, 2, 1]),
     "TDPrediction": in_corridor(

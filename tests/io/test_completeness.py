@@ -44,6 +44,7 @@ EQUIVALENT = "._learner.", "._masks", "._held.", "._collector._watch.", "._steps
 MORE_OPTIONS = {
     "Sarsa": [{"lam": 0.8, "trace": "dutch"}, {"n_steps": 3, "epsilon": fastrl.ByVisits()}],
     "TDPrediction": [{"lam": 0.8, "features": np.eye(5)}],
+    "DynaQ": [{"policy": fastrl.UCB()}],
     "DQN": [{"prioritized": True, "train_freq": (2, "episode")}],
     "DeepSarsa": [{"optimizer": "adam"}],
 }
@@ -129,8 +130,8 @@ def left_out(name):
 
 @each_learner
 def test_a_copy_has_every_field(name):
-    # Double Q-learning records each next state, but never reads it again.
-    unread = {"._learner.last_steps.next_state"} if name == "DoubleQLearning" else set()
+    # These record each next state, but never read it again.
+    unread = set() if name in ALONG_EPISODES else {"._learner.last_steps.next_state"}
     assert left_out(name) == unread
 
 
