@@ -79,7 +79,7 @@ class PlainSarsa:
 
     @torch.no_grad()
     def step(self, gradient, error, steps):
-        alpha = self.alpha or max(0.15 / (1 + steps / 100_000), 0.02)
+        alpha = self.alpha or max(0.25 / (1 + steps / 100_000), 0.02)
         if self.alpha is None and self.evaluates:
             alpha = 0.2 / (1 + steps / 1000) ** 0.75
         if self.updates % 16 == 0:

@@ -9,7 +9,7 @@ from .records import new_record
 _FOR_OTHER_OPTIMIZERS = 1e-3
 # The first rate, and the rest of an ANNEALING. Control has to follow a policy that changes.
 # Evaluation meets the conditions of Robbins and Monro.
-_FOR_CONTROL = 0.15, 100_000, 1, 0.02, 0
+_FOR_CONTROL = 0.25, 100_000, 1, 0.02, 0
 _FOR_EVALUATION = 0.2, 1000, 0.75, 0, 100_000
 
 

@@ -268,9 +268,9 @@ def test_control_balances_cart_pole_in_a_vector_env():
     ("env", "goal", "least"), [("CartPole-v1", 475, 9), ("Acrobot-v1", -110, 6)]
 )
 def test_the_defaults_reach_the_goal_on_new_seeds(env, goal, least):
-    """The defaults were chosen on seeds below 110. With `-s`, this prints the scores."""
+    """The defaults were chosen on seeds below 120. With `-s`, this prints the scores."""
     scores = []
-    for seed in range(110, 120):
+    for seed in range(120, 130):
         agent = fastrl.DeepSarsa(env, device="cpu", seed=seed)
         agent.learn(steps=500_000)
         scores.append(agent.evaluate(episodes=100).mean())
