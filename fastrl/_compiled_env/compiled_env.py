@@ -14,7 +14,7 @@ from .._utils import checks as check
 from .._utils.bounds import bounds
 from ..kernels.compiler import NumbaError, from_dtype, types
 from ..kernels.compiler.callbacks import Callback, compile_callback
-from ..kernels.compiler.coerce import REAL, storable
+from ..kernels.compiler.coerce import REAL, is_integers, storable
 from ..kernels.compiler.jit import Array
 from ..kernels.compiler.pointers import GENERATOR
 from ..kernels.compiler.rounding import refuse_rounding
@@ -34,7 +34,8 @@ class CompiledEnv:
     changes: each learner works on its own copy of `state`, with its own generator.
 
     The functions may be plain or ``@njit``. They change `state` in place, and draw random numbers
-    only from `rng`, a `numpy.random.Generator`. Give either `n_states`, or `low` and `high`.
+    only from `rng`, a `numpy.random.Generator`. Give either `n_states`, or `low` and `high`. With
+    neither, observations are integers of any size or tuples of them, and a learner's table grows.
 
     The env keeps the values that their global and closure variables have when it is made.
 
@@ -102,18 +103,21 @@ class CompiledEnv:
         time_limit: int | None = None,
         valid: Callable[..., Any] | None = None,
     ) -> None:
-        if (n_states is None) == (low is None and high is None):
+        continuous = low is not None or high is not None
+        if n_states is not None and continuous:
             raise TypeError("expected either n_states, or low and high")
         self._n_states = None if n_states is None else check.count("n_states", n_states, 1, 2**53)
-        self._bounds = bounds(low, high) if n_states is None else (None, None)
+        self._bounds = bounds(low, high) if continuous else (None, None)
         self._time_limit = None if time_limit is None else check.count("time_limit", time_limit, 1)
         self._state = _initial_state(state)
+        width = None if n_states is not None or continuous else _width(reset, self._state)
         self._layout = EnvLayout(
             self._state.dtype,
             self._state.shape,
-            n_inputs=1 if self.low is None else len(self.low),
+            n_inputs=(width or 1) if self.low is None else len(self.low),
             n_actions=check.count("n_actions", n_actions, 1, check.MAX_PAIRS),
             finite=n_states is not None,
+            width=width,
         )
         self._compile(reset, step, valid)
 
@@ -124,7 +128,7 @@ class CompiledEnv:
 
     @property
     def n_states(self) -> int | None:
-        """The number of states, or None if observations are continuous."""
+        """The number of states, or None if observations are continuous or of any size."""
         return self._n_states
 
     @property
@@ -186,7 +190,7 @@ class CompiledEnv:
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
         self._state = check.read_only(self._state)
-        if self.n_states is None:
+        if self.low is not None:
             self._bounds = bounds(*self._bounds)
         self._compile(*self._functions)
 
@@ -195,8 +199,9 @@ class CompiledEnv:
 
     def __repr__(self) -> str:
         kind = f"n_states={self.n_states}" if self.n_states else f"low={self.low}, high={self.high}"
+        kind = f"{kind}, " if self._layout.width is None else ""
         return (
-            f"CompiledEnv({self._functions[1].__name__}, n_actions={self.n_actions}, {kind}, "
+            f"CompiledEnv({self._functions[1].__name__}, n_actions={self.n_actions}, {kind}"
             f"time_limit={self.time_limit})"
         )
 
@@ -211,6 +216,22 @@ def _initial_state(given: Any) -> Array:
         if not state.dtype.hasobject:
             return check.read_only(state.copy(order="C"))
     raise TypeError(f"state has dtype {state.dtype}, which Numba cannot hold")
+
+
+def _state_type(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Any:
+    return types.Array(from_dtype(dtype), len(shape), "C") if shape else from_dtype(dtype)
+
+
+def _width(reset: Any, state: Array) -> int:
+    """The length of the tuples that an env returns, or 0 for integers."""
+    arguments = _state_type(state.dtype, state.shape), GENERATOR
+    kind = result_type("reset(state, rng)", frozen("reset", reset), *arguments)
+    if not is_integers(kind):
+        raise TypeError(
+            f"reset returns an observation of type {kind}; expected an integer or a tuple of "
+            "them, or else either n_states, or low and high"
+        )
+    return len(kind) if isinstance(kind, types.BaseTuple) else 0
 
 
 @lru_cache
@@ -233,9 +254,7 @@ def frozen_functions(
 @lru_cache
 def user_code(reset: Any, step: Any, valid: Any, layout: EnvLayout) -> Callback:
     """The callback for an env's frozen functions."""
-    element = from_dtype(layout.dtype)
-    state = types.Array(element, len(layout.shape), "C") if layout.shape else element
-
+    state = _state_type(layout.dtype, layout.shape)
     _check_observation("reset", result_type("reset(state, rng)", reset, state, GENERATOR), layout)
     result = result_type("step(state, action, rng)", step, state, types.int64, GENERATOR)
     flag = types.Boolean, types.Integer
@@ -260,6 +279,13 @@ def user_code(reset: Any, step: Any, valid: Any, layout: EnvLayout) -> Callback:
 
 
 def _check_observation(name: str, kind: Any, layout: EnvLayout) -> None:
-    if not (isinstance(kind, REAL) if layout.finite else storable(kind)):
+    if (width := layout.width) is not None:
+        fits = is_integers(kind) and width == (
+            len(kind) if isinstance(kind, types.BaseTuple) else 0
+        )
+        expected = f"a tuple of {width} integers" if width else "an integer"
+    else:
+        fits = isinstance(kind, REAL) if layout.finite else storable(kind)
         expected = "an integer" if layout.finite else "a tuple or a 1-D array of numbers"
+    if not fits:
         raise TypeError(f"{name} returns an observation of type {kind}; expected {expected}")

@@ -21,7 +21,11 @@ class CompiledGymEnv(gym.Env[Any, Any]):
         # Wrappers and vector envs pass this on, so learners find the keys through any of them.
         keys = {"mask_key": "action_mask" if env.masked else None, "duration_key": "duration"}
         self.metadata = {**self.metadata, "fastrl": {**keys, "n_actions": env.n_actions}}
-        if env.low is None or env.high is None:
+        self._width = width = env._layout.width
+        if width is not None:
+            parts = [gym.spaces.Box(-np.inf, np.inf, (), np.int64) for _ in range(width or 1)]
+            self.observation_space = gym.spaces.Tuple(parts) if width else parts[0]
+        elif env.low is None or env.high is None:
             self.observation_space = gym.spaces.Discrete(env.n_states or 0)
         else:
             self.observation_space = gym.spaces.Box(env.low, env.high, dtype=np.float64)
@@ -78,7 +82,9 @@ class CompiledGymEnv(gym.Env[Any, Any]):
     def _seen(self) -> tuple[Any, dict[str, Any]]:
         _, observation, mask = self._instance.handle
         info = {"action_mask": mask.astype(np.int8)} if len(mask) else {}
-        return int(observation[0]) if self._finite else observation.copy(), info
+        if self._width:
+            return tuple(observation.tolist()), info
+        return int(observation[0]) if self._finite or self._width == 0 else observation.copy(), info
 
     def state_dict(self) -> dict[str, Any]:
         return self._instance.state_dict()

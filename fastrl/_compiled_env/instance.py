@@ -25,7 +25,9 @@ class EnvInstance:
         self._errors: list[BaseException] = []
         self.handle = compiled_env.EnvHandle(
             frame=np.zeros(1, compiled_env.FRAME),
-            observation=np.zeros(env._layout.n_inputs),
+            observation=np.zeros(
+                env._layout.n_inputs, float if env._layout.width is None else np.int64
+            ),
             valid=np.ones(env.n_actions if env.masked else 0, bool),
         )
         frame = self.handle.frame

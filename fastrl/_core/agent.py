@@ -71,6 +71,10 @@ class Agent(RunState):
         """Learn from one transition or a batch. If any row is refused, change nothing."""
         raise NotImplementedError
 
+    def _admitted(self, rows: Transitions, state: Any, next_state: Any) -> Transitions:
+        """The rows, once a table that grows has numbered the states as the caller gave them."""
+        return rows
+
     def _values(self, states: Any) -> Array:
         """Values with a last axis of actions, or of length 1 for state values."""
         raise NotImplementedError
@@ -251,6 +255,7 @@ class Agent(RunState):
         given = state, action, reward, next_state, terminated, truncated, next_valid, duration
         step = step_input.read_transitions(self._spec, self._largest_reward, *given, env_index)
         self._reuse_watch.check(state, next_state, step.terminated)
+        step = self._admitted(step, state, next_state)
         n_rows = None if type(step.reward) is float else len(step.reward)
         lone = n_rows is None and self._spec.n_envs == 1
         if env_index is None and n_rows == self._spec.n_envs:
@@ -324,8 +329,8 @@ class Agent(RunState):
         Returns
         -------
         ndarray or callable
-            The (S,) numbers of the actions. If states are not numbered, it is a function of the
-            state, which follows the values as they change.
+            The (S,) numbers of the actions. If states are not numbered or the table grows, it is a
+            function of the state, which follows the values as they change.
 
         Examples
         --------
@@ -338,11 +343,11 @@ class Agent(RunState):
         if self._learns_state_values and spec.mdp is None:
             raise TypeError("state values give no policy without a model; learn them in an MDP")
         if valid is None and self._is_masked_by_step():
-            table = "greedy_policy(valid=), or " if spec.n_states else ""
+            table = "greedy_policy(valid=), or " if spec.is_fixed else ""
             raise ValueError(f"{_MASKED_BY_STEP}; use {table}act(state, greedy=True, valid=)")
-        if spec.n_states is None and valid is None:
+        if not spec.is_fixed and valid is None:
             return partial(self.act, greedy=True)
-        spec.require_numbered("a table for valid=")
+        spec.require_fixed("a table for valid=")
         allowed, q = spec.valid_table(valid), self._values(np.arange(spec.shape[0]))
         if self._learns_state_values and spec.mdp is not None:
             q = q_from_v(spec.mdp, np.where(spec.terminal, 0, q[:, 0]), gamma=self.gamma)

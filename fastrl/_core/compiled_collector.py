@@ -15,9 +15,9 @@ from ..kernels.compiler.jit import Array
 from ..kernels.embedding.checked_calls import DIVERGED, OK
 from ..kernels.envs import compiled_env_loop, model_loop
 from ..kernels.envs.simulator import Aliased
-from . import model_stepper
 from .collector import Collector
 from .history import EpisodeLog
+from .model_stepper import Stepper
 from .pacing import Pace
 from .saved_env import describe, is_endless, is_saved
 
@@ -58,8 +58,8 @@ class _CompiledCollector(Collector):
         if "episode" not in state or not is_saved(self.source, state, saved_env):
             return False
         episode = state.part("episode")
-        self._episode["length"] = self._saved_length(episode, least=-1)
-        self._episode["total"] = check.number("return", episode["return"])
+        self._episode["length"][0] = self._saved_length(episode, least=-1)
+        self._episode["total"][0] = check.number("return", episode["return"])
         self._resume(state, episode)
         return True
 
@@ -93,30 +93,39 @@ class ModelCollector(_CompiledCollector):
             return self._run_in_python(actor, simulator, steps, episodes, log)
         if self._observations is not None:
             simulator = Aliased._make((*simulator, self._observations))
-        learner, task = actor._state, (simulator, self._episode, self._max_length)
+        learner = actor._state
         with self._pace.slice(steps, None if actor._costly_steps else actor._spec) as most:
-            taken, finished, cut = model_loop.run(learner, *task, most, *log.room(episodes))
+            taken, finished, cut = self._loop(learner, simulator, most, log.room(episodes))
         self._count(finished, cut, log)
         if learner.control["diverged"][0]:
             learner.control["diverged"] = False
-            if self._episode["length"][0] < 0:
-                actor.end_episode()
+            if self._episode["length"].min() < 0:
+                self._abandon(actor)
             actor._raise(DIVERGED)
         return taken
+
+    def _loop(self, learner: Any, simulator: Any, most: int, room: tuple[Array, Array]) -> Any:
+        return model_loop.run(learner, simulator, self._episode, self._max_length, most, *room)
+
+    def _step(self, stepper: Stepper, steps: int, episodes: int, log: EpisodeLog) -> int:
+        return stepper.run(self._episode, steps, episodes, log)
+
+    def _abandon(self, actor: Any) -> None:
+        self._episode["length"] = -1
+        actor.end_episode()
 
     def _run_in_python(
         self, actor: Any, simulator: Any, steps: int, episodes: int, log: EpisodeLog
     ) -> int:
         if not steps:
             actor._compile()
-        task = self.source, simulator, self._observations, self._episode, self._max_length
+        stepper = Stepper(actor, self.source, simulator, self._observations, self._max_length)
         try:
-            taken, cut = model_stepper.run(actor, *task, steps, episodes, log)
+            taken = self._step(stepper, steps, episodes, log)
         except BaseException:  # The actor may or may not have learnt from that step.
-            self._episode["length"] = -1
-            actor.end_episode()
+            self._abandon(actor)
             raise
-        self._count(0, cut, log)
+        self._count(0, stepper.cuts, log)
         return taken
 
     def state_dict(self) -> dict[str, Any]:
@@ -162,7 +171,9 @@ class CompiledEnvCollector(_CompiledCollector):
             taken = self._stepped.run(actor, steps, episodes, log) if steps else 0
             self.cuts = self._stepped.cuts
             return taken
-        task = agent._embedded, env, self._episode, greedy, self._max_length
+        width = self.source._layout.width
+        growth = None if width is None else agent._growth(width, adds=not greedy)
+        task = agent._embedded, growth, env, self._episode, greedy, self._max_length
         with self._pace.slice(steps) as most:
             result = compiled_env_loop.run(*task, most, *log.room(episodes))
         taken, finished, cut, code = result

@@ -13,8 +13,9 @@ from ..kernels.embedding import checked_calls as codes
 from ..kernels.embedding.calls import Calls
 from .agent import Agent
 
-_MESSAGES = (ctypes.c_char_p * len(codes.MESSAGES))(*(text.encode() for text in codes.MESSAGES))
+MESSAGES = (ctypes.c_char_p * len(codes.MESSAGES))(*(text.encode() for text in codes.MESSAGES))
 ERRORS: list[BaseException] = []  # Compiled calls put here what a bounds check raises.
+_CALLS = "act", "observe", "end_episode"
 
 for _name in ("act", "observe"):  # help() then shows the documentation of the general methods.
     update_wrapper(vars(Calls)[_name], vars(Agent)[_name], assigned=["__doc__"])
@@ -43,7 +44,7 @@ class EmbeddedAgent(Calls, Agent):
     def _attach_at(
         self, core: int, act: int, observe: int, follows: bool, direct: bool, asks: bool = False
     ) -> None:
-        addresses = core, act, observe, ctypes.addressof(_MESSAGES)
+        addresses = core, act, observe, ctypes.addressof(MESSAGES)
         self._attach(self._sizes(), *addresses, follows, direct, asks)
         self._watch_ends()
 
@@ -64,10 +65,23 @@ class EmbeddedAgent(Calls, Agent):
         self._require_own_calls()
         self._require_compiled()
         if "type" not in self._cache:
-            from ..kernels.embedding.numba_api import AgentType
-
-            self._cache["type"] = AgentType(typeof(self._embedded), not self.n_states)
+            self._cache["type"] = self._agent_type()
         return self._cache["type"]
+
+    def _agent_type(self) -> Any:
+        from ..kernels.embedding.numba_api import AgentType
+
+        return AgentType(typeof(self._embedded), not self.n_states)
+
+    @property
+    def _numba_core(self) -> int:
+        """The address of the packed tuple that the agent's Numba type describes."""
+        return self._core  # type: ignore[attr-defined]
+
+    def _before_assigning(self, name: str) -> None:
+        super()._before_assigning(name)
+        if name in _CALLS:  # A population then looks at the agent again.
+            self._cache.pop("type", None)
 
     @property
     def address(self) -> int:
@@ -79,7 +93,7 @@ class EmbeddedAgent(Calls, Agent):
         return self._struct_address()
 
     def _require_own_calls(self) -> None:
-        for call in filter(self._is_overridden, ("act", "observe", "end_episode")):
+        for call in filter(self._is_overridden, _CALLS):
             raise TypeError(f"this agent has its own {call} in Python, which compiled code skips")
 
     def _require_at_rest(self) -> None:

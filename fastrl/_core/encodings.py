@@ -19,6 +19,7 @@ class Encoding:
     dtype: np.dtype[Any] = np.dtype(np.int64)
     size: int | None = None  # The number of values, if they are numbered.
     space: Any = None  # The Gymnasium space, where one is needed to read the values.
+    labelled = False  # Whether the values are labels of the user's choice.
 
     def read(self, name: str, given: Any) -> Any:
         """Check and encode one value or a batch. The result may be the caller's own array."""

@@ -14,7 +14,9 @@ from .._mdp.naming import Names
 from .._utils import checks as check
 from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
+from . import saved_states
 from .encodings import Encoding, Numbered
+from .label_encodings import Decoded, Growing, Listed
 
 if TYPE_CHECKING:
     from .._features.base import Features
@@ -27,6 +29,7 @@ class EnvSpec:
     """The encodings of states and actions, which actions are valid, and the number of envs.
 
     Tables of masks and policies have the shape (S, A). States that are not numbered share one row.
+    If the table grows, `n_states` and S count its rows, of which only `n_known` have a state.
     """
 
     def __init__(self, states: Encoding, actions: Encoding, features: Features | None) -> None:
@@ -46,12 +49,30 @@ class EnvSpec:
     def __str__(self) -> str:
         return f"{self.states}, {self.n_actions:,} actions"
 
+    @property
+    def grows(self) -> bool:
+        return isinstance(self.states, Growing)
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the states are numbered in advance, so that a user can give a row for each."""
+        return self.n_states is not None and not self.grows
+
+    @property
+    def n_known(self) -> int:
+        return self.states.seen.count if isinstance(self.states, Growing) else self.shape[0]
+
+    def resize(self, n_rows: int) -> None:
+        """Follow a table that has grown."""
+        self.n_states, self.shape = n_rows, (n_rows, self.n_actions)
+        self.terminal = np.zeros(n_rows, bool)
+
     def restrict(self, valid: Any, allowed: Any = True, terminal: Any = False) -> None:
         """Set the masks. `valid` is the user's table or function, and `allowed` the env's table."""
         if callable(valid):
             self.valid_function = valid
         elif valid is not None:
-            self.require_numbered("a table for valid=")
+            self.require_fixed("a table for valid=")
             allowed = allowed & check.mask("valid", valid, self.shape, default=True)
         self.terminal = self.terminal | terminal
         if not np.all(allowed):
@@ -73,8 +94,21 @@ class EnvSpec:
         if self.n_states is None:
             raise TypeError(f"{what} needs numbered states, but the agent has {self.states}")
 
+    def require_fixed(self, what: str) -> None:
+        self.require_numbered(what)
+        if self.grows:
+            raise TypeError(
+                f"{what} needs the states in advance, from env, n_states= or state_shape=; give a "
+                "table that grows its policy as a function or a dict, and masks to each call"
+            )
+
+    def looks_up(self, policy: Any) -> bool:
+        """Whether a policy speaks of states that are not known yet, so that each must be asked."""
+        return self.grows and (callable(policy) or isinstance(policy, Mapping | policies.Plan))
+
     def require_same(self, other: EnvSpec) -> None:
-        if (other.n_states, other.n_actions) != (self.n_states, self.n_actions):
+        ours, theirs = ((x.grows or (x.n_states,), x.n_actions) for x in (self, other))
+        if ours != theirs:
             raise ValueError(f"env has {other}; the agent has {self}")
 
     def valid_actions(self, name: str, mask: Any, states: Any, terminated: Any = False) -> Any:
@@ -115,10 +149,13 @@ class EnvSpec:
             tables.append(check.mask("valid(state)", answers, self.shape, default=True))
         return np.logical_and.reduce(tables) if tables else None
 
-    def ask(self, name: str, policy: Callable[[Any], Any], observation: Any) -> Any:
+    def ask(self, name: str, policy: Any, observation: Any) -> Any:
         """Call a policy function. Return an action's number, or unchecked (A,) probabilities."""
+        if not callable(policy):
+            is_dict = isinstance(policy, Mapping)
+            policy = by_label.looking_up("policy", policy) if is_dict else policy.action
         if labels := self.labels:
-            state = labels[0][int(observation)]
+            state = observation if self.mdp is None else labels[0][int(observation)]
             return policies.answer(lambda: f"policy({brief(state)})", policy(state), labels[1])
         answer = policy(observation)
         if type(answer) is not int and isinstance(self.actions, Numbered):
@@ -133,22 +170,39 @@ class EnvSpec:
 
     def policy_table(self, name: str, policy: Any) -> Array:
         """A policy as checked (S,) actions or (S, A) probabilities."""
-        self.require_numbered(f"a table for {name}")
-        if not self.is_plain:
+        self.require_fixed(f"a table for {name}")
+        if self.has_spaces:
             policy = by_label.looking_up(name, policy) if isinstance(policy, Mapping) else policy
             policy = partial(self._ask_by_number, name, policy) if callable(policy) else policy
-        elif isinstance(policy, policies.Plan) and self.mdp is None:
+        elif isinstance(policy, policies.Plan) and self.mdp is None and self.is_plain:
             policy = policy._stationary_policy(name)[0]  # An env shows only numbers.
         return policies.read(policy, self.shape, self.valid, self.no_action, self.labels, name)
 
     @property
     def labels(self) -> Names | None:
-        return None if self.mdp is None else self.mdp._labels
+        if self.mdp is not None:
+            return self.mdp._labels
+        if self.is_plain or self.has_spaces:
+            return None
+        return self.own_labels
+
+    @property
+    def own_labels(self) -> Names:
+        """The states and the actions as `act` has them."""
+        states, actions = (
+            x.labels if isinstance(x, Listed) else Decoded(x, size)
+            for x, size in ((self.states, self.n_known), (self.actions, self.n_actions))
+        )
+        return states, actions
+
+    @property
+    def has_spaces(self) -> bool:
+        return self.states.space is not None or self.actions.space is not None
 
     @property
     def is_plain(self) -> bool:
         """Whether states and actions are written just as they are encoded."""
-        return self.states.space is None and self.actions.space is None
+        return not (self.has_spaces or self.states.labelled or self.actions.labelled)
 
     def state_dict(self) -> dict[str, Any]:
         state = {name: getattr(self, name) for name in ("n_states", "n_actions", "n_envs", "valid")}
@@ -157,4 +211,6 @@ class EnvSpec:
                 from .._io.spaces import described
 
                 state[name] = External(encoding.space, described(encoding.space))
-        return state | {"terminal": self.terminal}
+        return (
+            state | {"terminal": self.terminal} | saved_states.state_dict(self.states, self.actions)
+        )

@@ -23,11 +23,15 @@ from .collector import Collector
 from .compiled_collector import CompiledEnvCollector, ModelCollector
 from .encodings import Encoding, Numbered, Vectors
 from .env_spec import MAX_ENVS, EnvSpec
+from .label_encodings import Growing, Listed, checked_actions, checked_shape, encoding_of
+from .seen_states import SeenStates, checked_most
 
 if TYPE_CHECKING:
     import gymnasium as gym
 
 Env: TypeAlias = "MDP | CompiledEnv | str | gym.Env[Any, Any] | gym.vector.VectorEnv[Any, Any, Any]"
+
+_MOST_INTEGERS = 1024  # An observation with more is an image or the like, which never recurs.
 
 
 class EnvArguments(NamedTuple):
@@ -40,6 +44,9 @@ class EnvArguments(NamedTuple):
     n_envs: Any = None
     autoreset_mode: Any = None
     features: Any = None
+    state_shape: Any = None
+    actions: Any = None
+    max_states: Any = None
 
     def require_none(self, *names: str) -> None:
         for name in names:
@@ -61,15 +68,8 @@ def resolve_env(given: EnvArguments, exploring_starts: bool = False) -> Resolved
     if callable(given.valid):
         raise TypeError("valid is a function, which only deep learners take; pass (S, A) flags")
     if given.env is None:
-        if given.n_actions is None or (given.n_states is None and given.features is None):
-            raise TypeError(
-                "a learner needs an env, or else n_actions= with n_states= or features="
-            )
-        n_actions = check.count("n_actions", given.n_actions, 1, check.MAX_PAIRS)
-        if (n_states := given.n_states) is not None:
-            n_states = check.count("n_states", n_states, 1, check.MAX_PAIRS)
-        return without_env(sized_spec(given.features, n_states, None, n_actions), given)
-    given.require_none("n_states", "n_actions")
+        return without_env(_spec_of_sizes(given), given)
+    given.require_none("n_states", "n_actions", "state_shape", "actions")
     resolved = _fastest(given, exploring_starts)
     if resolved.spec.autoreset_mode is None:  # The agent may observe a vector env beside its own.
         resolved.spec.autoreset_mode = checked_mode(given.autoreset_mode)
@@ -78,7 +78,40 @@ def resolve_env(given: EnvArguments, exploring_starts: bool = False) -> Resolved
     if given.n_envs is not None:
         asked = check.count("n_envs", given.n_envs, 1, MAX_ENVS)
         resolved.spec.n_envs = max(resolved.spec.n_envs, asked)
+    if given.max_states is not None and not resolved.spec.grows:
+        raise TypeError(f"max_states is for a table that grows, but env has {resolved.spec.states}")
     return resolved
+
+
+def _spec_of_sizes(given: EnvArguments) -> EnvSpec:
+    for names in ("n_actions", "actions"), ("n_states", "state_shape", "max_states"):
+        if len(both := [name for name in names if getattr(given, name) is not None]) > 1:
+            raise TypeError(f"{both[0]} is given beside {both[1]}; pass one, not both")
+    if given.actions is not None:
+        actions = encoding_of(checked_actions(given.actions))
+    elif given.n_actions is not None:
+        actions = Numbered(check.count("n_actions", given.n_actions, 1, check.MAX_PAIRS))
+    else:
+        raise TypeError("a learner needs an env, or else n_actions= or actions=")
+    if given.features is not None:
+        for name in "state_shape", "max_states":
+            if getattr(given, name) is not None:
+                raise TypeError(f"{name} is for a table, and does not combine with features")
+    if given.state_shape is not None:
+        states = Listed(checked_shape(given.state_shape))
+        return sized_spec(None, states.size, None, actions.size, states, actions)
+    if (n_states := given.n_states) is not None:
+        n_states = check.count("n_states", n_states, 1, check.MAX_PAIRS)
+    elif given.features is None:
+        return growing_spec(actions, given.max_states)
+    return sized_spec(given.features, n_states, None, actions.size, None, actions)
+
+
+def growing_spec(actions: Any, max_states: Any, width: int = 1, elements: Any = None) -> EnvSpec:
+    """The spec of a table that grows. `width` is the number of integers in a state, if known."""
+    seen = SeenStates(checked_most(max_states, actions.size, width))
+    check.table_size(seen.n_rows, actions.size)
+    return EnvSpec(Growing(seen, elements), actions, None)
 
 
 def without_env(spec: EnvSpec, given: EnvArguments) -> Resolved:
@@ -92,9 +125,9 @@ def without_env(spec: EnvSpec, given: EnvArguments) -> Resolved:
 
 def _fastest(given: EnvArguments, exploring_starts: bool) -> Resolved:
     env, valid, features = given.env, given.valid, given.features
-    compiles, spec_for = not isinstance(valid, str), partial(spec_of_spaces, features)
-    made = None
-    if compiles and isinstance(env, str):
+    spec_for = partial(spec_of_spaces, features, max_states=given.max_states)
+    compiles, made = not isinstance(valid, str), None
+    if compiles and isinstance(env, str) and given.max_states is None:
         from .compiled_ids import compiled_forms
 
         forms, made = compiled_forms(env)
@@ -119,7 +152,12 @@ def _fastest(given: EnvArguments, exploring_starts: bool) -> Resolved:
         return Resolved(spec, CompiledEnvCollector(env._env))
     if compiles and isinstance(env, CompiledEnv):
         n_inputs = None if env.low is None else len(env.low)
-        spec = sized_spec(features, env.n_states, n_inputs, env.n_actions)
+        if env._layout.width is None:
+            spec = sized_spec(features, env.n_states, n_inputs, env.n_actions)
+        elif features is None:
+            spec = growing_spec(Numbered(env.n_actions), given.max_states, env._layout.n_inputs)
+        else:
+            raise TypeError("features need a CompiledEnv that has n_states, or low and high")
         spec.restrict(valid)
         spec.step_masks = env.masked
         return Resolved(spec, CompiledEnvCollector(env))
@@ -202,12 +240,19 @@ def sized_spec(
     return EnvSpec(states, actions or Numbered(n_actions), features)
 
 
-def spec_of_spaces(features: Any, observations: Any, actions: Any) -> EnvSpec:
+def spec_of_spaces(
+    features: Any, observations: Any, actions: Any, max_states: Any = None
+) -> EnvSpec:
     """Features get a finite space's elements by their numbers only if they take nothing else."""
-    from .._utils.spaces import is_finite
-    from .space_encodings import FlatElements, numbered
+    from .._utils.spaces import count_elements, count_numbers, has_only_integers, is_finite
+    from .space_encodings import FlatElements, IntegerElements, numbered
 
     moves = numbered("action", actions)
+    may_grow = features is None and has_only_integers(observations)
+    if may_grow and (width := count_numbers(observations)) <= _MOST_INTEGERS:
+        too_many = count_elements(observations) * moves.size > check.MAX_PAIRS
+        if too_many or max_states is not None:
+            return growing_spec(moves, max_states, width, IntegerElements(observations))
     by_number = getattr(features, "n_states", not callable(features))
     if features is None or is_finite(observations):
         plain = getattr(observations, "n", None) is not None and observations.shape == ()

@@ -53,8 +53,8 @@ class RunState(Guarded, Restorable):
 
     @property
     def n_states(self) -> int | None:
-        """The number of states, or None if they are not numbered."""
-        return self._spec.n_states
+        """The number of states, which in a table that grows is those met so far; else None."""
+        return self._spec.n_states and self._spec.n_known
 
     @property
     def n_actions(self) -> int:

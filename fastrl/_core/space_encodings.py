@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from .._utils import checks as check
 from .._utils.messages import brief
-from .._utils.spaces import Numbering, count_numbers, flatten, leaves, parts_of
+from .._utils.spaces import Numbering, assemble, count_numbers, flatten, leaves, parts_of
 from .encodings import Encoding, Numbered
 
 
@@ -104,6 +104,37 @@ class FlatElements(Elementwise):
         if vector is None or vector.shape != self.shape:
             raise self._misfit(name, element)
         return check.finite(name, vector)
+
+
+class IntegerElements(Elementwise):
+    """The elements of a space of integers, as the keys of a table that grows.
+
+    A key is the tuple of an element's integers, or one integer if the space has the shape ().
+    """
+
+    def __init__(self, space: Any) -> None:
+        self.shape = (count_numbers(space),)
+        parts = space.spaces if isinstance(space, spaces.Tuple) else [space]
+        self._is_key = all(part.shape == () for part in parts)  # An element is its own key.
+        super().__init__(space)
+
+    def encode(self, name: str, element: Any) -> Any:
+        with suppress(TypeError, ValueError, LookupError, OverflowError):
+            values = flatten(self.space, element)
+            integers = np.array(values, np.int64)
+            if integers.shape == self.shape and integers.tolist() == values:
+                return integers
+        raise self._misfit(name, element)
+
+    def keys_in(self, name: str, given: Any) -> tuple[list[Any], bool]:
+        """The keys of one element or of a batch, and whether it is one."""
+        integers = self.read(name, given)
+        rows = integers.reshape(-1, *self.shape).tolist()
+        keys = [row[0] for row in rows] if self.space.shape == () else list(map(tuple, rows))
+        return keys, integers.ndim == 1
+
+    def element(self, key: Any) -> Any:
+        return key if self._is_key else assemble(self.space, iter(key))
 
 
 def numbered(role: str, space: Any) -> Numbered | NumberedElements:

@@ -13,6 +13,7 @@ from .._utils import checks as check
 from .._utils.messages import brief, reward_wanted
 from .encodings import Encoding, Numbered
 from .env_spec import EnvSpec
+from .label_encodings import Growing
 from .transitions import Transitions
 
 _INPUT_ERRORS = TypeError, ValueError, IndexError
@@ -73,6 +74,11 @@ def read_env_index(spec: EnvSpec, given: Any, n: int | None) -> Any:
 
 def _require_batch(encoding: Encoding, states: Any, *others: Any) -> None:
     """One env's array, such as a row and a column, must not be learnt as a batch of numbers."""
+    if isinstance(encoding, Growing) and all(map(check.is_lone, others[1:])):
+        raise TypeError(
+            "state is a list or an array, which is a batch of states; pass one state as a tuple. "
+            "If it is a batch, give a reward for each row, or env_index="
+        )
     if isinstance(encoding, Numbered) and all(map(check.is_lone, others)):
         raise ValueError(
             f"state is {brief(states + encoding.first)}, which does not fit the agent's {encoding}."

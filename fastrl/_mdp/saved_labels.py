@@ -47,13 +47,15 @@ def fields_of(labels: Names | None) -> dict[str, Any]:
 
 
 def labels_from(fields: Fields, shape: tuple[int, ...]) -> Names | None:
-    return completed(tuple(_one(fields, *x) for x in zip(_NAMES, shape, strict=True)), shape)
+    labels = tuple(labels_in(fields, *x) for x in zip(_NAMES, shape, strict=True))
+    return completed(labels, shape)
 
 
-def _one(fields: Fields, name: str, size: int) -> Labels:
+def labels_in(fields: Fields, name: str, size: int) -> Labels:
     if name not in fields:
         return Numbers(size)
-    labels = fields.held(name) or _from_file(name, fields.part(name), size)
+    if (labels := fields.held(name)) is None:
+        labels = _from_file(name, fields.part(name), size)
     if not isinstance(labels, Labels) or len(labels) != size:
         raise ValueError(f"{name} does not hold {size:,} labels")
     return labels

@@ -17,6 +17,7 @@ from .._core.compiled_collector import ModelCollector
 from .._core.env_spec import EnvSpec
 from .._core.exploration import Exploration, Softmax, refuse_exploration
 from .._core.horizon import horizon
+from .._core.label_encodings import Growing
 from .._core.resolve_env import EnvArguments, Resolved, resolve_env, stepped
 from .._core.schedules import ByVisits, Schedule
 from .._features.base import Features
@@ -30,10 +31,10 @@ from ..kernels.td.credit.traces import Traces
 from ..kernels.td.learner import Learner
 from . import learner_state
 from . import method as methods
-from .compiled_agent import CompiledAgent
 from .evaluation import Greedy, follower_of
+from .labelled_agent import LabelledAgent
 from .method import Method
-from .policies import GivenPolicies, counts_visits, is_fixed, with_policies
+from .policies import counts_visits, is_fixed, with_policies
 
 _LONGEST_EXPLORING = 1000
 _USUAL_GAMMA = 0.99
@@ -43,11 +44,9 @@ _STALLED = (
 )
 
 
-class TDAgent(CompiledAgent):
+class TDAgent(LabelledAgent):
     _read_only = frozenset([*methods.VARIANTS, "valid", "epsilon", "q", "v"])
-    _method: Method
     _rates: dict[str, Schedule]
-    _policies: GivenPolicies
     _snapshot: tuple[bytes, Array] | None
     # These are the arguments that choose the method, as they were passed.
     n_steps: int
@@ -76,7 +75,7 @@ class TDAgent(CompiledAgent):
         self._method, self._rates, self._snapshot = method, {}, None
         self._costly_steps = method.planning_steps > 0 or method.bootstrap is not None
         self._require_continuing(collector)
-        CompiledAgent.__init__(self, resolved, *other_seeds)
+        LabelledAgent.__init__(self, resolved, *other_seeds)
         self._masks = np.zeros((spec.n_envs + 1, spec.n_actions), bool)
         time_limit = collector.time_limit if collector else None
         self._state = learner_state.new_state(spec, method, spec.n_envs, time_limit)
@@ -174,8 +173,13 @@ class TDAgent(CompiledAgent):
 
     def _resolve_again(self, env: Any, valid: Any, to_learn: bool = False) -> Resolved:
         exploring_starts = to_learn and self.exploring_starts
-        resolved = resolve_env(EnvArguments(env, valid, features=self.features), exploring_starts)
+        seen = self._seen
+        given = EnvArguments(env, valid, features=self.features, max_states=seen and seen.most)
+        resolved = resolve_env(given, exploring_starts)
         self._spec.require_same(resolved.spec)
+        if seen is not None and isinstance(states := resolved.spec.states, Growing):
+            states.seen = seen
+            resolved.spec.resize(seen.n_rows)
         if to_learn:
             self._require_continuing(resolved.collector)
         if to_learn and not np.array_equal(self._spec.valid, resolved.spec.valid):  # type: ignore[arg-type]
@@ -192,7 +196,7 @@ class TDAgent(CompiledAgent):
         refuse_exploration("policy", policy)
         policy = self._evaluated_policy() if policy is None else policy
         if policy is None and not self._learns_state_values:
-            if spec.step_masks or spec.n_states is None:
+            if spec.step_masks or not spec.is_fixed:
                 return Greedy(self, spec)
             policy = self.greedy_policy(valid=spec.valid)
         return follower_of(spec, policy, _asks(spec, collector), seed)
@@ -221,14 +225,21 @@ class TDAgent(CompiledAgent):
     def _table(self, name: str) -> Array:
         self._spec.require_numbered(name)
         if self.features is None:
-            return self._learnt()
+            return self._learnt()[: self._spec.n_known]
         return check.read_only(self._values(np.arange(self._spec.shape[0])))
 
     def _assign(self, values: Array) -> None:
+        if self._spec.grows:
+            values = np.concatenate([values, self._learnt()[len(values) :]])
         learner_state.assign_values(self._state, values + 0.0)  # Adding 0 turns −0.0 into 0.0.
         self._snapshot = None
 
-    def _require_table(self, name: str) -> None:
+    def _require_table(self, name: str, values: Array) -> None:
+        if self._spec.grows and not values.ndim:
+            raise ValueError(
+                f"{name} is one number, which would not reach the states still to come; make the "
+                "agent with initial_value=, or assign a row for each of agent.states"
+            )
         if self.features is not None:
             raise AttributeError(f"{name} follows from the features; assign to weights instead")
 
@@ -357,7 +368,7 @@ class TDAgent(CompiledAgent):
             if method.monte_carlo and spec.features is not None:
                 raise ValueError("target_policy does not combine with features in Monte Carlo")
         if self._exported:
-            fixed = is_fixed(policy) and is_fixed(target_policy)
+            fixed = all(is_fixed(x) and not spec.looks_up(x) for x in (policy, target_policy))
             self._require_compiled_policy(not fixed or (asks and callable(policy)))
         learner, policies = with_policies(self._state, spec, method, policy, target_policy, asks)
         learner = self._counting(learner) if counts_visits(policy) else learner

@@ -47,10 +47,18 @@ class CompiledAgent(EmbeddedAgent):
 
     @_state.setter
     def _state(self, learner: Learner) -> None:
+        self._replace_arrays(learner, {"arrivals": np.zeros(self.n_envs, ARRIVAL)})
+
+    def _replace_arrays(self, learner: Learner, cache: dict[str, Any]) -> None:
         self._detach()
-        self._learner, self._cache = learner, {}
+        self._learner, self._cache = learner, cache
         if self._exported:  # C code may call at any time.
             self._compile()
+
+    def _adopt(self, moved: CheckedLearner) -> None:
+        """Go on with copies of the arrays of `_embedded`."""
+        self._replace_arrays(moved.learner, {"arrivals": moved.arrivals, "embedded": moved})
+        self._masks = moved.masks.flags
 
     @property
     def steps(self) -> int:
@@ -69,13 +77,13 @@ class CompiledAgent(EmbeddedAgent):
                 stuck if stuck.any() else stuck[:0],
                 Masks(self._masks, np.zeros((2, spec.n_actions + 3))),
             )
-            arrivals = np.zeros(self.n_envs, ARRIVAL)
+            arrivals = self._cache["arrivals"]
             parts = id(ERRORS), self._state, *sizes, *arrays, spec.needs_masks, arrivals
             self._cache["embedded"] = CheckedLearner._make(parts)
         return self._cache["embedded"]
 
     def _sizes(self) -> tuple[int, ...]:
-        return self.n_states or 0, self._spec.n_inputs, self.n_actions, self.n_envs
+        return self._spec.n_states or 0, self._spec.n_inputs, self.n_actions, self.n_envs
 
     @property
     def _core(self) -> int:

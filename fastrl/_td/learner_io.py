@@ -44,6 +44,8 @@ def state_dict(learner: Learner, masks: Array) -> dict[str, Any]:
         "visits": visits if visits is not None and len(visits) else None,
         "episodes": _episodes(learner, masks),
     }
+    if control["changed_at"] != control["steps"]:
+        state["greedy_changed_at"] = control["changed_at"]
     if learner.gain is not None:
         state["gain"] = {name: learner.gain[name][0] for name in ("value", "step", "time")}
     if isinstance(credit, Planner):
@@ -56,6 +58,8 @@ def load_state_dict(learner: Learner, masks: Array, spec: EnvSpec, fields: Field
     control, store, credit = learner.control[0], learner.store, learner.credit
     control["rng"]["state"] = check.count("generator", fields["generator"], most=2**64 - 1)
     control["masked"] |= check.switch("met_masks", fields["met_masks"])
+    changed_at = fields["greedy_changed_at"] if "greedy_changed_at" in fields else control["steps"]
+    control["changed_at"] = check.count("greedy_changed_at", changed_at, most=int(control["steps"]))
 
     state_values = control["target"] == STATE
     valid = spec.valid if isinstance(store, Table) and not state_values else None

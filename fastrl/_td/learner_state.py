@@ -150,6 +150,7 @@ def assign_values(learner: Learner, values: Array) -> None:
     """Set the table or the weights. Traces are kept, but Monte Carlo averages start again."""
     learner.store.q[...] = values
     learner.control["cached_state"] = NO_STATE
+    learner.control["changed_at"] = learner.control["steps"]
     if isinstance(learner.store, Table):
         cache_greedy_actions(learner.store)
     match learner.credit:

@@ -5,7 +5,7 @@ Each picks a target; its arguments pick how credit is spread and where values ar
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from enum import Enum
 from typing import Any
 
@@ -23,9 +23,9 @@ from .method import PATIENCE, Method, monte_carlo, sarsa_target, temporal_differ
 from .values import ActionValues, StateValues
 
 
-def _actions_of(env: Any, n_actions: int | None) -> int | None:
+def _actions_of(env: Any, n_actions: int | None, actions: Any) -> int | None:
     """A caller who only wants state values need not have actions."""
-    return 1 if env is None and n_actions is None else n_actions
+    return 1 if env is None and n_actions is None and actions is None else n_actions
 
 
 def _monte_carlo_defaults(
@@ -83,10 +83,18 @@ class QLearning(ActionValues):
         in a Gymnasium env's ``info``.
     n_states : int, optional
         The number of states, for an agent without `env` that you drive by `act` and `observe`.
+        Without it, any hashable is a state, and the table grows.
     n_actions : int, optional
         The number of actions, for an agent without `env`.
+    state_shape : sequence of int, optional
+        In place of `n_states`: states are tuples of integers from 0 up to these lengths.
+    actions : iterable, optional
+        In place of `n_actions`: the labels that `act` returns and `observe` takes.
+    max_states : int, optional
+        The limit of a table that grows. The default is 2**24, or less with over 15 actions.
     n_envs : int, optional
         The number of episodes that `observe` follows side by side; by default the env's, or 1.
+        `learn` runs so many simulations of a model.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.
@@ -121,6 +129,9 @@ class QLearning(ActionValues):
         valid: ArrayLike | str | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
+        state_shape: Sequence[int] | None = None,
+        actions: Iterable[Hashable] | None = None,
+        max_states: int | None = None,
         n_envs: int | None = None,
         autoreset_mode: str | Enum | None = None,
         seed: check.Seed = None,
@@ -128,7 +139,8 @@ class QLearning(ActionValues):
         method = temporal_difference(GREEDY, n_steps, lam, trace, view)
         method = with_options(method, initial_value, average_reward, gain_step, bootstrap)
         rates = {"alpha": alpha, "epsilon": epsilon}
-        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode, features)
+        sizes = n_states, n_actions, n_envs, autoreset_mode
+        where = EnvArguments(env, valid, *sizes, features, state_shape, actions, max_states)
         super().__init__(where, method, rates, gamma, policy, None, seed)
 
 
@@ -158,10 +170,18 @@ class DoubleQLearning(ActionValues):
         in a Gymnasium env's ``info``.
     n_states : int, optional
         The number of states, for an agent without `env` that you drive by `act` and `observe`.
+        Without it, any hashable is a state, and the table grows.
     n_actions : int, optional
         The number of actions, for an agent without `env`.
+    state_shape : sequence of int, optional
+        In place of `n_states`: states are tuples of integers from 0 up to these lengths.
+    actions : iterable, optional
+        In place of `n_actions`: the labels that `act` returns and `observe` takes.
+    max_states : int, optional
+        The limit of a table that grows. The default is 2**24, or less with over 15 actions.
     n_envs : int, optional
         The number of episodes that `observe` follows side by side; by default the env's, or 1.
+        `learn` runs so many simulations of a model.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.
@@ -188,6 +208,9 @@ class DoubleQLearning(ActionValues):
         valid: ArrayLike | str | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
+        state_shape: Sequence[int] | None = None,
+        actions: Iterable[Hashable] | None = None,
+        max_states: int | None = None,
         n_envs: int | None = None,
         autoreset_mode: str | Enum | None = None,
         seed: check.Seed = None,
@@ -195,7 +218,8 @@ class DoubleQLearning(ActionValues):
         method = Method(GREEDY, Double)
         method = with_options(method, initial_value)
         rates = {"alpha": alpha, "epsilon": epsilon}
-        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
+        sizes = n_states, n_actions, n_envs, autoreset_mode
+        where = EnvArguments(env, valid, *sizes, None, state_shape, actions, max_states)
         super().__init__(where, method, rates, gamma, policy, None, seed)
 
 
@@ -246,10 +270,18 @@ class Sarsa(ActionValues):
         in a Gymnasium env's ``info``.
     n_states : int, optional
         The number of states, for an agent without `env` that you drive by `act` and `observe`.
+        Without it, any hashable is a state, and the table grows.
     n_actions : int, optional
         The number of actions, for an agent without `env`.
+    state_shape : sequence of int, optional
+        In place of `n_states`: states are tuples of integers from 0 up to these lengths.
+    actions : iterable, optional
+        In place of `n_actions`: the labels that `act` returns and `observe` takes.
+    max_states : int, optional
+        The limit of a table that grows. The default is 2**24, or less with over 15 actions.
     n_envs : int, optional
         The number of episodes that `observe` follows side by side; by default the env's, or 1.
+        `learn` runs so many simulations of a model.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.
@@ -285,6 +317,9 @@ class Sarsa(ActionValues):
         valid: ArrayLike | str | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
+        state_shape: Sequence[int] | None = None,
+        actions: Iterable[Hashable] | None = None,
+        max_states: int | None = None,
         n_envs: int | None = None,
         autoreset_mode: str | Enum | None = None,
         seed: check.Seed = None,
@@ -293,7 +328,8 @@ class Sarsa(ActionValues):
         method = temporal_difference(target, n_steps, lam, trace, view)
         method = with_options(method, initial_value, average_reward, gain_step)
         rates = {"alpha": alpha, "epsilon": epsilon}
-        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode, features)
+        sizes = n_states, n_actions, n_envs, autoreset_mode
+        where = EnvArguments(env, valid, *sizes, features, state_shape, actions, max_states)
         super().__init__(where, method, rates, gamma, policy, target_policy, seed)
 
 
@@ -340,10 +376,18 @@ class ExpectedSarsa(ActionValues):
         in a Gymnasium env's ``info``.
     n_states : int, optional
         The number of states, for an agent without `env` that you drive by `act` and `observe`.
+        Without it, any hashable is a state, and the table grows.
     n_actions : int, optional
         The number of actions, for an agent without `env`.
+    state_shape : sequence of int, optional
+        In place of `n_states`: states are tuples of integers from 0 up to these lengths.
+    actions : iterable, optional
+        In place of `n_actions`: the labels that `act` returns and `observe` takes.
+    max_states : int, optional
+        The limit of a table that grows. The default is 2**24, or less with over 15 actions.
     n_envs : int, optional
         The number of episodes that `observe` follows side by side; by default the env's, or 1.
+        `learn` runs so many simulations of a model.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.
@@ -378,6 +422,9 @@ class ExpectedSarsa(ActionValues):
         valid: ArrayLike | str | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
+        state_shape: Sequence[int] | None = None,
+        actions: Iterable[Hashable] | None = None,
+        max_states: int | None = None,
         n_envs: int | None = None,
         autoreset_mode: str | Enum | None = None,
         seed: check.Seed = None,
@@ -385,7 +432,8 @@ class ExpectedSarsa(ActionValues):
         method = temporal_difference(EXPECTED, n_steps, lam, trace, view)
         method = with_options(method, initial_value, average_reward, gain_step)
         rates = {"alpha": alpha, "epsilon": epsilon}
-        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode, features)
+        sizes = n_states, n_actions, n_envs, autoreset_mode
+        where = EnvArguments(env, valid, *sizes, features, state_shape, actions, max_states)
         super().__init__(where, method, rates, gamma, policy, target_policy, seed)
 
 
@@ -433,10 +481,18 @@ class MonteCarlo(ActionValues):
         in a Gymnasium env's ``info``.
     n_states : int, optional
         The number of states, for an agent without `env` that you drive by `act` and `observe`.
+        Without it, any hashable is a state, and the table grows.
     n_actions : int, optional
         The number of actions, for an agent without `env`.
+    state_shape : sequence of int, optional
+        In place of `n_states`: states are tuples of integers from 0 up to these lengths.
+    actions : iterable, optional
+        In place of `n_actions`: the labels that `act` returns and `observe` takes.
+    max_states : int, optional
+        The limit of a table that grows. The default is 2**24, or less with over 15 actions.
     n_envs : int, optional
         The number of episodes that `observe` follows side by side; by default the env's, or 1.
+        `learn` runs so many simulations of a model.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.
@@ -469,6 +525,9 @@ class MonteCarlo(ActionValues):
         valid: ArrayLike | str | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
+        state_shape: Sequence[int] | None = None,
+        actions: Iterable[Hashable] | None = None,
+        max_states: int | None = None,
         n_envs: int | None = None,
         autoreset_mode: str | Enum | None = None,
         seed: check.Seed = None,
@@ -479,7 +538,8 @@ class MonteCarlo(ActionValues):
             epsilon = 0.0 if exploring_starts else 0.1
         method = with_options(method, initial_value)
         rates = {"alpha": alpha, "epsilon": epsilon}
-        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode, features)
+        sizes = n_states, n_actions, n_envs, autoreset_mode
+        where = EnvArguments(env, valid, *sizes, features, state_shape, actions, max_states)
         super().__init__(where, method, rates, gamma, policy, target_policy, seed)
 
 
@@ -524,10 +584,18 @@ class TDPrediction(StateValues):
         in a Gymnasium env's ``info``.
     n_states : int, optional
         The number of states, for an agent without `env` that you drive by `act` and `observe`.
+        Without it, any hashable is a state, and the table grows.
     n_actions : int, optional
         The number of actions, for an agent without `env`; by default 1.
+    state_shape : sequence of int, optional
+        In place of `n_states`: states are tuples of integers from 0 up to these lengths.
+    actions : iterable, optional
+        In place of `n_actions`: the labels that `act` returns and `observe` takes.
+    max_states : int, optional
+        The limit of a table that grows. The default is 2**24, or less with over 15 actions.
     n_envs : int, optional
         The number of episodes that `observe` follows side by side; by default the env's, or 1.
+        `learn` runs so many simulations of a model.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.
@@ -561,6 +629,9 @@ class TDPrediction(StateValues):
         valid: ArrayLike | str | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
+        state_shape: Sequence[int] | None = None,
+        actions: Iterable[Hashable] | None = None,
+        max_states: int | None = None,
         n_envs: int | None = None,
         autoreset_mode: str | Enum | None = None,
         seed: check.Seed = None,
@@ -568,8 +639,9 @@ class TDPrediction(StateValues):
         method = temporal_difference(STATE, n_steps, lam, trace, view)
         method = with_options(method, initial_value, average_reward, gain_step)
         rates = {"alpha": alpha}
-        n_actions = _actions_of(env, n_actions)
-        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode, features)
+        n_actions = _actions_of(env, n_actions, actions)
+        sizes = n_states, n_actions, n_envs, autoreset_mode
+        where = EnvArguments(env, valid, *sizes, features, state_shape, actions, max_states)
         super().__init__(where, method, rates, gamma, policy, target_policy, seed)
 
 
@@ -608,10 +680,18 @@ class MCPrediction(StateValues):
         in a Gymnasium env's ``info``.
     n_states : int, optional
         The number of states, for an agent without `env` that you drive by `act` and `observe`.
+        Without it, any hashable is a state, and the table grows.
     n_actions : int, optional
         The number of actions, for an agent without `env`; by default 1.
+    state_shape : sequence of int, optional
+        In place of `n_states`: states are tuples of integers from 0 up to these lengths.
+    actions : iterable, optional
+        In place of `n_actions`: the labels that `act` returns and `observe` takes.
+    max_states : int, optional
+        The limit of a table that grows. The default is 2**24, or less with over 15 actions.
     n_envs : int, optional
         The number of episodes that `observe` follows side by side; by default the env's, or 1.
+        `learn` runs so many simulations of a model.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.
@@ -642,6 +722,9 @@ class MCPrediction(StateValues):
         valid: ArrayLike | str | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
+        state_shape: Sequence[int] | None = None,
+        actions: Iterable[Hashable] | None = None,
+        max_states: int | None = None,
         n_envs: int | None = None,
         autoreset_mode: str | Enum | None = None,
         seed: check.Seed = None,
@@ -650,6 +733,7 @@ class MCPrediction(StateValues):
         method = monte_carlo(STATE, first_visit, importance, exploring_starts)
         method = with_options(method, initial_value)
         rates = {"alpha": alpha}
-        n_actions = _actions_of(env, n_actions)
-        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode, features)
+        n_actions = _actions_of(env, n_actions, actions)
+        sizes = n_states, n_actions, n_envs, autoreset_mode
+        where = EnvArguments(env, valid, *sizes, features, state_shape, actions, max_states)
         super().__init__(where, method, rates, gamma, policy, target_policy, seed)

@@ -304,6 +304,7 @@ def configured(
     caches_greedy = epsilon_greedy or (reads_maximum and method.credit is not Double)
     if caches_greedy and not control["caches_greedy"] and isinstance(store, Table):
         cache_greedy_actions(store)
+        control["changed_at"] = control["steps"]
     control["caches_greedy"], control["cached_state"] = caches_greedy, NO_STATE
 
     last_steps = np.zeros(n_envs, LAST_STEP) if learner.last_steps is None else learner.last_steps

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable, Sequence
 from enum import Enum
 from typing import Any
 
@@ -62,10 +63,18 @@ class DynaQ(_Planner):
         in a Gymnasium env's ``info``.
     n_states : int, optional
         The number of states, for an agent without `env` that you drive by `act` and `observe`.
+        Without it, any hashable is a state, and the table grows.
     n_actions : int, optional
         The number of actions, for an agent without `env`.
+    state_shape : sequence of int, optional
+        In place of `n_states`: states are tuples of integers from 0 up to these lengths.
+    actions : iterable, optional
+        In place of `n_actions`: the labels that `act` returns and `observe` takes.
+    max_states : int, optional
+        The limit of a table that grows. The default is 2**24, or less with over 15 actions.
     n_envs : int, optional
         The number of episodes that `observe` follows side by side; by default the env's, or 1.
+        `learn` runs so many simulations of a model.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.
@@ -93,12 +102,16 @@ class DynaQ(_Planner):
         valid: ArrayLike | str | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
+        state_shape: Sequence[int] | None = None,
+        actions: Iterable[Hashable] | None = None,
+        max_states: int | None = None,
         n_envs: int | None = None,
         autoreset_mode: str | Enum | None = None,
         seed: check.Seed = None,
     ) -> None:
         method = with_options(_planning(Dyna, planning_steps, least=0), initial_value)
-        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
+        sizes = n_states, n_actions, n_envs, autoreset_mode
+        where = EnvArguments(env, valid, *sizes, None, state_shape, actions, max_states)
         rates = {"alpha": alpha, "epsilon": epsilon}
         super().__init__(where, method, rates, gamma, policy, None, seed)
 
@@ -134,10 +147,18 @@ class PrioritizedSweeping(_Planner):
         in a Gymnasium env's ``info``.
     n_states : int, optional
         The number of states, for an agent without `env` that you drive by `act` and `observe`.
+        Without it, any hashable is a state, and the table grows.
     n_actions : int, optional
         The number of actions, for an agent without `env`.
+    state_shape : sequence of int, optional
+        In place of `n_states`: states are tuples of integers from 0 up to these lengths.
+    actions : iterable, optional
+        In place of `n_actions`: the labels that `act` returns and `observe` takes.
+    max_states : int, optional
+        The limit of a table that grows. The default is 2**24, or less with over 15 actions.
     n_envs : int, optional
         The number of episodes that `observe` follows side by side; by default the env's, or 1.
+        `learn` runs so many simulations of a model.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.
@@ -166,13 +187,17 @@ class PrioritizedSweeping(_Planner):
         valid: ArrayLike | str | None = None,
         n_states: int | None = None,
         n_actions: int | None = None,
+        state_shape: Sequence[int] | None = None,
+        actions: Iterable[Hashable] | None = None,
+        max_states: int | None = None,
         n_envs: int | None = None,
         autoreset_mode: str | Enum | None = None,
         seed: check.Seed = None,
     ) -> None:
         threshold = check.non_negative("threshold", threshold)
         method = with_options(_planning(Sweeping, planning_steps, 1, threshold), initial_value)
-        where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
+        sizes = n_states, n_actions, n_envs, autoreset_mode
+        where = EnvArguments(env, valid, *sizes, None, state_shape, actions, max_states)
         rates = {"alpha": alpha, "epsilon": epsilon}
         super().__init__(where, method, rates, gamma, policy, None, seed)
 

@@ -96,12 +96,12 @@ class Asker:
         self, policy: Any, target_policy: Any, policies: Policies, spec: EnvSpec, covers: bool
     ) -> None:
         self.functions = {"policy": policy, "target_policy": target_policy}
-        self._policies, self._spec, self._covers = policies, spec, covers
+        self.tables, self._spec, self._covers = policies, spec, covers
         self._acted: dict[int, int] = {}  # By env, the state in which `act` has just asked.
 
     def note(self, state: Any) -> None:
         """Ask about an encoded state."""
-        (draws, behaviour, target), index = self._policies[:3], self._row(state)
+        (draws, behaviour, target), index = self.tables[:3], self._row(state)
         if self._ask("policy", state, behaviour[index : index + 1]):
             draws[index] = choices(behaviour[index : index + 1])[0]
         self.note_target(state)
@@ -110,7 +110,7 @@ class Asker:
 
     def note_target(self, state: Any) -> None:
         index = self._row(state)
-        self._ask("target_policy", state, self._policies.target[index : index + 1])
+        self._ask("target_policy", state, self.tables.target[index : index + 1])
 
     def note_action(self, state: Any, env: int) -> None:
         self.note(state)
@@ -164,6 +164,11 @@ class GivenPolicies:
     tables: Policies
     asker: Asker | None
 
+    def use_tables(self, tables: Policies) -> None:
+        self.tables = tables
+        if self.asker is not None:
+            self.asker.tables = tables
+
     def _chances(self) -> dict[str, Array]:
         return {"policy": self.tables.behaviour, "target_policy": self.tables.target}
 
@@ -206,7 +211,7 @@ class GivenPolicies:
                 chances[...] = np.where(close, saved, checked)
                 if name == "policy":
                     self.tables.choices[...] = choices(chances)
-                if not callable(getattr(self, name)):
+                if not (self._asks(name) or callable(getattr(self, name))):
                     setattr(self, name, check.read_only(chances.copy()))
             if held is not None:
                 setattr(self, name, held)
@@ -269,7 +274,8 @@ def with_policies(
     refuse_exploration("policy", policy)
     refuse_exploration("target_policy", target_policy)
     live = not is_fixed(policy) or (callable(policy) and asks and not importance_sampling)
-    live_target = not is_fixed(target_policy)
+    live |= spec.looks_up(policy)
+    live_target = not is_fixed(target_policy) or spec.looks_up(target_policy)
     uniform_policy = policy is None and method.target == STATE
     if off_policy:
         spec.require_numbered("target_policy")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._core.env_spec import EnvSpec
-from .._core.resolve_env import Resolved, aliased, sized_spec
+from .._core.resolve_env import Resolved, aliased, in_all_envs, sized_spec
+from .._core.saved_states import saved_actions, saved_states
 from .._features.reading import features_in
 from .._features.spread import USUAL
 from .._io.fields import ArgumentError, External, Fields
@@ -17,11 +19,12 @@ from .._utils import checks as check
 from ..kernels.envs.simulator import Stochastic
 from . import learner_io, learner_state
 from .agent import TDAgent
+from .by_state import ReadableByState
 from .method import VARIANTS
 from .policies import GivenPolicies, is_fixed
 
 
-class SavableTDAgent(TDAgent):
+class SavableTDAgent(ReadableByState):
     _SETTINGS = "alpha", "gamma", "epsilon", *VARIANTS, "planning_steps", "threshold"
     _OPTIONAL_SETTINGS = ("patience",)
 
@@ -47,7 +50,9 @@ class SavableTDAgent(TDAgent):
             fields.part("episodes").require("linked", bool, (task["n_envs"],))
         terminal = task.array("terminal", bool, (n_states or 1,))
         n_inputs = None if n_states or features is None else features.n_inputs
-        spec = sized_spec(features, n_states, n_inputs, n_actions, *_encodings(task, n_states))
+        spec = sized_spec(
+            features, n_states, n_inputs, n_actions, *_encodings(task, n_states, n_actions)
+        )
         states, actions = spec.states, spec.actions
         if (states.size or states.shape[0], actions.size) != (n_states or n_inputs, n_actions):
             raise ValueError(f"the saved spaces do not fit {n_states or n_inputs} by {n_actions}")
@@ -83,7 +88,8 @@ class SavableTDAgent(TDAgent):
         if not unmasked or (rows[-1], saved.n_actions) != (own.n_states, own.n_actions):
             raise ValueError(f"model and observations do not fit {own}")
         spec = EnvSpec(own.states, own.actions, own.features)
-        return aliased(spec, saved, rows[:-1], own.valid, self.exploring_starts)
+        resolved = aliased(spec, saved, rows[:-1], own.valid, self.exploring_starts)
+        return in_all_envs(resolved, self.n_envs)
 
     def _move_to(self, env: Resolved, resumed: bool) -> None:
         old, (spec, collector), learner = self._spec, env, self._state
@@ -110,14 +116,19 @@ class SavableTDAgent(TDAgent):
         self._state = other._state
 
 
-def _encodings(task: Fields, n_states: int | None) -> list[Any]:
-    """The encodings of the saved spaces, with None where a space needs none."""
-    if "observation_space" not in task.names() and "action_space" not in task.names():
-        return [None, None]
-    from .._core.space_encodings import FlatElements, numbered
-    from .._io.spaces import saved_space
+def _encodings(task: Fields, n_states: int | None, n_actions: int) -> list[Any]:
+    """The encodings of the saved states and actions, with None for the inputs of features."""
+    states: Any = None
+    actions = saved_actions(task, n_actions)
+    if "observation_space" in task.names() or "action_space" in task.names():
+        from .._core.space_encodings import FlatElements, IntegerElements, numbered
+        from .._io.spaces import saved_space
 
-    states, actions = saved_space(task, "observation_space"), saved_space(task, "action_space")
-    if states is not None:
-        states = numbered("observation", states) if n_states else FlatElements(states)
-    return [states, None if actions is None else numbered("action", actions)]
+        if (space := saved_space(task, "observation_space")) is not None:
+            kind: Any = partial(numbered, "observation") if n_states else FlatElements
+            states = IntegerElements(space) if "growth" in task else kind(space)
+        if (space := saved_space(task, "action_space")) is not None:
+            actions = numbered("action", space)
+    if n_states and (states is None or "growth" in task):
+        states = saved_states(task, n_states, n_actions, states)
+    return [states, actions]

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.schedules import Schedule
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
+from ..kernels.embedding.checked_calls import NOT_TRACKED
+from ..kernels.td.credit.traces import Traces
 from .saving import SavableTDAgent
 
 
@@ -22,9 +26,9 @@ class ActionValues(SavableTDAgent):
 
     @q.setter
     def q(self, values: ArrayLike) -> None:
-        self._require_table("q")
-        valid = self._spec.valid
-        given = check.shaped("q", check.numeric("q", values), self._spec.shape, ())
+        given, valid = check.numeric("q", values), self._spec.valid
+        self._require_table("q", given)
+        given = check.shaped("q", given, (self._spec.n_known, self.n_actions), ())
         check.finite("q", given, ~valid if valid is not None and given.ndim else False)
         self._assign(given if valid is None else np.where(valid, given, -np.inf))
 
@@ -36,6 +40,25 @@ class ActionValues(SavableTDAgent):
     @epsilon.setter
     def epsilon(self, value: Schedule) -> None:
         self._set_rate("epsilon", value)
+
+    @property
+    def current_epsilon(self) -> float:
+        """The ε of the next step, or NaN if the agent follows a `policy`, or ε goes by visits."""
+        return self._own_metrics().get("epsilon", math.nan)
+
+    @property
+    def greedy_changed_at(self) -> int:
+        """What `steps` was when the best actions of some state last changed.
+
+        The greedy policy has held for ``steps - greedy_changed_at`` steps. Reading this takes
+        constant time. It raises `TypeError` with traces or features, and for a method that reads no
+        maximum and follows a given `policy`.
+        """
+        learner = self._state
+        lazy = isinstance(learner.credit, Traces) or self.features is not None
+        if lazy or not learner.control["caches_greedy"][0]:
+            self._raise(NOT_TRACKED)
+        return int(learner.control["changed_at"][0])
 
 
 class StateValues(SavableTDAgent):
@@ -52,7 +75,8 @@ class StateValues(SavableTDAgent):
 
     @v.setter
     def v(self, values: ArrayLike) -> None:
-        self._require_table("v")
-        given = check.shaped("v", check.numeric("v", values), self._spec.shape[:1], ())
+        given, n_states = check.numeric("v", values), self._spec.n_known
+        self._require_table("v", given)
+        given = check.shaped("v", given, (n_states,), ())
         check.finite("v", given)
-        self._assign(np.where(self._spec.no_action, 0.0, given)[:, None])
+        self._assign(np.where(self._spec.no_action[:n_states], 0.0, given)[:, None])

@@ -53,7 +53,7 @@ class Numbering:
         for low, size in reversed(self._digits):
             index, digit = divmod(index, size)
             values.append(low + digit)
-        return _assemble(self.space, reversed(values))
+        return assemble(self.space, reversed(values))
 
 
 def parts_of(space: Any) -> dict[Any, Any]:
@@ -111,6 +111,18 @@ def is_finite(space: Any) -> bool:
     return True
 
 
+def has_only_integers(space: Any) -> bool:
+    parts = [leaf for _, leaf in leaves(space)]
+    return all(leaf.shape is not None and np.dtype(leaf.dtype).kind in "biu" for leaf in parts)
+
+
+def count_elements(space: Any) -> float:
+    """It is infinite for a space that is not finite."""
+    if not is_finite(space):
+        return math.inf
+    return math.prod(size for _, size in _digits("observation", space))
+
+
 def _digits(name: str, space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[int, int]]:
     """The lowest value and the number of values of each integer in an element."""
     if not path:
@@ -151,13 +163,13 @@ def flatten(space: Any, element: Any) -> list[Any]:
     return np.ravel(element).tolist()
 
 
-def _assemble(space: Any, values: Iterator[int]) -> Any:
+def assemble(space: Any, values: Iterator[int]) -> Any:
     match space:
         case spaces.Discrete():
             return next(values)
         case spaces.Tuple():
-            return tuple(_assemble(part, values) for part in space.spaces)
+            return tuple(assemble(part, values) for part in space.spaces)
         case spaces.Dict():
-            return {key: _assemble(part, values) for key, part in space.items()}
+            return {key: assemble(part, values) for key, part in space.items()}
         case _:
             return np.fromiter(values, space.dtype, math.prod(space.shape)).reshape(space.shape)

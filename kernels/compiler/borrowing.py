@@ -1,6 +1,9 @@
 """A Python object as an argument of a user's `@njit` function, where it is a `Packed` tuple."""
 
-from collections.abc import Callable
+import functools
+import operator
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from numba import TypingError, extending, types
@@ -9,9 +12,12 @@ from numba.core import cgutils
 from .cache import stamped
 from .intrinsics import intrinsic, unchanged
 from .jit import INLINED
-from .packing import Packed
+from .packing import Packed, Relative, relative_at
 
 _LAYOUTS: dict[str, Packed] = {}
+_Overloads = Mapping[str, Callable[..., Any]]
+_NONE: _Overloads = MappingProxyType({})
+_FUNCTIONS = {"getitem": operator.getitem, "len": len}
 
 
 class Borrowed(types.Type):  # type: ignore[misc]
@@ -20,15 +26,31 @@ class Borrowed(types.Type):  # type: ignore[misc]
     After an upgrade their functions then compile again, and do not run the old update rules.
     """
 
-    def __init__(self, label: str, layout: Any, *traits: object) -> None:
-        super().__init__(f"{label}({stamped(str(layout), *traits)})")
-        _LAYOUTS[self.name] = Packed(layout)
+    def __init__(self, label: str, layout: Any, *traits: object, relative: bool = False) -> None:
+        super().__init__(f"{label}({stamped(str(layout), relative, *traits)})")
+        _LAYOUTS[self.name] = Relative(layout) if relative else Packed(layout)
 
 
 @intrinsic
 def contents(_: Any, borrowed: Any) -> Any:
     """The `Packed` tuple of a borrowed object."""
-    return _LAYOUTS[borrowed.name](borrowed), unchanged
+    if not isinstance(packed := _LAYOUTS[borrowed.name], Relative):
+        return packed(borrowed), unchanged
+    return packed(borrowed), lambda context, builder, _, args: relative_at(builder, args[0])
+
+
+@functools.cache
+def borrowed_at(kind: Borrowed) -> Any:
+    """An intrinsic that gives the object of this type whose tuple is at an address."""
+
+    @intrinsic
+    def at(_: Any, address: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.inttoptr(args[0], cgutils.voidptr_t)
+
+        return kind(types.uint64), generate
+
+    return at
 
 
 def register_borrowed(
@@ -36,15 +58,18 @@ def register_borrowed(
     *,
     lend: str,
     address: str,
-    methods: dict[str, Callable[..., Any]],
-    attributes: dict[str, Callable[..., Any]],
+    methods: _Overloads = _NONE,
+    allocating: _Overloads = _NONE,
+    attributes: _Overloads = _NONE,
+    functions: _Overloads = _NONE,
     cannot_store: str,
 ) -> None:
     """Let compiled code take objects of a type, and inline their methods and attributes.
 
     The object's method `lend` returns a loan, which is held until the call from Python returns.
     Its attribute `address` is that of its packed tuple. Code that would keep the object for
-    longer fails with the message `cannot_store`.
+    longer fails with the message `cannot_store`. `allocating` are methods that make arrays, and
+    `functions` may have "getitem" and "len".
     """
 
     class Model(extending.models.OpaqueModel):  # type: ignore[misc]
@@ -72,5 +97,14 @@ def register_borrowed(
     extending.unbox(cls)(unbox)
     for name, method in methods.items():
         extending.overload_method(cls, name, **INLINED)(method)
+    for name, method in allocating.items():
+        options = {"forceinline": True, "_nrt": True, "fastmath": False}
+        extending.overload_method(cls, name, jit_options=options, strict=False)(method)
+    for name, function in functions.items():
+        extending.overload(_FUNCTIONS[name], **INLINED)(_only_for(cls, function))
     for name, getter in attributes.items():
         extending.overload_attribute(cls, name, **INLINED)(lambda _, getter=getter: getter)
+
+
+def _only_for(cls: type[Borrowed], overload: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda first, *rest: overload(first, *rest) if isinstance(first, cls) else None

@@ -22,6 +22,12 @@ def storable(kind: Any) -> bool:
     return isinstance(kind, REAL)
 
 
+def is_integers(kind: Any) -> bool:
+    """Whether a Numba type is an integer or a tuple of them. A boolean counts as one."""
+    parts = kind if isinstance(kind, types.BaseTuple) else [kind]
+    return len(parts) > 0 and all(isinstance(part, types.Integer | types.Boolean) for part in parts)
+
+
 def store_numbers(row: Array, numbers: Any) -> Any:
     """Return how many `storable` numbers there are, and copy them if they fill the row exactly."""
 
@@ -48,7 +54,7 @@ def _store_tuple(_: Any, row: Any, numbers: Any) -> Any:
         array, length = context.make_array(row)(context, builder, args[0]), I64(len(numbers))
         with builder.if_then(builder.icmp_signed("==", array.nitems, length)):
             for i, number in enumerate(cgutils.unpack_tuple(builder, args[1])):
-                value = context.cast(builder, number, numbers[i], types.float64)
+                value = context.cast(builder, number, numbers[i], row.dtype)
                 builder.store(value, builder.gep(array.data, [I64(i)]))
         return length
 
@@ -67,6 +73,17 @@ def indexable(_: Any, numbers: Any) -> Any:
         if scalar:
             number = context.cast(builder, args[0], numbers, types.float64)
             return context.make_tuple(builder, result, [number])
+        return context.cast(builder, args[0], numbers, result)
+
+    return result(numbers), generate
+
+
+@intrinsic
+def as_integers(_: Any, numbers: Any) -> Any:
+    """A tuple of integers of any types as one of int64, which a loop can index."""
+    result = types.UniTuple(types.int64, len(numbers))
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return context.cast(builder, args[0], numbers, result)
 
     return result(numbers), generate

@@ -13,20 +13,29 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import lower_getattr_generic, models, register_model
 
 from .cache import stamped
-from .intrinsics import I32, intrinsic
+from .intrinsics import I32, I64, intrinsic
 from .jit import Array, kernel
+
+_PAIR = ir.LiteralStructType([ir.IntType(8).as_pointer()] * 2)
 
 
 class Packed(types.Type):  # type: ignore[misc]
     """Its fields read as the tuple's do. One that is a NamedTuple is `Packed` in turn."""
 
     def __init__(self, layout: Any) -> None:
-        super().__init__(f"Packed({stamped(str(layout))})")  # str() has 4,000 characters.
+        super().__init__(f"{type(self).__name__}({stamped(str(layout))})")  # str() is too long.
         self.layout, self.instance_class = layout, layout.instance_class
 
     def member(self, position: int) -> Any:
         kind = self.layout[position]
-        return Packed(kind) if isinstance(kind, types.BaseNamedTuple) else kind
+        return type(self)(kind) if isinstance(kind, types.BaseNamedTuple) else kind
+
+
+class Relative(Packed):
+    """A block whose arrays lie at offsets from a base. It is passed as the two addresses.
+
+    Many tuples can share one block, and so one part of the cache, if their arrays lie alike.
+    """
 
 
 class _Fields(AttributeTemplate):  # type: ignore[misc]
@@ -46,6 +55,30 @@ def _read(context: Any, builder: Any, packed: Packed, address: Any, name: str) -
     return context.data_model_manager[kind].from_data(builder, _load(builder, field))
 
 
+def _read_relative(context: Any, builder: Any, packed: Relative, pair: Any, name: str) -> Any:
+    address, base = (builder.extract_value(pair, k) for k in range(2))
+    value = _read(context, builder, packed, address, name)
+    kind = packed.member(packed.layout.fields.index(name))
+    if isinstance(kind, Packed):
+        return builder.insert_value(pair, value, 0)
+    if not isinstance(kind, types.Array):
+        return value
+    array = context.make_array(kind)(context, builder, value)
+    data = builder.gep(base, [builder.ptrtoint(array.data, I64)])
+    array.data = builder.bitcast(data, array.data.type)
+    return array._getvalue()
+
+
+def relative_at(builder: Any, address: Any) -> Any:
+    """The `Relative` whose two addresses lie at an address."""
+    return _load(builder, builder.bitcast(address, _PAIR.as_pointer()))
+
+
+class _PairModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: Relative) -> None:
+        super().__init__(manager, kind, _PAIR)
+
+
 def _load(builder: Any, pointer: Any) -> Any:
     """Load each word as invariant, so that LLVM need not read it again after a store."""
     stored = pointer.type.pointee
@@ -61,8 +94,10 @@ def _load(builder: Any, pointer: Any) -> Any:
 
 
 register_model(Packed)(models.OpaqueModel)
+register_model(Relative)(_PairModel)
 infer_getattr(_Fields)
 lower_getattr_generic(Packed)(_read)
+lower_getattr_generic(Relative)(_read_relative)
 
 
 @intrinsic
@@ -91,3 +126,38 @@ def packed(value: Any) -> Array:
     block = np.empty(_pack(np.empty(0, np.uint8), value), np.uint8)
     _pack(block, value)
     return block
+
+
+def _with_offsets(context: Any, builder: Any, kind: Any, value: Any, base: Any) -> Any:
+    if isinstance(kind, types.BaseNamedTuple):
+        for k, part in enumerate(kind):
+            moved = _with_offsets(context, builder, part, builder.extract_value(value, k), base)
+            value = builder.insert_value(value, moved, k)
+    if not isinstance(kind, types.Array):
+        return value
+    array = context.make_array(kind)(context, builder, value)
+    offset = builder.sub(builder.ptrtoint(array.data, I64), base)
+    offset = builder.select(builder.icmp_signed("==", array.nitems, I64(0)), I64(0), offset)
+    array.data = builder.inttoptr(offset, array.data.type)
+    array.meminfo, array.parent = array.meminfo.type(None), array.parent.type(None)
+    return array._getvalue()
+
+
+@intrinsic
+def _offsets_from(_: Any, base: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _with_offsets(context, builder, value, args[1], args[0])
+
+    return value(types.int64, value), generate
+
+
+@kernel
+def _pack_relative(block: Array, value: Any, base: int) -> int:
+    return _store(block, _offsets_from(base, value))
+
+
+def packed_relative(value: Any, base: int) -> bytes:
+    """The block of a `Relative` tuple."""
+    block = np.zeros(_pack_relative(np.empty(0, np.uint8), value, base), np.uint8)
+    _pack_relative(block, value, base)
+    return block.tobytes()

@@ -1,7 +1,8 @@
 """The checked calls as C functions, which Python reaches through `calls.pyx`.
 
 Their first argument is the packed `CheckedLearner` tuple. A state is its index, or else the
-address of its doubles.
+address of its doubles. The calls of an `Indexed` learner take an integer, or else the address of a
+tuple's integers, whose number is in the flags.
 """
 
 import functools
@@ -16,7 +17,9 @@ from ..compiler.jit import Array, inline, outline, signed
 from ..compiler.packing import Packed
 from ..compiler.pointers import array_at
 from ..td.policy import Policies
-from .checked_calls import CheckedLearner, try_act, try_observe
+from . import indexed, reading_calls
+from .checked_calls import OK, WIDTH_SHIFT, CheckedLearner, try_act, try_observe
+from .indexed import CHANGED_AT, EPSILON, VALUES, Indexed
 
 
 @inline
@@ -82,6 +85,59 @@ def _observe(
     return _observe_with_options(agent, step, (flags, env_index, duration, next_valid))
 
 
+def _read(agent: CheckedLearner, what: int, state: int, flags: int, out: int) -> int:
+    reals = array_at(out, (signed(agent.n_actions),), np.float64)
+    if what == VALUES:
+        return reading_calls.read_values(agent, *state_at(agent, state), reals)
+    if what == EPSILON:
+        reals[0] = reading_calls.current_epsilon(agent)
+        return OK
+    step = agent.learner.control[0].steps
+    step = reading_calls.greedy_changed_at(agent) if what == CHANGED_AT else step
+    array_at(out, (1,), np.int64)[0] = step
+    return min(step, OK)
+
+
+@inline
+def _key_at(agent: Indexed, given: int, flags: int, place: int) -> tuple[int, Array]:
+    """An integer is first put at `place`, so that both kinds of state are arrays."""
+    width, address = flags >> WIDTH_SHIFT, given
+    if not width:
+        agent.integers[place] = given
+        address = signed(agent.integers.ctypes.data) + 8 * place
+    return width if address else -1, array_at(address, (max(width, 1),), np.int64)
+
+
+_OWN_FLAGS = (1 << WIDTH_SHIFT) - 1
+
+
+def _act_indexed(agent: Indexed, state: int, valid: int, env_index: int, flags: int) -> int:
+    here, mask = _key_at(agent, state, flags, 0), mask_at(agent, valid)
+    return indexed.try_act(agent, *here, *mask, env_index, flags & _OWN_FLAGS)
+
+
+def _observe_indexed(
+    agent: Indexed,
+    state: int,
+    action: int,
+    reward: float,
+    next_state: int,
+    flags: int,
+    env_index: int,
+    duration: float,
+    next_valid: int,
+) -> int:
+    here, there = _key_at(agent, state, flags, 0), _key_at(agent, next_state, flags, 1)
+    mask, flags = mask_at(agent, next_valid), flags & _OWN_FLAGS
+    return indexed.try_observe(
+        agent, *here, action, reward, *there, *mask, duration, env_index, flags
+    )
+
+
+def _read_indexed(agent: Indexed, what: int, state: int, flags: int, out: int) -> int:
+    return indexed.try_read(agent, what, *_key_at(agent, state, flags, 0), out)
+
+
 _INT, _FLOAT = types.int64, types.float64
 ACT, OBSERVE = (_INT,) * 4, (_INT, _INT, _FLOAT, _INT, _INT, _INT, _FLOAT, _INT)
 
@@ -92,3 +148,16 @@ def entrances(layout: Any) -> tuple[Callback, Callback]:
     agent = Packed(layout)
     act = compile_callback(_act, (agent, *ACT), builtin=True)
     return act, compile_callback(_observe, (agent, *OBSERVE), builtin=True)
+
+
+@functools.cache
+def reader(layout: Any) -> Callback:
+    """`read` for the same. Python has no need of it."""
+    return compile_callback(_read, (Packed(layout), *ACT), builtin=True)
+
+
+@functools.cache
+def indexed_entrances(layout: Any) -> list[Callback]:
+    """`act`, `observe` and `read` for the Numba type of an `Indexed` learner."""
+    calls = (_act_indexed, ACT), (_observe_indexed, OBSERVE), (_read_indexed, ACT)
+    return [compile_callback(f, (Packed(layout), *kinds), builtin=True) for f, kinds in calls]

@@ -1,7 +1,19 @@
 from typing import Any
 
+class Labelling:
+    def __init__(self, actions: Any = None, shape: Any = None) -> None: ...
+    def follow(
+        self,
+        numbers: dict[Any, int],
+        labels: list[Any] | None,
+        checked: Any,
+        room: int,
+        blank_row: int,
+    ) -> None: ...
+
 # `act` and `observe` are left out, so that editors and type checkers show those of `Agent`.
 class Calls:
+    _labelling: Labelling | None
     _watched_ends: int
     _after_end: bool
     _only_whole_steps: bool
@@ -17,6 +29,7 @@ class Calls:
         direct: bool,
         asks: bool,
     ) -> None: ...
+    def _attach_reader(self, read: int) -> None: ...
     def _lend(self) -> object: ...
     def _require_own(self) -> None: ...
     def _detach(self) -> None: ...

@@ -1,5 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
-# cython: auto_pickle=False, binding=False
+# cython: auto_pickle=False, binding=False, initializedcheck=False
 """A fast path for an agent's `act` and `observe`, through the function pointers that C calls.
 
 It reads the usual forms of input itself. Any other call goes to the general methods in Python,
@@ -9,10 +9,14 @@ So does a call that the kernel refuses, if the agent's `_refuse` returns in plac
 
 cimport cython
 cimport numpy as cnp
+from cpython.dict cimport PyDict_GetItem
 from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.list cimport PyList_GET_ITEM, PyList_GET_SIZE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.object cimport PyObject
 from cpython.pythread cimport PyThread_get_thread_ident
-from libc.stdint cimport int32_t, int64_t, intptr_t, uint8_t
+from cpython.tuple cimport PyTuple_Check, PyTuple_GET_ITEM, PyTuple_GET_SIZE
+from libc.stdint cimport int32_t, int64_t, intptr_t, uint8_t, uint32_t, uint64_t
 
 import numpy as np
 
@@ -21,12 +25,16 @@ cnp.import_array()
 cdef extern from "fastrl.h":
     enum:
         FASTRL_GREEDY, FASTRL_END_ONLY, FASTRL_CHECK_ONLY, FASTRL_BAD_STATE, FASTRL_BAD_MASK
+        FASTRL_DIVERGED
 
     ctypedef int32_t (*Act "fastrl_act_function")(
         const void*, int64_t, const uint8_t*, int64_t, int64_t
     ) noexcept nogil
     ctypedef int32_t (*Observe "fastrl_observe_function")(
         const void*, int64_t, int64_t, double, int64_t, int64_t, int64_t, double, const uint8_t*
+    ) noexcept nogil
+    ctypedef int32_t (*Read "fastrl_read_function")(
+        const void*, int64_t, int64_t, int64_t, void*
     ) noexcept nogil
 
     ctypedef struct fastrl_learner:
@@ -35,10 +43,12 @@ cdef extern from "fastrl.h":
         Act act
         Observe observe
         const char** messages
+        Read read
 
     int64_t fastrl_flags(bint terminated, bint truncated) nogil
 
 include "reading.pxi"
+include "labelled.pxi"
 
 cdef enum Mode:
     RAW  # The arguments are the caller's own, and the general method explains a bad one.
@@ -65,6 +75,7 @@ cdef class Loan:
 cdef class Calls:
     cdef fastrl_learner learner
     cdef bint direct  # Whether it is attached, and states and actions need no encoding.
+    cdef public Labelling _labelling  # It is set if it is attached, and they are labels.
     cdef bint asks  # Whether actions come from a Python function.
     cdef bint follows_episodes
     cdef cnp.ndarray vectors, flags, stamps  # These are scratch space.
@@ -90,6 +101,9 @@ cdef class Calls:
         learner.messages, self.follows_episodes = <const char**>messages, follows
         self.direct, self.asks = direct, asks
 
+    def _attach_reader(self, size_t read):
+        self.learner.read = <Read>read
+
     def _lend(self):
         self.require_own()
         cdef Loan loan = Loan.__new__(Loan)
@@ -106,7 +120,7 @@ cdef class Calls:
 
     def _detach(self):
         self.require_own()
-        self.learner.core, self.direct = NULL, False
+        self.learner.core, self.direct, self._labelling = NULL, False, None
 
     def _struct_address(self):
         return <size_t>&self.learner
@@ -122,6 +136,11 @@ cdef class Calls:
                 )
             if action is not None:
                 return action
+        elif self._labelling is not None:
+            labelling = self._labelling
+            number = self.act_labelled(labelling, state, greedy, valid, env_index)
+            if number >= 0:
+                return labelling.action(number)
         return self._general_act(state, greedy=greedy, valid=valid, env_index=env_index)
 
     @cython.binding(True)
@@ -130,6 +149,11 @@ cdef class Calls:
         *, next_valid=None, duration=1.0, env_index=None,
     ):
         self.require_own()
+        if self._labelling is not None and not self._after_end and self.observe_labelled(
+            self._labelling, state, action, reward, next_state, terminated, truncated,
+            next_valid, duration, env_index,
+        ):
+            return
         # A policy function is asked about the next state after a truncation, or with a mask.
         cdef bint must_ask = self.asks and not (truncated is False and next_valid is None)
         cdef bint ended, reused = may_share_memory(state, next_state)
@@ -151,6 +175,56 @@ cdef class Calls:
             state, action, reward, next_state, terminated, truncated,
             next_valid=next_valid, duration=duration, env_index=env_index,
         )
+
+    cdef inline int64_t act_labelled(
+        self, Labelling labelling, state, greedy, valid, env_index
+    ) except -2:
+        """The action's number, or -1 with nothing changed. The general method says why."""
+        cdef int64_t here, action = -1, env = 0, size = labelling.size()
+        cdef uint8_t* mask
+        cdef bint best
+        if not (
+            read_flag(greedy, &best)
+            and self.read_valid(valid, &mask)
+            and (env_index is None or read_index(env_index, &env))
+        ):
+            return -1
+        if (here := labelling.number(state, not best)) >= 0:
+            action = self.learner.act(self.learner.core, here, mask, env, best * FASTRL_GREEDY)
+        if action < 0:
+            labelling.truncate(size)
+        return max(action, -1)
+
+    cdef inline bint observe_labelled(
+        self, Labelling labelling, state, action, reward, next_state, terminated, truncated, valid,
+        duration, env_index,
+    ) except -1:
+        cdef int64_t here, there, code = -1, env = 0, size = labelling.size()
+        cdef int64_t taken = labelling.action_number(action)
+        cdef double gain, time
+        cdef bint ended, cut
+        cdef uint8_t* mask = NULL
+        if not (
+            taken >= 0
+            and read_real(reward, &gain)
+            and read_flag(terminated, &ended)
+            and read_flag(truncated, &cut)
+            and (ended or self.read_valid(valid, &mask))
+            and read_real(duration, &time)
+            and (not self._only_whole_steps if env_index is None else read_index(env_index, &env))
+        ):
+            return False
+        here = labelling.number(state, True)
+        there = here if ended else labelling.number(next_state, True)
+        if here >= 0 and there >= 0:
+            code = self.learner.observe(
+                self.learner.core, here, taken, gain, there, fastrl_flags(ended, cut), env, time, mask
+            )
+        if code == FASTRL_DIVERGED:
+            self._raise(code)
+        if code:
+            labelling.truncate(size)
+        return code == 0
 
     def _act_encoded(self, state, greedy, valid, env_index):
         self.require_attached()

@@ -57,6 +57,11 @@ MESSAGES = (
     "the replay buffer needs more memory for its frames than this machine has",
     "an episode terminated, but average_reward=True is for a task that goes on; pass the state in "
     "which it starts again as next_state, with terminated=False",
+    "a state is new, but the table holds max_states already; assign a larger agent.max_states",
+    "the state's form is not the learner's. Compiled code takes a number for n_states, a tuple for "
+    "state_shape, and for a table that grows either only integers or only tuples of one length",
+    "only a table of action values knows when its greedy policy changed, and only if it has no "
+    "traces and acts by its own values",
 )
 (
     OK,
@@ -82,17 +87,23 @@ MESSAGES = (
     NO_SAMPLE,
     NO_MEMORY,
     NOT_CONTINUING,
+    TABLE_FULL,
+    BAD_FORM,
+    NOT_TRACKED,
 ) = range(0, -len(MESSAGES), -1)
 
 # Flags. END_ONLY comes with no transition, and CHECK_ONLY returns before anything is changed.
 GREEDY = TERMINATED = 1
 TRUNCATED, END_ONLY, CHECK_ONLY = 2, 4, 8
+WIDTH_SHIFT = 8  # The flags of a C call have a tuple's length from this bit on.
 
 
 def error_class(code: int) -> type[Exception]:
     if code in (BAD_STATE, BAD_ACTION, BAD_NEXT_STATE, BAD_ENV_INDEX):
         return IndexError
-    others = {NO_GREEDY_ACTION: TypeError, DIVERGED: FloatingPointError, NO_MEMORY: MemoryError}
+    if code in (NO_GREEDY_ACTION, BAD_FORM, NOT_TRACKED):
+        return TypeError
+    others = {DIVERGED: FloatingPointError, NO_MEMORY: MemoryError}
     return others.get(code, ValueError)
 
 
@@ -113,7 +124,7 @@ class CheckedLearner(NamedTuple):
 
 
 @inline
-def _is_state(agent: CheckedLearner, index: int, vector: Any) -> bool:
+def is_state(agent: CheckedLearner, index: int, vector: Any) -> bool:
     if not unlikely(unsigned(index) >= agent.n_states):
         return True
     if agent.n_states != ZERO or unsigned(len(vector)) != agent.n_inputs:
@@ -244,7 +255,7 @@ def try_act(
     control = learner.control[0]
     if unlikely(env_index >= agent.n_envs):
         return BAD_ENV_INDEX
-    if unlikely(not _is_state(agent, index, vector)):
+    if unlikely(not is_state(agent, index, vector)):
         return BAD_STATE
     if unlikely(greedy) and _has_state_values(learner.policies, control):
         return NO_GREEDY_ACTION
@@ -363,7 +374,7 @@ def try_observe(
     arrival = agent.arrivals[env_index]
     seen = Transition(ZERO, taken, reward, ZERO, terminated, math.nan, control.gamma)
     if not unlikely(flags & END_ONLY != 0):
-        if unlikely(not _is_state(agent, index, vector)):
+        if unlikely(not is_state(agent, index, vector)):
             return BAD_STATE
         if unlikely(taken >= agent.n_actions):
             return BAD_ACTION
@@ -390,7 +401,7 @@ def try_observe(
             return code
         next_state, masked = state, masked and not terminated
         if not unlikely(terminated):
-            if unlikely(not _is_state(agent, next_index, next_vector)):
+            if unlikely(not is_state(agent, next_index, next_vector)):
                 return BAD_NEXT_STATE
             code = check_mask(agent, policies, control, next_index, masked, next_valid, False)
             if unlikely(agent.needs_masks) and not masked and control.target != STATE:

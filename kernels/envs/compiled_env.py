@@ -39,7 +39,7 @@ class EnvHandle(NamedTuple):
     """A running env. The frame's addresses are valid while the object that made it lives."""
 
     frame: Array  # one FRAME
-    observation: Array  # (n_inputs,) float64; a finite env's state is observation[0]
+    observation: Array  # (n_inputs,) float64, or int64 for a key; a number is observation[0]
     valid: Array  # (A,) bool, or empty if every action is always valid
 
 
@@ -51,6 +51,8 @@ class EnvLayout(NamedTuple):
     n_inputs: int
     n_actions: int
     finite: bool
+    # For states that are integers of any size, 0; for tuples of them, their length. Else None.
+    width: int | None = None
 
 
 @inline
@@ -72,7 +74,8 @@ def step_env(handle: EnvHandle, action: int) -> tuple[bool, float, float, bool, 
 
 def make_advance(reset: Any, step: Any, valid: Any, layout: EnvLayout) -> Callable[[Any, int], int]:
     """The body of the callback that resets or steps an env, and checks all that it returns."""
-    dtype, shape, n_inputs, n_actions, finite = layout
+    dtype, shape, n_inputs, n_actions, finite, width = layout
+    number = np.float64 if width is None else np.int64
     one_record, masked = not shape, valid is not None
 
     def advance(address: Any, action: int) -> int:
@@ -82,7 +85,7 @@ def make_advance(reset: Any, step: Any, valid: Any, layout: EnvLayout) -> Callab
         else:
             state = array_at(frame.state, shape, dtype)
         rng = generator_at(frame.generator, frame.bit_generator)
-        observation = array_at(frame.observation, (n_inputs,), np.float64)
+        observation = array_at(frame.observation, (n_inputs,), number)
         mask = array_at(frame.valid, (n_actions,), np.bool_)
 
         if unlikely(action == RESET):

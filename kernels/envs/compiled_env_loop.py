@@ -1,20 +1,24 @@
 """The compiled loop of a learner in a `CompiledEnv`, whose wrapper checks what it returns."""
 
 import math
+from types import NoneType
+from typing import NamedTuple
 
 from ..compiler.intrinsics import copy_back, local_copy, unlikely
-from ..compiler.jit import ZERO, Array, Record, inline, kernel, signed, unsigned
+from ..compiler.jit import ONE, ZERO, Array, Record, by_class, inline, kernel, signed, unsigned
 from ..embedding.checked_calls import (
     BAD_FEATURES,
     DIVERGED,
     NOT_CONTINUING,
     OK,
+    TABLE_FULL,
     CheckedLearner,
     act_masked,
     check_mask,
     end_masked,
     observe_masked,
 )
+from ..functions.numbering import UNKNOWN, KeyTable, add_key, slot_of
 from ..td.backup import Transition
 from ..td.credit.dispatch import switch_env
 from ..td.values.store import locate, locate_next
@@ -23,20 +27,52 @@ from .compiled_env import EnvHandle, reset_env, step_env
 ENV_FAULT = 1
 
 
-@inline
-def _index(agent: CheckedLearner, env: EnvHandle) -> int:
-    return unsigned(signed(env.observation[0])) if agent.n_states else ZERO
+class Growth(NamedTuple):
+    """The states of a table that grows. Python lengthens it between two runs."""
+
+    table: KeyTable
+    max_states: int
+
+
+def _given_index(
+    growth: None, agent: CheckedLearner, env: EnvHandle, adds: bool
+) -> tuple[int, int]:
+    return unsigned(signed(env.observation[0])) if agent.n_states else ZERO, OK
+
+
+def _found_index(
+    growth: Growth, agent: CheckedLearner, env: EnvHandle, adds: bool
+) -> tuple[int, int]:
+    table = growth.table
+    number = unsigned(table.slots[slot_of(table.keys, table.slots, env.observation)])
+    if not unlikely(number == UNKNOWN):
+        return number, OK
+    if not adds or table.size[0] == growth.max_states:  # The last row is that of no state.
+        return agent.n_states - ONE, TABLE_FULL if adds else OK
+    add_key(table, env.observation)
+    return unsigned(table.size[0] - 1), OK
+
+
+# (growth, agent, env, adds) -> the number of the env's state, and a code
+_index = by_class({NoneType: _given_index, Growth: _found_index})
 
 
 @inline
-def _check(agent: CheckedLearner, control: Record, env: EnvHandle, greedy: bool) -> int:
+def _needs_rows(growth: Growth | None, agent: CheckedLearner) -> bool:
+    """Whether two new states, which one step may bring, could reach the last row."""
+    return growth is not None and growth.table.size[0] + 2 >= signed(agent.n_states)
+
+
+@inline
+def _check(agent: CheckedLearner, control: Record, env: EnvHandle, index: int, greedy: bool) -> int:
     policies, masked = agent.learner.policies, len(env.valid) > 0
-    return check_mask(agent, policies, control, _index(agent, env), masked, env.valid, greedy)
+    return check_mask(agent, policies, control, index, masked, env.valid, greedy)
 
 
 @kernel
 def run(
     agent: CheckedLearner,
+    growth: Growth | None,
     env: EnvHandle,
     current: Array,
     evaluating: bool,
@@ -47,7 +83,8 @@ def run(
 ) -> tuple[int, int, int, int]:
     """Return what `model_loop.run` does, and then OK, ENV_FAULT or the agent's error code.
 
-    If `evaluating`, the agent takes its greedy actions and learns nothing.
+    If `evaluating`, the agent takes its greedy actions and learns nothing. The run stops early if a
+    table must grow.
     """
     control, episode = local_copy(agent.learner.control[0]), local_copy(current[0])
     store, masked = agent.learner.store, len(env.valid) > 0
@@ -55,15 +92,17 @@ def run(
     taken = finished = cut = 0
     if not evaluating:
         switch_env(agent.learner.credit, store, control, agent.learner.last_steps, ZERO)
-    while taken < max_steps:
+    while taken < max_steps and not unlikely(_needs_rows(growth, agent) and not evaluating):
         if unlikely(not located):
             if episode.length < 0:
                 if not reset_env(env):
                     code = ENV_FAULT
                     break
                 episode.length, episode.total = 0, 0.0
-            state, located = locate(store, control, ZERO, _index(agent, env), env.observation)
-            code = _check(agent, control, env, evaluating) if located else BAD_FEATURES
+            index, code = _index(growth, agent, env, not evaluating)
+            state, located = locate(store, control, ZERO, index, env.observation)
+            if code == OK:
+                code = _check(agent, control, env, index, evaluating) if located else BAD_FEATURES
             if code != OK:
                 break
         action = act_masked(agent, control, ZERO, state, masked, evaluating)
@@ -79,9 +118,11 @@ def run(
         else:
             next_state, gamma = state, control.gamma
             if not unlikely(terminated):
-                seen = _index(agent, env), env.observation
+                index, code = _index(growth, agent, env, True)
+                seen = index, env.observation
                 next_state, located = locate_next(store, control, ZERO, state, *seen)
-                code = _check(agent, control, env, False) if located else BAD_FEATURES
+                if code == OK:
+                    code = _check(agent, control, env, index, False) if located else BAD_FEATURES
                 if unlikely(code != OK):
                     break
             elif control.continuing:

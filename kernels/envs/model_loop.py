@@ -25,7 +25,7 @@ EPISODE = np.dtype(
 
 
 @inline
-def _begin(simulator: Simulator, episode: Record) -> None:
+def begin_episode(simulator: Simulator, episode: Record) -> None:
     # Starts are drawn one episode early, so that an episode's first step need not wait for one.
     episode.state, episode.length, episode.total = episode.next_start, 0, 0.0
     episode.next_start = draw_start(simulator, episode.rng)
@@ -36,7 +36,7 @@ def begin(simulator: Simulator, current: Array) -> None:
     """Begin an episode for a caller in Python, with the draws that `run` makes."""
     if current[0].length < 0:
         current[0].next_start = draw_start(simulator, current[0].rng)
-    _begin(simulator, current[0])
+    begin_episode(simulator, current[0])
 
 
 @kernel
@@ -46,7 +46,7 @@ def draw(simulator: Simulator, current: Array, row: int) -> tuple[int, float]:
 
 
 @inline
-def _n_actions(q: Array, policies: Policies | None) -> int:
+def count_actions(q: Array, policies: Policies | None) -> int:
     if policies is None:
         return unsigned(q.shape[1])
     return unsigned(policies.target.shape[1])  # state values have one column
@@ -70,11 +70,11 @@ def run(
     control, episode = local_copy(learner.control[0]), local_copy(current[0])
     store, q = learner.store, table_of(learner.store).q
     last_steps, policies = learner.last_steps, learner.policies
-    n_states, n_actions = unsigned(len(q)), _n_actions(q, policies)
+    n_states, n_actions = unsigned(len(q)), count_actions(q, policies)
     switch_env(learner.credit, store, control, last_steps, ZERO)
     if episode.length < 0:
         episode.next_start = draw_start(simulator, episode.rng)
-        _begin(simulator, episode)
+        begin_episode(simulator, episode)
     start, stop = control.steps, control.steps + max_steps
     finished = truncated = 0
     while control.steps < stop:
@@ -99,7 +99,7 @@ def run(
             returns[unsigned(finished)], lengths[unsigned(finished)] = episode.total, episode.length
             finished += 1
             truncated += signed(not terminated)
-            _begin(simulator, episode)
+            begin_episode(simulator, episode)
             if finished == len(returns):
                 break
     copy_back(learner.control[0], control)

@@ -41,6 +41,20 @@ def slot_of(keys: Array, slots: Array, key: Any) -> int:
 
 
 @inline
+def _put(table: KeyTable, slot: int, key: Any) -> None:
+    new = unsigned(table.size[0])
+    for i in range(len(key)):
+        table.keys[new, unsigned(i)] = key[i]
+    table.slots[slot], table.size[0] = new, new + ONE
+
+
+@inline
+def add_key(table: KeyTable, key: Any) -> None:
+    """Add a new key to a table that has room for it."""
+    _put(table, slot_of(table.keys, table.slots, key), key)
+
+
+@inline
 def add_keys(table: KeyTable, keys: Array, places: Array, numbers: Array, count: int) -> int:
     """Set numbers[places[k]] to the number of keys[k], for the first `count` keys.
 
@@ -49,12 +63,9 @@ def add_keys(table: KeyTable, keys: Array, places: Array, numbers: Array, count:
     for k in range(ZERO, unsigned(count)):
         slot = slot_of(table.keys, table.slots, keys[k])
         if table.slots[slot] == UNKNOWN:
-            new = unsigned(table.size[0])
-            if new == len(table.keys):
+            if table.size[0] == len(table.keys):
                 return k
-            for i in range(ZERO, unsigned(keys.shape[1])):
-                table.keys[new, i] = keys[k, i]
-            table.slots[slot], table.size[0] = new, new + ONE
+            _put(table, slot, keys[k])
         numbers[places[k]] = table.slots[slot]
     return unsigned(count)
 
@@ -62,6 +73,20 @@ def add_keys(table: KeyTable, keys: Array, places: Array, numbers: Array, count:
 @kernel
 def number_keys(table: KeyTable, keys: Array, places: Array, numbers: Array) -> int:
     return add_keys(table, keys, places, numbers, len(keys))
+
+
+@kernel
+def find_key(table: KeyTable, key: Array) -> int:
+    """A key's number, or UNKNOWN."""
+    return table.slots[slot_of(table.keys, table.slots, key)]
+
+
+@kernel
+def drop_keys(table: KeyTable, size: int) -> None:
+    """Keep the first `size` keys. No probe for those passes the slot of a later one."""
+    while table.size[0] > size:
+        table.size[0] -= 1
+        table.slots[slot_of(table.keys, table.slots, table.keys[table.size[0]])] = UNKNOWN
 
 
 @inline

@@ -40,6 +40,7 @@ CONTROL = np.dtype(
         ("alpha", SCHEDULE),
         ("epsilon", SCHEDULE),
         ("rng", RNG),
+        ("changed_at", "i8"),  # the value of `steps` when a state's best actions last changed
         ("cached_state", "u8"),  # with traces or features, the state whose maximum is up to date
         ("flushes", "u8"),  # counts the ends of episodes, which change values without a step
         ("env_index", "u8"),  # the env whose episode is being learnt from

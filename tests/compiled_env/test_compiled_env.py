@@ -296,7 +296,6 @@ def test_a_state_of_integers_does_not_drop_fractions():
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"n_states": None}, TypeError, "either n_states, or low and high"),
         ({"low": 0, "high": 1}, TypeError, "either n_states, or low and high"),
         ({"n_states": None, "low": [0, 2], "high": 1}, ValueError, r"high\[1\] is 1.0"),
         ({"n_actions": 0}, ValueError, "n_actions is 0"),

@@ -199,9 +199,8 @@ def test_blackjack():
     ("env", "error", "message"),
     [
         (lambda: "CartPole-v1", TypeError, "observation space Box.* is not finite"),
-        (lambda: Echo(spaces.Box(0, np.inf, (1,), np.int64)), TypeError, "is not finite"),
+        (lambda: Echo(spaces.Box(0, np.inf, (1,), np.int64)), TypeError, "action .* is not finite"),
         (lambda: Echo(spaces.Box(0, 255, (210, 160, 3), np.uint8)), ValueError, "too many"),
-        (lambda: Echo(spaces.Discrete(10**5)), ValueError, "10,000,000,000 pairs"),
         (lambda: None, TypeError, "needs an env"),
     ],
 )

@@ -72,8 +72,13 @@ class Keys:
             self._make(self.keys, 4 if len(self) < 2**20 else 2)
         return out
 
-    def _make(self, keys: Array, growth: int) -> None:
-        capacity = max(growth * len(keys), 1024)
+    def reserve(self, capacity: int) -> None:
+        """Make room for so many keys."""
+        if capacity > len(self.table.keys):
+            self._make(self.keys, 1, capacity)
+
+    def _make(self, keys: Array, growth: int, least: int = 1024) -> None:
+        capacity = max(growth * len(keys), least)
         slots = np.full(-(-_SLOTS_PER_KEY * capacity // STRIDE) * STRIDE + 1, UNKNOWN, np.uint32)
         room = np.empty((capacity, keys.shape[1]), np.int64)
         self.table = KeyTable(room, slots, np.zeros(1, np.int64))

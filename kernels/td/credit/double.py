@@ -30,6 +30,8 @@ def learn_double(
         target = double_q_learning(pair, seen.reward, seen.gamma, selector, control.masked, bits)
         remove_mask(pair, control, selector, mask)
     row = (seen.state << ONE) + coin
+    changed_at = control.changed_at  # The greedy policy is that of the mean.
     move_value(pair, control, True, row, action, target, seen.alpha)
+    control.changed_at = changed_at
     mean = pair.q[row, action] / 2 + pair.q[row ^ ONE, action] / 2
-    set_value(table, control.caches_greedy, seen.state, action, mean)
+    set_value(table, control, control.caches_greedy, seen.state, action, mean)

@@ -162,7 +162,9 @@ def set_row(table: Table, state: int, column: int, values: object) -> None:
 
 
 @inline
-def set_value(table: Table, caches_greedy: bool, state: int, action: int, value: float) -> None:
+def set_value(
+    table: Table, control: Record, caches_greedy: bool, state: int, action: int, value: float
+) -> None:
     """q[state, action] = value, for a valid action and a finite value."""
     if not caches_greedy:
         table.q[state, action] = value
@@ -174,6 +176,7 @@ def set_value(table: Table, caches_greedy: bool, state: int, action: int, value:
     elif max(value, previous) < top.best:
         q[state, action], top.runner_up = value, max(top.runner_up, value)
     elif value != previous:
+        before = table.greedy_action[state]
         if unlikely(q.shape[1] > LANES):
             q[state, action] = value
             _cache_out_of_line(table, state)
@@ -183,6 +186,9 @@ def set_value(table: Table, caches_greedy: bool, state: int, action: int, value:
             q[state, action] = value
             top.best, top.runner_up, flags = _search_lanes(row)
             table.greedy_action[state] = _GREEDY_ACTION[flags]
+        # If there was a tie, this action has joined or left it.
+        changed = (table.greedy_action[state] != before) | (before < 0)
+        control.changed_at = select(changed, control.steps, control.changed_at)
 
 
 @inline
@@ -200,7 +206,7 @@ def move_value(
     if unlikely(not math.isfinite(value)):
         control.diverged = True
     else:
-        set_value(table, caches_greedy, state, action, value)
+        set_value(table, control, caches_greedy, state, action, value)
 
 
 def _array_maximum(q: Array, state: int) -> float:

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastrl.kernels.numerics.rng import RNG, random_bits
+from fastrl.kernels.td.control import CONTROL
 from fastrl.kernels.td.values.table import (
     TOP_TWO,
     Table,
@@ -17,8 +18,8 @@ from ...models import generators, random_mask
 
 
 @numba.njit
-def assign(table, state, action, value):
-    set_value(table, True, np.uint64(state), np.uint64(action), value)
+def assign(table, control, state, action, value):
+    set_value(table, control[0], True, np.uint64(state), np.uint64(action), value)
 
 
 @numba.njit
@@ -44,7 +45,7 @@ def test_the_remembered_best_follows_every_update(rng, n_actions, masked, n_leve
             q[state].argmax() if rng.random() < 0.4 else rng.choice(np.flatnonzero(valid[state]))
         )
         q[state, action] = value
-        assign(table, state, action, value)
+        assign(table, np.zeros(1, CONTROL), state, action, value)
         np.testing.assert_array_equal(table.q, q)
         np.testing.assert_array_equal(table.top_two["best"], q.max(axis=1))
         bits = rng.integers(2**64, dtype=np.uint64)
