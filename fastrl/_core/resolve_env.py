@@ -24,6 +24,7 @@ from .compiled_collector import CompiledEnvCollector, ModelCollector
 from .encodings import Encoding, Numbered, Vectors
 from .env_spec import MAX_ENVS, EnvSpec
 from .label_encodings import Growing, Listed, checked_actions, checked_shape, encoding_of
+from .many_envs_collector import ManyEnvsCollector
 from .seen_states import SeenStates, checked_most
 
 if TYPE_CHECKING:
@@ -80,7 +81,14 @@ def resolve_env(given: EnvArguments, exploring_starts: bool = False) -> Resolved
         resolved.spec.n_envs = max(resolved.spec.n_envs, asked)
     if given.max_states is not None and not resolved.spec.grows:
         raise TypeError(f"max_states is for a table that grows, but env has {resolved.spec.states}")
-    return resolved
+    return in_all_envs(resolved, resolved.spec.n_envs)
+
+
+def in_all_envs(resolved: Resolved, n_envs: int) -> Resolved:
+    """A model is simulated once for each of the agent's envs."""
+    if n_envs == 1 or not isinstance(resolved.collector, ModelCollector):
+        return resolved
+    return resolved._replace(collector=ManyEnvsCollector(resolved.collector, n_envs))
 
 
 def _spec_of_sizes(given: EnvArguments) -> EnvSpec:

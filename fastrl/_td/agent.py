@@ -18,7 +18,7 @@ from .._core.env_spec import EnvSpec
 from .._core.exploration import Exploration, Softmax, refuse_exploration
 from .._core.horizon import horizon
 from .._core.label_encodings import Growing
-from .._core.resolve_env import EnvArguments, Resolved, resolve_env, stepped
+from .._core.resolve_env import EnvArguments, Resolved, in_all_envs, resolve_env, stepped
 from .._core.schedules import ByVisits, Schedule
 from .._features.base import Features
 from .._mdp.mdp import MDP
@@ -181,6 +181,7 @@ class TDAgent(LabelledAgent):
             states.seen = seen
             resolved.spec.resize(seen.n_rows)
         if to_learn:
+            resolved = in_all_envs(resolved, self.n_envs)
             self._require_continuing(resolved.collector)
         if to_learn and not np.array_equal(self._spec.valid, resolved.spec.valid):  # type: ignore[arg-type]
             raise ValueError("env allows other actions than those that the agent has learnt with")

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiler.intrinsics import multiply_high, select
+from ..compiler.intrinsics import local_copy, multiply_high, select
 from ..compiler.jit import ONE, ZERO, Array, Record, by_class, inline, kernel, unsigned
-from ..compiler.prefetch import prefetch
+from ..compiler.prefetch import prefetch, prefetch_far
 from ..numerics.rng import any_bits
 
 # A draw picks one of its row's slots uniformly, then one of the slot's two outcomes.
@@ -109,6 +109,42 @@ prefetch_outcomes = by_class(
         Deterministic: lambda model, row: prefetch(model.successor, (row,)),
         Shared: lambda model, row: prefetch(model.pairs, (row,)),
         object: lambda model, row: prefetch(model.first, (row,)),
+    }
+)
+
+
+def _prefetch_look_up(model: Deterministic, row: int) -> None:
+    prefetch_far(model.successor, (row,))
+    prefetch_far(model.reward, (row,))
+
+
+# (simulator, s·A + a): start loading what `draw_outcome` reads first.
+prefetch_pair = by_class(
+    {Deterministic: _prefetch_look_up, object: lambda model, row: prefetch_outcomes(model, row)}
+)
+
+
+@inline
+def _prefetch_slot(slots: Array, first: int, count: int, rng: Record) -> None:
+    prefetch_far(slots, (first + multiply_high(any_bits(local_copy(rng)), count),))
+
+
+def _prefetch_sample(model: Stochastic, row: int, rng: Record) -> None:
+    first = unsigned(model.first[row])
+    _prefetch_slot(model.slots, first, unsigned(model.first[row + ONE]) - first, rng)
+
+
+def _prefetch_shared(model: Shared, row: int, rng: Record) -> None:
+    after = model.afterstates[model.pairs[row].after]
+    _prefetch_slot(model.slots, after.first, unsigned(after.count), rng)
+
+
+# (simulator, s·A + a, rng): start loading the slot that the generator's next draw will pick.
+prefetch_draw = by_class(
+    {
+        Deterministic: lambda model, row, rng: None,
+        Shared: _prefetch_shared,
+        object: _prefetch_sample,
     }
 )
 

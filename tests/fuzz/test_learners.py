@@ -93,6 +93,7 @@ def on_agent(call, arguments, learner=fastrl.Sarsa, options=None, **settings):
     def subject():
         agent = learner(WALK, seed=0, **options or {})
         agent.learn(episodes=2)
+        agent.end_episode()  # With n_envs, the other envs are still in an episode.
         return agent
 
     fuzz(call, arguments, subject=subject, state=state, **settings)

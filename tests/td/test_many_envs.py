@@ -1,0 +1,57 @@
+"""Several simulations of a model in the compiled loop."""
+
+import numpy as np
+import pytest
+
+import fastrl
+
+LAKE = fastrl.MDP.from_gymnasium("FrozenLake-v1")
+CASES = [
+    (fastrl.QLearning, LAKE, {}),
+    (fastrl.QLearning, "Blackjack-v1", {}),
+    (fastrl.Sarsa, fastrl.envs.cliff_walking(), {"lam": 0.8}),
+]
+
+
+@pytest.mark.parametrize("n_envs", [3, 40])
+@pytest.mark.parametrize(("learner", "env", "options"), CASES)
+def test_the_bits_do_not_depend_on_how_a_run_is_cut(learner, env, options, n_envs, tmp_path):
+    whole, cut = (learner(env, n_envs=n_envs, initial_value=1, seed=0, **options) for _ in range(2))
+    history = cut.learn(steps=101) + cut.learn(episodes=1)
+    cut.evaluate(episodes=1, policy=np.full(cut.q.shape, 1 / cut.n_actions), max_steps=10**6)
+    cut.save(tmp_path / "agent")
+    cut = fastrl.load(tmp_path / "agent")
+    history += cut.learn(steps=1000)
+    np.testing.assert_array_equal(whole.learn(steps=cut.steps).returns, history.returns)
+    np.testing.assert_array_equal(whole.q, cut.q)
+
+
+def test_python_steps_give_the_same_bits_and_each_env_its_own_episodes():
+    rows = []
+
+    class Logging(fastrl.QLearning):
+        def observe(self, *transition, env_index):
+            rows.append((env_index, *transition))
+            super().observe(*transition, env_index=env_index)
+
+    logged, agent = (
+        cls(LAKE, n_envs=5, initial_value=1, seed=0) for cls in (Logging, fastrl.QLearning)
+    )
+    np.testing.assert_array_equal(logged.learn(steps=2001).lengths, agent.learn(steps=2001).lengths)
+    np.testing.assert_array_equal(logged.q, agent.q)
+    assert [row[0] for row in rows] == [step % 5 for step in range(2001)]
+    assert len({tuple(row[4] for row in rows[env:100:5]) for env in range(5)}) == 5
+    for (_, _, _, _, reached, *ends), (_, state, *_) in zip(rows, rows[5:], strict=False):
+        assert state == (0 if any(ends) else reached)
+    q = np.where(LAKE.terminal[:, None], agent.q, 1.0)
+    for _, state, action, reward, reached, terminated, _ in rows:
+        target = reward if terminated else reward + 0.99 * q[reached].max()
+        q[state, action] += 0.1 * (target - q[state, action])
+    np.testing.assert_allclose(agent.q, q)
+
+
+def test_it_learns_the_optimal_policy():
+    agent = fastrl.QLearning("Taxi-v4", n_envs=16, seed=0)
+    agent.learn(steps=1_000_000)
+    best = fastrl.solve(fastrl.MDP.from_gymnasium("Taxi-v4"), gamma=0.99)
+    assert agent.evaluate().mean() == pytest.approx(agent.evaluate(policy=best).mean(), abs=0.1)
