@@ -61,6 +61,7 @@ from ._td.learners import (
     TDPrediction,
 )
 from ._td.planners import DynaQ, PrioritizedSweeping
+from ._td.population import Population
 from ._utils.threads import get_num_threads, set_num_threads
 
 __version__ = "0.2.0.dev0"
@@ -160,6 +161,7 @@ __all__ = [
     "MonteCarlo",
     "NoFiniteValueError",
     "PolynomialBasis",
+    "Population",
     "PrioritizedReplayBuffer",
     "PrioritizedSweeping",
     "QLearning",
