@@ -80,6 +80,10 @@ _LATER = {
         "least_squares_mc",
         "lstd",
     ),
+    "._offline.logged.dataset": ("Dataset",),
+    "._offline.logged.evaluation": ("OfflineEstimate", "evaluate_offline"),
+    "._offline.logged.improvement": ("ImprovedPolicy", "improve_policy"),
+    "._offline.logged.simulation": ("simulate",),
     "._deep.dqn": ("DQN",),
     "._deep.on_policy": ("DeepSarsa", "DeepTD"),
     "._deep.pqn": ("PQN",),
@@ -103,6 +107,10 @@ if TYPE_CHECKING:
         least_squares_mc,
         lstd,
     )
+    from ._offline.logged.dataset import Dataset
+    from ._offline.logged.evaluation import OfflineEstimate, evaluate_offline
+    from ._offline.logged.improvement import ImprovedPolicy, improve_policy
+    from ._offline.logged.simulation import simulate
 else:
 
     def __getattr__(name: str) -> object:
@@ -144,6 +152,7 @@ __all__ = [
     "ByVisits",
     "CompiledEnv",
     "ConvergenceWarning",
+    "Dataset",
     "DoubleQLearning",
     "DynaQ",
     "ExpectedSarsa",
@@ -153,6 +162,7 @@ __all__ = [
     "FourierBasis",
     "FunctionFeatures",
     "History",
+    "ImprovedPolicy",
     "LSPIResult",
     "LeastSquaresMC",
     "LeastSquaresTD",
@@ -160,6 +170,7 @@ __all__ = [
     "MCPrediction",
     "MonteCarlo",
     "NoFiniteValueError",
+    "OfflineEstimate",
     "PolynomialBasis",
     "Population",
     "PrioritizedReplayBuffer",
@@ -181,12 +192,14 @@ __all__ = [
     "double_q_learning_update",
     "envs",
     "epsilon_greedy_policy",
+    "evaluate_offline",
     "evaluate_policy",
     "expected_sarsa_lambda_update",
     "expected_sarsa_update",
     "get_include",
     "get_num_threads",
     "greedy_policy",
+    "improve_policy",
     "lambda_returns",
     "least_squares_mc",
     "load",
@@ -213,6 +226,7 @@ __all__ = [
     "sarsa_lambda_update",
     "sarsa_update",
     "set_num_threads",
+    "simulate",
     "solve",
     "stationary_distribution",
     "sweep",

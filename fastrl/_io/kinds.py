@@ -20,6 +20,7 @@ KINDS = {
     "Grid": Kind("fastrl.envs._grid"),
     "Solution": Kind("fastrl._planning.solution", version=2),
     "AverageRewardSolution": Kind("fastrl._planning.solution", version=2),
+    "ImprovedPolicy": Kind("fastrl._offline.logged.improvement"),
     "History": Kind("fastrl._core.history"),
     "SweepResult": Kind("fastrl._experiments.result"),
     "LSPIResult": Kind("fastrl._offline.least_squares.control", version=2),

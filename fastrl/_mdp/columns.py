@@ -17,9 +17,11 @@ import numpy as np
 from .._utils import checks as check
 from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
+from ..kernels.offline.episodes import renumber
 from .labels import Labels, as_labels, plain
 
 _FLAGS = dict.fromkeys(["true", "t", "yes", "y"], 1) | dict.fromkeys(["false", "f", "no", "n"], 0)
+_LONG = 50_000  # A shorter column is not worth a kernel.
 
 
 class _Coded(NamedTuple):
@@ -54,15 +56,15 @@ def numbered(
     The first column lists the states or actions that have rows. Any other lists next states, which
     may be left out where an outcome has `ended`. The caller still checks numbers that stay.
     """
-    arrays = [_numeric(name, column) for name, column in columns.items()]
+    arrays = [numeric_or_none(name, column) for name, column in columns.items()]
     found = [array for array in arrays if array is not None]
     if len(found) == len(arrays) and (size is not None or _are_indices(found[0])):
         return found, None
-    coded = {name: _coded(name, column) for name, column in columns.items()}
-    check.same_length(**{name: column.codes for name, column in coded.items()})
-    _match_numbers(coded)
+    read = {name: coded(name, column) for name, column in columns.items()}
+    check.same_length(**{name: column.codes for name, column in read.items()})
+    _match_numbers(read)
     known: dict[Any, None] = {}
-    for later, (name, (codes, values)) in enumerate(coded.items()):
+    for later, (name, (codes, values)) in enumerate(read.items()):
         needed = codes
         if later:
             check.same_length(**{name: codes}, terminated=ended if np.ndim(ended) else None)
@@ -83,8 +85,8 @@ def numbered(
             f"{size_name} is {size}, but {' and '.join(columns)} name {len(ordered):,}: "
             f"{as_labels(ordered[:6])}"
         )
-    tables = [np.array([place.get(x, -1) for x in c.values], np.int64) for c in coded.values()]
-    arrays = [table[column.codes] for table, column in zip(tables, coded.values(), strict=True)]
+    tables = [np.array([place.get(x, -1) for x in c.values], np.int64) for c in read.values()]
+    arrays = [table[column.codes] for table, column in zip(tables, read.values(), strict=True)]
     return arrays, None if stay else as_labels(ordered)  # type: ignore[return-value]
 
 
@@ -100,20 +102,42 @@ def without_empty_tail(columns: dict[str, Any]) -> dict[str, Any]:
 
 
 def has_labels(name: str, column: Any) -> bool:
-    array = _numeric(name, column)
+    array = numeric_or_none(name, column)
     return array is None or not _are_indices(array)
 
 
 def positions(name: str, column: Any, labels: Labels) -> Array:
     """The numbers of a column's labels among known ones."""
-    codes, values = _coded(name, column)
+    codes, values = coded(name, column)
     found = np.array([labels.find(value) for value in values], np.int64)[codes]
     for row in np.flatnonzero(found < 0):
         labels.number(f"{name}[{row}]", values[codes[row]])
     return found
 
 
-def _numeric(name: str, column: Any) -> Array | None:
+def require_filled(name: str, codes: Array, values: list[Any]) -> None:
+    """Refuse a coded column that has an empty cell."""
+    for row in np.flatnonzero(np.array([value is None for value in values])[codes])[:1]:
+        _refuse_empty(name, row)
+
+
+def is_categorical(column: Any) -> bool:
+    return getattr(getattr(column, "dtype", None), "name", "") == "category"
+
+
+def from_polars(column: Any) -> Any:
+    """A polars column as an array, in which equal texts are one object. The rest stays as it is."""
+    if not type(column).__module__.startswith("polars"):
+        return column
+    if str(column.dtype).startswith(("String", "Categorical", "Enum")) and len(column):
+        text = column.cast(str).fill_null("")
+        distinct = text.unique()
+        codes = text.cast(sys.modules["polars"].Enum(distinct)).to_physical()
+        return distinct.to_numpy().take(codes.to_numpy())
+    return column.to_numpy()
+
+
+def numeric_or_none(name: str, column: Any) -> Array | None:
     """A column as an array, if it holds only numbers and empty cells."""
     if getattr(getattr(column, "dtype", None), "kind", "") in ("M", "m", "U", "S"):
         return None
@@ -137,9 +161,9 @@ def _are_indices(array: Array) -> bool:
     return bool(is_whole and array.min() >= 0)
 
 
-def _coded(name: str, column: Any) -> _Coded:
+def coded(name: str, column: Any) -> _Coded:
     """The distinct values are in the order of their first rows, or of a column's categories."""
-    if getattr(getattr(column, "dtype", None), "name", "") == "category":
+    if is_categorical(column):
         categorical = getattr(column, "array", column)
         codes, values = categorical.codes, categorical.categories.tolist()
     else:
@@ -147,10 +171,31 @@ def _coded(name: str, column: Any) -> _Coded:
             codes, values = _factorised(name, column)
         except TypeError as error:
             raise TypeError(f"{name} is {brief(column)}; expected a column of labels") from error
-    return _Coded(codes.astype(np.int64) % (len(values) + 1), [*map(_cleaned, values), None])
+    codes = codes.astype(np.int64, copy=False)
+    if codes.min(initial=0) < 0:
+        codes = codes % (len(values) + 1)
+    if set(map(type, values)) == {str}:
+        return _Coded(codes, [text.strip() or None for text in values] + [None])
+    return _Coded(codes, [*map(_cleaned, values), None])
 
 
 def _factorised(name: str, column: Any) -> tuple[Array, list[Any]]:
+    """A long column of text mostly repeats the same objects, so only the distinct ones are read."""
+    dtype = getattr(column, "dtype", None)
+    has_objects = getattr(dtype, "kind", "") == "O" and getattr(dtype, "storage", "") != "pyarrow"
+    if not (has_objects and column.ndim == 1 and len(column) >= _LONG):
+        return _by_value(name, column)
+    objects = np.ascontiguousarray(column, object)
+    codes, distinct = np.empty((2, len(objects)), np.int64)
+    slots = np.zeros(2 << len(objects).bit_length(), np.uint32)
+    addresses = np.frombuffer(objects.tobytes(), np.intp).astype(np.int64)
+    rows = np.empty(renumber(addresses, codes, distinct, slots), np.int64)
+    rows[codes] = np.arange(len(codes))
+    merged, values = _by_value(name, column.take(rows))
+    return merged.take(codes), values
+
+
+def _by_value(name: str, column: Any) -> tuple[Array, list[Any]]:
     if hasattr(column, "factorize") and hasattr(column, "dtype"):
         with suppress(TypeError):  # It holds lists.
             codes, values = column.factorize()
@@ -198,11 +243,11 @@ def _number(text: str) -> Any:
 
 
 def _parsed(name: str, column: Any, parse: Callable[[str], Any], expected: str) -> Array:
-    if (array := _numeric(name, column)) is not None:
+    if (array := numeric_or_none(name, column)) is not None:
         return array
     if getattr(column, "ndim", 1) > 1 and column.shape[1:] != (1,):
         return check.column(name, column)  # Only labels may be rows, so this raises.
-    codes, cells = _coded(name, column)
+    codes, cells = coded(name, column)
     values = [math.nan if x is None else parse(x) if isinstance(x, str) else x for x in cells]
     for row in np.flatnonzero(~np.array([isinstance(x, Real) for x in values])[codes]):
         cell = cells[codes[row]]
@@ -213,13 +258,13 @@ def _parsed(name: str, column: Any, parse: Callable[[str], Any], expected: str) 
     return check.floats(name, used)[codes]
 
 
-def _match_numbers(coded: dict[str, _Coded]) -> None:
+def _match_numbers(read: dict[str, _Coded]) -> None:
     """Where pandas has read some labels as numbers or flags, read the others' text likewise."""
-    kinds = {type(value) for column in coded.values() for value in column.values}
+    kinds = {type(value) for column in read.values() for value in column.values}
     if str not in kinds or not kinds & {int, float, bool}:
         return
     spelled: dict[Any, str] = {}
-    for name, (_, values) in coded.items():
+    for name, (_, values) in read.items():
         for k, text in enumerate(values):
             if type(text) is not str:
                 continue

@@ -18,6 +18,7 @@ from ..kernels.envs.simulator import Simulator
 from . import choice, outcomes, policies, saved_labels, saving, simulation
 from . import matrices as layouts
 from .backups import Backups
+from .evidence import Evidence
 from .labels import Labels, Numbers, Shaped
 from .naming import Names, naming
 from .rows import OutcomeRows, pack, rescaled, spread
@@ -89,6 +90,7 @@ class MDP(Savable):
     _valid: Array
     _time_limit: int | None
     _labels: Names | None = None
+    _evidence: Evidence | None = None
 
     def __init__(
         self,
@@ -473,8 +475,11 @@ class MDP(Savable):
         """
         from .._offline.estimation import estimate, start_with_data
 
-        rows = estimate((states, actions, rewards, next_states, terminated), n_states, n_actions)
-        return cls._from_rows(rows, start_with_data(start, rows), time_limit, copy=False)
+        columns = states, actions, rewards, next_states, terminated
+        rows, counts = estimate(columns, n_states, n_actions)
+        mdp = cls._from_rows(rows, start_with_data(start, rows), time_limit, copy=False)
+        mdp._evidence = Evidence(counts)
+        return mdp
 
     @classmethod
     def from_gymnasium(
@@ -632,6 +637,11 @@ class MDP(Savable):
         return check.read_only(self._valid)
 
     @property
+    def counts(self) -> Array | None:
+        """For a model estimated from a log, the read-only (S, A) rows of each pair; else None."""
+        return None if self._evidence is None else check.read_only(self._evidence.counts)
+
+    @property
     def time_limit(self) -> int | None:
         """The number of steps after which a simulated episode is truncated, or None."""
         return self._time_limit
@@ -651,6 +661,7 @@ class MDP(Savable):
             f"{self.n_actions:,} actions{self.actions.sample()}",
             f"{self._dynamics.n_outcomes:,} outcomes",
             *([f"time_limit={self._time_limit}"] if self._time_limit else []),
+            *([] if self.counts is None else [f"estimated from {self.counts.sum():,} transitions"]),
         ]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -666,6 +677,7 @@ class MDP(Savable):
     def _state_dict(self) -> dict[str, Any]:
         fields = {k: getattr(self, k) for k in ("terminal", "valid", "start", "time_limit")}
         fields |= saved_labels.fields_of(self._labels)
+        fields |= self._evidence._asdict() if self._evidence else {}
         return fields | saving.outcome_fields(self._dynamics, self._outcome_rewards)
 
     @classmethod
@@ -678,6 +690,8 @@ class MDP(Savable):
             mdp = cls._from_rows(saving.rows_from(fields), start, fields["time_limit"], copy=False)
         mdp._labels = saved_labels.labels_from(fields, mdp._valid.shape) or mdp._labels
         mdp._start = start  # Normalising it again could change its last bits.
+        if evidence := Evidence.read(fields, mdp._valid.shape):
+            mdp._evidence = evidence
         return mdp
 
     def _read_policy(self, policy: Any) -> Array:

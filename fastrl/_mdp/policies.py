@@ -18,6 +18,7 @@ class Plan:
     """A `policy` by number, together with the labels of the model that it was made for."""
 
     policy: Array
+    _terminal: Array | None = None  # Flags for the states in which it takes no action.
 
     def _stationary_policy(self, name: str) -> tuple[Array, Names]:
         raise NotImplementedError
@@ -69,10 +70,10 @@ def _by_number(name: str, policy: Any, states: list[Any], actions: Labels) -> Ca
 
 def _transferred(name: str, policy: Array, own: Names, wanted: Names, ignored: Array) -> Array:
     """A solution's policy for a model that may number the same labels differently."""
-    row = _places(name, "state", wanted[0], own[0])
+    row = places(name, "state", wanted[0], own[0])
     for state in np.flatnonzero((row < 0) & ~ignored):
         raise ValueError(f"{name} has no action for state {wanted[0].name(state)}")
-    policy, action = policy[row], _places(name, "action", own[1], wanted[1])
+    policy, action = policy[row], places(name, "action", own[1], wanted[1])
     taken = np.flatnonzero(policy[~ignored].any(axis=0)) if policy.ndim == 2 else policy[~ignored]
     for number in taken[action[taken] < 0]:
         raise ValueError(f"{name} takes action {own[1].name(number)}, which the model lacks")
@@ -83,7 +84,7 @@ def _transferred(name: str, policy: Array, own: Names, wanted: Names, ignored: A
     return table
 
 
-def _places(name: str, kind: str, labels: Labels, among: Labels) -> Array:
+def places(name: str, kind: str, labels: Labels, among: Labels) -> Array:
     """Where each label is in `among`, or -1. Numbers stand for labels that are no integers."""
 
     def are_integers(known: Labels) -> bool:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core.transitions import Transitions
 from .._mdp import outcomes
 from .._mdp.dynamics import offsets
 from .._mdp.naming import completed
@@ -17,21 +18,39 @@ _NAMES = "states", "actions", "rewards", "next_states", "terminated"
 _READER = LogReader(" ".join(_NAMES))
 
 
-def estimate(columns: tuple[Any, ...], n_states: Any, n_actions: Any) -> OutcomeRows:
-    """Each outcome's frequency and mean reward, from the five columns of `MDP.estimate`."""
+def estimate(columns: tuple[Any, ...], n_states: Any, n_actions: Any) -> tuple[OutcomeRows, Array]:
+    """Each outcome's frequency and mean reward, and each pair's count, for `MDP.estimate`."""
     given = dict(zip(_NAMES, columns, strict=True))
     arrays, labels = outcomes.numbered(given, n_states, n_actions)
-    rows = _estimated(tuple(arrays), *outcomes.sizes(labels, n_states, n_actions))
-    return rows._replace(labels=completed(labels, rows.valid.shape))
+    rows, counts = _estimated(tuple(arrays), *outcomes.sizes(labels, n_states, n_actions))
+    return rows._replace(labels=completed(labels, rows.valid.shape)), counts
 
 
-def _estimated(columns: tuple[Array, ...], n_states: Any, n_actions: Any) -> OutcomeRows:
+def from_numbers(log: Transitions, shape: tuple[int, int]) -> OutcomeRows:
+    """As `estimate`, where the next state −1 is not known. It is censored as one without data."""
+    n_states, n_actions = shape
+    next_state = np.where(log.next_state < 0, n_states, log.next_state)
+    rows = _estimated(log._replace(next_state=next_state)[:5], n_states + 1, n_actions)[0]
+    assert rows.successor is not None
+    return rows._replace(
+        start=rows.start[:-1],
+        stop=rows.stop[:-1],
+        successor=np.minimum(rows.successor, n_states),
+        terminal=rows.terminal[:-1],
+        valid=rows.valid[:-1],
+    )
+
+
+def _estimated(
+    columns: tuple[Any, ...], n_states: Any, n_actions: Any
+) -> tuple[OutcomeRows, Array]:
     log = _READER.columns(columns)
     if (barred := log.reward == -np.inf).any():
         log = log._replace(reward=np.where(barred, 0, log.reward))
     log = _READER.checked(log, outcomes.size_limits(n_states, n_actions))
     table = outcomes.by_pair("states", log[:5], n_states, n_actions)
     first, successor, reward = outcomes.in_rows(table)
+    counts = np.diff(first).astype(np.int64).reshape(table.shape)
     merged = (
         successor,
         reward.astype(np.float64, copy=False),
@@ -44,8 +63,8 @@ def _estimated(columns: tuple[Array, ...], n_states: Any, n_actions: Any) -> Out
     rows = outcomes.as_rows(table.shape, first, successor, reward, frequency)
     np.put(rows.valid, table.pair[barred], False)
     if barred.any() or np.append(rows.terminal, False)[rows.successor].any():
-        return _censored(rows.valid, first, successor, reward, frequency)
-    return rows
+        rows = _censored(rows.valid, first, successor, reward, frequency)
+    return rows, counts
 
 
 def start_with_data(start: Any, rows: OutcomeRows) -> Array:

@@ -12,7 +12,8 @@ import numpy as np
 from .._io.arrays import Pieces
 from .._io.fields import Fields
 from .._io.state import Savable
-from .._mdp import saved_labels
+from .._mdp import evidence, saved_labels
+from .._mdp.evidence import Support
 from .._mdp.labels import Labels
 from .._mdp.mdp import MDP
 from .._mdp.naming import Names, numbers
@@ -75,6 +76,10 @@ class Solution(Savable, Plan):
         `evaluate_policy` seeks no optimum, so there only the first counts.
     errors : ndarray
         The solver's own measure of its error after each iteration. It is not a guarantee.
+    support : tuple or None
+        For a model estimated from a log, how much data it has where the policy goes: the log's
+        `transitions`, the `median_count` of rows behind a step, and the `thin` share of steps with
+        under 10. The bounds are then about that model, and not about the process that was logged.
 
     Examples
     --------
@@ -96,6 +101,18 @@ class Solution(Savable, Plan):
     _q: Array | FiniteHorizonQ | Callable[[], Array]
     _labels: Names = field(kw_only=True)
     _terminal: Array | None = field(kw_only=True)  # None if no state is terminal
+    _support: Support | Callable[[Array], Support] | None = field(default=None, kw_only=True)
+    _episodes: Array | None = field(default=None, kw_only=True)  # those that it was fitted on
+
+    def __post_init__(self) -> None:
+        evidence.mark_fitted(self.policy, self._episodes)
+
+    @cached_property
+    def support(self) -> Support | None:
+        """How much data an estimated model has where the policy goes, or None for another model."""
+        if not callable(self._support):
+            return self._support
+        return self._support(self.policy)
 
     @cached_property
     def policy_bound(self) -> float:
@@ -192,7 +209,7 @@ class Solution(Savable, Plan):
         else:
             action = self.policy
         chosen = state, np.where(terminal[state], -1, action)
-        state, action = (_column(pandas, *x) for x in zip(self._labels, chosen, strict=True))
+        state, action = (label_column(pandas, *x) for x in zip(self._labels, chosen, strict=True))
         return pandas.DataFrame(
             {**before, "state": state, "action": action, **after, "value": value}
         )
@@ -231,7 +248,8 @@ class Solution(Savable, Plan):
         outcome = "converged" if self.converged else "not converged"
         head = f"{self.v.shape[-1]:,} states, {outcome} after {self.iterations:,} iterations"
         bound = f"error_bound={self.error_bound:.2g}"
-        return f"{type(self).__name__}({head}, {bound}, {self._summary()})"
+        text = f"{type(self).__name__}({head}, {bound}, {self._summary()})"
+        return f"{text}\n{self.support}" if self.support else text
 
     def _summary(self) -> str:
         def end(place: Any) -> str:
@@ -245,6 +263,8 @@ class Solution(Savable, Plan):
         names = "v", "policy", "error_bound", "policy_bound", "iterations", "converged", "errors"
         q = vars(self).get("q", self._q)
         fields = {name: getattr(self, name) for name in names} | {"q": q() if callable(q) else q}
+        if self.support:
+            fields |= {"support": self.support._asdict(), "episodes": self._episodes}
         return fields | {"terminal": self._terminal} | saved_labels.fields_of(self._labels)
 
     @classmethod
@@ -272,6 +292,8 @@ class Solution(Savable, Plan):
             _terminal=fields.array("terminal", bool, shape[-2:-1])
             if "terminal" in fields
             else None,
+            _support=Support.read(fields.part("support")) if "support" in fields else None,
+            _episodes=evidence.read_episodes(fields),
             **more,
         )
 
@@ -316,7 +338,7 @@ class AverageRewardSolution(Solution):
         return super()._from_fields(fields, gain=check.number("gain", fields["gain"]), **more)
 
 
-def _column(pandas: Any, labels: Labels, chosen: Array) -> Any:
+def label_column(pandas: Any, labels: Labels, chosen: Array) -> Any:
     """The labels with the `chosen` numbers, and an empty cell for -1."""
     column = pandas.Series(np.arange(len(labels)) if labels.numbered() else list(labels))
     if column.dtype.kind in "biu" and (chosen < 0).any():

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .._mdp import evidence
 from .._mdp.mdp import MDP
 from .._mdp.naming import named
 from .._utils import checks as check
@@ -18,6 +19,7 @@ from . import methods, optimum
 from .iteration import Answer, Budget, Iteration, NoFiniteValueError
 from .operators import PolicyLike, ValuesLike, action_values, checked_mdp, padded_values
 from .solution import AverageRewardSolution, ConvergenceWarning, FiniteHorizonQ, Solution
+from .support import support_of
 
 
 def solve(mdp: MDP, *, gamma: float, tol: float = 1e-6, progress: bool | None = None) -> Solution:
@@ -284,13 +286,15 @@ def evaluate_policy(
     array([10.,  9.])
     """
     gamma, tol = check.fraction("gamma", gamma), check.positive("tol", tol)
+    fitted = evidence.fitted_on(policy)
     policy = checked_mdp(mdp)._read_policy(policy).copy()
     with _solving(mdp, None, progress) as budget:
         answer = optimum.solve(mdp._following(policy), gamma, tol, budget)
     q = partial(action_values, mdp, answer.values, gamma)
     loss = partial(optimum.loss_of_policy, mdp._dynamics, gamma, answer.values, answer.bound)
     report = _report(mdp, answer, tol, budget, 3)[:-1]
-    return Solution(answer.values[:-1].copy(), policy, *report, loss, q, **_of(mdp))
+    kept: dict[str, Any] = _of(mdp, gamma) | {"_episodes": fitted}
+    return Solution(answer.values[:-1].copy(), policy, *report, loss, q, **kept)
 
 
 def backward_induction(
@@ -348,8 +352,8 @@ def backward_induction(
             rows[time], bound = run.policy, max(bound, error)
             budget.spend(bound)
     v, errors = values[:, :-1], np.array(budget.errors)
-    q = FiniteHorizonQ(mdp, gamma, v)
-    return Solution(v, mdp._actions(rows), bound, horizon, True, errors, 2 * bound, q, **_of(mdp))
+    q, kept = FiniteHorizonQ(mdp, gamma, v), _of(mdp, gamma, by_time=True)
+    return Solution(v, mdp._actions(rows), bound, horizon, True, errors, 2 * bound, q, **kept)
 
 
 def relative_value_iteration(
@@ -407,7 +411,7 @@ def relative_value_iteration(
         return action_values(mdp, answer.values, 1.0) - gain * ~mdp.terminal[:, None]
 
     return AverageRewardSolution(
-        v, policy, *_report(mdp, answer, tol, budget, 3), q, gain, **_of(mdp)
+        v, policy, *_report(mdp, answer, tol, budget, 3), q, gain, **_of(mdp, 1.0)
     )
 
 
@@ -423,10 +427,14 @@ def _solving(mdp: MDP, max_iterations: int | None, progress: bool | None) -> Ite
             raise
 
 
-def _of(mdp: MDP) -> dict[str, Any]:
+def _of(mdp: MDP, gamma: float, *, by_time: bool = False) -> dict[str, Any]:
     """What a `Solution` keeps of its model."""
     terminal = mdp.terminal if mdp.terminal.any() else None
-    return {"_labels": (mdp.states, mdp.actions), "_terminal": terminal}
+    kept: dict[str, Any] = {"_labels": (mdp.states, mdp.actions), "_terminal": terminal}
+    if mdp._evidence:
+        kept["_support"] = partial(support_of, mdp, mdp._evidence.counts, gamma, by_time)
+        kept["_episodes"] = mdp._evidence.episodes
+    return kept
 
 
 def _start(mdp: MDP, v0: ValuesLike | None) -> Array | None:
@@ -453,7 +461,7 @@ def _optimise(
             answer = optimum.run_method(mdp._dynamics, method, gamma, tol, start, budget)
     v, policy = answer.values[:-1].copy(), mdp._actions(answer.policy)
     q = partial(action_values, mdp, answer.q_basis, gamma)
-    return Solution(v, policy, *_report(mdp, answer, tol, budget, 4), q, **_of(mdp))
+    return Solution(v, policy, *_report(mdp, answer, tol, budget, 4), q, **_of(mdp, gamma))
 
 
 def _report(

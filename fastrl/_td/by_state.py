@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.seen_states import checked_most
-from .._planning.solution import _column as as_column
+from .._planning.solution import label_column
 from .._utils import checks as check
 from .._utils.extras import require_extra
 from .._utils.messages import brief
@@ -84,7 +84,7 @@ class ReadableByState(TDAgent):
         """
         pandas, spec = require_extra("pandas", "to_frame", extra="pandas"), self._spec
         q, (states, actions) = self._table("to_frame"), spec.labels or spec.own_labels
-        columns = {"state": as_column(pandas, states, np.arange(len(q)))}
+        columns = {"state": label_column(pandas, states, np.arange(len(q)))}
         if self._learns_state_values:
             if valid is not None:
                 raise TypeError("valid is given, but state values have no actions to choose from")
@@ -94,7 +94,7 @@ class ReadableByState(TDAgent):
             q = np.where(self._flags(valid, states), q, -np.inf)
         if valid is not None or not self._is_masked_by_step():
             acts = np.isfinite(q).any(axis=1) & ~spec.terminal[: len(q)]
-            columns["action"] = as_column(pandas, actions, np.where(acts, q.argmax(axis=1), -1))
+            columns["action"] = label_column(pandas, actions, np.where(acts, q.argmax(axis=1), -1))
             columns["value"] = np.where(acts, q.max(axis=1), np.nan)
         values = pandas.DataFrame(q, columns=[f"q[{action}]" for action in actions], copy=True)
         return pandas.concat([pandas.DataFrame(columns), values], axis=1)

@@ -191,6 +191,12 @@ def corridor_policy():
     return fastrl.lspi(cells, moves, -np.ones(6), after, after == 3, gamma=0.5, basis=np.eye(3))
 
 
+def improved():
+    table = {"episode": range(24), "state": ["common"] * 20 + ["rare"] * 4}
+    table |= {"action": ["wait", "treat"] * 12, "reward": [0, 1] * 12}
+    return fastrl.improve_policy(fastrl.Dataset(table, time=None, terminated=True), gamma=1)
+
+
 SAMPLES = {
     "MDP": Sample(
         forest,
@@ -228,6 +234,11 @@ SAMPLES = {
         lambda: fastrl.relative_value_iteration(forest()),
         lambda found: round(found.gain, 4),
         3.24,
+    ),
+    "ImprovedPolicy": Sample(
+        improved,
+        lambda better: (better.action("common"), better.action("rare"), better.changed.tolist()),
+        ("treat", {"treat": 0.5, "wait": 0.5}, [True, False]),
     ),
     "History": Sample(
         lambda: fastrl.History(np.array([-1.5, 2.0]), np.array([3, 4])),

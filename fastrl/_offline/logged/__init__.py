@@ -1,0 +1,1 @@
+"""Learn and evaluate policies from a table of logged episodes."""

@@ -1,0 +1,106 @@
+"""Put a table's rows in order of episode and time."""
+
+from datetime import date, datetime, time, timedelta
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ..._mdp import columns as cells
+from ..._mdp.dynamics import offsets
+from ..._utils import checks as check
+from ..._utils.messages import brief
+from ...kernels.compiler.jit import Array
+from ...kernels.dp.outcomes import sort_by_row
+
+_TIMES = Real, datetime, date, time, timedelta
+
+
+def episode_numbers(name: str, column: Any) -> tuple[Array, Array]:
+    """Each row's episode, and the episodes' names, which are sorted."""
+    array = cells.numeric_or_none(name, column)
+    if array is not None and array.dtype.kind in "iu":
+        codes, names = _ranks(array)
+        return codes, names.astype(np.int64)
+    codes, values = cells.coded(name, column)
+    cells.require_filled(name, codes, values)
+    used = np.flatnonzero(np.bincount(codes))
+    known = [values[k] for k in used.tolist()]
+    kinds = set(map(type, known))
+    if kinds == {str} or (kinds == {int} and max(map(abs, known)) < 2**63):
+        names, rank = np.unique(np.array(known), return_inverse=True)
+    else:
+        _, places, rank = np.unique([*map(repr, known)], return_index=True, return_inverse=True)
+        names = np.fromiter(known, object, len(known))[places]
+    number = np.zeros(len(values), np.int64)
+    number[used] = rank
+    return number[codes], names
+
+
+def time_ranks(name: str, column: Any) -> Array:
+    """Whole numbers from 0 that order the rows as their times do."""
+    dtype: Any = getattr(column, "dtype", None)
+    if getattr(dtype, "kind", "") in ("M", "m") and column.ndim == 1:
+        # Times in a zone become UTC, whereas a plain array of them would hold objects.
+        dates = np.asarray(column, f"M8[{dtype.unit}]" if getattr(dtype, "tz", None) else None)
+        if dates.dtype.kind != "O":
+            check.require(name, dates, ~np.isnat(dates), "a time, and no empty cell")
+            return _ranks(dates.astype(np.int64))[0]
+    if getattr(dtype, "ordered", False):
+        codes, values = cells.coded(name, column)
+        cells.require_filled(name, codes, values)
+        return codes
+    if (array := cells.numeric_or_none(name, column)) is not None:
+        check.require(name, array, np.isfinite(array), "a time, and no empty cell")
+        return _ranks(array)[0]
+    codes, values = cells.coded(name, column)
+    cells.require_filled(name, codes, values)
+    times = [_as_time(value) for value in values]
+    for row in np.flatnonzero(np.array([x is None for x in times])[codes])[:1]:
+        raise ValueError(
+            f"{name}[{row}] is {brief(values[codes[row]])}; expected a number or a date such as "
+            "2024-01-31 09:30. Convert other dates with pandas.to_datetime and their format="
+        )
+    try:
+        rank = {x: k for k, x in enumerate(sorted(set(times) - {None}))}
+    except TypeError as error:
+        raise TypeError(f"{name} mixes kinds of time that have no order: {error}") from None
+    return np.array([rank.get(x, 0) for x in times])[codes]
+
+
+def sorted_rows(episode: Array, times: Array | None) -> tuple[Array, Array]:
+    """The order of the rows, and where each episode begins in it. Ties keep the table's order."""
+    if times is None:
+        return _counting_sort(episode)
+    by_time = _counting_sort(times)[0]
+    order, first = _counting_sort(episode.take(by_time))
+    return by_time.take(order), first
+
+
+def _counting_sort(keys: Array) -> tuple[Array, Array]:
+    first, order = offsets(np.bincount(keys)), np.empty(len(keys), np.int64)
+    sort_by_row(keys, first.copy(), order)
+    return order, first.astype(np.int64)
+
+
+def _ranks(values: Array) -> tuple[Array, Array]:
+    """Each value's place among the distinct ones, and those. Compact integers need no sort."""
+    if values.dtype.kind == "i" and int(values.max()) - int(low := values.min()) < 4 * len(values):
+        shifted = values.astype(np.int64, copy=False) - low
+        present = np.bincount(shifted) > 0
+        return (present.cumsum() - 1).take(shifted), np.flatnonzero(present) + low
+    distinct, places = np.unique(values, return_inverse=True)
+    return places, distinct
+
+
+def _as_time(value: Any) -> Any:
+    """A cell as something with an order, or None. A date such as 01/02/2024 has two readings."""
+    if not isinstance(value, str):
+        return value if isinstance(value, _TIMES) else None
+    for read in float, datetime.fromisoformat, time.fromisoformat:
+        try:
+            found = read(value)
+        except ValueError:
+            continue
+        return found if found == found else None
+    return None

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+
+import fastrl
+
+from .harness import fuzz
+
+COLUMNS = {
+    "episode": np.arange(12) // 3,
+    "time": np.arange(12) % 3,
+    "state": np.arange(12) % 3,
+    "action": np.arange(12) % 2,
+    "reward": np.arange(12) / 4,
+    "terminated": np.arange(12) % 6 == 2,
+    "probability": np.full(12, 0.5),
+}
+HEADINGS = {name: name for name in COLUMNS}
+DATA = fastrl.Dataset(COLUMNS, **HEADINGS)
+POLICY = np.array([[0.5, 0.5], [0.25, 0.75], [1, 0]])
+
+
+def rows(data):
+    return list(data.transitions)
+
+
+def test_columns():
+    fuzz(lambda **columns: fastrl.Dataset(columns, **HEADINGS), COLUMNS, result=rows)
+
+
+def test_dataset():
+    sizes = {"n_states": 3, "n_actions": 2}
+    fuzz(lambda **given: fastrl.Dataset(COLUMNS, **HEADINGS | given), sizes, result=rows)
+    fuzz(DATA.split, {"fraction": 0.5, "seed": 0}, result=lambda parts: [*map(rows, parts)])
+
+
+def test_simulate():
+    good = {"mdp": DATA.model(), "policy": POLICY, "episodes": 3, "max_steps": 5, "seed": 0}
+    fuzz(fastrl.simulate, good, result=rows, costly=["episodes", "max_steps"])
+
+
+@pytest.mark.parametrize("method", ["auto", "doubly_robust"])
+def test_evaluate_offline(method):
+    good = {"data": DATA, "policy": POLICY, "gamma": 0.5, "method": method, "confidence": 0.75}
+    good |= {"value_range": np.array([0.0, 8.0]), "resamples": 20, "seed": 0}
+    fuzz(fastrl.evaluate_offline, good, result=vars)
+
+
+def test_improve_policy():
+    fuzz(fastrl.improve_policy, {"data": DATA, "gamma": 0.5}, result=lambda found: found.policy)
+    fuzz(fastrl.improve_policy(DATA, gamma=0.5).action, {"state": 1})

@@ -1,0 +1,222 @@
+import copy
+import io
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fastrl
+
+from .tasks import frozen_lake, random_model
+
+pl = pytest.importorskip("polars")
+
+CSV = """\
+patient,hour,s,a,r,next,done,p
+bob,2,worse,treat,-1,worse,False,0.5
+ann,1,ill,treat,-1,better,False,0.25
+cy,5,ill,wait,0,better,False,0.75
+bob,1,ill,wait,0,worse,False,0.75
+ann,7,better,wait,10,home,True,1
+bob,3,worse,wait,-10,,True,0.5
+cy,6,better,wait,0,better,False,1
+"""
+NAMES = {"episode": "patient", "time": "hour", "state": "s", "action": "a", "reward": "r"}
+NAMES |= {"terminated": "done", "probability": "p"}
+
+
+def table(**changes):
+    frame = pd.read_csv(io.StringIO(CSV))
+    for name, (row, value) in changes.items():
+        cells = frame[name].tolist()
+        frame[name] = pd.Series([*cells[:row], value, *cells[row + 1 :]])
+    return frame
+
+
+def read(frame, **options):
+    return fastrl.Dataset(frame, **NAMES | options)
+
+
+def test_rows_are_put_in_order_and_lead_to_the_next():
+    data = read(table())
+    found = data.to_frame()
+    assert found.episode.tolist() == ["ann"] * 2 + ["bob"] * 3 + ["cy"] * 2
+    assert found.reward.tolist() == [-1, 10, 0, -1, -10, 0, 0]
+    assert found.next_state.fillna("").tolist() == [
+        "better",
+        "",
+        "worse",
+        "worse",
+        "",
+        "better",
+        "",
+    ]
+    assert (data.states, data.actions) == (["better", "ill", "worse"], ["treat", "wait"])
+    assert data.counts.tolist() == [[0, 2], [1, 2], [1, 1]]
+    assert "7 rows, 3 episodes of 2 to 3 steps, 2 terminated and 1 cut" in repr(data)
+
+
+def test_a_cut_episode_bootstraps():
+    steps = read(table()).transitions
+    assert steps.truncated.tolist() == [False] * 5 + [True]
+    assert (steps.state[-1], steps.next_state[-1]) == (1, 0)
+    assert read(table(), next_state="next").transitions.truncated.tolist() == [False] * 6 + [True]
+
+
+def hours(frame):
+    return pd.Timestamp("2024-02-28 21:00") + pd.to_timedelta(frame.hour, "h")
+
+
+FORMS = {
+    "reversed": lambda f: f[::-1],
+    "dict": lambda f: f.to_dict("list"),
+    "arrays": lambda f: {k: np.array(v.tolist()) for k, v in f.items()},
+    "records": lambda f: f.to_records(),
+    "polars": lambda f: pl.read_csv(CSV.encode()),
+    "polars categories": lambda f: pl.read_csv(CSV.encode()).cast({"s": pl.Categorical}),
+    "polars dates": lambda f: pl.read_csv(CSV.encode()).cast({"hour": pl.Date}),
+    "text": lambda f: pd.read_csv(io.StringIO(CSV), dtype=str),
+    "nullable": lambda f: f.convert_dtypes(),
+    "categories": lambda f: f.astype(dict.fromkeys(["patient", "s", "a", "hour"], "category")),
+    "spaces": lambda f: f.assign(patient=[" bob", *f.patient[1:]], s=[*f.s[:-1], "better "]),
+    "dates": lambda f: f.assign(hour=hours(f)),
+    "zoned dates": lambda f: f.assign(hour=hours(f).dt.tz_localize("Asia/Tokyo")),
+    "dates as text": lambda f: f.assign(hour=hours(f).astype(str)),
+    "numbers as text": lambda f: f.assign(hour=(f.hour * 5).astype(str)),
+    "float times": lambda f: f.assign(hour=f.hour / 7 - 1),
+    "flags as numbers": lambda f: f.assign(done=f.done.astype(int)),
+    "flags as text": lambda f: f.assign(done=f.done.map({True: "true", False: "FALSE"})),
+    "empty tail": lambda f: f.reindex(range(9)),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_a_table_reads_alike(form):
+    given = FORMS[form](table())
+    before = repr(copy.deepcopy(given))
+    pd.testing.assert_frame_equal(read(given).to_frame(), read(table()).to_frame())
+    assert repr(given) == before
+
+
+def test_a_long_shuffled_frame_of_text_is_what_pandas_sorts_it_into():
+    task = random_model()
+    frame = fastrl.simulate(task.mdp, task.logged, episodes=6000, seed=0).to_frame()
+    frame = frame.assign(episode=frame.episode.map("e{:04}".format), state=frame.state.map(hex))
+    shuffled = pd.read_csv(io.StringIO(frame.sample(frac=1, random_state=0).to_csv()))
+    assert len(shuffled) > 50_000
+    found = fastrl.Dataset(shuffled, terminated="terminated").to_frame()
+    columns = ["episode", "time", "state", "action", "reward", "terminated"]
+    pd.testing.assert_frame_equal(found[columns], frame[columns])
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"s": (2, None)}, r"state \(column 's'\) in row 2 of episode 'cy' is empty"),
+        ({"a": (3, " ")}, "action .* in row 3 of episode 'bob' is empty"),
+        ({"r": (4, np.nan)}, "reward .* in row 4 of episode 'ann' is nan"),
+        ({"r": (4, "1,5")}, "row 4 of episode 'ann' is '1,5'.*decimal="),
+        ({"done": (4, None)}, "terminated .* in row 4 of episode 'ann' is nan"),
+        ({"hour": (1, np.nan)}, "time .* in row 1 of episode 'ann' is nan"),
+        ({"hour": (1, "01/02/2024")}, "row 1 of episode 'ann' is '01/02/2024'.*to_datetime"),
+        ({"patient": (1, None)}, "episode .* in row 1 is empty"),
+        ({"hour": (5, 2)}, "row 5 of episode 'bob' is 2, as in row 0"),
+        ({"done": (0, True)}, "row 0 of episode 'bob' is set, but row 5 comes later"),
+        ({"next": (3, "ill")}, "row 3 of episode 'bob' is 'ill', but .* 'worse' in row 0"),
+        ({"next": (3, None)}, "next_state .* row 3 of episode 'bob' is empty"),
+        ({"p": (6, 0)}, "probability .* row 6 of episode 'cy' is 0"),
+    ],
+)
+def test_a_fault_is_named_by_episode_and_row(changes, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        read(table(**changes), next_state="next")
+
+
+def test_a_missing_column_lists_those_that_exist():
+    with pytest.raises(ValueError, match=r"reward is 'gain', .* 'patient', 'hour', 's'"):
+        read(table(), reward="gain")
+
+
+def test_several_columns_make_a_state_and_large_codes_are_labels():
+    assert read(table(), state=["s", "hour"]).states[0] == ("better", 6)
+    assert read(table().assign(s=[10**9, 5, 5, 5, 7, 7, 7])).states == [5, 7, 10**9]
+
+
+def test_later_changes_to_the_table_do_not_reach_the_dataset():
+    columns = {name: np.zeros(2, int) for name in ("state", "action", "reward", "episode")}
+    data = fastrl.Dataset(columns, time=None, terminated=True)
+    for column in [*columns.values(), data.transitions.reward]:
+        column += 1
+    assert not np.any(data.transitions[:3])
+
+
+def test_a_split_keeps_episodes_whole_whatever_the_order_of_rows():
+    parts = read(table()).split(0.67, seed=1)
+    assert [part.n_episodes for part in parts] == [2, 1]
+    joined = pd.concat([part.to_frame() for part in parts]).sort_values(["episode", "time"])
+    pd.testing.assert_frame_equal(joined.reset_index(drop=True), read(table()).to_frame())
+    assert read(table()[::-1]).split(0.67, seed=1)[1].to_frame().equals(parts[1].to_frame())
+
+
+def test_the_model_counts_a_cut_row_as_one_that_went_on():
+    mdp = read(table()).model()
+    assert mdp.counts.tolist() == [[0, 2], [1, 2], [1, 1]]
+    assert mdp.start.tolist() == [0, 1, 0]
+    # Half of the rows of ("better", "wait") end with 10, and the other half go on.
+    assert fastrl.solve(mdp, gamma=0.5).value("better") == pytest.approx(5 / 0.75)
+
+
+@pytest.mark.parametrize(
+    "solver",
+    [
+        lambda mdp: fastrl.solve(mdp, gamma=0.5),
+        lambda mdp: fastrl.evaluate_policy(mdp, [[1.0], [1.0]], gamma=0.5),
+        lambda mdp: fastrl.backward_induction(mdp, 5, gamma=0.5),
+    ],
+)
+def test_a_solution_of_an_estimated_model_says_so(solver, tmp_path):
+    """The first step has 12 rows behind it, and the second, which counts half, has 3."""
+    columns = [0] * 12 + [1] * 3, [0] * 15, [1] * 15, [1] * 15, [0] * 12 + [1] * 3
+    fastrl.MDP.estimate(*columns, start=0).save(tmp_path / "model")
+    solver(fastrl.load(tmp_path / "model")).save(tmp_path / "solution")
+    solution = pickle.loads(pickle.dumps(fastrl.load(tmp_path / "solution")))
+    assert solution.support == pytest.approx((15, 12, 1 / 3))
+    assert "about a model estimated from 15 transitions" in repr(solution)
+    assert "33% of the policy's steps" in repr(solution)
+    assert fastrl.solve(frozen_lake().mdp, gamma=0.5).support is None
+
+
+def test_simulated_episodes_follow_the_policy_and_the_model():
+    task = frozen_lake()
+    data = fastrl.simulate(task.mdp, task.logged, episodes=20_000, seed=0)
+    frame, rows = data.to_frame(), data.counts.sum(axis=1)
+    np.testing.assert_allclose(frame.probability, task.logged[frame.state, frame.action])
+    seen = rows > 0
+    np.testing.assert_allclose(data.counts[seen] / rows[seen, None], task.logged[seen], atol=0.02)
+    earned = (frame.reward * task.gamma**frame.time).sum() / 20_000
+    assert earned == pytest.approx(task.value(task.logged), abs=0.006)
+    assert frame.time.max() < task.mdp.time_limit
+    again = fastrl.simulate(task.mdp, task.logged, episodes=20_000, seed=0)
+    assert again.to_frame().equals(frame)
+
+
+def test_an_endless_episode_is_cut_or_refused():
+    mdp = fastrl.MDP.from_pairs([0], ["stay"], [[1]], [1])
+    assert fastrl.simulate(mdp, episodes=2, max_steps=3).transitions.truncated.sum() == 2
+    with pytest.raises(ValueError, match="max_steps is None"):
+        fastrl.simulate(mdp, episodes=2)
+
+
+def test_transitions_feed_updates_least_squares_and_replay():
+    cliff = fastrl.envs.cliff_walking()
+    steps = fastrl.simulate(cliff, episodes=300, max_steps=500, seed=0).transitions
+    best, q = fastrl.solve(cliff, gamma=0.9).v[36], np.zeros((48, 4))
+    fastrl.q_learning_update(q, *steps[:5], alpha=1, gamma=0.9)
+    assert q[36].max() == pytest.approx(best)
+    found = fastrl.lspi(*steps[:5], gamma=0.9, basis=np.eye(48), ridge=1e-9)
+    assert found.values(36).max() == pytest.approx(best, abs=1e-3)
+    pytest.importorskip("torch")
+    agent = fastrl.DQN(cliff.to_gymnasium(), learning_starts=1000, seed=0)
+    agent.observe(*(column[:600] for column in steps))
+    assert len(agent.buffer) == 600
