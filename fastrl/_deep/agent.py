@@ -44,7 +44,7 @@ class DeepAgent(CompiledCalls):
     _read_only = frozenset(
         {"alpha", "learning_rate", "epsilon", "hidden", "valid", "priority_exponent", "q", "v"}
         | {"frame_stack", "env", "lr_schedule", "replay_buffer", "optimizer", "max_grad_norm"}
-        | {"layer_norm"}
+        | {"layer_norm", "rescale"}
         | {f"exploration_{name}" for name in ("rate", "fraction", "initial_eps", "final_eps")}
     )
     _largest_reward = LARGEST
@@ -54,6 +54,7 @@ class DeepAgent(CompiledCalls):
     optimizer: str | optimizers.Factory
     max_grad_norm: float | None
     layer_norm: bool
+    rescale: bool
 
     def __init__(
         self,
@@ -72,17 +73,21 @@ class DeepAgent(CompiledCalls):
         frame_stack: int | None = None,
         batch_size: int = 1,
         scaling: bool = False,
+        rescale: Any = False,
     ) -> None:
         own_seed, env_seed, evaluation_seed, network_seed, self._replay_seed = check.seeds(seed, 5)
         super().__init__(env, env_seed, evaluation_seed)
         self._control = new_record(CONTROL)
         self._last_states = LastStates(self._spec.states, self.n_envs)
-        optimizer = optimizers.checked(optimizer)
+        optimizer = optimizers.checked(optimizer, self._rate_name())
         if max_grad_norm is not None and check.number("max_grad_norm", max_grad_norm) == np.inf:
             max_grad_norm = None
         most = None if max_grad_norm is None else check.positive("max_grad_norm", max_grad_norm)
         layer_norm = check.switch("layer_norm", layer_norm)
-        vars(self).update(optimizer=optimizer, max_grad_norm=most, layer_norm=layer_norm)
+        rescale = layer_norm if rescale is None else check.switch("rescale", rescale)
+        vars(self).update(
+            optimizer=optimizer, max_grad_norm=most, layer_norm=layer_norm, rescale=rescale
+        )
         stacked = (frame_stack or frames_of(env)) > 1
         with torch.inference_mode(False):
             shape = network, hidden, stacked, dueling, scaling
@@ -112,7 +117,7 @@ class DeepAgent(CompiledCalls):
         assert isinstance(observations, Observations)
         sizes = observations, 1 if self._learns_state_values else self.n_actions
         if isinstance(network, nn.Module):
-            given = {"dueling": dueling, "layer_norm": self.layer_norm}
+            given = {"dueling": dueling, "layer_norm": self.layer_norm, "rescale": self.rescale}
             given["hidden"] = hidden is not None
             for name in filter(given.get, given):
                 raise ValueError(f"{name} shapes the built-in networks; network is your own module")
@@ -122,6 +127,8 @@ class DeepAgent(CompiledCalls):
         shape = network, hidden, stacked, *sizes, dueling, self.layer_norm
         module, architecture = networks.build(*shape, seed)
         module = scaled(module, observations) if scaling else module
+        if self.rescale:
+            module, architecture["rescale"] = scaled(module, observations, contrast=1), True
         # Other optimisers may not expect the strides of a compiled network's parameters.
         compiles = isinstance(self.optimizer, str) and can_compile(module, observations)
         small = compiles and beats_a_gpu(module, batch_size) and not cuda_graph
@@ -202,9 +209,11 @@ class DeepAgent(CompiledCalls):
         self._trainer.model.require_intact()
         return checked_report
 
+    def _rate_name(self) -> str:
+        return "alpha" if "alpha" in self._SETTINGS else "learning_rate"
+
     def _own_metrics(self) -> dict[str, float]:
-        step_size = "alpha" if "alpha" in self._SETTINGS else "learning_rate"
-        rates = {step_size: self._rate.at(self.steps)}
+        rates = {self._rate_name(): self._rate.at(self.steps)}
         if self.policy is None and not self._learns_state_values:
             rates["epsilon"] = self._exploration()
         return rates | {"updates": self.updates} | self._trainer.tally.means()

@@ -58,6 +58,9 @@ class DQN(ReplayAgent):
     layer_norm : bool, optional
         Whether each hidden layer of a built-in network has LayerNorm before its ReLU. By default it
         has, if `hidden` has layers and each has 8 units or more.
+    rescale : bool, optional
+        Whether a built-in network scales its values, and an MLP its inputs, if they are far from
+        unit size. By default it does if it has LayerNorm.
     gamma : float, default 0.99
         The discount, from 0 to 1.
     epsilon : float or schedule, default Linear(1, 0.05, 20_000)
@@ -167,6 +170,7 @@ class DQN(ReplayAgent):
         hidden: int | Sequence[int] | None = None,
         network: nn.Module | str | None = None,
         layer_norm: bool | None = None,
+        rescale: bool | None = None,
         gamma: float = 0.99,
         epsilon: Schedule = _EPSILON,
         learning_rate: Schedule | None = None,
@@ -237,6 +241,7 @@ class DQN(ReplayAgent):
             resolved,
             *shared,
             layer_norm=chosen.layer_norm,
+            rescale=rescale,
             dueling=self.dueling,
             cuda_graph=self.cuda_graph,
             frame_stack=frame_stack,
@@ -339,7 +344,8 @@ class DQN(ReplayAgent):
         rule = {"loss": fields.part("settings")["loss"]}
         if "target" in fields:
             rule["target"] = fields.given("target")
-        plain = {"layer_norm": False, "dueling": False}  # Unless the file says otherwise.
+        # These are off unless the file says otherwise.
+        plain = {"layer_norm": False, "rescale": False, "dueling": False}
         return plain | super()._saved_arguments(fields, spec) | smallest | rule
 
     def _open_saved(self, saved: Any, state: Fields) -> Resolved | None:

@@ -182,7 +182,7 @@ class FlatNetwork:
         if kind == "cnn":  # The files that name no order have the channels on the shorter axis.
             kind = "cnn_hwc" if len(shape) == 3 and shape[2] < shape[0] else "cnn_chw"
         found |= {"network": kind, "hidden": saved["hidden"]}
-        return found | {name: True for name in ("dueling", "layer_norm") if saved.get(name)}
+        return found | dict.fromkeys(filter(saved.get, ("dueling", "layer_norm", "rescale")), True)
 
     def load_state_dict(self, state: Fields) -> None:
         fill_tensors(state.part("network"), self.tensors())

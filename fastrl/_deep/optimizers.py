@@ -170,7 +170,8 @@ def _laid_out_as(parameter: Tensor, key: str, value: Any, fused: bool) -> Any:
     return torch.from_numpy(value)
 
 
-def checked(value: Any) -> str | Factory:
+def checked(value: Any, rate_name: str) -> str | Factory:
+    """`rate_name` is the agent's argument for the step size."""
     if isinstance(value, str):
         return check.choice("optimizer", value, ("adam", "sgd"))
     if not callable(value):
@@ -181,7 +182,7 @@ def checked(value: Any) -> str | Factory:
     if isinstance(value, partial) and "lr" in value.keywords:
         raise ValueError(
             f"optimizer sets lr={value.keywords['lr']}, which the agent would overwrite; "
-            "pass it as DQN's learning_rate=, or as alpha="
+            f"pass it to the agent as {rate_name}="
         )
     return value
 

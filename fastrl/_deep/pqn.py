@@ -57,6 +57,9 @@ class PQN(DeepAgent):
         As for `DQN`.
     layer_norm : bool, optional
         Whether LayerNorm comes before each ReLU. By default it does in a built-in network.
+    rescale : bool, optional
+        Whether a built-in network scales its values, and an MLP its inputs, if they are far from
+        unit size. By default it does if it has LayerNorm.
     gamma : float, default 0.99
         The discount, from 0 to 1.
     lam : float, default 0.8
@@ -130,6 +133,7 @@ class PQN(DeepAgent):
         hidden: int | Sequence[int] | None = None,
         network: nn.Module | str | None = None,
         layer_norm: bool | None = None,
+        rescale: bool | None = None,
         gamma: float = 0.99,
         lam: float = 0.8,
         epsilon: Schedule = _EPSILON,
@@ -164,6 +168,7 @@ class PQN(DeepAgent):
             resolve_env(where, obs_shape, obs_dtype, parallel=True),
             *(network, hidden, optimizer, max_grad_norm, policy, device, seed),
             layer_norm=not isinstance(network, nn.Module) if layer_norm is None else layer_norm,
+            rescale=rescale,
             batch_size=min(self.batch_size, self.rollout_size),
         )
         sizes = self.n_envs, self.rollout_size, self.batch_size, self.epochs
@@ -208,6 +213,7 @@ class PQN(DeepAgent):
             rollout.columns,
             rollout.obs.reshape(rollout.size, -1),
             rollout.next_obs.reshape(rollout.size, -1),
+            self._stages.rescaler.scales,
             self._rate.record.array,
             units=model.new_units(n),
             actions=np.zeros(n, np.int64),
@@ -290,15 +296,17 @@ class PQN(DeepAgent):
         self._rate.assign(value)
 
     def _state_dict(self) -> dict[str, Any]:
-        return super()._state_dict() | {"rollout": self._rollout.state_dict()}
+        rollout = {"rollout": self._rollout.state_dict()}
+        return super()._state_dict() | rollout | self._stages.rescaler.state_dict()
 
     @classmethod
     def _saved_arguments(cls, fields: Fields, spec: EnvSpec) -> dict[str, Any]:
-        return {"layer_norm": False} | super()._saved_arguments(fields, spec)
+        return {"layer_norm": False, "rescale": False} | super()._saved_arguments(fields, spec)
 
     def _load_learnt(self, fields: Fields, steps: int) -> None:
         super()._load_learnt(fields, steps)
         self._rollout.load_state_dict(fields.part("rollout"))
+        self._stages.rescaler.load_state_dict(fields)
 
     def _follow_n_envs(self) -> None:
         super()._follow_n_envs()

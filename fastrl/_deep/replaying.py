@@ -9,11 +9,13 @@ from .._replay.buffers import PrioritizedReplayBuffer
 from ..kernels.compiler.jit import Array
 from ..kernels.deep.dqn import LEAST_PRIORITY, Dqn
 from ..kernels.deep.learner import NeuralLearner
+from ..kernels.deep.rescaling import REVIEW_EVERY
 from .compiled_mlp import CompiledMlp
 from .devices import Cuda, Graphed
 from .memory import Memory
 from .model import FlatNetwork, as_arrays, fill_tensors
 from .predicting import rows_at_once
+from .rescaling import Rescaler
 from .target_function import OwnTargets, TargetFunction
 from .training import Fit, Trainer
 
@@ -35,6 +37,7 @@ class Replayer:
         model, n = trainer.model, batch_size
         self.trainer, self.memory, self.target = trainer, memory, model.clone()
         self.batch_size, self.huber = batch_size, huber
+        self._rescaler = Rescaler(model, self.target)
         self._unprioritized: Array | None = None  # The last batch, until its errors are read.
         # The squared loss is mse_loss, which has no factor of a half.
         self.fit = Fit(trainer, n, (1 if huber else 2) / n, huber)
@@ -54,6 +57,7 @@ class Replayer:
             learner,
             self.memory.compiled(n, target.observations, int(learner.n_envs)),
             target.compiled(trains=False),
+            self._rescaler.scales,
             huber=self.huber,
             double=self.selector is not None,
             prioritized=self.memory.prioritized,
@@ -81,6 +85,8 @@ class Replayer:
             self.update_priorities()
             arrays = burst.staging.arrays()
             memory.sample(arrays, beta)
+            if -self.trainer.updates % REVIEW_EVERY < count:
+                self._rescaler.review(arrays["obs"], arrays["rewards"], arrays["discounts"])
             burst.staging.send()
             self.trainer.prepare(rate, count)
             self.target.noise = self.trainer.model.noise
@@ -102,11 +108,13 @@ class Replayer:
 
     def state_dict(self) -> dict[str, Any]:
         self.update_priorities()
-        return self.memory.state_dict() | {"target_network": as_arrays(self.target.tensors())}
+        target = {"target_network": as_arrays(self.target.tensors())}
+        return self.memory.state_dict() | target | self._rescaler.state_dict()
 
     def load_state_dict(self, state: Fields) -> None:
         self.memory.load_state_dict(state)
         fill_tensors(state.part("target_network"), self.target.tensors())
+        self._rescaler.load_state_dict(state)
 
 
 class _Burst:

@@ -19,6 +19,7 @@ from .devices import Staging
 from .model import FlatNetwork
 from .predicting import Predictor
 from .records import new_record
+from .rescaling import Rescaler
 from .training import Fit, Trainer
 
 _BYTES_PER_ROW = 36  # beside its observations and its mask
@@ -130,10 +131,13 @@ class TorchStages:
     def __init__(self, trainer: Trainer, predictor: Predictor, rollout: RolloutBuffer) -> None:
         self._trainer, self._predictor, self._rollout = trainer, predictor, rollout
         self._fits: dict[int, tuple[Staging, Fit]] = {}
+        self.rescaler = Rescaler(trainer.model)
 
     def make_one(self, rate: float, rng: np.random.Generator) -> None:
         rollout, columns = self._rollout, self._rollout.columns
         rows = slice(*kernels.stage_rows(columns, rollout.progress.stage))
+        if rollout.progress.stage == 0:
+            self.rescaler.review(rollout.obs, columns.rewards, columns.discounts)
         try:
             if rollout.progress.stage < columns.n_minibatches:
                 values = self._predictor.many(rollout.next_obs[rows])

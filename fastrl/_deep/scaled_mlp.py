@@ -20,13 +20,13 @@ class ScaledMlp(Mlp):
     inputs: Tensor
     totals: Tensor
 
-    def __init__(self, mlp: Mlp, n_standardized: int) -> None:
+    def __init__(self, mlp: Mlp, n_standardized: int, contrast: float) -> None:
         nn.Module.__init__(self)
         self.hidden, self.norms, self.head = mlp.hidden, mlp.norms, mlp.head
         self.standardizes = n_standardized > 0
         for name, shape in ("inputs", (4, n_standardized)), ("totals", (4,)):
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float32, device="cpu"))
-        self.inputs[SPREAD], self.totals[UNIT], self.totals[CONTRAST] = 1, 1, _CONTRAST
+        self.inputs[SPREAD], self.totals[UNIT], self.totals[CONTRAST] = 1, 1, contrast
 
     def forward(self, obs: Tensor) -> Tensor:
         features = obs.reshape(obs.shape[0], -1)
@@ -44,13 +44,13 @@ class ScaledMlp(Mlp):
             raise ValueError(f"totals is {self.totals.tolist()}; expected positive numbers")
 
 
-def scaled(module: nn.Module, observations: Observations) -> nn.Module:
+def scaled(module: nn.Module, observations: Observations, contrast: float = _CONTRAST) -> nn.Module:
     """One-hot states, and the features that convolutions give, need no standardising."""
     if not isinstance(module, Mlp):
-        module.dense = ScaledMlp(module.dense, 0)  # type: ignore[arg-type]
+        module.dense = ScaledMlp(module.dense, 0, contrast)  # type: ignore[arg-type]
         return module
     n_inputs = torch.Size(observations.input_shape).numel()
-    return ScaledMlp(module, 0 if isinstance(observations, States) else n_inputs)
+    return ScaledMlp(module, 0 if isinstance(observations, States) else n_inputs, contrast)
 
 
 def scaled_part(module: nn.Module) -> ScaledMlp | None:

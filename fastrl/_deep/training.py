@@ -12,10 +12,12 @@ from .._io.fields import Fields
 from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.deep.optimizers import LARGEST, TRAINING
+from ..kernels.deep.scaling import UNIT
 from . import optimizers
 from .devices import Device
 from .model import FlatNetwork
 from .records import new_record
+from .scaled_mlp import scaled_part
 
 _CHECK_EVERY = 1024  # A GPU's losses are read once in this many updates.
 _INSPECT_EVERY = 64  # The module is searched for replaced parameters once in this many updates.
@@ -152,6 +154,7 @@ class Fit:
         model, self._tally = trainer.model, trainer.tally
         self._device = device = model.device
         self._pass = model.new_pass(n, True)
+        self._scaled = scaled_part(model.module) if model.architecture else None
         self.errors = device.zeros(n)  # Each is an estimate minus its target.
         self._grad = device.zeros(n, model.n_outputs)
         outputs = map(device.operand, (self.errors, self._grad))
@@ -161,6 +164,9 @@ class Fit:
         """Set the model's gradient, and return the loss. All but `obs` are (n,) operands."""
         values = self._device.operand(self._pass.forward(obs))
         loss = self._device.rules.loss_gradient(values, actions, targets, weights, *self._fixed)
+        if self._scaled is not None:  # This is `gradient_share` of kernels/deep/rescaling.py.
+            unit = self._scaled.totals[UNIT]
+            self._grad.div_(unit * unit.clamp(max=self._fixed[1]))
         self._pass.backward(self._grad)
         self._tally.add_values(self._fixed[2], targets)
         return loss

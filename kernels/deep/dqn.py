@@ -14,6 +14,7 @@ from .learner import END_OF_EPISODE, OWN_EVENT, TRANSITION, NeuralLearner
 from .memory import Replay
 from .network import backward, follow, forward, outputs
 from .optimizers import descend
+from .rescaling import REVIEW_EVERY, Scales, gradient_share, review, see
 
 TRAIN = OWN_EVENT  # Its count is the number of updates.
 LEAST_PRIORITY = 1e-6
@@ -37,6 +38,7 @@ class Dqn(NamedTuple):
     learner: NeuralLearner
     replay: Replay
     target: Array  # (1,) NETWORK
+    scales: Scales
     timetable: Array  # (1,) TIMETABLE
     learning_rate: Array  # (1,) SCHEDULE, like `beta`
     beta: Array
@@ -88,6 +90,10 @@ def _update(dqn: Dqn, steps: int) -> int:
     code = memory.sample(dqn.replay, learner, scheduled_value(dqn.beta[0], steps, 1))
     if code != OK:
         return code
+    if len(dqn.scales.seen) and learner.training[0].updates % REVIEW_EVERY == 0:
+        memory.load_inputs(dqn.replay, batch.obs, units, network[0].n_inputs)
+        see(dqn.scales, units, batch.rewards, batch.discounts)
+        review(dqn.scales, network, dqn.target)
     _set_targets(dqn)
     memory.load_inputs(dqn.replay, batch.obs, units, network[0].n_inputs)
     forward(network, units, n)
@@ -95,7 +101,8 @@ def _update(dqn: Dqn, steps: int) -> int:
     # The squared loss is mse_loss, which has no factor of a half.
     scale, huber_delta = (1 / n, 1.0) if dqn.huber else (2 / n, math.inf)
     fitted = values, batch.actions, dqn.targets, batch.weights
-    loss = differentiate_loss(*fitted, scale, huber_delta, errors, grads)
+    share = gradient_share(network, huber_delta)
+    loss = differentiate_loss(*fitted, scale * share, huber_delta, errors, grads) / share
     backward(network, units, n)
     for i in range(n):
         value += values[i, batch.actions[i]]

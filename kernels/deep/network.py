@@ -8,9 +8,10 @@ outputs, and the loss's gradient by those. The passes are compiled once, and cal
 import numpy as np
 
 from ..compiler import types
-from ..compiler.floats import LANES, load, store
+from ..compiler.floats import LANES, load, read, store, write
 from ..compiler.jit import Array, inline, kernel
 from ..compiler.pointers import caller
+from .scaling import COUNT, FARTHEST
 
 ALIGNMENT = 16  # A cache line holds this many floats.
 ABSENT = -1
@@ -75,12 +76,23 @@ def outputs(network: Array, units: Array) -> tuple[Array, Array]:
 
 
 @inline
+def copy_scales(network: Array, other: Array) -> None:
+    """Take the scales of a network of the same shape, if the two have any."""
+    mine, theirs = network[0], other[0]
+    for k in range((FARTHEST + 1) * mine.n_inputs if mine.inputs else 0):
+        write(mine.inputs + k, read(theirs.inputs + k))
+    for k in range(COUNT + 1 if mine.totals else 0):
+        write(mine.totals + k, read(theirs.totals + k))
+
+
+@inline
 def follow(network: Array, other: Array, tau: float) -> None:
     """Move this share of the way to the weights of a network of the same shape."""
     mine, theirs = network[0].weights, other[0].weights
     for k in range(0, network[0].size, LANES):
         old, new = load(mine + k), load(theirs + k)
         store(mine + k, new if tau == 1 else old + (new - old) * tau)
+    copy_scales(network, other)
     other[0].work += ALIGNMENT * network[0].size
 
 

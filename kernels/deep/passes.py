@@ -78,7 +78,10 @@ def _join_streams(head: int, out: int, n_actions: int) -> None:
 @inline
 def _standardize(net: Record, row: int) -> None:
     mean, spread = net.inputs + MEAN * net.n_inputs, net.inputs + SPREAD * net.n_inputs
-    for k in range(net.n_inputs):
+    whole = net.n_inputs - net.n_inputs % LANES
+    for k in range(0, whole, LANES):
+        store(row + net.input_at + k, (load(row + k) - load(mean + k)) / load(spread + k))
+    for k in range(whole, net.n_inputs):
         write(row + net.input_at + k, (read(row + k) - read(mean + k)) / read(spread + k))
 
 
@@ -86,7 +89,7 @@ def _standardize(net: Record, row: int) -> None:
 def _scale_outputs(net: Record, values: int) -> None:
     """This linear map is symmetric, so it also takes a gradient back."""
     mean, contrast = np.float32(0), read(net.totals + CONTRAST)
-    for k in range(values, values + net.n_outputs):
+    for k in range(values, values + net.n_outputs if contrast != 1 else values):
         mean += read(k)
     mean /= np.float32(net.n_outputs)
     for k in range(values, values + net.n_outputs):

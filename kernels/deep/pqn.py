@@ -10,6 +10,7 @@ from .descent import differentiate_loss, fill_q_targets
 from .learner import END_OF_EPISODE, OWN_EVENT, TRANSITION, NeuralLearner
 from .network import backward, forward, outputs, set_inputs
 from .optimizers import descend
+from .rescaling import Scales, gradient_share, review, see
 from .rollout import NO_ROW, Rollout, append, clear, end_stage, stage_rows
 
 STAGES = OWN_EVENT  # Its count is the most stages to make, if the rollout is full.
@@ -21,6 +22,7 @@ class Pqn(NamedTuple):
     rollout: Rollout
     obs: Array  # (size, n_inputs) float32, like `next_obs`
     next_obs: Array
+    scales: Scales
     learning_rate: Array  # (1,) SCHEDULE
     # These are scratch space, with a row for each transition of a minibatch.
     units: Array
@@ -51,7 +53,8 @@ def _update(pqn: Pqn, start: int, stop: int) -> int:
     forward(network, units, n)
     (values, grads), value = outputs(network, units), 0.0
     # The loss is mse_loss, which has no factor of a half.
-    loss = differentiate_loss(values, actions, targets, None, 2 / n, math.inf, pqn.td_errors, grads)
+    fitted, share = (values, actions, targets, None), gradient_share(network, math.inf)
+    loss = differentiate_loss(*fitted, 2 / n * share, math.inf, pqn.td_errors, grads) / share
     backward(network, units, n)
     for i in range(n):
         value += values[i, actions[i]]
@@ -65,6 +68,9 @@ def _make_stages(pqn: Pqn, most: int) -> int:
     rollout, progress, code = pqn.rollout, pqn.rollout.progress[0], OK
     while most and progress.count == len(pqn.obs):
         start, stop = stage_rows(rollout, progress.stage)
+        if progress.stage == 0 and len(pqn.scales.seen):
+            see(pqn.scales, pqn.obs, rollout.rewards, rollout.discounts)
+            review(pqn.scales, pqn.learner.network, pqn.learner.network)
         if progress.stage < rollout.n_minibatches:
             _set_one_step_targets(pqn, start, stop)
         else:

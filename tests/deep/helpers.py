@@ -17,6 +17,13 @@ def weights(module):
     return np.concatenate([t.cpu().numpy().ravel() for t in module.state_dict().values()])
 
 
+def learnt(module):
+    """`weights` without the scales, in which an agent also records what it has seen."""
+    named = module.state_dict().items()
+    kept = (t for name, t in named if not name.endswith(("inputs", "totals")))
+    return np.concatenate([t.cpu().numpy().ravel() for t in kept])
+
+
 def assert_same_bits(agent, other):
     assert (agent.steps, agent.updates) == (other.steps, other.updates)
     assert agent.updates > 0
@@ -146,7 +153,7 @@ def check_against_plain_dqn(
     )
     for row in rows:
         row.show(agent)
-    plain, before = PlainDQN(agent, rows, loss, optimizer, 0.7), weights(agent.network)
+    plain, before = PlainDQN(agent, rows, loss, optimizer, 0.7), learnt(agent.network)
     # Importance weights are relative to the smallest error, which is mostly rounding.
     loss_rtol = 30 * rtol if agent.prioritized else rtol
     for k in range(rounds):
@@ -157,9 +164,9 @@ def check_against_plain_dqn(
         if k % 2:
             agent.update_target(tau)
             plain.update_target(tau)
-    moved = abs(weights(plain.network) - before).max()
+    moved = abs(learnt(plain.network) - before).max()
     for mine, its in [(agent.network, plain.network), (agent.target_network, plain.target)]:
-        np.testing.assert_allclose(weights(mine), weights(its), atol=10 * rtol * moved)
+        np.testing.assert_allclose(learnt(mine), learnt(its), atol=10 * rtol * moved)
     return agent
 
 

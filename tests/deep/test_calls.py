@@ -235,7 +235,6 @@ def test_a_bad_transition_is_refused_and_changes_nothing(kind, change, error, me
         ({"network": own_module(n_inputs=4)}, ValueError, r"into \(3, 4\); expected \(3, 2\)"),
         ({"network": own_module(), "dueling": True}, ValueError, "dueling shapes the built-in"),
         ({"optimizer": "lbfgs"}, ValueError, "optimizer is 'lbfgs'"),
-        ({"optimizer": partial(torch.optim.RMSprop, lr=0.1)}, ValueError, "optimizer sets lr=0.1"),
         ({"loss": "l1"}, ValueError, "loss is 'l1'"),
         ({"epsilon": fastrl.ByVisits()}, TypeError, "a network counts no visits"),
         ({"learning_rate": -1}, ValueError, "learning_rate is -1"),
@@ -395,3 +394,17 @@ def test_a_network_whose_output_changes_shape_is_refused():
     agent.observe(np.zeros(4), 0, 1, np.zeros(4), False, False)
     with pytest.raises(ValueError, match=r"network turns input \(8, 4\) into \(2, 8\)"):
         agent.train()
+
+
+@pytest.mark.parametrize(
+    ("learner", "name"),
+    [
+        ("DQN", "learning_rate"),
+        ("PQN", "learning_rate"),
+        ("DeepSarsa", "alpha"),
+        ("DeepTD", "alpha"),
+    ],
+)
+def test_an_optimizer_with_a_rate_is_told_the_agents_own_argument(learner, name):
+    with pytest.raises(ValueError, match=f"optimizer sets lr=0.1, .* to the agent as {name}=$"):
+        getattr(fastrl, learner)("CartPole-v1", optimizer=partial(torch.optim.RMSprop, lr=0.1))

@@ -135,7 +135,8 @@ def test_weights_that_are_assigned_as_a_vector_are_used_and_go_on_learning():
     network = assigned.network
     halved = torch.cat([tensor.detach().flatten() / 2 for tensor in network.parameters()])
     vector_to_parameters(halved, network.parameters())
-    copied.network.load_state_dict({k: x / 2 for k, x in copied.network.state_dict().items()})
+    named = copied.network.named_parameters()
+    copied.network.load_state_dict({k: x / 2 for k, x in named}, strict=False)
     np.testing.assert_array_equal(*(agent.values(np.ones(4)) for agent in (assigned, copied)))
     for agent in assigned, copied:
         agent.learn(steps=40)

@@ -22,7 +22,7 @@ from ..core.learners import corridor
 from ..io.helpers import reloaded
 from ..third_party.helpers import imported, returns
 from .gpus import MockGpu
-from .helpers import Catch, Counter, assert_same_bits, own_module, random_rows, weights
+from .helpers import Catch, Counter, assert_same_bits, learnt, own_module, random_rows, weights
 
 SMALL = {"hidden": 8, "rollout_size": 22, "batch_size": 8, "epochs": 2, "seed": 0}
 EXTRAS = {"masks": True, "durations": True}
@@ -95,7 +95,7 @@ def check_against_plain_pqn(data=None, rollouts=10, **options):
     size, rate = SMALL["rollout_size"], fastrl.Linear(3e-3, 1e-3, 150)
     rows = interleaved(rollouts * size, data or {})
     agent = without_env(rows[0][1].obs, learning_rate=rate, **options)
-    plain, before, losses = PlainPQN(agent), weights(agent.network), []
+    plain, before, losses = PlainPQN(agent), learnt(agent.network), []
     for stop in range(size, len(rows) + 1, size):
         for env, row in rows[stop - size : stop]:
             row.show(agent, env_index=env)
@@ -103,8 +103,8 @@ def check_against_plain_pqn(data=None, rollouts=10, **options):
         np.testing.assert_allclose(agent.loss, losses[-1], rtol=1e-4)
     assert agent.updates == len(losses)
     assert agent.metrics["loss"] == pytest.approx(np.mean(losses), rel=1e-4)
-    moved = abs(weights(plain.network) - before).max()
-    np.testing.assert_allclose(weights(agent.network), weights(plain.network), atol=1e-3 * moved)
+    moved = abs(learnt(plain.network) - before).max()
+    np.testing.assert_allclose(learnt(agent.network), learnt(plain.network), atol=1e-3 * moved)
 
 
 OPTIONS = {
@@ -120,7 +120,7 @@ OPTIONS = {
     "RAdam": {"optimizer": torch.optim.RAdam, "max_grad_norm": 0.5, "data": EXTRAS},
     "own": {"network": own_module(nn.BatchNorm1d(16)), "hidden": None, "optimizer": "sgd"},
     "images": {"data": IMAGES, "optimizer": "sgd", "rollouts": 4},
-    "bytes": {"data": IMAGES, "network": "mlp", "optimizer": "sgd"},
+    "bytes": {"data": IMAGES, "network": "mlp", "optimizer": "sgd", "rescale": False},
 }
 
 

@@ -17,9 +17,9 @@ from .helpers import (
     BRISK,
     assert_same_bits,
     check_against_plain_dqn,
+    learnt,
     own_module,
     random_rows,
-    weights,
 )
 
 
@@ -52,7 +52,7 @@ def test_it_sees_the_latest_weights_in_evaluation_mode(network):
     for row in random_rows(80):
         for agent in agents:
             row.show(agent)
-    np.testing.assert_allclose(*(weights(agent.network) for agent in agents), atol=1e-3)
+    np.testing.assert_allclose(*(learnt(agent.network) for agent in agents), atol=1e-3)
     assert agents[0].loss == pytest.approx(agents[1].loss, rel=1e-3)
 
 
@@ -122,11 +122,11 @@ def leaking(batch, network, target_network):
 )
 def test_a_bad_result_is_refused_before_a_weight_changes(target, error, message):
     agent = fastrl.DQN("CartPole-v1", target=target, **BRISK, seed=0)
-    before = weights(agent.network)
+    before = learnt(agent.network)
     with pytest.raises(error, match=message):
         agent.learn(steps=30)
     assert agent.updates == 0
-    np.testing.assert_array_equal(weights(agent.network), before)
+    np.testing.assert_array_equal(learnt(agent.network), before)
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,7 @@ OWN = {
         "double": True,
         "target": None,
         "dueling": False,
+        "rescale": True,
         "prioritized": True,
         "priority_exponent": 0.5,
         "beta": 0.5,

@@ -15,6 +15,7 @@ ARGUMENTS = {
     "hidden": 2,
     "network": "mlp",
     "layer_norm": True,
+    "rescale": True,
     "gamma": 0.5,
     "lam": 0.5,
     "epsilon": 0.5,
