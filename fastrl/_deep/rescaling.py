@@ -20,9 +20,10 @@ class Rescaler:
     def __init__(self, model: FlatNetwork, target: FlatNetwork | None = None) -> None:
         self._models = [model] if target is None else [model, target]
         self._part: Any = scaled_part(model.module) if model.architecture else None
-        on, head_at = self._part is not None, model.head_at if isinstance(model, CompiledMlp) else 0
-        columns = np.zeros((4, self._part.inputs.shape[1] if on else 0))
-        self.scales = kernels.Scales(np.zeros(int(on), kernels.SEEN), columns, head_at)
+        seen = np.zeros(0 if self._part is None else 1, kernels.SEEN)
+        columns = np.zeros((4, 0) if self._part is None else self._part.inputs.shape)
+        head_at = model.head_at if isinstance(model, CompiledMlp) else 0
+        self.scales = kernels.Scales(seen, columns, head_at)
         self._known: list[Array] = []  # The scales as last read, so that a GPU need not be asked.
 
     def review(self, obs: Array, rewards: Array, discounts: Array) -> None:
