@@ -34,6 +34,7 @@ setup(
     ext_modules=[
         extension("embedding", "calls"),
         extension("functions", "plain"),
+        extension("offline", "text"),
         extension("replay", "ring"),
     ],
 )

@@ -17,7 +17,6 @@ import numpy as np
 from .._utils import checks as check
 from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
-from ..kernels.offline.episodes import renumber
 from .labels import Labels, as_labels, plain
 
 _FLAGS = dict.fromkeys(["true", "t", "yes", "y"], 1) | dict.fromkeys(["false", "f", "no", "n"], 0)
@@ -117,8 +116,9 @@ def positions(name: str, column: Any, labels: Labels) -> Array:
 
 def require_filled(name: str, codes: Array, values: list[Any]) -> None:
     """Refuse a coded column that has an empty cell."""
-    for row in np.flatnonzero(np.array([value is None for value in values])[codes])[:1]:
-        _refuse_empty(name, row)
+    if values.count(None) > 1 or codes.max(initial=0) == len(values) - 1:
+        for row in np.flatnonzero(np.array([value is None for value in values])[codes])[:1]:
+            _refuse_empty(name, row)
 
 
 def is_categorical(column: Any) -> bool:
@@ -180,19 +180,20 @@ def coded(name: str, column: Any) -> _Coded:
 
 
 def _factorised(name: str, column: Any) -> tuple[Array, list[Any]]:
-    """A long column of text mostly repeats the same objects, so only the distinct ones are read."""
+    """A long column of text has a kernel, which leaves its other cells to the general way."""
     dtype = getattr(column, "dtype", None)
     has_objects = getattr(dtype, "kind", "") == "O" and getattr(dtype, "storage", "") != "pyarrow"
     if not (has_objects and column.ndim == 1 and len(column) >= _LONG):
         return _by_value(name, column)
+    from ..kernels.offline.text import factorize
+
     objects = np.ascontiguousarray(column, object)
-    codes, distinct = np.empty((2, len(objects)), np.int64)
-    slots = np.zeros(2 << len(objects).bit_length(), np.uint32)
-    addresses = np.frombuffer(objects.tobytes(), np.intp).astype(np.int64)
-    rows = np.empty(renumber(addresses, codes, distinct, slots), np.int64)
-    rows[codes] = np.arange(len(codes))
-    merged, values = _by_value(name, column.take(rows))
-    return merged.take(codes), values
+    texts = factorize(objects, codes := np.empty(len(objects), np.int64))
+    if not len(rest := np.flatnonzero(codes < 0)):
+        return codes, texts
+    other_codes, others = _by_value(name, column.take(rest))
+    codes[rest] = np.where(other_codes < 0, -1, other_codes + len(texts))
+    return codes, texts + others
 
 
 def _by_value(name: str, column: Any) -> tuple[Array, list[Any]]:

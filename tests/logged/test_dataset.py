@@ -87,6 +87,9 @@ FORMS = {
     "float times": lambda f: f.assign(hour=f.hour / 7 - 1),
     "flags as numbers": lambda f: f.assign(done=f.done.astype(int)),
     "flags as text": lambda f: f.assign(done=f.done.map({True: "true", False: "FALSE"})),
+    "headings": lambda f: f.rename(columns=lambda heading: f" {heading.upper()}"),
+    "spaces after commas": lambda f: pd.read_csv(io.StringIO(CSV.replace(",", ", "))),
+    "dates with slashes": lambda f: f.assign(hour=hours(f).dt.strftime("%Y/%m/%d %H:%M")),
     "empty tail": lambda f: f.reindex(range(9)),
 }
 
@@ -103,10 +106,11 @@ def test_a_long_shuffled_frame_of_text_is_what_pandas_sorts_it_into():
     task = random_model()
     frame = fastrl.simulate(task.mdp, task.logged, episodes=6000, seed=0).to_frame()
     frame = frame.assign(episode=frame.episode.map("e{:04}".format), state=frame.state.map(hex))
+    frame["next_state"] = frame.next_state.astype(object).map(hex, na_action="ignore")
     shuffled = pd.read_csv(io.StringIO(frame.sample(frac=1, random_state=0).to_csv()))
     assert len(shuffled) > 50_000
     found = fastrl.Dataset(shuffled, terminated="terminated").to_frame()
-    columns = ["episode", "time", "state", "action", "reward", "terminated"]
+    columns = ["episode", "time", "state", "action", "reward", "next_state", "terminated"]
     pd.testing.assert_frame_equal(found[columns], frame[columns])
 
 
@@ -136,6 +140,40 @@ def test_a_fault_is_named_by_episode_and_row(changes, message):
 def test_a_missing_column_lists_those_that_exist():
     with pytest.raises(ValueError, match=r"reward is 'gain', .* 'patient', 'hour', 's'"):
         read(table(), reward="gain")
+
+
+def test_a_wrong_separator_is_named():
+    with pytest.raises(ValueError, match="sep="):
+        read(pd.read_csv(io.StringIO(CSV.replace(",", ";"))))
+
+
+def test_columns_with_the_arguments_names_are_not_overlooked():
+    frame = read(table(), next_state="next").to_frame()
+    assert fastrl.Dataset(frame, probability="probability").to_frame().equals(frame)
+
+
+@pytest.mark.parametrize("as_column", [np.array, pd.Series])
+def test_a_long_column_of_mixed_objects_reads_as_a_short_one(as_column):
+    cells = ["é", "e", " e", 7, 7.0, "\U0001f600", np.str_("é"), "x" * 1000] * 7000
+    column = as_column([x[:1] + x[1:] if type(x) is str else x for x in cells], dtype=object)
+    zeros = np.zeros(len(cells), int)
+    columns = {"episode": column, "state": column, "action": zeros, "reward": zeros}
+    data = fastrl.Dataset(columns, time=None)
+    assert data.n_episodes == 5
+    assert dict(zip(data.states, data.counts[:, 0] // 7000, strict=True)) == {
+        "é": 2, "e": 2, 7: 2, "\U0001f600": 1, "x" * 1000: 1,
+    }  # fmt: skip
+    column[50_001] = None
+    with pytest.raises(ValueError, match="episode in row 50001 is empty"):
+        fastrl.Dataset(columns, time=None)
+
+
+@pytest.mark.parametrize("longest", [3, 30, 300])
+def test_episodes_are_sorted_by_name(longest):
+    rng, zeros = np.random.default_rng(0), [0] * 200
+    names = ["".join(rng.choice([*"a9Zé"], size)) for size in rng.integers(1, longest + 1, 200)]
+    columns = {"episode": names, "state": zeros, "action": zeros, "reward": zeros}
+    assert fastrl.Dataset(columns, time=None).to_frame().episode.tolist() == sorted(names)
 
 
 def test_several_columns_make_a_state_and_large_codes_are_labels():

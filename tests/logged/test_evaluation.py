@@ -38,7 +38,7 @@ def estimate(data, policy=TARGET, method="auto", **options):
 
 
 def as_table(data, **options):
-    return fastrl.Dataset(data.to_frame(), terminated="terminated", **options)
+    return fastrl.Dataset(data.to_frame().drop(columns="next_state"), **options)
 
 
 @pytest.mark.parametrize("gamma", [0.9, 1])
@@ -148,7 +148,7 @@ def test_the_default_leaves_a_model_that_importance_sampling_contradicts():
 
 
 def test_every_form_of_a_policy_gives_one_estimate():
-    frame = small_log().to_frame()
+    frame = small_log().to_frame().drop(columns="next_state")
     frame = frame.assign(state=frame.state.map("zyx".__getitem__), action=frame.action + 0.5)
     data = fastrl.Dataset(frame, terminated="terminated")
     by_label = {"z": 0.5, "y": 1.5, "x": 1.5}
@@ -186,7 +186,7 @@ def test_a_policy_is_refused_on_the_episodes_that_it_was_fitted_on(fit):
 
 def test_without_any_termination_gamma_must_be_below_one():
     with pytest.raises(ValueError, match="terminated=True"):
-        estimate(fastrl.Dataset(small_log().to_frame()), gamma=1)
+        estimate(fastrl.Dataset(small_log().to_frame(), terminated=False), gamma=1)
 
 
 @pytest.mark.parametrize("task", [frozen_lake, random_model])

@@ -57,11 +57,12 @@ class Dataset:
     reward : str, default "reward"
         The reward that followed the action.
     next_state : str or list of str, optional
-        The state that followed, which may be empty in an episode's last row. By default, a row
-        leads to its episode's next row.
-    terminated : str or True, optional
+        The state that followed, which may be empty in an episode's last row. The default is the
+        column "next_state", if there is one. Without it, a row leads to its episode's next row.
+    terminated : str or bool, optional
         Flags for the rows that end an episode for good, or True if every episode's last row does.
-        Any other episode was cut: it went on, and the log does not show how.
+        Any other episode was cut: it went on, and the log does not show how. The default is the
+        column "terminated", if there is one, and else False: every episode was cut.
     probability : str, optional
         The probability with which the logged action was chosen. By default it is estimated as the
         action's frequency in its state.
@@ -106,7 +107,7 @@ class Dataset:
     ) -> None:
         headings = {"episode": episode, "time": time, "state": state, "action": action}
         headings |= {"reward": reward, "next_state": next_state, "probability": probability}
-        headings["terminated"] = None if terminated is False else terminated
+        headings["terminated"] = terminated
         self._log = reading.read(table, headings, n_states, n_actions)
 
     @classmethod

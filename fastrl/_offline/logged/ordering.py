@@ -1,5 +1,7 @@
 """Put a table's rows in order of episode and time."""
 
+import math
+import re
 from datetime import date, datetime, time, timedelta
 from numbers import Real
 from typing import Any
@@ -14,6 +16,7 @@ from ...kernels.compiler.jit import Array
 from ...kernels.dp.outcomes import sort_by_row
 
 _TIMES = Real, datetime, date, time, timedelta
+_WIDEST = 100
 
 
 def episode_numbers(name: str, column: Any) -> tuple[Array, Array]:
@@ -25,13 +28,13 @@ def episode_numbers(name: str, column: Any) -> tuple[Array, Array]:
     codes, values = cells.coded(name, column)
     cells.require_filled(name, codes, values)
     used = np.flatnonzero(np.bincount(codes))
-    known = [values[k] for k in used.tolist()]
-    kinds = set(map(type, known))
-    if kinds == {str} or (kinds == {int} and max(map(abs, known)) < 2**63):
-        names, rank = np.unique(np.array(known), return_inverse=True)
+    known = np.fromiter(values, object, len(values)).take(used)
+    keys = known.tolist()
+    if (kinds := set(map(type, keys))) == {int} and max(map(abs, keys)) < 2**63:
+        names, rank = np.unique(known.astype(np.int64), return_inverse=True)
     else:
-        _, places, rank = np.unique([*map(repr, known)], return_index=True, return_inverse=True)
-        names = np.fromiter(known, object, len(known))[places]
+        places, rank = _text_ranks(keys if kinds == {str} else [*map(repr, keys)])
+        names = known.take(places)
     number = np.zeros(len(values), np.int64)
     number[used] = rank
     return number[codes], names
@@ -93,10 +96,31 @@ def _ranks(values: Array) -> tuple[Array, Array]:
     return places, distinct
 
 
+def _text_ranks(texts: list[str]) -> tuple[Array, Array]:
+    """Where each distinct text is, in sorted order, and each text's place among those.
+
+    An array of fixed width sorts fastest, but would give every text the room of the longest.
+    """
+    width = max(map(len, texts))
+    keys = np.array(texts, f"U{width}" if width <= _WIDEST else object)
+    if keys.dtype.kind == "U":
+        # Names such as "patient 0042" vary so little that each fits in one integer.
+        letters = keys.view(np.int32).reshape(-1, width)
+        letters = letters - letters.min(axis=0)
+        if math.prod(spans := (letters.max(axis=0) + 1).tolist()) < 2**63:
+            keys = letters @ np.cumprod([1, *spans[:0:-1]], dtype=np.int64)[::-1]
+    distinct, ranks = np.unique(keys, return_inverse=True)
+    places = np.empty(len(distinct), np.int64)
+    places[ranks] = np.arange(len(ranks))
+    return places, ranks
+
+
 def _as_time(value: Any) -> Any:
     """A cell as something with an order, or None. A date such as 01/02/2024 has two readings."""
     if not isinstance(value, str):
         return value if isinstance(value, _TIMES) else None
+    if re.match(r"\d{4}/\d\d/\d\d", value):
+        value = value.replace("/", "-")
     for read in float, datetime.fromisoformat, time.fromisoformat:
         try:
             found = read(value)

@@ -23,8 +23,13 @@ _SPARSE = 2**16  # Numbers from here on are codes, such as postcodes, unless mos
 
 def read(table: Any, headings: dict[str, Any], n_states: Any, n_actions: Any) -> Episodes:
     """`headings` gives the heading for each argument of `Dataset` that names a column."""
+    # To overlook a column with one of these very names would silently give another result.
+    for name in "next_state", "terminated":
+        if headings[name] is None and _matching(name, _headings(table)):
+            headings = headings | {name: name}
     all_terminate = headings["terminated"] is True
-    given = _columns(table, headings | ({"terminated": None} if all_terminate else {}))
+    is_column = not isinstance(headings["terminated"], bool)
+    given = _columns(table, headings if is_column else headings | {"terminated": None})
     # Messages call each column by its argument, and add the user's heading if that differs.
     with _located(headings):
         episode, names = ordering.episode_numbers("episode", given["episode"])
@@ -66,12 +71,13 @@ def _columns(table: Any, headings: dict[str, Any]) -> dict[str, Any]:
     def column(name: str, heading: Any) -> Any:
         if not isinstance(heading, str | int | tuple) or isinstance(heading, bool):
             raise TypeError(f"{name} is {brief(heading)}; expected the name of a column")
-        if (count := present.count(heading)) != 1:
+        if len(matches := _matching(heading, present)) != 1:
             raise ValueError(
-                f"{name} is {brief(heading)}, but table has {count or 'no'} such columns; its "
-                f"columns are {shortened(', '.join(map(brief, present)), 300)}"
+                f"{name} is {brief(heading)}, but table has {len(matches) or 'no'} such columns; "
+                f"its columns are {shortened(', '.join(map(brief, present)), 300)}"
+                + (". Give pandas the file's sep= or skiprows=" if len(present) == 1 else "")
             )
-        found = table[heading]
+        found = table[matches[0]]
         if isinstance(found, str | bytes | Mapping) or not hasattr(found, "__len__"):
             raise TypeError(f"table[{brief(heading)}] is {brief(found)}; expected a column")
         return cells.from_polars(found)
@@ -89,6 +95,16 @@ def _columns(table: Any, headings: dict[str, Any]) -> dict[str, Any]:
     if not len(given["episode"]):
         raise ValueError("table has no rows; expected at least one")
     return given
+
+
+def _matching(heading: Any, present: list[Any]) -> list[Any]:
+    """The equal headings, or else those that differ only in case and in spaces around them."""
+
+    def folded(text: Any) -> Any:
+        return text.strip().casefold() if isinstance(text, str) else text
+
+    equal = [other for other in present if other == heading]
+    return equal or [other for other in present if folded(other) == folded(heading)]
 
 
 def _headings(table: Any) -> list[Any]:
@@ -113,7 +129,7 @@ def _located(
     def place(match: re.Match[str]) -> str:
         name, row = match[1], int(match[2])
         heading = "" if headings[name] == name else f" (column {brief(headings[name])})"
-        within = "" if episode is None else f" of episode {brief(names[episode[[row]]].item())}"
+        within = "" if episode is None else f" of episode {brief(names.item(episode[row]))}"
         return f"{name}{heading} in row {row}{within}"
 
     try:

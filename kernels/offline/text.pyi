@@ -1,0 +1,3 @@
+from ..compiler.jit import Array
+
+def factorize(column: Array, codes: Array) -> list[str]: ...
