@@ -133,3 +133,20 @@ def test_estimating(race, quick, method, plain):
     _, low, high = ours.result()
     name = f"O1 estimate from 1M rows with 1,000 resamples, {method}"
     race(name, ours, Target([peer], 10), rounds=3, atol=0.12 * (high - low))
+
+
+@pytest.mark.parametrize("rows", [1_000_000, 10_000_000])
+def test_rows_per_second(race, quick, rows):
+    """The rate should not fall as the log grows."""
+    n, rng = rows // 1000 if quick else rows, np.random.default_rng(0)
+    episode, time = np.divmod(rng.permutation(n), 10)
+    table = {"episode": episode, "time": time, "reward": rng.random(n)}
+    table |= {"state": rng.integers(S, size=n), "action": rng.integers(A, size=n)}
+
+    def study():
+        train, test = fastrl.Dataset(table, terminated=True).split(seed=0)
+        better = fastrl.improve_policy(train, gamma=1)
+        return fastrl.evaluate_offline(test, better, gamma=1, seed=0).value
+
+    name = f"O1 read, split, improve and evaluate {rows:,} numbered rows"
+    race(name, Contender("fastrl", study, work=n), Target([]), rounds=3)

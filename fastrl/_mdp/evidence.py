@@ -12,7 +12,7 @@ from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 
 THIN = 10  # A pair with fewer rows than this counts as thin.
-_SAME = 0.9  # Two logs that agree on this share of their common episodes are from one source.
+_SAME = 0.9  # Logs that agree on this share of common episodes, beyond chance, have one source.
 
 # By the id of a policy's array, so that `solution.policy` is known as well as `solution`.
 _FITTED: dict[int, Array] = {}
@@ -84,8 +84,11 @@ def fitted_on(policy: Any) -> Array | None:
 def shared_episodes(one: Array, other: Array) -> int:
     """How many episodes two logs share.
 
-    Unrelated logs often reuse names such as 0, 1 and 2, and a few of those agree by chance.
+    Unrelated logs often reuse names such as 0, 1 and 2, and some of those agree by chance.
     """
     _, here, there = np.intersect1d(one[0], other[0], return_indices=True)
     same = np.count_nonzero(one[1, here] == other[1, there])
-    return int(same) if same >= _SAME * len(here) else 0
+    steps = np.sort(other[1])
+    equal = (steps.searchsorted(one[1], "right") - steps.searchsorted(one[1])).sum()
+    by_chance = len(here) * (equal - same) / max(one.shape[1] * len(steps) - len(here), 1)
+    return int(same) if same - by_chance > _SAME * (len(here) - by_chance) else 0

@@ -184,6 +184,31 @@ def test_a_policy_is_refused_on_the_episodes_that_it_was_fitted_on(fit):
             assert low < exact(fitted) < high
 
 
+def bandit(reward, action=None):
+    table = {"episode": range(len(reward)), "state": [0] * len(reward), "reward": reward}
+    table["action"] = table["state"] if action is None else action.astype(int)
+    return fastrl.Dataset(table, time=None, terminated=True)
+
+
+def test_another_log_with_the_same_names_and_mostly_the_same_steps_is_not_refused():
+    one, other = (bandit(*np.random.default_rng(k).random((2, 2000)) < 0.02) for k in (0, 1))
+    better = fastrl.improve_policy(one, gamma=1)
+    assert estimate(other, better).value < 0.2
+    with pytest.raises(ValueError, match="fitted on 2,000"):
+        estimate(one, better)
+
+
+@each_method
+def test_an_outcome_that_never_occurred_is_not_ruled_out(method):
+    """All 30 patients survived. The exact binomial interval then begins at 0.05 ** (1 / 30)."""
+    data = bandit([1] * 30)
+    assert estimate(data, None, method, value_range=(0, 1)).interval == pytest.approx(
+        (0.05 ** (1 / 30), 1)
+    )
+    assert estimate(data, None, method).interval == (-np.inf, np.inf)
+    assert "value_range=" in repr(estimate(data, None, method))
+
+
 def test_without_any_termination_gamma_must_be_below_one():
     with pytest.raises(ValueError, match="terminated=True"):
         estimate(fastrl.Dataset(small_log().to_frame(), terminated=False), gamma=1)

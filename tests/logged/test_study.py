@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -87,3 +88,23 @@ def test_the_example_finds_a_better_policy_and_its_true_value():
     low, high = fastrl.evaluate_offline(found["test"], found["better"], gamma=1, seed=0).interval
     assert fastrl.evaluate_offline(found["test"], gamma=1, seed=0).interval[1] < low < earned < high
     assert len(path.read_text().splitlines()) < 20
+
+
+@pytest.mark.long
+def test_memory_is_linear_up_to_ten_million_rows():
+    def bytes_per_row(rows):
+        rng = np.random.default_rng(0)
+        episode, time = np.divmod(rng.permutation(rows), 10)
+        table = {"episode": episode, "time": time, "reward": rng.random(rows)}
+        table |= {"state": rng.integers(1000, size=rows), "action": rng.integers(4, size=rows)}
+        tracemalloc.start()
+        try:
+            data = fastrl.Dataset(table, terminated=True)
+            fastrl.improve_policy(data, gamma=1)
+            low, high = fastrl.evaluate_offline(data, np.full((1000, 4), 0.25), gamma=1).interval
+            assert 4.95 < low < high < 5.05
+            return tracemalloc.get_traced_memory()[1] / rows
+        finally:
+            tracemalloc.stop()
+
+    assert bytes_per_row(10_000_000) < min(1.1 * bytes_per_row(1_000_000), 200)

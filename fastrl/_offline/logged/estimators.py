@@ -78,7 +78,7 @@ class FittedQ:
         weight = ratio(visits, log.counts)
         low = self._linearised(self.bounds.low, weight)
         high = self._linearised(self.bounds.high, weight) if self.unsupported else low
-        size = len(log) * ratio(visits.sum() ** 2, log.first[-1] * (weight * visits).sum())
+        size = ratio(visits.sum(), (weight * visits).sum())
         return Bracket(float(log.start @ self.v), low, high, float(size))
 
     def _linearised(self, fill: float, weight: Array) -> Linearised:

@@ -10,6 +10,7 @@ import numpy as np
 from ..._planning.operators import PolicyLike
 from ..._utils import checks as check
 from ..._utils.messages import brief
+from ...kernels.compiler.jit import Array
 from .dataset import Dataset, checked_log
 from .empirical import Range, reward_range
 from .estimators import Bracket, FittedQ, Weights
@@ -68,6 +69,8 @@ class OfflineEstimate:
         )
         if self.unsupported >= 0.01:
             text += f"\nThe policy does what the log never shows, most often in state {self._gap}."
+        if (low, high) == (-np.inf, np.inf):
+            text += "\nThe log does not show how returns vary. Give their limits as value_range=."
         if self.method != "model" and self.effective_sample_size < _ENOUGH:
             text += "\nFew episodes carry the weight, so this interval may be too narrow."
         return text
@@ -158,7 +161,9 @@ def evaluate_offline(
     gap = log.labels[0].name((fit.occupancy * fit.chain.unknown).argmax())
     found = []
     for (name, bracket), width in zip(brackets.items(), widths, strict=True):
-        value, *interval = _clipped(bracket, width, limits)
+        value, *interval = _interval(bracket, width, fit.bounds, confidence).clip(*limits).tolist()
+        if given is None and limits.low == limits.high:
+            interval = [-np.inf, np.inf]  # The log gives no scale for what it has missed.
         rest = confidence, bracket.effective_sample_size, fit.unsupported, name, gap
         found.append(OfflineEstimate(value, (interval[0], interval[1]), *rest))
     return _chosen(found[0], found[-1], fit.unsupported * (fit.bounds.high - fit.bounds.low))
@@ -171,11 +176,17 @@ def _checked_range(given: Any) -> Range:
     return Range(*array.tolist())
 
 
-def _clipped(bracket: Bracket, widths: Any, limits: Range) -> list[float]:
-    """The value and the ends of its interval, within what is possible."""
-    low, high = bracket.low.value - widths[0], bracket.high.value + widths[1]
+def _interval(bracket: Bracket, widths: Array, bounds: Range, confidence: float) -> Array:
+    """The value and the ends of its interval.
+
+    No resample holds an outcome that the log has missed. By the rule of three, n episodes can miss
+    one whose chance is about 3 / n, so the interval reaches at least that far towards each bound.
+    """
     value = bracket.value
-    return np.clip([value, min(low, value), max(high, value)], *limits).tolist()
+    missed = 1 - (1 - confidence) ** (1 / max(bracket.effective_sample_size, 1e-9))
+    low = min(bracket.low.value - widths[0], value + missed * (bounds.low - value), value)
+    high = max(bracket.high.value + widths[1], value + missed * (bounds.high - value), value)
+    return np.array([value, low, high])
 
 
 def _chosen(model: OfflineEstimate, weighted: OfflineEstimate, widening: float) -> OfflineEstimate:
