@@ -232,3 +232,24 @@ def test_improvement_keeps_the_logged_policy_where_the_data_is_thin():
     assert better.action("rare") == {"treat": 0.5, "wait": 0.5}
     assert better.to_frame()["count"].tolist() == [20, 2, 2]
     assert "in 1 of 2 states, which have 91% of the rows" in repr(better)
+
+
+def test_improvement_does_not_walk_into_a_wall_for_ever():
+    cliff = fastrl.envs.cliff_walking()
+    logged = 0.7 * np.eye(4)[fastrl.solve(cliff, gamma=0.99).policy] + 0.3 / 4
+    for seed in range(10):
+        better = fastrl.improve_policy(
+            fastrl.simulate(cliff, logged, episodes=200, seed=seed), gamma=0.99
+        )
+        assert fastrl.evaluate_policy(cliff, better, gamma=0.99).value(36) > -20
+
+
+def test_the_interval_covers_where_a_few_rows_may_have_missed_the_bad_outcome():
+    """Random walks on the lake seldom come near the goal."""
+    task = frozen_lake()
+    logs = (fastrl.simulate(task.mdp, episodes=500, seed=seed) for seed in range(100))
+    low, high = np.transpose(
+        [estimate(data, task.far, gamma=0.99, resamples=200).interval for data in logs]
+    )
+    truth = task.value(task.far)
+    assert np.mean((low <= truth) & (truth <= high)) >= 0.9

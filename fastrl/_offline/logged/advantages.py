@@ -24,7 +24,7 @@ def penalties(model: Frequencies, v: Array, fill: Array) -> Array:
     q = model.action_values(v, fill)
     advantage = q - (logged * q).sum(axis=1, keepdims=True)
     squares = log.by_pair((model.targets(v, fill) - q.take(log.pair)) ** 2)
-    of_state = ratio((squares + counts * advantage**2).sum(axis=1, keepdims=True), rows - 1)
+    of_state = model.state_variance(q, squares)
     unit = np.sqrt(of_state)
     # Rows that missed a rare, bad outcome have a high mean and a low variance, hence the floor.
     variance = (ratio(squares, of_state) + _PRIOR_ROWS) / (counts - 1 + _PRIOR_ROWS)
@@ -36,7 +36,8 @@ def penalties(model: Frequencies, v: Array, fill: Array) -> Array:
     caution = _CAUTION[0] + (_CAUTION[1] - _CAUTION[0]) * trust**4
     believed = prior + trust * (lead - prior) - caution * np.sqrt(trust * noise)
     may_choose = (counts >= _FEWEST) & (counts < rows) & (model.unknown == 0)
-    return np.where(may_choose, advantage - unit * believed, np.inf)
+    # A negative penalty would pay the policy to go round in a loop.
+    return np.where(may_choose, (advantage - unit * believed).clip(0), np.inf)
 
 
 def _prior(lead: Array, logged: Array, weight: Array) -> Array:

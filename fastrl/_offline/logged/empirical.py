@@ -91,6 +91,12 @@ class Frequencies:
             later[self._blind] = mean[self._blind]
         return log.rows.reward + self.gamma * later
 
+    def state_variance(self, q: Array, squares: Array) -> Array:
+        """The (S, 1) variance of `targets`, from each pair's mean and sum of squared errors."""
+        counts, mean = self.log.counts, (self.logged * q).sum(axis=1, keepdims=True)
+        total = (squares + counts * (q - mean) ** 2).sum(axis=1, keepdims=True)
+        return ratio(total, counts.sum(axis=1, keepdims=True) - 1)
+
 
 class Chain:
     """The walks of a policy, (S, A), through some `Frequencies`.

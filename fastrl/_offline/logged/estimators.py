@@ -88,8 +88,9 @@ class FittedQ:
         if self.is_logged:  # Which actions were taken is then part of the noise.
             errors, hidden = targets - v.take(log.rows.state), 0.0
         else:
-            errors = targets - self.model.action_values(v, fill).take(log.pair)
-            hidden = self._hidden_variance(errors, weight)
+            q = self.model.action_values(v, fill)
+            errors = targets - q.take(log.pair)
+            hidden = self._hidden_variance(errors, q, weight)
         terms = errors * weight.take(log.pair)
         terms[log.first[:-1]] += (v[log.rows.state[log.first[:-1]]] - value) / len(log)
         if len(log) >= _FEW:
@@ -99,17 +100,19 @@ class FittedQ:
         stretch = np.arange(len(terms)) * stretches // len(terms)
         return Linearised(value, np.bincount(stretch, terms), hidden)
 
-    def _hidden_variance(self, errors: Array, weight: Array) -> float:
+    def _hidden_variance(self, errors: Array, q: Array, weight: Array) -> float:
         """Errors about a pair's own mean lack one row's variance: all of it, if it has one row.
 
-        Each pair gets that back, at the mean variance of the pairs that the policy takes.
+        Each pair gets that back, at the mean variance of the pairs that the policy takes, or at its
+        state's if that is greater: other actions may show an outcome that its own rows missed.
         """
         counts = self.log.counts
-        variance = ratio(self.log.by_pair(errors**2), counts - 1)
+        variance = ratio(squares := self.log.by_pair(errors**2), counts - 1)
+        of_state = self.model.state_variance(q, squares)
         share = weight * (counts - 1).clip(0)
         widest = (self.bounds.high - self.bounds.low) ** 2 / 4
         typical = (share * variance).sum() / share.sum() if share.any() else widest
-        return float(typical * (weight**2).sum())
+        return float((np.maximum(typical, of_state) * weight**2).sum())
 
 
 class Weights:
