@@ -6,17 +6,16 @@ from typing import Any
 from gymnasium.spaces import Discrete
 
 from .._compiled_env.compiled_env import CompiledEnv
+from .._core.compiled_ids import compiled_forms
 from .._core.encodings import Numbered
 from .._core.env_spec import EnvSpec
 from .._core.gym_collector import GymCollector
 from .._core.resolve_env import EnvArguments, Resolved, stepped, without_env
 from .._core.space_encodings import numbered
-from .._mdp import gym_table
 from .._mdp.mdp import MDP
 from .._replay.spaces import frames_in
 from .._utils import checks as check
 from .._utils.messages import brief
-from ..envs._twins import compiled_twin
 from . import atari
 from .copies import Copies
 from .loop_collector import LoopCollector
@@ -50,9 +49,9 @@ def resolve_env(
     if parallel and atari.is_game(env):
         return _games(env, n_envs, given.valid)
     if isinstance(env, str) and not isinstance(given.valid, str):
-        made = gym_table.make(env)
-        if twin := compiled_twin(made):
-            env, made = twin, None
+        forms, made = compiled_forms(env)
+        if forms and (form := forms.compiled or forms.model) is not None:
+            env, made = form, None
     step = partial(stepped, env, given.valid, spec_of_spaces, single=LoopCollector)
     spec, first = resolved = step(made=made)
     if n_envs == 1:
