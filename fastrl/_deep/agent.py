@@ -35,7 +35,7 @@ from .predicting import Predictor
 from .rates import Rate
 from .records import new_record
 from .resolve_env import MOST_ACTIONS, can_copy, frames_of, resolve_env, spec_of_spaces
-from .scaled_mlp import scaled
+from .scaled_mlp import for_normalized_step, scaled
 from .training import Trainer
 
 
@@ -126,7 +126,7 @@ class DeepAgent(CompiledCalls):
             return FlatNetwork(module, *sizes, device, seed if draws else None)
         shape = network, hidden, stacked, *sizes, dueling, self.layer_norm
         module, architecture = networks.build(*shape, seed)
-        module = scaled(module, observations) if scaling else module
+        module = for_normalized_step(module, observations) if scaling else module
         if self.rescale:
             module, architecture["rescale"] = scaled(module, observations, contrast=1), True
         # Other optimisers may not expect the strides of a compiled network's parameters.

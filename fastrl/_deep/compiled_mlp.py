@@ -137,6 +137,7 @@ def _laid_out(module: Any, looks_up: bool, n_outputs: int) -> tuple[Array, Any]:
     shapes.append((shapes[-1][1], 1 + n_outputs) if dueling else (head.in_features, n_outputs))
     weights, row, layers = _Room(), _Room(), np.zeros(len(shapes), LAYER)
     has_norms = any(isinstance(norm, nn.LayerNorm) for norm in module.norms)
+    has_gains = _n_weights(module.norms) > 0
     n_inputs = 1 if looks_up else shapes[0][0]
     row.take(n_inputs)
     input_at = row.take(n_inputs) if isinstance(module, ScaledMlp) and module.standardizes else 0
@@ -147,7 +148,7 @@ def _laid_out(module: Any, looks_up: bool, n_outputs: int) -> tuple[Array, Any]:
         else:
             matrix = weights.take((padded(n_in) if depth else n_in) * width)
         bias = weights.take(width)
-        norm = (weights.take(width), weights.take(width)) if normalizes else (ABSENT, ABSENT)
+        norm = [weights.take(width) if normalizes and has_gains else ABSENT for _ in range(2)]
         units = row.take(width), row.take(width), row.take(width + 1) if normalizes else ABSENT
         layers[depth] = n_in, n_out, width, matrix, bias, *norm, *units
     output_at, grad_at = (row.take(n_outputs), row.take(n_outputs)) if dueling else units[:2]

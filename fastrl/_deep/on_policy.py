@@ -37,7 +37,7 @@ from .traces import Traces
 
 # What one env's episode may hold. Past that, learning acts as if it had been truncated.
 _LONGEST_EPISODE, _MOST_BYTES = 2**16, 2**28
-_LAM, _EPSILON = 0.8, Linear(1.0, 0.1, 20_000)
+_LAM, _EPSILON = 0.8, Linear(1.0, 0.1, 50_000)
 # The network's output for the largest return. A large one makes its features change quickly, which
 # control needs. A small one keeps it nearly linear in its weights, so that their average is good.
 _UNITS_IN_CONTROL, _UNITS_IN_EVALUATION = 10, 1
@@ -368,7 +368,7 @@ class DeepSarsa(OnPolicy):
         The decay of eligibility traces, from 0 to 1. The default is 0.8 for "normalized" updates
         at each step that bootstrap from the behaviour itself, and otherwise 0.
     epsilon : float or schedule, optional
-        The probability of a uniformly random action: by default Linear(1, 0.1, 20_000) with the
+        The probability of a uniformly random action: by default Linear(1, 0.1, 50_000) with the
         "normalized" optimiser, and otherwise 0.1.
     policy : array_like or callable, optional
         What to follow: (S,) actions, (S, A) probabilities, or a function from an observation to

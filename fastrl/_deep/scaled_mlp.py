@@ -3,6 +3,8 @@
 The statistics are buffers, so the module is a whole policy, and its `state_dict` carries them.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -44,13 +46,22 @@ class ScaledMlp(Mlp):
             raise ValueError(f"totals is {self.totals.tolist()}; expected positive numbers")
 
 
-def scaled(module: nn.Module, observations: Observations, contrast: float = _CONTRAST) -> nn.Module:
+def scaled(module: nn.Module, observations: Observations, contrast: float) -> nn.Module:
     """One-hot states, and the features that convolutions give, need no standardising."""
     if not isinstance(module, Mlp):
         module.dense = ScaledMlp(module.dense, 0, contrast)  # type: ignore[arg-type]
         return module
     n_inputs = torch.Size(observations.input_shape).numel()
     return ScaledMlp(module, 0 if isinstance(observations, States) else n_inputs, contrast)
+
+
+def for_normalized_step(module: Any, observations: Observations) -> nn.Module:
+    """Under that step and sparse rewards, a learnt gain and shift would switch off every ReLU."""
+    norms = (module if isinstance(module, Mlp) else module.dense).norms
+    for depth, norm in enumerate(norms):
+        if isinstance(norm, nn.LayerNorm):
+            norms[depth] = nn.LayerNorm([*norm.normalized_shape], elementwise_affine=False)
+    return scaled(module, observations, _CONTRAST)
 
 
 def scaled_part(module: nn.Module) -> ScaledMlp | None:

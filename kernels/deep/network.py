@@ -23,7 +23,7 @@ LAYER = np.dtype(
         *((name, "i8") for name in ["n_inputs", "n_outputs", "width"]),  # the outputs, padded
         # Offsets among the weights. `gain` and `shift` are LayerNorm's, or else ABSENT.
         *((name, "i8") for name in ["matrix", "bias", "gain", "shift"]),
-        # Offsets in a row of units. LayerNorm keeps its normalised sums, and then 1 / their spread.
+        # Offsets in a row of units. Only LayerNorm has normalised sums, and then 1 / their spread.
         *((name, "i8") for name in ["output_at", "grad_at", "normalized_at"]),
     ]
 )

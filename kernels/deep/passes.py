@@ -61,7 +61,7 @@ def _normalize(layer: Record, weights: int, row: int) -> None:
     for j in range(0, width, LANES):
         standard = load(normalized + j) * scale
         store(normalized + j, standard)
-        sums = standard * load(gain + j) + load(shift + j)
+        sums = standard if layer.gain == ABSENT else standard * load(gain + j) + load(shift + j)
         store(out + j, where_positive(sums, sums))
 
 
@@ -104,7 +104,7 @@ def _forward(address: Any, rows: Any, n: int) -> int:
         _standardize(net, units + i * step)
     for depth in range(len(layers)):
         layer, hidden = layers[depth], depth < len(layers) - 1
-        out, normalizes = (units + layer.output_at, step), layer.gain != ABSENT
+        out, normalizes = (units + layer.output_at, step), layer.normalized_at != ABSENT
         matrix, bias = weights + layer.matrix, weights + layer.bias
         if depth == 0 and net.looks_up:
             for i in range(n):
@@ -154,7 +154,10 @@ def _undo_normalizing(layer: Record, net: Record, units: int, n: int) -> None:
     count, width, step = layer.n_outputs, layer.width, net.row_size
     out, grad = units + layer.output_at, units + layer.grad_at
     normalized, share = units + layer.normalized_at, np.float32(1 / count)
-    for j in range(0, width, LANES):
+    for i in range(n if layer.gain == ABSENT else 0):
+        for at in range(i * step, i * step + width, LANES):
+            store(grad + at, where_positive(load(out + at), load(grad + at)))
+    for j in range(0, 0 if layer.gain == ABSENT else width, LANES):
         gain, by_gain, by_shift = load(net.weights + layer.gain + j), zeros(), zeros()
         for i in range(n):
             at = i * step + j
@@ -215,9 +218,9 @@ def _backward(address: Any, rows: Any, n: int) -> int:
         grad, matrix = units + layer.grad_at, net.weights + layer.matrix
         inputs = units + (before.output_at if depth else net.input_at)
         by_matrix = net.gradient + layer.matrix
-        if layer.gain != ABSENT:
+        if layer.normalized_at != ABSENT:
             _undo_normalizing(layer, net, units, n)
-        _add_up_rows(layer, net, units, n, depth < last and layer.gain == ABSENT)
+        _add_up_rows(layer, net, units, n, depth < last and layer.normalized_at == ABSENT)
         below, width = (units + before.grad_at, step), before.width
         if depth == 0 and net.looks_up:
             _scatter(layer, net, units, n)

@@ -263,16 +263,27 @@ def test_control_balances_cart_pole_in_a_vector_env():
     assert np.sort(agent.learn(steps=24_000).returns)[-10:].mean() > 150  # Chance gives about 70.
 
 
+def test_control_learns_from_sparse_rewards():
+    """The best policy reaches the goal in 74% of episodes, and a random one in 1%."""
+    scores = []
+    for seed in range(3):
+        agent = fastrl.DeepSarsa("FrozenLake-v1", device="cpu", seed=seed)
+        agent.learn(steps=200_000)
+        scores.append(agent.evaluate(episodes=500).mean())
+    assert np.median(scores) > 0.4
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("env", "goal", "least"), [("CartPole-v1", 475, 9), ("Acrobot-v1", -110, 6)]
+    ("env", "goal", "least"),
+    [("CartPole-v1", 475, 9), ("Acrobot-v1", -110, 6), ("FrozenLake-v1", 0.6, 6)],
 )
 def test_the_defaults_reach_the_goal_on_new_seeds(env, goal, least):
-    """The defaults were chosen on seeds below 120. With `-s`, this prints the scores."""
+    """The defaults were chosen on other seeds. With `-s`, this prints the scores."""
     scores = []
-    for seed in range(120, 130):
+    for seed in range(140, 150):
         agent = fastrl.DeepSarsa(env, device="cpu", seed=seed)
         agent.learn(steps=500_000)
         scores.append(agent.evaluate(episodes=100).mean())
-    print(env, np.round(scores, 1))
+    print(env, np.round(scores, 2))
     assert np.count_nonzero(np.array(scores) >= goal) >= least
