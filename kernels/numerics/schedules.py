@@ -22,6 +22,15 @@ def by_visits(schedule: Record, share: float) -> float:
 
 
 @inline
+def is_surely_below(schedule: Record, step: int, level: float) -> bool:
+    """Whether a schedule is exponential now, and a bound that needs no `exp` is below `level`."""
+    if step >= schedule.until or schedule.kind != EXPONENTIAL:
+        return False
+    x = -schedule.rate * step  # exp(x) is never less than its Taylor polynomial of degree 3.
+    return level * (1 + x + x * x * (0.5 + x * (1 / 6))) > schedule.start * (1 + 1e-9)
+
+
+@inline
 def scheduled_value(schedule: Record, step: int, visits: int) -> float:
     """The value after `step` steps, on the `visits`-th visit."""
     if step >= schedule.until:

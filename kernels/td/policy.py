@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..compiler.intrinsics import select
-from ..compiler.jit import Array, Record, by_class, inline, signed, unsigned
+from ..compiler.jit import ZERO, Array, Record, by_class, inline, signed, unsigned
 from ..numerics.rng import random_bits
-from ..numerics.schedules import scheduled_value
+from ..numerics.schedules import is_surely_below, scheduled_value
 from . import softmax, ucb
 from .bootstrap import Bootstrap
 from .control import GREEDY
@@ -54,6 +54,17 @@ def threshold_in(control: Record, visits: Array | None, state: int) -> int:
     return unsigned(signed(epsilon_in(control, visits, state) * 2.0**32))
 
 
+@inline
+def _draw_plainly(
+    table: Table, visits: Array | None, control: Record, state: int, bits: int
+) -> int:
+    """ε is computed only for a draw that might explore. This slowed methods that are not plain."""
+    threshold, draw = ZERO, np.uint32(bits) * 2.0**-32
+    if visits is None or not is_surely_below(control.epsilon, control.steps, draw):
+        threshold = threshold_in(control, visits, state)
+    return choose_action(table, state, control.masked, threshold, bits)
+
+
 def _draw_epsilon_greedy(
     explorer: None, table: Table, visits: Array, control: Record, state: int, bits: int
 ) -> int:
@@ -80,8 +91,7 @@ def draw_action(
     """An action of the behaviour policy."""
     bits = random_bits(control.rng)
     if policies is None:
-        threshold = threshold_in(control, visits, state)
-        return choose_action(table, state, control.masked, threshold, bits)
+        return _draw_plainly(table, visits, control, state, bits)
     if len(policies.choices):
         column = scale_bits(bits >> unsigned(32), policies.choices.shape[1])
         choice = policies.choices[state, column]
