@@ -11,6 +11,7 @@ from .._features.base import Features
 from .._features.boxes import TileCoding
 from .._features.tables import StateAggregation
 from .._features.watching import end_watch, learner_encoder
+from .._utils.memory import line_aligned_zeros
 from ..kernels.compiler.jit import Array
 from ..kernels.td.control import NO_STATE, STATE
 from ..kernels.td.credit.dispatch import OWN_RULES, OneStep
@@ -42,10 +43,10 @@ def new_state(spec: EnvSpec, method: Method, n_envs: int, time_limit: int | None
     initial = method.initial_value
     if method.target == STATE:
         q = np.where(spec.no_action, 0.0, initial)[:, None].copy()
-    elif spec.valid is not None:
-        q = np.where(spec.valid, initial, -np.inf)
     else:
-        q = np.full(spec.shape, initial) if initial else np.zeros(spec.shape)
+        q = line_aligned_zeros(spec.shape)  # A short row then lies in one cache line.
+        if initial or spec.valid is not None:
+            q[...] = initial if spec.valid is None else np.where(spec.valid, initial, -np.inf)
     longest = longest_episode(spec, n_envs)
     room = max(min(time_limit or longest, longest - 1) + 1, min(method.n_steps, LONGEST_EPISODE))
     store: Table | LinearValues = new_table(q)

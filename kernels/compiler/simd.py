@@ -96,6 +96,13 @@ def load_flags(_: Any, flags: Any, row: Any, column: Any) -> Any:
     return types.uint64(flags, types.intp, types.intp), generate
 
 
+@operation(_lanes(_lanes, types.float64, _lanes))
+def replace_at_least(builder: Any, values: Any, floor: Any, others: Any) -> Any:
+    """The lanes, with those of `others` in place of any that are `floor` or more."""
+    chosen = builder.fcmp_ordered(">=", values, _repeat(builder, floor))
+    return builder.select(chosen, others, values)
+
+
 @operation(_lanes(types.uint64, _lanes, types.float64))
 def where(builder: Any, bits: Any, values: Any, other: Any) -> Any:
     """The lanes whose bit is set, and elsewhere `other`."""

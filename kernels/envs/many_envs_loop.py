@@ -15,6 +15,7 @@ from ..td.backup import Transition
 from ..td.credit.dispatch import switch_env
 from ..td.learner import Learner, act, end_episode, observe
 from ..td.values.store import NO_VECTOR, locate, locate_next, table_of
+from ..td.values.table import prefetch_row
 from .model_loop import begin_episode, count_actions
 from .simulator import (
     Simulator,
@@ -55,20 +56,11 @@ def _step_envs(
             return False
         action = act(learner, last_steps, policies, control, env, state, None, False)
         outcomes[env].action = action
-        prefetch_pair(simulator, episode.state * n_actions + action)
-        prefetch_far(table.q, (seen, action))
-    for env in range(first, last):
-        row = episodes[env].state * n_actions + outcomes[env].action
-        prefetch_draw(simulator, row, episodes[env].rng)
+        prefetch_draw(simulator, episode.state * n_actions + action, episode.rng)
     for env in range(first, last):
         outcome, row = outcomes[env], episodes[env].state * n_actions + outcomes[env].action
         outcome.next_state, outcome.reward = draw_outcome(simulator, row, episodes[env].rng)
         prefetch_far(table.top_two, (observed(simulator, outcome.next_state),))
-    for env in range(first, last):  # These are for the next round.
-        state = outcomes[env].next_state
-        prefetch_far(table.greedy_action, (observed(simulator, state),))
-        prefetch_far(table.q, (observed(simulator, state), 0))
-        prefetch_pair(simulator, state * n_actions)
     return True
 
 
@@ -90,7 +82,8 @@ def run(
     """
     control, n_envs, env = local_copy(learner.control[0]), unsigned(len(episodes)), turn[0]
     store, last_steps, policies = learner.store, learner.last_steps, learner.policies
-    n_states = unsigned(len(table_of(store).q))
+    table = table_of(store)
+    n_states, n_actions = unsigned(len(table.q)), count_actions(table.q, policies)
     start, stop, found = control.steps, control.steps + max_steps, True
     finished = truncated = 0
     while control.steps < stop and finished < len(returns):
@@ -102,6 +95,11 @@ def run(
         episode, outcome = episodes[env], outcomes[env]
         state, next_state = ZERO, observed(simulator, outcome.next_state)
         terminated = next_state >= n_states
+        # These are for the next round. In one burst, they made a step a third slower.
+        prefetch_far(table.greedy_action, (next_state,))
+        prefetch_pair(simulator, outcome.next_state * n_actions)
+        prefetch_pair(simulator, (outcome.next_state + ONE) * n_actions - ONE)
+        prefetch_row(table.q, next_state)
         if found:
             state, found = locate(
                 store, control, env, observed(simulator, episode.state), NO_VECTOR

@@ -139,10 +139,10 @@ def _prefetch_shared(model: Shared, row: int, rng: Record) -> None:
     _prefetch_slot(model.slots, after.first, unsigned(after.count), rng)
 
 
-# (simulator, s·A + a, rng): start loading the slot that the generator's next draw will pick.
+# (simulator, s·A + a, rng): start loading the outcome that the generator's next draw will pick.
 prefetch_draw = by_class(
     {
-        Deterministic: lambda model, row, rng: None,
+        Deterministic: lambda model, row, rng: prefetch_pair(model, row),
         Shared: _prefetch_shared,
         object: _prefetch_sample,
     }

@@ -50,6 +50,33 @@ def test_python_steps_give_the_same_bits_and_each_env_its_own_episodes():
     np.testing.assert_allclose(agent.q, q)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("learner", "options"),
+    [
+        (fastrl.Sarsa, {"n_steps": 3}),
+        (fastrl.ExpectedSarsa, {"policy": fastrl.Softmax(0.1)}),
+        (fastrl.QLearning, {"policy": fastrl.UCB(1.0)}),
+        (fastrl.QLearning, {"bootstrap": lambda values: values.mean()}),
+        (fastrl.DoubleQLearning, {}),
+        (fastrl.MonteCarlo, {"exploring_starts": True}),
+        (fastrl.DynaQ, {"planning_steps": 2}),
+        (fastrl.PrioritizedSweeping, {}),
+    ],
+)
+def test_any_method_gives_the_bits_of_python_steps(learner, options):
+    class Stepped(learner):
+        def observe(self, *transition, **where):
+            super().observe(*transition, **where)
+
+    stepped, agent = (cls(LAKE, n_envs=5, seed=0, **options) for cls in (Stepped, learner))
+    np.testing.assert_array_equal(
+        stepped.learn(steps=5001).lengths, agent.learn(steps=5001).lengths
+    )
+    np.testing.assert_array_equal(stepped.q, agent.q)
+    assert agent.q.any()
+
+
 def test_it_learns_the_optimal_policy():
     agent = fastrl.QLearning("Taxi-v4", n_envs=16, seed=0)
     agent.learn(steps=1_000_000)

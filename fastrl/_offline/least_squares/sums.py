@@ -9,6 +9,7 @@ import scipy
 from ..._core.transitions import Transitions
 from ..._utils import checks as check
 from ..._utils import threads
+from ..._utils.memory import line_aligned_zeros
 from ...kernels.compiler.jit import Array
 from ...kernels.compiler.simd import LANES, TILE_ROWS
 from ...kernels.lstd import dense_sums
@@ -45,12 +46,6 @@ def _n_shares(n_parts: int) -> int:
     return min(threads.get_num_threads(), n_parts, _MOST_THREADS)
 
 
-def _aligned(n_rows: int, n_columns: int) -> Array:
-    """A matrix of zeros that is aligned to a cache line."""
-    room = np.zeros(n_rows * n_columns + LANES)
-    return room[-room.ctypes.data // 8 % LANES :][: n_rows * n_columns].reshape(n_rows, -1)
-
-
 class DenseSums:
     def __init__(self, n_features: int, lam: float, trace: Any) -> None:
         if n_features > MOST_DENSE:
@@ -81,8 +76,8 @@ class DenseSums:
     def _add_rows(self, begin: int, end: int, inputs: tuple[Array, ...]) -> None:
         """Each thread sums its own rows of A, so the bits do not depend on the thread count."""
         rows = self.a[begin:end]
-        part = _aligned(end - begin, -(-len(self.a) // LANES) * LANES)
-        scratch = _aligned(_BLOCK, part.shape[1]), _aligned(_BLOCK, len(part))
+        part = line_aligned_zeros((end - begin, -(-len(self.a) // LANES) * LANES))
+        scratch = [line_aligned_zeros((_BLOCK, width)) for width in part.shape[::-1]]
         self._with_vectors(slice(begin, end), dense_sums.add_block, inputs, *scratch, part)
         with np.errstate(all="ignore"):  # This setting is per thread.
             rows += part[: len(rows), : len(self.a)]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...compiler import simd
-from ...compiler.intrinsics import select, unlikely
+from ...compiler.intrinsics import select, trailing_zeros, unlikely
 from ...compiler.jit import (
     ONE,
     ZERO,
@@ -25,6 +25,7 @@ from ...compiler.jit import (
     signed,
     unsigned,
 )
+from ...compiler.prefetch import prefetch_far
 from ...compiler.simd import LANES
 from ..rules import Target, td_step
 from .rows import row_maximum
@@ -107,6 +108,17 @@ def _search_lanes(values: object) -> tuple[float, float, int]:
     return best, simd.greatest(simd.replace(values, _POSITIONS[flags, 0], -math.inf)), flags
 
 
+@inline
+def _search_two(low: object, high: object) -> tuple[float, float, int]:
+    """`search_row` for nine to sixteen actions, with no branch on their values."""
+    larger, smaller = simd.order(low, high)
+    best = simd.greatest(larger)
+    flags = simd.at_least(low, best) | simd.at_least(high, best) << unsigned(LANES)
+    others = simd.greatest(simd.replace_at_least(larger, best, smaller))
+    alone, first = (flags & (flags - ONE)) == ZERO, signed(trailing_zeros(flags))
+    return best, select(alone, others, best), select(alone, first, _WIDE_TIE)
+
+
 @outline
 def search_row(q: Values, state: int) -> tuple[float, float, int]:
     """A row's `best`, `runner_up` and `greedy_action`."""
@@ -129,6 +141,15 @@ def search_row(q: Values, state: int) -> tuple[float, float, int]:
 
 
 @inline
+def prefetch_row(q: Array, state: int) -> None:
+    """Start loading a state's first sixteen values. A masked load waits for all its eight lanes."""
+    prefetch_far(q, (state, 0))
+    prefetch_far(q, (state, LANES - 1))
+    if q.shape[1] > LANES:
+        prefetch_far(q, (state, 2 * LANES - 1))
+
+
+@inline
 def first_best(q: Values, state: int) -> int:
     return _draw_at_least(q, state, search_row(q, state)[0], ZERO)
 
@@ -141,9 +162,17 @@ def cache_greedy_action(table: Table, state: int) -> None:
 
 
 @outline
-def _cache_out_of_line(table: Table, state: int) -> None:
+def _set_in_wide_row(table: Table, state: int, action: int, value: float) -> None:
     """This takes the table because a packed one is one word to pass, whereas its array is nine."""
-    cache_greedy_action(table, state)
+    q, top = table.q, table.top_two[state]
+    if q.shape[1] > 2 * LANES:
+        q[state, action] = value
+        cache_greedy_action(table, state)
+        return
+    low = simd.replace(row_lanes(q, state, 0, -math.inf), action, value)
+    high = simd.replace(row_lanes(q, state, LANES, -math.inf), signed(action) - LANES, value)
+    q[state, action] = value
+    top.best, top.runner_up, table.greedy_action[state] = _search_two(low, high)
 
 
 @kernel
@@ -178,8 +207,7 @@ def set_value(
     elif value != previous:
         before = table.greedy_action[state]
         if unlikely(q.shape[1] > LANES):
-            q[state, action] = value
-            _cache_out_of_line(table, state)
+            _set_in_wide_row(table, state, action, value)
         else:
             # Loading the row before the store spares the wait for that store to reach the cache.
             row = simd.replace(row_lanes(q, state, 0, -math.inf), action, value)
