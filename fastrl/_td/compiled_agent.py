@@ -47,18 +47,26 @@ class CompiledAgent(EmbeddedAgent):
 
     @_state.setter
     def _state(self, learner: Learner) -> None:
-        self._replace_arrays(learner, {"arrivals": np.zeros(self.n_envs, ARRIVAL)})
+        self._replace_arrays(learner)
+        self._cache["arrivals"][:] = 0
 
-    def _replace_arrays(self, learner: Learner, cache: dict[str, Any]) -> None:
+    def _replace_arrays(self, learner: Learner) -> None:
+        """The checked calls keep their own arrays, which may lie in a population's stacks."""
         self._detach()
-        self._learner, self._cache = learner, cache
+        kept = {name: self._cache.get(name) for name in ("arrivals", "backup")}
+        if kept["arrivals"] is None or len(kept["arrivals"]) != self.n_envs:
+            backup = np.zeros((2, self.n_actions + 3))
+            kept = {"arrivals": np.zeros(self.n_envs, ARRIVAL), "backup": backup}
+        self._learner, self._cache = learner, kept
         if self._exported:  # C code may call at any time.
             self._compile()
 
     def _adopt(self, moved: CheckedLearner) -> None:
         """Go on with copies of the arrays of `_embedded`."""
-        self._replace_arrays(moved.learner, {"arrivals": moved.arrivals, "embedded": moved})
-        self._masks = moved.masks.flags
+        self._detach()
+        self._masks, self._cache["backup"] = moved.masks
+        self._cache["arrivals"] = moved.arrivals
+        self._replace_arrays(moved.learner)
 
     @property
     def steps(self) -> int:
@@ -75,7 +83,7 @@ class CompiledAgent(EmbeddedAgent):
             arrays = (
                 np.require(allowed, requirements="W"),
                 stuck if stuck.any() else stuck[:0],
-                Masks(self._masks, np.zeros((2, spec.n_actions + 3))),
+                Masks(self._masks, self._cache["backup"]),
             )
             arrivals = self._cache["arrivals"]
             parts = id(ERRORS), self._state, *sizes, *arrays, spec.needs_masks, arrivals
@@ -151,8 +159,8 @@ class CompiledAgent(EmbeddedAgent):
             self._observe_encoded(row)
 
     def _forget_masks(self, envs: list[int] | None = None) -> None:
-        if "embedded" in self._cache:
-            self._cache["embedded"].arrivals[slice(None) if envs is None else envs] = 0
+        if "arrivals" in self._cache:
+            self._cache["arrivals"][slice(None) if envs is None else envs] = 0
 
     @contextmanager
     def _acting_aside(self, seed: int) -> Iterator[None]:

@@ -86,7 +86,7 @@ class LabelledAgent(CompiledAgent):
             seen.n_rows = n_rows
             spec.resize(n_rows)
             self._policies.use_tables(tables)
-            self._replace_arrays(learner, {"arrivals": self._cache["arrivals"]})
+            self._replace_arrays(learner)
             self._compile()
 
     def _serve(self, width: int, count: int) -> None:

@@ -10,9 +10,9 @@ import numpy as np
 from .._utils.messages import brief
 from ..kernels.compiler import typeof
 from ..kernels.compiler.jit import Array
-from ..kernels.compiler.packing import packed, packed_relative
+from ..kernels.compiler.packing import packed
 from .agent import TDAgent
-from .arena import gather
+from .stacking import locate, stack
 
 _CROWD = 32  # So many agents may not fit in the cache.
 
@@ -73,12 +73,11 @@ class Population(Sequence[Any]):
         self._agents = tuple(members)
         # These are the members' caches when compiled code last had them.
         self._caches: list[dict[str, Any]] = [{}] * len(members)
-        self._blocks: list[Array] = []
         self._struct: tuple[Array, Array] | None = None
         if any(agent.n_states is None for agent in members):
             self._require_alike([agent._agent_type() for agent in members])
         if len(members) >= _CROWD:
-            gather(members)
+            stack(members)
 
     def __len__(self) -> int:
         return len(self._agents)
@@ -154,10 +153,10 @@ class Population(Sequence[Any]):
         from ..kernels.embedding.population import Members, PopulationType
 
         member, agents, alike = types[0], self._agents, len(set(types)) == 1
-        pairs = np.zeros((0, 2), np.uint64)
+        pairs = np.zeros((0, 2), np.int64)
         if alike and len(agents) >= _CROWD and not (member.vectors or member.indexed):
             pairs, traits = self._pairs(), (member.shape, member.state_values)
-            cores = [pair.ctypes.data for pair in pairs]
+            cores = [pair.ctypes.data for pair in pairs[: len(agents)]]
             member = AgentType(typeof(agents[0]._embedded), False, *traits, crowded=True)
         elif alike:
             cores = [agent._numba_core for agent in agents]
@@ -179,17 +178,17 @@ class Population(Sequence[Any]):
         self._caches = [agent._cache for agent in agents]
 
     def _pairs(self) -> Array:
-        """Each member as the address of its control, and of a block with offsets from there."""
-        blocks: dict[bytes, Array] = {}
+        """Each member as a row of the stacks that the first of its kind describes."""
+        from ..kernels.embedding.numba_api import AHEAD
+
+        firsts: dict[Any, tuple[int, int]] = {}
         pairs = []
         for agent in self._agents:
-            base = agent._state.control.ctypes.data
-            if (key := packed_relative(agent._embedded, base)) not in blocks:
-                blocks[key] = np.frombuffer(key, np.uint8).copy()
-            pairs.append((blocks[key].ctypes.data, base))
-        self._blocks = list(blocks.values())
-        return np.array(pairs, np.uint64)
+            key, row = locate(agent)
+            core, first_row = firsts.setdefault(key, (agent._core, row))
+            pairs.append((core, row - first_row))
+        return np.array(pairs + pairs[:AHEAD], np.int64)
 
     def _lend(self) -> object:
         loans = [agent._lend() for agent in self._agents]
-        return self._members, self._block, self._blocks, loans
+        return self._members, self._block, loans

@@ -12,7 +12,7 @@ from numba.core import cgutils
 from .cache import stamped
 from .intrinsics import intrinsic, unchanged
 from .jit import INLINED
-from .packing import Packed, Relative, relative_at
+from .packing import Packed, Stacked, stacked_at
 
 _LAYOUTS: dict[str, Packed] = {}
 _Overloads = Mapping[str, Callable[..., Any]]
@@ -26,17 +26,27 @@ class Borrowed(types.Type):  # type: ignore[misc]
     After an upgrade their functions then compile again, and do not run the old update rules.
     """
 
-    def __init__(self, label: str, layout: Any, *traits: object, relative: bool = False) -> None:
-        super().__init__(f"{label}({stamped(str(layout), relative, *traits)})")
-        _LAYOUTS[self.name] = Relative(layout) if relative else Packed(layout)
+    def __init__(self, label: str, layout: Any, *traits: object, stacked: bool = False) -> None:
+        super().__init__(f"{label}({stamped(str(layout), stacked, *traits)})")
+        _LAYOUTS[self.name] = Stacked(layout) if stacked else Packed(layout)
 
 
 @intrinsic
 def contents(_: Any, borrowed: Any) -> Any:
     """The `Packed` tuple of a borrowed object."""
-    if not isinstance(packed := _LAYOUTS[borrowed.name], Relative):
+    if not isinstance(packed := _LAYOUTS[borrowed.name], Stacked):
         return packed(borrowed), unchanged
-    return packed(borrowed), lambda context, builder, _, args: relative_at(builder, args[0])
+    return packed(borrowed), lambda context, builder, _, args: stacked_at(builder, args[0])
+
+
+@intrinsic
+def contents_after(_: Any, borrowed: Any, distance: Any) -> Any:
+    """The `Stacked` tuple that lies so many places after a borrowed object's, in an array."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return stacked_at(builder, args[0], args[1])
+
+    return _LAYOUTS[borrowed.name](borrowed, types.intp), generate
 
 
 @functools.cache

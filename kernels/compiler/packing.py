@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import lower_getattr_generic, models, register_model
 
@@ -16,7 +17,7 @@ from .cache import stamped
 from .intrinsics import I32, I64, intrinsic
 from .jit import Array, kernel
 
-_PAIR = ir.LiteralStructType([ir.IntType(8).as_pointer()] * 2)
+_PAIR = ir.LiteralStructType([ir.IntType(8).as_pointer(), I64])
 
 
 class Packed(types.Type):  # type: ignore[misc]
@@ -31,10 +32,10 @@ class Packed(types.Type):  # type: ignore[misc]
         return type(self)(kind) if isinstance(kind, types.BaseNamedTuple) else kind
 
 
-class Relative(Packed):
-    """A block whose arrays lie at offsets from a base. It is passed as the two addresses.
+class Stacked(Packed):
+    """A block and a row number. Each array of the block is the first row of a stack of such arrays.
 
-    Many tuples can share one block, and so one part of the cache, if their arrays lie alike.
+    So many tuples share one block, and one part of the cache.
     """
 
 
@@ -55,8 +56,8 @@ def _read(context: Any, builder: Any, packed: Packed, address: Any, name: str) -
     return context.data_model_manager[kind].from_data(builder, _load(builder, field))
 
 
-def _read_relative(context: Any, builder: Any, packed: Relative, pair: Any, name: str) -> Any:
-    address, base = (builder.extract_value(pair, k) for k in range(2))
+def _read_stacked(context: Any, builder: Any, packed: Stacked, pair: Any, name: str) -> Any:
+    address, row = (builder.extract_value(pair, k) for k in range(2))
     value = _read(context, builder, packed, address, name)
     kind = packed.member(packed.layout.fields.index(name))
     if isinstance(kind, Packed):
@@ -64,18 +65,20 @@ def _read_relative(context: Any, builder: Any, packed: Relative, pair: Any, name
     if not isinstance(kind, types.Array):
         return value
     array = context.make_array(kind)(context, builder, value)
-    data = builder.gep(base, [builder.ptrtoint(array.data, I64)])
-    array.data = builder.bitcast(data, array.data.type)
+    item = array.data.type.pointee
+    offset = builder.mul(row, builder.mul(array.nitems, I64(context.get_abi_sizeof(item))))
+    array.data = cgutils.pointer_add(builder, array.data, offset)
     return array._getvalue()
 
 
-def relative_at(builder: Any, address: Any) -> Any:
-    """The `Relative` whose two addresses lie at an address."""
-    return _load(builder, builder.bitcast(address, _PAIR.as_pointer()))
+def stacked_at(builder: Any, address: Any, position: Any = None) -> Any:
+    """A `Stacked` in the array of blocks and rows that begins at an address."""
+    pairs = builder.bitcast(address, _PAIR.as_pointer())
+    return _load(builder, pairs if position is None else builder.gep(pairs, [position]))
 
 
 class _PairModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: Relative) -> None:
+    def __init__(self, manager: Any, kind: Stacked) -> None:
         super().__init__(manager, kind, _PAIR)
 
 
@@ -94,10 +97,10 @@ def _load(builder: Any, pointer: Any) -> Any:
 
 
 register_model(Packed)(models.OpaqueModel)
-register_model(Relative)(_PairModel)
+register_model(Stacked)(_PairModel)
 infer_getattr(_Fields)
 lower_getattr_generic(Packed)(_read)
-lower_getattr_generic(Relative)(_read_relative)
+lower_getattr_generic(Stacked)(_read_stacked)
 
 
 @intrinsic
@@ -126,38 +129,3 @@ def packed(value: Any) -> Array:
     block = np.empty(_pack(np.empty(0, np.uint8), value), np.uint8)
     _pack(block, value)
     return block
-
-
-def _with_offsets(context: Any, builder: Any, kind: Any, value: Any, base: Any) -> Any:
-    if isinstance(kind, types.BaseNamedTuple):
-        for k, part in enumerate(kind):
-            moved = _with_offsets(context, builder, part, builder.extract_value(value, k), base)
-            value = builder.insert_value(value, moved, k)
-    if not isinstance(kind, types.Array):
-        return value
-    array = context.make_array(kind)(context, builder, value)
-    offset = builder.sub(builder.ptrtoint(array.data, I64), base)
-    offset = builder.select(builder.icmp_signed("==", array.nitems, I64(0)), I64(0), offset)
-    array.data = builder.inttoptr(offset, array.data.type)
-    array.meminfo, array.parent = array.meminfo.type(None), array.parent.type(None)
-    return array._getvalue()
-
-
-@intrinsic
-def _offsets_from(_: Any, base: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _with_offsets(context, builder, value, args[1], args[0])
-
-    return value(types.int64, value), generate
-
-
-@kernel
-def _pack_relative(block: Array, value: Any, base: int) -> int:
-    return _store(block, _offsets_from(base, value))
-
-
-def packed_relative(value: Any, base: int) -> bytes:
-    """The block of a `Relative` tuple."""
-    block = np.zeros(_pack_relative(np.empty(0, np.uint8), value, base), np.uint8)
-    _pack_relative(block, value, base)
-    return block.tobytes()

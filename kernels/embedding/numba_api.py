@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 
 from ..compiler import TypingError, types
-from ..compiler.borrowing import Borrowed, contents, register_borrowed
+from ..compiler.borrowing import Borrowed, contents, contents_after, register_borrowed
 from ..compiler.coerce import REAL, as_integers, indexable, is_integers, storable
 from ..compiler.intrinsics import raiser
 from ..compiler.jit import by_class, double, inline, signed
 from ..compiler.prefetch import prefetch_far
 from ..functions.numbering import is_inside, position_in
 from ..td.values.store import NO_VECTOR, table_of
+from ..td.values.table import prefetch_row
 from . import checked_calls as tabular
 from . import indexed, reading_calls
 from .checked_calls import MESSAGES, TERMINATED, TRUNCATED, CheckedLearner, error_class
 from .indexed import Indexed
 
+AHEAD = 4  # A loop mostly takes the members of a population in order, so each reads ahead.
 _BODIES: list[dict[type, Any]] = [{}, {}, {}, {}]
 try_act, try_observe, try_end, _steps = map(by_class, _BODIES)
 
@@ -51,7 +53,7 @@ class AgentType(Borrowed):
         state_values: bool | None = False,  # None for a member of a population that has both kinds
         crowded: bool = False,  # whether it is one of too many for the cache, and so reads ahead
     ) -> None:
-        super().__init__("fastrl.Agent", layout, vectors, shape, state_values, relative=crowded)
+        super().__init__("fastrl.Agent", layout, vectors, shape, state_values, stacked=crowded)
         self.crowded = crowded
         self.vectors, self.shape, self.state_values = vectors, shape, state_values
         self.indexed = layout.instance_class is Indexed
@@ -168,32 +170,28 @@ def _mask_reader(name: str, kind: Any) -> Any:
 
 
 @inline
-def _prefetch_update(agent: CheckedLearner, state: int, action: int) -> None:
-    table = table_of(agent.learner.store)
-    prefetch_far(table.q, (state, action))
+def _prefetch_update(agent: Any) -> None:
+    """An agent's next update is mostly in the state where it last arrived."""
+    later = contents_after(agent, AHEAD)
+    table, state = table_of(later.learner.store), later.arrivals[0].state
+    prefetch_far(table.top_two, (state,))
+    prefetch_row(table.q, state)
 
 
 @inline
-def _prefetch_choice(agent: CheckedLearner, state: int) -> None:
-    prefetch_far(table_of(agent.learner.store).greedy_action, (state,))
-
-
-@inline
-def _nothing(*arguments: Any) -> None:
+def _nothing(agent: Any) -> None:
     pass
 
 
 def _act(agent: Any, state: Any, greedy: Any = False, valid: Any = None, env_index: Any = 0) -> Any:
     read_state, read_mask = _state_reader(agent, "state", state), _mask_reader("valid", valid)
     require_integers(env_index=env_index)
-    read_ahead = _prefetch_update if agent.crowded else _nothing
 
     def act(agent, state, greedy=False, valid=None, env_index=0):  # type: ignore[no-untyped-def]
         (index, vector), (masked, flags) = read_state(state), read_mask(valid)
         options = signed(env_index), signed(greedy != 0)
         action = try_act(contents(agent), index, vector, masked, flags, *options)
         _raise_fault(action)
-        read_ahead(contents(agent), index, action)
         return action
 
     return act
@@ -215,7 +213,7 @@ def _observe(
     read_mask = _mask_reader("next_valid", next_valid)
     read_next = _state_reader(agent, "next_state", next_state)
     require_integers(action=action, env_index=env_index)
-    read_ahead = _prefetch_choice if agent.crowded else _nothing
+    read_ahead = _prefetch_update if agent.crowded else _nothing
 
     def observe(  # type: ignore[no-untyped-def]
         agent,
@@ -232,7 +230,7 @@ def _observe(
         here, there, mask = read_state(state), read_next(next_state), read_mask(next_valid)
         flags = TERMINATED * (terminated != 0) | TRUNCATED * (truncated != 0)
         step, rest = (signed(action), double(reward)), (double(duration), signed(env_index), flags)
-        read_ahead(contents(agent), there[0])
+        read_ahead(agent)
         code = try_observe(contents(agent), *here, *step, *there, *mask, *rest)
         _raise_fault(code)
 

@@ -2,24 +2,17 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..compiler.borrowing import Borrowed, borrowed_at, contents, register_borrowed
 from ..compiler.intrinsics import raiser, unlikely
-from ..compiler.jit import Array, inline, signed, unsigned
-from ..compiler.pointers import array_at
-from ..compiler.prefetch import prefetch
-from ..td.control import CONTROL
-from .arrivals import ARRIVAL
+from ..compiler.jit import Array, signed, unsigned
 from .numba_api import AgentType, require_integers
 
-_AHEAD, _HOT_BYTES = unsigned(6), CONTROL.itemsize + ARRIVAL.itemsize
 _raise_outside = raiser({-1: (IndexError, "the index of an agent is outside its population")})
 
 
 class Members(NamedTuple):
     cores: Array  # uint64: the address of each agent's packed tuple, or of its row of `pairs`
-    pairs: Array  # (n, 2) uint64 for crowded agents: their `Relative` blocks, and their controls
+    pairs: Array  # (n + AHEAD, 2) int64 for crowded agents: their `Stacked` blocks and rows
 
 
 class PopulationType(Borrowed):
@@ -30,25 +23,15 @@ class PopulationType(Borrowed):
         self.member = member
 
 
-@inline
-def _prefetch_control(pairs: Array, position: int) -> None:
-    """A loop mostly takes the members in order."""
-    control = array_at(pairs[min(position, unsigned(len(pairs) - 1)), 1], (_HOT_BYTES,), np.uint8)
-    for offset in range(0, _HOT_BYTES, 64):
-        prefetch(control, (offset,))
-
-
 def _member(population: PopulationType, index: Any) -> Any:
     require_integers(index=index)
-    agent_at, crowded = borrowed_at(population.member), population.member.crowded
+    agent_at = borrowed_at(population.member)
 
     def member(population, index):  # type: ignore[no-untyped-def]
         cores, position = contents(population).cores, signed(index)
         if unlikely(unsigned(position) >= unsigned(len(cores))):
             position += len(cores)
             _raise_outside(0 if 0 <= position < len(cores) and index < 0 else -1)
-        if crowded:
-            _prefetch_control(contents(population).pairs, unsigned(position) + _AHEAD)
         return agent_at(cores[unsigned(position)])
 
     return member

@@ -24,6 +24,11 @@ from .worlds import (
     walker,
 )
 
+
+def mean(values):
+    return values.mean()
+
+
 ACTIONS = ["left", ("up", 2), 0.5]
 METHODS = {
     "Q": (fastrl.QLearning, {"initial_value": 2.0}),
@@ -35,6 +40,8 @@ METHODS = {
     "Monte Carlo": (fastrl.MonteCarlo, {}),
     "TD": (fastrl.TDPrediction, {}),
     "UCB": (fastrl.QLearning, {"policy": fastrl.UCB(1.0)}),
+    "softmax": (fastrl.ExpectedSarsa, {"policy": fastrl.Softmax(fastrl.Linear(2, 0.5, 1000))}),
+    "bootstrap": (fastrl.QLearning, {"bootstrap": mean}),
     "Dyna": (fastrl.DynaQ, {"planning_steps": 3}),
     "sweeping": (fastrl.PrioritizedSweeping, {"planning_steps": 3}),
 }
@@ -67,7 +74,8 @@ def test_a_growing_table_gives_the_bits_of_a_numbered_one_across_a_save(method, 
     state = walk_by_label(agent, as_text, 0, 77)
     agent.save(tmp_path / "agent")
     numbered = numbered_after(2010, method)
-    for each in agent, fastrl.load(tmp_path / "agent"), pickle.loads(pickle.dumps(agent)):
+    own = {"bootstrap": mean} if method == "bootstrap" else {}
+    for each in agent, fastrl.load(tmp_path / "agent", **own), pickle.loads(pickle.dumps(agent)):
         walk_by_label(each, as_text, 77, 2010, state)
         assert_same_values(each, numbered, as_text)
         assert 256 < each.n_states == len(each.states) == len(table(each)) < N_STATES
@@ -87,6 +95,20 @@ def test_a_state_shape_numbers_tuples_in_row_major_order(method, tmp_path):
     for same in [1, 3], np.array([1, 3]), (np.int8(1), np.uint64(3)):
         np.testing.assert_array_equal(agent.values(same), table(agent)[23])
     np.testing.assert_array_equal(agent.values(np.array([[1, 3], [0, 2]])), table(agent)[[23, 2]])
+
+
+def test_a_continuing_task_keeps_its_gain_while_the_table_grows():
+    options = {"n_actions": N_ACTIONS, "average_reward": True, "seed": 0}
+    agent, numbered = fastrl.Sarsa(**options), fastrl.Sarsa(n_states=N_STATES, **options)
+    for each, name in (agent, as_text), (numbered, as_number):
+        state = 1
+        for step in range(2000):
+            action = each.act(name(state))
+            reached, reward, *_ = move(state, action, step)
+            each.observe(name(state), action, reward, name(reached), False)
+            state = reached
+    assert agent.gain == numbered.gain != 0
+    assert_same_values(agent, numbered, as_text)
 
 
 def test_numbered_states_take_labelled_actions():

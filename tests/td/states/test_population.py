@@ -7,6 +7,7 @@ import pytest
 
 import fastrl
 
+from .test_labels import METHODS
 from .worlds import N_STATES, as_number, assert_same_values, move, pointer, table, walker
 
 SIZES = {"n_states": N_STATES, "n_actions": 3}
@@ -35,7 +36,7 @@ def alike():
 
 
 def crowd():
-    """So many share one block of memory. One has another size, and so other offsets there."""
+    """So many have their arrays in stacks. One has another size, and so stacks of its own."""
     sizes = [N_STATES + (k == 7) for k in range(40)]
     return [fastrl.QLearning(n_states=n, n_actions=3, seed=k) for k, n in enumerate(sizes)]
 
@@ -94,6 +95,30 @@ def test_a_member_of_two_populations_is_the_same_in_both(make):
         take_turns(agents, 50)
         walker(as_number)(alone, 0, 50)
     assert_same_values(members[1], alone, as_number)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("method", METHODS)
+def test_a_crowd_of_any_method(method):
+    learner, options = METHODS[method]
+    members, alone = ([learner(**SIZES, **options, seed=k) for k in range(33)] for _ in range(2))
+    take_turns(fastrl.Population(members), 300)
+    for member, agent in zip(members, alone, strict=True):
+        walker(as_number)(agent, 0, 300)
+        np.testing.assert_array_equal(table(member), table(agent))
+
+
+def test_a_crowd_goes_on_when_members_leave_its_stacks_or_come_in_another_order():
+    members, alone = crowd(), crowd()
+    fastrl.Population(members)
+    members[5].load_state_dict(alone[5].state_dict())
+    first = fastrl.Population(members[::-1])
+    fastrl.Population(members[3:36])
+    members[9].alpha = alone[9].alpha = 0.7
+    take_turns(first, 100)
+    for member, agent in zip(members, alone, strict=True):
+        walker(as_number)(agent, 0, 100)
+        np.testing.assert_array_equal(member.q, agent.q)
 
 
 def test_an_index_outside_it_is_refused(library):
