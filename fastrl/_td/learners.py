@@ -94,7 +94,7 @@ class QLearning(ActionValues):
         The limit of a table that grows. The default is 2**24, or less with over 15 actions.
     n_envs : int, optional
         The number of episodes that `observe` follows side by side; by default the env's, or 1.
-        `learn` runs so many simulations of a model.
+        `learn` runs that many simulations of a model.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.
@@ -181,7 +181,7 @@ class DoubleQLearning(ActionValues):
         The limit of a table that grows. The default is 2**24, or less with over 15 actions.
     n_envs : int, optional
         The number of episodes that `observe` follows side by side; by default the env's, or 1.
-        `learn` runs so many simulations of a model.
+        `learn` runs that many simulations of a model.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.
@@ -281,7 +281,7 @@ class Sarsa(ActionValues):
         The limit of a table that grows. The default is 2**24, or less with over 15 actions.
     n_envs : int, optional
         The number of episodes that `observe` follows side by side; by default the env's, or 1.
-        `learn` runs so many simulations of a model.
+        `learn` runs that many simulations of a model.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.
@@ -387,7 +387,7 @@ class ExpectedSarsa(ActionValues):
         The limit of a table that grows. The default is 2**24, or less with over 15 actions.
     n_envs : int, optional
         The number of episodes that `observe` follows side by side; by default the env's, or 1.
-        `learn` runs so many simulations of a model.
+        `learn` runs that many simulations of a model.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.
@@ -492,7 +492,7 @@ class MonteCarlo(ActionValues):
         The limit of a table that grows. The default is 2**24, or less with over 15 actions.
     n_envs : int, optional
         The number of episodes that `observe` follows side by side; by default the env's, or 1.
-        `learn` runs so many simulations of a model.
+        `learn` runs that many simulations of a model.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.
@@ -595,7 +595,7 @@ class TDPrediction(StateValues):
         The limit of a table that grows. The default is 2**24, or less with over 15 actions.
     n_envs : int, optional
         The number of episodes that `observe` follows side by side; by default the env's, or 1.
-        `learn` runs so many simulations of a model.
+        `learn` runs that many simulations of a model.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.
@@ -691,7 +691,7 @@ class MCPrediction(StateValues):
         The limit of a table that grows. The default is 2**24, or less with over 15 actions.
     n_envs : int, optional
         The number of episodes that `observe` follows side by side; by default the env's, or 1.
-        `learn` runs so many simulations of a model.
+        `learn` runs that many simulations of a model.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.

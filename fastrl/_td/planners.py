@@ -74,7 +74,7 @@ class DynaQ(_Planner):
         The limit of a table that grows. The default is 2**24, or less with over 15 actions.
     n_envs : int, optional
         The number of episodes that `observe` follows side by side; by default the env's, or 1.
-        `learn` runs so many simulations of a model.
+        `learn` runs that many simulations of a model.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.
@@ -158,7 +158,7 @@ class PrioritizedSweeping(_Planner):
         The limit of a table that grows. The default is 2**24, or less with over 15 actions.
     n_envs : int, optional
         The number of episodes that `observe` follows side by side; by default the env's, or 1.
-        `learn` runs so many simulations of a model.
+        `learn` runs that many simulations of a model.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
         For an agent without `env`: how the vector env whose steps you pass to `observe` resets
         itself. With "NextStep", Gymnasium's default, reset steps are dropped.
