@@ -14,12 +14,16 @@ from ..kernels.functions.numbering import UNKNOWN, drop_keys, find_key
 
 _USUAL_MOST, _USUAL_NUMBERS = 2**24, 2**28
 _FIRST_ROWS = 64
+_PLAIN = frozenset([int, str, bytes])
 # A step may bring two new states, and the last row stands for all those that have not been seen.
 SPARE_ROWS = 3
+_SEARCH_COST = 64  # A call that searches the keys takes as long as putting so many into a dict.
 
 
 def checked_state(name: str, state: Any) -> Any:
     """One state as it is kept, with Python's integers and text in place of NumPy's."""
+    if _PLAIN.issuperset(map(type, state if type(state) is tuple else (state,))):
+        return state
     if getattr(state, "ndim", None) == 0 and not isinstance(state, np.generic):
         state = state.item()  # It is an array or a tensor.
     if state is None:
@@ -59,7 +63,8 @@ class SeenStates:
     """A dict numbers the states, until compiled code needs them as `keys`.
 
     From then on `labels` is None, and `numbers` only spares Python a search of the keys. A state
-    that is no such key brings the dict back. `n_rows` is the length of the learner's table.
+    that is no such key brings the dict back, and so do many new ones from Python. `n_rows` is the
+    length of the learner's table.
     """
 
     def __init__(self, most: int, n_rows: int | None = None) -> None:
@@ -67,6 +72,7 @@ class SeenStates:
         self.numbers: dict[Any, int] = {}
         self.labels: list[Any] | None = []
         self.keys: Keys | None = None
+        self._searches = self._additions = 0  # These count Python's calls on the keys.
 
     @property
     def count(self) -> int:
@@ -87,8 +93,15 @@ class SeenStates:
     def find(self, state: Any) -> int:
         """The number of a checked state, or -1."""
         number = self.numbers.get(state, -1)
-        if number >= 0 or self.keys is None or (key := self._key(state)) is None:
+        if number >= 0 or self.keys is None or len(self.numbers) == self.count:
             return number
+        self._searches += 1
+        if self._searches * _SEARCH_COST > self.count:
+            self.numbers.update(zip(self.snapshot(), range(self.count), strict=True))
+            self._searches = 0
+            return self.numbers.get(state, -1)
+        if (key := self._key(state)) is None:
+            return -1
         found = find_key(self.keys.table, key[0])
         return -1 if found == UNKNOWN else int(found)
 
@@ -96,8 +109,10 @@ class SeenStates:
         """The number of a checked state. If that is new, there must be room for it."""
         if (number := self.find(state)) < 0:
             number = self.count
-            if self.keys is not None and (key := self._key(state)) is not None:
+            few = self._additions * _SEARCH_COST <= number
+            if self.keys is not None and few and (key := self._key(state)) is not None:
                 self.keys.number(key)
+                self._additions += 1
             else:
                 self._use_dict().append(state)
         self.numbers[state] = number
@@ -138,7 +153,7 @@ class SeenStates:
     def hold_keys(self, keys: Array, form: Form) -> None:
         held = Keys(form, keys)
         held.reserve(self.n_rows)
-        self.keys, self.labels = held, None
+        self.keys, self.labels, self._additions = held, None, 0
 
     def hold_labels(self, labels: list[Any]) -> list[Any]:
         self.numbers = {state: number for number, state in enumerate(labels)}
