@@ -31,9 +31,9 @@ SEEN = np.dtype(
 # `columns` has these rows, and a column for each input.
 AVERAGE, VARIANCE, LOWEST, HIGHEST = range(4)
 
-# A unit fits if some reward has _LEAST_REWARD units, and values have at most _LARGEST_SIZE. A new
-# one gives them _USUAL_SIZE.
-_LEAST_REWARD, _USUAL_SIZE, _LARGEST_SIZE = 0.25, 64.0, 2048.0
+# A unit fits if the largest reward has from _FEWEST_UNITS to _MOST_UNITS of it, and values have at
+# most _LARGEST_SIZE. A new one gives them _USUAL_SIZE.
+_FEWEST_UNITS, _MOST_UNITS, _USUAL_SIZE, _LARGEST_SIZE = 0.5, 256.0, 64.0, 2048.0
 _NEGLIGIBLE, _LONGEST_HORIZON = 1e-12, 1000.0
 _LARGEST_REWARD = 1e15  # In the unit of a larger one, every later loss would overflow.
 # A scaled input fits if its root mean square is at most _LARGEST_INPUT, and its range is at least
@@ -98,7 +98,8 @@ def _fit_unit(seen: Record, totals: int) -> tuple[bool, float]:
     if changed:
         write(totals + LARGEST_RETURN, largest)
     size = max(largest, seen.reward / max(seen.ending, seen.count / _LONGEST_HORIZON))
-    if largest <= _NEGLIGIBLE or (largest >= _LEAST_REWARD * unit and size <= _LARGEST_SIZE * unit):
+    fits = _FEWEST_UNITS <= largest / unit <= _MOST_UNITS and size / unit <= _LARGEST_SIZE
+    if fits or largest <= _NEGLIGIBLE:
         return changed, 1.0
     write(totals + UNIT, min(size / _USUAL_SIZE, largest))
     return True, unit / read(totals + UNIT) if recorded else 1.0

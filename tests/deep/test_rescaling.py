@@ -55,6 +55,16 @@ def test_the_defaults_learn_true_values_in_any_units(learner, dollars, degree, m
 
 
 @both
+@pytest.mark.parametrize(
+    ("prize", "rescaled"), [(0.1, True), (1, False), (100, False), (1000, True)]
+)
+def test_one_rare_reward_decides_the_unit(learner, prize, rescaled):
+    agent, states = learner(n_states=4, n_actions=2, **SMALL[learner], seed=0), np.arange(400) % 4
+    agent.observe(states, 0, prize * (states == 3), 0, True)
+    assert (agent.network.totals[0] != 1) == rescaled
+
+
+@both
 def test_a_task_of_ordinary_size_gets_the_plain_networks_bits(learner):
     scaled, plain = (learner("CartPole-v1", rescale=x, seed=0) for x in (None, False))
     assert (scaled.rescale, plain.rescale) == (True, False)
