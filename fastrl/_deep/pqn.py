@@ -62,7 +62,7 @@ class PQN(DeepAgent):
         unit size. By default it does if it has LayerNorm.
     gamma : float, default 0.99
         The discount, from 0 to 1.
-    lam : float, default 0.8
+    lam : float, default 0.5
         The weight of the next step's return in a target, against the best next value. Above 0,
         values lean towards those of the behaviour.
     epsilon : float or schedule, default Linear(1, 0.05, 100_000)
@@ -135,7 +135,7 @@ class PQN(DeepAgent):
         layer_norm: bool | None = None,
         rescale: bool | None = None,
         gamma: float = 0.99,
-        lam: float = 0.8,
+        lam: float = 0.5,
         epsilon: Schedule = _EPSILON,
         learning_rate: Schedule = _LEARNING_RATE,
         rollout_size: int = 1024,

@@ -341,12 +341,21 @@ def test_a_game_runs_in_the_emulators_vector_env_and_reopens(tmp_path):
 @pytest.mark.parametrize("env", ["CartPole-v1", "Acrobot-v1"])
 def test_the_defaults_learn(env):
     scores, began = [], time.process_time()
-    for seed in range(10):
+    for seed in range(100, 110):
         agent = fastrl.PQN(env, seed=seed)
         agent.learn(steps=500_000)
         scores.append(agent.evaluate(episodes=100).mean())
     print(f"{env}: {np.round(sorted(scores))}, {(time.process_time() - began) / 10:.1f} s a seed")
     assert sorted(scores)[1] >= 475 if env == "CartPole-v1" else np.median(scores) >= -110
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_defaults_learn_taxi(seed):
+    """A policy that never delivers its passenger scores -200."""
+    agent = fastrl.PQN("Taxi-v4", seed=seed)
+    agent.learn(steps=500_000)
+    assert agent.evaluate().mean() > 0
 
 
 @pytest.mark.long
