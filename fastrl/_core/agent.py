@@ -486,10 +486,14 @@ class Agent(RunState):
             collector.begin(env_seed, max_steps)
             with aside:
                 drive(collector, follower, check.UNLIMITED, episodes, log, progress)
-        if collector.cuts:
+        if collector.cuts and self._expects_endings():
             message = f"{collector.cuts} of {episodes} episodes were cut at max_steps={max_steps}"
             warnings.warn(f"{message}; the policy may never end", RuntimeWarning, 2)
         return log.history().returns
+
+    def _expects_endings(self) -> bool:
+        """Whether an episode that `evaluate` has to cut is worth a warning."""
+        return True
 
     def _evaluator(
         self, spec: Any, collector: Collector, policy: Any, seed: int

@@ -66,7 +66,16 @@ class UCB(Exploration):
         self._set(c=check.non_negative("c", self.c))
 
 
+def refuse_parameter(name: str, policy: object) -> None:
+    """An agent's attribute of the same name as its policy's parameter would have no effect."""
+    if isinstance(policy, Exploration) and name in vars(policy):
+        remedy = f"assign agent.policy = fastrl.{type(policy).__name__}({name}=...)"
+        raise AttributeError(f"{name} belongs to the policy {policy}; {remedy}")
+
+
 def refuse_exploration(name: str, policy: object) -> None:
+    if isinstance(policy, type) and issubclass(policy, Exploration):
+        raise TypeError(f"{name} is the class {policy.__name__}; call it: {policy.__name__}()")
     if isinstance(policy, Exploration):
         raise TypeError(
             f"{name} is {policy}, which serves only as the policy= that a learner of action values "

@@ -15,7 +15,7 @@ from .._core.agent import Policy
 from .._core.collector import Collector
 from .._core.compiled_collector import ModelCollector
 from .._core.env_spec import EnvSpec
-from .._core.exploration import Exploration, Softmax, refuse_exploration
+from .._core.exploration import Exploration, Softmax, refuse_exploration, refuse_parameter
 from .._core.horizon import horizon
 from .._core.label_encodings import Growing
 from .._core.resolve_env import EnvArguments, Resolved, in_all_envs, resolve_env, stepped
@@ -358,6 +358,15 @@ class TDAgent(LabelledAgent):
     def target_policy(self, policy: Policy | str | None) -> None:
         self._set_policies(self.policy, policy)
 
+    def _before_assigning(self, name: str) -> None:
+        super()._before_assigning(name)
+        # A subclass may set names before the policies exist, and may give any name a property.
+        if "_policies" in vars(self) and not hasattr(type(self), name):
+            refuse_parameter(name, self.policy)
+
+    def _expects_endings(self) -> bool:
+        return not self.average_reward
+
     def _set_policies(self, policy: Any, target_policy: Any) -> None:
         spec, method, asks = self._spec, self._method, _asks(self._spec, self._collector)
         if target_policy is not None:
@@ -377,6 +386,9 @@ class TDAgent(LabelledAgent):
 
     def __repr__(self) -> str:
         settings: dict[str, Any] = {"alpha": self.alpha, "gamma": self.gamma} | self._rates
+        if isinstance(self.policy, Exploration):
+            settings.pop("epsilon", None)
+            settings["policy"] = self.policy
         settings |= self._method.variant() | ({"features": self.features} if self.features else {})
         listed = ", ".join(f"{name}={value!r}" for name, value in settings.items())
         return f"{type(self).__name__}({self._spec}, {self.steps:,} steps, {listed})"

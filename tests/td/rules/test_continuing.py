@@ -137,3 +137,11 @@ def test_a_run_that_never_ends_does_not_outrank_those_that_do():
         result = fastrl.sweep(fastrl.Sarsa, cliff, grid, seeds=1, steps=100)
     np.testing.assert_array_equal(result.scores, [[np.nan], [-13]])
     assert np.isnan(result.curves[0]).all()
+
+
+@pytest.mark.filterwarnings("error")
+def test_evaluation_cuts_a_continuing_task_without_a_warning():
+    returns = fastrl.QLearning(TASK, **FADING).evaluate(policy=POLICY, max_steps=2000)
+    assert returns.mean() / 2000 == pytest.approx(gain_of(POLICY), abs=0.02)
+    with pytest.warns(RuntimeWarning, match="may never end"):
+        fastrl.QLearning(TASK).evaluate(max_steps=10)

@@ -111,6 +111,15 @@ def test_a_policy_can_be_assigned_and_shows_in_the_metrics():
     assert (agent.evaluate(episodes=1)[0], agent.metrics["epsilon"]) == (-13, 0.1)
 
 
+@pytest.mark.parametrize(("policy", "name"), [(Softmax(2), "temperature"), (UCB(2), "c")])
+def test_a_policys_parameter_is_not_assigned_to_the_agent_in_vain(policy, name):
+    agent, plain = fastrl.Sarsa(CLIFF, policy=policy), fastrl.Sarsa(CLIFF)
+    with pytest.raises(AttributeError, match=f"{name} belongs to .* assign agent.policy"):
+        setattr(agent, name, 0.5)
+    setattr(plain, name, 0.5)  # Your own policy function may read this one.
+    assert repr(agent).endswith(f"gamma=0.99, policy={policy})")
+
+
 def test_an_initial_value_is_that_of_every_valid_pair(tmp_path):
     mdp = world()
     for learner in fastrl.Sarsa, fastrl.DoubleQLearning, fastrl.MonteCarlo, fastrl.DynaQ:
@@ -137,6 +146,8 @@ OFF = {"target_policy": [0] * 48}
         (lambda: Softmax(-1), ValueError, "temperature is -1"),
         (lambda: Softmax(np.inf), ValueError, "temperature is inf"),
         (lambda: UCB(np.nan), ValueError, "c is nan"),
+        (lambda: fastrl.Sarsa(CLIFF, policy=Softmax), TypeError, r"class Softmax.*Softmax\(\)"),
+        (lambda: fastrl.Sarsa(CLIFF).evaluate(policy=UCB), TypeError, "policy is the class UCB"),
         (lambda: fastrl.TDPrediction(CLIFF, policy=Softmax()), TypeError, "policy is Softmax"),
         (lambda: fastrl.DQN(CLIFF, policy=UCB()), TypeError, "policy is UCB"),
         (lambda: fastrl.Sarsa(CLIFF, target_policy=UCB()), TypeError, "target_policy is UCB"),
