@@ -8,6 +8,7 @@ import math
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from decimal import Decimal
 from fractions import Fraction
 from numbers import Real
 from typing import Any, NamedTuple
@@ -249,6 +250,7 @@ def _parsed(name: str, column: Any, parse: Callable[[str], Any], expected: str) 
     if getattr(column, "ndim", 1) > 1 and column.shape[1:] != (1,):
         return check.column(name, column)  # Only labels may be rows, so this raises.
     codes, cells = coded(name, column)
+    cells = [float(x) if isinstance(x, Decimal) else x for x in cells]  # Databases give these.
     values = [math.nan if x is None else parse(x) if isinstance(x, str) else x for x in cells]
     for row in np.flatnonzero(~np.array([isinstance(x, Real) for x in values])[codes]):
         cell = cells[codes[row]]

@@ -1,6 +1,7 @@
 import copy
 import io
 import pickle
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -258,3 +259,28 @@ def test_transitions_feed_updates_least_squares_and_replay():
     agent = fastrl.DQN(cliff.to_gymnasium(), learning_starts=1000, seed=0)
     agent.observe(*(column[:600] for column in steps))
     assert len(agent.buffer) == 600
+
+
+@pytest.mark.parametrize(
+    "held",
+    [
+        lambda frame: frame.set_index(["patient", "hour"]),
+        lambda frame: frame.set_index("patient", drop=False),
+        lambda frame: frame.assign(hour=[pd.Period("2024-01") + k for k in frame.hour]),
+        lambda frame: frame.assign(**{x: frame[x].map(Decimal) for x in ("hour", "r", "p")}),
+    ],
+)
+def test_indexes_periods_and_decimals_are_read(held):
+    pd.testing.assert_frame_equal(read(held(table())).to_frame(), read(table()).to_frame())
+
+
+def test_codes_for_both_states_and_actions_do_not_make_a_huge_table():
+    columns = {"episode": [1, 2], "state": [10001, 60601], "action": [250, 4010], "reward": [0, 1]}
+    data = fastrl.Dataset(columns, time=None, terminated=True)
+    assert list(data.actions) == [250, 4010]
+    assert fastrl.improve_policy(data, gamma=1).action(60601) == 4010
+
+
+def test_a_log_without_episodes_is_told_what_to_add():
+    with pytest.raises(TypeError, match="numbers the rows if each stands alone"):
+        read(table(), episode=None)

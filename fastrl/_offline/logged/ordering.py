@@ -3,6 +3,7 @@
 import math
 import re
 from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -15,7 +16,7 @@ from ..._utils.messages import brief
 from ...kernels.compiler.jit import Array
 from ...kernels.dp.outcomes import sort_by_row
 
-_TIMES = Real, datetime, date, time, timedelta
+_TIMES = Real, Decimal, datetime, date, time, timedelta
 _WIDEST = 100
 
 
@@ -49,6 +50,8 @@ def time_ranks(name: str, column: Any) -> Array:
         if dates.dtype.kind != "O":
             check.require(name, dates, ~np.isnat(dates), "a time, and no empty cell")
             return _ranks(dates.astype(np.int64))[0]
+    if getattr(dtype, "name", "").startswith("period"):
+        return time_ranks(name, getattr(column, "array", column).to_timestamp())
     if getattr(dtype, "ordered", False):
         codes, values = cells.coded(name, column)
         cells.require_filled(name, codes, values)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._core.transitions import Transitions
 from ..._mdp import columns as cells
+from ..._mdp.by_label import is_pandas
 from ..._mdp.labels import Labels, Numbers, as_labels
 from ..._utils import checks as check
 from ..._utils.messages import brief, shortened
@@ -19,10 +20,16 @@ from .episodes import Episodes
 _OPTIONAL = "time", "next_state", "terminated", "probability"
 _COMPOUND = "episode", "state", "next_state", "action"
 _SPARSE = 2**16  # Numbers from here on are codes, such as postcodes, unless most of them occur.
+_SPARSE_PAIRS = 2**20  # So are those of actions that would make the tables larger than this.
+_NO_EPISODES = (
+    ". Add one that is constant for one long run, or that numbers the rows if each stands alone"
+)
 
 
 def read(table: Any, headings: dict[str, Any], n_states: Any, n_actions: Any) -> Episodes:
     """`headings` gives the heading for each argument of `Dataset` that names a column."""
+    if is_pandas(table) and (levels := _index_levels(table)):
+        table = table.reset_index(levels)
     # To overlook a column with one of these very names would silently give another result.
     for name in "next_state", "terminated":
         if headings[name] is None and _matching(name, _headings(table)):
@@ -49,7 +56,8 @@ def read(table: Any, headings: dict[str, Any], n_states: Any, n_actions: Any) ->
                     "expected no row after termination. Give each episode a name of its own"
                 )
         state, next_state, states = _states(given, n_states, order, ends)
-        (action,), actions = _numbered({"action": given["action"]}, n_actions, "n_actions")
+        sparse = min(_SPARSE, _SPARSE_PAIRS // len(states))
+        (action,), actions = _numbered({"action": given["action"]}, n_actions, "n_actions", sparse)
         reward = cells.numbers("reward", given["reward"]).astype(np.float64, copy=False)
         check.require("reward", reward, np.isfinite(reward), "a finite number, and no empty cell")
         probability = None
@@ -70,7 +78,8 @@ def _columns(table: Any, headings: dict[str, Any]) -> dict[str, Any]:
 
     def column(name: str, heading: Any) -> Any:
         if not isinstance(heading, str | int | tuple) or isinstance(heading, bool):
-            raise TypeError(f"{name} is {brief(heading)}; expected the name of a column")
+            hint = _NO_EPISODES if name == "episode" and heading is None else ""
+            raise TypeError(f"{name} is {brief(heading)}; expected the name of a column{hint}")
         if len(matches := _matching(heading, present)) != 1:
             raise ValueError(
                 f"{name} is {brief(heading)}, but table has {len(matches) or 'no'} such columns; "
@@ -105,6 +114,12 @@ def _matching(heading: Any, present: list[Any]) -> list[Any]:
 
     equal = [other for other in present if other == heading]
     return equal or [other for other in present if folded(other) == folded(heading)]
+
+
+def _index_levels(table: Any) -> list[Any]:
+    """The names of the columns that a pandas frame holds in its index."""
+    present = _headings(table)
+    return [name for name in table.index.names if name is not None and name not in present]
 
 
 def _headings(table: Any) -> list[Any]:
@@ -157,7 +172,7 @@ def _states(
     }
     is_last = np.zeros_like(ends)
     is_last[order[ends]] = True
-    arrays, labels = _numbered(columns, size, "n_states", is_last)
+    arrays, labels = _numbered(columns, size, "n_states", _SPARSE, is_last)
     state = arrays[0].take(order)
     following = np.where(ends, -1, np.roll(state, -1))
     if len(arrays) == 1:
@@ -172,7 +187,7 @@ def _states(
 
 
 def _numbered(
-    columns: dict[str, Any], size: Any, size_name: str, is_last: Any = False
+    columns: dict[str, Any], size: Any, size_name: str, sparse: int, is_last: Any = False
 ) -> tuple[list[Array], Labels]:
     """Checked numbers for the columns' labels. An empty next state of a last row gets −1."""
     size = None if size is None else check.count(size_name, size, 1, check.MAX_PAIRS)
@@ -187,7 +202,7 @@ def _numbered(
         if k:
             arrays[k] = np.where(absent, -1, arrays[k])
     size_seen = int(max(array.max() for array in arrays)) + 1
-    if size is None and size_seen > _SPARSE:
+    if size is None and size_seen > sparse:
         known = np.unique(np.concatenate(arrays))
         if 4 * len(known := known[known >= 0]) < size_seen:
             return [np.where(x < 0, -1, known.searchsorted(x)) for x in arrays], as_labels(known)
