@@ -8,9 +8,10 @@ import numpy as np
 import fastrl
 
 from . import reference
-from .tasks import frozen_lake, random_model, sepsis
+from .tasks import clicks, frozen_lake, random_model, sepsis
 
 TASKS = {"ICU-Sepsis": sepsis, "FrozenLake": frozen_lake, "Random": random_model}
+IMPROVED = TASKS | {"Clicks": clicks}
 METHODS = "auto", "importance_sampling", "doubly_robust", "textbook"
 POLICIES = "near", "far"
 LOGS = 200
@@ -45,7 +46,7 @@ def coverage(name, episodes, count=LOGS):
 @cache
 def improvement(name, episodes, count=LOGS):
     """The exact value of the improved policy of each log."""
-    task = TASKS[name]()
+    task = IMPROVED[name]()
     found = (
         fastrl.improve_policy(data, gamma=task.gamma) for _, data in logs(task, episodes, count)
     )
@@ -63,9 +64,11 @@ def coverage_row(name, episodes, policy, count=LOGS):
 
 
 def improvement_row(name, episodes, count=LOGS):
-    task, earned = TASKS[name](), improvement(name, episodes, count)
+    task, earned = IMPROVED[name](), improvement(name, episodes, count)
     logged, best = task.value(task.logged), task.value(task.far)
-    figures = f"{logged:.3f} | {earned.mean():.3f} | {earned.min():.3f} | {best:.3f}"
+    figures = " | ".join(
+        f"{x:.{3 if best > 0.1 else 4}f}" for x in (logged, earned.mean(), earned.min(), best)
+    )
     return f"| {name} | {episodes:,} | {figures} | {np.sum(earned < logged)} of {count} |"
 
 
@@ -74,7 +77,7 @@ if __name__ == "__main__":
         for episodes in task().sizes:
             for policy in POLICIES:
                 print(coverage_row(name, episodes, policy), flush=True)
-    for name, task in TASKS.items():
+    for name, task in IMPROVED.items():
         for episodes in task().sizes:
             print(improvement_row(name, episodes), flush=True)
     print(improvement_row("ICU-Sepsis", 100_000, 20))

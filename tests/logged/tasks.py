@@ -65,6 +65,25 @@ def random_model(seed=0):
     return _task(mdp, 0.95, rng.dirichlet(np.full(A, 2.0), S + 1), (200, 2000))
 
 
+@cache
+def clicks():
+    """A bandit with 10 kinds of visitor and 10 offers, of which 1% to 3% are taken up.
+
+    The log mostly makes the best offer, so some rare offer looks better by chance.
+    """
+    rate = np.random.default_rng(1).uniform(0.01, 0.03, (10, 10))
+    state, action, reward = np.indices((10, 10, 2)).reshape(3, -1)
+    mdp = fastrl.MDP.from_outcomes(
+        state=state,
+        action=action,
+        probability=np.stack([1 - rate, rate], axis=-1).ravel(),
+        reward=reward,
+        next_state=state,
+        terminated=np.ones(200, bool),
+    )
+    return _task(mdp, 1.0, 0.7 * np.eye(10)[rate.argmax(axis=1)] + 0.03, (2000, 20_000))
+
+
 def clinic():
     """The made-up process behind examples/patients.csv. Going home alive pays 1."""
     ladder = "home", "mild", "moderate", "severe", "dead"

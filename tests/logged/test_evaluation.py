@@ -6,7 +6,7 @@ import pytest
 import fastrl
 
 from . import reference
-from .tasks import frozen_lake, random_model
+from .tasks import clicks, frozen_lake, random_model
 
 METHODS = "auto", "model", "importance_sampling", "doubly_robust"
 each_method = pytest.mark.parametrize("method", METHODS)
@@ -253,3 +253,47 @@ def test_the_interval_covers_where_a_few_rows_may_have_missed_the_bad_outcome():
     )
     truth = task.value(task.far)
     assert np.mean((low <= truth) & (truth <= high)) >= 0.9
+
+
+def test_improvement_does_not_chase_noise_where_actions_hardly_differ():
+    task = clicks()
+    for seed in range(10):
+        data = fastrl.simulate(task.mdp, task.logged, episodes=20_000, seed=seed)
+        assert task.value(fastrl.improve_policy(data, gamma=1)) > task.value(task.logged)
+
+
+def test_improvement_finds_one_clear_lead_among_many_ties():
+    """Elsewhere the two actions have the very same rewards, so the log shows no spread at all."""
+    state, action, row = np.indices((200, 2, 40)).reshape(3, -1)
+    table = {"episode": range(len(row)), "state": state, "action": action}
+    table["reward"] = np.where(state == 0, action, row % 2)
+    better = fastrl.improve_policy(fastrl.Dataset(table, time=None, terminated=True), gamma=1)
+    assert better.action(0) == 1
+    assert better.changed.sum() == 1
+
+
+def test_a_state_without_data_gets_only_logged_actions():
+    table = {"episode": [1, 2], "state": [101, 101], "action": [10, 20], "reward": [0, 0]}
+    data = fastrl.Dataset(table, time=None, terminated=True, n_states=206)
+    assert fastrl.improve_policy(data, gamma=1).action(205) == {10: 0.5, 20: 0.5}
+
+
+def test_a_policy_that_the_log_seldom_sees_finish_may_last_longer_than_any_logged_episode():
+    cliff = fastrl.envs.cliff_walking()
+    best, uniform = np.eye(4)[fastrl.solve(cliff, gamma=0.99).policy], np.full((48, 4), 0.25)
+    data = fastrl.simulate(cliff, 0.8 * best + 0.2 * uniform, episodes=300, seed=0)
+    truth = fastrl.evaluate_policy(cliff, uniform, gamma=1).value(36)
+    low, high = estimate(data, uniform, gamma=1).interval
+    assert low < truth < high < 0
+    into_the_wall = estimate(data, np.full(48, 3), gamma=1)
+    assert into_the_wall.interval[0] == -np.inf
+    assert "value_range=" in repr(into_the_wall)
+
+
+def test_an_unknown_future_outlasts_episodes_that_were_cut():
+    """A subscriber pays 1 a month and stays for 50 months, of which the log shows 5."""
+    model = fastrl.MDP([[[0.98, 0.02]] * 2, [[0, 1]] * 2], [1, 0], terminal=[False, True])
+    data = fastrl.simulate(model, [0, 0], episodes=2000, max_steps=5, seed=0)
+    found = estimate(data, np.array([[0.99, 0.01]] * 2), gamma=1)
+    assert found.value == pytest.approx(estimate(data, None, gamma=1).value)
+    assert found.interval[0] < 50 < found.interval[1] < np.inf

@@ -54,6 +54,12 @@ def test_improvement_is_seldom_worse_than_the_logged_policy(name, size):
     assert_in_manual(study.improvement_row(name, task.sizes[size]), 2, abs=0.002)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("episodes", [2000, 20_000])
+def test_the_manual_has_the_improvement_on_clicks(episodes):
+    assert_in_manual(study.improvement_row("Clicks", episodes), 2, abs=0.0002)
+
+
 @pytest.mark.parametrize(
     ("patients", "logs", "least"),
     [(10_000, 2, 0.80), pytest.param(100_000, 20, 0.83, marks=pytest.mark.long)],

@@ -46,12 +46,6 @@ def reward_range(log: Episodes, gamma: float, steps: float) -> Range:
     return Range(-highest(-1) + 0.0, highest(1))
 
 
-def plausible_range(log: Episodes, gamma: float) -> Range:
-    """What an unknown future may be worth. It lasts no longer than the log's episodes can."""
-    is_endless = gamma < 1 and log.rows.truncated.any()
-    return reward_range(log, gamma, np.inf if is_endless else int(log.lengths.max()))
-
-
 class Frequencies:
     """The mean `reward` of each pair, and the `matrix` of its next states, (S·A, S).
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...kernels.compiler.jit import Array
 from ...kernels.offline.logged import multiply_along
-from .empirical import Chain, Frequencies, Range, plausible_range, ratio
+from .empirical import Chain, Frequencies, Range, ratio, reward_range
 from .episodes import Episodes
 from .intervals import Linearised
 
@@ -41,19 +41,43 @@ class FittedQ:
         self.chain = Chain(self.model, self.model.logged if policy is None else policy)
 
     @cached_property
+    def _logged(self) -> Chain:
+        return self.chain if self.is_logged else Chain(self.model, self.model.logged)
+
+    @cached_property
+    def _duration(self) -> float:
+        """The most steps that an episode takes, as far as the log shows."""
+        longest = float(self.log.lengths.max())
+        if not self.log.rows.truncated.any():
+            return longest
+        if self.model.gamma < 1:
+            return np.inf
+        # Cut episodes say nothing of how long they last, but the rate at which they end does.
+        steps = np.ones(self.log.shape[0])
+        return max(longest, *(chain.total(steps).max() for chain in {self.chain, self._logged}))
+
+    @cached_property
     def widest(self) -> Range:
-        return self._given or plausible_range(self.log, self.model.gamma)
+        """What an episode may be worth."""
+        return self._given or reward_range(self.log, self.model.gamma, self._duration)
 
     @cached_property
     def bounds(self) -> Range:
-        """What an unknown future may be worth."""
-        return self._given or self.chain.range_of_unknown(self.widest)
+        """What an unknown future may be worth.
+
+        It may lead back to the start, and from there to the unknown again. So the less often the
+        policy ends an episode in ways that the log shows, the longer it may last.
+        """
+        steps = self._duration / max(1 - self.unsupported, 1e-12)
+        return self._given or self.chain.range_of_unknown(
+            reward_range(self.log, self.model.gamma, steps)
+        )
 
     @cached_property
     def fill(self) -> Array:
         if not self.chain.unknown.any():
             return np.zeros(self.log.shape[0])
-        logged = self.chain if self.is_logged else Chain(self.model, self.model.logged)
+        logged = self._logged
         known = 1 - (unknown := logged.total(logged.unknown))
         # States without data get the mean value of the others, weighted by their rows.
         rows, earned = self.log.counts.sum(axis=1), logged.values(0.0)

@@ -20,6 +20,7 @@ from .target import read_target, require_held_out
 METHODS = "auto", "model", "importance_sampling", "doubly_robust"
 _ENOUGH = 50  # effective episodes, below which intervals from importance weights cover too rarely
 _MOST_RESAMPLES = 1_000_000
+_BOUNDLESS = 1e9  # An end that is so many times any logged return stands for no end at all.
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,8 +70,9 @@ class OfflineEstimate:
         )
         if self.unsupported >= 0.01:
             text += f"\nThe policy does what the log never shows, most often in state {self._gap}."
-        if (low, high) == (-np.inf, np.inf):
-            text += "\nThe log does not show how returns vary. Give their limits as value_range=."
+            text += "\nIf that can be worse or better than any logged step, give value_range=."
+        if high - low == np.inf:
+            text += "\nThe log sets no limit to the returns. Give their limits as value_range=."
         if self.method != "model" and self.effective_sample_size < _ENOUGH:
             text += "\nFew episodes carry the weight, so this interval may be too narrow."
         return text
@@ -161,7 +163,9 @@ def evaluate_offline(
     gap = log.labels[0].name((fit.occupancy * fit.chain.unknown).argmax())
     found = []
     for (name, bracket), width in zip(brackets.items(), widths, strict=True):
-        value, *interval = _interval(bracket, width, fit.bounds, confidence).clip(*limits).tolist()
+        ends_at = _interval(bracket, width, fit.bounds, confidence)
+        ends_at[np.abs(ends_at) > _BOUNDLESS * np.abs(fit.widest).max()] *= np.inf
+        value, *interval = ends_at.clip(*limits).tolist()
         if given is None and limits.low == limits.high:
             interval = [-np.inf, np.inf]  # The log gives no scale for what it has missed.
         rest = confidence, bracket.effective_sample_size, fit.unsupported, name, gap

@@ -206,8 +206,10 @@ def _logged_policy(log: Episodes, frequencies: Array) -> Array:
         spread = log.by_pair(np.abs(log.probability - mean.take(log.pair))) > 1e-9 * log.counts
         is_whole = (np.abs(total - 1) < 0.01) & ~spread.any(axis=1, keepdims=True)
         policy = np.where(is_whole, ratio(mean, total), frequencies)
-    overall = (log.counts.sum(axis=0) + 1e-9) * np.ones((log.shape[0], 1))
+    overall = log.counts.sum(axis=0) * np.ones((log.shape[0], 1))
     if log.valid is not None:
-        overall *= log.valid | ~log.valid.any(axis=1, keepdims=True)
+        allowed = log.valid | ~log.valid.any(axis=1, keepdims=True)
+        overall *= allowed
+        overall += allowed & ~overall.any(axis=1, keepdims=True)
     overall /= overall.sum(axis=1, keepdims=True)
     return np.where(policy.any(axis=1, keepdims=True), policy, overall)
