@@ -9,6 +9,7 @@ import numpy as np
 from .._io.fields import Fields
 from .._utils import checks as check
 from .._utils.messages import brief, reward_wanted
+from ..kernels.compiler.coerce import HUGE_STATE
 from ..kernels.envs import compiled_env
 
 if TYPE_CHECKING:
@@ -75,6 +76,8 @@ class EnvInstance:
             case compiled_env.BAD_OBSERVATION:
                 fault = check.entry("observation", [culprit], observation[culprit])
                 raise ValueError(f"the env's {fault}; expected a finite number")
+            case compiled_env.HUGE:
+                raise ValueError(HUGE_STATE)
             case compiled_env.BAD_LENGTH:
                 raise ValueError(
                     f"the env's observation has {culprit} numbers; "

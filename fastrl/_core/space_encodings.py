@@ -119,11 +119,16 @@ class IntegerElements(Elementwise):
         super().__init__(space)
 
     def encode(self, name: str, element: Any) -> Any:
-        with suppress(TypeError, ValueError, LookupError, OverflowError):
-            values = flatten(self.space, element)
-            integers = np.array(values, np.int64)
-            if integers.shape == self.shape and integers.tolist() == values:
-                return integers
+        try:
+            with suppress(TypeError, ValueError, LookupError):
+                values = flatten(self.space, element)
+                integers = np.array(values, np.int64)
+                if integers.shape == self.shape and integers.tolist() == values:
+                    return integers
+        except OverflowError:
+            raise ValueError(
+                f"{name} is {brief(element)}; expected integers that fit int64"
+            ) from None
         raise self._misfit(name, element)
 
     def keys_in(self, name: str, given: Any) -> tuple[list[Any], bool]:

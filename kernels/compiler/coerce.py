@@ -8,9 +8,13 @@ from numba.core import cgutils
 from numba.extending import overload
 
 from .intrinsics import I64, intrinsic, unchanged
-from .jit import Array
+from .jit import Array, signed
 
 REAL = types.Boolean, types.Integer, types.Float
+HUGE_STATE = (
+    "a state has a uint64 of 2**63 or more, but compiled code keeps int64 and would list it as a "
+    "negative number; convert it with np.int64 if you mean that"
+)
 
 
 def storable(kind: Any) -> bool:
@@ -87,3 +91,37 @@ def as_integers(_: Any, numbers: Any) -> Any:
         return context.cast(builder, args[0], numbers, result)
 
     return result(numbers), generate
+
+
+def is_huge(numbers: Any) -> Any:
+    """Whether a number, a tuple or a 1-D array has a uint64 that an int64 would make negative."""
+
+
+@overload(is_huge, jit_options={"forceinline": True}, strict=False)  # type: ignore[untyped-decorator]
+def _choose_huge(numbers: Any) -> Callable[..., Any]:
+    if isinstance(numbers, types.Array) and numbers.dtype == types.uint64:
+        return _has_huge
+    if isinstance(numbers, types.BaseTuple):
+        return lambda numbers: _has_huge_part(numbers)
+    if types.unliteral(numbers) == types.uint64:
+        return lambda numbers: signed(numbers) < 0
+    return lambda numbers: False
+
+
+def _has_huge(numbers: Array) -> bool:
+    found = False
+    for i in range(len(numbers)):
+        found |= signed(numbers[i]) < 0
+    return found
+
+
+@intrinsic
+def _has_huge_part(_: Any, numbers: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = I64(0)
+        for kind, part in zip(numbers, cgutils.unpack_tuple(builder, args[0]), strict=True):
+            if types.unliteral(kind) == types.uint64:
+                bits = builder.or_(bits, part)
+        return builder.icmp_signed("<", bits, I64(0))
+
+    return types.boolean(numbers), generate

@@ -8,7 +8,15 @@ import numpy as np
 
 from ..compiler import TypingError, types
 from ..compiler.borrowing import Borrowed, contents, contents_after, register_borrowed
-from ..compiler.coerce import REAL, as_integers, indexable, is_integers, storable
+from ..compiler.coerce import (
+    HUGE_STATE,
+    REAL,
+    as_integers,
+    indexable,
+    is_huge,
+    is_integers,
+    storable,
+)
 from ..compiler.intrinsics import raiser
 from ..compiler.jit import by_class, double, inline, signed
 from ..compiler.prefetch import prefetch_far
@@ -40,6 +48,7 @@ _read_values, _current_epsilon, _greedy_changed_at = (
     for name in ("read_values", "current_epsilon", "greedy_changed_at")
 )
 _raise_fault = raiser({-k: (error_class(-k), MESSAGES[k]) for k in range(1, len(MESSAGES))})
+_raise_huge = raiser({-1: (ValueError, HUGE_STATE)})
 
 
 class AgentType(Borrowed):
@@ -162,6 +171,21 @@ def _state_reader(agent: AgentType, name: str, kind: Any) -> Any:
     return _by_array if isinstance(kind, types.Array) else _by_vector
 
 
+@inline
+def _refuse_huge(state: Any, is_read: bool) -> None:
+    _raise_huge(-signed(is_read and is_huge(state)))
+
+
+@inline
+def _accept(state: Any, is_read: bool) -> None:
+    pass
+
+
+def _size_check(agent: AgentType) -> Any:
+    """To any other agent, such a state is out of range or else a number for its features."""
+    return _refuse_huge if agent.indexed else _accept
+
+
 def _mask_reader(name: str, kind: Any) -> Any:
     if kind is None or isinstance(kind, types.NoneType | types.Omitted):
         return _unmasked
@@ -186,8 +210,10 @@ def _nothing(agent: Any) -> None:
 def _act(agent: Any, state: Any, greedy: Any = False, valid: Any = None, env_index: Any = 0) -> Any:
     read_state, read_mask = _state_reader(agent, "state", state), _mask_reader("valid", valid)
     require_integers(env_index=env_index)
+    check_size = _size_check(agent)
 
     def act(agent, state, greedy=False, valid=None, env_index=0):  # type: ignore[no-untyped-def]
+        check_size(state, True)
         (index, vector), (masked, flags) = read_state(state), read_mask(valid)
         options = signed(env_index), signed(greedy != 0)
         action = try_act(contents(agent), index, vector, masked, flags, *options)
@@ -214,6 +240,7 @@ def _observe(
     read_next = _state_reader(agent, "next_state", next_state)
     require_integers(action=action, env_index=env_index)
     read_ahead = _prefetch_update if agent.crowded else _nothing
+    check_size = _size_check(agent)
 
     def observe(  # type: ignore[no-untyped-def]
         agent,
@@ -227,6 +254,8 @@ def _observe(
         duration=1.0,
         env_index=0,
     ):
+        check_size(state, True)
+        check_size(next_state, terminated == 0)
         here, there, mask = read_state(state), read_next(next_state), read_mask(next_valid)
         flags = TERMINATED * (terminated != 0) | TRUNCATED * (truncated != 0)
         step, rest = (signed(action), double(reward)), (double(duration), signed(env_index), flags)
@@ -254,14 +283,16 @@ def _values(agent: Any, states: Any) -> Any:
         raise TypingError("compiled code can read the values only of a table or of features")
     if agent.state_values is None:
         raise TypingError("values has no one type in a population of state and action values")
-    read_state = _state_reader(agent, "states", states)
+    read_state, check_size = _state_reader(agent, "states", states), _size_check(agent)
 
     def values(agent, states):  # type: ignore[no-untyped-def]
+        check_size(states, True)
         out = np.empty(agent.n_actions)
         _raise_fault(_read_values(contents(agent), *read_state(states), out))
         return out
 
     def value(agent, states):  # type: ignore[no-untyped-def]
+        check_size(states, True)
         out = np.empty(1)
         _raise_fault(_read_values(contents(agent), *read_state(states), out))
         return out[0]

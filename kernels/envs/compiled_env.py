@@ -8,7 +8,7 @@ import numpy as np
 
 from ..compiler import overload, types
 from ..compiler.callbacks import OK
-from ..compiler.coerce import store_numbers
+from ..compiler.coerce import is_huge, store_numbers
 from ..compiler.intrinsics import unlikely
 from ..compiler.jit import Array, double, inline, unsigned
 from ..compiler.pointers import array_at, caller, generator_at
@@ -29,7 +29,7 @@ FRAME = np.dtype(
     ],
     align=True,
 )
-BAD_ACTION, BAD_LENGTH, BAD_OBSERVATION, BAD_REWARD, BAD_DURATION, NO_ACTION = range(1, 7)
+BAD_ACTION, BAD_LENGTH, BAD_OBSERVATION, BAD_REWARD, BAD_DURATION, NO_ACTION, HUGE = range(1, 8)
 RESET = -1  # passed in place of an action
 ARGUMENTS = types.voidptr, types.int64
 _advance = caller(types.int32(*ARGUMENTS))
@@ -76,7 +76,7 @@ def make_advance(reset: Any, step: Any, valid: Any, layout: EnvLayout) -> Callab
     """The body of the callback that resets or steps an env, and checks all that it returns."""
     dtype, shape, n_inputs, n_actions, finite, width = layout
     number = np.float64 if width is None else np.int64
-    one_record, masked = not shape, valid is not None
+    one_record, masked, keyed = not shape, valid is not None, width is not None
 
     def advance(address: Any, action: int) -> int:
         frame = array_at(address, (1,), FRAME)[0]
@@ -89,12 +89,13 @@ def make_advance(reset: Any, step: Any, valid: Any, layout: EnvLayout) -> Callab
         mask = array_at(frame.valid, (n_actions,), np.bool_)
 
         if unlikely(action == RESET):
-            length, terminated = store_numbers(observation, reset(state, rng)), False
+            first, terminated = reset(state, rng), False
+            length, huge = store_numbers(observation, first), is_huge(first)
         else:
             if unlikely(unsigned(action) >= unsigned(n_actions) or (masked and not mask[action])):
                 return _fail(frame, BAD_ACTION, action)
             obs, reward, terminated, truncated, duration = _with_defaults(step(state, action, rng))
-            length = store_numbers(observation, obs)
+            length, huge = store_numbers(observation, obs), is_huge(obs)
             frame.reward, frame.duration = reward, duration
             frame.terminated, frame.truncated = terminated, truncated
             if unlikely(not math.isfinite(reward)):
@@ -104,6 +105,8 @@ def make_advance(reset: Any, step: Any, valid: Any, layout: EnvLayout) -> Callab
 
         if unlikely(length != n_inputs):
             return _fail(frame, BAD_LENGTH, length)
+        if keyed and unlikely(huge) and not terminated:
+            return _fail(frame, HUGE, 0)
         for i in range(n_inputs):
             x = observation[i]
             good = 0 <= x < frame.n_states and x == np.floor(x) if finite else math.isfinite(x)

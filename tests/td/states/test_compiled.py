@@ -286,3 +286,41 @@ def test_an_agent_without_an_env_is_evaluated_in_one():
     for place in range(4):
         agent.observe(far(place), 1, 1.0, None, True)
     assert agent.evaluate(env=Corridor(LINE, far), episodes=1) == -4
+
+
+@numba.njit
+def act_at(agent, state):
+    return agent.act(state)
+
+
+@numba.njit
+def reach(agent, state, reached, terminated):
+    agent.observe(state, 0, 1.0, reached, terminated)
+    return agent.values(state)
+
+
+@pytest.mark.parametrize(
+    "form", [np.uint64, lambda x: (-1, np.uint64(x)), lambda x: np.array([0, x], np.uint64)]
+)
+def test_a_uint64_never_becomes_a_negative_state(form):
+    agent, fits, huge = new(), form(2**63 - 1), form(2**63)
+    with pytest.raises(ValueError, match="uint64"):
+        act_at(agent, huge)
+    for step in (huge, fits), (fits, huge):
+        with pytest.raises(ValueError, match="uint64"):
+            reach(agent, *step, False)
+    assert not agent.states
+    assert reach(agent, fits, huge, True)[0] == 0.1
+    assert np.max(agent.states) == 2**63 - 1
+
+
+def test_an_env_with_a_huge_uint64_is_refused():
+    def step(state, action, rng):
+        state[0] += 1
+        return np.uint64(2**63 - 3) + np.uint64(state[0]), 0.0, False
+
+    env = fastrl.CompiledEnv(lambda state, rng: np.uint64(0), step, state=[0], n_actions=2)
+    agent = fastrl.QLearning(env)
+    with pytest.raises(ValueError, match="uint64"):
+        agent.learn(steps=5)
+    assert list(agent.states) == [0, 2**63 - 2, 2**63 - 1]
