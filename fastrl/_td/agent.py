@@ -47,7 +47,7 @@ _STALLED = (
 class TDAgent(LabelledAgent):
     _read_only = frozenset([*methods.VARIANTS, "valid", "epsilon", "q", "v"])
     _rates: dict[str, Schedule]
-    _snapshot: tuple[bytes, Array] | None
+    _snapshot: tuple[tuple[bytes, int], Array] | None
     # These are the arguments that choose the method, as they were passed.
     n_steps: int
     lam: float
@@ -207,7 +207,8 @@ class TDAgent(LabelledAgent):
 
     def _learnt(self) -> Array:
         """A read-only snapshot of the table or the weights."""
-        version = self._state.control.tobytes()  # Each update changes a count or the generator.
+        # Each update changes a count or the generator, but a table can grow without one.
+        version = self._state.control.tobytes(), len(self._state.store.q)
         if self._snapshot is None or self._snapshot[0] != version:
             self._snapshot = version, learner_state.current_values(self._state)
         return check.read_only(self._snapshot[1])

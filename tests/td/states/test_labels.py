@@ -314,3 +314,13 @@ def test_arguments_that_do_not_fit_are_named(arguments, words):
 def test_a_tuple_outside_the_shape_is_refused(state):
     with pytest.raises(IndexError, match=r"from \(0, 0\) to \(1, 2\)"):
         fastrl.QLearning(state_shape=(2, 3), n_actions=2).act(state)
+
+
+def test_values_can_be_assigned_after_a_refused_call_has_lengthened_the_table():
+    agent = fastrl.QLearning(n_actions=2)
+    agent.act("a")
+    before = agent.q
+    with pytest.raises(ValueError, match="no action is valid"):
+        agent.act(list(range(200)), valid=np.zeros((200, 2), bool))
+    agent.q = before + 1
+    assert agent.q.tolist() == [[1, 1]]
