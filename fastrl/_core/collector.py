@@ -63,6 +63,9 @@ class Collector:
     def pause(self) -> None:
         """Take note that the user's code runs next, and may use the env."""
 
+    def drop_waiting(self, actor: Any) -> None:
+        """Forget the steps that the actor chose in the last run, and has not yet observed."""
+
     def require_env(self) -> None:
         """Raise if this only stands in for an env that was not loaded."""
 

@@ -43,6 +43,10 @@ class ManyEnvsCollector(ModelCollector):
         """An evaluation runs one episode after another, so that short ones are not favoured."""
         return self._one._fork()  # type: ignore[return-value]
 
+    def drop_waiting(self, actor: Any) -> None:
+        """Those envs have not moved yet, so they act again in a new round."""
+        self._turn[0] = 0
+
     def _abandon(self, actor: Any) -> None:
         self._turn[0] = 0
         super()._abandon(actor)

@@ -54,6 +54,16 @@ class VectorCollector(GymCollector):
         self._actions: Any = None
         self._finals: list[tuple[Any, Any]] = []  # The last step's final observations, and copies.
 
+    def drop_waiting(self, actor: Any) -> None:
+        """Those envs have moved, so the actor's episodes end. A finished one is not logged."""
+        if (rows := self._waiting) is None:
+            return
+        envs, goes_on = rows.env_index, ~(rows.terminated | rows.truncated)
+        actor.end_episode(envs)
+        self._lengths[envs] = (self._lengths[envs] + 1) * goes_on
+        self._totals[envs] = (self._totals[envs] + rows.reward) * goes_on
+        self._waiting = None
+
     def pause(self) -> None:
         super().pause()
         self._due = np.zeros(self.n_envs, bool)  # The user may take the reset steps unseen.

@@ -349,6 +349,9 @@ class TDAgent(LabelledAgent):
     @policy.setter
     def policy(self, policy: Policy | Exploration | None) -> None:
         self._set_policies(policy, self.target_policy)
+        if self._collector is not None and self._state.control["importance_sampling"][0]:
+            # The ratio of a step that the old policy chose would be false, or even infinite.
+            self._collector.drop_waiting(self)
 
     @property
     def target_policy(self) -> Policy | str | None:

@@ -21,7 +21,7 @@ from ..kernels.embedding.arrivals import ARRIVAL
 from ..kernels.embedding.c_api import entrances
 from ..kernels.embedding.checked_calls import MESSAGES, CheckedLearner
 from ..kernels.td.control import EXPECTED, RESAMPLED
-from ..kernels.td.learner import Learner
+from ..kernels.td.learner import LAST_STEP, Learner
 from ..kernels.td.masks import Masks
 from .policies import Asker
 
@@ -165,13 +165,14 @@ class CompiledAgent(EmbeddedAgent):
     @contextmanager
     def _acting_aside(self, seed: int) -> Iterator[None]:
         control, last_steps = self._learner.control, self._learner.last_steps
-        starts = np.empty(0, bool) if last_steps is None else last_steps["exploring_start"]
-        kept = control["rng"].copy(), control["masked"].copy(), starts.copy()
-        control["rng"], starts[:] = seed, False
+        last_steps = np.empty(0, LAST_STEP) if last_steps is None else last_steps
+        choices = last_steps[["exploring_start", "drawn", "inverse_chance"]]
+        kept = control["rng"].copy(), control["masked"].copy(), choices.copy()
+        control["rng"], choices["exploring_start"] = seed, False
         try:
             yield
         finally:
-            control["rng"], control["masked"], starts[:] = kept
+            control["rng"], control["masked"], choices[:] = kept
 
     def _end_episodes(self, envs: list[int] | None = None) -> None:
         if (last_steps := self._learner.last_steps) is None:

@@ -118,7 +118,9 @@ def _episodes(learner: Learner, masks: Array) -> dict[str, Any] | None:
         return None
     waiting = last_steps["awaits_action"]
     under_way = waiting | last_steps["in_episode"]
+    drawn = {"action": last_steps["drawn"], "inverse_chance": last_steps["inverse_chance"]}
     return {
+        **({"drawn": drawn} if drawn["inverse_chance"].any() else {}),
         "latest": learner.control["env_index"][0],
         **{name: last_steps[own] for name, own in _BY_ENV.items()},
         **{name: last_steps[name][waiting] for name in ("action", "reward", "gamma")},
@@ -136,6 +138,11 @@ def _load_episodes(
     for name, own in _BY_ENV.items():
         fields.fill(name, last_steps[own])
     check.require("alpha", last_steps["alpha"], last_steps["alpha"] >= 0, "0 or more")
+    if "drawn" in fields:
+        drawn = fields.part("drawn")
+        check.indices("action", drawn.fill("action", last_steps["drawn"]), spec.n_actions)
+        inverse = drawn.fill("inverse_chance", last_steps["inverse_chance"])
+        check.require("inverse_chance", inverse, inverse >= 0, "0 or more")
     control["env_index"] = int(check.indices("latest", fields["latest"], len(last_steps)))
     credit_io.load_state_dict(learner, fields, reader)
 

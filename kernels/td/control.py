@@ -51,6 +51,7 @@ CONTROL = np.dtype(
         # For `credit/monte_carlo.py`, in steps of an episode. Either may be NEVER.
         ("horizon", "u8"),  # after these, the discount is below rounding
         ("patience", "u8"),  # after these, an episode that loops is learnt from as if truncated
+        ("inverse_chance", "f8"),  # during a call, that of the env's LAST_STEP, or else 0
         ("masked", "?"),  # some action is invalid, or was in an earlier call
         ("diverged", "?"),  # an update was dropped because it overflowed
         ("bad_features", "?"),  # it was dropped because a state's features could not be computed

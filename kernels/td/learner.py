@@ -18,7 +18,7 @@ from .control import SAMPLED
 from .credit.dispatch import Credit, flush, learn, prepare, true_table
 from .gain import centred
 from .masks import Mask, apply_mask, masked_values, remove_mask
-from .policy import Policies, draw_action, threshold_in
+from .policy import Policies, draw_action, over_chance, threshold_in
 from .rules import Target
 from .targets import q_learning, sarsa
 from .values.store import Store, arrive, move, rewind, row_of, table_of
@@ -35,6 +35,9 @@ LAST_STEP = np.dtype(
         ("next_state", "u8"),
         ("alpha", "f8"),
         ("gamma", "f8"),
+        # Other envs change the values between an action and its transition, and so its chance.
+        ("drawn", "u8"),  # the action that `act` drew in `next_state`
+        ("inverse_chance", "f8"),  # 1 / its probability then, or 0 if no ratio will need it
         ("awaits_action", "?"),  # it is learnt from once the action that follows it is known
         ("in_episode", "?"),  # the next transition must begin at `next_state`
         ("has_mask", "?"),  # `next_state` came with a mask
@@ -86,7 +89,9 @@ def _draw(
     mask: Mask | None,
     exploring: bool,
     greedy: bool,
+    weighs: bool,
 ) -> int:
+    """If it `weighs` the action, it sets the control's `inverse_chance`."""
     store, credit, row = learner.store, learner.credit, row_of(learner.store, state)
     if policies is None or greedy or exploring or not len(policies.choices):
         prepare(store, credit, control, state)
@@ -106,6 +111,11 @@ def _draw(
     else:
         action = draw_action(values, policies, learner.visits, control, row)
     if policies is not None:
+        if unlikely(weighs):
+            explorer, visits = policies.explorer, learner.visits
+            control.inverse_chance = over_chance(
+                1.0, values, explorer, visits, control, row, action
+            )
         remove_mask(table, control, row, mask)
     return action
 
@@ -122,12 +132,18 @@ def act(
     greedy: bool,
 ) -> int:
     """Draw an action from the behaviour policy. A `greedy` one is the first best, with no draw."""
-    exploring = False
+    exploring = weighs = False
     if last_steps is not None and policies is not None:
         last = last_steps[env_index]
         if unlikely(last.exploring_start) and not greedy:
             exploring, last.exploring_start = True, False
-    return _draw(learner, policies, control, state, mask, exploring, greedy)
+        if unlikely(control.importance_sampling) and len(last_steps) > 1 and not greedy:
+            weighs = last.awaits_action and state == last.next_state and not len(policies.behaviour)
+    action = _draw(learner, policies, control, state, mask, exploring, greedy, weighs)
+    if last_steps is not None and policies is not None and unlikely(weighs):
+        last = last_steps[env_index]
+        last.drawn, last.inverse_chance, control.inverse_chance = action, control.inverse_chance, 0
+    return action
 
 
 def _learn_plainly(
@@ -173,7 +189,12 @@ def _learn_from_last(
     last.awaits_action = False
     rates = last.alpha, last.gamma
     seen = Transition(last.state, last.action, last.reward, last.next_state, False, *rates)
+    weighed = unlikely(control.importance_sampling)
+    if weighed:
+        control.inverse_chance = last.inverse_chance if next_action == last.drawn else 0.0
     learn_from(learner.policies, learner, control, seen, mask, next_action, has_next_action)
+    if weighed:
+        last.drawn, last.inverse_chance, control.inverse_chance = ZERO, 0.0, 0.0
 
 
 @inline
@@ -219,7 +240,8 @@ def end_episode(
         if last.awaits_action:
             sampled = policies is None or control.target == SAMPLED
             if sampled:
-                next_action = _draw(learner, policies, control, last.next_state, mask, False, False)
+                state = last.next_state
+                next_action = _draw(learner, policies, control, state, mask, False, False, False)
             _learn_from_last(learner, control, last, mask, next_action, sampled)
         last.in_episode = False
         if policies is not None:

@@ -2,7 +2,7 @@
 
 import math
 from types import NoneType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -121,6 +121,22 @@ def importance_ratio(
     probability = 1.0 if control.target == GREEDY else policies.target[state, action]
     if len(policies.behaviour):
         return probability / policies.behaviour[state, action]
+    if control.inverse_chance:
+        return probability * control.inverse_chance
+    return over_chance(probability, table, explorer, visits, control, state, action)
+
+
+@inline
+def over_chance(
+    probability: float,
+    table: Table,
+    explorer: SoftmaxExplorer | UCBExplorer | None,
+    visits: Any,
+    control: Record,
+    state: int,
+    action: int,
+) -> float:
+    """`probability` divided by the chance that the explorer now gives the action."""
     update_greedy_action(table.q, table, control, state)
     if explorer is not None:
         inverse = _inverse_probability(explorer, table, visits, control, state, action)

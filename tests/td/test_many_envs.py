@@ -1,5 +1,6 @@
 """Several simulations of a model in the compiled loop."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -82,3 +83,61 @@ def test_it_learns_the_optimal_policy():
     agent.learn(steps=1_000_000)
     best = fastrl.solve(fastrl.MDP.from_gymnasium("Taxi-v4"), gamma=0.99)
     assert agent.evaluate().mean() == pytest.approx(agent.evaluate(policy=best).mean(), abs=0.1)
+
+
+def coin_model():
+    """Its two actions are nearly tied, so the greedy one often changes."""
+    return fastrl.MDP(np.full((2, 2, 2), 0.5), np.array([[1, 1.1], [0, 0.1]]))
+
+
+OFF_POLICY = {"n_steps": 2, "gamma": 0.9, "target_policy": np.tile([0.8, 0.2], (2, 1)), "seed": 0}
+
+
+@pytest.mark.parametrize("soft", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_a_ratio_has_the_chance_that_the_action_had_when_it_was_drawn(soft, tmp_path):
+    options = OFF_POLICY | ({"policy": fastrl.Softmax(0.5)} if soft else {"epsilon": 0.2})
+    target, q, chances, waiting = options["target_policy"], np.zeros((2, 2)), {}, {}
+
+    class Textbook(fastrl.Sarsa):
+        """Two-step SARSA with control variates (7.14), which reads values as it observes."""
+
+        def act(self, state, env_index):
+            action, best = super().act(state, env_index=env_index), q[state] == q[state].max()
+            weights = np.exp(q[state] / 0.5) if soft else 0.1 + 0.8 * best / best.sum()
+            chances[env_index] = weights[action] / weights.sum()
+            return action
+
+        def observe(self, state, action, reward, *rest, env_index):
+            super().observe(state, action, reward, *rest, env_index=env_index)
+            steps = waiting.setdefault(env_index, [])
+            if steps:
+                ratio = target[state, action] / chances[env_index]
+                steps[-1] += [target[state] @ q[state], ratio, q[state, action]]
+            if len(steps) == 2:
+                (s, a, first, mean, ratio, taken), (_, _, second, last_mean, *_) = steps
+                onward = second + 0.9 * last_mean
+                q[s, a] += 0.1 * (first + 0.9 * (mean + ratio * (onward - taken)) - q[s, a])
+                del steps[0]
+            steps.append([state, action, reward])
+
+    Textbook(coin_model(), n_envs=16, **options).learn(steps=3000)
+    agent = fastrl.Sarsa(coin_model(), n_envs=16, **options)
+    agent.learn(steps=1003)
+    agent.save(tmp_path / "agent")
+    agent = fastrl.load(tmp_path / "agent")
+    agent.learn(steps=1997)
+    np.testing.assert_allclose(agent.q, q)
+
+
+@pytest.mark.parametrize("vector", [False, True])
+def test_steps_of_a_replaced_policy_get_no_ratio(vector):
+    env = {"env": gym.make_vec("FrozenLake-v1", 8)} if vector else {"env": LAKE, "n_envs": 8}
+    policies = {"policy": np.full((16, 4), 0.25), "target_policy": np.zeros(16, int)}
+    agent = fastrl.Sarsa(**env, n_steps=2, initial_value=1, seed=0, **policies)
+    for _ in range(10):
+        agent.learn(steps=101)
+        agent.policy = np.zeros(16, int)
+        agent.learn(steps=101)
+        agent.policy = policies["policy"]
+    assert agent.steps == 2020
+    assert np.isfinite(agent.q).all()
