@@ -79,7 +79,7 @@ def register_borrowed(
     The object's method `lend` returns a loan, which is held until the call from Python returns.
     Its attribute `address` is that of its packed tuple. Code that would keep the object for
     longer fails with the message `cannot_store`. `allocating` are methods that make arrays, and
-    `functions` may have "getitem" and "len".
+    must get none back from a helper. `functions` may have "getitem" and "len".
     """
 
     class Model(extending.models.OpaqueModel):  # type: ignore[misc]

@@ -278,23 +278,33 @@ def _end_episode(agent: Any, env_index: Any = None) -> Any:
     return lambda agent, env_index=None: _raise_fault(try_end(contents(agent), signed(env_index)))
 
 
+@functools.cache
+def _values_reader(read_state: Any, check_size: Any) -> Any:
+    """A helper counts no references, so a caller that does would free an array that one returns."""
+
+    @inline
+    def read(agent: Any, state: Any, out: Any) -> None:
+        check_size(state, True)
+        _raise_fault(_read_values(contents(agent), *read_state(state), out))
+
+    return read
+
+
 def _values(agent: Any, states: Any) -> Any:
     if not agent.readable:
         raise TypingError("compiled code can read the values only of a table or of features")
     if agent.state_values is None:
         raise TypingError("values has no one type in a population of state and action values")
-    read_state, check_size = _state_reader(agent, "states", states), _size_check(agent)
+    read = _values_reader(_state_reader(agent, "states", states), _size_check(agent))
 
     def values(agent, states):  # type: ignore[no-untyped-def]
-        check_size(states, True)
         out = np.empty(agent.n_actions)
-        _raise_fault(_read_values(contents(agent), *read_state(states), out))
+        read(agent, states, out)
         return out
 
     def value(agent, states):  # type: ignore[no-untyped-def]
-        check_size(states, True)
         out = np.empty(1)
-        _raise_fault(_read_values(contents(agent), *read_state(states), out))
+        read(agent, states, out)
         return out[0]
 
     return value if agent.state_values else values

@@ -324,3 +324,24 @@ def test_an_env_with_a_huge_uint64_is_refused():
     with pytest.raises(ValueError, match="uint64"):
         agent.learn(steps=5)
     assert list(agent.states) == [0, 2**63 - 2, 2**63 - 1]
+
+
+@numba.njit
+def read_often(agent, given):
+    """If a read freed the state, the next array would take its memory and overwrite it."""
+    state = given.copy()
+    for _ in range(10):
+        values = agent.values(state)
+        other = given + 1
+    return values, state, other
+
+
+@pytest.mark.parametrize(
+    "sizes", [{}, {"state_shape": (3, 3)}, {"features": fastrl.TileCoding([0, 0], [3, 3])}]
+)
+def test_reading_the_values_of_an_array_leaves_it_alive(sizes):
+    agent = new(**sizes)
+    agent.observe((1, 2), 1, 1.0, (1, 2), True)
+    values, state, other = read_often(agent, np.array([1, 2]))
+    np.testing.assert_allclose(values, agent.values((1, 2)))
+    assert (state.tolist(), other.tolist()) == ([1, 2], [2, 3])
