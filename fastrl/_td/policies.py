@@ -299,8 +299,11 @@ def with_policies(
 
     bootstrap = method.bootstrap.for_kernels(spec.n_actions) if method.bootstrap else None
     known = tables(spec.n_actions, behaviour, target)
-    known = known._replace(explorer=explorer, bootstrap=bootstrap)
+    keeps = importance_sampling and behaviour is None and spec.n_envs > 1
+    known = known._replace(explorer=explorer, bootstrap=bootstrap, keeps_chances=keeps or None)
     learner = methods.configured(learner, method, known, off_policy, spec.n_envs)
+    if not keeps and learner.last_steps is not None:  # No step would clear them.
+        learner.last_steps[["drawn", "inverse_chance"]] = 0
     learner.control["uniform_policy"] = uniform_policy and not off_policy
     learner.control["refuses_masks"] = off_policy and (uniform_policy or bool(word))
     # A fixed policy does not learn to leave a loop, so its episodes are left whole.

@@ -105,7 +105,8 @@ class SavableTDAgent(ReadableByState):
         # A function may now be read once rather than asked, and more states may need an action.
         asked = self._asker is not None and callable(self.policy) and is_fixed(self.policy)
         read_once = asked and collector.compiled and spec.n_states
-        if read_once or (old.no_action & ~spec.no_action).any():
+        keeps_chances = old.n_envs < spec.n_envs and self.target_policy is not None
+        if read_once or keeps_chances or (old.no_action & ~spec.no_action).any():
             self._set_policies(self.policy, self.target_policy)
 
     def _become(self, other: Savable) -> None:

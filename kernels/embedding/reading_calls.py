@@ -1,7 +1,6 @@
 """What a user's compiled code can read of a learner with a table or features."""
 
 import math
-from types import NoneType
 from typing import Any
 
 from ..compiler.intrinsics import unlikely
@@ -10,7 +9,7 @@ from ..numerics.schedules import BY_VISITS, scheduled_value
 from ..td.control import STATE
 from ..td.credit.dispatch import prepare, true_table
 from ..td.credit.traces import Traces
-from ..td.policy import Policies
+from ..td.policy import Policies, is_none
 from ..td.values.linear import LinearValues
 from ..td.values.store import locate, row_of
 from ..td.values.views import entry
@@ -33,12 +32,9 @@ def read_values(agent: CheckedLearner, index: int, vector: Any, out: Array) -> i
     return OK
 
 
-_is_none = by_class({NoneType: lambda explorer: True, object: lambda explorer: False})
-
-
 @inline
 def _is_epsilon_greedy(policies: Policies | None) -> bool:
-    return policies is None or (not len(policies.choices) and _is_none(policies.explorer))
+    return policies is None or (not len(policies.choices) and is_none(policies.explorer))
 
 
 @inline

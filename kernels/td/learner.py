@@ -18,7 +18,7 @@ from .control import SAMPLED
 from .credit.dispatch import Credit, flush, learn, prepare, true_table
 from .gain import centred
 from .masks import Mask, apply_mask, masked_values, remove_mask
-from .policy import Policies, draw_action, over_chance, threshold_in
+from .policy import Policies, draw_action, keeps_chances, over_chance, threshold_in
 from .rules import Target
 from .targets import q_learning, sarsa
 from .values.store import Store, arrive, move, rewind, row_of, table_of
@@ -137,8 +137,8 @@ def act(
         last = last_steps[env_index]
         if unlikely(last.exploring_start) and not greedy:
             exploring, last.exploring_start = True, False
-        if unlikely(control.importance_sampling) and len(last_steps) > 1 and not greedy:
-            weighs = last.awaits_action and state == last.next_state and not len(policies.behaviour)
+        if keeps_chances(policies) and not greedy:
+            weighs = last.awaits_action and state == last.next_state
     action = _draw(learner, policies, control, state, mask, exploring, greedy, weighs)
     if last_steps is not None and policies is not None and unlikely(weighs):
         last = last_steps[env_index]
@@ -189,7 +189,7 @@ def _learn_from_last(
     last.awaits_action = False
     rates = last.alpha, last.gamma
     seen = Transition(last.state, last.action, last.reward, last.next_state, False, *rates)
-    weighed = unlikely(control.importance_sampling)
+    weighed = keeps_chances(learner.policies)
     if weighed:
         control.inverse_chance = last.inverse_chance if next_action == last.drawn else 0.0
     learn_from(learner.policies, learner, control, seen, mask, next_action, has_next_action)

@@ -37,6 +37,18 @@ class Policies(NamedTuple):
     target: Array  # probabilities; without rows, the target policy is greedy or the explorer
     explorer: SoftmaxExplorer | UCBExplorer | None = None  # None is ε-greedy
     bootstrap: Bootstrap | None = None  # what stands in for a greedy target's maximum
+    # True if ratios divide by the explorer's chances in several envs. As a flag of the control,
+    # this slowed other methods by up to a seventh.
+    keeps_chances: bool | None = None
+
+
+is_none = by_class({NoneType: lambda part: True, object: lambda part: False})
+keeps_chances = by_class(
+    {
+        NoneType: lambda policies: False,
+        Policies: lambda policies: not is_none(policies.keeps_chances),
+    }
+)
 
 
 @inline
@@ -121,7 +133,7 @@ def importance_ratio(
     probability = 1.0 if control.target == GREEDY else policies.target[state, action]
     if len(policies.behaviour):
         return probability / policies.behaviour[state, action]
-    if control.inverse_chance:
+    if keeps_chances(policies) and control.inverse_chance:
         return probability * control.inverse_chance
     return over_chance(probability, table, explorer, visits, control, state, action)
 

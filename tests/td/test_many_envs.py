@@ -141,3 +141,16 @@ def test_steps_of_a_replaced_policy_get_no_ratio(vector):
         agent.policy = policies["policy"]
     assert agent.steps == 2020
     assert np.isfinite(agent.q).all()
+
+
+def test_an_agent_that_is_loaded_into_several_envs_keeps_their_chances(tmp_path):
+    def envs():
+        return gym.make_vec("FrozenLake-v1", 8)
+
+    options = {"n_steps": 2, "target_policy": np.full((16, 4), 0.25), "initial_value": 1, "seed": 0}
+    agents = []
+    for env in gym.make("FrozenLake-v1"), envs():
+        fastrl.Sarsa(env, **options).save(tmp_path / "agent")
+        agents.append(fastrl.load(tmp_path / "agent", env=envs()))
+        agents[-1].learn(steps=500)
+    np.testing.assert_array_equal(agents[0].q, agents[1].q)
