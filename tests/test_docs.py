@@ -95,6 +95,20 @@ def test_the_readme_lists_every_page():
     assert listed == {page.name for page in ROOT.glob("docs/*.md")}
 
 
+def test_the_first_page_lists_every_page():
+    """The site's sidebar is made from this table."""
+    table = text(ROOT / "docs/index.md").split("\n## All pages\n")[1]
+    listed = ["index.md", *re.findall(r"([\w-]+\.md)\)", table)]
+    assert sorted(listed) == sorted(page.name for page in PAGES)
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_the_gallery_has_every_example_and_its_picture(script):
+    gallery = text(ROOT / "docs/gallery.md")
+    assert f"](../examples/{script.name})" in gallery
+    assert (f"]({script.stem}.png)" in gallery) == ("savefig" in text(script))
+
+
 def public():
     """(name, object) for all that `fastrl` and `fastrl.envs` export."""
     for module in fastrl, fastrl.envs:
