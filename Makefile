@@ -3,11 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 ASAN := build/asan
 OLDEST := build/oldest
+DOCS := build/docs
+PICTURES ?= $(basename $(notdir $(shell grep -l savefig examples/*.py)))
 INSTALLS ?= install
 WORKERS ?= -n 2 --dist loadgroup
 
 .PHONY: demo test test-long test-bounds test-install test-oldest test-next-numba test-asan
-.PHONY: lint bench bench-quick cuda
+.PHONY: lint docs pictures bench bench-quick cuda
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
@@ -61,6 +63,20 @@ lint: $(VENV)/.group-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+
+# The site, in $(DOCS)/html. Any warning fails it, such as one about a broken link or name.
+docs: $(VENV)/.group-docs
+	rm -rf $(DOCS)
+	mkdir -p $(DOCS)/source
+	$(BIN)/sphinx-build -M html $(DOCS)/source $(DOCS) --conf-dir docs/site --fail-on-warning --quiet
+	@echo "Open $(DOCS)/html/index.html"
+
+# Redraws the gallery's pictures in docs/, and reduces them to 256 colours to keep them small.
+pictures: $(VENV)/.group-docs
+	cd docs && for name in $(PICTURES); do \
+		$(abspath $(BIN))/python ../examples/$$name.py && \
+		$(abspath $(BIN))/python site/shrink.py $$name.png || exit; \
+	done
 
 bench: $(VENV)/.group-bench $(VENV)/.group-bench-peers
 	$(BIN)/pytest bench $(ARGS)
