@@ -44,7 +44,8 @@ def members():
     for _, cls in exported():
         for base in filter(is_ours, cls.__mro__) if inspect.isclass(cls) else ():
             for name, value in vars(base).items():
-                if name[0] != "_" and (isinstance(value, property) or inspect.isroutine(value)):
+                is_public = name[0] != "_" and hasattr(base, name)
+                if is_public and (isinstance(value, property) or inspect.isroutine(value)):
                     found[f"{base.__module__}.{base.__name__}.{name}"] = getattr(base, name)
     return found
 

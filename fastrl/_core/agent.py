@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from .._mdp.policies import Plan
 from .._planning.operators import q_from_v
 from .._utils import checks as check
+from .._utils.habits import advising, lacks
 from ..kernels.compiler.jit import Array
 from . import step_input
 from .collector import Collector, Proxy, drive
@@ -353,6 +354,7 @@ class Agent(RunState):
             q = q_from_v(spec.mdp, np.where(spec.terminal, 0, q[:, 0]), gamma=self.gamma)
         return (q if allowed is None else np.where(allowed, q, -np.inf)).argmax(axis=1)
 
+    @advising
     def learn(
         self,
         *,
@@ -431,6 +433,7 @@ class Agent(RunState):
             self._history = log.closed()
         return self._history
 
+    @advising
     def evaluate(
         self,
         *,
@@ -488,7 +491,7 @@ class Agent(RunState):
                 drive(collector, follower, check.UNLIMITED, episodes, log, progress)
         if collector.cuts and self._expects_endings():
             message = f"{collector.cuts} of {episodes} episodes were cut at max_steps={max_steps}"
-            warnings.warn(f"{message}; the policy may never end", RuntimeWarning, 2)
+            warnings.warn(f"{message}; the policy may never end", RuntimeWarning, 3)
         return log.history().returns
 
     def _expects_endings(self) -> bool:
@@ -524,6 +527,14 @@ class Agent(RunState):
 
 
 Agent._own_calls |= {Agent.act, Agent.observe, Agent.end_episode}
+lacks(
+    Agent,
+    predict="call agent.act(state, greedy=True), which returns only the action",
+    fit="call agent.learn(steps=...), or agent.observe with your own transitions",
+    num_timesteps="read agent.steps",
+    save_replay_buffer="agent.save(path) writes the buffer too",
+    load_replay_buffer="fastrl.load(path) reads the buffer too",
+)
 
 
 def _takes(function: Callable[..., Any], keyword: str) -> bool:

@@ -10,20 +10,9 @@ from functools import cache
 from types import FrameType
 from typing import Any, ClassVar
 
+from .._utils.habits import CLOSE, SYNONYMS, synonyms_of
 from .schedules import Schedule
 
-# What other libraries and textbooks call the settings. A learner has at most one name of a row.
-_SYNONYMS = (
-    ("alpha", "learning_rate", "lr", "step_size", "stepsize", "learn_rate", "lr_schedule", "eta"),
-    ("gamma", "discount", "discount_factor", "discount_rate", "discounting"),
-    ("epsilon", "eps", "exploration", "exploration_rate", "explore_rate", "epsilon_greedy"),
-    ("lam", "lambda_", "lmbda", "lambd", "trace_decay"),
-    ("q", "q_table", "qtable", "q_values"),
-    ("v", "v_table", "state_values", "value_function"),
-    ("target_update_interval", "target_update_freq", "target_network_frequency"),
-    ("capacity", "buffer_size", "max_size", "maxlen"),
-)
-_CLOSE = 0.8  # This admits a slip of one letter in a name of five.
 _TABLES = {"q", "v", "weights", "policy", "target_policy", "valid", "hidden"}
 
 
@@ -81,18 +70,16 @@ def _names(cls: type) -> frozenset[str]:
 
 def _meant(name: str, value: Any, known: Collection[str]) -> str | None:
     """The one of the `known` names that an assignment was probably meant for."""
-    names = {other: own for row in _SYNONYMS for own in row if own in known for other in row}
-    names |= {own: own for own in known}
-    word = name.lower()
+    names, word = synonyms_of(known), name.lower()
     if word in names:
         return names[word]
     # A list is a log, as `epsilons` is, unless the setting takes one. And `beta` is not `eta`.
     is_log = isinstance(value, list | dict | set | deque)
     similar = [x for x in names if x != "eta" and (not is_log or names[x] in _TABLES)]
-    for close in difflib.get_close_matches(word, similar, 1, _CLOSE):
+    for close in difflib.get_close_matches(word, similar, 1, CLOSE):
         return names[close]
     if isinstance(value, numbers.Real | Schedule):  # An example is epsilon_decay.
-        rates = {row[0] for row in _SYNONYMS[:3]} | {"learning_rate"}
+        rates = {row[0] for row in SYNONYMS[:3]} | {"learning_rate"}
         for other, own in names.items():
             if own in rates and f"_{other}_" in f"_{word}_":
                 return own

@@ -59,7 +59,7 @@ class EnvWatch:
                 f"no episode finishes, because the env's {', '.join(names)} changed before each of "
                 f"the last {self.cuts} runs; leave the env alone, and keep counters in a wrapper",
                 RuntimeWarning,
-                stacklevel=6,
+                stacklevel=7,
             )
 
     def _differences(self, env: Any) -> set[str]:

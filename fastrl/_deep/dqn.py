@@ -18,6 +18,7 @@ from .._core.schedules import Linear, Schedule
 from .._io.fields import External, Fields
 from .._replay.fields import lengths
 from .._utils import checks as check
+from .._utils.habits import advising
 from .._utils.messages import brief
 from . import atari
 from .dqn_defaults import defaults
@@ -163,6 +164,7 @@ class DQN(ReplayAgent):
     )
     _read_only = ReplayAgent._read_only | {*_SETTINGS, "dueling", "target"}
 
+    @advising
     def __init__(
         self,
         env: Env | None = None,

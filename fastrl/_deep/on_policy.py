@@ -21,6 +21,7 @@ from .._core.transitions import Transitions
 from .._io.fields import Fields
 from .._offline.returns import n_step_returns
 from .._utils import checks as check
+from .._utils.habits import advising
 from ..kernels.compiler.jit import Array
 from ..kernels.deep import sarsa as kernels
 from ..kernels.deep.learner import END_OF_EPISODE, NeuralLearner
@@ -416,6 +417,7 @@ class DeepSarsa(OnPolicy):
 
     resample_next_action: bool
 
+    @advising
     def __init__(
         self,
         env: Env | None = None,
@@ -544,6 +546,7 @@ class DeepTD(OnPolicy):
     _learns_state_values = True
     _epsilon = Rate("epsilon", 1.0)
 
+    @advising
     def __init__(
         self,
         env: Env | None = None,

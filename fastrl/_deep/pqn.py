@@ -19,6 +19,7 @@ from .._core.schedules import Linear, Schedule
 from .._core.transitions import Transitions
 from .._io.fields import Fields
 from .._utils import checks as check
+from .._utils.habits import advising
 from ..kernels.deep import pqn as kernels
 from ..kernels.deep.learner import NeuralLearner
 from ..kernels.deep.rollout import NO_ROW
@@ -125,6 +126,7 @@ class PQN(DeepAgent):
     _rollout: RolloutBuffer
     _stages: TorchStages
 
+    @advising
     def __init__(
         self,
         env: Env | None = None,

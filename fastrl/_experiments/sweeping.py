@@ -15,6 +15,7 @@ from .._compiled_env.compiled_env import CompiledEnv
 from .._mdp.mdp import MDP
 from .._mdp.saving import with_attributes
 from .._utils import checks as check
+from .._utils.habits import advising
 from .._utils.messages import brief
 from .._utils.terminal import Progress
 from . import settings
@@ -29,6 +30,7 @@ _MOST_JOBS = 1024
 _BATCH_SECONDS = 0.02, 0.5  # Dispatch costs 2 ms a batch, and the bar moves once a batch.
 
 
+@advising
 def sweep(
     learner: Learner | Sequence[Learner] | Mapping[str, Learner],
     env: MDP | CompiledEnv | str | gym.Env[Any, Any] | gym.vector.VectorEnv | Callable[[], object],
@@ -152,7 +154,7 @@ def sweep(
     failures = [Failure(named[k % shape[0]], runs[k].seed, reasons[k]) for k in sorted(reasons)]
     if failures:
         message = f"{len(failures):,} of {len(runs):,} runs failed, and means leave them out"
-        warnings.warn(f"{message}. The first: {failures[0]}", RuntimeWarning, 2)
+        warnings.warn(f"{message}. The first: {failures[0]}", RuntimeWarning, 3)
     return SweepResult(
         named, list(seeds), scores, curves, plan.ends, failures, name, minimize, unit, curve_name
     )

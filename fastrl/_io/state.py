@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._utils.habits import lacks
 from .._utils.messages import brief
 from .arrays import Pieces
 from .fields import Fields, Source
@@ -95,6 +96,9 @@ class Savable:
         return clone
 
 
+lacks(Savable, load="call fastrl.load(path), which reads any file that save wrote")
+
+
 class Restorable(Savable):
     """A savable class whose objects change as they run, and can be put back to an earlier state."""
 
@@ -144,7 +148,7 @@ def _stock_class(value: Savable) -> Any:
 def _declared(cls: type) -> frozenset[str]:
     """The attributes that a class annotates, or that it caches under the name of a property."""
     annotated = (name for base in cls.__mro__ for name in inspect.get_annotations(base))
-    return frozenset([*annotated, *dir(cls)])
+    return frozenset([*annotated, *(name for name in dir(cls) if hasattr(cls, name))])
 
 
 def _objects_copied(node: Any, memo: dict[int, Any]) -> Any:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from .._io.fields import Fields
 from .._io.state import Savable
 from .._utils import checks as check
+from .._utils.habits import advising
 from ..kernels.compiler import is_jitted
 from ..kernels.compiler.jit import Array
 from ..kernels.envs.simulator import Simulator
@@ -92,6 +93,7 @@ class MDP(Savable):
     _labels: Names | None = None
     _evidence: Evidence | None = None
 
+    @advising
     def __init__(
         self,
         P: ArrayLike | sparray | spmatrix,

@@ -14,6 +14,7 @@ from .._mdp import evidence
 from .._mdp.mdp import MDP
 from .._mdp.naming import named
 from .._utils import checks as check
+from .._utils.habits import advising
 from ..kernels.compiler.jit import Array
 from . import methods, optimum
 from .iteration import Answer, Budget, Iteration, NoFiniteValueError
@@ -22,6 +23,7 @@ from .solution import AverageRewardSolution, ConvergenceWarning, FiniteHorizonQ,
 from .support import support_of
 
 
+@advising
 def solve(mdp: MDP, *, gamma: float, tol: float = 1e-6, progress: bool | None = None) -> Solution:
     """Find the optimal values and policy, by the method that suits the model.
 
@@ -66,6 +68,7 @@ def solve(mdp: MDP, *, gamma: float, tol: float = 1e-6, progress: bool | None = 
     return _optimise(mdp, None, gamma, tol, None, None, progress)
 
 
+@advising
 def value_iteration(
     mdp: MDP,
     *,
@@ -123,6 +126,7 @@ def value_iteration(
     return _optimise(mdp, methods.ValueIterationMethod, gamma, tol, v0, max_iterations, progress)
 
 
+@advising
 def policy_iteration(
     mdp: MDP,
     *,
@@ -180,6 +184,7 @@ def policy_iteration(
     return _optimise(mdp, methods.PolicyIterationMethod, gamma, tol, v0, max_iterations, progress)
 
 
+@advising
 def modified_policy_iteration(
     mdp: MDP,
     *,
@@ -242,6 +247,7 @@ def modified_policy_iteration(
     return _optimise(mdp, method, gamma, tol, v0, max_iterations, progress)
 
 
+@advising
 def evaluate_policy(
     mdp: MDP, policy: PolicyLike, *, gamma: float, tol: float = 1e-6, progress: bool | None = None
 ) -> Solution:
@@ -292,11 +298,12 @@ def evaluate_policy(
         answer = optimum.solve(mdp._following(policy), gamma, tol, budget)
     q = partial(action_values, mdp, answer.values, gamma)
     loss = partial(optimum.loss_of_policy, mdp._dynamics, gamma, answer.values, answer.bound)
-    report = _report(mdp, answer, tol, budget, 3)[:-1]
+    report = _report(mdp, answer, tol, budget, 4)[:-1]
     kept: dict[str, Any] = _of(mdp, gamma) | {"_episodes": fitted}
     return Solution(answer.values[:-1].copy(), policy, *report, loss, q, **kept)
 
 
+@advising
 def backward_induction(
     mdp: MDP,
     horizon: int,
@@ -356,6 +363,7 @@ def backward_induction(
     return Solution(v, mdp._actions(rows), bound, horizon, True, errors, 2 * bound, q, **kept)
 
 
+@advising
 def relative_value_iteration(
     mdp: MDP,
     *,
@@ -411,7 +419,7 @@ def relative_value_iteration(
         return action_values(mdp, answer.values, 1.0) - gain * ~mdp.terminal[:, None]
 
     return AverageRewardSolution(
-        v, policy, *_report(mdp, answer, tol, budget, 3), q, gain, **_of(mdp, 1.0)
+        v, policy, *_report(mdp, answer, tol, budget, 4), q, gain, **_of(mdp, 1.0)
     )
 
 
@@ -461,7 +469,7 @@ def _optimise(
             answer = optimum.run_method(mdp._dynamics, method, gamma, tol, start, budget)
     v, policy = answer.values[:-1].copy(), mdp._actions(answer.policy)
     q = partial(action_values, mdp, answer.q_basis, gamma)
-    return Solution(v, policy, *_report(mdp, answer, tol, budget, 4), q, **_of(mdp, gamma))
+    return Solution(v, policy, *_report(mdp, answer, tol, budget, 5), q, **_of(mdp, gamma))
 
 
 def _report(

@@ -14,6 +14,7 @@ from .._core.reuse_watch import require_own_arrays
 from .._io.fields import Fields
 from .._io.state import Restorable
 from .._utils import checks as check
+from .._utils.habits import advising
 from ..kernels.compiler.jit import Array
 from .batch import Batch, map_arrays
 from .fields import Field
@@ -78,6 +79,7 @@ class ReplayBuffer(Guarded, Restorable):
     # In a learner's buffer, `sample` draws from this, and leaves the ring's draws to the learner.
     _readers_rng: np.random.BitGenerator | None = None
 
+    @advising
     def __init__(
         self,
         capacity: int,

@@ -136,7 +136,7 @@ class TDAgent(LabelledAgent):
             nonlocal may_stall
             if may_stall and collector and (collector.endless or collector.length > longest):
                 may_stall = False
-                warnings.warn(_STALLED.format(longest), RuntimeWarning, 4)
+                warnings.warn(_STALLED.format(longest), RuntimeWarning, 5)
             return report()
 
         return watch

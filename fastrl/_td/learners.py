@@ -17,6 +17,7 @@ from .._core.resolve_env import Env, EnvArguments
 from .._core.schedules import ByVisits, Schedule
 from .._features.base import Features
 from .._utils import checks as check
+from .._utils.habits import advising
 from ..kernels.td.control import EXPECTED, GREEDY, SAMPLED, STATE
 from ..kernels.td.credit.double import Double
 from .method import PATIENCE, Method, monte_carlo, sarsa_target, temporal_difference, with_options
@@ -109,6 +110,7 @@ class QLearning(ActionValues):
     array([-13.])
     """
 
+    @advising
     def __init__(
         self,
         env: Env | None = None,
@@ -196,6 +198,7 @@ class DoubleQLearning(ActionValues):
     array([-13.])
     """
 
+    @advising
     def __init__(
         self,
         env: Env | None = None,
@@ -296,6 +299,7 @@ class Sarsa(ActionValues):
     array([-17.])
     """
 
+    @advising
     def __init__(
         self,
         env: Env | None = None,
@@ -402,6 +406,7 @@ class ExpectedSarsa(ActionValues):
     array([-15.])
     """
 
+    @advising
     def __init__(
         self,
         env: Env | None = None,
@@ -507,6 +512,7 @@ class MonteCarlo(ActionValues):
     0
     """
 
+    @advising
     def __init__(
         self,
         env: Env | None = None,
@@ -610,6 +616,7 @@ class TDPrediction(StateValues):
     array([0.2, 0.3, 0.5, 0.7, 0.8])
     """
 
+    @advising
     def __init__(
         self,
         env: Env | None = None,
@@ -706,6 +713,7 @@ class MCPrediction(StateValues):
     array([0.2, 0.3, 0.5, 0.7, 0.8])
     """
 
+    @advising
     def __init__(
         self,
         env: Env | None = None,

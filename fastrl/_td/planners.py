@@ -13,6 +13,7 @@ from .._core.exploration import Exploration
 from .._core.resolve_env import Env, EnvArguments
 from .._core.schedules import Schedule
 from .._utils import checks as check
+from .._utils.habits import advising
 from ..kernels.td.control import GREEDY
 from ..kernels.td.credit.dyna import Dyna
 from ..kernels.td.credit.sweeping import Sweeping
@@ -89,6 +90,7 @@ class DynaQ(_Planner):
     array([-13.])
     """
 
+    @advising
     def __init__(
         self,
         env: Env | None = None,
@@ -173,6 +175,7 @@ class PrioritizedSweeping(_Planner):
     array([-13.])
     """
 
+    @advising
     def __init__(
         self,
         env: Env | None = None,

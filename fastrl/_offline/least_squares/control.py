@@ -17,6 +17,7 @@ from ..._io.fields import Fields
 from ..._io.state import Savable
 from ..._planning.solution import ConvergenceWarning
 from ..._utils import checks as check
+from ..._utils.habits import advising
 from ..._utils.sparse import is_sparse
 from ...kernels.compiler.jit import Array
 from ..logs import LogReader
@@ -166,6 +167,7 @@ def _mask(valid: ArrayLike, values: Array, single: bool) -> Array:
     return mask
 
 
+@advising
 def lspi(
     features: Matrix,
     actions: ArrayLike,
@@ -262,7 +264,7 @@ def lspi(
                 used, (weights, iterations, fault) = first, exact
     if fault:
         message = f"lspi stopped after {iterations} iterations: {fault}. A ridge above"
-        warnings.warn(f"{message} {used.size:.3g} may help", ConvergenceWarning, stacklevel=2)
+        warnings.warn(f"{message} {used.size:.3g} may help", ConvergenceWarning, stacklevel=3)
     weights, seen = map(check.read_only, (weights, samples.seen))
     return LSPIResult(weights, iterations, not fault, used.size, basis, seen)
 

@@ -15,6 +15,7 @@ from ..._core.transitions import Transitions
 from ..._features.base import Features
 from ..._features.reading import as_features
 from ..._utils import checks as check
+from ..._utils.habits import advising
 from ...kernels.compiler.jit import Array
 from .. import logs
 from .samples import Basis, FeatureRows, Matrix, Samples, require_fitting_bounds
@@ -25,6 +26,7 @@ _TD = logs.LogReader("features rewards next_features terminated truncated gamma"
 _MONTE_CARLO = logs.LogReader("features returns next_features terminated gamma")
 
 
+@advising
 def lstd(
     features: Matrix,
     rewards: ArrayLike,

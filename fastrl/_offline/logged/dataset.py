@@ -14,6 +14,7 @@ from ..._mdp.naming import completed
 from ..._planning.solution import label_column
 from ..._utils import checks as check
 from ..._utils.extras import require_extra
+from ..._utils.habits import advising
 from ..._utils.messages import brief
 from ...kernels.compiler.jit import Array
 from .. import estimation
@@ -162,6 +163,7 @@ class Dataset:
         next_state = np.where(rows.next_state < 0, rows.state, rows.next_state)
         return Steps(*rows._replace(next_state=next_state, truncated=truncated).take(~blind)[:6])
 
+    @advising
     def split(self, fraction: float = 0.5, *, seed: check.Seed = None) -> tuple[Self, Self]:
         """Divide the episodes at random, to fit a policy on some and evaluate it on the others.
 

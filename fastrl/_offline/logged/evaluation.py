@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._planning.operators import PolicyLike
 from ..._utils import checks as check
+from ..._utils.habits import advising
 from ..._utils.messages import brief
 from ...kernels.compiler.jit import Array
 from .dataset import Dataset, checked_log
@@ -78,6 +79,7 @@ class OfflineEstimate:
         return text
 
 
+@advising
 def evaluate_offline(
     data: Dataset,
     policy: PolicyLike | None = None,

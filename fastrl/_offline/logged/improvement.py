@@ -15,6 +15,7 @@ from ..._mdp.naming import Names, numbers
 from ..._mdp.policies import Plan
 from ..._planning.solution import label_column
 from ..._utils.extras import require_extra
+from ..._utils.habits import advising
 from ..._utils.policy import read_policy
 from ...kernels.compiler.jit import Array
 from .advantages import penalties
@@ -142,6 +143,7 @@ class ImprovedPolicy(Savable, Plan):
         )
 
 
+@advising
 def improve_policy(data: Dataset, *, gamma: float) -> ImprovedPolicy:
     """Improve on the logged policy where the log shows how, and keep it elsewhere.
 

@@ -9,6 +9,7 @@ from ..._mdp.mdp import MDP
 from ..._planning.operators import PolicyLike, checked_mdp
 from ..._utils import checks as check
 from ..._utils import memory
+from ..._utils.habits import advising
 from ...kernels.numerics.rng import RNG
 from ...kernels.offline.logged import draw_episodes
 from .dataset import Dataset
@@ -18,6 +19,7 @@ _ENDLESS = 10_000_000  # Without a limit, an episode of this many steps is taken
 _ROW_BYTES = 100
 
 
+@advising
 def simulate(
     mdp: MDP,
     policy: PolicyLike | None = None,
