@@ -1,6 +1,6 @@
 """Textbook problems, mazes and classic control tasks.
 
-The problems and mazes are `MDP`s: plan on them, learn in them, or turn them into Gymnasium envs.
+Each problem and maze is an `MDP`: plan on it, learn in it, or turn it into a Gymnasium env.
 The three classic control tasks have continuous observations, so each is a `CompiledEnv`.
 Examples are numbered as in Sutton and Barto, Reinforcement Learning, second edition.
 """
