@@ -134,7 +134,10 @@ def reference_section(title: str, module: ModuleType, names: list[str]) -> str:
 def reference_page(section: str, module: ModuleType, name: str) -> tuple[str, str]:
     """These pages are not in the sidebar, where they would double the time of a build."""
     kind = "class" if inspect.isclass(getattr(module, name)) else "function"
-    lines = [":orphan:", "", f":doc:`/reference` / :ref:`{section}`", "", name, "=" * len(name), ""]
+    # A drop-in's title names its library, or a search would list two of `QLearning`.
+    title = " ".join([name, *(f"({library})" for library in module.__name__.split(".")[2:3])])
+    lines = [":orphan:", "", f":doc:`/reference` / :ref:`{section}`", ""]
+    lines += [title, "=" * len(title), ""]
     lines += [f".. currentmodule:: {module.__name__}", "", f".. auto{kind}:: {name}"]
     if kind == "class":
         lines += ["   :members:", f"   :inherited-members: {FOREIGN_BASES}"]
