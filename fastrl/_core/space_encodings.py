@@ -1,5 +1,6 @@
 """Encodings for the Gymnasium spaces whose elements are neither one integer nor one vector."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import reduce
 from operator import getitem
@@ -172,9 +173,10 @@ def _lists_elements(batch: Any) -> bool:
 
 
 def _elements(space: Any, batch: Any) -> list[Any]:
-    parts = parts_of(space)
+    parts, keyed = parts_of(space), isinstance(space, spaces.Dict)
+    if isinstance(batch, Mapping) and not keyed:  # Its keys would be read as the elements.
+        raise TypeError("only a Dict space has a dict for a batch")
     if not parts or _lists_elements(batch):
         return list(map(_by_position, batch))
     rows = zip(*(_elements(part, batch[key]) for key, part in parts.items()), strict=True)
-    keyed = isinstance(space, spaces.Dict)
     return [dict(zip(parts, row, strict=True)) if keyed else row for row in rows]

@@ -111,6 +111,7 @@ class Features(Savable):
         float
             The step size, before it is multiplied by `alpha_scale`.
         """
+        decay = check.fraction("decay", decay)
         return float(f"{self._one_step_alpha() * min(max(10 * (1 - decay), 0.1), 1):.3g}")
 
     def _one_step_alpha(self) -> float:
@@ -134,6 +135,8 @@ class Features(Savable):
             Whether one observation was given, and not a batch.
         """
         array = check.numeric(name, observations)
+        if self.n_states and array.dtype == bool:
+            raise TypeError(f"{name} holds booleans; expected the numbers of states")
         if self.n_inputs == 1 and array.ndim < 2:
             return array.reshape(-1, 1), array.ndim == 0
         if array.shape == (0,):

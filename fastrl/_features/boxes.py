@@ -58,6 +58,7 @@ class _BoxFeatures(Features):
         """A whole number for each input, given one number for all inputs or one for each."""
         array = check.shaped(name, check.numeric(name, given), (), (self.n_inputs,))
         good = (array >= least) & (array <= np.int64(most)) & (np.floor(array) == array)
+        good &= array.dtype != bool
         check.require(name, array, good, f"a whole number from {least} to {most}")
         return check.read_only(np.broadcast_to(array, self.n_inputs).astype(np.int64))
 

@@ -204,6 +204,9 @@ class PrioritizedSweeping(_Planner):
         rates = {"alpha": alpha, "epsilon": epsilon}
         super().__init__(where, method, rates, gamma, policy, None, seed)
 
+    def _usual_alpha(self) -> float:
+        return 1.0
+
     @property
     def threshold(self) -> float:
         """The error up to which a pair is left alone."""

@@ -125,8 +125,13 @@ def choice(name: str, value: Any, options: Sequence[str]) -> str:
 
 
 def generator(seed: Any) -> np.random.Generator:
+    seed = seed.item() if getattr(seed, "ndim", None) == 0 else seed
+    # NumPy would take these, so that seed=False or an empty list gave the same run every time.
+    is_list = isinstance(seed, list | tuple)
+    if isinstance(seed, bool) or (is_list and not (seed and all(map(is_lone, seed)))):
+        raise TypeError(f"seed is {brief(seed)}; expected an integer, a list of them, or None")
     try:
-        return np.random.default_rng(seed.item() if getattr(seed, "ndim", None) == 0 else seed)
+        return np.random.default_rng(seed)
     except (TypeError, ValueError) as error:
         raise type(error)(f"seed is {brief(seed)}: {shortened(error)}") from error
 
@@ -209,6 +214,8 @@ def table(name: str, array: Any, layout: str, ndim: int) -> Array:
     """The caller's own float array or tensor, as an array to update in place."""
     if type(array) is not np.ndarray:
         if isinstance(array, np.ndarray):
+            if np.ma.is_masked(array):
+                raise ValueError(f"{name} has masked entries, which an update would not respect")
             array = np.asarray(array)
         elif str(getattr(array, "dtype", "")).startswith("torch.") and not array.requires_grad:
             array = array.numpy()  # This shares memory. It raises for a GPU tensor or bfloat16.

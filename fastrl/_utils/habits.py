@@ -224,7 +224,7 @@ class _Absent:
         self.__doc__ = f"Not in fastrl; {advice}."
 
     def __get__(self, instance: Any, kind: type) -> Any:
-        later = super(self._owner, kind if instance is None else instance)  # type: ignore[arg-type]
+        later = super(self._owner, kind if instance is None else instance)
         if hasattr(later, self._name):  # A user's class has it from another base.
             return getattr(later, self._name)
         raise AttributeError(f"{kind.__name__} has no {self._name}; {self._advice}")

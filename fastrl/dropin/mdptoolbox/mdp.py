@@ -99,7 +99,9 @@ class MDP:
         self.time: float | None = None
         self.V = self.policy = None
         with suppress(_NotFiniteError):
-            self._model()  # This checks the probabilities.
+            self._model()  # This checks the probabilities, except where a reward bars the action.
+        if np.isneginf(self.R).any():
+            util.check(matrices, np.stack(self.R, axis=1))
 
     def run(self) -> None:
         """Solve the model, and store the results as attributes.
