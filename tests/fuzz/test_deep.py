@@ -5,10 +5,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from fastrl import DQN, DeepSarsa, DeepTD
+from fastrl import DQN, PQN, DeepSarsa, DeepTD
 
 from ..deep.conftest import on_the_cpu, one_thread  # noqa: F401 (fixtures)
 from .harness import fuzz
+from .meanings import ENVS, STEPS
 
 SHARED = {
     "env": None,
@@ -82,6 +83,17 @@ TABLES = {
 }
 SPACES = {"arrays": ({}, {}), "states": (TABLES, STATES)}
 LONG = pytest.mark.long
+SETTINGS = {
+    "hidden obs_shape": "sequence empty",
+    "max_grad_norm": "inf",
+    "learning_starts train_freq target_update_interval": "huge",
+    "gradient_steps": "negative",  # -1 is one for each step.
+}
+ARRAYS = STEPS | {
+    "state states": STEPS["state states"] + " negative",
+    "next_state": "unused axes negative object",  # After termination, a row may be anything.
+}
+ACCEPTS = {"arrays": ARRAYS, "states": STEPS}
 
 
 def build(kind, **changes):
@@ -106,20 +118,26 @@ def after_use(agent):
 @pytest.mark.parametrize("kind", [DQN, *(pytest.param(k, marks=LONG) for k in [DeepSarsa, DeepTD])])
 def test_building(kind):
     arguments = SHARED | OWN[kind]
-    fuzz(kind, arguments, result=after_use, costly=arguments.keys() & {"buffer_size"})
+    costly = arguments.keys() & {"buffer_size"}
+    fuzz(kind, arguments, result=after_use, accepts=SETTINGS, costly=costly)
 
 
 def test_building_with_tables():
     tables = {name: TABLES[name] for name in ("n_states", "valid", "policy")}
     make = partial(build, DeepSarsa, obs_shape=None, obs_dtype=None)
-    fuzz(make, tables, result=after_use, unnamed=["n_states", "valid"])
+    fuzz(make, tables, of=DeepSarsa, result=after_use, unnamed=["n_states", "valid"])
+
+
+@pytest.mark.parametrize("kind", [DQN, DeepTD, PQN])
+def test_numbered_states(kind):
+    fuzz(partial(kind, n_actions=2, hidden=1, seed=0), {"n_states": 3}, result=repr)
 
 
 def test_copies_of_an_env():
     def make(n_envs):
         return DQN("CartPole-v1", n_envs=n_envs, hidden=1, seed=0).learn(steps=60).lengths
 
-    fuzz(make, {"n_envs": 2})
+    fuzz(make, {"n_envs": 2}, of=DQN)
 
 
 @pytest.mark.parametrize(("space", "size"), [("arrays", "one"), ("states", "batch")])
@@ -128,17 +146,23 @@ def test_calls_without_masks_which_go_straight_to_the_kernels(space, size):
     given = row(BATCH | columns) if size == "one" else BATCH | columns
     del given["next_valid"]
     held = {"subject": partial(build, DQN, **settings), "state": state, "unnamed": ["env_index"]}
+    held |= {"accepts": ACCEPTS[space]}
     fuzz(DQN.observe, given, **held)
     fuzz(DQN.act, {"state": given["state"], "greedy": False, "env_index": None}, **held)
 
 
 def test_atari():
-    def make(game, n_envs):
-        return DQN.atari(game, n_envs=n_envs, buffer_size=2, hidden=1, seed=0).n_envs
-
-    fuzz(partial(make, n_envs=1), {"game": "ALE/Pong-v5"})
+    make = partial(DQN.atari, buffer_size=2, hidden=1, seed=0)
+    fuzz(make, {"game": "ALE/Pong-v5"}, result=lambda agent: agent.n_envs)
     with pytest.raises(ValueError, match="n_envs is 2147483648"):
-        make("ALE/Pong-v5", 2**31)
+        make("ALE/Pong-v5", n_envs=2**31)
+
+
+@LONG  # Each form of the number starts a game.
+@pytest.mark.parametrize("make", [partial(DQN.atari, buffer_size=2), PQN.atari], ids=["DQN", "PQN"])
+def test_the_number_of_games(make):
+    options = {"result": lambda agent: agent.n_envs, "accepts": {"n_envs": "None"}}
+    fuzz(partial(make, "ALE/Pong-v5", hidden=1), {"n_envs": 1}, **options)
 
 
 def cases(options, quick):
@@ -154,8 +178,8 @@ def cases(options, quick):
 def test_observe(kind, space, size):
     settings, columns = SPACES[space]
     arguments = row(BATCH | columns) if size == "one" else BATCH | columns
-    subject = partial(build, kind, **settings)
-    fuzz(kind.observe, arguments, subject=subject, state=state, unnamed=["env_index"])
+    held = {"subject": partial(build, kind, **settings), "state": state, "accepts": ACCEPTS[space]}
+    fuzz(kind.observe, arguments, unnamed=["env_index"], **held)
 
 
 @pytest.mark.parametrize(
@@ -170,6 +194,7 @@ def test_acting(space, size):
     }
     given = row(given) if size == "one" else given
     held = {"subject": partial(build, DQN, **settings | {"policy": None}), "state": state}
+    held |= {"accepts": ACCEPTS[space]}
     fuzz(DQN.act, given | {"greedy": False}, unnamed=["env_index"], **held)
     fuzz(DQN.values, {"states": given["state"]}, **held)
 
@@ -192,7 +217,7 @@ def test_spaces_with_parts(single):
         "action": np.array([[0, 1], [1, 0], [1, 1]]),
     }
     subject = partial(DeepSarsa, Parts(), hidden=2, seed=0)
-    fuzz(observe, row(given) if single else given, subject=subject, state=state)
+    fuzz(observe, row(given) if single else given, subject=subject, state=state, accepts=STEPS)
 
 
 def used():
@@ -205,7 +230,7 @@ def test_the_other_calls():
     held = {"subject": used, "state": state}
     fuzz(DQN.train, {"updates": 2}, costly=["updates"], **held)
     fuzz(DQN.update_target, {"tau": 0.5}, **held)
-    fuzz(DQN.end_episode, {"env_index": np.array([1, 0])}, **held)
+    fuzz(DQN.end_episode, {"env_index": np.array([1, 0])}, accepts=ENVS, **held)
 
 
 def test_assigning():
@@ -216,7 +241,8 @@ def test_assigning():
 
     settings = dict.fromkeys(["gamma", "epsilon", "learning_rate", "beta"], 0.25)
     for name, value in (settings | {"policy": TABLES["policy"]}).items():
-        fuzz(assign, {name: value}, subject=partial(build, DQN, **TABLES), state=state)
+        held = {"subject": partial(build, DQN, **TABLES), "state": state}
+        fuzz(assign, {name: value}, accepts={"policy": "None"}, **held)
 
 
 @LONG
@@ -225,4 +251,4 @@ def test_learning_and_evaluating():
     run = {"steps": 3, "progress": False, "callback": None}
     fuzz(DeepSarsa.learn, run, result=lambda history: history.lengths, costly=["steps"], **held)
     run = {"episodes": 1, "env": None, "policy": None, "max_steps": 3, "seed": 0}
-    fuzz(DeepSarsa.evaluate, run, costly=["episodes"], **held)
+    fuzz(DeepSarsa.evaluate, run, costly=["episodes", "max_steps"], **held)

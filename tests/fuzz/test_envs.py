@@ -25,6 +25,14 @@ GOOD = {
     "random_walk": {"start": 2},
     "windy_gridworld": {"gust": 0.5},
 }
+ACCEPTS = {
+    "natural_reward rental_reward move_cost step_reward goal_reward": "negative",
+    "left_reward right_reward goal_velocity wind": "negative",
+    "requests returns": "fraction huge",
+    "wind": "length huge",
+    "start goal target": "iterator",
+    "start": "dict",
+}
 
 
 def defaults(function):
@@ -42,6 +50,7 @@ def test_problems(name):
         used(make),
         defaults(make) | GOOD[name],
         result=described,
+        accepts=ACCEPTS,
         unnamed=["wind"] * ("wind" in name),
     )
 
@@ -51,12 +60,13 @@ def test_jumps():
         return envs.jump_gridworld(jumps={(0, cell): (target, reward)})
 
     arguments = {"cell": 1, "target": np.array([2, 3]), "reward": 1.5}
-    fuzz(used(make), arguments, result=described, in_place=["cell"], unnamed=["cell"])
+    options = {"accepts": ACCEPTS, "in_place": ["cell"], "unnamed": ["cell"]}
+    fuzz(used(make), arguments, result=described, **options)
 
 
 @pytest.mark.parametrize("make", [envs.acrobot, envs.cart_pole, envs.mountain_car])
 def test_classic_control(make):
-    fuzz(make, defaults(make), result=lambda env: (env.state, env.time_limit))
+    fuzz(make, defaults(make), result=lambda env: (env.state, env.time_limit), accepts=ACCEPTS)
 
 
 GRID = envs.maze("S.X\n#.G")
@@ -72,14 +82,14 @@ GRID = envs.maze("S.X\n#.G")
         (envs.car_rental(3).state, {"first": 1, "second": 2}),
         (envs.car_rental(3).cars, {"state": 5}),
         (envs.blackjack().state, {"total": 21, "dealer": 2, "usable_ace": True, "natural": False}),
-        (
-            lambda render_mode: GRID.to_gymnasium(render_mode=render_mode).render_mode,
-            {"render_mode": "ansi"},
-        ),
     ],
 )
 def test_methods(method, arguments):
-    fuzz(method, arguments)
+    fuzz(method, arguments, accepts={"policy": "unused"})
+
+
+def test_render_modes():
+    fuzz(GRID.to_gymnasium, {"render_mode": "ansi"}, result=lambda env: env.render_mode)
 
 
 def started():
@@ -101,7 +111,8 @@ def position(env):
     ],
 )
 def test_a_model_as_an_env(call, arguments):
-    fuzz(call, arguments, subject=started, state=position)
+    accepts = {"action": "boolean", "state": "None", "options": "None dict"}  # as in Gymnasium
+    fuzz(call, arguments, subject=started, state=position, accepts=accepts)
 
 
 def distances(rows, sources):

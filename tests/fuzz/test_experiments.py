@@ -22,10 +22,16 @@ def test_sweep():
 
     good = {"learner": Scripted, "pay": np.array([0.5, 1]), "seeds": 2, "episodes": 4, "every": 2}
     good |= {"fixed": {}, "metric": "final_return", "minimize": False, "n_jobs": 1}
+    # A grid holds whatever its learner takes, and a run that fails scores NaN.
+    accepts = {"pay": "length iterator negative nan inf -inf overflow", "n_jobs": "negative"}
+    accepts |= {"seeds": "sequence length set iterator huge", "fixed grid": "dict"}
+    options = {"of": fastrl.sweep, "accepts": accepts}
     with joblib.parallel_config("threading"):
-        fuzz(scores, good | {"progress": False}, costly=["episodes"], unnamed=["pay"])
+        fuzz(scores, good | {"progress": False}, costly=["episodes"], unnamed=["pay"], **options)
+        by_steps = partial(scores, **good | {"episodes": None})
+        fuzz(by_steps, {"steps": 4}, costly=["steps"], **options)
         for changed in {"seeds": np.array([3, 1])}, {"grid": {}}:
-            fuzz(partial(scores, **good), changed)
+            fuzz(partial(scores, **good), changed, **options)
     fuzz(SWEEP.to_frame, {"runs": True}, result=lambda frame: frame.to_csv())
 
 
@@ -44,6 +50,15 @@ PLOTS = {
         {"values": partial(np.sum, axis=1), "low": np.zeros(2), "high": np.ones(2), "points": 3},
     ),
 }
+DRAWABLE = {
+    "points": "huge",
+    "runs scores values": "negative nan inf -inf kept",  # A run may have failed.
+    "runs": "empty length axes object",  # Runs may differ in length.
+    "scores": "length",
+    "low": "negative",
+}
+# A study's values are any labels, and a grid without values is blank.
+OWN = {"study": {"values": "text date object axes"}, "grid": {"values": "overflow"}}
 
 
 def drawn(ax):
@@ -72,6 +87,26 @@ def test_plots(name):
     fuzz(
         call,
         arguments,
+        of=plot,
+        accepts=DRAWABLE | OWN.get(name, {}),
         subject=lambda: Figure().add_subplot(),
         state=drawn,
     )
+
+
+def test_the_env_of_a_sweep():
+    sweep = partial(fastrl.sweep, fastrl.QLearning, seeds=1, steps=4, n_jobs=1)
+    fuzz(sweep, {"env": fastrl.envs.random_walk()}, result=lambda found: found.scores)
+
+
+HISTORY = fastrl.load(file_of("History"))
+
+
+@pytest.mark.parametrize(
+    ("plot", "arguments"), [*PLOTS.values(), (HISTORY.plot, {}), (SOLUTION.plot, {})]
+)
+def test_axes(plot, arguments, monkeypatch):
+    """A new figure is slow, so None gets axes that have been made already."""
+    ax = Figure().add_subplot()
+    monkeypatch.setattr("matplotlib.pyplot.figure", lambda **options: ax.figure)
+    fuzz(partial(plot, **arguments), {"ax": None}, result=drawn)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -5,6 +7,7 @@ from scipy import sparse
 import fastrl
 
 from .harness import fuzz
+from .meanings import BATCH
 
 BOX = {"low": np.array([0.0, -1.0]), "high": np.array([1.0, 2.0])}
 POINTS = np.array([[0.25, 0.5], [0.75, -0.5], [1.0, 2.0]])
@@ -47,6 +50,14 @@ def test_making(kind):
     fuzz(
         made_and_used,
         KINDS[kind],
+        of=kind,
+        accepts={
+            "low high": "fill negative inf -inf",
+            "tiles order": "fill",
+            "order": "sequence",
+            "tiles order groups": "huge",
+            "features": "length",
+        },
         result=lambda x: (x.alpha_scale, as_array(x(inputs_of(x)))),
         unnamed=KINDS[kind].keys() & {"low"},
     )
@@ -59,7 +70,8 @@ def test_equal_shares():
 @each_kind
 def test_calling(kind):
     features = kind(**KINDS[kind])
-    fuzz(features, {"observations": inputs_of(features)}, result=as_array)
+    accepts = {"observations": BATCH + " inf -inf" * (not features.n_states)}  # A box clips them.
+    fuzz(features, {"observations": inputs_of(features)}, result=as_array, accepts=accepts)
 
 
 def learner():
@@ -75,9 +87,21 @@ def test_a_linear_learner():
         return agent.values(states)
 
     weights = np.arange(16.0).reshape(8, 2)
-    fuzz(assign, {"weights": weights}, subject=learner, state=lambda agent: agent.weights)
-    fuzz(values, {"states": POINTS}, subject=learner, state=lambda agent: agent.steps)
+    held = {"subject": learner, "accepts": {"weights": "fill", "states": BATCH}}
+    fuzz(assign, {"weights": weights}, state=lambda agent: agent.weights, **held)
+    fuzz(values, {"states": POINTS}, state=lambda agent: agent.steps, **held)
     fuzz(
         lambda features: fastrl.Sarsa(features=features, n_states=3, n_actions=2).q,
         {"features": TABLE},
+        of=fastrl.Sarsa,
+        accepts={"features": "length"},
     )
+
+
+def test_a_function_of_states():
+    make = partial(fastrl.FunctionFeatures, sums)
+    fuzz(make, {"n_states": 3}, result=lambda features: as_array(features(STATES)))
+
+
+def test_the_usual_alpha():
+    fuzz(fastrl.TileCoding(**BOX).usual_alpha, {"decay": 0.5})

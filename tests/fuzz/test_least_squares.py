@@ -7,6 +7,7 @@ import pytest
 import fastrl
 
 from .harness import fuzz
+from .meanings import BATCH
 
 rng = np.random.default_rng(0)
 PATH = rng.random((9, 2))
@@ -43,7 +44,8 @@ def arguments_of(function, good=GOOD):
 def test_functions(name):
     function = getattr(fastrl, name)
     options = {"result": vars} if name == "lspi" else {}
-    fuzz(function, arguments_of(function), **options, costly=["max_iterations"] * len(options))
+    options |= {"accepts": {"features": "length"}} if name == "least_squares_mc" else {}
+    fuzz(function, arguments_of(function), **options, costly=["max_iterations"] * (name == "lspi"))
 
 
 @pytest.mark.parametrize("name", ["lstd", "least_squares_mc", "lspi"])
@@ -55,7 +57,8 @@ def test_functions_with_a_basis(name):
         return getattr(found, "weights", found)
 
     # A basis of too few states shows in the features.
-    fuzz(weights, arguments_of(function, ENCODED), unnamed=["basis"])
+    options = {"of": function, "accepts": {"gamma": "fill", "basis": "length"}}
+    fuzz(weights, arguments_of(function, ENCODED), unnamed=["basis"], **options)
     with pytest.raises(ValueError, match=r"basis\[0, 1\] is nan"):
         weights(basis=[[0, np.nan]])
 
@@ -69,12 +72,16 @@ def test_parts(kind):
         sums.add(**part | ({"truncated": np.arange(8) > 4} if "truncated" in part else {}))
         return sums
 
-    fuzz(begun, arguments_of(kind) | {"basis": None}, result=kind.solve, unnamed=["basis"])
+    fuzz(begun, arguments_of(kind) | {"basis": None}, of=kind, result=kind.solve, unnamed=["basis"])
     fuzz(kind.add, part, subject=begun, state=lambda sums: (sums.n_samples, sums.solve()))
     fuzz(kind.solve, {"ridge": 0.25}, subject=begun, state=pickle.dumps)
 
 
 def test_the_result_of_lspi():
     result = fastrl.lspi(**arguments_of(fastrl.lspi))
-    fuzz(result.values, {"features": PATH})
-    fuzz(result.greedy_actions, {"features": PATH, "valid": np.array([False, True])})
+    fuzz(result.values, {"features": PATH}, accepts={"features": BATCH})
+    fuzz(
+        result.greedy_actions,
+        {"features": PATH, "valid": np.array([False, True])},
+        accepts={"features": BATCH},
+    )

@@ -1,5 +1,5 @@
 import inspect
-from functools import partial
+from functools import partial, wraps
 
 import numba
 import numpy as np
@@ -10,14 +10,26 @@ import fastrl
 from fastrl import MDP
 
 from .harness import fuzz
+from .meanings import LABEL
 
 rng = np.random.default_rng(0)
 P, R = rng.dirichlet(np.ones(4), (4, 3)), rng.random((4, 3))
 VALID, TERMINAL = np.arange(12).reshape(4, 3) != 4, np.arange(4) == 3
 OPTIONS = {"terminal": TERMINAL, "start": np.array([0.5, 0.25, 0.25, 0]), "time_limit": 9}
+SWITCHES = {"copy": True, "normalize": False}
 PAIRS = np.array([5, 2, 0, 3, 7, 11])
 LOG = np.array([1, 0, 2, 0, 1]), np.array([0, 1, 1, 1, 2]), rng.random(5), np.array([2, 1, 3, 0, 0])
 ENDED, SIZES = np.arange(5) == 2, {"n_states": 4, "n_actions": 3}
+MODEL = {
+    "R reward rewards": "-inf kept",  # It bars an action.
+    "P R matrices": "unused",  # Terminal states and barred actions need no numbers.
+    "start": "number dict",
+}
+TABLE = MODEL | {
+    "state states action actions next_state next_states": LABEL,
+    "reward rewards probability terminated": "text",
+}
+BY_STATE = {"v v0 v_final values policy q": "unused", "q": "-inf"}
 
 
 def described(mdp):
@@ -32,6 +44,7 @@ def solved(solution):
 def used(make):
     """A model that is accepted must be one that can be solved and simulated."""
 
+    @wraps(make)
     def call(**arguments):
         mdp = make(**arguments)
         if mdp.n_states < 1000:
@@ -45,8 +58,12 @@ def used(make):
 @pytest.mark.parametrize("rewards", [R[:, 0].copy(), R, P[::-1].copy()], ids=lambda R: R.ndim)
 @pytest.mark.parametrize("copy", [True, False])
 def test_a_dense_model(rewards, copy):
-    more = {"valid": VALID, **OPTIONS, "copy": copy} if rewards.ndim == 2 else {"copy": copy}
-    fuzz(used(MDP), {"P": P, "R": rewards, **more}, result=described)
+    more = (
+        {"valid": VALID, **OPTIONS, **SWITCHES, "copy": copy}
+        if rewards.ndim == 2
+        else {"copy": copy}
+    )
+    fuzz(used(MDP), {"P": P, "R": rewards, **more}, result=described, accepts=MODEL)
 
 
 @pytest.mark.parametrize("layout", [sp.csr_array, sp.csc_array, sp.bsr_array])
@@ -61,31 +78,53 @@ def test_the_parts_of_a_sparse_model(layout):
 
     parts = {name: getattr(good, name) for name in ("indices", "indptr")}
     parts |= {"data": good.data} if layout is sp.csr_array else {}
-    fuzz(used(make), parts, result=described, in_place=["indices", "indptr"], unnamed=parts)
+    options = {"in_place": ["indices", "indptr"], "unnamed": parts}
+    accepts = dict.fromkeys(parts, "unused")  # `make` itself drops a mask.
+    fuzz(used(make), parts, result=described, accepts=accepts, **options)
 
 
 def test_action_matrices():
     arguments = {"matrices": P.swapaxes(0, 1).copy(), "R": R, "valid": VALID, **OPTIONS}
-    fuzz(used(MDP.from_action_matrices), arguments, result=described, unnamed=["matrices"])
+    arguments |= SWITCHES
+    fuzz(
+        used(MDP.from_action_matrices),
+        arguments,
+        result=described,
+        accepts=MODEL,
+        unnamed=["matrices"],
+    )
 
 
 @pytest.mark.parametrize("options", [{}, {"start": 3, "time_limit": 9, "normalize": True}], ids=len)
 def test_a_choice(options):
     arguments = {"reward": P[::-1].copy(), "shock": rng.dirichlet(np.ones(3), 3), **options}
-    fuzz(used(MDP.from_choice), arguments, result=described)
+    fuzz(
+        used(MDP.from_choice),
+        arguments,
+        result=described,
+        accepts=MODEL | {"start": "sequence dict"},
+    )
 
 
 def test_pairs():
     rows = {"P": P.reshape(12, 4)[PAIRS], "R": R.ravel()[PAIRS]}
-    arguments = {"states": PAIRS // 3, "actions": PAIRS % 3, **rows, **OPTIONS}
-    fuzz(used(MDP.from_pairs), arguments, result=described, unnamed=["P"])
+    arguments = {"states": PAIRS // 3, "actions": PAIRS % 3, **rows, **OPTIONS, **SWITCHES}
+    fuzz(
+        used(MDP.from_pairs),
+        arguments,
+        result=described,
+        accepts=MODEL | {"actions": LABEL},
+        unnamed=["P"],
+    )
 
 
-@pytest.mark.parametrize("sizes", [{}, SIZES | OPTIONS], ids=["counted", "given"])
+@pytest.mark.parametrize(
+    "sizes", [{}, SIZES | OPTIONS | {"normalize": False}], ids=["counted", "given"]
+)
 def test_outcomes(sizes):
     columns = dict(zip(("state", "action", "reward", "next_state"), LOG, strict=True))
     columns |= {"probability": np.array([1, 0.25, 1, 0.75, 1]), "terminated": ENDED}
-    fuzz(used(MDP.from_outcomes), columns | sizes, result=described)
+    fuzz(used(MDP.from_outcomes), columns | sizes, result=described, accepts=TABLE)
 
 
 @pytest.mark.parametrize("sizes", [{}, {**SIZES, "start": 0, "time_limit": 9}], ids=len)
@@ -95,13 +134,18 @@ def test_an_estimate(sizes):
         used(MDP.estimate),
         {**columns, "terminated": ENDED, **sizes},
         result=described,
+        accepts=TABLE,
         unnamed=["states"] if sizes else [],
     )
 
 
 def test_from_gymnasium():
     fuzz(
-        MDP.from_gymnasium, {"env": "FrozenLake-v1", "start": 1}, result=described, unnamed=["env"]
+        MDP.from_gymnasium,
+        {"env": "FrozenLake-v1", "start": 1, "normalize": False},
+        result=described,
+        accepts=MODEL,
+        unnamed=["env"],
     )
 
 
@@ -145,7 +189,7 @@ def arguments_of(function):
 def test_solvers(name, changes):
     solver = getattr(fastrl, name)
     arguments = arguments_of(solver) | changes
-    fuzz(solver, arguments, result=solved, costly={"sweeps"} & arguments.keys())
+    fuzz(solver, arguments, result=solved, accepts=BY_STATE, costly={"sweeps"} & arguments.keys())
 
 
 @pytest.mark.parametrize(
@@ -164,21 +208,28 @@ def test_solvers(name, changes):
 def test_bellman_equations(name, changes):
     function = getattr(fastrl, name)
     arguments = arguments_of(function) | changes
-    fuzz(function, arguments, unnamed={"q"} & arguments.keys())  # it sets the others' shapes
+    unnamed = {"q"} & arguments.keys()  # It sets the others' shapes.
+    fuzz(function, arguments, accepts=BY_STATE, unnamed=unnamed)
 
 
 @pytest.mark.parametrize("policy", [GOOD["policy"], SOFT], ids=np.ndim)
 def test_the_long_run(policy):
     arguments = {"mdp": GOOD["mdp"], "policy": policy}
-    fuzz(fastrl.transition_matrix, arguments, result=lambda matrix: matrix.toarray())
-    fuzz(fastrl.stationary_distribution, arguments | {"restart": True})
+    fuzz(
+        fastrl.transition_matrix,
+        arguments,
+        result=lambda matrix: matrix.toarray(),
+        accepts=BY_STATE,
+    )
+    fuzz(fastrl.stationary_distribution, arguments | {"restart": True}, accepts=BY_STATE)
 
 
 def test_a_solution_by_label():
     solution = fastrl.backward_induction(GOOD["mdp"], 3, gamma=0.5)
-    fuzz(GOOD["mdp"].state_index, {"state": 2})
+    accepts = {"state": "boolean"}  # True finds 1, as in a dict.
+    fuzz(GOOD["mdp"].state_index, {"state": 2}, accepts=accepts)
     for method in solution.action, solution.value:
-        fuzz(method, {"state": 2, "time": 1})
+        fuzz(method, {"state": 2, "time": 1}, accepts=accepts)
 
 
 def walks(state, action):
@@ -193,4 +244,23 @@ def test_a_function(states, compiled):
     arguments = {"actions": np.arange(2), "max_states": 50, "time_limit": 9, **states}
     arguments |= {"store": True, "normalize": False, "progress": False}
     unnamed = {"actions", "start"} & arguments.keys()  # An odd label fails in the function.
-    fuzz(used(partial(MDP.from_function, function)), arguments, result=described, unnamed=unnamed)
+    options = {"accepts": {"actions": f"{LABEL} length iterator"}}
+    make = used(partial(MDP.from_function, function))
+    fuzz(make, arguments, result=described, unnamed=unnamed, **options)
+
+
+def test_the_function_itself():
+    make = used(partial(MDP.from_function, actions=range(2), start=(1, 0)))
+    fuzz(make, {"outcomes": walks}, result=described)
+
+
+def test_the_number_of_threads():
+    def limited(count):
+        before = fastrl.get_num_threads()
+        fastrl.set_num_threads(count)
+        try:
+            return fastrl.get_num_threads()
+        finally:
+            fastrl.set_num_threads(before)
+
+    fuzz(limited, {"count": 2}, of=fastrl.set_num_threads, accepts={"count": "huge"})

@@ -7,7 +7,7 @@ from fastrl import PQN
 
 from ..deep.conftest import on_the_cpu, one_thread  # noqa: F401 (fixtures)
 from .harness import fuzz
-from .test_deep import BATCH, LONG, row
+from .test_deep import ARRAYS, BATCH, LONG, SETTINGS, row
 
 ARGUMENTS = {
     "env": None,
@@ -49,13 +49,14 @@ def after_use(agent):
 
 
 def test_building():
-    fuzz(PQN, ARGUMENTS, result=after_use)
+    fuzz(PQN, ARGUMENTS, result=after_use, accepts=SETTINGS)
 
 
 @pytest.mark.parametrize("size", ["batch", pytest.param("one", marks=LONG)])
 def test_observe(size):
     given = row(BATCH) if size == "one" else BATCH
-    fuzz(PQN.observe, given, subject=partial(PQN, **ARGUMENTS), state=state, unnamed=["env_index"])
+    held = {"subject": partial(PQN, **ARGUMENTS), "state": state, "accepts": ARRAYS}
+    fuzz(PQN.observe, given, unnamed=["env_index"], **held)
 
 
 def test_assigning():
@@ -72,6 +73,6 @@ def test_atari():
     def make(game, n_envs):
         return PQN.atari(game, n_envs=n_envs, rollout_size=2, hidden=1, seed=0).n_envs
 
-    fuzz(partial(make, n_envs=1), {"game": "ALE/Pong-v5"})
+    fuzz(partial(make, n_envs=1), {"game": "ALE/Pong-v5"}, of=PQN.atari)
     with pytest.raises(ValueError, match="n_envs is 1025"):
         make("ALE/Pong-v5", 1025)

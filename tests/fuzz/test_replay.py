@@ -8,6 +8,7 @@ from fastrl import PrioritizedReplayBuffer, ReplayBuffer
 from fastrl.dropin import sb3
 
 from .harness import fuzz
+from .meanings import BATCH
 
 FRAMES = np.arange(30.0).reshape(5, 3, 2) / 4  # time, envs, entries
 STEPS = {
@@ -33,6 +34,14 @@ SETTINGS = {
     "autoreset_mode": "Disabled",
     "seed": 0,
 }
+ACCEPTS = {
+    "obs next_obs": "nan inf -inf kept",  # A buffer only stores these.
+    "action actions": "boolean negative huge",
+    "indices batch_size": BATCH,
+    "env_index": BATCH,
+    "action_shape": "length",
+    "autoreset_mode": "None",  # A prioritized buffer takes it among its **options.
+}
 
 
 def filled(kind=PrioritizedReplayBuffer, **changes):
@@ -55,7 +64,14 @@ def described(buffer):
     ("kind", "extras"), [(ReplayBuffer, {}), (PrioritizedReplayBuffer, {"priority_exponent": 0.5})]
 )
 def test_building(kind, extras):
-    fuzz(kind, SETTINGS | extras, result=described, costly=["capacity"], unnamed=["n_envs"])
+    fuzz(
+        kind,
+        SETTINGS | extras,
+        result=described,
+        accepts=ACCEPTS,
+        costly=["capacity"],
+        unnamed=["n_envs"],
+    )
 
 
 def test_for_env():
@@ -88,6 +104,7 @@ def test_calls(method, arguments, frame_stack):
         arguments,
         subject=partial(filled, frame_stack=frame_stack),
         state=contents,
+        accepts=ACCEPTS,
         costly=arguments.keys() & {"batch_size"},
         unnamed=LEADING.get(method, ()),
     )
@@ -109,7 +126,7 @@ def test_assigning_gamma():
 
 
 def test_to_torch():
-    fuzz(lambda device: filled().take([0]).to_torch(device).obs.shape, {"device": "cpu"})
+    fuzz(filled().take([0]).to_torch, {"device": "cpu"}, result=lambda batch: batch.obs.shape)
 
 
 DROPIN = {
@@ -139,6 +156,11 @@ def dropin_contents(buffer):
 
 def test_the_dropin():
     fuzz(sb3.ReplayBuffer, DROPIN, result=dropin_contents, costly=["buffer_size"])
-    held = {"subject": filled_dropin, "state": dropin_contents}
+    held = {"subject": filled_dropin, "state": dropin_contents, "accepts": ACCEPTS}
     fuzz(sb3.ReplayBuffer.add, DROPIN_STEP, **held)
     fuzz(sb3.ReplayBuffer.sample, {"batch_size": 4}, result=lambda got: got.rewards.shape, **held)
+
+
+def test_uniform_sampling():
+    held = {"subject": partial(filled, ReplayBuffer), "state": len, "accepts": ACCEPTS}
+    fuzz(ReplayBuffer.sample, {"batch_size": 4, "out": None}, costly=["batch_size"], **held)

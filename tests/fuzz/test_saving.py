@@ -4,6 +4,7 @@ import copy
 import time
 import warnings
 from contextlib import suppress
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -14,7 +15,6 @@ import fastrl
 from fastrl._io.fields import ArgumentError
 from fastrl._io.kinds import KINDS
 from fastrl._io.reading import MismatchError
-from fastrl._io.writing import save
 
 from ..io.helpers import pack, unpacked
 from ..io.samples import SAMPLES, corridor, file_of, learnt
@@ -185,5 +185,13 @@ def test_a_small_header_cannot_cost_much(tmp_path):
 def test_paths_and_envs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     agent = fastrl.load(file_of("QLearning"))
-    fuzz(lambda path: save(agent, path), {"path": "agent"})
-    fuzz(lambda env: fastrl.load("agent", env).q, {"env": corridor()})
+    fuzz(agent.save, {"path": "agent"}, accepts={"path": "text"})
+    fuzz(partial(fastrl.load, "agent"), {"env": corridor()}, result=lambda loaded: loaded.q)
+
+    def load(path):
+        try:
+            return fastrl.load(path).q
+        except OSError as error:  # A missing file is Python's usual error.
+            raise ValueError(f"path: {error.strerror}") from error
+
+    fuzz(load, {"path": "agent"}, of=fastrl.load, accepts={"path": "text"})

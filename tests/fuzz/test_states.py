@@ -1,22 +1,25 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
 import fastrl
 
 from .harness import fuzz
+from .test_learners import LEARNERS
 
 
 def state(agent):
-    return repr(list(agent.states)), agent.q, agent.max_states, agent._state.control.tobytes()
+    learner = agent._state
+    return repr(list(agent.states)), learner.store.q, agent.max_states, learner.control.tobytes()
 
 
-@pytest.mark.parametrize("sizes", [{"state_shape": (2, 3)}, {"max_states": 5}])
-def test_making_a_table(sizes):
-    fuzz(fastrl.QLearning, {**sizes, "n_actions": 2, "seed": 0}, result=state)
-
-
-def test_labels_for_actions():
-    fuzz(fastrl.Sarsa, {"actions": [3, 5], "seed": 0}, result=lambda agent: list(agent.actions))
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_making_a_table(learner):
+    for sizes in {"state_shape": (2, 3)}, {"max_states": 5}:
+        fuzz(partial(learner, n_actions=2, seed=0), sizes, result=state)
+    options = {"result": lambda agent: repr(agent.actions), "accepts": {"actions": "iterator"}}
+    fuzz(learner, {"actions": [3, 5]}, **options)
 
 
 def subject():
@@ -35,13 +38,20 @@ def subject():
             {"state": "b", "action": "wait", "reward": 2.0, "next_state": "a", "terminated": False},
         ),
         (lambda agent, max_states: setattr(agent, "max_states", max_states), {"max_states": 4}),
-        (lambda agent, valid: agent.to_frame(valid=valid).to_csv(), {"valid": np.eye(2) > 0}),
     ],
 )
 def test_calls_on_a_growing_table(call, arguments):
-    fuzz(call, arguments, subject=subject, state=state)
+    hashable = "None text iterator object sequence empty number boolean negative fraction huge"
+    accepts = {"state states next_state": f"{hashable} inf -inf overflow", "valid": "None"}
+    fuzz(call, arguments, subject=subject, state=state, accepts=accepts)
+
+
+def test_a_frame():
+    fuzz(subject().to_frame, {"valid": np.eye(2) > 0}, result=lambda frame: frame.to_csv())
 
 
 def test_a_population():
     agents = fastrl.Population([fastrl.QLearning(n_states=k, n_actions=2) for k in (1, 2, 3)])
-    fuzz(lambda index: agents[index].n_states, {"index": 2})
+    fuzz(fastrl.Population, {"agents": list(agents)}, result=repr)
+    accepts = {"index": "boolean negative"}  # as in any sequence
+    fuzz(lambda index: agents[index].n_states, {"index": 2}, accepts=accepts)

@@ -6,6 +6,7 @@ import pytest
 import fastrl
 
 from .harness import fuzz
+from .meanings import BATCH
 
 rng = np.random.default_rng(0)
 POLICY = np.array([[0.5, 0.25, 0.25]] * 5)
@@ -37,16 +38,26 @@ GOOD = {
 # These decide what the others must be, so a fault of theirs can show in another's name.
 TABLES = "v", "q", "q1", "q2", "counts", "traces"
 LEADING = *TABLES, "valid", "terminated", "truncated", "resample_next_action"
+ACCEPTS = {
+    "v": "length",  # There may be states that the batch does not name.
+    "q q1 q2": "-inf kept",  # It bars an action.
+    "next_values": "fill unused",
+    "traces": "length negative nan inf -inf kept",  # They are only scaled and added to.
+    "visits": BATCH,
+}
 
 
-def fuzz_update(name, without=(), **more):
+def fuzz_update(name, without=(), accepts=None, **more):
     function = getattr(fastrl, name)
     wanted = inspect.signature(function).parameters.keys() - set(without)
     arguments = {key: value for key, value in GOOD.items() if key in wanted} | more
     in_place, unnamed = ([key for key in keys if key in arguments] for keys in (TABLES, LEADING))
     if "v" in arguments and "policy" in arguments:  # it tells how many actions there are
         unnamed.append("policy")
-    fuzz(function, arguments, in_place=in_place, unnamed=unnamed)
+    accepts = ACCEPTS | (accepts or {}) | ({"rewards": "axes"} if name.endswith("returns") else {})
+    if "resample_next_action" in arguments:  # Without it, nothing is drawn.
+        accepts |= {"seed": "ignored"}
+    fuzz(function, arguments, accepts=accepts, in_place=in_place, unnamed=unnamed)
 
 
 def test_td_update():
@@ -65,7 +76,9 @@ def test_td_update():
     ],
 )
 def test_one_step_updates(name, without, more):
-    fuzz_update(name, without, **more)
+    # These check only the entries that they read, so that a call's time does not grow with q.
+    unread = {"q": "length nan inf", "policy": "unused", "gamma": "fill"}
+    fuzz_update(name, without, unread, **more)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +98,22 @@ def test_updates_and_returns_over_episodes(name):
     fuzz_update(name)
 
 
+@pytest.mark.parametrize("name", ["expected_sarsa_lambda_update", "n_step_expected_sarsa_update"])
+def test_an_epsilon_in_place_of_a_policy(name):
+    function = getattr(fastrl, name)
+    wanted = inspect.signature(function).parameters.keys() - {"q", "policy", "target_policy"}
+
+    def updated(epsilon):
+        function(
+            q := GOOD["q"].copy(), **{k: GOOD[k] for k in wanted & GOOD.keys()}, epsilon=epsilon
+        )
+        return q
+
+    fuzz(updated, {"epsilon": 0.25}, of=function)
+
+
 def test_sample_averages():
+    fuzz_update("monte_carlo_update", ["alpha"], counts=np.ones(5))
     fuzz_update("monte_carlo_q_update", ["alpha"], counts=np.ones((5, 3)))
 
 
