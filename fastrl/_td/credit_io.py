@@ -23,7 +23,7 @@ from ..kernels.td.credit.traces import DECAY_RANGE, LARGEST_SUM, Traces
 from ..kernels.td.learner import Learner
 from ..kernels.td.values.linear import LinearValues
 from ..kernels.td.values.store import Store
-from .learner_state import by_env
+from .learner_state import by_env, current_values, lazy_traces
 
 _LARGEST_TRACE = 1e17  # in a table; times the largest total, it is still finite
 
@@ -190,78 +190,84 @@ def _load_n_step(window: Array, blocks: Array, fields: Fields, reader: StateRead
     fields.fill("bootstrap", blocks["bootstrap"])
 
 
-# Eligibility traces. Only those of the env that learnt last are lazy.
+# Eligibility traces
 
 
 def true_values(learner: Learner) -> Array | Pieces:
     """The table or the weights, with the updates that traces have not yet applied."""
-    q, credit, control = learner.store.q, learner.credit, learner.control[0]
-    if not isinstance(credit, Traces) or not (count := control["traces"]["count"]):
+    q = learner.store.q
+    if not any(error_sum for _, _, error_sum in lazy_traces(learner)):
         return q
-    entries = np.sort(credit.traced[control["env_index"], :count]).astype(np.int64)
-    values = q.ravel()[entries] + credit.traces.ravel()[entries] * control["traces"]["error_sum"]
-    size = max(1, BLOCK_BYTES // q[0].nbytes) * q.shape[1]
+    size = max(1, BLOCK_BYTES // q[0].nbytes)
 
     def parts() -> Iterator[Array]:
-        for first in range(0, q.size, size):
-            block = q.ravel()[first : first + size]
-            low, high = entries.searchsorted([first, first + size])
-            if high > low:
-                block = block.copy()
-                block[entries[low:high] - first] = values[low:high]
-            yield block
+        for first in range(0, len(q), size):
+            yield current_values(learner, slice(first, first + size)).ravel()
 
     return Pieces(q.dtype, q.shape, parts)
 
 
 def _save_traces(learner: Learner, credit: Traces) -> dict[str, Any]:
-    sums, env_index = by_env(learner, credit.sums, "traces"), learner.control["env_index"][0]
-    counts, own = sums["count"].astype(np.int64), sums[env_index]
+    sums = by_env(learner, credit.sums, "traces")
+    counts = sums["count"].astype(np.int64)
     places = envs, _ = _places(counts)
-    entries, traces = credit.traced[places], credit.swapped[places]
-    latest = envs == env_index
-    unscaled = credit.traces.ravel()[entries[latest]]
-    traces[latest] = unscaled * own["decay"]
-    lazy = {"base": learner.store.q.ravel()[entries[latest]], "trace": unscaled}
+    entries = credit.traced[places]
+    unscaled = np.empty(len(entries)) if credit.apart else credit.swapped[places]
+    for env, traces, _ in lazy_traces(learner):
+        unscaled[envs == env] = traces.ravel()[entries[envs == env]]
+    lazy = {"base": learner.store.q.ravel()[entries], "trace": unscaled}
     return {
         "count": counts,
-        "traces": {"entry": entries, "trace": traces},
+        "traces": {"entry": entries, "trace": unscaled * sums["decay"][envs]},
         "bootstrap": sums["old_value"],
-        "rounding": lazy | {"total": own["error_sum"], "scale": own["decay"]},
+        "rounding": lazy | {"total": sums["error_sum"], "scale": sums["decay"]},
     }
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def _load_traces(learner: Learner, credit: Traces, fields: Fields) -> None:
-    store, saved, env_index = learner.store, fields.part("traces"), learner.control["env_index"][0]
+    store, saved = learner.store, fields.part("traces")
     n_marks = store.indices.shape[1] if isinstance(store, LinearValues) else 1
     counts = _counts(fields, "count", len(credit.sums), credit.traced.shape[1] - n_marks)
     entries = saved.array("entry", np.uint32, (counts.sum(),))
     check.indices("entry", entries, store.q.size)
     traces, q = saved.array("trace", float, entries.shape), store.q.ravel()
     places = envs, _ = _places(counts)
-    latest = envs == env_index
-    live, total, scale = entries[latest], 0.0, 1.0
+    lazy_envs = [env for env, _, _ in lazy_traces(learner)]
+    total, scale = np.zeros(len(counts)), np.ones(len(counts))
+
+    def read_sums(part: Fields) -> tuple[Array, Array]:
+        """Only lazy envs can have other sums than those of a fold."""
+        sums = total.copy(), scale.copy()
+        for name, column in zip(("total", "scale"), sums, strict=True):
+            column[lazy_envs] = part.array(name, float, counts.shape)[lazy_envs]
+        return sums
+
     if fields.version == 1:
-        total, scale = (fields.array(x, float, counts.shape)[env_index] for x in ("total", "scale"))
+        total, scale = read_sums(fields)
     elif "rounding" in fields:
         lazy = fields.part("rounding")
-        base, unscaled = (lazy.array(name, float, live.shape) for name in ("base", "trace"))
-        sums = [check.number(name, lazy[name]) for name in ("total", "scale")]
-        true = [base + unscaled * sums[0], unscaled * sums[1]]
-        if np.array_equal(true, [q[live], traces[latest]]):
-            q[live], traces[latest], (total, scale) = base, unscaled, sums
+        base, unscaled = (lazy.array(name, float, entries.shape) for name in ("base", "trace"))
+        sums = read_sums(lazy)
+        _, first, of_entry = np.unique(entries, return_index=True, return_inverse=True)
+        true = base[first]
+        np.add.at(true, of_entry, unscaled * sums[0][envs])
+        if np.array_equal([true[of_entry], unscaled * sums[1][envs]], [q[entries], traces]):
+            q[entries], traces, (total, scale) = base[first][of_entry], unscaled, sums
 
     largest = np.inf if isinstance(store, LinearValues) else _LARGEST_TRACE
     check.require("trace", traces, abs(traces) < largest, f"a number within {largest}")
     if not isinstance(store, LinearValues):  # a row that overflowed to −inf would have no action
         check.require("a traced value", q[entries], q[entries] > -1e308, "more than -1e308")
-    if not 1 / DECAY_RANGE < scale < DECAY_RANGE:
-        raise ValueError(f"scale is {scale}; expected 1e-4 to 1e4")
-    if not abs(total) < LARGEST_SUM:
-        raise ValueError(f"total is {total}; expected a finite number")
-    credit.sums["count"], credit.traced[places], credit.swapped[places] = counts, entries, traces
-    credit.traces.ravel()[live] = traces[latest]
+    check.require("scale", scale, (scale > 1 / DECAY_RANGE) & (scale < DECAY_RANGE), "1e-4 to 1e4")
+    check.require("total", total, abs(total) < LARGEST_SUM, "a finite number")
+    credit.sums["count"], credit.sums["error_sum"], credit.sums["decay"] = counts, total, scale
+    credit.traced[places] = entries
+    if credit.apart:
+        credit.apart.error_sums[:] = total
+    else:
+        credit.swapped[places] = traces
+    for env, dense, _ in lazy_traces(learner):
+        dense.ravel()[entries[envs == env]] = traces[envs == env]
     fields.fill("bootstrap", credit.sums["old_value"])
-    learner.control["traces"] = credit.sums[env_index]
-    learner.control["traces"][["error_sum", "decay"]] = total, scale
+    learner.control["traces"] = credit.sums[learner.control["env_index"]]

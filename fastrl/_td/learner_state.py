@@ -19,7 +19,7 @@ from ..kernels.td.credit.double import Double
 from ..kernels.td.credit.monte_carlo import WholeEpisode
 from ..kernels.td.credit.n_step import NStep
 from ..kernels.td.credit.sweeping import Sweeping, fill_queue
-from ..kernels.td.credit.traces import Traces
+from ..kernels.td.credit.traces import Apart, Traces
 from ..kernels.td.learner import Learner
 from ..kernels.td.values.linear import LinearValues
 from ..kernels.td.values.table import Table, cache_greedy_actions
@@ -31,7 +31,10 @@ LONGEST_EPISODE = 2**22
 _SHARED_STEPS, _LEAST_STEPS = 2**24, 2**10  # among all envs and inputs; for each env
 _SPARE_SLOTS = 4  # for the last transition, the present one, and a state to act in
 _CACHED_FEATURES = 2**16
-_BY_ENV = "steps", "blocks", "counts", "completed", "traced", "swapped", "sums"  # of the credits
+# Past either limit, reading all envs' traces takes longer than swapping those of most episodes.
+_MOST_APART, _MOST_APART_BYTES = 16, 2**25
+# The fields of the credits whose size follows the envs.
+_BY_ENV = "steps", "blocks", "counts", "completed", "traces", "traced", "swapped", "sums", "apart"
 
 
 def longest_episode(spec: EnvSpec, n_envs: int) -> int:
@@ -56,7 +59,16 @@ def new_state(spec: EnvSpec, method: Method, n_envs: int, time_limit: int | None
         if initial:
             store.q[...] = _initial_weight(spec.features, initial)
     masked = method.target != STATE and spec.valid is not None
-    return new_learner(method, store, masked, (n_envs, room))
+    learner = new_learner(method, store, masked, (n_envs, room))
+    small = spec.grows or n_envs * store.q.nbytes <= _MOST_APART_BYTES  # Growth keeps the form.
+    if isinstance(learner.credit, Traces) and 1 < n_envs <= _MOST_APART and small:
+        apart, unused = (
+            Apart(np.zeros((n_envs, *store.q.shape)), np.zeros(n_envs)),
+            np.zeros((0, 0)),
+        )
+        credit = learner.credit._replace(traces=unused, swapped=unused, apart=apart)
+        return learner._replace(credit=credit)
+    return learner
 
 
 def _initial_weight(features: Features, value: float) -> float:
@@ -124,11 +136,22 @@ def by_env(learner: Learner, records: Array, name: str) -> Array:
     return records
 
 
+def lazy_traces(learner: Learner) -> list[tuple[int, Array, float]]:
+    """Each env whose updates can be pending, its traces, and the sum of its errors."""
+    credit, control = learner.credit, learner.control[0]
+    if not isinstance(credit, Traces):
+        return []
+    if credit.apart is None:
+        return [(control["env_index"], credit.traces, control["traces"]["error_sum"])]
+    return list(zip(range(len(credit.sums)), *credit.apart, strict=True))
+
+
 def current_values(learner: Learner, rows: Any = slice(None)) -> Array:
     """A copy of some rows of the table or the weights, with the updates pending in traces."""
     values = np.array(learner.store.q[rows])
-    if isinstance(learner.credit, Traces) and (sums := learner.control["traces"][0])["count"]:
-        values += learner.credit.traces[rows] * sums["error_sum"]
+    for _, traces, error_sum in lazy_traces(learner):
+        if error_sum:
+            values += traces[rows] * error_sum
     return values
 
 
@@ -155,9 +178,11 @@ def assign_values(learner: Learner, values: Array) -> None:
     if isinstance(learner.store, Table):
         cache_greedy_actions(learner.store)
     match learner.credit:
-        case Traces(sums=sums):
+        case Traces(sums=sums, apart=apart):
             names = ["error_sum", "old_value"]
             learner.control["traces"][names] = sums[names] = 0.0, np.nan
+            if apart is not None:
+                apart.error_sums[:] = 0
         case WholeEpisode(weights=weights):
             weights[...] = 0
         case Double(pair):

@@ -43,8 +43,8 @@ def walker(**options):
 def test_a_file_of_version_1_opens_and_goes_on_alike(name):
     assert unpacked(file_of(name))[0]["content"]["$version"] == 1
     loaded, whole = fastrl.load(file_of(name)), advanced(make(name), 0, SAVED_AT)
-    assert_allclose(learnt(loaded), learnt(whole), rtol=1e-12)
-    assert_allclose(finished(loaded), finished(whole), rtol=1e-12)
+    assert_allclose(learnt(loaded), learnt(whole), rtol=0, atol=1e-12)
+    assert_allclose(finished(loaded), finished(whole), rtol=0, atol=1e-12)
 
 
 @each(NAMES)

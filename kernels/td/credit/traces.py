@@ -6,9 +6,14 @@ it visits. Now and then a fold applies both to all entries that have a trace, an
 
 A trace includes the step size of each visit, which keeps the backward view equal to the forward
 one under any schedule.
+
+Envs that take turns share the values. A few envs keep their traces apart, and a value is then the
+sum of all their terms. For many envs that sum would be long, so they swap their traces in and out
+of one array, at a cost that follows the number of traces.
 """
 
 import math
+from types import NoneType
 from typing import NamedTuple
 
 from ...compiler.intrinsics import copy_back, select, unlikely
@@ -18,12 +23,17 @@ from ..control import NO_STATE
 from ..values.linear import LARGEST_ERROR, LinearValues, features_of, product
 from ..values.store import Store
 from ..values.table import Table
-from ..values.views import LazyValues
+from ..values.views import LazyValues, SummedValues, Values, entry
 
 DECAY_RANGE = 1e4  # either way between folds; values lose that many times float64's rounding
 LARGEST_SUM = 1e290  # keeps traces·error_sum from overflowing
 _NEGLIGIBLE = 1e-12  # a smaller trace is dropped, so none outlives three folds, whatever λ
 _NEARLY_ZERO = 1e-200  # replaces a trace that cancels, since 0 means that an entry is not listed
+
+
+class Apart(NamedTuple):
+    traces: Array  # (n_envs, ...): each env's, in place of `traces` and `swapped`
+    error_sums: Array  # (n_envs,): a copy of each env's current one
 
 
 class Traces(NamedTuple):
@@ -34,11 +44,38 @@ class Traces(NamedTuple):
     lam: float
     replacing: bool
     dutch: bool
+    apart: Apart | None = None
+
+
+# (credit.apart, credit, control) -> the traces of the control's env. They come in a tuple, because
+# a helper cannot return a bare array.
+_own_traces = by_class(
+    {
+        NoneType: lambda apart, credit, control: (credit.traces,),
+        Apart: lambda apart, credit, control: (apart.traces[control.env_index],),
+    }
+)
+
+_lazy_values = by_class(
+    {
+        NoneType: lambda apart, traces, q, sums: LazyValues(q, traces, sums.error_sum, q.shape),
+        Apart: lambda apart, traces, q, sums: SummedValues(
+            q, apart.traces, apart.error_sums, q.shape
+        ),
+    }
+)
 
 
 @inline
-def lazy_values(credit: Traces, q: Array, control: Record) -> LazyValues:
-    return LazyValues(q, credit.traces, control.traces.error_sum, q.shape)
+def lazy_values(credit: Traces, q: Array, control: Record) -> Values:
+    return _lazy_values(credit.apart, credit.traces, q, control.traces)
+
+
+@inline
+def _set_error_sum(apart: Apart | None, control: Record, error_sum: float) -> None:
+    control.traces.error_sum, control.cached_state = error_sum, NO_STATE
+    if apart is not None:
+        apart.error_sums[control.env_index] = error_sum
 
 
 @inline
@@ -69,8 +106,10 @@ def _fold_entries(
 def _fold(credit: Traces, q: Array, control: Record, decay: float, alpha: float) -> None:
     sums, traced = control.traces, credit.traced[control.env_index]
     pending = sums.count, sums.error_sum, decay, _NEGLIGIBLE * alpha
-    sums.count = _fold_entries(credit.traces, traced, q, *pending)
-    sums.error_sum, sums.decay, control.cached_state = 0.0, 1.0, NO_STATE
+    traces = _own_traces(credit.apart, credit, control)[0]
+    sums.count = _fold_entries(traces, traced, q, *pending)
+    sums.decay = 1.0
+    _set_error_sum(credit.apart, control, 0.0)
 
 
 @inline
@@ -88,9 +127,10 @@ def _add_error(sums: Record, dutch: bool, step: Backup, value: float) -> tuple[f
 def _set_entry(
     credit: Traces, q: Array, control: Record, row: int, column: int, value: float, trace: float
 ) -> None:
-    """Give an entry this true value and this trace, which is not 0."""
-    sums, listed = control.traces, credit.traces[row, column] != 0
-    credit.traces[row, column], q[row, column] = trace, value - trace * sums.error_sum
+    """Give an entry this trace, which is not 0, and this value before other envs' terms."""
+    traces = _own_traces(credit.apart, credit, control)[0]
+    sums, listed = control.traces, traces[row, column] != 0
+    traces[row, column], q[row, column] = trace, value - trace * sums.error_sum
     credit.traced[control.env_index, sums.count] = row * unsigned(q.shape[1]) + column
     sums.count += unsigned(not listed)
 
@@ -100,7 +140,8 @@ def _decay(
     credit: Traces, q: Array, control: Record, step: Backup, error_sum: float, n_marks: int
 ) -> None:
     sums, target = control.traces, step.target
-    sums.error_sum, sums.old_value, control.cached_state = error_sum, target.bootstrap, NO_STATE
+    _set_error_sum(credit.apart, control, error_sum)
+    sums.old_value = target.bootstrap
     sums.decay *= target.factor * credit.lam
     full = sums.count + unsigned(n_marks) > unsigned(credit.traced.shape[1])
     if unlikely(not 1 / DECAY_RANGE < sums.decay < DECAY_RANGE or full):
@@ -109,9 +150,10 @@ def _decay(
 
 def _trace_table(table: Table, credit: Traces, control: Record, step: Backup) -> None:
     q, sums, alpha = table.q, control.traces, step.alpha
-    old = credit.traces[step.state, step.column]
+    old = _own_traces(credit.apart, credit, control)[0][step.state, step.column]
     value = q[step.state, step.column] + old * sums.error_sum
-    error_sum, gap = _add_error(sums, credit.dutch, step, value)
+    true_value = entry(lazy_values(credit, q, control), step.state, step.column)
+    error_sum, gap = _add_error(sums, credit.dutch, step, true_value)
     if unlikely(not math.fabs(error_sum) < LARGEST_SUM):
         control.diverged = True
         return
@@ -129,13 +171,13 @@ def _trace_weights(linear: LinearValues, credit: Traces, control: Record, step: 
     if unlikely(not math.fabs(error_sum) < LARGEST_ERROR):
         control.diverged = True
         return
-    alpha = step.alpha * linear.alpha_scale
-    overlap = alpha * product(linear, credit.traces, line, column) if credit.dutch else 0.0
+    alpha, traces = step.alpha * linear.alpha_scale, _own_traces(credit.apart, credit, control)[0]
+    overlap = alpha * product(linear, traces, line, column) if credit.dutch else 0.0
     visit, gap = alpha / sums.decay, alpha * gap
     for k in range(ZERO, unsigned(linear.lengths[line]) if alpha else ZERO):
         row, x = unsigned(linear.indices[line, k]), linear.values[line, k]
         if not unlikely(x == 0):
-            old = credit.traces[row, column]
+            old = traces[row, column]
             new = marked(old, visit * x, overlap * x, credit.replacing, credit.dutch)
             new = _NEARLY_ZERO if unlikely(new == 0) else new
             value = w[row, column] + old * sums.error_sum + gap * x
@@ -156,19 +198,33 @@ def clear(credit: Traces, store: Store, control: Record) -> None:
     control.traces.old_value = math.nan
 
 
-def swap_traces(credit: Traces, store: Store, control: Record, last_steps: Array, env: int) -> None:
-    """Fold the traces of the control's env and put them aside, to make room for another env's."""
-    flat, sums, old = credit.traces.flat, control.traces, control.env_index
-    if unlikely(env != old):
-        _fold(credit, store.q, control, sums.decay, last_steps[old].alpha)
+@inline
+def _swap_out(apart: Apart | None, credit: Traces, q: Array, control: Record, alpha: float) -> None:
+    if apart is None:
+        flat, sums, env = credit.traces.flat, control.traces, control.env_index
+        _fold(credit, q, control, sums.decay, alpha)
         for k in range(ZERO, sums.count):
-            position = unsigned(credit.traced[old, k])
-            credit.swapped[old, k], flat[position] = flat[position], 0.0
-        copy_back(credit.sums[old], sums)
-        copy_back(sums, credit.sums[env])
-        for k in range(ZERO, sums.count):
+            position = unsigned(credit.traced[env, k])
+            credit.swapped[env, k], flat[position] = flat[position], 0.0
+
+
+@inline
+def _swap_in(apart: Apart | None, credit: Traces, control: Record) -> None:
+    if apart is None:
+        flat, env = credit.traces.flat, control.env_index
+        for k in range(ZERO, control.traces.count):
             flat[unsigned(credit.traced[env, k])] = credit.swapped[env, k]
+
+
+def swap_traces(credit: Traces, store: Store, control: Record, last_steps: Array, env: int) -> None:
+    """Put the traces of the control's env aside, and go on with another env's."""
+    old = control.env_index
+    if unlikely(env != old):
+        _swap_out(credit.apart, credit, store.q, control, last_steps[old].alpha)
+        copy_back(credit.sums[old], control.traces)
+        copy_back(control.traces, credit.sums[env])
         control.env_index = env
+        _swap_in(credit.apart, credit, control)
 
 
 @kernel

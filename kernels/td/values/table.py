@@ -29,7 +29,7 @@ from ...compiler.prefetch import prefetch_far
 from ...compiler.simd import LANES
 from ..rules import Target, td_step
 from .rows import row_maximum
-from .views import LazyValues, Values, entry, row_lanes
+from .views import Values, entry, row_lanes
 
 # `runner_up` is an upper bound on the values of all other actions. It equals `best` in a tie.
 TOP_TWO = np.dtype([("best", "f8"), ("runner_up", "f8")])
@@ -254,7 +254,7 @@ max_value = by_class(
 )
 
 
-def _check_greedy_action(q: LazyValues, table: Table, control: Record, state: int) -> None:
+def _check_greedy_action(q: Values, table: Table, control: Record, state: int) -> None:
     if control.cached_state == state:
         return
     # The cached action is mostly still right, so the processor goes on with it during the check.
@@ -267,7 +267,7 @@ def _check_greedy_action(q: LazyValues, table: Table, control: Record, state: in
 
 # (table.q, table, control, state): lazy values refresh a state's cache when it is read.
 update_greedy_action = by_class(
-    {LazyValues: _check_greedy_action, object: lambda q, table, control, state: None}
+    {np.ndarray: lambda q, table, control, state: None, object: _check_greedy_action}
 )
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ...compiler import simd
-from ...compiler.jit import Array, by_class, double, inline
+from ...compiler.jit import ZERO, Array, by_class, double, inline, unsigned
 
 
 class LazyValues(NamedTuple):
@@ -15,6 +15,15 @@ class LazyValues(NamedTuple):
     base: Array
     traces: Array
     error_sum: float
+    shape: tuple[int, ...]
+
+
+class SummedValues(NamedTuple):
+    """The table base + Σ traces[k]·error_sums[k], summed in the order of k."""
+
+    base: Array
+    traces: Array
+    error_sums: Array
     shape: tuple[int, ...]
 
 
@@ -37,7 +46,7 @@ class UpperBounds(NamedTuple):
     shape: tuple[int, ...]
 
 
-Values: TypeAlias = Array | LazyValues | MaskedValues | UpperBounds
+Values: TypeAlias = Array | LazyValues | SummedValues | MaskedValues | UpperBounds
 
 
 @inline
@@ -52,6 +61,21 @@ def _lazy_entry(q: LazyValues, state: int, action: int) -> float:
 def _lazy_lanes(q: LazyValues, state: int, column: int, fill: float) -> object:
     pending = simd.multiply(simd.load(q.traces, state, column, 0.0), q.error_sum)
     return simd.add(simd.load(q.base, state, column, fill), pending)
+
+
+def _summed_entry(q: SummedValues, state: int, action: int) -> float:
+    value = q.base[state, action]
+    for k in range(ZERO, unsigned(len(q.error_sums))):
+        value += q.traces[k, state, action] * q.error_sums[k]
+    return value
+
+
+def _summed_lanes(q: SummedValues, state: int, column: int, fill: float) -> object:
+    values = simd.load(q.base, state, column, fill)
+    for k in range(ZERO, unsigned(len(q.error_sums))):
+        pending = simd.multiply(simd.load(q.traces[k], state, column, 0.0), q.error_sums[k])
+        values = simd.add(values, pending)
+    return values
 
 
 def _masked_lanes(q: MaskedValues, state: int, column: int, fill: float) -> object:
@@ -69,7 +93,11 @@ def _bound_lanes(q: UpperBounds, state: int, column: int, fill: float) -> object
 
 # (q, state, action) -> value
 entry = by_class(
-    {np.ndarray: lambda q, state, action: double(q[state, action]), LazyValues: _lazy_entry}
+    {
+        np.ndarray: lambda q, state, action: double(q[state, action]),
+        LazyValues: _lazy_entry,
+        SummedValues: _summed_entry,
+    }
 )
 
 # (q, state, column, fill) -> eight values, as `simd.load` gives them
@@ -77,6 +105,7 @@ row_lanes = by_class(
     {
         np.ndarray: lambda q, state, column, fill: simd.load(q, state, column, fill),
         LazyValues: _lazy_lanes,
+        SummedValues: _summed_lanes,
         MaskedValues: _masked_lanes,
         UpperBounds: _bound_lanes,
     }

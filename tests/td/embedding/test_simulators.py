@@ -99,14 +99,12 @@ def test_streams_in_separate_states_learn_as_if_alone(learner, options):
 
 
 @pytest.mark.parametrize("trace", ["accumulating", "replacing"])
-def test_streams_share_values_but_not_traces(trace):
+@pytest.mark.parametrize("n_envs", [4, 33])  # A few keep their traces apart, and many swap them.
+def test_streams_share_values_but_not_traces(trace, n_envs):
     rng = np.random.default_rng(0)
-    agent, v, z = (
-        fastrl.TDPrediction(n_states=15, n_envs=4, lam=0.9, trace=trace),
-        np.zeros(15),
-        np.zeros((4, 15)),
-    )
-    streams = [random_rows(rng, VALID[:, :1], 300, 40) for _ in z]
+    agent = fastrl.TDPrediction(n_states=15, n_envs=n_envs, lam=0.9, trace=trace)
+    v, z = np.zeros(15), np.zeros((n_envs, 15))
+    streams = [random_rows(rng, VALID[:, :1], 1200 // n_envs, 40) for _ in z]
     for rows in zip(*streams, strict=True):
         s, a, r, s2, _, terminated, truncated = map(np.array, zip(*rows, strict=True))
         agent.observe(s, a, r, s2, terminated, truncated)
@@ -114,7 +112,25 @@ def test_streams_share_values_but_not_traces(trace):
             z[k, row.s] = 1 + z[k, row.s] * (trace == "accumulating")
             v += 0.1 * (row.r + 0.99 * v[row.s2] * (not row.terminated) - v[row.s]) * z[k]
             z[k] *= 0.99 * 0.9 * (not (row.terminated or row.truncated))
+        agent = pickle.loads(pickle.dumps(agent)) if rng.random() < 0.1 else agent
     assert_close(agent.v, v)
+
+
+@pytest.mark.parametrize("features", [None, pytest.param(np.eye(15), marks=pytest.mark.long)])
+@pytest.mark.parametrize("trace", ["accumulating", "dutch"])
+def test_few_streams_learn_as_the_first_few_of_many(trace, features):
+    rng = np.random.default_rng(0)
+    options = {"n_states": 15, "n_actions": 4, "lam": 0.9, "trace": trace, "features": features}
+    few, many = (fastrl.Sarsa(**options, n_envs=n, seed=0) for n in (3, 33))
+    streams = [iter(random_rows(rng, VALID, 900, 150)) for _ in range(3)]
+    for step, k in enumerate(rng.integers(3, size=900)):
+        row = next(streams[k])
+        feed(few, row, env_index=k)
+        feed(many, row, env_index=k)
+        if step == 400:
+            for agent in few, many:
+                setattr(agent, "q" if features is None else "weights", np.arange(60).reshape(15, 4))
+    assert_close(few.q, many.q)
 
 
 @pytest.mark.parametrize("spread", SPREADS[:3])
