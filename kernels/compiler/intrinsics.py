@@ -121,3 +121,8 @@ def add_product(builder: Any, total: Any, a: Any, b: Any) -> Any:
 def trailing_zeros(builder: Any, bits: Any) -> Any:
     """The position of the lowest bit that is set, or 64 if none is."""
     return call_llvm(builder, "llvm.cttz.i64", I64, bits, cgutils.false_bit)
+
+
+@operation(types.uint64(types.uint64))
+def count_ones(builder: Any, bits: Any) -> Any:
+    return call_llvm(builder, "llvm.ctpop.i64", I64, bits)

@@ -48,6 +48,11 @@ def _bits(builder: Any, flags: Any) -> Any:
     return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), I64)
 
 
+def _chosen(builder: Any, bits: Any) -> Any:
+    byte = builder.trunc(bits, ir.IntType(LANES))
+    return builder.bitcast(byte, ir.VectorType(ir.IntType(1), LANES))
+
+
 def _locate(context: Any, builder: Any, table: Any, args: Any) -> tuple[Any, Any, Any]:
     """For (table, row, column): the array, that entry's address, and the lanes inside the row."""
     array = context.make_array(table)(context, builder, args[0])
@@ -61,13 +66,19 @@ def _locate(context: Any, builder: Any, table: Any, args: Any) -> tuple[Any, Any
 def _load(context: Any, builder: Any, table: Any, args: Any, fill: Any) -> Any:
     """For (table, row, column): eight entries, with `fill` in the lanes past the row's end."""
     array, first, inside = _locate(context, builder, table, args)
+    stride = None if table.layout == "C" else builder.extract_value(array.strides, 1)
+    return _load_lanes(builder, first, stride, inside, fill)
+
+
+def _load_lanes(builder: Any, first: Any, stride: Any, inside: Any, fill: Any) -> Any:
+    """Entries from the address `first` on. Without a `stride` in bytes, they are adjacent."""
     padding = _repeat(builder, fill)
     suffix = f"v{LANES}{fill.type.intrinsic_name}"
-    if table.layout == "C":
+    if stride is None:
         name, source = f"llvm.masked.load.{suffix}.p0", first
     else:
         name = f"llvm.masked.gather.{suffix}.v{LANES}p0"
-        steps = builder.mul(_OFFSETS, _repeat(builder, builder.extract_value(array.strides, 1)))
+        steps = builder.mul(_OFFSETS, _repeat(builder, stride))
         addresses = builder.add(_repeat(builder, builder.ptrtoint(first, I64)), steps)
         source = builder.inttoptr(addresses, ir.VectorType(first.type, LANES))
     return call_llvm(builder, name, padding.type, source, I32(1), inside, padding)
@@ -96,6 +107,50 @@ def load_flags(_: Any, flags: Any, row: Any, column: Any) -> Any:
     return types.uint64(flags, types.intp, types.intp), generate
 
 
+@intrinsic
+def read_flags(_: Any, given: Any, column: Any) -> Any:
+    """given[column:column + 8] as bits, and as bits those entries that are neither 0 nor 1.
+
+    `given` is a 1-D array of any numbers, or a tuple of one type.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        element = context.get_data_type(given.dtype)
+        if isinstance(given, types.Array):
+            array = context.make_array(given)(context, builder, args[0])
+            data, size = array.data, array.nitems
+            stride = None if given.is_contig else builder.extract_value(array.strides, 0)
+        else:
+            copy = cgutils.alloca_once_value(builder, args[0])
+            data, size, stride = builder.bitcast(copy, element.as_pointer()), I64(len(given)), None
+        step = stride or I64(context.get_abi_sizeof(element))
+        first = cgutils.pointer_add(builder, data, builder.mul(args[1], step))
+        inside = builder.icmp_signed("<", _OFFSETS, _repeat(builder, builder.sub(size, args[1])))
+        loaded = _load_lanes(builder, first, stride, inside, element(0))
+        real = isinstance(given.dtype, types.Float)
+        compare = builder.fcmp_unordered if real else builder.icmp_unsigned
+        nonzero, not_one = (compare("!=", loaded, _repeat(builder, element(x))) for x in (0, 1))
+        parts = _bits(builder, nonzero), _bits(builder, builder.and_(nonzero, not_one))
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(types.uint64, 2)(given, types.intp), generate
+
+
+@intrinsic
+def write_flags(_: Any, flags: Any, column: Any, bits: Any) -> Any:
+    """The reverse of `read_flags`, for a contiguous array of bool."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        array = context.make_array(flags)(context, builder, args[0])
+        remaining = _repeat(builder, builder.sub(array.nitems, args[1]))
+        eight = builder.zext(_chosen(builder, args[2]), ir.VectorType(ir.IntType(8), LANES))
+        inside = builder.icmp_signed("<", _OFFSETS, remaining)
+        name, place = f"llvm.masked.store.v{LANES}i8.p0", builder.gep(array.data, args[1:2])
+        call_llvm(builder, name, ir.VoidType(), eight, place, I32(1), inside)
+
+    return types.void(flags, types.intp, types.uint64), generate
+
+
 @operation(_lanes(_lanes, types.float64, _lanes))
 def replace_at_least(builder: Any, values: Any, floor: Any, others: Any) -> Any:
     """The lanes, with those of `others` in place of any that are `floor` or more."""
@@ -106,9 +161,7 @@ def replace_at_least(builder: Any, values: Any, floor: Any, others: Any) -> Any:
 @operation(_lanes(types.uint64, _lanes, types.float64))
 def where(builder: Any, bits: Any, values: Any, other: Any) -> Any:
     """The lanes whose bit is set, and elsewhere `other`."""
-    byte = builder.trunc(bits, ir.IntType(LANES))
-    chosen = builder.bitcast(byte, ir.VectorType(ir.IntType(1), LANES))
-    return builder.select(chosen, values, _repeat(builder, other))
+    return builder.select(_chosen(builder, bits), values, _repeat(builder, other))
 
 
 @intrinsic

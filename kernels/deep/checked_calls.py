@@ -11,7 +11,7 @@ from ..compiler.callbacks import Callback, compile_callback
 from ..compiler.jit import Record, inline, outline, signed, unsigned
 from ..compiler.packing import Packed
 from ..compiler.pointers import caller
-from ..embedding.arrivals import RESTRICTED, SETTLED, SUSPECT, UNMASKED, restricts
+from ..embedding.arrivals import RESTRICTED, SETTLED, SUSPECT, UNMASKED
 from ..embedding.c_api import ACT, OBSERVE, mask_at, state_at
 from ..embedding.checked_calls import (
     ACTION_NOT_VALID,
@@ -59,15 +59,19 @@ def _read(learner: NeuralLearner, side: int, index: int, vector: Any) -> bool:
 
 
 @inline
-def _read_mask(learner: NeuralLearner, index: int, masked: bool, valid: Any) -> int:
-    """Put the actions that both the call and the learner's table allow in `learner.valid`."""
+def _read_mask(learner: NeuralLearner, index: int, masked: bool, valid: Any) -> tuple[int, bool]:
+    """Put the actions that both the call and the learner's table allow in `learner.valid`.
+
+    Return a code, and whether the call bars an action that the table allows.
+    """
     flags, allowed, some = learner.valid, learner.allowed, False
     if masked:
-        return intersect(flags, allowed, index, valid)
+        code, _, restricts = intersect(flags, allowed, index, valid)
+        return code, restricts
     for a in range(len(flags)):
         flags[a] = not len(allowed) or allowed[index, a]
         some |= flags[a]
-    return OK if some else NO_VALID_ACTION
+    return OK if some else NO_VALID_ACTION, False
 
 
 @outline
@@ -80,14 +84,14 @@ def _has_arrived(learner: NeuralLearner, env: int) -> bool:
 
 
 @inline
-def _match_masks(learner: NeuralLearner, env: int, index: int, masked: bool) -> int:
+def _match_masks(learner: NeuralLearner, env: int, masked: bool, restricts: bool) -> int:
     """Compare the mask of `act` with that of the transition which led to its state."""
     known = learner.arrivals[env].mask
     if not masked:
         lost = learner.needs_masks or (known == RESTRICTED and _has_arrived(learner, env))
         return MASK_MISSING if lost else OK
     if known in (UNMASKED, SUSPECT) and not learner.state_values and _has_arrived(learner, env):
-        return NO_NEXT_MASK if restricts(learner.valid, learner.allowed, index) else OK
+        return NO_NEXT_MASK if restricts else OK
     return OK
 
 
@@ -102,9 +106,9 @@ def try_act(
         return BAD_STATE
     if greedy and learner.state_values:
         return NO_GREEDY_ACTION
-    code = _read_mask(learner, index, masked, valid)
+    code, restricts = _read_mask(learner, index, masked, valid)
     if code == OK:
-        code = _match_masks(learner, env, index, masked)
+        code = _match_masks(learner, env, masked, restricts)
     # A greedy call may only be a question. If its answer is then taken, `observe` refuses.
     arrival, suspect = learner.arrivals[env], greedy and code == NO_NEXT_MASK
     if code != OK and not suspect:
@@ -200,8 +204,9 @@ def try_observe(
         for k in range(learner.states.shape[1]):
             learner.states[1, k] = learner.states[0, k]
     shared = index if index == next_index and not (learner.n_states or terminated) else 0
+    restricted = False
     if not terminated:
-        code = _read_mask(learner, next_index, masked, next_valid)
+        code, restricted = _read_mask(learner, next_index, masked, next_valid)
         if learner.needs_masks and not (masked or learner.state_values):
             code = MASK_MISSING
     if code == OK and not control.trusting:
@@ -213,7 +218,6 @@ def try_observe(
     step.terminated, step.truncated = terminated, flags & TRUNCATED != 0
     step.masked = masked or (len(learner.allowed) > 0 and not terminated)
     learner.arrivals[env].address = 0 if step.truncated else shared
-    restricted = masked and restricts(learner.valid, learner.allowed, next_index)
     _arrive(learner, control, restricted, masked)
     return _tell_rule(learner, TRANSITION)
 

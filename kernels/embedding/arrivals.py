@@ -6,7 +6,7 @@
 import numpy as np
 
 from ..compiler.intrinsics import unlikely
-from ..compiler.jit import ZERO, Array, Record, by_class, inline, outline, unsigned
+from ..compiler.jit import ZERO, Record, by_class, inline, unsigned
 from ..td.values.linear import LinearValues
 
 # What a transition said of the actions in its next state: nothing that a later call could
@@ -23,16 +23,6 @@ ARRIVAL = np.dtype(
     ],
     align=True,
 )
-
-
-@outline
-def restricts(flags: Array, allowed: Array, index: int) -> bool:
-    """Whether a call's mask bars an action that the learner's own table allows."""
-    found = False
-    for action in range(ZERO, unsigned(len(flags))):
-        if not flags[action] and (not len(allowed) or allowed[unsigned(index), action]):
-            found = True
-    return found
 
 
 @inline

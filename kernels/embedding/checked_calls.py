@@ -7,8 +7,10 @@ call that returns an error code has changed nothing, unless the code is DIVERGED
 import math
 from typing import Any, NamedTuple
 
+from ..compiler import simd
 from ..compiler.intrinsics import unlikely
-from ..compiler.jit import ZERO, Array, Record, inline, outline, signed, unsigned
+from ..compiler.jit import ONE, ZERO, Array, Record, inline, outline, signed, unsigned
+from ..compiler.simd import LANES
 from ..numerics.rng import random_bits
 from ..td.backup import Transition
 from ..td.control import STATE
@@ -25,7 +27,6 @@ from .arrivals import (
     UNMASKED,
     is_overwritten,
     note_address,
-    restricts,
 )
 
 # MESSAGES[-code] says what a code means. fastrl.h has the same numbers.
@@ -96,6 +97,7 @@ MESSAGES = (
 GREEDY = TERMINATED = 1
 TRUNCATED, END_ONLY, CHECK_ONLY = 2, 4, 8
 WIDTH_SHIFT = 8  # The flags of a C call have a tuple's length from this bit on.
+_N_MASK_BITS = 64
 
 
 def error_class(code: int) -> type[Exception]:
@@ -136,19 +138,26 @@ def is_state(agent: CheckedLearner, index: int, vector: Any) -> bool:
 
 
 @inline
-def intersect(flags: Array, allowed: Array, index: int, valid: Any) -> int:
-    """Write the actions that both masks allow into `flags`, with no branch on any of them."""
+def intersect(flags: Array, allowed: Array, index: int, valid: Any) -> tuple[int, int, bool]:
+    """Write the actions that both masks allow into `flags`, eight at a time.
+
+    Return a code, the first 64 flags as bits, and whether `valid` bars an action of `allowed`.
+    """
     if len(valid) != len(flags):
-        return BAD_MASK
-    malformed = any_valid = False
-    for action in range(ZERO, unsigned(len(flags))):
-        flag = valid[action] != 0
-        malformed |= flag & (valid[action] != 1)
+        return BAD_MASK, ZERO, False
+    first = malformed = any_valid = barred = ZERO
+    column = 0
+    while column < len(flags):
+        bits, odd = simd.read_flags(valid, column)
+        own = (ONE << unsigned(min(len(flags) - column, LANES))) - ONE
         if len(allowed):
-            flag &= allowed[unsigned(index), action]
-        flags[action] = flag
-        any_valid |= flag
-    return BAD_MASK if malformed else OK if any_valid else NO_VALID_ACTION
+            own = simd.load_flags(allowed, index, column)
+        malformed, barred, bits = malformed | odd, barred | own & ~bits, bits & own
+        simd.write_flags(flags, column, bits)
+        first |= bits << unsigned(column) if column < _N_MASK_BITS else ZERO
+        any_valid |= bits
+        column += LANES
+    return BAD_MASK if malformed else OK if any_valid else NO_VALID_ACTION, first, barred != ZERO
 
 
 @inline
@@ -174,7 +183,7 @@ def check_mask(
         dead_end = unlikely(len(agent.dead_ends) > 0) and agent.dead_ends[unsigned(index)]
         return NO_VALID_ACTION if dead_end else OK
     flags = agent.masks.flags[agent.n_envs]
-    code = intersect(flags, agent.allowed, index, valid)
+    code, control.mask_bits, control.mask_restricts = intersect(flags, agent.allowed, index, valid)
     if policies is not None and code == OK and not (greedy or control.uniform_policy):
         if control.refuses_masks:
             return NO_MASKS
@@ -186,7 +195,8 @@ def check_mask(
 
 @inline
 def _mask(agent: CheckedLearner, control: Record, row: int, on: bool) -> Mask:
-    return Mask(on and control.target != STATE, row, agent.masks)
+    n_first = _N_MASK_BITS if row == agent.n_envs else 0
+    return Mask(on and control.target != STATE, row, agent.masks, control.mask_bits, n_first)
 
 
 @outline
@@ -222,20 +232,15 @@ def act_masked(
 
 
 @inline
-def _restricts(agent: CheckedLearner, index: int) -> bool:
-    return restricts(agent.masks.flags[agent.n_envs], agent.allowed, index)
-
-
-@inline
 def _match_masks(
-    agent: CheckedLearner, control: Record, arrival: Record, index: int, state: int, masked: bool
+    agent: CheckedLearner, control: Record, arrival: Record, state: int, masked: bool
 ) -> int:
     """Compare the mask of `act` with that of the transition which led to its state."""
     arrived = state == arrival.state
     if not masked:
         return MASK_MISSING if agent.needs_masks or (arrived and arrival.mask == RESTRICTED) else OK
     unmasked = arrival.mask == UNMASKED or arrival.mask == SUSPECT
-    if arrived and unmasked and control.target != STATE and _restricts(agent, index):
+    if arrived and unmasked and control.target != STATE and control.mask_restricts:
         return NO_NEXT_MASK
     return OK
 
@@ -267,7 +272,7 @@ def try_act(
         return BAD_FEATURES
     arrival, suspect = agent.arrivals[env_index], False
     if unlikely(masked | agent.needs_masks | (arrival.mask >= RESTRICTED)):
-        code = _match_masks(agent, control, arrival, index, state, masked)
+        code = _match_masks(agent, control, arrival, state, masked)
         # A greedy call may only be a question. If its answer is then taken, `observe` refuses.
         suspect = greedy and code == NO_NEXT_MASK
         if code != OK and not suspect:
@@ -415,7 +420,7 @@ def try_observe(
         seen = Transition(state, taken, reward, next_state, terminated, math.nan, gamma)
         arrival.state, arrival.mask = next_state, UNMASKED
         if unlikely(masked):
-            arrival.mask = RESTRICTED if _restricts(agent, next_index) else SETTLED
+            arrival.mask = RESTRICTED if control.mask_restricts else SETTLED
         note_address(store, arrival, index, next_index)
     if unlikely(flags != 0):
         arrival.mask, arrival.address = SETTLED, ZERO

@@ -52,6 +52,8 @@ CONTROL = np.dtype(
         ("horizon", "u8"),  # after these, the discount is below rounding
         ("patience", "u8"),  # after these, an episode that loops is learnt from as if truncated
         ("inverse_chance", "f8"),  # during a call, that of the env's LAST_STEP, or else 0
+        ("mask_bits", "u8"),  # the first 64 flags of the call's mask
+        ("mask_restricts", "?"),  # it bars an action that the learner's own table allows
         ("masked", "?"),  # some action is invalid, or was in an earlier call
         ("diverged", "?"),  # an update was dropped because it overflowed
         ("bad_features", "?"),  # it was dropped because a state's features could not be computed

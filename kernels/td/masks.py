@@ -8,8 +8,8 @@ import math
 from typing import NamedTuple
 
 from ..compiler import simd
-from ..compiler.intrinsics import keep_scalar, unlikely
-from ..compiler.jit import ZERO, Array, Record, inline, outline, unsigned
+from ..compiler.intrinsics import unlikely
+from ..compiler.jit import Array, Record, inline, outline
 from ..compiler.simd import LANES
 from .control import NO_STATE
 from .values.table import Table, search_row
@@ -25,16 +25,14 @@ class Mask(NamedTuple):
     on: bool
     row: int  # of `flags`, read only if `on`
     masks: Masks
+    # The first flags as bits, and their number. To load flags that were just stored would stall.
+    first: int
+    n_first: int
 
 
 @inline
 def masked_values(q: Array, mask: Mask) -> MaskedValues:
-    # The flags were just stored as single bytes, and one wide load of them would stall.
-    flags, first = mask.masks.flags, ZERO
-    for action in range(ZERO, unsigned(min(q.shape[1], LANES))):
-        keep_scalar()
-        first |= unsigned(flags[mask.row, action]) << action
-    return MaskedValues(q, flags, mask.row, first, q.shape)
+    return MaskedValues(q, mask.masks.flags, mask.row, mask.first, mask.n_first, q.shape)
 
 
 @outline

@@ -28,6 +28,7 @@ DERIVED = {
     "flushes",  # It only tells whether a snapshot of the values is still current.
     *("_cache", "_snapshot", "_log", "_thread", "_pace", "_paused", "_replay_seed"),
     *("_mask_watch", "_reuse_watch", "_acted"),  # They only hold what later calls are checked by.
+    *("mask_bits", "mask_restricts"),  # They describe the mask of the call at hand.
     *("Traces._pass", "Traces._trainer"),
     *("_recent", "tally"),  # A copy begins anew the means that run from callback to callback.
     *("_predictor", "_descent", "_stages", "_bursts", "fit", "selector", "gradient", "gradients"),

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...compiler import simd
 from ...compiler.intrinsics import unlikely
 from ...compiler.jit import ONE, ZERO, Array, Record, inline, outline, unsigned
 from ...numerics.schedules import BY_VISITS, by_visits
@@ -16,7 +15,7 @@ from ..backup import Transition
 from ..masks import Mask
 from ..values.rows import row_maximum
 from ..values.table import Table
-from ..values.views import MaskedValues
+from ..values.views import valid_only
 
 PAIR = np.dtype(
     [
@@ -121,8 +120,7 @@ def next_value(model: LearntModel, table: Table, k: int) -> float:
     """The value of the best valid action after an outcome."""
     state = unsigned(model.outcomes[k].next_state)
     if unlikely(model.outcomes[k].masked):
-        first = simd.load_flags(model.flags, k, 0)
-        return row_maximum(MaskedValues(table.q, model.flags, k, first, table.q.shape), state)
+        return row_maximum(valid_only(table.q, model.flags, k), state)
     return table.top_two[state].best
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...compiler import simd
-from ...compiler.intrinsics import select, trailing_zeros, unlikely
+from ...compiler.intrinsics import count_ones, select, trailing_zeros, unlikely
 from ...compiler.jit import (
     ONE,
     ZERO,
@@ -35,6 +35,7 @@ from .views import Values, entry, row_lanes
 TOP_TWO = np.dtype([("best", "f8"), ("runner_up", "f8")])
 
 LEAST_VALID = -sys.float_info.max
+_WORD_BITS = 64
 _WIDE_TIE = -(1 << LANES)
 
 # For each set of eight actions, as a byte: their number, their positions, and `greedy_action`.
@@ -301,6 +302,12 @@ def choose_from_row(q: Values, state: int, threshold: int, bits: int) -> int:
     """The action of `choose_action`, without the cache."""
     explores, fraction = _split(threshold, bits)
     floor = select(explores, LEAST_VALID, row_maximum(q, state))
-    if q.shape[1] <= LANES:
-        return _draw_of(_at_least(q, state, 0, floor), fraction)
-    return _draw_at_least(q, state, floor, fraction)
+    if unlikely(q.shape[1] > _WORD_BITS):
+        return _draw_at_least(q, state, floor, fraction)
+    flags, column = _at_least(q, state, 0, floor), LANES
+    while column < q.shape[1]:
+        flags |= _at_least(q, state, column, floor) << unsigned(column)
+        column += LANES
+    for _ in range(ZERO, scale_bits(fraction, count_ones(flags))):
+        flags &= flags - ONE
+    return trailing_zeros(flags)

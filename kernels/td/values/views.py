@@ -33,7 +33,8 @@ class MaskedValues(NamedTuple):
     base: Array
     flags: Array
     row: int
-    first: int  # the first eight flags, as bits
+    first: int  # the first flags, as bits
+    n_first: int  # how many those are, in whole lanes
     shape: tuple[int, ...]
 
 
@@ -51,7 +52,7 @@ Values: TypeAlias = Array | LazyValues | SummedValues | MaskedValues | UpperBoun
 
 @inline
 def valid_only(q: Array, valid: Array, state: int) -> MaskedValues:
-    return MaskedValues(q, valid, state, simd.load_flags(valid, state, 0), q.shape)
+    return MaskedValues(q, valid, state, simd.load_flags(valid, state, 0), simd.LANES, q.shape)
 
 
 def _lazy_entry(q: LazyValues, state: int, action: int) -> float:
@@ -79,7 +80,8 @@ def _summed_lanes(q: SummedValues, state: int, column: int, fill: float) -> obje
 
 
 def _masked_lanes(q: MaskedValues, state: int, column: int, fill: float) -> object:
-    bits = simd.load_flags(q.flags, q.row, column) if column else q.first
+    known = column < q.n_first
+    bits = q.first >> unsigned(column) if known else simd.load_flags(q.flags, q.row, column)
     return simd.where(bits, simd.load(q.base, state, column, fill), fill)
 
 

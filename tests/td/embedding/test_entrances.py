@@ -175,6 +175,7 @@ def test_numba_refuses_odd_masks_and_a_stored_agent():
     last_step(agent, np.array([0.0, 1.0]))
     with pytest.raises(ValueError, match="must hold a 0 or a 1 for each action"):
         last_step(agent, np.array([0, -np.inf]))
+    last_step(agent, np.array([[False, True], [True, False]])[:, 0])
     assert agent.q[0].tolist() == [0, 1]
 
     def store():
@@ -221,7 +222,7 @@ def test_a_users_function_is_cached_on_disk_until_the_kernels_change(tmp_path):
         assert printed.split() == ["1", "2", "1", "1", "0.1", str(hits)]
 
 
-@pytest.mark.parametrize("n_actions", [1, 8, 9, 29])
+@pytest.mark.parametrize("n_actions", [1, 8, 9, 29, 64, 70])
 @each([PLAIN, (fastrl.Sarsa, {}), (fastrl.ExpectedSarsa, {}), (fastrl.DoubleQLearning, {}), TRACES])
 def test_masks_at_each_call_equal_a_fixed_mask_at_any_width(learner, options, n_actions):
     rng, shape = np.random.default_rng(0), (4, n_actions)
