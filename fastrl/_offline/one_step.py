@@ -9,13 +9,16 @@ from numpy.typing import ArrayLike
 
 from .._core.transitions import Transitions
 from .._planning.operators import PolicyLike
+from .._td.method import new_control, new_table
 from .._utils import checks as check
 from .._utils.policy import policy_at
 from ..kernels.compiler.jit import Array
-from ..kernels.offline.one_step import CACHED_BYTES, NO_FAULT, apply_transitions
+from ..kernels.offline.one_step import CACHED_BYTES, NO_FAULT, Maxima, apply_transitions
+from ..kernels.td.values.table import cache_greedy_actions
 from .logs import LogReader, require_valid
 
 _LONG_BATCH = 2**15  # With this many rows, copying a small table is cheaper than an undo log.
+_WIDE_ROW = 17  # From this many actions on, caching a row's maximum is cheaper than searching it.
 _STATES = LogReader("states rewards next_states terminated gamma")
 _PAIRS = LogReader("states actions rewards next_states terminated gamma")
 _SARSA = LogReader("states actions rewards next_states next_actions terminated gamma")
@@ -277,9 +280,10 @@ def _apply(
 
     arguments = s, a, r, s2, a2, ends, alpha, gamma, gammas, policy, by_row, epsilon, valid
     long_batch = len(s) >= _LONG_BATCH and len(s) >= 4 * q.size
-    if long_batch and q.nbytes <= CACHED_BYTES and _apply_to_copy(q, *arguments, None):
+    searches = q.shape[1] >= _WIDE_ROW and all(x is None for x in (a2, policy, epsilon, valid))
+    if long_batch and q.nbytes <= CACHED_BYTES and _apply_to_copy(q, searches, arguments):
         return
-    row = apply_transitions(q, *arguments, np.empty(len(s), q.dtype))
+    row = apply_transitions(q, *arguments, np.empty(len(s), q.dtype), None)
     if row != NO_FAULT:
         # Converting may have changed a bad index, so the message comes from the caller's columns.
         log = reader.checked(reader.columns(given).take(slice(row + 1)), q.shape)
@@ -299,12 +303,16 @@ def _policy_by_row(
     return rows
 
 
-def _apply_to_copy(q: Array, *arguments: Any) -> bool:
+def _apply_to_copy(q: Array, caches_maxima: bool, arguments: tuple[Any, ...]) -> bool:
     """Apply a batch to a copy, with no undo log, and keep the result if nothing went wrong.
 
     A value that becomes NaN or infinite stays so, which lets one check at the end find it.
     """
-    trial = q.copy()
+    trial, maxima = q.copy(), None
+    if caches_maxima and not np.isnan(trial).any():
+        maxima = Maxima(new_table(trial), new_control())
+        cache_greedy_actions(maxima.table)
+    arguments += None, maxima
     if apply_transitions(trial, *arguments) != NO_FAULT:
         return False
     if not (np.isfinite(trial).all() or (np.isfinite(trial) | (trial == q)).all()):

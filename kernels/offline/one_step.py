@@ -7,7 +7,7 @@ small table even that log costs more than a copy of the table, so the caller may
 
 import math
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..compiler.intrinsics import unlikely
 from ..compiler.jit import ONE, ZERO, Array, by_class, double, inline, kernel, signed, unsigned
@@ -15,6 +15,7 @@ from ..compiler.prefetch import prefetch_far
 from ..td import targets
 from ..td.rules import Target, td_step
 from ..td.values.rows import row_mean
+from ..td.values.table import Table, set_value
 from ..td.values.views import valid_only
 
 NO_FAULT = -1
@@ -23,6 +24,13 @@ Outcome = tuple[float, float, int]  # the reward, the discount and the next stat
 # Prefetching costs a fifth of the speed on a table that stays in the second-level cache.
 CACHED_BYTES = 1 << 20
 _LOOK_AHEAD = unsigned(64)  # twice as fast as 16 on a 128 MB table
+
+
+class Maxima(NamedTuple):
+    """A table that caches each row's maximum, as a learner's does."""
+
+    table: Table
+    control: Array  # (1,) CONTROL
 
 
 @inline
@@ -93,6 +101,7 @@ def apply_transitions(
     epsilon: float | None,
     valid: Array | None,
     undo: Array | None,
+    maxima: Maxima | None,
 ) -> int:
     """Update q row by row. Return NO_FAULT, or the first faulty row with q as it was.
 
@@ -101,6 +110,7 @@ def apply_transitions(
     `policy` has a row for each state, or if `by_row` for each transition's next state.
     `undo` is scratch space of q's dtype, one entry per row. Without it, which suits only a table
     that stays in the cache, nothing is rolled back, and values that are not finite are written.
+    `maxima` wraps q, for Q-learning without `valid`.
     """
     n_rows, n_states, n_actions = unsigned(len(states)), unsigned(len(q)), unsigned(q.shape[1])
     exceeds_cache = q.size * q.itemsize > CACHED_BYTES
@@ -135,14 +145,22 @@ def apply_transitions(
             outcome = reward, gamma, unsigned(signed(next_states[row]))
             if unlikely(outcome[2] >= n_states):
                 break
-            target = _target(actions, next_actions, q, outcome, row, policy, by_row, epsilon, valid)
+            if maxima is not None:
+                target = targets.q_learning(maxima.table, *outcome)
+            else:
+                options = policy, by_row, epsilon, valid
+                target = _target(actions, next_actions, q, outcome, row, *options)
         estimate = q[state, action]
         updated = q.dtype.type(td_step(estimate, target, alpha))
+        # Any NaN or infinity that was read ends up in `updated`.
+        if (undo is not None or maxima is not None) and unlikely(not math.isfinite(updated)):
+            break
         if undo is not None:
-            if not math.isfinite(updated):  # any NaN or infinity that was read ends up here
-                break
             undo[row] = estimate
-        q[state, action] = updated
+        if maxima is not None:
+            set_value(maxima.table, maxima.control[0], True, state, action, double(updated))
+        else:
+            q[state, action] = updated
         row += ONE
 
     if row == n_rows:

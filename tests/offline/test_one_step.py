@@ -206,3 +206,23 @@ def test_a_short_batch_reads_only_its_rows_of_a_policy(form, n_steps):
     table[:50], table[80] = table[50:], np.nan
     with pytest.raises(ValueError, match=r"policy\[80"):
         update(start)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_long_batch_on_wide_rows_equals_a_plain_loop(dtype):
+    rng, n = np.random.default_rng(0), 2**15
+    q = rng.integers(3, size=(6, 40)).astype(dtype)  # Whole numbers make ties.
+    q[:, -1] = -np.inf
+    (s, s2), a, ends = rng.integers(6, size=(2, n)), rng.integers(39, size=n), rng.random(n) < 0.1
+    r, expected = rng.integers(-2, 2, size=n).astype(float), q.copy()
+    for k in range(n):
+        target = r[k] + (0 if ends[k] else 0.5 * float(expected[s2[k]].max()))
+        old = float(expected[s[k], a[k]])
+        expected[s[k], a[k]] = old + 0.5 * (target - old)
+    fastrl.q_learning_update(q, s, a, r, s2, ends, alpha=0.5, gamma=0.5)
+    np.testing.assert_array_equal(q, expected)
+
+    r[-5] = np.nan
+    with pytest.raises(ValueError, match=rf"rewards\[{n - 5}\]"):
+        fastrl.q_learning_update(q, s, a, r, s2, ends, alpha=0.5, gamma=0.5)
+    np.testing.assert_array_equal(q, expected)
