@@ -127,3 +127,13 @@ def test_beside_q_learning(race, quick, task, learner):
     ours = stepping("fastrl", LEARNERS[learner](mdp, seed=0), steps)
     plain = stepping("Q-learning", fastrl.QLearning(mdp, seed=0), steps)
     race(f"L+ {learner}, {task}", ours, Target([plain], 0.333), rounds=7)
+
+
+@pytest.mark.parametrize("length", [20, 10_000])
+@pytest.mark.parametrize("n_envs", [2, 16, 64])
+def test_traces_of_several_envs(race, quick, n_envs, length):
+    problem, steps = models.random_sparse(2000, 4, 2), 1280 if quick else 320_000
+    mdp = fastrl.MDP(problem.P, problem.R, time_limit=length)
+    ours = stepping("fastrl", fastrl.Sarsa(mdp, lam=0.9, n_envs=n_envs, seed=0), steps)
+    one = stepping("one env", fastrl.Sarsa(mdp, lam=0.9, seed=0), steps)
+    race(f"L+ SARSA(λ) in {n_envs} envs, episodes of {length:,}", ours, Target([one]), rounds=5)

@@ -2,8 +2,10 @@
 
 import itertools
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -54,7 +56,7 @@ def process(script, source, caches):
     def run():
         env = {**os.environ, "NUMBA_CACHE_DIR": str(next(caches))}
         env.pop("PYTHONDONTWRITEBYTECODE", None)  # pip gives an installed package its bytecode
-        return float(subprocess.check_output([sys.executable, script], env=env))
+        return subprocess.check_output([sys.executable, script], env=env, cwd=script.parent)
 
     return run
 
@@ -62,13 +64,26 @@ def process(script, source, caches):
 @pytest.mark.parametrize("job", PROGRAMS)
 def test_warm_cache(race, tmp_path, job):
     cache = itertools.repeat(tmp_path / "cache")
-    ours = Contender("fastrl", process(tmp_path / "job.py", PROGRAMS[job], cache))
-    floor = Contender("one cached Numba call", process(tmp_path / "floor.py", BASELINE, cache))
+    job_run = process(tmp_path / "job.py", PROGRAMS[job], cache)
+    floor_run = process(tmp_path / "floor.py", BASELINE, cache)
+    ours = Contender("fastrl", lambda: float(job_run()))
+    floor = Contender("one cached Numba call", lambda: float(floor_run()))
     race(f"S2 {job}", ours, Target([floor], extra_seconds=0.5), rounds=9, atol=1e-6)
 
 
-@pytest.mark.parametrize("job", PROGRAMS)
-def test_empty_cache(race, tmp_path, job):
+PAGES = sorted(Path(__file__).parents[1].glob("docs/*.md"))
+FIRST_PROGRAMS = {
+    page.stem: found[1]
+    for page in PAGES
+    if (found := re.search(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M))
+}
+
+
+@pytest.mark.parametrize("page", FIRST_PROGRAMS)
+def test_empty_cache(race, quick, tmp_path, page):
+    """The tests check what these programs print."""
+    if quick and page != "updates":
+        pytest.skip("compiling cannot be made quick")
     caches = (tmp_path / f"cache{k}" for k in itertools.count())
-    ours = Contender("fastrl", process(tmp_path / "job.py", PROGRAMS[job], caches))
-    race(f"S2 {job}, empty cache", ours, Target([], seconds=10), rounds=3)
+    ours = Contender("fastrl", process(tmp_path / "job.py", FIRST_PROGRAMS[page], caches))
+    race(f"C1 {page}", ours, Target([], seconds=6), rounds=1)
