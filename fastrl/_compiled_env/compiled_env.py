@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 
 from .._utils import checks as check
 from .._utils.bounds import bounds
-from .._utils.messages import brief
 from ..kernels.compiler import NumbaError, from_dtype, types
 from ..kernels.compiler.callbacks import Callback, compile_callback
 from ..kernels.compiler.coerce import REAL, is_integers, storable
@@ -104,9 +103,6 @@ class CompiledEnv:
         time_limit: int | None = None,
         valid: Callable[..., Any] | None = None,
     ) -> None:
-        for name, function in {"reset": reset, "step": step, "valid": valid}.items():
-            if not (callable(function) or (name == "valid" and function is None)):
-                raise TypeError(f"{name} is {brief(function)}; expected a plain or @njit function")
         continuous = low is not None or high is not None
         if n_states is not None and continuous:
             raise TypeError("expected either n_states, or low and high")

@@ -101,7 +101,8 @@ def learn(
     settings = learner.control[0]
     settings["alpha"], settings["gamma"] = schedules.as_record(rate), gamma
     settings["epsilon"] = schedules.as_record(epsilon)
-    if method.credit is Double or method.resample_next_action:
+    is_sound = type(seed) is int and seed >= 0  # To check it would slow a short batch.
+    if method.credit is Double or method.resample_next_action or not is_sound:
         settings["rng"] = check.seeds(seed, 1)[0]
     learn_rows(learner, *_kernel_columns(numbered, ends))
 

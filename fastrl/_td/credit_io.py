@@ -198,7 +198,7 @@ def true_values(learner: Learner) -> Array | Pieces:
     q = learner.store.q
     if not any(error_sum for _, _, error_sum in lazy_traces(learner)):
         return q
-    size = max(1, BLOCK_BYTES // q[0].nbytes)
+    size = max(1, BLOCK_BYTES // 4 // q[0].nbytes)  # A block and its temporaries are held at once.
 
     def parts() -> Iterator[Array]:
         for first in range(0, len(q), size):

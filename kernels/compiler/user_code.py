@@ -36,7 +36,7 @@ def frozen(name: str, function: Any, *, strict: bool = False) -> Any:
     require_jit()
     if not (is_jitted(function) or isinstance(function, FunctionType)):
         raise TypeError(
-            f"{name} is {reprlib.repr(function)}; expected a plain or @njit function, "
+            f"{name} is {reprlib.repr(function):.100}; expected a plain or @njit function, "
             "not a method, a partial or another callable"
         )
     snapshot = _Snapshot(strict)

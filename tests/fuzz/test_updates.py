@@ -55,8 +55,6 @@ def fuzz_update(name, without=(), accepts=None, **more):
     if "v" in arguments and "policy" in arguments:  # it tells how many actions there are
         unnamed.append("policy")
     accepts = ACCEPTS | (accepts or {}) | ({"rewards": "axes"} if name.endswith("returns") else {})
-    if "resample_next_action" in arguments:  # Without it, nothing is drawn.
-        accepts |= {"seed": "ignored"}
     fuzz(function, arguments, accepts=accepts, in_place=in_place, unnamed=unnamed)
 
 
