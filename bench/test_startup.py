@@ -11,6 +11,7 @@ import pytest
 
 from .harness import Contender, Target
 
+ROOT = Path(__file__).parents[1]
 BASELINE = """
 import numba
 import numpy as np
@@ -56,7 +57,7 @@ def process(script, source, caches):
     def run():
         env = {**os.environ, "NUMBA_CACHE_DIR": str(next(caches))}
         env.pop("PYTHONDONTWRITEBYTECODE", None)  # pip gives an installed package its bytecode
-        return subprocess.check_output([sys.executable, script], env=env, cwd=script.parent)
+        return subprocess.check_output([sys.executable, script], env=env, cwd=ROOT)
 
     return run
 
@@ -71,7 +72,7 @@ def test_warm_cache(race, tmp_path, job):
     race(f"S2 {job}", ours, Target([floor], extra_seconds=0.5), rounds=9, atol=1e-6)
 
 
-PAGES = sorted(Path(__file__).parents[1].glob("docs/*.md"))
+PAGES = sorted(ROOT.glob("docs/*.md"))
 FIRST_PROGRAMS = {
     page.stem: found[1]
     for page in PAGES
