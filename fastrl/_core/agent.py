@@ -21,6 +21,7 @@ from ..kernels.compiler.jit import Array
 from . import step_input
 from .collector import Collector, Proxy, drive
 from .history import MAX_HISTORY, NO_HISTORY, EpisodeLog, History
+from .label_encodings import Growing
 from .mask_watch import MaskWatch
 from .resolve_env import Env, Resolved
 from .reuse_watch import ReuseWatch
@@ -317,15 +318,16 @@ class Agent(RunState):
         values = self._values(self._spec.states.read_states("states", states))
         return values[..., 0][()] if self._learns_state_values else values
 
-    def greedy_policy(self, *, valid: ArrayLike | None = None) -> Any:
+    def greedy_policy(self, *, valid: ArrayLike | Callable[[Any], Any] | None = None) -> Any:
         """Return the policy that takes the best valid action, and in a tie the first.
 
         A learner of state values looks one step ahead, and so needs an `MDP` for its env.
 
         Parameters
         ----------
-        valid : array_like of shape (S, A), optional
-            Flags for the allowed actions, which are required if masks came step by step.
+        valid : array_like of shape (S, A) or callable, optional
+            Flags for the allowed actions, or a function from a state to its flags. One of them is
+            required if masks came step by step. An array needs the states numbered in advance.
 
         Returns
         -------
@@ -344,15 +346,28 @@ class Agent(RunState):
         if self._learns_state_values and spec.mdp is None:
             raise TypeError("state values give no policy without a model; learn them in an MDP")
         if valid is None and self._is_masked_by_step():
-            table = "greedy_policy(valid=), or " if spec.is_fixed else ""
-            raise ValueError(f"{_MASKED_BY_STEP}; use {table}act(state, greedy=True, valid=)")
+            calls = "greedy_policy(valid=function), or act(state, greedy=True, valid=)"
+            raise ValueError(f"{_MASKED_BY_STEP}; use {calls}")
         if not spec.is_fixed and valid is None:
             return partial(self.act, greedy=True)
+        if not spec.is_fixed and callable(valid):
+            return partial(self._best_allowed, valid)
         spec.require_fixed("a table for valid=")
         allowed, q = spec.valid_table(valid), self._values(np.arange(spec.shape[0]))
         if self._learns_state_values and spec.mdp is not None:
             q = q_from_v(spec.mdp, np.where(spec.terminal, 0, q[:, 0]), gamma=self.gamma)
         return (q if allowed is None else np.where(allowed, q, -np.inf)).argmax(axis=1)
+
+    def _best_allowed(self, valid: Callable[[Any], Any], state: Observation) -> Any:
+        spec, encoding = self._spec, self._spec.states
+        if isinstance(encoding, Growing):
+            states, single = encoding.states_in("state", state)
+        else:
+            encoded = encoding.read_states("state", state)
+            single = encoding.count(encoded) is None
+            states = [state] if single else list(map(encoding.decode, encoded))
+        flags = spec.flags_of(valid, states)
+        return self.act(state, greedy=True, valid=flags[0] if single else flags)
 
     @advising
     def learn(

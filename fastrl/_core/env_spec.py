@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -73,7 +73,7 @@ class EnvSpec:
             self.valid_function = valid
         elif valid is not None:
             self.require_fixed("a table for valid=")
-            allowed = allowed & check.mask("valid", valid, self.shape, default=True)
+            allowed = allowed & self.flags("valid", valid, self.shape)
         self.terminal = self.terminal | terminal
         if not np.all(allowed):
             self.valid = np.array(allowed, order="C")
@@ -139,11 +139,28 @@ class EnvSpec:
             raise ValueError(f"no action is valid in {where}{by}")
         return valid[0] if n is None else valid
 
+    def flags(self, name: str, given: Any, shape: tuple[int, ...]) -> Array:
+        """A user's checked flags for the actions. None allows them all."""
+        if given is None:
+            return np.ones(shape, bool)
+        return check.shaped_flags(name, given, shape, labelled=self.actions.labelled)
+
+    def flags_of(self, valid: Callable[[Any], Any], states: Iterable[Any]) -> Array:
+        """The (n, A) flags that a user's function gives to these states."""
+        rows = [self.flags(f"valid({brief(s)})", valid(s), self.shape[1:]).copy() for s in states]
+        return np.array(rows, bool).reshape(-1, self.n_actions)
+
+    def flags_by_state(self, valid: Any) -> Array:
+        """The flags of all known states, from a user's array or function of their labels."""
+        if callable(valid):
+            return self.flags_of(valid, (self.labels or self.own_labels)[0])
+        return self.flags("valid", valid, (self.n_known, self.n_actions))
+
     def valid_table(self, valid: Any) -> Array | None:
         """The (S, A) flags that this spec and a caller's `valid` both allow, or None for all."""
         tables = [] if self.valid is None else [self.valid]
         if valid is not None:
-            tables.append(check.mask("valid", valid, self.shape, default=True))
+            tables.append(self.flags_by_state(valid))
         if self.valid_function is not None:
             answers = [self.valid_function(self.states.decode(s)) for s in range(self.shape[0])]
             tables.append(check.mask("valid(state)", answers, self.shape, default=True))

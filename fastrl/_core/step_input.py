@@ -54,7 +54,7 @@ def read_mask(spec: EnvSpec, name: str, given: Any, n: int | None) -> Any:
     if n is not None and check.holds_objects(given):
         given = [np.ones(row, bool) if item is None else item for item in given]
     shape = row if n is None else (n, *row)
-    with check.asking_for_flags():
+    with check.asking_for_flags(spec.actions.labelled):
         if (mask := check.numeric(name, given)).shape not in (shape, row):
             raise _mismatch(name, mask, shape)
         return np.array(np.broadcast_to(check.flags(name, mask), shape), order="C")

@@ -13,8 +13,6 @@ from .._core.seen_states import checked_most
 from .._planning.solution import label_column
 from .._utils import checks as check
 from .._utils.extras import require_extra
-from .._utils.messages import brief
-from ..kernels.compiler.jit import Array
 from .agent import TDAgent
 
 if TYPE_CHECKING:
@@ -91,17 +89,10 @@ class ReadableByState(TDAgent):
             columns["value"] = np.where(spec.no_action[: len(q)], 0, q[:, 0])
             return pandas.DataFrame(columns)
         if valid is not None:
-            q = np.where(self._flags(valid, states), q, -np.inf)
+            q = np.where(spec.flags_by_state(valid), q, -np.inf)
         if valid is not None or not self._is_masked_by_step():
             acts = np.isfinite(q).any(axis=1) & ~spec.terminal[: len(q)]
             columns["action"] = label_column(pandas, actions, np.where(acts, q.argmax(axis=1), -1))
             columns["value"] = np.where(acts, q.max(axis=1), np.nan)
         values = pandas.DataFrame(q, columns=[f"q[{action}]" for action in actions], copy=True)
         return pandas.concat([pandas.DataFrame(columns), values], axis=1)
-
-    def _flags(self, valid: Any, states: Sequence[Any]) -> Array:
-        shape = len(states), self.n_actions
-        if not callable(valid):
-            return check.mask("valid", valid, shape, default=True)
-        rows = [check.mask(f"valid({brief(s)})", valid(s), shape[1:], default=True) for s in states]
-        return np.array(rows, bool).reshape(shape)

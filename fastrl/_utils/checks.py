@@ -266,19 +266,21 @@ def flags(name: str, values: ArrayLike) -> Array:
 
 
 @contextmanager
-def asking_for_flags() -> Iterator[None]:
-    """Add advice to the refusal of a mask, for which people often list the indices instead."""
+def asking_for_flags(labelled: bool = False) -> Iterator[None]:
+    """Add advice to the refusal of a mask, for which people often list indices or labels."""
     try:
         yield
     except (TypeError, ValueError) as error:
         advice = "Pass flags, not indices: np.isin(range(n), indices) converts them"
+        if labelled:
+            advice = "Pass flags, not labels: [a in labels for a in agent.actions] converts them"
         raise type(error)(f"{error}. {advice}") from None
 
 
-def shaped_flags(name: str, values: Any, *shapes: tuple[int, ...]) -> Array:
+def shaped_flags(name: str, values: Any, *shapes: tuple[int, ...], labelled: bool = False) -> Array:
     if type(values) is np.ndarray and values.dtype == bool and values.shape in shapes:
         return values
-    with asking_for_flags():
+    with asking_for_flags(labelled):
         return flags(name, shaped(name, numeric(name, values), *shapes))
 
 

@@ -324,3 +324,34 @@ def test_values_can_be_assigned_after_a_refused_call_has_lengthened_the_table():
         agent.act(list(range(200)), valid=np.zeros((200, 2), bool))
     agent.q = before + 1
     assert agent.q.tolist() == [[1, 1]]
+
+
+@pytest.mark.parametrize("sizes", [{}, {"state_shape": (3, 1)}])
+def test_the_greedy_policy_takes_masks_from_a_function(sizes):
+    def allowed(state):
+        return [True, state[0] == 1]
+
+    agent = fastrl.QLearning(actions=["a", "b"], **sizes)
+    for state in (0, 0), (1, 0):
+        agent.observe(state, "a", -1.0, state, False, next_valid=allowed(state))
+    policy, states = agent.greedy_policy(valid=allowed), [(0, 0), (1, 0), (2, 0)]
+    if sizes:
+        assert policy.tolist() == [0, 1, 0]
+    else:
+        assert list(map(policy, states)) == list(policy(states)) == ["a", "b", "a"]
+        assert len(agent.states) == 2
+
+
+def test_labels_in_place_of_a_mask_get_advice_about_labels():
+    agent = fastrl.QLearning(actions=["a", "b"])
+    agent.act("s")
+    for call in (
+        lambda: agent.act("s", valid=["a"]),
+        lambda: agent.observe("s", "a", 0.0, "s", False, next_valid=["a", "b"]),
+        lambda: agent.to_frame(valid=lambda state: ["a"]),
+        lambda: agent.greedy_policy(valid=lambda state: {"a"})("s"),
+        lambda: fastrl.QLearning(n_states=1, actions=["a", "b"], valid=[["a"]]),
+        lambda: fastrl.QLearning(actions=[10, 20]).act("s", valid=[20]),
+    ):
+        with pytest.raises((TypeError, ValueError), match=r"a in labels for a in agent\.actions"):
+            call()
