@@ -79,6 +79,10 @@ def test_it_has_a_summary_of_its_own(name):
     assert "attrgetter" not in inspect.getdoc(PUBLIC[name])
 
 
+def test_no_signature_hides_a_default():
+    assert [name for name in CALLABLE if "<factory>" in str(parameters(name))] == []
+
+
 @pytest.mark.parametrize("name", CALLABLE)
 def test_parameters_and_results_are_described(name):
     sections, value = parsed(name), PUBLIC[name]

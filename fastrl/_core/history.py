@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from .._io.fields import Fields
 from .._io.state import Savable
 from .._utils import checks as check
+from .._utils.messages import figures
 from ..kernels.compiler.jit import Array
 from .reward_curve import RewardCurve
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_HISTORY = 2**24  # Each entry takes 16 bytes.
+_NO_CURVE: Any = ()  # A dataclass takes no array as a default.
 _LATEST = 100  # The recent return is the mean of this many episodes.
 _STAGE = 2**15  # The episodes that wait to be averaged are few enough to stay in the cache.
 
@@ -56,8 +58,13 @@ class History(Savable):
     lengths: Array
     group: int = 1
     left_out: int = 0
-    reward_per_step: Array = field(default_factory=lambda: np.empty(0))
-    spans: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    reward_per_step: Array = _NO_CURVE
+    spans: Array = _NO_CURVE
+
+    def __post_init__(self) -> None:
+        for name, dtype in ("reward_per_step", np.float64), ("spans", np.int64):
+            if getattr(self, name) is _NO_CURVE:
+                object.__setattr__(self, name, np.empty(0, dtype))
 
     def __len__(self) -> int:
         return len(self.returns) * self.group + self.left_out
@@ -77,14 +84,13 @@ class History(Savable):
 
     def __repr__(self) -> str:
         if len(self.spans):
-            recent = (
-                f"reward per step {self.reward_per_step[-1]:.4g} in the last {self.spans[-1]:,}"
-            )
+            reward = figures(self.reward_per_step[-1], 4)
+            recent = f"reward per step {reward} in the last {self.spans[-1]:,}"
             return f"History(0 episodes, {self.spans.sum():,} steps, {recent})"
         if not len(self.returns):
             return f"History({len(self):,} episodes)"
         last = self.returns[-max(_LATEST // self.group, 1) :]
-        recent = f"mean return {last.mean():.4g} in the last {len(last) * self.group:,}"
+        recent = f"mean return {figures(last.mean(), 4)} in the last {len(last) * self.group:,}"
         if self.group > 1:
             return f"History({len(self):,} episodes as means of {self.group:,}, {recent})"
         return f"History({len(self):,} episodes, {recent}, {self.lengths.sum():,} steps in all)"
@@ -231,7 +237,7 @@ class EpisodeLog:
 
     def recent(self) -> str:
         last, _ = self.latest()
-        return f"return {last.mean():.4g}" if len(last) else ""
+        return f"return {figures(last.mean(), 4)}" if len(last) else ""
 
 
 def _columns(length: int) -> tuple[Array, Array]:

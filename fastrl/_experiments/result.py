@@ -15,7 +15,7 @@ from .._io.fields import External, Fields
 from .._io.state import Savable
 from .._utils import checks as check
 from .._utils.extras import require_extra
-from .._utils.messages import brief
+from .._utils.messages import brief, figures
 from ..kernels.compiler.jit import Array
 from . import line_plots
 from .averages import Estimate, estimate
@@ -216,8 +216,8 @@ class SweepResult(Savable):
         names = [describe(self.settings[k]) for k in shown]
         for k, name in zip(shown, names, strict=True):
             mean, _, high = (column[k] for column in self._estimate)
-            line = f"  {name:{max(map(len, names))}}  {self.metric} {mean:.4g}"
-            line += f" ± {high - mean:.2g}" if np.isfinite(high) else ""
+            line = f"  {name:{max(map(len, names))}}  {self.metric} {figures(mean, 4)}"
+            line += f" ± {figures(high - mean, 2)}" if np.isfinite(high) else ""
             lines.append(line + (f" ({n} failed)" if (n := self.failed[k].sum()) else ""))
         rest = len(self.settings) - len(shown)
         return "\n".join(lines + [f"  and {rest:,} more"] * bool(rest))

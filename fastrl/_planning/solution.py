@@ -20,6 +20,7 @@ from .._mdp.naming import Names, numbers
 from .._mdp.policies import Plan
 from .._utils import checks as check
 from .._utils.extras import require_extra
+from .._utils.messages import figures
 from ..kernels.compiler.jit import Array
 from .operators import action_values
 
@@ -253,7 +254,7 @@ class Solution(Savable, Plan):
 
     def _summary(self) -> str:
         def end(place: Any) -> str:
-            states, value = self._labels[0], f"{self.v.flat[place]:.4g}"
+            states, value = self._labels[0], f"{figures(self.v.flat[place], 4)}"
             return value if states.numbered() else f"{value} at {states.name(place % len(states))}"
 
         return f"v from {end(self.v.argmin())} to {end(self.v.argmax())}"
@@ -305,13 +306,13 @@ class AverageRewardSolution(Solution):
     Attributes
     ----------
     gain : float
-        The best average reward per step.
+        The best average reward per step, or that of the policy that was given.
     v, q : ndarray
         The (S,) bias of each state, and the (S, A) bias of each action.
     policy : ndarray
-        The (S,) actions that are greedy on `v`.
+        The (S,) actions that are greedy on `v`, or else the policy that was given.
     error_bound : float
-        No state's best average reward is further than this from `gain`. It does not bound `v`.
+        No state's true gain is further than this from `gain`. It does not bound `v`.
     policy_bound : float
         From no state is the average reward of `policy` further than this below the best.
     iterations, converged, errors : int, bool, ndarray

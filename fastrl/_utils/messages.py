@@ -36,3 +36,9 @@ def reward_wanted(reward: Any) -> str:
     """What a message expects in place of a reward that is not finite."""
     advice = ". To forbid an action, use a mask: valid=" if reward == -np.inf else ""
     return f"a finite number{advice}"
+
+
+def figures(number: float, digits: int) -> str:
+    """A number to so many significant digits, but written in full up to a billion."""
+    text = f"{number:.{digits}g}"
+    return f"{number:,.0f}" if "e+" in text and abs(number) < 1e9 else text

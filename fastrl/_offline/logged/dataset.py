@@ -15,7 +15,7 @@ from ..._planning.solution import label_column
 from ..._utils import checks as check
 from ..._utils.extras import require_extra
 from ..._utils.habits import advising
-from ..._utils.messages import brief
+from ..._utils.messages import brief, figures
 from ...kernels.compiler.jit import Array
 from .. import estimation
 from . import reading
@@ -258,7 +258,7 @@ class Dataset:
             f"{len(actions):,} actions{actions.sample()},\n"
             f"  {len(seen):,} of {log.counts.size:,} pairs logged, "
             f"{np.count_nonzero(seen < THIN):,} of them under {THIN} times,\n"
-            f"  mean total reward {returns.mean():.4g}, "
+            f"  mean total reward {figures(returns.mean(), 4)}, "
             f"probabilities {'estimated' if log.probability is None else 'logged'})"
         )
 

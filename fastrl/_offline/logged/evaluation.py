@@ -10,7 +10,7 @@ import numpy as np
 from ..._planning.operators import PolicyLike
 from ..._utils import checks as check
 from ..._utils.habits import advising
-from ..._utils.messages import brief
+from ..._utils.messages import brief, figures
 from ...kernels.compiler.jit import Array
 from .dataset import Dataset, checked_log
 from .empirical import Range, reward_range
@@ -65,9 +65,10 @@ class OfflineEstimate:
     def __repr__(self) -> str:
         low, high = self.interval
         text = (
-            f"OfflineEstimate({self.value:.4g}, {self.confidence * 100:g}% interval {low:.4g} to "
-            f"{high:.4g}, method={self.method!r}, effective_sample_size="
-            f"{self.effective_sample_size:,.0f}, unsupported={self.unsupported:.2g})"
+            f"OfflineEstimate({figures(self.value, 4)}, {self.confidence * 100:g}% interval "
+            f"{figures(low, 4)} to {figures(high, 4)}, method={self.method!r}, "
+            f"effective_sample_size={self.effective_sample_size:,.0f}, "
+            f"unsupported={self.unsupported:.2g})"
         )
         if self.unsupported >= 0.01:
             text += f"\nThe policy does what the log never shows, most often in state {self._gap}."
