@@ -48,7 +48,8 @@ class NoFiniteValueError(ValueError):
 
     def __str__(self) -> str:
         problem = f"at gamma=1, state {brief(self.state)} has no finite value: {self.reason}"
-        return f"{problem}; use gamma < 1, or the average reward from relative_value_iteration"
+        average = "the average reward from relative_value_iteration, which also takes policy="
+        return f"{problem}; use gamma < 1, or {average}"
 
 
 class Answer(NamedTuple):

@@ -184,3 +184,11 @@ def loss_of_policy(dynamics: Backups, gamma: float, values: Array, error: float)
     sweep = Iteration(dynamics, gamma, values, eliminate=False).sweep()
     gain = max(sweep.high, 0.0) + sweep.rounding + dynamics.reward_error
     return (gain / (1 - gamma) + error) * (1 + 4 * EPS)
+
+
+def loss_of_gain(dynamics: Backups, bias: Array, least_gain: float) -> float:
+    """Bound how far below the best gain a policy is. No gain exceeds a sweep's greatest change."""
+    sweep = Iteration(dynamics, 1.0, bias, eliminate=False).sweep()
+    best = max(sweep.high, 0.0) if dynamics.terminates else sweep.high
+    noise = sweep.rounding + dynamics.reward_error + 4 * EPS * (abs(best) + abs(least_gain))
+    return max(best - least_gain + noise, 0.0)

@@ -367,6 +367,7 @@ def backward_induction(
 def relative_value_iteration(
     mdp: MDP,
     *,
+    policy: PolicyLike | None = None,
     tol: float = 1e-6,
     v0: ValuesLike | None = None,
     max_iterations: int | None = None,
@@ -382,6 +383,8 @@ def relative_value_iteration(
     ----------
     mdp : MDP
         The model.
+    policy : array_like, dict, callable or Solution, optional
+        A policy as for `evaluate_policy`. Its own gain and bias are then found, and not the best.
     tol : float, default 1e-6
         The largest error allowed in the gain.
     v0 : array_like, dict or callable, optional
@@ -409,18 +412,26 @@ def relative_value_iteration(
     >>> solution = fastrl.relative_value_iteration(mdp)
     >>> print(round(solution.gain, 3), solution.v.round(3))
     2.0 [0. 2.]
+    >>> round(fastrl.relative_value_iteration(mdp, policy=[0, 0]).gain, 3)
+    1.0
     """
-    tol, start = check.positive("tol", tol), _start(mdp, v0)
+    tol, start, fitted = check.positive("tol", tol), _start(mdp, v0), evidence.fitted_on(policy)
+    given = None if policy is None else mdp._read_policy(policy).copy()
+    dynamics, kept = mdp._dynamics if given is None else mdp._following(given), _of(mdp, 1.0)
     with _solving(mdp, max_iterations, progress) as budget:
-        answer, gain = optimum.solve_average(mdp._dynamics, tol, start, budget)
-    v, policy = answer.values[:-1].copy(), mdp._actions(answer.policy)
+        answer, gain = optimum.solve_average(dynamics, tol, start, budget)
+    if given is not None:
+        answer = answer._replace(reason=answer.reason.replace("use solve", "use evaluate_policy"))
+    v, report = answer.values[:-1].copy(), _report(mdp, answer, tol, budget, 4)
 
     def q() -> Array:
         return action_values(mdp, answer.values, 1.0) - gain * ~mdp.terminal[:, None]
 
-    return AverageRewardSolution(
-        v, policy, *_report(mdp, answer, tol, budget, 4), q, gain, **_of(mdp, 1.0)
-    )
+    if given is None:
+        return AverageRewardSolution(v, mdp._actions(answer.policy), *report, q, gain, **kept)
+    loss = partial(optimum.loss_of_gain, mdp._dynamics, answer.values, gain - answer.bound)
+    kept["_episodes"] = fitted
+    return AverageRewardSolution(v, given, *report[:-1], loss, q, gain, **kept)
 
 
 @contextmanager

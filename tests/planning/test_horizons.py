@@ -126,3 +126,29 @@ def test_terminal_states_that_nothing_enters_have_no_gain(layout):
     assert found.policy[used].tolist() == expected.policy.tolist()
     assert found.q[used] == pytest.approx(expected.q, abs=1e-4)
     assert not found.v[::2].any()
+
+
+@pytest.mark.parametrize("soft", [False, True])
+def test_the_gain_of_a_given_policy(soft, tmp_path):
+    rng = np.random.default_rng(0)
+    P, R = rng.dirichlet(np.ones(6), (6, 3)), rng.normal(size=(6, 3))
+    states, actions = np.divmod(np.arange(18), 3)
+    mdp = fastrl.MDP.from_pairs(states, actions, P.reshape(18, 6), R.ravel())
+    policy = rng.dirichlet(np.ones(3), 6) if soft else rng.integers(3, size=6)
+    table = policy if soft else np.eye(3)[policy]
+    found, best = (fastrl.relative_value_iteration(mdp, policy=x) for x in (policy, None))
+    gain = fastrl.stationary_distribution(mdp, policy) @ (table * R).sum(axis=1)
+    assert found.gain == pytest.approx(gain, abs=1e-5)
+    np.testing.assert_allclose((table * found.q).sum(axis=1), found.v, atol=1e-5)
+    assert 0 < best.gain - found.gain <= found.policy_bound < 10
+    assert fastrl.relative_value_iteration(mdp, policy=best).policy_bound < 1e-5
+    found.save(tmp_path / "found")
+    np.testing.assert_array_equal(fastrl.load(tmp_path / "found").policy, policy)
+    with pytest.raises(fastrl.NoFiniteValueError, match="also takes policy="):
+        fastrl.evaluate_policy(mdp, policy, gamma=1)
+
+
+def test_a_policy_with_two_gains_has_no_single_one():
+    mdp = fastrl.MDP([np.eye(2)] * 2, [[1, 0], [0, 2]])
+    with pytest.warns(fastrl.ConvergenceWarning, match="no single gain fits; use evaluate_policy"):
+        fastrl.relative_value_iteration(mdp, policy=[0, 1])
