@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import sys
 from collections.abc import Callable
 from decimal import Decimal
 from enum import Enum
@@ -13,6 +14,7 @@ import numpy as np
 
 from .._io.fields import External, Fields
 from .._utils import checks as check
+from .._utils.extras import require_extra
 from .._utils.messages import brief
 from .labels import Integers, Labels, Numbers, Objects, Shaped, plain
 from .naming import Names, completed
@@ -91,7 +93,7 @@ def _from_file(name: str, fields: Fields, size: int) -> Labels:
         try:
             listed = json.loads(fields.array("json", np.uint8, (None,)).tobytes())
             labels = Objects(list(map(_read, list.copy(listed))))  # Only a list will do.
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise ValueError(f"{name} does not hold labels") from error
     if not labels.distinct():
         raise ValueError(f"{name} holds a label twice")
@@ -105,6 +107,8 @@ def _written(label: Any) -> Any:
     label = plain(label.value if isinstance(label, Enum) else label)
     if isinstance(label, str | int | float | None):
         return label
+    if (pandas := sys.modules.get("pandas")) and isinstance(label, pandas.Interval):
+        return {"interval": [_written_end(label.left), _written_end(label.right), label.closed]}
     for kind, (cls, write, _) in _KINDS.items():
         if isinstance(label, cls):
             return {kind: write(label)}
@@ -114,5 +118,19 @@ def _written(label: Any) -> Any:
 def _read(node: Any) -> Any:
     if isinstance(node, dict):
         [(kind, value)] = node.items()
-        return _KINDS[kind][2](value)
+        return _read_interval(*value) if kind == "interval" else _KINDS[kind][2](value)
     return tuple(map(_read, node)) if isinstance(node, list) else node
+
+
+def _written_end(end: Any) -> Any:
+    """A time or a duration becomes ISO 8601 text, which keeps pandas's nanoseconds."""
+    return end.isoformat() if hasattr(end, "isoformat") else plain(end)
+
+
+def _read_interval(left: Any, right: Any, closed: str) -> Any:
+    pandas = require_extra("pandas", "a file with intervals as labels", extra="pandas")
+    if isinstance(left, str):
+        left, right = map(pandas.Timedelta if "P" in left else pandas.Timestamp, (left, right))
+        if getattr(left, "tz", None):  # The ends need one zone, but may have different offsets.
+            right = right.tz_convert(left.tz)
+    return pandas.Interval(left, right, closed)
