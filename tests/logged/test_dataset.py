@@ -243,7 +243,7 @@ def test_simulated_episodes_follow_the_policy_and_the_model():
 def test_an_endless_episode_is_cut_or_refused():
     mdp = fastrl.MDP.from_pairs([0], ["stay"], [[1]], [1])
     assert fastrl.simulate(mdp, episodes=2, max_steps=3).transitions.truncated.sum() == 2
-    with pytest.raises(ValueError, match="max_steps is None"):
+    with pytest.raises(ValueError, match="no termination and no time_limit"):
         fastrl.simulate(mdp, episodes=2)
 
 
@@ -284,3 +284,59 @@ def test_codes_for_both_states_and_actions_do_not_make_a_huge_table():
 def test_a_log_without_episodes_is_told_what_to_add():
     with pytest.raises(TypeError, match="numbers the rows if each stands alone"):
         read(table(), episode=None)
+
+
+def test_a_finite_horizon_plan_is_followed_by_time():
+    def outcomes(stock, action):
+        if action == "sell":
+            yield 1, stock, stock, True
+        else:
+            yield from [(0.5, min(stock + 2, 9), 0), (0.5, max(stock - 1, 0), 0)]
+
+    mdp = fastrl.MDP.from_function(outcomes, actions=["sell", "hold"], start={3: 0.5, 8: 0.5})
+    plan = fastrl.backward_induction(mdp, 6, gamma=1)
+    data = fastrl.simulate(mdp, plan, episodes=20_000, seed=0)
+    steps = data.transitions
+    first = np.flatnonzero(np.append(True, steps.terminated | steps.truncated))
+    time = np.arange(len(data)) - first[:-1].repeat(np.diff(first))
+    assert (len(first), time.max()) == (20_001, 5)
+    np.testing.assert_array_equal(steps.action, plan.policy[time, steps.state])
+    np.testing.assert_array_equal(steps.state[time > 0], steps.next_state[:-1][time[1:] > 0])
+    assert steps.reward.sum() / 20_000 == pytest.approx(mdp.start @ plan.v[0], abs=0.08)
+    assert fastrl.simulate(mdp, plan, episodes=9, max_steps=1).transitions.truncated.any()
+    with pytest.raises(ValueError, match="max_steps is 7, but the policy's horizon is 6"):
+        fastrl.simulate(mdp, plan, episodes=1, max_steps=7)
+
+
+def test_episodes_that_never_end_need_max_steps():
+    endless = fastrl.MDP([[[1.0]]], [1.0])
+    for mdp, policy in (endless, None), (fastrl.envs.cliff_walking(), lambda state: 0):
+        with pytest.raises(ValueError, match="pass max_steps="):
+            fastrl.simulate(mdp, policy, episodes=1)
+    plan = fastrl.backward_induction(endless, 6, gamma=1)
+    assert len(fastrl.simulate(endless, plan, episodes=1, max_steps=6)) == 6
+
+
+DAYS = pd.Series(pd.date_range("2020-01-01", periods=60, freq="97h"))
+
+
+@pytest.mark.parametrize(
+    "bins",
+    [
+        pd.qcut(np.linspace(0, 1, 60), 3),
+        pd.cut(np.arange(60), [0, 10, 60], right=False),
+        pd.cut(np.arange(60), [-np.inf, 10, np.inf]),
+        pd.qcut(DAYS, 3),
+        pd.qcut(DAYS.dt.tz_localize("UTC").dt.tz_convert("Europe/Paris"), 3),
+        pd.qcut(DAYS - DAYS[0], 3),
+    ],
+)
+@pytest.mark.parametrize("columns", ["state", ["state", "episode"]])
+def test_binned_states_are_saved(bins, columns, tmp_path):
+    rows = np.arange(60)
+    frame = pd.DataFrame({"episode": rows % 2, "time": rows, "action": rows // 2 % 2})
+    data = fastrl.Dataset(frame.assign(state=bins, reward=rows % 3), time="time", state=columns)
+    for result in fastrl.improve_policy(data, gamma=0.95), fastrl.solve(data.model(), gamma=0.9):
+        result.save(tmp_path / "result")
+        loaded = fastrl.load(tmp_path / "result")
+        assert list(map(loaded.action, data.states)) == list(map(result.action, data.states))
