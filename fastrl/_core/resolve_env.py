@@ -84,6 +84,11 @@ def resolve_env(given: EnvArguments, exploring_starts: bool = False) -> Resolved
     return in_all_envs(resolved, resolved.spec.n_envs)
 
 
+def default_n_actions(env: Any, n_actions: int | None, actions: Any = None) -> int | None:
+    """A caller who only wants state values need not have actions."""
+    return 1 if env is None and n_actions is None and actions is None else n_actions
+
+
 def in_all_envs(resolved: Resolved, n_envs: int) -> Resolved:
     """A model is simulated once for each of the agent's envs."""
     if n_envs == 1 or not isinstance(resolved.collector, ModelCollector):

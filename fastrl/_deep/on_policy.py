@@ -15,7 +15,7 @@ from torch import nn
 from .._core.agent import Policy
 from .._core.env_spec import EnvSpec
 from .._core.horizon import horizon
-from .._core.resolve_env import Env, EnvArguments, Resolved
+from .._core.resolve_env import Env, EnvArguments, Resolved, default_n_actions
 from .._core.schedules import Linear, Schedule
 from .._core.transitions import Transitions
 from .._io.fields import Fields
@@ -523,7 +523,7 @@ class DeepTD(OnPolicy):
     n_states : int, optional
         In place of `obs_shape`, the number of states, which the network sees as one-hot vectors.
     n_actions : int, optional
-        The number of actions, for an agent without `env`.
+        The number of actions, for an agent without `env`; by default 1.
     n_envs : int, optional
         The number of envs; by default 1. An id, an `MDP` or a `CompiledEnv` is copied as often.
     autoreset_mode : {"NextStep", "SameStep", "Disabled"}, optional
@@ -572,6 +572,7 @@ class DeepTD(OnPolicy):
         device: torch.device | str = "auto",
         seed: check.Seed = None,
     ) -> None:
+        n_actions = default_n_actions(env, n_actions)
         where = EnvArguments(env, valid, n_states, n_actions, n_envs, autoreset_mode)
         resolved = resolve_env(where, obs_shape, obs_dtype)
         shared = network, hidden, optimizer, max_grad_norm, policy, device, seed

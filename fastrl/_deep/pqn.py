@@ -49,8 +49,9 @@ class PQN(DeepAgent):
         The environment, which may be a vector env. The id of an Atari game gets the vector env of
         `ale-py`. Without an env, give the sizes below and call `act` and `observe`.
     n_envs : int, optional
-        The copies to make of an id, an `MDP` or a `CompiledEnv`; by default 32. Without `env`, the
-        number of envs that you step; by default 1.
+        The copies to make of an id, an `MDP` or a `CompiledEnv`; by default 32. For an env object
+        of your own, pass a vector env instead. Without `env`, the number of envs that you step; by
+        default 1.
     hidden : int or sequence of int, optional
         The widths of the hidden layers: by default (64, 64), (512,) in "cnn", or (128,) in
         "small_cnn".

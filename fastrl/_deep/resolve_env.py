@@ -39,6 +39,11 @@ def resolve_env(
     if env is None:
         return without_env(_spec_of_sizes(given, obs_shape, obs_dtype), given)
     given.require_none("n_states", "n_actions", "autoreset_mode")
+    if given.n_envs is not None and not can_copy(env) and not hasattr(env, "num_envs"):
+        raise TypeError(
+            "n_envs is given, but an env object cannot be copied; leave n_envs out and pass a "
+            "vector env, such as gymnasium.vector.SyncVectorEnv([make_env] * n)"
+        )
     if not can_copy(env):
         given.require_none("n_envs")
     n_envs = _PARALLEL_COPIES if parallel and can_copy(env) else 1

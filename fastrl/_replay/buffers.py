@@ -470,6 +470,17 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         self._priority_exponent = check.fraction("priority_exponent", priority_exponent)
         super().__init__(capacity, obs_shape, obs_dtype, **options)
 
+    @property
+    def priority_exponent(self) -> float:
+        """The power to which priorities are raised."""
+        exponent = self._storage.settings.priority_exponent
+        assert exponent is not None
+        return exponent
+
+    @priority_exponent.setter
+    def priority_exponent(self, value: float) -> None:
+        raise AttributeError("priority_exponent cannot be assigned; pass it to a new buffer")
+
     def sample(self, batch_size: Shape, *, beta: float = 0.4, out: Batch | None = None) -> Batch:
         """Draw transitions by priority, independently and with replacement.
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from .._core.agent import Policy
 from .._core.exploration import Exploration
-from .._core.resolve_env import Env, EnvArguments
+from .._core.resolve_env import Env, EnvArguments, default_n_actions
 from .._core.schedules import ByVisits, Schedule
 from .._features.base import Features
 from .._utils import checks as check
@@ -22,11 +22,6 @@ from ..kernels.td.control import EXPECTED, GREEDY, SAMPLED, STATE
 from ..kernels.td.credit.double import Double
 from .method import PATIENCE, Method, monte_carlo, sarsa_target, temporal_difference, with_options
 from .values import ActionValues, StateValues
-
-
-def _actions_of(env: Any, n_actions: int | None, actions: Any) -> int | None:
-    """A caller who only wants state values need not have actions."""
-    return 1 if env is None and n_actions is None and actions is None else n_actions
 
 
 def _monte_carlo_defaults(
@@ -646,7 +641,7 @@ class TDPrediction(StateValues):
         method = temporal_difference(STATE, n_steps, lam, trace, view)
         method = with_options(method, initial_value, average_reward, gain_step)
         rates = {"alpha": alpha}
-        n_actions = _actions_of(env, n_actions, actions)
+        n_actions = default_n_actions(env, n_actions, actions)
         sizes = n_states, n_actions, n_envs, autoreset_mode
         where = EnvArguments(env, valid, *sizes, features, state_shape, actions, max_states)
         super().__init__(where, method, rates, gamma, policy, target_policy, seed)
@@ -741,7 +736,7 @@ class MCPrediction(StateValues):
         method = monte_carlo(STATE, first_visit, importance, exploring_starts)
         method = with_options(method, initial_value)
         rates = {"alpha": alpha}
-        n_actions = _actions_of(env, n_actions, actions)
+        n_actions = default_n_actions(env, n_actions, actions)
         sizes = n_states, n_actions, n_envs, autoreset_mode
         where = EnvArguments(env, valid, *sizes, features, state_shape, actions, max_states)
         super().__init__(where, method, rates, gamma, policy, target_policy, seed)

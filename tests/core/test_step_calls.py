@@ -124,6 +124,8 @@ def test_vectors_that_were_masked_step_by_step_give_no_unmasked_policy(name):
     agent.observe((1, 1, 1), 0, 0.0, (2, 2, 2), False, next_valid=[1, 0])
     with pytest.raises(ValueError, match="masks step by step"):
         agent.greedy_policy()
+    policy = agent.greedy_policy(valid=lambda state: [state[0] < 2, state[0] >= 2])
+    assert (policy((1, 1, 1)), policy(np.eye(3) * 2).tolist()) == (0, [1, 0, 0])
     box = gym.spaces.Box(0, 32, (3,))
     env = gym.wrappers.TransformObservation(gym.make("Blackjack-v1"), np.float32, box)
     with pytest.raises(ValueError, match="env gives no masks"):
@@ -271,3 +273,10 @@ def test_a_log_of_overwritten_observations_is_refused(read):
     with pytest.raises(ValueError, match="overwrites its observation"):
         read(*log(np.asarray))
     read(*log(np.copy))
+
+
+@pytest.mark.parametrize("name", sorted(STATE_VALUES))
+def test_state_values_need_no_actions(name):
+    agent = LEARNERS[name](n_states=3, seed=0)
+    agent.observe(0, agent.act(0), 1.0, None, True)
+    assert (agent.n_actions, agent.steps) == (1, 1)

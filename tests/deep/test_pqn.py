@@ -276,8 +276,10 @@ def test_what_can_be_copied_gets_32_envs():
     agents = [fastrl.PQN(env, **size) for env, size in zip(envs, sizes, strict=True)]
     assert [agent.n_envs for agent in agents] == [32, 32, 32, 1, 1]
     assert all(agent.layer_norm for agent in agents)
-    with pytest.raises(TypeError, match="n_envs is given beside an env"):
+    with pytest.raises(TypeError, match="pass a vector env"):
         fastrl.PQN(gym.make("CartPole-v1"), n_envs=4)
+    with pytest.raises(TypeError, match="n_envs is given beside an env"):
+        fastrl.PQN(gym.make_vec("CartPole-v1", 2), n_envs=4)
 
 
 def test_the_masks_of_an_env_bar_actions():

@@ -9,6 +9,7 @@ import pytest
 import torch
 from scipy import stats
 
+import fastrl
 from fastrl import Batch, PrioritizedReplayBuffer, ReplayBuffer
 
 from .helpers import assert_same, counted, counting
@@ -28,6 +29,12 @@ def prioritized(priorities, exponent=1.0, capacity=None):
     buffer = counted(capacity or n, n, PrioritizedReplayBuffer, priority_exponent=exponent)
     buffer.update_priorities(range(n), priorities)
     return buffer
+
+
+def test_the_exponent_can_be_read_back(tmp_path):
+    (buffer := prioritized([1.0, 2.0], exponent=0.25)).save(tmp_path / "buffer")
+    loaded = fastrl.load(tmp_path / "buffer")
+    assert buffer.priority_exponent == loaded.priority_exponent == 0.25
 
 
 @KINDS
