@@ -21,7 +21,8 @@ class Population(Sequence[Any]):
     """Agents that one ``@njit`` function or C loop drives together.
 
     Each member stays an ordinary agent, with its own values, settings, schedules and random
-    numbers. Compiled code takes ``len(population)`` and ``population[i]``.
+    numbers. Compiled code takes ``len(population)``, ``population[i]`` and ``for agent in
+    population``.
 
     Parameters
     ----------

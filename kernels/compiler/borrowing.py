@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any
 
 from numba import TypingError, extending, types
-from numba.core import cgutils
+from numba.core import cgutils, imputils
 
 from .cache import stamped
 from .intrinsics import intrinsic, unchanged
@@ -29,6 +29,57 @@ class Borrowed(types.Type):  # type: ignore[misc]
     def __init__(self, label: str, layout: Any, *traits: object, stacked: bool = False) -> None:
         super().__init__(f"{label}({stamped(str(layout), stacked, *traits)})")
         _LAYOUTS[self.name] = Stacked(layout) if stacked else Packed(layout)
+
+
+class BorrowedSequence(Borrowed, types.IterableType):  # type: ignore[misc]
+    """A `for` loop takes its members through the "len" and "getitem" that it is registered with."""
+
+    member: Borrowed
+
+    @property
+    def iterator_type(self) -> Any:
+        return _Iterator(self)
+
+
+class _Iterator(types.SimpleIteratorType):  # type: ignore[misc]
+    def __init__(self, sequence: BorrowedSequence) -> None:
+        super().__init__(f"iter({sequence})", sequence.member)
+        self.sequence = sequence
+
+
+@extending.register_model(_Iterator)
+class _IteratorModel(extending.models.StructModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: _Iterator) -> None:
+        position = types.EphemeralPointer(types.intp)
+        super().__init__(manager, kind, [("sequence", kind.sequence), ("position", position)])
+
+
+@extending.lower_builtin("getiter", BorrowedSequence)
+def _begin(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    iterator = context.make_helper(builder, signature.return_type)
+    iterator.sequence = args[0]
+    iterator.position = cgutils.alloca_once_value(builder, context.get_constant(types.intp, 0))
+    return iterator._getvalue()
+
+
+@extending.lower_builtin("iternext", _Iterator)
+@imputils.iternext_impl(imputils.RefType.UNTRACKED)
+def _advance(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
+    def call(function: Any, kinds: Any, *values: Any) -> Any:
+        callee = context.typing_context.resolve_value_type(function)
+        typed = callee.get_call_type(context.typing_context, kinds, {})
+        return context.get_function(callee, typed)(builder, values)
+
+    kind, iterator = (
+        signature.args[0].sequence,
+        context.make_helper(builder, *signature.args, *args),
+    )
+    position = builder.load(iterator.position)
+    goes_on = builder.icmp_signed("<", position, call(len, (kind,), iterator.sequence))
+    result.set_valid(goes_on)
+    with builder.if_then(goes_on):
+        result.yield_(call(operator.getitem, (kind, types.intp), iterator.sequence, position))
+        builder.store(cgutils.increment_index(builder, position), iterator.position)
 
 
 @intrinsic

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ..compiler.borrowing import Borrowed, borrowed_at, contents, register_borrowed
+from ..compiler.borrowing import BorrowedSequence, borrowed_at, contents, register_borrowed
 from ..compiler.intrinsics import raiser, unlikely
 from ..compiler.jit import Array, signed, unsigned
 from .numba_api import AgentType, require_integers
@@ -15,7 +15,7 @@ class Members(NamedTuple):
     pairs: Array  # (n + AHEAD, 2) int64 for crowded agents: their `Stacked` blocks and rows
 
 
-class PopulationType(Borrowed):
+class PopulationType(BorrowedSequence):
     """Its tuple is a `Members`, and each address there is that of an agent of type `member`."""
 
     def __init__(self, layout: Any, member: AgentType) -> None:

@@ -143,3 +143,21 @@ def test_agents_that_cannot_share_it_are_named():
         fastrl.Population([first, linear])
     with pytest.raises(ValueError, match="empty"):
         fastrl.Population([])
+
+
+@numba.njit
+def iterate(agents):
+    for agent in agents:
+        agent.observe(0, agent.act(0), 1.0, None, True)
+    total = 0
+    for k, agent in enumerate(agents):
+        for other, weight in zip(agents, np.ones(2, np.int64)):  # noqa: B905
+            total += k * weight * agent.steps * other.steps
+    return total
+
+
+@pytest.mark.parametrize("make", [alike, mixed, crowd])
+def test_compiled_code_iterates_over_the_members(make):
+    agents = fastrl.Population(make())
+    assert iterate(agents) == len(agents) * (len(agents) - 1)
+    assert {agent.steps for agent in agents} == {1}
