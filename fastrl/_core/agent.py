@@ -102,6 +102,10 @@ class Agent(RunState):
         """Whether a call has ruled out an action."""
         raise NotImplementedError
 
+    def _omit_masks(self) -> None:
+        """Note that the agent learns without masks, so a greedy call may come without one."""
+        raise NotImplementedError
+
     def _choose_collector(self) -> None:
         """Change how the env is stepped, if the user's code needs that."""
 
@@ -169,8 +173,9 @@ class Agent(RunState):
         Raises
         ------
         ValueError
-            If only one of `valid` and that `next_valid` was given, and it bars an action; or if the
-            env gives masks, and `valid` is missing.
+            If only one of `valid` and that `next_valid` was given, and it bars an action. Also if
+            `valid` is missing where the env gives masks, or in a `greedy` call to an agent that has
+            always learnt with masks.
 
         Examples
         --------
@@ -436,6 +441,8 @@ class Agent(RunState):
             self._log, self._thread, self._history = log, threading.get_ident(), NO_HISTORY
             self._recent = Recent(log, collector)
             self._restart_metrics()
+            if not self._spec.step_masks:
+                self._omit_masks()
             if self.steps != self._steps_at_pause:  # The caller's episodes are not the env's.
                 self.end_episode()
             with self._exclusive():
@@ -532,7 +539,7 @@ class Agent(RunState):
         return Proxy(spec, act, self._spec), self._acting_aside(seed)
 
     def _is_masked_by_step(self) -> bool:
-        return self._spec.needs_masks or (self._spec.valid is None and self._has_met_masks())
+        return self._spec.needs_masks or self._has_met_masks()
 
     def _own_collector(self, advice: str) -> Collector:
         if self._collector is None:

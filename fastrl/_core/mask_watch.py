@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from .._io.fields import Fields
+from .._utils import checks as check
 from ..kernels.embedding import checked_calls as codes
 from .env_spec import EnvSpec
 from .transitions import Transitions
@@ -91,6 +93,16 @@ class MaskWatch:
 
     def _was_unmasked(self, spec: EnvSpec, arrival: _Arrival, state: Any, flags: Any) -> bool:
         return self._has_targets and arrival.mask is None and _restricts(spec, state, flags)
+
+
+def saved_omission(omitted: bool, steps: int) -> dict[str, bool]:
+    """The field `omitted_masks`, which is left out where the steps imply it."""
+    return {} if omitted == (steps > 0) else {"omitted_masks": bool(omitted)}
+
+
+def loaded_omission(fields: Fields, steps: int) -> bool:
+    saved = "omitted_masks" in fields
+    return check.switch("omitted_masks", fields["omitted_masks"]) if saved else bool(steps > 0)
 
 
 def _rows(envs: Any, *columns: Any) -> Any:

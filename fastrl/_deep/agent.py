@@ -16,6 +16,7 @@ from .._core.autoreset import Autoreset
 from .._core.collector import Collector, Follower
 from .._core.env_spec import EnvSpec
 from .._core.gym_collector import GymCollector
+from .._core.mask_watch import loaded_omission, saved_omission
 from .._core.resolve_env import EnvArguments, Resolved
 from .._core.transitions import Transitions
 from .._io.fields import External, Fields
@@ -24,6 +25,8 @@ from .._utils import checks as check
 from ..kernels.compiler.jit import Array
 from ..kernels.deep.learner import CONTROL
 from ..kernels.deep.optimizers import LARGEST
+from ..kernels.embedding.arrivals import expects_masks
+from ..kernels.embedding.checked_calls import MASK_MISSING
 from . import devices, export, networks, optimizers
 from .compiled_calls import CompiledCalls, CompiledFollower
 from .compiled_mlp import CompiledMlp, beats_a_gpu, can_compile
@@ -137,7 +140,23 @@ class DeepAgent(CompiledCalls):
         return kind(module, *sizes, device, None, architecture)
 
     def _act(self, states: Any, greedy: bool, valid: Any, envs: Any, given: Any) -> Any:
-        return self._explorer.act(None if greedy else self._exploration(), states, valid, given)
+        if greedy and valid is None and expects_masks(self._control):
+            self._raise(MASK_MISSING)
+        actions = self._explorer.act(None if greedy else self._exploration(), states, valid, given)
+        if not greedy:
+            self._note_mask(valid, states)
+        return actions
+
+    def _note_mask(self, mask: Any, states: Any, terminated: Any = False) -> None:
+        if mask is None:
+            self._control.omitted_masks |= terminated is False or not np.all(terminated)
+        elif not self._control.met_masks and not mask.all():
+            known = self._spec.valid_actions("state", None, states, terminated)
+            barred = (~mask if known is None else known & ~mask).any(axis=-1)
+            self._control.met_masks = bool(np.any(barred & np.logical_not(terminated)))
+
+    def _omit_masks(self) -> None:
+        self._control.omitted_masks = True
 
     def _exploration(self) -> float:
         steps = self._control.steps
@@ -148,9 +167,7 @@ class DeepAgent(CompiledCalls):
         valid = self._spec.valid_actions("next_state", mask, rows.next_state, rows.terminated)
         if self._follows_episodes:
             self._last_states.follow(rows)
-        if mask is not None and valid is not None and not self._control.met_masks:
-            known = self._spec.valid_actions("next_state", None, rows.next_state, rows.terminated)
-            self._control.met_masks = not (valid if known is None else valid == known).all()
+        self._note_mask(mask, rows.next_state, rows.terminated)
         rows = rows if valid is mask else rows._replace(next_valid=valid)
         (self._update if self._needs_python() else self._learn_compiled)(rows)
 
@@ -178,8 +195,8 @@ class DeepAgent(CompiledCalls):
             return np.array(self._predictor.one(states), np.float32)
         return self._predictor.many(states)
 
-    def _is_masked_by_step(self) -> bool:
-        return self._spec.needs_masks or self._control.met_masks
+    def _has_met_masks(self) -> bool:
+        return self._control.met_masks
 
     def _evaluated_policy(self) -> Any:
         return self.policy
@@ -188,10 +205,12 @@ class DeepAgent(CompiledCalls):
     def _acting_aside(self, seed: int) -> Iterator[None]:
         generator = self._explorer.rng.bit_generator  # Compiled code has its address.
         own, generator.state = generator.state, np.random.default_rng(seed).bit_generator.state
+        kept = self._control.met_masks, self._control.omitted_masks
         try:
             yield
         finally:
             generator.state = own
+            self._control.met_masks, self._control.omitted_masks = kept
 
     def _follower(self, spec: EnvSpec, collector: Collector, policy: Any, seed: int) -> Follower:
         policy = self._evaluated_policy() if policy is None else checked_policy(spec, policy)
@@ -318,6 +337,7 @@ class DeepAgent(CompiledCalls):
             **self._trainer.state_dict(),
             "generator": self._explorer.rng.bit_generator.state,
             "met_masks": self._control.met_masks,
+            **saved_omission(self._control.omitted_masks, self.steps),
             "last_states": self._last_states.state_dict(),
         }
 
@@ -346,6 +366,7 @@ class DeepAgent(CompiledCalls):
     def _load_learnt(self, fields: Fields, steps: int) -> None:
         self._control.steps, self._explorer.rng.bit_generator.state = steps, fields["generator"]
         self._trainer.load_state_dict(fields)
+        self._control.omitted_masks = loaded_omission(fields, steps)
         if fields.version == 1:
             return self._load_version_1(fields)
         self._control.met_masks = check.switch("met_masks", fields["met_masks"])

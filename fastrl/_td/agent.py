@@ -203,7 +203,11 @@ class TDAgent(LabelledAgent):
         return follower_of(spec, policy, _asks(spec, collector), seed)
 
     def _has_met_masks(self) -> bool:
-        return bool(self._state.control["masked"][0])
+        control = self._state.control[0]
+        return bool(control["masked" if self._spec.valid is None else "met_masks"])
+
+    def _omit_masks(self) -> None:
+        self._state.control["omitted_masks"] = True
 
     def _learnt(self) -> Array:
         """A read-only snapshot of the table or the weights."""

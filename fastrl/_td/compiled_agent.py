@@ -167,12 +167,13 @@ class CompiledAgent(EmbeddedAgent):
         control, last_steps = self._learner.control, self._learner.last_steps
         last_steps = np.empty(0, LAST_STEP) if last_steps is None else last_steps
         choices = last_steps[["exploring_start", "drawn", "inverse_chance"]]
-        kept = control["rng"].copy(), control["masked"].copy(), choices.copy()
+        masks = control[["masked", "met_masks", "omitted_masks"]]
+        kept = control["rng"].copy(), masks.copy(), choices.copy()
         control["rng"], choices["exploring_start"] = seed, False
         try:
             yield
         finally:
-            control["rng"], control["masked"], choices[:] = kept
+            control["rng"], masks[:], choices[:] = kept
 
     def _end_episodes(self, envs: list[int] | None = None) -> None:
         if (last_steps := self._learner.last_steps) is None:

@@ -11,7 +11,7 @@ from ..compiler.callbacks import Callback, compile_callback
 from ..compiler.jit import Record, inline, outline, signed, unsigned
 from ..compiler.packing import Packed
 from ..compiler.pointers import caller
-from ..embedding.arrivals import RESTRICTED, SETTLED, SUSPECT, UNMASKED
+from ..embedding.arrivals import RESTRICTED, SETTLED, SUSPECT, UNMASKED, expects_masks
 from ..embedding.c_api import ACT, OBSERVE, mask_at, state_at
 from ..embedding.checked_calls import (
     ACTION_NOT_VALID,
@@ -96,16 +96,25 @@ def _match_masks(learner: NeuralLearner, env: int, masked: bool, restricts: bool
 
 
 @inline
+def _note_mask(control: Record, restricts: bool, masked: bool) -> None:
+    if not control.trusting:
+        control.met_masks |= restricts
+        control.omitted_masks |= not masked
+
+
+@inline
 def try_act(
     learner: NeuralLearner, index: int, vector: Any, masked: bool, valid: Any, env: int, flags: int
 ) -> int:
-    greedy = flags & GREEDY != 0
+    control, greedy = learner.control[0], flags & GREEDY != 0
     if unsigned(env) >= learner.n_envs:
         return BAD_ENV_INDEX
     if not _read(learner, 0, index, vector):
         return BAD_STATE
     if greedy and learner.state_values:
         return NO_GREEDY_ACTION
+    if greedy and not masked and expects_masks(control):
+        return MASK_MISSING
     code, restricts = _read_mask(learner, index, masked, valid)
     if code == OK:
         code = _match_masks(learner, env, masked, restricts)
@@ -117,6 +126,8 @@ def try_act(
         barred = not greedy and violates_policy(learner, learner.states[0], learner.valid)
         return POLICY_NOT_VALID if barred else OK
     action = draw_action(learner, learner.states[0], learner.valid, greedy)
+    if not greedy and action >= 0:
+        _note_mask(control, restricts, masked)
     if suspect:
         arrival.mask, arrival.action = SUSPECT, action
     elif arrival.mask == SUSPECT and not greedy:
@@ -153,7 +164,8 @@ def _arrive(learner: NeuralLearner, control: Record, restricted: bool, masked: b
         learner.last_states[env, k] = learner.states[1, k]
     for a in range(len(learner.valid) if restricted and arrival.in_episode else 0):
         learner.last_valid[env, a] = learner.valid[a]
-    control.met_masks |= restricted and not control.trusting
+    if not step.terminated:
+        _note_mask(control, restricted, masked)
     control.steps += 1
 
 

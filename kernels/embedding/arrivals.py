@@ -26,6 +26,15 @@ ARRIVAL = np.dtype(
 
 
 @inline
+def expects_masks(control: Record) -> bool:
+    """Whether a greedy call without a mask has lost it.
+
+    A loop may give masks only in the states that need one. Then no mask means that all is allowed.
+    """
+    return control.met_masks and not control.omitted_masks
+
+
+@inline
 def _shared_address(store: LinearValues, index: int, next_index: int) -> int:
     return unsigned(index) if index == next_index and not store.finite else ZERO
 

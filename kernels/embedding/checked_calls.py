@@ -25,6 +25,7 @@ from .arrivals import (
     SETTLED,
     SUSPECT,
     UNMASKED,
+    expects_masks,
     is_overwritten,
     note_address,
 )
@@ -46,12 +47,14 @@ MESSAGES = (
     "state differs from this env's previous next_state; call end_episode() after a reset",
     "this learner has only state values, so it has no greedy action",
     "the features of that state could not be computed",
-    "importance sampling takes a mask only if policy and target_policy are both given as tables",
+    "importance sampling takes no mask from a call if target_policy is 'greedy', or if state "
+    "values are learnt without policy=; give the masks to the agent as a valid= array",
     "the values diverge: an update overflowed",
     "act got valid=, but the transition to that state had no next_valid=, so its target counted "
     "actions that are not allowed; pass the same flags to both, or all flags set if you mean this",
-    "the mask is missing: once the env or next_valid= has given a state one, act needs it as "
-    "valid=, and observe needs the env's as next_valid=",
+    "the mask is missing: act needs valid= if the env or next_valid= has given the state a mask, "
+    "and with greedy=True if the agent has always learnt with masks. observe needs the env's mask "
+    "as next_valid=. To allow every action, set all flags",
     "state and next_state are the same array, which changes between calls: the env overwrites its "
     "observation. Copy the state before the env's step",
     "there is nothing to sample: the buffer is empty, or every priority is 0",
@@ -218,6 +221,12 @@ def _has_state_values(policies: Policies | None, control: Record) -> bool:
 
 
 @inline
+def _note_mask(control: Record) -> None:
+    control.masked = True
+    control.met_masks |= control.mask_restricts
+
+
+@inline
 def act_masked(
     agent: CheckedLearner, control: Record, env_index: int, state: int, masked: bool, greedy: bool
 ) -> int:
@@ -226,7 +235,7 @@ def act_masked(
         return unsigned(_draw_uniformly(agent.masks.flags[agent.n_envs], random_bits(control.rng)))
     learner, mask = agent.learner, _mask(agent, control, agent.n_envs, masked)
     if unlikely(mask.on) and not greedy:
-        control.masked = True
+        _note_mask(control)
     last_steps, policies = learner.last_steps, learner.policies
     return act(learner, last_steps, policies, control, env_index, state, mask, greedy)
 
@@ -264,6 +273,8 @@ def try_act(
         return BAD_STATE
     if unlikely(greedy) and _has_state_values(learner.policies, control):
         return NO_GREEDY_ACTION
+    if unlikely(greedy) and not masked and expects_masks(control):
+        return MASK_MISSING
     code = check_mask(agent, learner.policies, control, index, masked, valid, greedy)
     if unlikely(code != OK):
         return code
@@ -281,6 +292,8 @@ def try_act(
             arrival.mask = UNMASKED
     if unlikely(flags & CHECK_ONLY != 0):
         return OK
+    if not (masked or greedy):
+        control.omitted_masks = True
     action = act_masked(agent, control, env_index, state, masked, greedy)
     if unlikely(suspect):
         arrival.mask, arrival.action = SUSPECT, action
@@ -342,7 +355,7 @@ def observe_masked(
     mask = _last_mask(agent, last_steps, control, env_index)
     next_mask = _mask(agent, control, agent.n_envs, masked)
     if unlikely(next_mask.on):
-        control.masked = True
+        _note_mask(control)
     observe(learner, last_steps, control, seen, mask, next_mask, duration)
     _keep_mask(agent, last_steps, env_index, masked)
 
@@ -421,6 +434,8 @@ def try_observe(
         arrival.state, arrival.mask = next_state, UNMASKED
         if unlikely(masked):
             arrival.mask = RESTRICTED if control.mask_restricts else SETTLED
+        elif not terminated:
+            control.omitted_masks = True
         note_address(store, arrival, index, next_index)
     if unlikely(flags != 0):
         arrival.mask, arrival.address = SETTLED, ZERO

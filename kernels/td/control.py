@@ -55,6 +55,8 @@ CONTROL = np.dtype(
         ("mask_bits", "u8"),  # the first 64 flags of the call's mask
         ("mask_restricts", "?"),  # it bars an action that the learner's own table allows
         ("masked", "?"),  # some action is invalid, or was in an earlier call
+        ("met_masks", "?"),  # an earlier call has barred an action that its own table allows
+        ("omitted_masks", "?"),  # it has drawn an action or learnt in a state without a mask
         ("diverged", "?"),  # an update was dropped because it overflowed
         ("bad_features", "?"),  # it was dropped because a state's features could not be computed
         # These are fixed by the method and its policies.

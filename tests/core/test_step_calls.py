@@ -1,6 +1,7 @@
 """Calls of `act` and `observe` that would teach something false are refused by every learner."""
 
 import collections
+import pickle
 
 import gymnasium as gym
 import numpy as np
@@ -102,8 +103,46 @@ def test_masks_may_be_left_out_where_they_bar_nothing(name):
     for state in [0, 1, 2, 3] * 3:
         action = agent.act(state, valid=masks[state])
         agent.observe(state, action, 0.0, state + 1, False, state == 3, next_valid=masks[state + 1])
+    if name not in STATE_VALUES:
+        assert reloaded(agent).act(3, greedy=True) == agent.values(3).argmax()
     agent.observe(0, 1, 0.0, 1, False, next_valid=[1, 1])
     assert agent.act(1, valid=[0, 1]) == 1
+
+
+def reloaded(agent):
+    return pickle.loads(pickle.dumps(agent))
+
+
+@each_controller
+@pytest.mark.parametrize("bandit", [False, True])
+@pytest.mark.parametrize("valid", [None, [[1, 1]] * (S - 1) + [[0, 1]]])
+def test_a_greedy_call_needs_a_mask_if_learning_always_had_one(name, bandit, valid, tmp_path):
+    agent = make(name, valid=valid)
+    agent.observe(0, agent.act(0, valid=[1, 1]), 0.0, None, True)
+    assert agent.act(1, greedy=True) == agent.values(1).argmax()
+    if bandit:
+        agent.observe(1, agent.act(1, valid=[1, 0]), -1.0, None, True)
+    else:
+        agent.observe(1, 0, -1.0, 1, False, True, next_valid=[1, 0])
+    agent.save(tmp_path / "agent")
+    for each in agent, reloaded(agent), fastrl.load(tmp_path / "agent"):
+        for states in 1, [1, 2]:
+            with pytest.raises(ValueError, match="always learnt with masks"):
+                each.act(states, greedy=True)
+        with pytest.raises(ValueError, match="masks step by step"):
+            each.greedy_policy()
+        assert each.act(1, greedy=True, valid=[1, 0]) == 0
+    agent.act(2)
+    assert agent.act(2, greedy=True) == agent.values(2).argmax()
+
+
+@each_controller
+def test_learning_in_an_env_without_masks_lets_a_greedy_call_omit_them(name):
+    agent = make(name, "FrozenLake-v1")
+    agent.learn(steps=10)
+    agent.end_episode()
+    assert agent.act(0, valid=[0, 1, 0, 0]) == 1
+    assert agent.act(1, greedy=True) == agent.values(1).argmax()
 
 
 @each_learner

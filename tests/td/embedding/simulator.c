@@ -69,6 +69,8 @@ int forgetful(const fastrl_learner *agent, int to_act) {
     return FASTRL_OK;
 }
 
+int best_in_first(const fastrl_learner *learner) { return fastrl_act_with(learner, 0, 1, NULL, 0); }
+
 /* One array is both states of each step, and moves by `stride` before it. */
 int in_place(const fastrl_learner *agent, int stride) {
     double point[2] = {0, 0};

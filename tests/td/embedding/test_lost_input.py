@@ -48,3 +48,25 @@ def test_one_array_is_both_states_only_while_it_stays_in_place(library):
     code = library.in_place(pointer(second), 1)
     assert b"overwrites its observation" in library.explain(pointer(second), code)
     assert first.steps == second.steps == 4
+
+
+@numba.njit
+def best_after_a_mask(agent, state, omits):
+    agent.observe(state, agent.act(state, valid=(True, False)), -1.0, None, True)
+    if omits:
+        agent.act(state + 1)
+    return agent.act(state + 1, greedy=True)
+
+
+@pytest.mark.parametrize(
+    ("learner", "sizes"),
+    [("QLearning", {"n_states": 2}), ("QLearning", {}), ("DQN", {"n_states": 2})],
+)
+def test_a_greedy_call_needs_a_mask_unless_the_loop_omits_some(library, learner, sizes):
+    agent = getattr(fastrl, learner)(**sizes, n_actions=2, seed=0)
+    with pytest.raises(ValueError, match="always learnt with masks"):
+        best_after_a_mask(agent, 0, False)
+    code = library.best_in_first(pointer(agent))
+    assert b"always learnt with masks" in library.explain(pointer(agent), code)
+    assert best_after_a_mask(agent, 0, True) == agent.values(1).argmax()
+    assert library.best_in_first(pointer(agent)) == agent.values(0).argmax()

@@ -208,7 +208,7 @@ def test_what_would_ignore_a_calls_mask_refuses():
         bare(fastrl.MonteCarlo, {"target_policy": "greedy"}),
         bare(fastrl.TDPrediction, {"target_policy": POLICY}),
     ):
-        with pytest.raises(ValueError, match="importance sampling takes a mask"):
+        with pytest.raises(ValueError, match="importance sampling takes no mask"):
             agent.act(1, valid=VALID[0])
     agent = fastrl.QLearning(n_states=1, n_actions=2)
     agent.act(0, greedy=True, valid=[0, 1])
