@@ -351,7 +351,7 @@ class Agent(RunState):
         if self._learns_state_values and spec.mdp is None:
             raise TypeError("state values give no policy without a model; learn them in an MDP")
         if valid is None and self._is_masked_by_step():
-            calls = "greedy_policy(valid=function), or act(state, greedy=True, valid=)"
+            calls = "greedy_policy(valid=), or act(state, greedy=True, valid=)"
             raise ValueError(f"{_MASKED_BY_STEP}; use {calls}")
         if not spec.is_fixed and valid is None:
             return partial(self.act, greedy=True)

@@ -54,7 +54,7 @@ class _IteratorModel(extending.models.StructModel):  # type: ignore[misc]
         super().__init__(manager, kind, [("sequence", kind.sequence), ("position", position)])
 
 
-@extending.lower_builtin("getiter", BorrowedSequence)
+@extending.lower_builtin("getiter", BorrowedSequence)  # type: ignore[untyped-decorator]
 def _begin(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     iterator = context.make_helper(builder, signature.return_type)
     iterator.sequence = args[0]
@@ -62,8 +62,8 @@ def _begin(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return iterator._getvalue()
 
 
-@extending.lower_builtin("iternext", _Iterator)
-@imputils.iternext_impl(imputils.RefType.UNTRACKED)
+@extending.lower_builtin("iternext", _Iterator)  # type: ignore[untyped-decorator]
+@imputils.iternext_impl(imputils.RefType.UNTRACKED)  # type: ignore[untyped-decorator]
 def _advance(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
     def call(function: Any, kinds: Any, *values: Any) -> Any:
         callee = context.typing_context.resolve_value_type(function)
