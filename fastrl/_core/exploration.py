@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from .._utils import checks as check
 from . import schedules
-from .schedules import Schedule, Settings
+from .schedules import FrozenSettings, Schedule
 
 
-class Exploration(Settings):
+class Exploration(FrozenSettings):
     """What `policy=` takes besides a policy that is given in full."""
 
 

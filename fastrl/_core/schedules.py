@@ -17,7 +17,7 @@ _NEGLIGIBLE = 1e-200  # A decay without an end is 0 from here on, since subnorma
 
 
 @dataclass(frozen=True, repr=False)
-class Settings(Savable):
+class FrozenSettings(Savable):
     """A frozen dataclass whose fields are its arguments."""
 
     def _state_dict(self) -> dict[str, Any]:
@@ -36,7 +36,7 @@ class Settings(Savable):
         return f"{type(self).__name__}({listed})"
 
 
-class _Ramp(Settings):
+class _Ramp(FrozenSettings):
     def __call__(self, step: ArrayLike) -> Any:
         """Return the value after this many steps: a float, or an array for an array."""
         kind, until, start, rate, end = as_record(self)  # type: ignore[arg-type]
@@ -130,7 +130,7 @@ class Exponential(_Ramp):
 
 
 @dataclass(frozen=True, repr=False)
-class ByVisits(Settings):
+class ByVisits(FrozenSettings):
     """A rate of 1 / n ** power on the n-th visit, for a learner with a table.
 
     For `alpha` it counts the visits to the state and action, and for `epsilon` those to the state.

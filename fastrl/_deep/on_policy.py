@@ -34,7 +34,7 @@ from .rates import Rate
 from .records import aligned_zeros, new_record
 from .resolve_env import resolve_env
 from .step_size import StepSize
-from .traces import Traces
+from .traces import NetworkTraces
 
 # What one env's episode may hold. Past that, learning acts as if it had been truncated.
 _LONGEST_EPISODE, _MOST_BYTES = 2**16, 2**28
@@ -63,7 +63,7 @@ class OnPolicy(DeepAgent):
     _settings: Any
     _horizon: int
     _descent: Descent
-    _traces: Traces
+    _traces: NetworkTraces
     # For each env, the steps that it has not learnt from yet, unless `_pending` has them. An agent
     # that was loaded with fewer envs keeps the others' entries until an episode is next ended.
     _held: list[list[Transitions]]
@@ -112,7 +112,7 @@ class OnPolicy(DeepAgent):
         self._rate, self.gamma = StepSize(alpha, normalized), gamma
         self._follows_episodes = per_episode or self._needs_next_action or lam > 0
         self._descent, self._held = Descent(self._trainer), [[] for _ in range(self.n_envs)]
-        self._traces = Traces(self._trainer, self._settings, self._rate, self.n_envs)
+        self._traces = NetworkTraces(self._trainer, self._settings, self._rate, self.n_envs)
         self._adopt_policy(0)
         self._pending = held_steps.Pending(self._spec, self.n_envs if self._has_rule() else 0)
         n_bytes = int(np.prod(self._spec.states.shape)) * self._spec.states.dtype.itemsize

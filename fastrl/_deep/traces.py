@@ -25,7 +25,7 @@ from .step_size import StepSize
 from .training import DIVERGED, Trainer
 
 
-class Traces:
+class NetworkTraces:
     """One update from one state, whose error also goes to the states before it."""
 
     def __init__(self, trainer: Trainer, settings: Any, rate: StepSize, n_envs: int) -> None:

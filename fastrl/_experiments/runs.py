@@ -69,7 +69,7 @@ class BatchResult(NamedTuple):
     continuing: list[int]  # The runs whose curves are of reward per step, as no episode ended.
 
 
-class Plan:
+class SweepPlan:
     """What all runs share. It is not a dataclass, because Dask would rebuild one field by field."""
 
     abandoned = False

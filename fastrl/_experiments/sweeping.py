@@ -20,7 +20,7 @@ from .._utils.messages import brief
 from .._utils.terminal import Progress
 from . import settings
 from .result import Failure, SweepResult
-from .runs import METRICS, MOST_POINTS, NO_EPISODE, BatchResult, Plan, Run, one_torch_thread
+from .runs import METRICS, MOST_POINTS, NO_EPISODE, BatchResult, Run, SweepPlan, one_torch_thread
 from .settings import LEARNER, MOST_RUNS, Learner, identity, label
 
 if TYPE_CHECKING:
@@ -118,7 +118,8 @@ def sweep(
             "{:,} settings, {:,} seeds and curves of {:,} points (see every=) ".format(*shape)
             + f"make more than {check.MAX_PAIRS:,} values or {MOST_RUNS:,} runs"
         )
-    plan = Plan(env, fixed, unit, length, every, metric if callable(metric) else METRICS[metric])
+    measure = metric if callable(metric) else METRICS[metric]
+    plan = SweepPlan(env, fixed, unit, length, every, measure)
 
     # Order the runs by seed, so that slow settings are spread over the batches.
     makers = learners.values()
@@ -160,7 +161,7 @@ def sweep(
     )
 
 
-def _check_each_value(plan: Plan, runs: list[Run]) -> None:
+def _check_each_value(plan: SweepPlan, runs: list[Run]) -> None:
     """Make an agent with each value of the grid, so that a bad one raises before any training."""
     seen: set[Any] = set()
     for run in runs:
@@ -170,7 +171,7 @@ def _check_each_value(plan: Plan, runs: list[Run]) -> None:
             seen |= values
 
 
-def _run_batches(plan: Plan, runs: list[Run], n_jobs: int | None) -> Generator[BatchResult]:
+def _run_batches(plan: SweepPlan, runs: list[Run], n_jobs: int | None) -> Generator[BatchResult]:
     import joblib
 
     backend, configured = joblib.parallel.get_active_backend()

@@ -19,7 +19,7 @@ def random_shadow(n_states: int) -> Array:
     return np.random.default_rng(0).random(n_states, np.float32)
 
 
-class System(NamedTuple):
+class SplitSystem(NamedTuple):
     """The matrix diag(excess + 2) − lower − upper, as `krylov.factorise` leaves it.
 
     `work` is (6, S).

@@ -15,7 +15,7 @@ from ..kernels.compiler.jit import Array
 from ..kernels.dp import elimination
 from ..kernels.dp.model import Model
 from . import graph
-from .bicgstab import System, random_shadow
+from .bicgstab import SplitSystem, random_shadow
 from .factors import SMALL, ExactFactors, IncompleteFactors, count_outcomes
 from .multigrid import Hierarchy
 
@@ -124,7 +124,7 @@ class _OneLevel:
         or for `_crossing` steps if those cost less, unless the chain is small and `is_thin`.
         """
         factors = self._factors
-        system = System(factors.lower, factors.upper, factors.excess, self._shadow, self._work)
+        system = SplitSystem(factors.lower, factors.upper, factors.excess, self._shadow, self._work)
         digits, scale = max(-math.log10(reduction), 1), 1 + _CALL_COST / system.size
         grace, most = scale * _GRACE / digits, scale * (_STEPS + _STEPS_PER_DIGIT * digits)
 

@@ -14,7 +14,7 @@ from ..kernels.compiler.jit import Array
 from ..kernels.dp import elimination
 from ..kernels.dp.model import Model
 from . import graph
-from .bicgstab import System, random_shadow
+from .bicgstab import SplitSystem, random_shadow
 from .factors import ExactFactors, IncompleteFactors, count_outcomes, minimum_degree_order
 
 _EXACT_WORK, _FREE_WORK = 10, 1_000_000  # Elimination comes first within these multiplications.
@@ -87,7 +87,7 @@ def _iterated(chain: Model, source: Array, gamma: float) -> Occupancy | None:
     most = 200 + 2 * int(side)  # A walk on a plane needs fewer steps.
     for relaxation, steps in (0.9, _TRIAL_STEPS), (1 - 0.2 / side, most), (0.9, most):
         factors.load(chain, gamma, relaxation, work[0])
-        forward = System(factors.lower, factors.upper, factors.excess, shadow, work)
+        forward = SplitSystem(factors.lower, factors.upper, factors.excess, shadow, work)
         if (duration := _solve(forward, factors.inverse, 0.01 / side, steps)) is None:
             continue
         # I − γP has a positive inverse. So a vector that it maps to 1 or more bounds the duration.
@@ -105,6 +105,6 @@ def _iterated(chain: Model, source: Array, gamma: float) -> Occupancy | None:
     return Occupancy(*(part.take(factors.rank[:-1]) for part in parts))
 
 
-def _solve(system: System, given: Array, reduction: float, most: int) -> Array | None:
+def _solve(system: SplitSystem, given: Array, reduction: float, most: int) -> Array | None:
     x = system.solve(given, reduction, lambda steps, reached: steps >= most or math.isnan(reached))
     return None if x is None else x.copy()

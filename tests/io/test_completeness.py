@@ -29,7 +29,7 @@ DERIVED = {
     *("_cache", "_snapshot", "_log", "_thread", "_pace", "_paused", "_replay_seed"),
     *("_mask_watch", "_reuse_watch", "_acted"),  # They only hold what later calls are checked by.
     *("mask_bits", "mask_restricts"),  # They describe the mask of the call at hand.
-    *("Traces._pass", "Traces._trainer"),
+    *("NetworkTraces._pass", "NetworkTraces._trainer"),
     *("_recent", "tally"),  # A copy begins anew the means that run from callback to callback.
     *("_predictor", "_descent", "_stages", "_bursts", "fit", "selector", "gradient", "gradients"),
     *("_lists", "_arrays", "_views", "_value", "top_two", "greedy_action", "cached_state", "first"),

@@ -12,7 +12,7 @@ from ...kernels.compiler import is_jitted
 from ..rows import OutcomeRows
 from . import faults, interpreted
 from .code import Code
-from .compiled import Explorer
+from .compiled import ModelExplorer
 from .space import Space, hashable
 from .unstored import STORED_OUTCOMES, Unstored
 
@@ -34,7 +34,7 @@ def read(
             return interpreted.explore(outcomes, actions, space, bar)
         with insistent_interrupt():
             code = Code(outcomes, actions, space)
-            explorer = Explorer(code, space)
+            explorer = ModelExplorer(code, space)
         if store or not space.sizes:
             return explorer.explore(bar)
         if explorer.estimate_size() <= STORED_OUTCOMES and store is None:

@@ -31,7 +31,7 @@ SECONDS_PER_THREAD = 1e-4  # Below this, waking a thread costs more than it save
 NO_POLICY = np.empty(0, np.uint32)
 
 
-class Run(Caller):
+class StateRun(Caller):
     """One thread's batch, and the `states` that it holds."""
 
     def __init__(self, code: Code) -> None:
@@ -61,7 +61,7 @@ class Run(Caller):
         return Rows(first, batch.probability, batch.reward, batch.successor)
 
 
-class Explorer:
+class ModelExplorer:
     """Records a model's states. `pace` is the time in seconds that a state has lately taken.
 
     With a `policy`, which holds positions among `action_keys`, each state has that action alone.
@@ -75,14 +75,14 @@ class Explorer:
         self._lists = code.actions is not None and not len(policy)
         starts = None if space.sizes else as_keys("start", list(space.starts))[0]
         self._states = Keys(code.layout.state, starts)
-        self._spare, self._room = [Run(code)], _ROOM
+        self._spare, self._room = [StateRun(code)], _ROOM
         self.pace, self._span = 0.0, 1
 
     def explore(self, bar: Progress, most_outcomes: float = np.inf) -> OutcomeRows:
         recording, states, space = Recording(), self._states, self._space
         actions = Keys(self._code.layout.action, self._action_keys)
 
-        def keep(run: Run) -> None:
+        def keep(run: StateRun) -> None:
             recording.extend(run.rows)
             if self._lists:
                 recording.counts.extend(np.diff(run.offsets))
@@ -116,13 +116,13 @@ class Explorer:
         sample = range(size // (2 * _SAMPLE), size, size // _SAMPLE | 1)
         return self.count_outcomes(sample) * size / len(sample)
 
-    def _visit(self, states: range, keep: Callable[[Run], None]) -> Iterator[int]:
+    def _visit(self, states: range, keep: Callable[[StateRun], None]) -> Iterator[int]:
         """Pass the checked and merged rows of `states`, or of as many as are found, to `keep`.
 
         Now and then, while no other thread is at work, it yields the next state's number. If too
         few states are known to share, a second thread finishes each run during the next.
         """
-        waiting: list[Run] = []
+        waiting: list[StateRun] = []
         while known := len(states) if self._space.sizes else len(self._states) - states.start:
             most = threads.get_num_threads()
             count = max(1, min(most, known, int(known * self.pace / SECONDS_PER_THREAD)))
@@ -143,14 +143,14 @@ class Explorer:
             yield states.start
         self._finish(waiting, keep)
 
-    def _record(self, states: range, known: int, count: int) -> list[Run]:
+    def _record(self, states: range, known: int, count: int) -> list[StateRun]:
         """Record the next states on `count` threads. Return the runs up to the first failure."""
         span = self._span if count == 1 else min(self._span, -(-known // count))
         states = states if count == 1 else states[:known]
         shared = self._states.table, np.array(self._space.sizes, np.int64), self._action_keys
         adds = count == 1 and not self._space.sizes
 
-        def record(run: Run, own: range) -> float:
+        def record(run: StateRun, own: range) -> float:
             run.make_room(self._room)
             arguments = own.start, own.stop, own.step, *shared, self._policy, adds
             began = time.perf_counter()
@@ -158,7 +158,7 @@ class Explorer:
             run.states = own[:done]
             return time.perf_counter() - began
 
-        runs = [self._spare.pop() if self._spare else Run(self._code) for _ in range(count)]
+        runs = [self._spare.pop() if self._spare else StateRun(self._code) for _ in range(count)]
         jobs = [partial(record, run, states[k * span :][:span]) for k, run in enumerate(runs)]
         seconds, first = _side_by_side(jobs)[0], runs[0].rows.first
         if done := len(runs[0].states):
@@ -169,7 +169,7 @@ class Explorer:
         self._spare.extend(runs[stop:])
         return runs[:stop]
 
-    def _finish(self, runs: list[Run], keep: Callable[[Run], None]) -> None:
+    def _finish(self, runs: list[StateRun], keep: Callable[[StateRun], None]) -> None:
         merges = [partial(run.rows.merge, self._space.tolerance) for run in runs]
         for run, row in zip(runs, _side_by_side(merges) if runs else (), strict=True):
             if row >= 0:
@@ -177,7 +177,7 @@ class Explorer:
             keep(run)
         self._spare.extend(runs)
 
-    def _number_new_states(self, run: Run) -> None:
+    def _number_new_states(self, run: StateRun) -> None:
         batch, count = run.batch, run.frame["n_new"].item()
         if count and self._space.sizes:
             row = run.rows.first.searchsorted(batch.new_places[0], "right").item() - 1
@@ -186,7 +186,7 @@ class Explorer:
         if count:
             self._states.number(batch.new_keys[:count], batch.new_places, batch.successor)
 
-    def _pair(self, run: Run, row: int) -> tuple[Any, Any]:
+    def _pair(self, run: StateRun, row: int) -> tuple[Any, Any]:
         """The labels of the state and action of one of a run's rows."""
         k, layout = run.offsets.searchsorted(row, "right").item() - 1, self._code.layout
         state, sizes = run.states[k], self._space.sizes
@@ -194,13 +194,13 @@ class Explorer:
         action = self._actions_from(run, k)[row - run.offsets[k]]
         return label_of(key, layout.state), label_of(action, layout.action)
 
-    def _actions_from(self, run: Run, k: int) -> Array:
+    def _actions_from(self, run: StateRun, k: int) -> Array:
         """Keys that begin with the actions of a run's state k, which may be the one that failed."""
         if len(self._policy):
             return self._action_keys[self._policy[run.states.start + k * run.states.step] :]
         return run.batch.actions[run.offsets[k] :] if self._lists else self._action_keys
 
-    def _resolve_failure(self, run: Run) -> None:
+    def _resolve_failure(self, run: StateRun) -> None:
         """Make room for the state at which a run stopped, or else raise its fault."""
         if run.status == calls.FULL:
             if run.states:  # The next run begins with that state, in an empty batch.

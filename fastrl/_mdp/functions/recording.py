@@ -29,7 +29,7 @@ class Rows(NamedTuple):
         return self.probability[outcomes], self.reward[outcomes]
 
 
-class Column:
+class GrowingArray:
     """A growing array. It grows in large steps, since pages that stay unused take no memory."""
 
     def __init__(self, dtype: type) -> None:
@@ -53,9 +53,9 @@ class Recording:
     """The rows so far. If a function lists the actions, it has each state's count and numbers."""
 
     def __init__(self) -> None:
-        self.counts, self.actions = Column(np.uint32), Column(np.uint32)
-        self._first = Column(np.uint32)
-        self._outcomes = Column(np.float64), Column(np.float64), Column(np.uint32)
+        self.counts, self.actions = GrowingArray(np.uint32), GrowingArray(np.uint32)
+        self._first = GrowingArray(np.uint32)
+        self._outcomes = GrowingArray(np.float64), GrowingArray(np.float64), GrowingArray(np.uint32)
         self._first.extend([0])
 
     @property

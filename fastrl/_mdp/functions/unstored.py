@@ -24,7 +24,7 @@ from ..rows import pack
 from . import faults
 from .calling import Worker, listed_actions, share
 from .code import Code
-from .compiled import NO_POLICY, Explorer
+from .compiled import NO_POLICY, ModelExplorer
 from .keys import Keys
 from .space import Space
 
@@ -88,7 +88,7 @@ class Unstored(Backups):
             if sweeps.greedy_sweep(worker.work, begin, end, args, _NO_LISTS)[0]:
                 # Recording the state again finds the outcome that is at fault.
                 state = int(np.ravel_multi_index(worker.key, space.sizes))
-                Explorer(code, space).count_outcomes(range(state, state + 1))
+                ModelExplorer(code, space).count_outcomes(range(state, state + 1))
                 raise faults.impure(worker.last_call(actions.keys)[0])
             finished.append(end - begin)
             if worker is workers[0]:
@@ -138,7 +138,7 @@ class Unstored(Backups):
                 "relative_value_iteration, or else pass store=True to from_function, which takes "
                 f"up to {self.n_outcomes * 20 // 10**6 + 1:,} MB"
             )
-        explorer = Explorer(self.code, self.space, self.actions.keys, self.followed)
+        explorer = ModelExplorer(self.code, self.space, self.actions.keys, self.followed)
         return pack(explorer.record_policy(), copy=False)[0]
 
     @property

@@ -92,7 +92,7 @@ class Frequencies:
         return ratio(total, counts.sum(axis=1, keepdims=True) - 1)
 
 
-class Chain:
+class EmpiricalChain:
     """The walks of a policy, (S, A), through some `Frequencies`.
 
     The policy's rows may sum to less than 1. The rest is `unknown`, as is the future of states from

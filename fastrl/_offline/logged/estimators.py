@@ -10,7 +10,7 @@ import numpy as np
 
 from ...kernels.compiler.jit import Array
 from ...kernels.offline.logged import multiply_along
-from .empirical import Chain, Frequencies, Range, ratio, reward_range
+from .empirical import EmpiricalChain, Frequencies, Range, ratio, reward_range
 from .episodes import Episodes
 from .intervals import Linearised
 
@@ -38,11 +38,11 @@ class FittedQ:
     ) -> None:
         self.log, self.model = log, Frequencies(log, gamma)
         self.is_logged, self._given = policy is None, given
-        self.chain = Chain(self.model, self.model.logged if policy is None else policy)
+        self.chain = EmpiricalChain(self.model, self.model.logged if policy is None else policy)
 
     @cached_property
-    def _logged(self) -> Chain:
-        return self.chain if self.is_logged else Chain(self.model, self.model.logged)
+    def _logged(self) -> EmpiricalChain:
+        return self.chain if self.is_logged else EmpiricalChain(self.model, self.model.logged)
 
     @cached_property
     def _duration(self) -> float:

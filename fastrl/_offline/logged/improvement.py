@@ -20,7 +20,7 @@ from ..._utils.policy import read_policy
 from ...kernels.compiler.jit import Array
 from .advantages import penalties
 from .dataset import Dataset, checked_log
-from .empirical import Chain, ratio
+from .empirical import EmpiricalChain, ratio
 from .episodes import Episodes
 from .estimators import FittedQ
 
@@ -185,7 +185,7 @@ def improve_policy(data: Dataset, *, gamma: float) -> ImprovedPolicy:
         if not gains.any():
             break
         choice = np.where(gains, scores.argmax(axis=1), choice)
-        chain = Chain(model, _policy(choice, model.logged))
+        chain = EmpiricalChain(model, _policy(choice, model.logged))
         paid = np.where(choice == keep, 0, penalty[states, choice % keep])
         v = chain.total(chain.reward - paid + chain.unknown * fit.fill)
     policy = _policy(choice, _logged_policy(log, model.logged))
