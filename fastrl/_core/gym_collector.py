@@ -29,9 +29,9 @@ from .env_spec import MAX_ENVS
 from .env_watch import EnvWatch
 from .history import EpisodeLog
 from .own_envs import own_entries
+from .pacing import SLICE_SECONDS
 from .saved_env import describe, is_endless, is_saved
 
-_SLICE_SECONDS = 0.05
 # Many envs keep their seed in an int32, and a vector env adds each env's index to it.
 _SEEDS = 2**31 - MAX_ENVS
 
@@ -87,7 +87,7 @@ class GymCollector(Collector):
             self._under_way = False
             actor.end_episode()
         self._paused, self._abandoned = False, True  # If a step raises, the episodes are lost.
-        deadline = time.monotonic() + _SLICE_SECONDS
+        deadline = time.monotonic() + SLICE_SECONDS
         taken = self._advance(actor, steps, log.count + episodes, log, deadline)
         self._abandoned = False
         if log.count:

@@ -12,7 +12,8 @@ from ..kernels.envs import many_envs_loop
 from .collector import MOST_STEPS
 from .compiled_collector import ModelCollector
 from .history import EpisodeLog
-from .model_stepper import SLICE_SECONDS, Stepper
+from .model_stepper import Stepper
+from .pacing import SLICE_SECONDS
 
 
 class ManyEnvsCollector(ModelCollector):

@@ -7,8 +7,7 @@ from .._mdp.mdp import MDP
 from ..kernels.compiler.jit import Array
 from ..kernels.envs import model_loop
 from .history import EpisodeLog
-
-SLICE_SECONDS = 0.05
+from .pacing import SLICE_SECONDS
 
 
 class Stepper:

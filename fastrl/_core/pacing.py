@@ -1,4 +1,4 @@
-"""Size the slices of a compiled run, so that Python gets its turn often whatever a step costs."""
+"""Size the slices of a run, so that Ctrl-C and progress are served often whatever a step costs."""
 
 import time
 from collections.abc import Iterator
@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 from .env_spec import EnvSpec
 
-_SECONDS = 0.02
+SLICE_SECONDS = 0.05  # for a loop in Python, which reads the clock as it goes
+_COMPILED_SECONDS = 0.02
 _LARGEST = 2**19  # These steps take 3 ms in the cache, and 0.1 s if each one misses it.
 
 
@@ -23,5 +24,5 @@ class Pace:
         began = time.perf_counter()
         yield min(wanted, self._steps)
         if wanted >= self._steps:
-            growth = min(32, _SECONDS / max(time.perf_counter() - began, 1e-6))
+            growth = min(32, _COMPILED_SECONDS / max(time.perf_counter() - began, 1e-6))
             self._steps = min(max(1, int(self._steps * growth)), _LARGEST)
