@@ -60,12 +60,11 @@ def new_state(spec: EnvSpec, method: Method, n_envs: int, time_limit: int | None
             store.q[...] = _initial_weight(spec.features, initial)
     masked = method.target != STATE and spec.valid is not None
     learner = new_learner(method, store, masked, (n_envs, room))
-    small = spec.grows or n_envs * store.q.nbytes <= _MOST_APART_BYTES  # Growth keeps the form.
+    # A table that grows keeps one form of traces, or its rounding would depend on when it grew.
+    small = spec.grows or n_envs * store.q.nbytes <= _MOST_APART_BYTES
     if isinstance(learner.credit, Traces) and 1 < n_envs <= _MOST_APART and small:
-        apart, unused = (
-            Apart(np.zeros((n_envs, *store.q.shape)), np.zeros(n_envs)),
-            np.zeros((0, 0)),
-        )
+        apart = Apart(np.zeros((n_envs, *store.q.shape)), np.zeros(n_envs))
+        unused = np.zeros((0, 0))
         credit = learner.credit._replace(traces=unused, swapped=unused, apart=apart)
         return learner._replace(credit=credit)
     return learner
