@@ -70,11 +70,11 @@ class Memory:
             arrays[side] = arrays[side].reshape(n, math.prod(shape)).view(np.uint8)
         addresses = np.array([array.ctypes.data for array in arrays.values()], np.uint64)
         return kernels.Replay(
-            kernels.Ring(*self.buffer._storage.ring.entrances()),
+            kernels.RingEntrances(*self.buffer._storage.ring.entrances()),
             self._extras(),
             kernels.NUMBERS if observations.size else _STORAGE[dtype.kind],
             np.zeros((2, arrays["obs"].shape[1]), np.uint8),
-            kernels.Batch(**arrays, addresses=addresses),
+            kernels.BatchArrays(**arrays, addresses=addresses),
         )
 
     def _own(self, buffer: ReplayBuffer) -> None:

@@ -121,10 +121,10 @@ class OnPolicy(DeepAgent):
     def _has_rule(self) -> bool:
         return super()._has_rule() and not self.per_episode
 
-    def _rule_state(self, learner: NeuralLearner) -> kernels.Sarsa:
+    def _rule_state(self, learner: NeuralLearner) -> kernels.NeuralSarsa:
         model, traces, pending = self._trainer.model, self._traces, self._pending
         assert isinstance(model, CompiledMlp)
-        return kernels.Sarsa(
+        return kernels.NeuralSarsa(
             learner.errors,
             learner,
             self._settings.array,

@@ -110,7 +110,7 @@ class _Order:
         n = int(np.diff(first).max())
         size = min(n * self._dynamics.longest_row + 1, len(window.model.probability))
         entries = np.empty(n, np.uint64), np.empty(size, np.uint32), np.empty(size)
-        chain = kernels.Chain(*entries, np.empty(n), np.empty(n))
+        chain = kernels.ComponentChain(*entries, np.empty(n), np.empty(n))
         cursor = np.array([(0, 0, _CREDIT, 0.0)], kernels.CURSOR)
         task = window, gamma, accuracy, self._intervals, self._choices, chain, cursor
         while kernels.sweep_components(*task) and cursor["component"][0] < end - begin:

@@ -133,7 +133,7 @@ def register_borrowed(
     must get none back from a helper. `functions` may have "getitem" and "len".
     """
 
-    class Model(extending.models.OpaqueModel):  # type: ignore[misc]
+    class Unstorable(extending.models.OpaqueModel):  # type: ignore[misc]
         def get_data_type(self) -> Any:
             raise TypingError(cannot_store)
 
@@ -154,7 +154,7 @@ def register_borrowed(
             pointer, cgutils.is_null(builder, pointer), lambda: python.decref(builder.load(loan))
         )
 
-    extending.register_model(cls)(Model)
+    extending.register_model(cls)(Unstorable)
     extending.unbox(cls)(unbox)
     for name, method in methods.items():
         extending.overload_method(cls, name, **INLINED)(method)

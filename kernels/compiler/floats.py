@@ -12,7 +12,7 @@ from llvmlite import binding, ir
 from numba import config, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from .intrinsics import I32, I64, call_llvm, intrinsic, operation
+from .intrinsics import I32, I64, broadcast, call_llvm, intrinsic, operation
 
 _FEATURES = config.CPU_FEATURES
 if _FEATURES is None:
@@ -38,8 +38,7 @@ _floats, _place = Floats(), types.int64
 
 
 def repeated(builder: Any, value: Any) -> Any:
-    vector = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, I32(0))
-    return builder.shuffle_vector(vector, vector, ir.VectorType(I32, LANES)(None))
+    return broadcast(builder, value, LANES)
 
 
 def pointer_to(builder: Any, place: Any, kind: Any = FLOAT) -> Any:
@@ -109,19 +108,11 @@ def root(builder: Any, values: Any) -> Any:
     return call_llvm(builder, f"llvm.sqrt.v{LANES}f32", REGISTER, values)
 
 
-def _absolute(builder: Any, values: Any) -> Any:
-    return call_llvm(builder, f"llvm.fabs.v{LANES}f32", REGISTER, values)
-
-
-@operation(_floats(_floats))
-def absolute(builder: Any, values: Any) -> Any:
-    return _absolute(builder, values)
-
-
 @operation(_floats(_floats, types.float32))
 def flushed(builder: Any, values: Any, least: Any) -> Any:
     """0 in place of what is smaller in size than `least`. Subnormal numbers are slow."""
-    small = builder.fcmp_ordered("<", _absolute(builder, values), repeated(builder, least))
+    size = call_llvm(builder, f"llvm.fabs.v{LANES}f32", REGISTER, values)
+    small = builder.fcmp_ordered("<", size, repeated(builder, least))
     return builder.select(small, ZEROS, values)
 
 

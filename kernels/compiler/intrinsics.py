@@ -20,6 +20,12 @@ def call_llvm(builder: Any, name: str, result: Any, *args: Any, **flags: Any) ->
     return builder.call(function, args, **flags)
 
 
+def broadcast(builder: Any, value: Any, lanes: int) -> Any:
+    """A vector with `value` in each of its lanes."""
+    vector = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, I32(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(I32, lanes)(None))
+
+
 def operation(signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Make an intrinsic with one signature from a function `emit(builder, *values)`."""
 

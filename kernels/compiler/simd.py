@@ -13,9 +13,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from .intrinsics import I32, I64, call_llvm, intrinsic, operation
+from .intrinsics import I32, I64, broadcast, call_llvm, intrinsic, operation
 
 LANES = 8
+WORD_BITS = 64  # the flags that one integer holds
 TILE_ROWS = 6  # Six rows of eight doubles fit in the registers of AVX2 and of NEON.
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 _OFFSETS = ir.VectorType(I64, LANES)(list(range(LANES)))
@@ -40,8 +41,7 @@ _lanes = Vector(types.float64)
 
 
 def _repeat(builder: Any, value: Any) -> Any:
-    vector = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, I32(0))
-    return builder.shuffle_vector(vector, vector, ir.VectorType(I32, LANES)(None))
+    return broadcast(builder, value, LANES)
 
 
 def _bits(builder: Any, flags: Any) -> Any:

@@ -34,7 +34,7 @@ class Extras(NamedTuple):
     n_steps: int
 
 
-class Ring(NamedTuple):
+class RingEntrances(NamedTuple):
     """The addresses that the ring's `entrances` gives."""
 
     ring: int
@@ -45,7 +45,7 @@ class Ring(NamedTuple):
     prioritize: int
 
 
-class Batch(NamedTuple):
+class BatchArrays(NamedTuple):
     obs: Array  # (n, bytes) uint8
     actions: Array
     rewards: Array
@@ -59,11 +59,11 @@ class Batch(NamedTuple):
 
 
 class Replay(NamedTuple):
-    ring: Ring
+    ring: RingEntrances
     extras: Extras
     storage: int  # FLOATS, NUMBERS, BYTES or SIGNED_BYTES
     stored: Array  # (2, bytes) uint8: room for a transition's states
-    batch: Batch
+    batch: BatchArrays
 
 
 _INT, _POINTER = types.int64, types.voidptr

@@ -67,7 +67,7 @@ PENDING = np.dtype(
 )
 
 
-class Sarsa(NamedTuple):
+class NeuralSarsa(NamedTuple):
     errors: int
     learner: NeuralLearner
     settings: Array  # (1,) SETTINGS
@@ -118,12 +118,12 @@ def normalized_rate(
 
 
 @inline
-def _rate(rule: Sarsa, steps: int) -> float:
+def _rate(rule: NeuralSarsa, steps: int) -> float:
     return annealed(scheduled_value(rule.alpha[0], steps, 1), rule.annealing[0], steps)
 
 
 @inline
-def _refresh_shares(rule: Sarsa, gradient: int, updates: int) -> bool:
+def _refresh_shares(rule: NeuralSarsa, gradient: int, updates: int) -> bool:
     """Return False, and change nothing, if the gradient is not finite."""
     squares, shares, size = place_of(rule.squares), place_of(rule.shares), len(rule.shares)
     weight, sums = 1 / min(updates // REFRESH_EVERY + 1, SQUARE_MEMORY), zeros()
@@ -151,7 +151,7 @@ def _traced(trace: int, slope: int, decay: float) -> Any:
 
 
 @inline
-def _step_normalized(rule: Sarsa, trace: int, decay: float, steps: int, error: float) -> int:
+def _step_normalized(rule: NeuralSarsa, trace: int, decay: float, steps: int, error: float) -> int:
     """Both the gradient and `error` are in the network's own unit."""
     net, training = rule.learner.network[0], rule.learner.training[0]
     weights, gradient, shares, size = net.weights, net.gradient, place_of(rule.shares), net.size
@@ -189,7 +189,7 @@ def _step_normalized(rule: Sarsa, trace: int, decay: float, steps: int, error: f
 
 
 @inline
-def _update(rule: Sarsa, env: int, discount: float, next_action: int, steps: int) -> int:
+def _update(rule: NeuralSarsa, env: int, discount: float, next_action: int, steps: int) -> int:
     """Learn from an env's pending transition. A discount of 0 ignores its next state."""
     learner, units, settings = rule.learner, rule.units, rule.settings[0]
     network, training, pending = learner.network, learner.training[0], rule.pending[env]
@@ -234,7 +234,7 @@ def _discount(settings: Record, duration: float) -> float:
 
 
 @inline
-def _rescale(rule: Sarsa, step: Record) -> None:
+def _rescale(rule: NeuralSarsa, step: Record) -> None:
     learner, credit = rule.learner, rule.credit[step.env_index]
     states, net = learner.states, learner.network[0]
     see_states(rule.inputs, rule.totals, states[0], states[signed(not step.terminated)])
@@ -246,7 +246,7 @@ def _rescale(rule: Sarsa, step: Record) -> None:
 
 
 @inline
-def _hold(rule: Sarsa, step: Record) -> None:
+def _hold(rule: NeuralSarsa, step: Record) -> None:
     learner, env, pending = rule.learner, step.env_index, rule.pending[step.env_index]
     pending.action = 0 if learner.state_values else step.action
     pending.reward, pending.duration, pending.waits = step.reward, step.duration, True
@@ -258,14 +258,14 @@ def _hold(rule: Sarsa, step: Record) -> None:
 
 
 @inline
-def _next_action(rule: Sarsa, env: int) -> int:
+def _next_action(rule: NeuralSarsa, env: int) -> int:
     """The output to bootstrap from where no action is taken next, or else an error code."""
     if rule.learner.state_values or rule.settings[0].drawn != UNDRAWN:
         return max(rule.settings[0].drawn, 0)
     return draw_action(rule.learner, rule.pending_states[env, 1], rule.pending_valid[env], False)
 
 
-def rule(sarsa: Sarsa, event: int, count: int) -> int:
+def rule(sarsa: NeuralSarsa, event: int, count: int) -> int:
     """A transition completes the one that waited for its action, and perhaps itself as well."""
     control, settings = sarsa.learner.control[0], sarsa.settings[0]
     step, env, arrives = control.step, control.step.env_index, event == TRANSITION

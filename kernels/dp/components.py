@@ -44,7 +44,7 @@ class Window(NamedTuple):
     first: Array
 
 
-class Chain(NamedTuple):
+class ComponentChain(NamedTuple):
     """Scratch for the policy's transitions inside one component, and for changes carried by them.
 
     Member k has the entries stop[k − 1]:stop[k] of `column` and `weight`.
@@ -150,7 +150,9 @@ def _move(interval: Record, step: float) -> None:
 
 
 @inline
-def _load_row(model: Model, row: int, begin: int, k: int, gamma: float, chain: Chain) -> None:
+def _load_row(
+    model: Model, row: int, begin: int, k: int, gamma: float, chain: ComponentChain
+) -> None:
     """Give `row` to member k of the component that starts at `begin`."""
     first = size = unsigned(chain.stop[k - ONE]) if k else ZERO
     leaving = 0.0
@@ -166,7 +168,7 @@ def _load_row(model: Model, row: int, begin: int, k: int, gamma: float, chain: C
 
 
 @inline
-def _evaluate(members: Array, chain: Chain, goal: float) -> int:
+def _evaluate(members: Array, chain: ComponentChain, goal: float) -> int:
     """Carry the last sweep's changes along the policy until they are below `goal`.
 
     That equals further sweeps with the policy fixed, at a small part of their cost. Return the
@@ -194,7 +196,7 @@ def sweep_components(
     accuracy: Accuracy,
     intervals: Array,
     choices: Array,
-    chain: Chain,
+    chain: ComponentChain,
     cursors: Array,
 ) -> bool:
     """Solve components from the cursor on. Return False if the one at the cursor needs a solver.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..compiler import simd
 from ..compiler.intrinsics import unlikely
 from ..compiler.jit import ONE, ZERO, Array, Record, inline, outline, signed, unsigned
-from ..compiler.simd import LANES
+from ..compiler.simd import LANES, WORD_BITS
 from ..numerics.rng import random_bits
 from ..td.backup import Transition
 from ..td.control import STATE
@@ -100,7 +100,6 @@ MESSAGES = (
 GREEDY = TERMINATED = 1
 TRUNCATED, END_ONLY, CHECK_ONLY = 2, 4, 8
 WIDTH_SHIFT = 8  # The flags of a C call have a tuple's length from this bit on.
-_N_MASK_BITS = 64
 
 
 def error_class(code: int) -> type[Exception]:
@@ -157,7 +156,7 @@ def intersect(flags: Array, allowed: Array, index: int, valid: Any) -> tuple[int
             own = simd.load_flags(allowed, index, column)
         malformed, barred, bits = malformed | odd, barred | own & ~bits, bits & own
         simd.write_flags(flags, column, bits)
-        first |= bits << unsigned(column) if column < _N_MASK_BITS else ZERO
+        first |= bits << unsigned(column) if column < WORD_BITS else ZERO
         any_valid |= bits
         column += LANES
     return BAD_MASK if malformed else OK if any_valid else NO_VALID_ACTION, first, barred != ZERO
@@ -198,7 +197,7 @@ def check_mask(
 
 @inline
 def _mask(agent: CheckedLearner, control: Record, row: int, on: bool) -> Mask:
-    n_first = _N_MASK_BITS if row == agent.n_envs else 0
+    n_first = WORD_BITS if row == agent.n_envs else 0
     return Mask(on and control.target != STATE, row, agent.masks, control.mask_bits, n_first)
 
 

@@ -16,7 +16,7 @@ SEEN_SLOTS = 4096
 _MIX, _SHIFT = unsigned(0x9E3779B97F4A7C15), unsigned(52)
 
 
-class Batch(NamedTuple):
+class StateBatch(NamedTuple):
     """One thread's work space. Its state k has the rows rows[k]:rows[k + 1], one for each action.
 
     Attributes
@@ -43,7 +43,7 @@ class Batch(NamedTuple):
 
 @kernel
 def record_states(
-    batch: Batch,
+    batch: StateBatch,
     begin: int,
     end: int,
     step: int,

@@ -28,7 +28,7 @@ FRAME = np.dtype(
         ("action", "i8"),  # the position of the action under way, or −1 while they are listed
         ("count", "u8"),  # of outcomes, which may not pass `room`
         ("room", "u8"),
-        # For recording: the addresses of a `Batch`'s arrays and of a `KeyTable`'s.
+        # For recording: the addresses of a `StateBatch`'s arrays and of a `KeyTable`'s.
         *((name, "u8") for name in ["stops", "probability", "reward", "successor"]),
         *((name, "u8") for name in ["new_keys", "new_places", "n_new", "keys", "slots", "n_slots"]),
         # For backups: the addresses of the values and the results, and one pair's sums.
@@ -46,7 +46,7 @@ call = caller(types.int32(*ARGUMENTS))
 Body = Callable[[Any], int]
 
 
-class Layout(NamedTuple):
+class CallLayout(NamedTuple):
     """What a model's code is compiled for."""
 
     state: Form
@@ -64,7 +64,7 @@ class Marker(NamedTuple):
     slots: Array
 
 
-class Recorder(NamedTuple):
+class OutcomeRecorder(NamedTuple):
     frame: Record
     state: Any
     shape: tuple[int, ...] | None
@@ -120,7 +120,7 @@ def _locate(shape: tuple[int, ...], frame: Record, key: Any) -> int:
 _number = by_class({type(None): _look_up, object: _locate})
 
 
-def _record(sink: Recorder, outcome: Any) -> bool:
+def _record(sink: OutcomeRecorder, outcome: Any) -> bool:
     probability, key, reward, terminated = read_outcome(outcome, sink.state)
     frame, at = sink.frame, sink.frame.count
     frame.count += ONE
@@ -176,10 +176,12 @@ def _sample(sink: Sampler, outcome: Any) -> bool:
     return draw.total <= draw.threshold
 
 
-consume = by_class({Lister: _list, Marker: _mark, Recorder: _record, Adder: _add, Sampler: _sample})
+consume = by_class(
+    {Lister: _list, Marker: _mark, OutcomeRecorder: _record, Adder: _add, Sampler: _sample}
+)
 
 
-def make_lister(actions: Any, layout: Layout) -> Body:
+def make_lister(actions: Any, layout: CallLayout) -> Body:
     """The callback that writes the keys of a state's actions, and their count."""
     read_state = label_reader(layout.state)
 
@@ -194,7 +196,7 @@ def make_lister(actions: Any, layout: Layout) -> Body:
     return list_actions
 
 
-def make_recorder(outcomes: Any, layout: Layout) -> Body:
+def make_recorder(outcomes: Any, layout: CallLayout) -> Body:
     """The callback that appends the outcomes of a state's actions to a batch."""
     read_state, read_action = label_reader(layout.state), label_reader(layout.action)
     shape, stride = layout.shape, unsigned(8 * max(layout.action.width, 1))
@@ -205,7 +207,7 @@ def make_recorder(outcomes: Any, layout: Layout) -> Body:
         for k in range(ZERO, frame.n_actions):
             shared.action = k
             action = read_action(frame.actions + k * stride)
-            outcomes((Recorder(frame, state, shape), state), action)
+            outcomes((OutcomeRecorder(frame, state, shape), state), action)
             if unlikely(frame.count > frame.room):
                 return FULL
             array_at(frame.stops, (0,), np.uint32)[k] = frame.count
@@ -215,7 +217,7 @@ def make_recorder(outcomes: Any, layout: Layout) -> Body:
     return record
 
 
-def make_adder(outcomes: Any, layout: Layout) -> Body:
+def make_adder(outcomes: Any, layout: CallLayout) -> Body:
     """The callback that writes the backups of a state's actions, or in a survey their rewards."""
     read_state, read_action = label_reader(layout.state), label_reader(layout.action)
     shape, stride = layout.shape or (), unsigned(8 * max(layout.action.width, 1))
@@ -268,7 +270,7 @@ def env_state(width: int) -> np.dtype[Any]:
 
 
 def make_env(
-    outcomes: Any, actions: Any, layout: Layout, table: Any, starts: Any, is_normalised: bool
+    outcomes: Any, actions: Any, layout: CallLayout, table: Any, starts: Any, is_normalised: bool
 ) -> tuple[Any, Any, Any]:
     """The functions `reset`, `step` and `valid` of a compiled env that samples a model.
 

@@ -37,7 +37,7 @@ class Code:
             self.action_keys = np.empty((0, max(action.width, 1)), np.int64)
         else:
             self.action_keys, action = as_keys("actions", actions, reals=True)
-        self.layout = calls.Layout(state, action, space.sizes or None)
+        self.layout = calls.CallLayout(state, action, space.sizes or None)
 
 
 class Caller:
@@ -88,7 +88,7 @@ def fed(function: Any) -> Any:
 
 @lru_cache
 def _compiled(
-    call: str, make_body: Callable[..., calls.Body], function: Any, layout: calls.Layout
+    call: str, make_body: Callable[..., calls.Body], function: Any, layout: calls.CallLayout
 ) -> Callback:
     try:
         return compile_callback(make_body(fed(function), layout), calls.ARGUMENTS, builtin=False)

@@ -16,7 +16,7 @@ from ..._utils.terminal import Progress
 from ...kernels.compiler.callbacks import OK
 from ...kernels.compiler.jit import Array
 from ...kernels.functions import calls
-from ...kernels.functions.batches import Batch, record_states
+from ...kernels.functions.batches import StateBatch, record_states
 from ..rows import OutcomeRows
 from . import faults
 from .code import Caller, Code
@@ -47,7 +47,9 @@ class StateRun(Caller):
         rows, first, successor, places = (np.empty(room + 1, np.uint32) for _ in range(4))
         new_keys, actions = (np.empty((room, width), np.int64) for width in self._widths)
         outcomes = np.empty(room), np.empty(room), successor[:room]
-        self.batch = Batch(self.frame, self.key, rows, first, actions, *outcomes, new_keys, places)
+        self.batch = StateBatch(
+            self.frame, self.key, rows, first, actions, *outcomes, new_keys, places
+        )
 
     @property
     def offsets(self) -> Array:

@@ -42,7 +42,7 @@ class SampledEnv(CompiledEnv):
 def _compiled(
     outcomes: Any,
     actions: Any,
-    layout: calls.Layout,
+    layout: calls.CallLayout,
     env_layout: EnvLayout,
     action_keys: bytes,
     starts: tuple[tuple[int, float], ...],

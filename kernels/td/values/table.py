@@ -26,7 +26,7 @@ from ...compiler.jit import (
     unsigned,
 )
 from ...compiler.prefetch import prefetch_far
-from ...compiler.simd import LANES
+from ...compiler.simd import LANES, WORD_BITS
 from ..rules import Target, td_step
 from .rows import row_maximum
 from .views import Values, entry, row_lanes
@@ -35,7 +35,6 @@ from .views import Values, entry, row_lanes
 TOP_TWO = np.dtype([("best", "f8"), ("runner_up", "f8")])
 
 LEAST_VALID = -sys.float_info.max
-_WORD_BITS = 64
 _WIDE_TIE = -(1 << LANES)
 
 # For each set of eight actions, as a byte: their number, their positions, and `greedy_action`.
@@ -46,7 +45,7 @@ _GREEDY_ACTION = np.where(_COUNT == 1, _POSITIONS[:, 0], -np.arange(256)).astype
 
 
 class Table(NamedTuple):
-    q: Any  # (S, A) float64, −inf where an action is not valid; `LazyValues` for reading
+    q: Any  # (S, A) float64, −inf where an action is not valid; with traces, a view for reading
     top_two: Array  # (S,) TOP_TWO
     # (S,) int32: the best action. In a tie, minus the byte of tied actions, or _WIDE_TIE if the
     # row is too wide for a byte.
@@ -302,7 +301,7 @@ def choose_from_row(q: Values, state: int, threshold: int, bits: int) -> int:
     """The action of `choose_action`, without the cache."""
     explores, fraction = _split(threshold, bits)
     floor = select(explores, LEAST_VALID, row_maximum(q, state))
-    if unlikely(q.shape[1] > _WORD_BITS):
+    if unlikely(q.shape[1] > WORD_BITS):
         return _draw_at_least(q, state, floor, fraction)
     flags, column = _at_least(q, state, 0, floor), LANES
     while column < q.shape[1]:
