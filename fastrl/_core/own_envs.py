@@ -13,7 +13,7 @@ _HOLDS_ENVS = gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv
 
 
 class OwnEntries(NamedTuple):
-    mask_key: str | None  # This is None where `model_masks` says all, or no action is barred.
+    mask_key: str | None  # This is None where `model_masks` says all, or no action is invalid.
     duration_key: str | None
     model_masks: tuple[Array, Array] | None  # `valid` and `terminal`, if all envs show one model.
 

@@ -11,7 +11,7 @@ from ..kernels.compiler.jit import Array
 from . import columns as cells
 from .labels import as_labels
 from .naming import completed, locating, naming
-from .rows import OutcomeRows, without_barred
+from .rows import OutcomeRows, without_invalid
 from .task import terminal_flags
 
 
@@ -157,9 +157,9 @@ def _rows(
         successor = unsigned(P.indices).astype(np.uint32, copy=False)
         if by_transition:
             if len(empty := np.flatnonzero(first[1:] == first[:-1])):
-                barred = np.zeros(P.shape[0], bool)
-                barred[empty[(reward[empty] == -np.inf).nonzero()[0]]] = True
-                valid = valid & (~arrange(barred) | terminal[:, None])
+                invalid = np.zeros(P.shape[0], bool)
+                invalid[empty[(reward[empty] == -np.inf).nonzero()[0]]] = True
+                valid = valid & (~arrange(invalid) | terminal[:, None])
                 check.some_action(valid, terminal)
             entry_rows = np.repeat(np.arange(P.shape[0]), np.diff(P.indptr))
             entries = reward[entry_rows, P.indices[: len(entry_rows)]] if len(entry_rows) else []
@@ -169,7 +169,7 @@ def _rows(
     reward = reward.ravel() if by_transition else reward
     start, stop = arrange(first[:-1]), arrange(first[1:])
     rows = OutcomeRows(start, stop, probability, successor, reward, terminal, valid, borrowed)
-    return without_barred(rows, "R")
+    return without_invalid(rows, "R")
 
 
 def _rewards(R: Any, P: Any, ignored: Array, as_in_p: Callable[[Array], Array]) -> Any:

@@ -14,7 +14,7 @@ from . import columns as cells
 from .dynamics import offsets
 from .labels import Labels, Numbers, as_labels
 from .naming import completed, locating, naming
-from .rows import OutcomeRows, without_barred
+from .rows import OutcomeRows, without_invalid
 from .task import terminal_flags
 
 _NAMES = "state", "action", "reward", "next_state", "terminated", "probability"
@@ -57,7 +57,7 @@ def from_outcomes(
     unlisted = rows.terminal & ~terminal
     rows = rows._replace(terminal=rows.terminal | terminal, name="probability", labels=names)
     with naming(names):
-        rows = without_barred(rows, "reward")
+        rows = without_invalid(rows, "reward")
     if unlisted.any():
         good = ~np.append(unlisted, False)[table.successor] | (probability <= 0)
         good |= ~rows.valid.reshape(-1)[table.pair]

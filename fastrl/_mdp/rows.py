@@ -68,11 +68,11 @@ class OutcomeRows(NamedTuple):
     labels: Names | None = None
 
 
-def without_barred(rows: OutcomeRows, name: str) -> OutcomeRows:
-    """Make the pairs invalid that can pay −inf. An outcome of probability 0 bars nothing."""
+def without_invalid(rows: OutcomeRows, name: str) -> OutcomeRows:
+    """Make the pairs invalid that can pay −inf. An outcome of probability 0 does not count."""
     if rows.reward.min(initial=0) > -np.inf:
         return rows
-    barred = infinite = rows.reward == -np.inf
+    invalid = infinite = rows.reward == -np.inf
     if infinite.ndim == 1:
 
         def in_pair(flags: Array) -> Array:
@@ -81,9 +81,9 @@ def without_barred(rows: OutcomeRows, name: str) -> OutcomeRows:
 
         possible = rows.probability > 0
         # The row of an action that is not allowed is often left empty.
-        barred = in_pair(infinite & possible) | (in_pair(infinite) & ~in_pair(possible))
+        invalid = in_pair(infinite & possible) | (in_pair(infinite) & ~in_pair(possible))
         rows = rows._replace(reward=np.where(infinite, 0.0, rows.reward))
-    valid = rows.valid & (~barred | rows.terminal[:, None])
+    valid = rows.valid & (~invalid | rows.terminal[:, None])
     check.some_action(valid, rows.terminal, f"with {name} above -inf")
     return rows._replace(valid=valid)
 

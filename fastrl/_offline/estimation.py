@@ -45,8 +45,8 @@ def _estimated(
     columns: tuple[Any, ...], n_states: Any, n_actions: Any
 ) -> tuple[OutcomeRows, Array]:
     log = _READER.columns(columns)
-    if (barred := log.reward == -np.inf).any():
-        log = log._replace(reward=np.where(barred, 0, log.reward))
+    if (invalid := log.reward == -np.inf).any():
+        log = log._replace(reward=np.where(invalid, 0, log.reward))
     log = _READER.checked(log, outcomes.size_limits(n_states, n_actions))
     table = outcomes.by_pair("states", log[:5], n_states, n_actions)
     first, successor, reward = outcomes.in_rows(table)
@@ -61,8 +61,8 @@ def _estimated(
     if not np.isfinite(reward).all():
         raise FloatingPointError("a sum of rewards overflows float64; scale them down")
     rows = outcomes.as_rows(table.shape, first, successor, reward, frequency)
-    np.put(rows.valid, table.pair[barred], False)
-    if barred.any() or np.append(rows.terminal, False)[rows.successor].any():
+    np.put(rows.valid, table.pair[invalid], False)
+    if invalid.any() or np.append(rows.terminal, False)[rows.successor].any():
         rows = _censored(rows.valid, first, successor, reward, frequency)
     return rows, counts
 

@@ -62,7 +62,7 @@ def _read(learner: NeuralLearner, side: int, index: int, vector: Any) -> bool:
 def _read_mask(learner: NeuralLearner, index: int, masked: bool, valid: Any) -> tuple[int, bool]:
     """Put the actions that both the call and the learner's table allow in `learner.valid`.
 
-    Return a code, and whether the call bars an action that the table allows.
+    Return a code, and whether the call masks an action that the table allows.
     """
     flags, allowed, some = learner.valid, learner.allowed, False
     if masked:
@@ -123,8 +123,8 @@ def try_act(
     if code != OK and not suspect:
         return code
     if flags & CHECK_ONLY:
-        barred = not greedy and violates_policy(learner, learner.states[0], learner.valid)
-        return POLICY_NOT_VALID if barred else OK
+        violates = not greedy and violates_policy(learner, learner.states[0], learner.valid)
+        return POLICY_NOT_VALID if violates else OK
     action = draw_action(learner, learner.states[0], learner.valid, greedy)
     if not greedy and action >= 0:
         _note_mask(control, restricts, masked)

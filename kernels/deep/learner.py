@@ -42,7 +42,7 @@ CONTROL = np.dtype(
         ("steps", "i8"),
         ("uniform_until", "i8"),  # the steps before which ε is 1
         ("step", STEP),
-        ("met_masks", "?"),  # whether a call has barred an action that the agent's own table allows
+        ("met_masks", "?"),  # whether a call has masked an action that the agent's own table allows
         ("omitted_masks", "?"),  # whether it has drawn an action or learnt without a mask
         ("trusting", "?"),  # whether Python has checked the transition at hand
     ],

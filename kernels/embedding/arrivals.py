@@ -10,7 +10,7 @@ from ..compiler.jit import ZERO, Record, by_class, inline, unsigned
 from ..td.values.linear import LinearValues
 
 # What a transition said of the actions in its next state: nothing that a later call could
-# contradict; nothing, since it had no mask; that some are barred; or nothing, after which a greedy
+# contradict; nothing, since it had no mask; that some are invalid; or nothing, after which a greedy
 # action was chosen there under a mask.
 SETTLED, UNMASKED, RESTRICTED, SUSPECT = range(4)
 

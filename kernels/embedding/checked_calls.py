@@ -143,23 +143,23 @@ def is_state(agent: CheckedLearner, index: int, vector: Any) -> bool:
 def intersect(flags: Array, allowed: Array, index: int, valid: Any) -> tuple[int, int, bool]:
     """Write the actions that both masks allow into `flags`, eight at a time.
 
-    Return a code, the first 64 flags as bits, and whether `valid` bars an action of `allowed`.
+    Return a code, the first 64 flags as bits, and whether `valid` masks an action of `allowed`.
     """
     if len(valid) != len(flags):
         return BAD_MASK, ZERO, False
-    first = malformed = any_valid = barred = ZERO
+    first = malformed = any_valid = lost = ZERO
     column = 0
     while column < len(flags):
         bits, odd = simd.read_flags(valid, column)
         own = (ONE << unsigned(min(len(flags) - column, LANES))) - ONE
         if len(allowed):
             own = simd.load_flags(allowed, index, column)
-        malformed, barred, bits = malformed | odd, barred | own & ~bits, bits & own
+        malformed, lost, bits = malformed | odd, lost | own & ~bits, bits & own
         simd.write_flags(flags, column, bits)
         first |= bits << unsigned(column) if column < WORD_BITS else ZERO
         any_valid |= bits
         column += LANES
-    return BAD_MASK if malformed else OK if any_valid else NO_VALID_ACTION, first, barred != ZERO
+    return BAD_MASK if malformed else OK if any_valid else NO_VALID_ACTION, first, lost != ZERO
 
 
 @inline

@@ -53,7 +53,7 @@ CONTROL = np.dtype(
         ("patience", "u8"),  # after these, an episode that loops is learnt from as if truncated
         ("inverse_chance", "f8"),  # during a call, that of the env's LAST_STEP, or else 0
         ("mask_bits", "u8"),  # the first 64 flags of the call's mask
-        ("mask_restricts", "?"),  # it bars an action that the learner's own table allows
+        ("mask_restricts", "?"),  # it masks an action that the learner's own table allows
         ("masked", "?"),  # some action is invalid, or was in an earlier call
         ("met_masks", "?"),  # an earlier call has barred an action that its own table allows
         ("omitted_masks", "?"),  # it has drawn an action or learnt in a state without a mask

@@ -89,9 +89,9 @@ def _draw(
     mask: Mask | None,
     exploring: bool,
     greedy: bool,
-    weighs: bool,
+    needs_chance: bool,
 ) -> int:
-    """If it `weighs` the action, it sets the control's `inverse_chance`."""
+    """With `needs_chance`, it sets the control's `inverse_chance` for the action."""
     store, credit, row = learner.store, learner.credit, row_of(learner.store, state)
     if policies is None or greedy or exploring or not len(policies.choices):
         prepare(store, credit, control, state)
@@ -111,7 +111,7 @@ def _draw(
     else:
         action = draw_action(values, policies, learner.visits, control, row)
     if policies is not None:
-        if unlikely(weighs):
+        if unlikely(needs_chance):
             explorer, visits = policies.explorer, learner.visits
             control.inverse_chance = over_chance(
                 1.0, values, explorer, visits, control, row, action
@@ -132,15 +132,15 @@ def act(
     greedy: bool,
 ) -> int:
     """Draw an action from the behaviour policy. A `greedy` one is the first best, with no draw."""
-    exploring = weighs = False
+    exploring = needs_chance = False
     if last_steps is not None and policies is not None:
         last = last_steps[env_index]
         if unlikely(last.exploring_start) and not greedy:
             exploring, last.exploring_start = True, False
         if keeps_chances(policies) and not greedy:
-            weighs = last.awaits_action and state == last.next_state
-    action = _draw(learner, policies, control, state, mask, exploring, greedy, weighs)
-    if last_steps is not None and policies is not None and unlikely(weighs):
+            needs_chance = last.awaits_action and state == last.next_state
+    action = _draw(learner, policies, control, state, mask, exploring, greedy, needs_chance)
+    if last_steps is not None and policies is not None and unlikely(needs_chance):
         last = last_steps[env_index]
         last.drawn, last.inverse_chance, control.inverse_chance = action, control.inverse_chance, 0
     return action
@@ -189,11 +189,11 @@ def _learn_from_last(
     last.awaits_action = False
     rates = last.alpha, last.gamma
     seen = Transition(last.state, last.action, last.reward, last.next_state, False, *rates)
-    weighed = keeps_chances(learner.policies)
-    if weighed:
+    has_chance = keeps_chances(learner.policies)
+    if has_chance:
         control.inverse_chance = last.inverse_chance if next_action == last.drawn else 0.0
     learn_from(learner.policies, learner, control, seen, mask, next_action, has_next_action)
-    if weighed:
+    if has_chance:
         last.drawn, last.inverse_chance, control.inverse_chance = ZERO, 0.0, 0.0
 
 

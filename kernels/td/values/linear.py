@@ -116,8 +116,8 @@ def evaluate(linear: LinearValues, weights: Values, control: Record, slot: int) 
     for column in range(0, weights.shape[1], LANES):
         total = simd.zeros()
         for k in range(ZERO, unsigned(linear.lengths[line])):
-            weighed = row_lanes(weights, unsigned(linear.indices[line, k]), column, 0.0)
-            total = simd.add(total, simd.multiply(weighed, linear.values[line, k]))
+            own_weights = row_lanes(weights, unsigned(linear.indices[line, k]), column, 0.0)
+            total = simd.add(total, simd.multiply(own_weights, linear.values[line, k]))
         set_row(table, row, column, total)
     if unlikely(weights.shape[1] > LANES):
         cache_greedy_action(table, row)
