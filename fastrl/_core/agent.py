@@ -180,10 +180,10 @@ class Agent(RunState):
         Examples
         --------
         >>> agent = fastrl.QLearning(n_states=3, n_actions=2, seed=0)
-        >>> agent.act(0, valid=[False, True])
-        1
         >>> agent.act([0, 1, 2], greedy=True)
         array([0, 0, 0])
+        >>> agent.act(0, valid=[False, True])
+        1
         """
         self._require_at_rest()
         spec = self._spec

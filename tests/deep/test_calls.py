@@ -225,7 +225,7 @@ def test_a_bad_transition_is_refused_and_changes_nothing(kind, change, error, me
         ({"env": None}, TypeError, "pass an env, or else n_actions="),
         ({"env": "Pendulum-v1"}, TypeError, "action space Box.* is not finite"),
         ({"n_actions": 2}, TypeError, "n_actions is given beside an env"),
-        ({"batchsize": 2}, TypeError, "DQN.*'batchsize'"),
+        ({"batchsize": 2}, TypeError, "DQN takes no batchsize="),
         ({"hidden": (64, 0)}, ValueError, r"hidden\[1\] is 0"),
         ({"hidden": (), "dueling": True}, ValueError, "dueling needs a hidden layer"),
         ({"hidden": (10**6, 10**6)}, ValueError, "needs .* GiB"),
