@@ -47,7 +47,7 @@ def state_dict(learner: Learner, masks: Array) -> dict[str, Any]:
     }
     state |= saved_omission(control["omitted_masks"], control["steps"])
     if control["met_masks"]:
-        state["barred_by_call"] = True
+        state["restricted_by_call"] = True
     if control["changed_at"] != control["steps"]:
         state["greedy_changed_at"] = control["changed_at"]
     if learner.gain is not None:
@@ -62,8 +62,8 @@ def load_state_dict(learner: Learner, masks: Array, spec: EnvSpec, fields: Field
     control, store, credit = learner.control[0], learner.store, learner.credit
     control["rng"]["state"] = check.count("generator", fields["generator"], most=2**64 - 1)
     control["masked"] |= check.switch("met_masks", fields["met_masks"])
-    if "barred_by_call" in fields:
-        control["met_masks"] = check.switch("barred_by_call", fields["barred_by_call"])
+    if "restricted_by_call" in fields:
+        control["met_masks"] = check.switch("restricted_by_call", fields["restricted_by_call"])
     control["omitted_masks"] = loaded_omission(fields, control["steps"])
     changed_at = fields["greedy_changed_at"] if "greedy_changed_at" in fields else control["steps"]
     control["changed_at"] = check.count("greedy_changed_at", changed_at, most=int(control["steps"]))
