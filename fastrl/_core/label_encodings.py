@@ -10,7 +10,7 @@ from .._utils import checks as check
 from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
 from .encodings import Encoding, Numbered
-from .seen_states import SeenStates, checked_state
+from .seen_states import SeenStates, are_plain, checked_state
 
 
 def _batch(given: Any) -> list[Any] | None:
@@ -20,7 +20,9 @@ def _batch(given: Any) -> list[Any] | None:
     if getattr(given, "ndim", 0) == 0:
         return None
     array = np.asarray(check.unwrapped(given) if hasattr(given, "detach") else given)
-    return list(map(tuple, array.tolist())) if array.ndim == 2 else list(array.tolist())
+    if array.ndim != 2:
+        return list(array.tolist())
+    return list(zip(*array.T.tolist(), strict=True)) if array.size else [()] * len(array)
 
 
 class ByLabel(Encoding):
@@ -45,14 +47,18 @@ class Listed(ByLabel):
         return f"{self.size:,} states{self.labels.sample()}"
 
     def read(self, name: str, given: Any) -> Any:
-        if (rows := _batch(given)) is None or self._is_one(rows):
+        is_table = type(given) is np.ndarray and given.ndim == 2 and given.shape[1] > 0
+        if (rows := given if is_table else _batch(given)) is None or self._is_one(rows):
             return self._number(name, given if rows is None else tuple(rows))
-        return np.array([self._number(f"{name}[{k}]", x) for k, x in enumerate(rows)], np.int64)
+        numbers = self.labels.find_all(rows)
+        for k in np.flatnonzero(numbers < 0)[:1]:
+            self._number(f"{name}[{k}]", self.split(name, given)[k])  # This raises.
+        return numbers
 
-    def _is_one(self, rows: list[Any]) -> bool:
+    def _is_one(self, rows: Any) -> bool:
         """Where labels are tuples, a list or an array of numbers can only mean one of them."""
-        is_flat = bool(rows) and all(map(np.isscalar, rows))
-        return is_flat and isinstance(self.labels[0], tuple) and rows[0] not in self.labels
+        could_be = len(rows) > 0 and np.isscalar(rows[0]) and isinstance(self.labels[0], tuple)
+        return could_be and all(map(np.isscalar, rows)) and rows[0] not in self.labels
 
     def _number(self, name: str, label: Any) -> int:
         if (number := self.labels.find(label)) >= 0:
@@ -131,12 +137,19 @@ class Growing(ByLabel):
             return self.elements.keys_in(name, given)
         if (rows := _batch(given)) is None:
             return [checked_state(name, given)], True
+        if are_plain(rows):
+            return rows, False
         return [checked_state(f"{name}[{k}]", state) for k, state in enumerate(rows)], False
+
+    def each_checked(self, name: str, values: list[Any]) -> list[Any]:
+        """The checked states of some values from `split`."""
+        if self.elements is None and are_plain(values):
+            return values
+        return [self.states_in(name, value)[0][0] for value in values]
 
     def read(self, name: str, given: Any) -> Any:
         states, single = self.states_in(name, given)
-        numbers = [self.seen.find(state) % self.size for state in states]
-        return numbers[0] if single else np.array(numbers, np.int64)
+        return (self.seen.find(states[0]) if single else self.seen.find_all(states)) % self.size
 
     def takes_tuple(self, given: tuple[Any, ...]) -> bool:
         return self.elements is None or bool(self.elements.takes_tuple(given))

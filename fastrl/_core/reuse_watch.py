@@ -1,6 +1,7 @@
 """Refuse transitions from an env that writes each observation over the one before."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from .._utils import checks as check
 from ..kernels.embedding.checked_calls import MESSAGES, OVERWRITTEN
 
-_NUMBERS = int, float, np.generic
+_CONSTANTS = int, float, np.generic, str, bytes
 _MOST_WATCHED = 1024
 _FEWEST_STAYING = 16  # Fewer steps may well all stay in place.
 
@@ -29,8 +30,7 @@ class ReuseWatch:
         """The states are as the caller gave them."""
         if type(terminated) is np.ndarray and terminated.ndim:
             require_own_arrays("state", state, next_state, terminated)
-        plain = type(state) is type(next_state) is np.ndarray and not state.dtype.hasobject
-        if plain and not np.may_share_memory(state, next_state):  # This is the usual step.
+        if _are_apart(state, next_state):  # This is the usual step.
             return
         found = {}
         for address, part in _shared_parts(state, next_state):
@@ -68,8 +68,20 @@ def _layout(part: Any) -> object:
     return (part.shape, part.strides, part.dtype) if type(part) is np.ndarray else None
 
 
+def _are_apart(state: Any, next_state: Any) -> bool:
+    plain = type(state) is type(next_state) is np.ndarray and not state.dtype.hasobject
+    return plain and not np.may_share_memory(state, next_state)
+
+
+def _are_constant(values: Any) -> bool:
+    """Whether they are all numbers, text or tuples of them, which no env can overwrite."""
+    if (kinds := set(map(type, values))) == {tuple}:
+        kinds = set(map(type, chain.from_iterable(values)))
+    return all(issubclass(kind, _CONSTANTS) for kind in kinds)
+
+
 def _shared_parts(state: Any, next_state: Any) -> Iterator[tuple[int, Any]]:
-    if isinstance(state, _NUMBERS) or next_state is None:
+    if isinstance(state, _CONSTANTS) or next_state is None or _are_apart(state, next_state):
         return
     if isinstance(state, Mapping) or check.holds_objects(state):
         keyed = isinstance(state, Mapping)
@@ -78,7 +90,7 @@ def _shared_parts(state: Any, next_state: Any) -> Iterator[tuple[int, Any]]:
         if keyed and isinstance(next_state, Mapping):
             for key, part in state.items():
                 yield from _shared_parts(part, next_state.get(key))
-        elif not keyed and check.holds_objects(next_state):
+        elif not keyed and check.holds_objects(next_state) and not _are_constant(state):
             for pair in zip(state, next_state, strict=False):
                 yield from _shared_parts(*pair)
     elif hasattr(state, "shape") and type(state) is type(next_state):

@@ -1,5 +1,6 @@
 """The states of a table that grows, numbered in the order of their arrival."""
 
+from itertools import chain, count, repeat
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,12 @@ def checked_state(name: str, state: Any) -> Any:
             "integer or another hashable value"
         ) from None
     return plain(state)
+
+
+def are_plain(states: list[Any]) -> bool:
+    """Whether all states can be kept as they are, which is much faster to tell than for each."""
+    kinds = set(map(type, states))
+    return _PLAIN.issuperset(map(type, chain.from_iterable(states)) if kinds == {tuple} else kinds)
 
 
 def _require_discrete(name: str, state: Any, part: Any) -> None:
@@ -104,6 +111,23 @@ class SeenStates:
             return -1
         found = find_key(self.keys.table, key[0])
         return -1 if found == UNKNOWN else int(found)
+
+    def find_all(self, states: list[Any]) -> Array:
+        """As `find`, for each of some checked states."""
+        numbers = np.fromiter(map(self.numbers.get, states, repeat(-1)), np.int64, len(states))
+        if len(self.numbers) < self.count:
+            for k in np.flatnonzero(numbers < 0).tolist():
+                numbers[k] = self.find(states[k])
+        return numbers
+
+    def add_all(self, states: list[Any]) -> None:
+        """Add distinct new states, for which there is room."""
+        if self.labels is None:
+            for state in states:
+                self.add(state)
+        else:
+            self.numbers.update(zip(states, count(len(self.labels))))
+            self.labels.extend(states)
 
     def add(self, state: Any) -> int:
         """The number of a checked state. If that is new, there must be room for it."""

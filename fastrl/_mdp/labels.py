@@ -8,6 +8,7 @@ import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from numbers import Number
 from typing import Any
@@ -36,6 +37,10 @@ class Labels(Sequence[Any]):
     @abstractmethod
     def take(self, numbers: Array) -> list[Any]:
         """The labels that have these numbers."""
+
+    def find_all(self, labels: list[Any] | Array) -> Array:
+        """The number of each label, or -1. The rows of an array are tuples."""
+        return np.fromiter(map(self.find, labels), np.int64, len(labels))
 
     def numbered(self) -> bool:
         """Whether each label is its own number."""
@@ -77,7 +82,7 @@ class Labels(Sequence[Any]):
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
             return self.take(np.arange(*key.indices(len(self))))
-        if np.ndim(key) == 0:
+        if type(key) is int or np.ndim(key) == 0:
             return self.take(np.array([range(len(self))[key]]))[0]
         return self.take(np.arange(len(self))[key])
 
@@ -143,6 +148,12 @@ class Shaped(Labels):
                 return -1
             number = number * length + k
         return number
+
+    def find_all(self, labels: list[Any] | Array) -> Array:
+        with suppress(ValueError):  # Some label is out of range, or has another length.
+            if (keys := _integer_rows(labels)) is not None:
+                return np.asarray(np.ravel_multi_index(tuple(keys.T), self.shape), np.int64)
+        return super().find_all(labels)
 
     def take(self, numbers: Array) -> list[Any]:
         return _tuples([x.tolist() for x in np.unravel_index(numbers, self.shape)], self._named)
@@ -274,6 +285,19 @@ def _tuples(columns: list[list[int]], named: Any) -> list[Any]:
     """The rows of some columns, as tuples or as those of a `named` class."""
     rows = zip(*columns, strict=True)
     return list(map(named._make, rows) if named else rows)
+
+
+def _integer_rows(labels: list[Any] | Array) -> Array | None:
+    """The labels as an array, if they are all tuples of one length whose entries fit int64."""
+    if isinstance(labels, np.ndarray):
+        return labels if labels.ndim == 2 and np.can_cast(labels.dtype, np.int64) else None
+    if set(map(type, labels)) != {tuple} or len(set(map(len, labels))) != 1:
+        return None
+    entries = list(itertools.chain.from_iterable(labels))
+    with suppress(OverflowError):
+        if entries and set(map(type, entries)) <= {int, np.int64}:
+            return np.array(entries, np.int64).reshape(len(labels), -1)
+    return None
 
 
 def _whole(label: Any) -> int | None:

@@ -16,6 +16,7 @@ from .._mdp.labels import Shaped
 from .._utils.messages import brief
 from .._utils.terminal import deferrable_interrupt
 from ..kernels.compiler import typeof
+from ..kernels.compiler.jit import Array
 from ..kernels.embedding.c_api import reader
 from ..kernels.embedding.calls import Labelling
 from ..kernels.envs.compiled_env_loop import Growth
@@ -114,18 +115,19 @@ class LabelledAgent(CompiledAgent):
     def _one(self) -> str:
         return brief(self._spec.states.decode(0))
 
-    def _added(self, states: list[Any]) -> list[int]:
-        """The numbers of checked states, of which the new ones are added."""
+    def _added(self, states: list[Any]) -> Array:
+        """The numbers of checked states that have not been seen, and are added in order."""
         seen = self._seen
         assert seen is not None
-        new = [state for state in dict.fromkeys(states) if seen.find(state) < 0]
+        new = list(dict.fromkeys(states))
         if seen.count + len(new) > seen.most:
             raise ValueError(
                 f"the state {brief(new[seen.most - seen.count])} is new, but the table would pass "
                 f"max_states={seen.most:,}; assign a larger agent.max_states, or use features="
             )
         self._reserve(seen.count + len(new))
-        return list(map(seen.add, states))
+        seen.add_all(new)
+        return seen.find_all(states)
 
     @contextmanager
     def _adding(self, keeps: bool = True) -> Iterator[None]:
@@ -161,29 +163,32 @@ class LabelledAgent(CompiledAgent):
     def _act(self, states: Any, greedy: bool, valid: Any, envs: Any, given: Any) -> Any:
         encoding = self._spec.states
         if isinstance(encoding, Growing) and not greedy and given is not None:
-            listed, single = encoding.states_in("state", given)
-            numbers = self._added(listed)
-            states = numbers[0] if single else np.array(numbers, np.int64)
+            numbers = np.array(states, ndmin=1)
+            if len(unseen := np.flatnonzero(numbers == encoding.size - 1)):
+                listed = encoding.states_in("state", given)[0]
+                numbers[unseen] = self._added([listed[k] for k in unseen.tolist()])
+                states = numbers.item() if type(states) is int else numbers
         return super()._act(states, greedy, valid, envs, given)
 
     def _admitted(self, rows: Transitions, state: Any, next_state: Any) -> Transitions:
         if not isinstance(encoding := self._spec.states, Growing):
             return rows
-        states, goes_on = encoding.states_in("state", state)[0], ~np.atleast_1d(rows.terminated)
-        lone = rows.single or not goes_on.any()
-        given = [next_state] if lone else encoding.split("next_state", next_state)
-        given = given * len(states) if len(given) == 1 else given
-        listed = []
-        for k, here in enumerate(states):
-            listed += [
-                here,
-                encoding.states_in("next_state", given[k])[0][0] if goes_on[k] else here,
-            ]
-        numbers = self._added(listed)
-        if rows.single:
-            return rows._replace(state=numbers[0], next_state=numbers[1])
-        columns = np.array(numbers, np.int64).reshape(-1, 2).T.copy()
-        return rows._replace(state=columns[0], next_state=columns[1])
+        numbers = np.array([rows.state, rows.next_state], np.int64).reshape(2, -1)
+        ended, unseen = np.atleast_1d(rows.terminated), numbers == encoding.size - 1
+        unseen[1, ended] = False
+        if unseen.any():
+            labels = np.empty(numbers.shape, object)
+            labels[0] = _objects(encoding.states_in("state", state)[0])
+            if wanted := np.flatnonzero(unseen[1]).tolist():
+                given = [next_state] if rows.single else encoding.split("next_state", next_state)
+                given = given * len(ended) if len(given) == 1 else given
+                picked = encoding.each_checked("next_state", [given[k] for k in wanted])
+                labels[1, wanted] = _objects(picked)
+            # Transposed, the states are in the order in which the steps met them.
+            numbers.T[unseen.T] = self._added(labels.T[unseen.T].tolist())
+        numbers[1, ended] = numbers[0, ended]
+        here, there = numbers[:, 0].tolist() if rows.single else numbers
+        return rows._replace(state=here, next_state=there)
 
     def _refuse(self, code: int, row: int | None, **arguments: Any) -> NoReturn:
         spec = self._spec
@@ -232,6 +237,10 @@ class LabelledAgent(CompiledAgent):
         numbered = super().address
         self._attach_read()
         return self._indexed.struct_address() if self._spec.states.labelled else numbered
+
+
+def _objects(states: list[Any]) -> Array:
+    return np.fromiter(states, object, len(states))
 
 
 class _Shown:

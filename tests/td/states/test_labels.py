@@ -355,3 +355,36 @@ def test_labels_in_place_of_a_mask_get_advice_about_labels():
     ):
         with pytest.raises((TypeError, ValueError), match=r"a in labels for a in agent\.actions"):
             call()
+
+
+@pytest.mark.parametrize("form", [list, np.array])
+def test_a_batch_adds_its_new_states_in_the_order_of_its_steps(form):
+    rng = np.random.default_rng(0)
+    batched, single = (fastrl.QLearning(n_actions=2, seed=0) for _ in range(2))
+    for _ in range(3):
+        here, there = (list(map(tuple, rng.integers(15, size=(60, 2)).tolist())) for _ in range(2))
+        rewards, ended = rng.random(60), rng.random(60) < 0.3
+        batched.observe(form(here), 1, rewards, form(there), ended)
+        for state, reward, next_state, end in zip(here, rewards, there, ended, strict=True):
+            single.observe(state, 1, reward, next_state, end)
+    assert list(batched.states) == list(single.states)
+    assert batched.q.tobytes() == single.q.tobytes()
+
+
+@pytest.mark.parametrize("form", [list, np.array])
+def test_a_batch_names_its_tuple_that_is_outside_the_shape(form):
+    agent = fastrl.QLearning(state_shape=(3, 3), n_actions=2)
+    with pytest.raises(IndexError, match=r"states\[1\] is \(1, -1\)"):
+        agent.values(form([(0, 0), (1, -1), (3, 0)]))
+
+
+def test_a_policy_function_is_asked_about_a_batchs_own_states():
+    asked = []
+
+    def policy(state):
+        asked.append(state)
+        return int(state == "b")
+
+    agent = fastrl.QLearning(n_actions=2, policy=policy)
+    assert agent.act(["a", "b"]).tolist() == [0, 1]
+    assert asked == list(agent.states) == ["a", "b"]
