@@ -6,12 +6,14 @@ import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import update_wrapper
+from types import SimpleNamespace
 from typing import Any
 
 from ..kernels.compiler import typeof
 from ..kernels.embedding import checked_calls as codes
 from ..kernels.embedding.calls import Calls
 from .agent import Agent
+from .encoding_actor import EncodingActor
 
 MESSAGES = (ctypes.c_char_p * len(codes.MESSAGES))(*(text.encode() for text in codes.MESSAGES))
 ERRORS: list[BaseException] = []  # Compiled calls put here what a bounds check raises.
@@ -27,6 +29,7 @@ class EmbeddedAgent(Calls, Agent):
     tuple's bytes; a `_compile` that calls `_attach_at`; and `_refuse` and `_refuse_repeat`."""
 
     _exported: bool = False  # Whether C code has the agent's address.
+    _encodes: bool  # Whether the kernels cannot read its states or actions as they come.
     _general_act = Agent.act
 
     @property
@@ -46,7 +49,22 @@ class EmbeddedAgent(Calls, Agent):
     ) -> None:
         addresses = core, act, observe, ctypes.addressof(MESSAGES)
         self._attach(self._sizes(), *addresses, follows, direct, asks)
+        self._encodes = not direct
         self._watch_ends()
+
+    def _is_direct(self) -> bool:
+        """Whether the kernels can take a step without masks, which they are then ready to do."""
+        raise NotImplementedError
+
+    def _direct_calls(self) -> Any:
+        """An actor for one slice of one env's run without masks, which spares each step work."""
+        if self._is_overridden("act") or self._is_overridden("observe") or not self._is_direct():
+            return self
+        spec = self._spec
+        if self._encodes and not (spec.states.labelled or spec.actions.labelled):
+            return EncodingActor(self) if spec.valid is None and not spec.needs_masks else self
+        calls = {name: vars(Calls)[name].__get__(self) for name in ("act", "observe")}
+        return SimpleNamespace(**calls)
 
     def _general_observe(self, *transition: Any, **options: Any) -> None:
         Agent.observe(self, *transition, **options)

@@ -21,6 +21,8 @@ def copied(observation: Any) -> Any:
         return observation.copy()
     if type(observation) is tuple:
         return tuple([part if type(part) is int else copied(part) for part in observation])
+    if type(observation) is dict:
+        return {key: copied(part) for key, part in observation.items()}
     return observation if isinstance(observation, _IMMUTABLE) else copy.deepcopy(observation)
 
 

@@ -184,8 +184,10 @@ class EnvCollector(GymCollector):
     def _advance(
         self, actor: Any, steps: int, last_episode: int, log: EpisodeLog, deadline: float
     ) -> int:
-        step, act, observe, clock = self.env.step, actor.act, actor.observe, time.monotonic
         reads_info = self.info_mask is not None or self._info_duration is not None
+        if self.info_mask is None and hasattr(actor, "_direct_calls"):
+            actor = actor._direct_calls()
+        step, act, observe, clock = self.env.step, actor.act, actor.observe, time.monotonic
         space = self.observation_space
         for taken in range(1, steps + 1):
             if not self._under_way:

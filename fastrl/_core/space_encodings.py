@@ -1,5 +1,6 @@
 """Encodings for the Gymnasium spaces whose elements are neither one integer nor one vector."""
 
+from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import reduce
@@ -12,11 +13,14 @@ from gymnasium import spaces
 from .._utils import checks as check
 from .._utils.messages import brief
 from .._utils.spaces import Numbering, assemble, count_numbers, flatten, leaves, parts_of
+from ..kernels.compiler.jit import Array
 from .encodings import Encoding, Numbered
+
+_FEW = 6  # Fewer elements are encoded faster one at a time.
 
 
 class Elementwise(Encoding):
-    """Encodes the elements of a space one at a time.
+    """Encodes the elements of a space one at a time, or a batch of usual ones part by part.
 
     A batch is a list or an array of elements, or a vector env's dict or tuple of arrays.
     """
@@ -28,10 +32,19 @@ class Elementwise(Encoding):
     def encode(self, name: str, element: Any) -> Any:
         raise NotImplementedError
 
+    def encode_columns(self, columns: list[Array]) -> Array | None:
+        """A batch, from an (n, k) array for each leaf. None leaves the elements to `encode`."""
+        raise NotImplementedError
+
     def read(self, name: str, given: Any) -> Any:
         given = _by_position(given)
         if not self._is_batch(given):
             return self.encode(name, given)
+        with suppress(TypeError, ValueError, LookupError, OverflowError):  # `encode` says why.
+            columns = _columns(self.space, given, _lists_elements(given))
+            are_even = len(set(map(len, columns))) == 1
+            if are_even and (encoded := self.encode_columns(columns)) is not None:
+                return encoded
         rows = [self.encode(f"{name}[{i}]", x) for i, x in enumerate(self.split(name, given))]
         return np.array(rows, self.dtype).reshape(-1, *self.shape)
 
@@ -79,11 +92,15 @@ class NumberedElements(Elementwise):
         except ValueError:
             raise self._misfit(name, element) from None
 
+    def encode_columns(self, columns: list[Array]) -> Array | None:
+        return self._numbering.indices(_integers(columns))
+
     def decode(self, encoded: Any) -> Any:
         if type(encoded) is int:
             return self._numbering.element(encoded)
-        listed = [self._numbering.element(index) for index in encoded.tolist()]
-        return listed if self.space.shape is None else np.array(listed)
+        if self.space.shape is not None:
+            return self._numbering.elements(encoded)
+        return [self._numbering.element(index) for index in encoded.tolist()]
 
 
 class FlatElements(Elementwise):
@@ -105,6 +122,9 @@ class FlatElements(Elementwise):
         if vector is None or vector.shape != self.shape:
             raise self._misfit(name, element)
         return check.finite(name, vector)
+
+    def encode_columns(self, columns: list[Array]) -> Array | None:
+        return check.finite("state", np.concatenate(columns, axis=1, dtype=np.float64))
 
 
 class IntegerElements(Elementwise):
@@ -131,6 +151,9 @@ class IntegerElements(Elementwise):
                 f"{name} is {brief(element)}; expected integers that fit int64"
             ) from None
         raise self._misfit(name, element)
+
+    def encode_columns(self, columns: list[Array]) -> Array | None:
+        return _integers(columns)
 
     def keys_in(self, name: str, given: Any) -> tuple[list[Any], bool]:
         """The keys of one element or of a batch, and whether it is one."""
@@ -170,6 +193,34 @@ def _lists_elements(batch: Any) -> bool:
     if isinstance(batch, np.ndarray):
         return batch.ndim > 0 and not batch.dtype.names
     return not isinstance(batch, tuple) and check.holds_objects(batch)
+
+
+def _columns(space: Any, batch: Any, listed: bool) -> list[Array]:
+    """An (n, k) array for each leaf, from whole elements if `listed`. It raises for an odd form."""
+    parts, keyed = parts_of(space), isinstance(space, spaces.Dict)
+    if (listed or not parts) and len(batch) < _FEW:
+        raise ValueError
+    listed = listed and bool(parts or type(batch) is not np.ndarray or batch.dtype.hasobject)
+    kinds = set(map(type, batch)) if listed else {type(batch)}
+    if not parts:
+        if not all(k is np.ndarray or issubclass(k, int | float | np.generic) for k in kinds):
+            raise TypeError
+        array = np.array(list(batch)) if listed else batch
+        if array.dtype.kind not in "biuf" or array.shape[1:] != space.shape:
+            raise ValueError
+        return [array.reshape(len(array), -1)]
+    if not kinds <= ({dict, OrderedDict} if keyed else {tuple}):
+        raise TypeError
+    if keyed:
+        split = [[row[key] for row in batch] if listed else batch[key] for key in parts]
+    else:
+        split = list(zip(*batch, strict=True) if listed else batch)
+    pairs = zip(parts.values(), split, strict=True)
+    return [column for part, values in pairs for column in _columns(part, values, listed)]
+
+
+def _integers(columns: list[Array]) -> Array:
+    return np.concatenate(columns, axis=1, dtype=np.int64, casting="safe")
 
 
 def _elements(space: Any, batch: Any) -> list[Any]:

@@ -216,7 +216,7 @@ def _any_element(space: Any) -> Any:
 def _listed(space: Any, batch: Any) -> Array:
     """A copy with one entry per env: an array's rows, or else objects such as tuples."""
     if isinstance(batch, tuple | dict):
-        return _objects([copied(element) for element in iterate(space, batch)])
+        return _objects(list(iterate(space, copied(batch))))
     return np.asarray(batch).copy()
 
 

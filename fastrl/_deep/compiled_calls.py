@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 from functools import partial, wraps
-from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -208,13 +207,6 @@ class CompiledCalls(EmbeddedAgent):
         self._refresh()
         self._compile()
         return True
-
-    def _direct_calls(self) -> Any:
-        """An actor for one slice of a run without masks, which spares each step those checks."""
-        if self._is_overridden("act") or self._is_overridden("observe") or not self._is_direct():
-            return self
-        calls = {name: vars(Calls)[name].__get__(self) for name in ("act", "observe")}
-        return SimpleNamespace(**calls)
 
     @wraps(Agent.act)
     def act(self, state, *, greedy=False, valid=None, env_index=None):  # type: ignore[no-untyped-def]

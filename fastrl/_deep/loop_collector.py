@@ -41,8 +41,6 @@ class LoopCollector(EnvCollector):
         self, actor: Any, steps: int, last_episode: int, log: EpisodeLog, deadline: float
     ) -> int:
         if (called := self.loop_actor(actor)) is None:
-            if self.info_mask is None and hasattr(actor, "_direct_calls"):
-                actor = actor._direct_calls()
             return super()._advance(actor, steps, last_episode, log, deadline)
         envs = np.array([self.lend()], loop.ENV)
         taken, _, code = self.run_loop(called, envs, 0, steps, last_episode - log.count, log)

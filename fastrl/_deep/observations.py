@@ -2,6 +2,7 @@
 
 import math
 from functools import reduce
+from itertools import accumulate
 from operator import getitem
 from typing import Any
 
@@ -16,6 +17,7 @@ from .._replay.fields import Field
 from .._utils import checks as check
 from .._utils.messages import brief
 from .._utils.spaces import is_flattenable, leaves, require_fixed_size
+from ..kernels.compiler.jit import Array
 from ..kernels.deep.optimizers import LARGEST
 
 _FEW = 48  # Up to this many entries, Python tests them faster than NumPy does.
@@ -93,7 +95,8 @@ class Flattened(Elementwise, Observations):
         self.shape, self.dtype = self._vectors.shape, self._vectors.dtype
         self._layout, start = [], 0
         for path, leaf in leaves(space):
-            self._layout.append((path, leaf, start, start := start + spaces.flatdim(leaf)))
+            place = slice(start, start := start + spaces.flatdim(leaf))
+            self._layout.append((path, leaf, place, _one_hots(leaf, place.start)))
 
     def __repr__(self) -> str:
         return f"observations in {brief(self.space)}"
@@ -103,22 +106,61 @@ class Flattened(Elementwise, Observations):
         try:
             if isinstance(self.space, spaces.Tuple) and len(element) != len(self.space):
                 raise ValueError(f"{len(element)} parts")
-            for path, leaf, start, stop in self._layout:
+            for path, leaf, place, one_hots in self._layout:
                 value = reduce(getitem, path, element)
-                if type(leaf) is spaces.Discrete:  # Gymnasium's own code takes 15 µs for this.
-                    number = value if type(value) is int else check.numeric(name, value).item()
-                    flat[start + range(leaf.start, leaf.start + leaf.n).index(number)] = 1
+                if one_hots is None:
+                    width = place.stop - place.start
+                    flat[place] = np.asarray(spaces.flatten(leaf, value)).reshape(width)
                     continue
-                discrete = isinstance(leaf, spaces.MultiDiscrete)
-                if discrete and check.numeric(name, value) not in leaf:
-                    raise ValueError(f"{brief(value)} is not in {brief(leaf)}")
-                flat[start:stop] = np.asarray(spaces.flatten(leaf, value)).reshape(stop - start)
+                # Gymnasium's own code takes 15 µs for this.
+                numbers = _integers_of(name, leaf, value)
+                for number, (start, choices) in zip(numbers, one_hots, strict=True):
+                    flat[start + choices.index(number)] = 1
         except (TypeError, ValueError, LookupError) as error:
             raise self._misfit(name, element) from error
         return self._vectors.read(name, flat)
 
+    def encode_columns(self, columns: list[Array]) -> Array | None:
+        flat = np.zeros((len(columns[0]), *self.shape))
+        for (_, leaf, place, one_hots), column in zip(self._layout, columns, strict=True):
+            if one_hots is not None:
+                starts, lows, highs = np.array([(k, x.start, x.stop) for k, x in one_hots]).T
+                numbers = column.astype(np.int64, casting="safe")
+                if not check.every((lows <= numbers) & (numbers < highs)):
+                    return None
+                flat[np.arange(len(flat))[:, None], numbers - lows + starts] = 1
+            elif type(leaf) in (spaces.Box, spaces.MultiBinary):
+                exact = np.can_cast(column.dtype, leaf.dtype) or leaf.dtype == np.float32
+                if not exact:
+                    return None
+                flat[:, place] = column
+            else:
+                return None
+        return self._vectors.read("state", flat)
+
     def decode(self, encoded: Any) -> Any:
         return spaces.unflatten(self.space, encoded)
+
+
+def _one_hots(leaf: Any, start: int) -> list[tuple[int, range]] | None:
+    """Where each one-hot vector of a leaf starts, and the integers that it stands for."""
+    if type(leaf) is not spaces.Discrete and not isinstance(leaf, spaces.MultiDiscrete):
+        return None
+    sizes = np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec).tolist()
+    parts = zip(
+        accumulate(sizes, initial=start), np.ravel(leaf.start).tolist(), sizes, strict=False
+    )
+    return [(first, range(low, low + size)) for first, low, size in parts]
+
+
+def _integers_of(name: str, leaf: Any, value: Any) -> list[Any]:
+    if type(leaf) is spaces.Discrete:
+        is_integer = type(value) is int or type(value) is np.int64
+        return [int(value) if is_integer else check.numeric(name, value).item()]
+    array = check.numeric(name, value)
+    if array.shape != leaf.shape or array.dtype.kind == "f":
+        raise ValueError(f"{brief(value)} is not in {brief(leaf)}")
+    return list(array.ravel().tolist())
 
 
 def array_space(shape: Any, dtype: Any) -> Any:

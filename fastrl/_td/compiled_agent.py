@@ -120,6 +120,10 @@ class CompiledAgent(EmbeddedAgent):
         self._attach_at(self._core, act.address, observe.address, follows, direct, asks)
         self._cache["attached"] = True
 
+    def _is_direct(self) -> bool:
+        self._compile()
+        return self._asker is None
+
     def _act(self, states: Any, greedy: bool, valid: Any, envs: Any, given: Any) -> Any:
         if (asker := self._asker) is None or greedy:
             return self._act_encoded(states, greedy, valid, envs)

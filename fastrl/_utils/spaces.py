@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,24 @@ class Numbering:
             index, digit = divmod(index, size)
             values.append(low + digit)
         return assemble(self.space, reversed(values))
+
+    def indices(self, rows: Any) -> Any:
+        """As `index`, for each int64 row of an element's integers. None if one is out of range."""
+        lows, sizes, strides = self._grid
+        digits = rows - (least := np.array(lows, np.int64))
+        inside = (rows >= least) & (digits.view(np.uint64) < sizes.view(np.uint64))
+        return digits @ strides if check.every(inside) else None
+
+    def elements(self, indices: Any) -> Any:
+        """As `element`, for an array of indices into a space whose elements are arrays."""
+        (lows, sizes, strides), dtype = self._grid, self.space.dtype
+        rows = (indices[:, None] // strides % sizes).astype(dtype) + np.array(lows, dtype)
+        return rows.reshape(len(indices), *self.space.shape)
+
+    @cached_property
+    def _grid(self) -> tuple[list[int], Any, Any]:
+        sizes = np.array([size for _, size in self._digits], np.int64)
+        return [low for low, _ in self._digits], sizes, self.size // sizes.cumprod()
 
 
 def parts_of(space: Any) -> dict[Any, Any]:
@@ -160,7 +179,7 @@ def flatten(space: Any, element: Any) -> list[Any]:
         return [value for part in parts for value in flatten(*part)]
     if issubclass(kind, spaces.Dict):
         return [value for key, part in space.items() for value in flatten(part, element[key])]
-    return np.ravel(element).tolist()
+    return (element.ravel() if type(element) is np.ndarray else np.ravel(element)).tolist()
 
 
 def assemble(space: Any, values: Iterator[int]) -> Any:
