@@ -31,6 +31,16 @@ class _Coded(NamedTuple):
     values: list[Any]
 
 
+class Repeating:
+    """A column whose row k holds cells[codes[k]]. The cells are in order of first use."""
+
+    def __init__(self, codes: Array, cells: list[Any]) -> None:
+        self.codes, self.cells = codes, cells
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+
 def numbers(name: str, column: Any) -> Array:
     """A column of numbers, some of which may be text."""
     return _parsed(name, column, _number, "a number such as 0.25 or 1/4")
@@ -140,7 +150,8 @@ def from_polars(column: Any) -> Any:
 
 def numeric_or_none(name: str, column: Any) -> Array | None:
     """A column as an array, if it holds only numbers and empty cells."""
-    if getattr(getattr(column, "dtype", None), "kind", "") in ("M", "m", "U", "S"):
+    kind = getattr(getattr(column, "dtype", None), "kind", "")
+    if kind in ("M", "m", "U", "S") or isinstance(column, Repeating):
         return None
     if check.holds_objects(column) and isinstance(next(iter(column), 0), str):
         return None
@@ -169,7 +180,7 @@ def coded(name: str, column: Any) -> _Coded:
         codes, values = categorical.codes, categorical.categories.tolist()
     else:
         try:
-            codes, values = _factorised(name, column)
+            codes, values = factorised(name, column)
         except TypeError as error:
             raise TypeError(f"{name} is {brief(column)}; expected a column of labels") from error
     codes = codes.astype(np.int64, copy=False)
@@ -180,8 +191,11 @@ def coded(name: str, column: Any) -> _Coded:
     return _Coded(codes, [*map(_cleaned, values), None])
 
 
-def _factorised(name: str, column: Any) -> tuple[Array, list[Any]]:
+def factorised(name: str, column: Any) -> tuple[Array, list[Any]]:
     """A long column of text has a kernel, which leaves its other cells to the general way."""
+    if isinstance(column, Repeating):
+        codes, values = _by_value(name, column.cells)
+        return codes.take(column.codes), values
     dtype = getattr(column, "dtype", None)
     has_objects = getattr(dtype, "kind", "") == "O" and getattr(dtype, "storage", "") != "pyarrow"
     if not (has_objects and column.ndim == 1 and len(column) >= _LONG):
@@ -224,6 +238,8 @@ def _by_value(name: str, column: Any) -> tuple[Array, list[Any]]:
 
 def _cleaned(value: Any) -> Any:
     """A cell without surrounding space, an integer for a whole float, or None if it is empty."""
+    if type(value) is int:
+        return value
     if type(value) is tuple:
         parts = tuple(map(_cleaned, value))
         has_gap = any(x is None and y is not None for x, y in zip(parts, value, strict=True))

@@ -340,3 +340,19 @@ def test_binned_states_are_saved(bins, columns, tmp_path):
         result.save(tmp_path / "result")
         loaded = fastrl.load(tmp_path / "result")
         assert list(map(loaded.action, data.states)) == list(map(result.action, data.states))
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, dict])
+def test_several_columns_read_as_one_column_of_their_tuples(form):
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(-3, 4, 200), rng.choice(np.array(["a", " a", "b", None, 2.0]), 200)
+    pairs = np.fromiter(zip(x.tolist(), y, strict=True), object)
+    table = {"x": x, "y": y, "state": pairs, "action": x % 2, "reward": rng.random(200)}
+    table = form(table | {"episode": np.arange(200) // 10})
+    apart = fastrl.Dataset(table, time=None, state=["x", "y"])
+    together = fastrl.Dataset(table, time=None)
+    assert list(apart.states) == list(together.states)
+    np.testing.assert_array_equal(apart.transitions.state, together.transitions.state)
+    table["y"] = np.where(np.arange(200) == 150, np.nan, y)
+    with pytest.raises(ValueError, match="in row 150 of episode 15 is empty"):
+        fastrl.Dataset(table, time=None, state=["x", "y"])

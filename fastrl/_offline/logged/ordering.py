@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Real
@@ -87,6 +88,35 @@ def _counting_sort(keys: Array) -> tuple[Array, Array]:
     first, order = offsets(np.bincount(keys)), np.empty(len(keys), np.int64)
     sort_by_row(keys, first.copy(), order)
     return order, first.astype(np.int64)
+
+
+def tuples(name: str, parts: list[Any]) -> Any:
+    """One column from several of one length. A tuple is made only for the first row that has it."""
+    n_rows = len(parts[0])
+    are_arrays = all(getattr(part, "ndim", 0) == 1 and hasattr(part, "take") for part in parts)
+    if are_arrays and len(parts) > 1 and n_rows:
+        with suppress(TypeError):  # The list below leads to the message.
+            groups = np.zeros(n_rows, np.int64)
+            for part in parts:
+                numbers = _cell_numbers(name, part)
+                groups = _ranks(groups * (numbers.max() + 1) + numbers)[0]
+            first = np.full(groups.max() + 1, n_rows)
+            np.minimum.at(first, groups, np.arange(n_rows))
+            codes, rows = _ranks(first)
+            distinct = zip(*(part.take(rows) for part in parts), strict=True)
+            return cells.Repeating(codes.take(groups), list(distinct))
+    return list(zip(*parts, strict=True))
+
+
+def _cell_numbers(name: str, column: Any) -> Array:
+    """Numbers that only equal cells share. pandas confuses None and NaN, so those share none."""
+    if type(column) is np.ndarray and column.dtype.kind in "biu":
+        return _ranks(column)[0]
+    codes, values = cells.factorised(name, column)
+    codes = codes.astype(np.int64)
+    empty = np.flatnonzero(codes < 0)
+    codes[empty] = len(values) + np.arange(len(empty))
+    return codes
 
 
 def _ranks(values: Array) -> tuple[Array, Array]:

@@ -96,7 +96,7 @@ def _columns(table: Any, headings: dict[str, Any]) -> dict[str, Any]:
         if isinstance(heading, list) and heading and name in _COMPOUND:
             parts = {f"table[{brief(part)}]": column(name, part) for part in heading}
             check.same_length(**parts)
-            given[name] = list(zip(*parts.values(), strict=True))
+            given[name] = ordering.tuples(name, list(parts.values()))
         elif heading is not None or name not in _OPTIONAL:
             given[name] = column(name, heading)
     check.same_length(**{f"table[{brief(headings[name])}]": x for name, x in given.items()})
