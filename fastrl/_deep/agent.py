@@ -267,7 +267,9 @@ class DeepAgent(CompiledCalls):
         observations = self._spec.states
         assert isinstance(observations, Observations)
         n_actions = None if self._learns_state_values else self.n_actions
-        return export.standalone(self.network, observations, n_actions)
+        # Reading `network` would make every later step look for the user's changes to it.
+        (model := self._trainer.model).require_intact()
+        return export.standalone(model.module.eval(), observations, n_actions)
 
     @property
     def policy(self) -> Policy | None:

@@ -117,7 +117,7 @@ class CompiledMlp(FlatNetwork):
     def _gather_statistics(self) -> None:
         for name, array in self.statistics.items():
             buffer = getattr(self.module, name)
-            if array.size and buffer.data_ptr() != array.ctypes.data:
+            if array.size and buffer.data_ptr() != 4 * getattr(self.record, name):
                 array[...] = buffer.detach().numpy()
                 with torch.inference_mode(False):
                     setattr(self.module, name, torch.from_numpy(array))
