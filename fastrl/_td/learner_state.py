@@ -147,7 +147,8 @@ def lazy_traces(learner: Learner) -> list[tuple[int, Array, float]]:
 
 def current_values(learner: Learner, rows: Any = slice(None)) -> Array:
     """A copy of some rows of the table or the weights, with the updates pending in traces."""
-    values = np.array(learner.store.q[rows])
+    q, many = learner.store.q, type(rows) is np.ndarray
+    values = q.take(rows, axis=0) if many and q.flags.c_contiguous else np.array(q[rows])
     for _, traces, error_sum in lazy_traces(learner):
         if error_sum:
             values += traces[rows] * error_sum
