@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -147,7 +148,13 @@ class EnvSpec:
 
     def flags_of(self, valid: Callable[[Any], Any], states: Iterable[Any]) -> Array:
         """The (n, A) flags that a user's function gives to these states."""
-        rows = [self.flags(f"valid({brief(s)})", valid(s), self.shape[1:]).copy() for s in states]
+        rows, shape = [], self.shape[1:]
+        for state in states:
+            answer, row = valid(state), None
+            with suppress(TypeError, ValueError):  # To name the state costs more than the check.
+                row = self.flags("valid", answer, shape)
+            row = self.flags(f"valid({brief(state)})", answer, shape) if row is None else row
+            rows.append(row.copy())
         return np.array(rows, bool).reshape(-1, self.n_actions)
 
     def flags_by_state(self, valid: Any) -> Array:

@@ -16,6 +16,7 @@ from ..kernels.functions.numbering import UNKNOWN, drop_keys, find_key
 _USUAL_MOST, _USUAL_NUMBERS = 2**24, 2**28
 _FIRST_ROWS = 64
 _PLAIN = frozenset([int, str, bytes])
+_INTEGERS = frozenset([int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])])
 # A step may bring two new states, and the last row stands for all those that have not been seen.
 SPARE_ROWS = 3
 _SEARCH_COST = 64  # A call that searches the keys takes as long as putting so many into a dict.
@@ -25,6 +26,8 @@ def checked_state(name: str, state: Any) -> Any:
     """One state as it is kept, with Python's integers and text in place of NumPy's."""
     if _PLAIN.issuperset(map(type, state if type(state) is tuple else (state,))):
         return state
+    if type(state) is tuple and _INTEGERS.issuperset(map(type, state)):
+        return tuple(map(int, state))
     if getattr(state, "ndim", None) == 0 and not isinstance(state, np.generic):
         state = state.item()  # It is an array or a tensor.
     if state is None:
