@@ -10,8 +10,9 @@ from .test_learners import LEARNERS
 
 
 def state(agent):
-    learner = agent._state
-    return repr(list(agent.states)), learner.store.q, agent.max_states, learner.control.tobytes()
+    control = agent._state.control.copy()
+    control[["mask_bits", "mask_restricts"]] = 0  # They describe only the call at hand.
+    return repr(list(agent.states)), agent._state.store.q, agent.max_states, control.tobytes()
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
