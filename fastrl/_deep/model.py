@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from .._io.fields import External, Fields
+from .._replay.fields import lengths
 from .._utils import checks as check
 from ..kernels.deep.network import ALIGNMENT
 from . import products
@@ -181,6 +182,12 @@ class FlatNetwork:
         kind, shape = saved["network"], observations.input_shape
         if kind == "cnn":  # The files that name no order have the channels on the shorter axis.
             kind = "cnn_hwc" if len(shape) == 3 and shape[2] < shape[0] else "cnn_chw"
+        # Without this check, a damaged size would be allocated before it was found to be wrong.
+        weights = state.part("network")
+        sizes = {size for name in weights.names() for size in weights.shape(name)}
+        wanted = {*lengths("hidden", saved["hidden"]), *[math.prod(shape)] * (kind == "mlp")}
+        if absent := wanted - sizes:
+            raise ValueError(f"the network has no layer with {max(absent):,} inputs or outputs")
         found |= {"network": kind, "hidden": saved["hidden"]}
         return found | dict.fromkeys(filter(saved.get, ("dueling", "layer_norm", "rescale")), True)
 

@@ -122,7 +122,8 @@ def _has_future(state: Array, successor: Array, n_states: int) -> Array:
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import connected_components, dijkstra
 
-    backwards = csr_array((np.ones(len(state)), (successor, state)), (n_states + 1,) * 2)
+    edges = successor.astype(np.int32), state.astype(np.int32)  # SciPy 1.14 takes no others.
+    backwards = csr_array((np.ones(len(state)), edges), (n_states + 1,) * 2)
     component = connected_components(backwards, connection="strong")[1]
     goals = np.union1d(state[component[state] == component[successor]], [n_states])
     return np.isfinite(dijkstra(backwards, indices=goals, unweighted=True, min_only=True))

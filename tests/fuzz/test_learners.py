@@ -54,9 +54,15 @@ LEARNERS = [
 ]
 
 
+def control_of(agent):
+    control = agent._state.control.copy()
+    control[["mask_bits", "mask_restricts"]] = 0  # They describe only the call at hand.
+    return control
+
+
 def state(agent):
     learner = agent._state
-    records = (part.tobytes() for part in (learner.control, learner.last_steps) if part is not None)
+    records = (x.tobytes() for x in (control_of(agent), learner.last_steps) if x is not None)
     return repr(agent), learner.store.q, agent.policy, agent.target_policy, *records
 
 

@@ -6,12 +6,11 @@ import pytest
 import fastrl
 
 from .harness import fuzz
-from .test_learners import LEARNERS
+from .test_learners import LEARNERS, control_of
 
 
 def state(agent):
-    control = agent._state.control.copy()
-    control[["mask_bits", "mask_restricts"]] = 0  # They describe only the call at hand.
+    control = control_of(agent)
     return repr(list(agent.states)), agent._state.store.q, agent.max_states, control.tobytes()
 
 

@@ -26,7 +26,7 @@ from .samples import SAMPLES
 # Caches and scratch space, which are rebuilt from the saved fields or before their next use.
 DERIVED = {
     "flushes",  # It only tells whether a snapshot of the values is still current.
-    *("_cache", "_snapshot", "_log", "_thread", "_pace", "_paused", "_replay_seed"),
+    *("_cache", "_encodes", "_snapshot", "_log", "_thread", "_pace", "_paused", "_replay_seed"),
     *("_mask_watch", "_reuse_watch", "_acted"),  # They only hold what later calls are checked by.
     *("mask_bits", "mask_restricts"),  # They describe the mask of the call at hand.
     *("NetworkTraces._pass", "NetworkTraces._trainer"),
