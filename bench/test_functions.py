@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache, partial
+from functools import cache
 from unittest.mock import MagicMock
 
 import numba
@@ -57,25 +57,26 @@ def mdpax_gain(most_a, most_b, quick, compiles):
     return float(found.info.gain)
 
 
-def test_inventory(race, quick):
+@pytest.mark.parametrize("compiles", [False, True], ids=["warm", "cold"])
+def test_inventory(race, quick, compiles):
     """mdpax has a process of its own, as it needs settings that hold for all of JAX."""
+    if quick and compiles:
+        pytest.skip("compiling cannot be made quick")
     sizes = (14, 1) if quick else (14, 6)
     kept = inventory.builder(2, *sizes)
 
-    def gain(compiles):
+    def gain():
         build = inventory.builder(2, *sizes) if compiles else kept
         return fastrl.relative_value_iteration(build(store=False), tol=inventory.TOL).gain
 
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
 
-        def their_gain(compiles):
+        def their_gain():
             return pool.submit(mdpax_gain, *sizes, quick, compiles).result()
 
-        for compiles in [False] if quick else [False, True]:
-            peer = rival("mdpax", "mdpax", partial(partial, their_gain, compiles))
-            sides = Contender("fastrl", partial(gain, compiles)), Target([peer], 20)
-            workload = f"M3 inventory 11,025×105, {'with' if compiles else 'after'} compilation"
-            race(workload, *sides, rounds=3, atol=3e-4)
+        peer = rival("mdpax", "mdpax", lambda: their_gain)
+        workload = f"M3 inventory 11,025×105, {'with' if compiles else 'after'} compilation"
+        race(workload, Contender("fastrl", gain), Target([peer], 20), rounds=3, atol=3e-4)
 
 
 def queues(size):
