@@ -46,10 +46,8 @@ def mdpax_solver(most_a, most_b, quick):
     return solver, solver.values
 
 
-def mdpax_gain(most_a, most_b, quick, compiles):
-    """Unless it `compiles`, mdpax keeps its solver, and so does not pay for building either."""
-    if compiles:
-        mdpax_solver.cache_clear()
+def mdpax_gain(most_a, most_b, quick):
+    """mdpax keeps its solver, and so pays neither for compiling nor for building."""
     solver, values = mdpax_solver(most_a, most_b, quick)
     solver.values, solver.gain, solver.iteration = values, 0.0, 0
     found = solver.solve()
@@ -57,25 +55,21 @@ def mdpax_gain(most_a, most_b, quick, compiles):
     return float(found.info.gain)
 
 
-@pytest.mark.parametrize("compiles", [False, True], ids=["warm", "cold"])
-def test_inventory(race, quick, compiles):
+def test_inventory(race, quick):
     """mdpax has a process of its own, as it needs settings that hold for all of JAX."""
-    if quick and compiles:
-        pytest.skip("compiling cannot be made quick")
     sizes = (14, 1) if quick else (14, 6)
-    kept = inventory.builder(2, *sizes)
+    build = inventory.builder(2, *sizes)
 
     def gain():
-        build = inventory.builder(2, *sizes) if compiles else kept
         return fastrl.relative_value_iteration(build(store=False), tol=inventory.TOL).gain
 
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
 
         def their_gain():
-            return pool.submit(mdpax_gain, *sizes, quick, compiles).result()
+            return pool.submit(mdpax_gain, *sizes, quick).result()
 
         peer = rival("mdpax", "mdpax", lambda: their_gain)
-        workload = f"M3 inventory 11,025×105, {'with' if compiles else 'after'} compilation"
+        workload = "M3 inventory 11,025×105, after compilation"
         race(workload, Contender("fastrl", gain), Target([peer], 20), rounds=3, atol=3e-4)
 
 

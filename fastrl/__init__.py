@@ -64,7 +64,7 @@ from ._td.planners import DynaQ, PrioritizedSweeping
 from ._td.population import Population
 from ._utils.threads import get_num_threads, set_num_threads
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 
 # These load on first use, so that `import fastrl` is quick. `import *` omits those that need torch.
 _LATER = {
