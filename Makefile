@@ -21,8 +21,8 @@ test: $(VENV)/.group-test $(VENV)/.group-test-envs
 test-long: $(VENV)/.group-test $(VENV)/.group-test-envs
 	$(BIN)/pytest -m "long and not install"
 
-test-bounds: $(VENV)/.group-test
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(WORKERS) tests/fuzz tests/td/embedding tests/td/linear tests/features
+test-bounds: $(VENV)/.group-test $(VENV)/.group-test-envs
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(WORKERS)
 
 # A wheel, an sdist and a git URL, each in a clean environment.
 test-install: $(VENV)/.group-test $(VENV)/.group-lint

@@ -13,7 +13,7 @@ from ..compiler import types
 from ..compiler.callbacks import OK
 from ..compiler.generators import Form, as_key, label_reader, read_outcome
 from ..compiler.intrinsics import copy_back, local_copy, select, unlikely
-from ..compiler.jit import ONE, ZERO, Array, Record, by_class, inline, unsigned
+from ..compiler.jit import ONE, ZERO, Array, Record, by_class, inline, signed, unsigned
 from ..compiler.pointers import array_at, caller
 from ..dp.model import LEAST_PROBABILITY
 from .numbering import END, UNKNOWN, is_inside, key_at, position_in, slot_of
@@ -85,8 +85,8 @@ class Sampler(NamedTuple):
 
 
 @inline
-def _store_key(address: int, row: int, key: Any) -> None:
-    rows = array_at(address, (0, len(key)), np.int64)
+def _store_key(address: int, room: int, row: int, key: Any) -> None:
+    rows = array_at(address, (signed(room), len(key)), np.int64)
     for i in range(len(key)):
         rows[row, unsigned(i)] = key[i]
 
@@ -96,7 +96,7 @@ def _list(sink: Lister, action: Any) -> bool:
     frame.n_actions += ONE
     if unlikely(frame.n_actions > frame.action_room):
         return False
-    _store_key(frame.actions, frame.n_actions - ONE, as_key(action))
+    _store_key(frame.actions, frame.action_room, frame.n_actions - ONE, as_key(action))
     return True
 
 
@@ -108,7 +108,7 @@ def _mark(sink: Marker, action: Any) -> bool:
 
 
 def _look_up(shape: None, frame: Record, key: Any) -> int:
-    keys = array_at(frame.keys, (0, len(key)), np.int64)
+    keys = array_at(frame.keys, (signed(frame.n_slots), len(key)), np.int64)
     slots = array_at(frame.slots, (frame.n_slots,), np.uint32)
     return unsigned(slots[slot_of(keys, slots, key)])
 
@@ -130,12 +130,12 @@ def _record(sink: OutcomeRecorder, outcome: Any) -> bool:
     if probability > 0 and not terminated:
         successor = _number(sink.shape, frame, key)
         if successor == UNKNOWN:
-            _store_key(frame.new_keys, frame.n_new, key)
-            array_at(frame.new_places, (0,), np.uint32)[frame.n_new] = at
+            _store_key(frame.new_keys, frame.room, frame.n_new, key)
+            array_at(frame.new_places, (frame.room,), np.uint32)[frame.n_new] = at
             frame.n_new += ONE
-    array_at(frame.probability, (0,), np.float64)[at] = probability
-    array_at(frame.reward, (0,), np.float64)[at] = reward
-    array_at(frame.successor, (0,), np.uint32)[at] = successor
+    array_at(frame.probability, (frame.room,), np.float64)[at] = probability
+    array_at(frame.reward, (frame.room,), np.float64)[at] = reward
+    array_at(frame.successor, (frame.room,), np.uint32)[at] = successor
     return True
 
 
@@ -155,7 +155,8 @@ def _add(sink: Adder, outcome: Any) -> bool:
     frame.mean_reward += probability * reward
     if not sink.surveys:
         successor = select(terminated, last, min(position_in(sink.shape, key), last))
-        frame.mean_value += probability * array_at(frame.values, (0,), np.float64)[successor]
+        values = array_at(frame.values, (last + ONE,), np.float64)
+        frame.mean_value += probability * values[successor]
         return True
     frame.magnitude += probability * abs(reward)
     frame.terminates |= unsigned(terminated)
@@ -210,7 +211,7 @@ def make_recorder(outcomes: Any, layout: CallLayout) -> Body:
             outcomes((OutcomeRecorder(frame, state, shape), state), action)
             if unlikely(frame.count > frame.room):
                 return FULL
-            array_at(frame.stops, (0,), np.uint32)[k] = frame.count
+            array_at(frame.stops, (frame.n_actions,), np.uint32)[k] = frame.count
         shared.count, shared.n_new = frame.count, frame.n_new
         return OK
 
@@ -226,7 +227,7 @@ def make_adder(outcomes: Any, layout: CallLayout) -> Body:
     def back_up(address: Any) -> int:
         shared = array_at(address, (1,), FRAME)[0]
         frame, state = local_copy(shared), read_state(shared.state)
-        backups = array_at(frame.backups, (0,), np.float64)
+        backups = array_at(frame.backups, (frame.n_actions,), np.float64)
         if not frame.surveys:
             for k in range(ZERO, frame.n_actions):
                 shared.action = k
