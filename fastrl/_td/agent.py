@@ -71,8 +71,10 @@ class TDAgent(LabelledAgent):
     ) -> None:
         own_seed, *other_seeds = check.seeds(seed, 3)
         spec, collector = resolved = resolve_env(env, method.exploring_starts)
-        vars(self).update({name: getattr(method, name) for name in methods.VARIANTS})
+        # Assign before calling `vars`. A dict that it makes lacks the keys that instances share,
+        # which adds a fifth to the time of `act` and `observe`.
         self._method, self._rates, self._snapshot = method, {}, None
+        vars(self).update({name: getattr(method, name) for name in methods.VARIANTS})
         self._costly_steps = method.planning_steps > 0 or method.bootstrap is not None
         self._require_continuing(collector)
         LabelledAgent.__init__(self, resolved, *other_seeds)

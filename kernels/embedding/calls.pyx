@@ -156,7 +156,7 @@ cdef class Calls:
             return
         # A policy function is asked about the next state after a truncation, or with a mask.
         cdef bint must_ask = self.asks and not (truncated is False and next_valid is None)
-        cdef bint ended, reused = may_share_memory(state, next_state)
+        cdef bint ended, reused = type(state) is not int and may_share_memory(state, next_state)
         if reused and not self._met_reuse and read_flag(terminated, &ended):
             reused = not ended
         if self.direct and not (must_ask or reused or self._after_end) and (

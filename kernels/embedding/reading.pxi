@@ -1,4 +1,5 @@
 # Readers of the usual forms of input. Each returns False for any other, and raises nothing itself.
+# Rarer forms have functions of their own, so that the rest is short enough for C to inline.
 
 cdef extern from *:
     """
@@ -13,10 +14,14 @@ cdef extern from *:
 
 cdef inline bint read_index(object given, int64_t* value) except -1:
     cdef int overflow
-    cdef double real
     if type(given) is int or is_numpy_integer(given):
         value[0] = PyLong_AsLongLongAndOverflow(given, &overflow)
         return not overflow
+    return read_whole_float(given, value)
+
+
+cdef bint read_whole_float(object given, int64_t* value) except -1:
+    cdef double real
     if type(given) is float or is_numpy_float(given):
         real = given
         if not -2.0**62 < real < 2.0**62:
@@ -27,10 +32,15 @@ cdef inline bint read_index(object given, int64_t* value) except -1:
 
 
 cdef inline bint read_real(object given, double* value) except -1:
+    if type(given) is not float:
+        return read_other_real(given, value)
+    value[0] = PyFloat_AS_DOUBLE(given)
+    return True
+
+
+cdef bint read_other_real(object given, double* value) except -1:
     cdef int64_t whole
-    if type(given) is float:
-        value[0] = PyFloat_AS_DOUBLE(given)
-    elif is_numpy_float(given) or is_numpy_bool(given):
+    if is_numpy_float(given) or is_numpy_bool(given):
         value[0] = given
     elif read_index(given, &whole):
         value[0] = whole
@@ -40,8 +50,13 @@ cdef inline bint read_real(object given, double* value) except -1:
 
 
 cdef inline bint read_flag(object given, bint* value) except -1:
+    value[0] = given is True
+    return given is False or given is True or read_other_flag(given, value)
+
+
+cdef bint read_other_flag(object given, bint* value) except -1:
     cdef int64_t whole
-    if given is False or given is True or is_numpy_bool(given):
+    if is_numpy_bool(given):
         value[0] = given
         return True
     if not read_index(given, &whole):
