@@ -13,7 +13,7 @@ from ..kernels.compiler import typeof
 from ..kernels.embedding import checked_calls as codes
 from ..kernels.embedding.calls import Calls
 from .agent import Agent
-from .encoding_actor import EncodingActor
+from .encoding_actor import EncodingActor, KernelActor
 
 MESSAGES = (ctypes.c_char_p * len(codes.MESSAGES))(*(text.encode() for text in codes.MESSAGES))
 ERRORS: list[BaseException] = []  # Compiled calls put here what a bounds check raises.
@@ -58,11 +58,14 @@ class EmbeddedAgent(Calls, Agent):
 
     def _direct_calls(self) -> Any:
         """An actor for one slice of one env's run without masks, which spares each step work."""
-        if self._is_overridden("act") or self._is_overridden("observe") or not self._is_direct():
+        if self._is_overridden("act") or self._is_overridden("observe"):
             return self
         spec = self._spec
+        unmasked = spec.valid is None and not spec.needs_masks
+        if not self._is_direct():
+            return EncodingActor(self) if unmasked and self._mask_watch is not None else self
         if self._encodes and not (spec.states.labelled or spec.actions.labelled):
-            return EncodingActor(self) if spec.valid is None and not spec.needs_masks else self
+            return KernelActor(self) if unmasked else self
         calls = {name: vars(Calls)[name].__get__(self) for name in ("act", "observe")}
         return SimpleNamespace(**calls)
 

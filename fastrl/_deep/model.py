@@ -25,7 +25,7 @@ from .threads import OneThread
 
 OWN = "own"  # In a file, this stands for a module or a function that `load` must be given.
 _LITTLE_WORK = 2**23  # A pass over this many weights times rows takes about 0.2 ms.
-_ANY_THREADS = nullcontext()
+_AS_IT_IS = nullcontext()
 _NOT_INTACT = (
     "the network's parameters were replaced, frozen, or moved to another device or dtype; "
     "change them in place, as load_state_dict does, or work on a deep copy"
@@ -99,10 +99,10 @@ class FlatNetwork:
 
     def threads(self, n: int) -> AbstractContextManager[None]:
         """A block for the work on batches of n rows."""
-        return OneThread() if n <= self._few_rows else _ANY_THREADS
+        return OneThread() if n <= self._few_rows else _AS_IT_IS
 
     def drawing(self) -> AbstractContextManager[None]:
-        return nullcontext() if self.noise is None else self.device.seeded(self.noise)
+        return _AS_IT_IS if self.noise is None else self.device.seeded(self.noise)
 
     def leave_training_mode(self) -> None:
         """Call this after updates, since the user may hold the module and call it at any time."""
@@ -231,7 +231,8 @@ class _AutogradPass:
             model.observations.load(obs, self._inputs)
         if model.exposed and model.module.training != training:  # No built-in layer has modes.
             model.module.train(training)
-        with model.drawing(), torch.inference_mode(False), torch.set_grad_enabled(training):
+        ordinary = torch.inference_mode(False) if torch.is_inference_mode_enabled() else _AS_IT_IS
+        with model.drawing(), ordinary, torch.set_grad_enabled(training):
             with products.own_pass:
                 output = model.module(self._inputs)
             if output.ndim < 2:  # It has one output, or the module squeezed a batch of one.

@@ -202,7 +202,7 @@ def build(
 
 
 def require_fit(inputs: Tensor, output: Tensor, n_outputs: int) -> None:
-    if output.shape != (len(inputs), n_outputs):
+    if output.shape != (inputs.shape[0], n_outputs):
         raise ValueError(
             f"network turns input {tuple(inputs.shape)} into {tuple(output.shape)}; "
             f"expected {(len(inputs), n_outputs)}"
