@@ -23,6 +23,7 @@ from .collector import Collector, Proxy, drive
 from .history import MAX_HISTORY, NO_HISTORY, EpisodeLog, History
 from .label_encodings import Growing
 from .mask_watch import MaskWatch
+from .model_labels import positions
 from .resolve_env import Env, Resolved
 from .reuse_watch import ReuseWatch
 from .run_state import RunState
@@ -155,8 +156,8 @@ class Agent(RunState):
         Parameters
         ----------
         state : observation or batch of them
-            As the env gives it. A batch is a list, or an array with one more axis in front. A
-            tuple is one state.
+            As the env gives it, or a model's label. A batch is a list, or an array with one more
+            axis in front. A tuple is one state.
         greedy : bool, default False
             Take the first of the best actions instead, and draw no random number.
         valid : array_like of shape (A,) or (n, A), optional
@@ -168,7 +169,7 @@ class Agent(RunState):
         Returns
         -------
         action or array of them
-            As the env takes it.
+            As the env takes it, or the model's label if `state` was one.
 
         Raises
         ------
@@ -187,6 +188,10 @@ class Agent(RunState):
         """
         self._require_at_rest()
         spec = self._spec
+        if labels := spec.labels_of(state):
+            position = labels[0].number("state", state)
+            action = Agent.act(self, position, greedy=greedy, valid=valid, env_index=env_index)
+            return labels[1][action]
         states = spec.states.read_states("state", state)
         n = spec.states.count(states)
         greedy = greedy is not False and check.switch("greedy", greedy)
@@ -259,6 +264,9 @@ class Agent(RunState):
         array([0., 5.])
         """
         self._require_at_rest()
+        if labels := self._spec.labels_of(state):
+            ended = check.switch("terminated", terminated)
+            state, action, next_state = positions(labels, state, action, next_state, ended)
         given = state, action, reward, next_state, terminated, truncated, next_valid, duration
         step = step_input.read_transitions(self._spec, self._largest_reward, *given, env_index)
         self._reuse_watch.check(state, next_state, step.terminated)
@@ -320,6 +328,8 @@ class Agent(RunState):
         >>> fastrl.QLearning("Taxi-v4").values([0, 1]).shape
         (2, 6)
         """
+        if labels := self._spec.labels_of(states):
+            states = labels[0].number("states", states)
         values = self._values(self._spec.states.read_states("states", states))
         return values[..., 0][()] if self._learns_state_values else values
 

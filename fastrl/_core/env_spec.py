@@ -15,7 +15,7 @@ from .._mdp.naming import Names
 from .._utils import checks as check
 from .._utils.messages import brief
 from ..kernels.compiler.jit import Array
-from . import saved_states
+from . import model_labels, saved_states
 from .encodings import Encoding, Numbered
 from .label_encodings import Decoded, Growing, Listed
 
@@ -131,7 +131,7 @@ class EnvSpec:
         if self.valid is not None:
             valid &= self.valid[rows] | self.terminal[rows][:, None]
         for k in np.flatnonzero(~over) if self.valid_function else ():
-            answer = self.valid_function(self.states.decode(rows[k]))  # type: ignore[misc]
+            answer = self._call(self.valid_function, self.states.decode(rows[k]))
             valid[k] &= check.mask("valid(state)", answer, (self.n_actions,), default=True)
         valid[over] = True
         for k in np.flatnonzero(~valid.any(axis=1)):
@@ -160,7 +160,7 @@ class EnvSpec:
     def flags_by_state(self, valid: Any) -> Array:
         """The flags of all known states, from a user's array or function of their labels."""
         if callable(valid):
-            return self.flags_of(valid, (self.labels or self.own_labels)[0])
+            return self.flags_of(self._marking(valid), (self.labels or self.own_labels)[0])
         return self.flags("valid", valid, (self.n_known, self.n_actions))
 
     def valid_table(self, valid: Any) -> Array | None:
@@ -169,7 +169,8 @@ class EnvSpec:
         if valid is not None:
             tables.append(self.flags_by_state(valid))
         if self.valid_function is not None:
-            answers = [self.valid_function(self.states.decode(s)) for s in range(self.shape[0])]
+            states = map(self.states.decode, range(self.shape[0]))
+            answers = [self._call(self.valid_function, state) for state in states]
             tables.append(check.mask("valid(state)", answers, self.shape, default=True))
         return np.logical_and.reduce(tables) if tables else None
 
@@ -180,7 +181,8 @@ class EnvSpec:
             policy = by_label.looking_up("policy", policy) if is_dict else policy.action
         if labels := self.labels:
             state = observation if self.mdp is None else labels[0][int(observation)]
-            return policies.answer(lambda: f"policy({brief(state)})", policy(state), labels[1])
+            given = self._marking(policy)(state)
+            return policies.answer(lambda: f"policy({brief(state)})", given, labels[1])
         answer = policy(observation)
         if type(answer) is not int and isinstance(self.actions, Numbered):
             answer = check.shaped(name, check.numeric(name, answer), (), (self.n_actions,))
@@ -189,17 +191,33 @@ class EnvSpec:
             answer = answer + 0  # An env takes a boolean, such as `total < 20`, for an action.
         return self.actions.read(name, answer)
 
+    def labels_of(self, state: Any) -> Names | None:
+        """The model's labels, if a caller has given `state` as one of them."""
+        labels = None if self.mdp is None else self.mdp._labels
+        return labels if labels and model_labels.is_label(state) else None
+
+    def _marking(self, function: Any) -> Any:
+        is_labelled = self.mdp is not None and self.mdp._labels and callable(function)
+        return model_labels.taking_labels(function) if is_labelled else function
+
+    def _call(self, function: Any, observation: Any) -> Any:
+        """A user's function of the state gets a model's label in place of its position."""
+        if self.mdp is None or not (labels := self.mdp._labels):
+            return function(observation)
+        return self._marking(function)(labels[0][int(observation)])
+
     def _ask_by_number(self, name: str, policy: Callable[[Any], Any], state: int) -> Any:
         return self.ask(f"{name}({state})", policy, self.states.decode(state))
 
     def policy_table(self, name: str, policy: Any) -> Array:
         """A policy as checked (S,) actions or (S, A) probabilities."""
         self.require_fixed(f"a table for {name}")
-        if self.has_spaces:
+        if self.has_spaces and not self.labels:
             policy = by_label.looking_up(name, policy) if isinstance(policy, Mapping) else policy
             policy = partial(self._ask_by_number, name, policy) if callable(policy) else policy
         elif isinstance(policy, policies.Plan) and self.mdp is None and self.is_plain:
             policy = policy._stationary_policy(name)[0]  # An env shows only numbers.
+        policy = self._marking(policy)
         return policies.read(policy, self.shape, self.valid, self.no_action, self.labels, name)
 
     @property

@@ -362,6 +362,7 @@ class MDP(Savable):
         array([1, 0, 0])
         """
         from .functions.building import read
+        from .functions.recording import in_integer_order
         from .functions.space import Space
         from .unstored_mdp import UnstoredMDP
 
@@ -369,7 +370,8 @@ class MDP(Savable):
         space = Space(start, shape, max_states, normalize, compiled=is_jitted(outcomes))
         found = read(outcomes, actions, space, store, progress)
         if isinstance(found, OutcomeRows):
-            return cls._from_rows(found, space.start(len(found.valid)), time_limit, copy=False)
+            found, start = in_integer_order(found, space.start(len(found.valid)))
+            return cls._from_rows(found, start, time_limit, copy=False)
         return UnstoredMDP(found, time_limit)
 
     @classmethod

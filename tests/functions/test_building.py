@@ -50,6 +50,28 @@ def test_numpys_integers_are_pythons():
     assert repr(list(mdp.states)) == "[(0, (1,)), (1, (1,)), (2, (1,))]"
 
 
+@pytest.mark.parametrize("jit", [lambda function: function, numba.njit], ids=["plain", "njit"])
+@pytest.mark.parametrize("least", [0, -3])
+def test_states_that_are_integers_are_sorted(jit, least):
+    def outcomes(state, step):
+        yield 0.25, state, 1.0 * state, step == 2
+        yield 0.75, (state - least + step) % 7 + least, 1.0 * step, False
+
+    def listed(state):
+        return list(range(1, 2 + state % 3))
+
+    start = {least + 5: 0.75, least + 2: 0.25}
+    mdp = MDP.from_function(jit(outcomes), actions=jit(listed), start=start)
+    assert list(mdp.states) == list(range(least, least + 7))
+    assert mdp.start.tolist() == [0, 0, 0.25, 0, 0, 0.75, 0]
+    expected = np.full((7, 3), -np.inf)
+    for state in mdp.states:
+        for step in listed(state):
+            terms = (p * (r + (s - least) * (not end)) for p, s, r, end in outcomes(state, step))
+            expected[state - least, step - 1] = sum(terms)
+    assert backups(mdp) == pytest.approx(expected)
+
+
 def test_states_are_numbered_breadth_first_whatever_runs_the_function():
     outcomes, actions, start = shop(150)
     (P, R), before = own_loop(outcomes, actions, start), fastrl.get_num_threads()
@@ -80,7 +102,7 @@ def some(state):
 @pytest.mark.parametrize("jit", [lambda f: f, numba.njit], ids=["plain", "compiled"])
 def test_long_rows_and_listed_actions(jit):
     mdp = MDP.from_function(jit(wide), actions=some, start={1: 0.75, 0: 0.25})
-    assert (mdp.start[:3].tolist(), list(mdp.actions)) == ([0.75, 0.25, 0], [0, 1, 2, 3])
+    assert (mdp.start[:3].tolist(), list(mdp.actions)) == ([0.25, 0.75, 0], [0, 1, 2, 3])
     q, states = fastrl.q_from_v(mdp, list(mdp.states), gamma=1), np.array(list(mdp.states))
     assert (mdp.valid.sum(axis=1) == states % 3 + 2).all()
     for state, action in (1, 2), (2999, 3), (0, 0):

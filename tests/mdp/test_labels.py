@@ -206,13 +206,16 @@ def test_start_and_terminal_go_by_the_index_of_a_series():
 @pytest.mark.parametrize(
     ("values", "text"),
     [
-        (pd.Series([0.0, 1.0]), r"may be positions or labels, as the model has the order \[1, 0\]"),
+        (
+            pd.Series([0.0, 1.0]),
+            r"may be positions or labels, as the model has the order \[1.0, 0.0\]",
+        ),
         (pd.Series([0.0, 1.0, 2.0], [0, 1, 1]), "1 occurs twice in the index of v"),
         ({1: 0.0}, "v has no value for state 0"),
     ],
 )
 def test_values_whose_states_are_unclear(values, text):
-    mdp = MDP.from_function(lambda s, a: [(1, 0, 0)], actions=[0], start=1)
+    mdp = MDP.from_function(lambda s, a: [(1, 0.0, 0)], actions=[0], start=1.0)
     with pytest.raises(ValueError, match=text):
         fastrl.q_from_v(mdp, values, gamma=1)
 

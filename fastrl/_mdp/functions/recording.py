@@ -8,6 +8,8 @@ from ..._utils import checks as check
 from ...kernels.compiler.jit import Array
 from ...kernels.functions.batches import SEEN_SLOTS, check_and_merge
 from ...kernels.functions.numbering import END
+from ..dynamics import offsets, ranges
+from ..labels import Integers, as_labels
 from ..rows import OutcomeRows
 
 
@@ -97,3 +99,25 @@ class Recording:
         return OutcomeRows(
             start, stop, probability, successor, reward, terminal, valid, borrowed=False
         )
+
+
+def in_integer_order(rows: OutcomeRows, start: Any) -> tuple[OutcomeRows, Any]:
+    """Sort states that are integers, so that those from 0 up are their own positions in arrays."""
+    assert rows.labels is not None
+    assert rows.successor is not None
+    states, actions = rows.labels
+    if not isinstance(states, Integers) or states.array.ndim != 1:
+        return rows, start
+    order, first_row = states.array.argsort(), offsets(rows.valid.sum(axis=1))
+    moved = ranges(first_row[order], first_row[order + 1])[0]
+    outcomes, first = ranges(rows.start[moved], rows.stop[moved])
+    rank = np.append(order.argsort(), len(order)).astype(np.uint32)
+    return rows._replace(
+        start=first[:-1],
+        stop=first[1:],
+        probability=rows.probability[outcomes],
+        successor=rank[rows.successor[outcomes]],
+        reward=rows.reward[outcomes],
+        valid=rows.valid[order],
+        labels=(as_labels(states.array[order]), actions),
+    ), start[order]
