@@ -88,6 +88,9 @@ def _require_batch(encoding: Encoding, states: Any, *others: Any) -> None:
 
 def _column(name: str, given: Any, n: int | None) -> Any:
     """One number for each row, where a lone number serves them all."""
+    if given is None:
+        wanted = "True or False" if name in ("terminated", "truncated") else "a number"
+        raise TypeError(f"{name} is None; expected {wanted}")
     array, shape = check.numeric(name, given), () if n is None else (n,)
     if array.shape == shape:
         return array

@@ -56,6 +56,7 @@ def transition_matrix(mdp: MDP, policy: PolicyLike) -> csr_array:
     return matrix
 
 
+@np.errstate(under="ignore")  # A share may round to 0, whatever the caller has told NumPy.
 def stationary_distribution(mdp: MDP, policy: PolicyLike, *, restart: bool = False) -> Array:
     """Find the share of time that a policy spends in each state in the long run.
 

@@ -73,6 +73,7 @@ class PolicyEvaluator:
         if not self._correct(LinearSolver(matrix, run.gamma * _SLIGHT_DISCOUNT), 0.1, goal):
             self.sweep(1)
 
+    @np.errstate(under="ignore")
     def _correct(self, solver: LinearSolver, reduction: float, goal: float) -> bool:
         """Add the correction that `solver` finds, unless it is not finite. Return which.
 

@@ -75,6 +75,8 @@ def test_a_model_that_is_not_stored_says_how_to_keep_it(tmp_path):
     mdp = build("unstored")
     with pytest.raises(TypeError, match=r"Save its solution, pickle it, or pass store=True"):
         mdp.save(tmp_path / "model.fastrl")
+    with pytest.raises(ValueError, match=r"simulate draws from stored outcomes; pass store=True"):
+        fastrl.simulate(mdp, episodes=1, max_steps=1)
     fastrl.solve(mdp, gamma=0.5).save(tmp_path / "solution.fastrl")
     assert fastrl.load(tmp_path / "solution.fastrl").policy[mdp.state_index((1, 1))] == 0
 

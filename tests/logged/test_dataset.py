@@ -267,6 +267,7 @@ def test_transitions_feed_updates_least_squares_and_replay():
         lambda frame: frame.set_index(["patient", "hour"]),
         lambda frame: frame.set_index("patient", drop=False),
         lambda frame: frame.assign(hour=[pd.Period("2024-01") + k for k in frame.hour]),
+        lambda frame: frame.assign(hour=[str(17 * 10**17 + k) for k in frame.hour]),
         lambda frame: frame.assign(**{x: frame[x].map(Decimal) for x in ("hour", "r", "p")}),
     ],
 )

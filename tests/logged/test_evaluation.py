@@ -297,3 +297,11 @@ def test_an_unknown_future_outlasts_episodes_that_were_cut():
     found = estimate(data, np.array([[0.99, 0.01]] * 2), gamma=1)
     assert found.value == pytest.approx(estimate(data, None, gamma=1).value)
     assert found.interval[0] < 50 < found.interval[1] < np.inf
+
+
+@pytest.mark.parametrize("method", ["auto", "importance_sampling", "doubly_robust"])
+def test_discounts_may_underflow_where_numpy_is_told_to_raise(method):
+    data = fastrl.simulate(fastrl.MDP([[[1]]], [[1]]), episodes=3, max_steps=2000, seed=0)
+    with np.errstate(all="raise"):
+        found = fastrl.evaluate_offline(data, gamma=0.5, method=method, seed=0)
+    assert found.value == pytest.approx(2)

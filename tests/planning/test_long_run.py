@@ -175,3 +175,13 @@ def test_aiyagaris_household(rate, wage):
     assert abs(transition_matrix(mdp, solution) - theirs.mc.P).max() < 1e-15
     [expected] = theirs.mc.stationary_distributions
     assert stationary_distribution(mdp, solution) == pytest.approx(expected, abs=1e-13)
+
+
+def test_shares_may_underflow_where_numpy_is_told_to_raise():
+    def queue(length, action):
+        return [(0.1, min(length + 1, 500), 0), (0.9, max(length - 1, 0), 0)]
+
+    mdp = fastrl.MDP.from_function(queue, actions=[0], start=0)
+    with np.errstate(all="raise"):
+        shares = fastrl.stationary_distribution(mdp, lambda length: 0)
+    assert shares[[0, 1, 500]] == pytest.approx([8 / 9, 8 / 81, 0])

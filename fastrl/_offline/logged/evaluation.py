@@ -81,6 +81,7 @@ class OfflineEstimate:
 
 
 @advising
+@np.errstate(under="ignore")  # Late steps have no weight, whatever the caller has told NumPy.
 def evaluate_offline(
     data: Dataset,
     policy: PolicyLike | None = None,

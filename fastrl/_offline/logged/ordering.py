@@ -154,7 +154,8 @@ def _as_time(value: Any) -> Any:
         return value if isinstance(value, _TIMES) else None
     if re.match(r"\d{4}/\d\d/\d\d", value):
         value = value.replace("/", "-")
-    for read in float, datetime.fromisoformat, time.fromisoformat:
+    # A float would round a count of nanoseconds.
+    for read in int, float, datetime.fromisoformat, time.fromisoformat:
         try:
             found = read(value)
         except ValueError:

@@ -72,6 +72,11 @@ def simulate(
     (130, 10)
     """
     n_states = checked_mdp(mdp).n_states
+    if mdp._env is not None:
+        raise ValueError(
+            "mdp is not stored, and simulate draws from stored outcomes; pass store=True to "
+            "from_function, or log the steps of mdp.to_gymnasium()"
+        )
     most_rows = int(min(memory.installed() / _ROW_BYTES, 2**40))
     episodes = check.count("episodes", episodes, 1, most_rows)
     limit = mdp.time_limit if max_steps is None else check.count("max_steps", max_steps, 1)
