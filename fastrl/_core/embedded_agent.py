@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from ..kernels.compiler import typeof
+from ..kernels.compiler.arguments import NumbaArgument
 from ..kernels.embedding import checked_calls as codes
 from ..kernels.embedding.calls import Calls
 from .agent import Agent
@@ -24,7 +25,7 @@ for _name in ("act", "observe"):  # help() then shows the documentation of the g
     Agent._own_calls.add(vars(Calls)[_name])
 
 
-class EmbeddedAgent(Calls, Agent):
+class EmbeddedAgent(Calls, Agent, NumbaArgument):
     """A family supplies `_embedded`, the tuple that its kernels take; `_core`, the address of that
     tuple's bytes; a `_compile` that calls `_attach_at`; and `_refuse` and `_refuse_repeat`."""
 
@@ -80,9 +81,7 @@ class EmbeddedAgent(Calls, Agent):
         self._only_whole_steps = self._autoreset.resets_itself
         self._after_end, self._met_reuse = self._autoreset.pending, bool(self._reuse_watch)
 
-    @property
-    def _numba_type_(self) -> Any:
-        """Numba asks for this when the agent is passed to a compiled function."""
+    def _numba_type(self) -> Any:
         self._require_own_calls()
         self._require_compiled()
         if "type" not in self._cache:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, overload
 
 import numpy as np
 
 from .._utils.messages import brief
 from ..kernels.compiler import typeof
+from ..kernels.compiler.arguments import NumbaArgument
 from ..kernels.compiler.jit import Array
 from ..kernels.compiler.packing import packed
 from .agent import TDAgent
@@ -17,7 +18,7 @@ from .stacking import locate, stack
 _CROWD = 32  # So many agents may not fit in the cache.
 
 
-class Population(Sequence[Any]):
+class Population(Sequence[Any], NumbaArgument):
     """Agents that one ``@njit`` function or C loop drives together.
 
     Each member stays an ordinary agent, with its own values, settings, schedules and random
@@ -111,17 +112,17 @@ class Population(Sequence[Any]):
     @property
     def address(self) -> int:
         """The ``const fastrl_population *`` of fastrl.h, good for as long as this object lives."""
-        members = self._of_each("address")
+        members = self._of_each(lambda agent: agent.address)
         if self._struct is None:
             array = np.array(members, np.uint64)
             self._struct = np.array([len(array), array.ctypes.data], np.uint64), array
         return self._struct[0].ctypes.data
 
-    def _of_each(self, attribute: str) -> list[Any]:
+    def _of_each(self, read: Callable[[Any], Any]) -> list[Any]:
         found = []
         for k, agent in enumerate(self._agents):
             try:
-                found.append(getattr(agent, attribute))
+                found.append(read(agent))
             except TypeError as error:
                 raise TypeError(f"agents[{k}] cannot run in compiled code: {error}") from None
         return found
@@ -136,12 +137,11 @@ class Population(Sequence[Any]):
                     "options. Make a population of each kind"
                 )
 
-    @property
-    def _numba_type_(self) -> Any:
-        """Numba asks for this at each call. An agent gets a new cache when its arrays change."""
+    def _numba_type(self) -> Any:
+        """An agent gets a new cache when its arrays change."""
         known = zip(self._agents, self._caches, strict=True)
         if not all(agent._cache is cache and "type" in cache for agent, cache in known):
-            self._prepare(self._of_each("_numba_type_"))
+            self._prepare(self._of_each(lambda agent: agent._numba_type()))
         for agent in self._one_of_each_class:
             agent._require_own_calls()
         for agent in self._growing:

@@ -11,6 +11,14 @@ cdef inline bint read_integer(object given, int64_t* value) except -1:
     return (type(given) is int or is_numpy_integer(given)) and read_index(given, value)
 
 
+cdef inline PyObject* find(dict table, object key) except? NULL:
+    """A borrowed value, or NULL if the key is absent or cannot be hashed."""
+    try:
+        return PyDict_GetItemWithError(table, key)
+    except Exception:  # The general method meets it again, and explains it.
+        return NULL
+
+
 cdef inline bint is_constant(object state) noexcept:
     return PyTuple_Check(state) or type(state) is str or type(state) is int or type(state) is bytes
 
@@ -136,7 +144,7 @@ cdef class Labelling:
         cdef Kind kind = kind_of(state)
         if kind == UNREAD:
             return -1
-        cdef PyObject* found = PyDict_GetItem(self.numbers, state)  # It swallows a TypeError.
+        cdef PyObject* found = find(self.numbers, state)
         if found is not NULL:
             return <object>found
         if self.labels is None or (adds and self.size() >= self.room):
@@ -184,5 +192,5 @@ cdef class Labelling:
             return number if read_integer(action, &number) and number >= 0 else -1
         if action is self.last_action:
             return self.last_action_number
-        cdef PyObject* found = PyDict_GetItem(self.action_numbers, action)
+        cdef PyObject* found = find(self.action_numbers, action)
         return -1 if found is NULL else <object>found

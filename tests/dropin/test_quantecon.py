@@ -83,9 +83,42 @@ def test_results_match_the_originals(form, method):
     assert type(result.num_iter) is int
 
     expected = original.DiscreteDP(*arguments("product")).solve(method)
-    assert list(result) == list(expected)
+    # The last QuantEcon for Python 3.11 has no state_values and action_values.
+    assert [x for x in result if x in expected or not x.endswith("_values")] == list(expected)
     for key in expected.keys() - {"v", "sigma", "mc", "num_iter"}:
         assert (result[key], type(result[key])) == (expected[key], type(expected[key]))
+
+
+def with_meanings(form):
+    """Beside pairs, the last two actions are feasible nowhere."""
+    actions = np.arange(2.0 * (M if form == "product" else 3 * M + 1)).reshape(-1, 2)
+    return {"state_values": [f"s{k}" for k in range(N)], "action_values": actions}
+
+
+@pytest.mark.parametrize("form", ["product", "shuffled"])
+def test_states_and_actions_may_stand_for_values(form):
+    given = with_meanings(form)
+    ddp, sigma = DiscreteDP(*arguments(form), **given), both(form)[1].solve().sigma
+    assert ddp.to_product_form().R.shape == (N, len(given["action_values"]))
+    for each in ddp, ddp.to_product_form(), ddp.to_sa_pair_form():
+        result = pickle.loads(pickle.dumps(each.solve()))
+        assert_array_equal(result.sigma_values, given["action_values"][sigma])
+        for holder in result, result.mc, each.controlled_mc(sigma):
+            assert holder.state_values.tolist() == given["state_values"]
+    for name, bad in ("state_values", [0] * (N + 1)), ("action_values", [0]), ("action_values", 3):
+        with pytest.raises(ValueError, match=f"{name} has shape"):
+            setattr(ddp, name, bad)
+    ddp.action_values = None
+    assert_array_equal(ddp.solve().sigma_values, sigma)
+
+
+@pytest.mark.skipif(not hasattr(original.DiscreteDP, "action_values"), reason="an older QuantEcon")
+@pytest.mark.parametrize("form", ["product", "shuffled"])
+def test_the_values_of_actions_match_the_originals(form):
+    kinds = DiscreteDP, original.DiscreteDP
+    ours, theirs = (kind(*arguments(form), **with_meanings(form)) for kind in kinds)
+    assert_same(ours.solve().sigma_values, theirs.solve().sigma_values)
+    assert_same(ours.to_product_form().R, theirs.to_product_form().R)
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -59,6 +59,16 @@ def test_a_program(arguments):
     fuzz(as_refusals(call), arguments, accepts=ORIGINAL, unnamed=unnamed)
 
 
+def test_what_states_and_actions_stand_for():
+    def call(**arguments):
+        result = quantecon.DiscreteDP(**PRODUCT, **arguments).solve()
+        return result.sigma, np.shape(result.state_values)[:1], np.shape(result.sigma_values)[:1]
+
+    arguments = {"state_values": V, "action_values": np.arange(3.0)}
+    accepts = {"state_values action_values": "ignored None"}
+    fuzz(call, arguments, of=quantecon.DiscreteDP, accepts=accepts)
+
+
 SETTINGS = {"v_init": V, "epsilon": 0.125, "max_iter": 3}
 METHODS = {
     "solve": {"method": "mpi", **SETTINGS, "k": 2},

@@ -44,6 +44,9 @@ class DiscreteDP:
         The discount, from 0 to 1. At 1, only `backward_induction` can solve the model.
     s_indices, a_indices : array_like, optional
         The (L,) state and action of each pair, in any order. Needed if `Q` is (L, n).
+    state_values, action_values : array_like, optional
+        What each state and each action stands for, with a row for each. Results pass them on, and
+        they may be assigned later. Beside pairs, there may be more actions than any pair names.
 
     Attributes
     ----------
@@ -76,6 +79,8 @@ class DiscreteDP:
         beta: float,
         s_indices: ArrayLike | None = None,
         a_indices: ArrayLike | None = None,
+        state_values: ArrayLike | None = None,
+        action_values: ArrayLike | None = None,
     ) -> None:
         if check.fraction("beta", _solving.plain(beta)) == 1:
             warnings.warn("with beta=1 only finite horizons can be solved", stacklevel=2)
@@ -93,6 +98,32 @@ class DiscreteDP:
             self._first_pairs = np.arange(0, self.R.size + 1, self.R.shape[1])
         if not _forms.feasible(self.R).all():
             _forms.require_feasible(_forms.feasible(self.s_wise_max(self.R)))
+        self.state_values, self.action_values = state_values, action_values
+
+    @property
+    def state_values(self) -> Any:
+        """An array with a row for each state, or None."""
+        return self._state_values
+
+    @state_values.setter
+    def state_values(self, given: ArrayLike | None) -> None:
+        self._state_values = _forms.meanings("state_values", given, self.num_states, exact=True)
+
+    @property
+    def action_values(self) -> Any:
+        """An array with a row for each action, or None."""
+        return self._action_values
+
+    @action_values.setter
+    def action_values(self, given: ArrayLike | None) -> None:
+        count = 0 if given is None else self._count_actions()
+        self._action_values = _forms.meanings("action_values", given, count, not self._sa_pair)
+
+    def _count_actions(self) -> int:
+        return int(self.a_indices.max()) + 1 if self._sa_pair else self._shape[1]
+
+    def _meanings(self) -> dict[str, Any]:
+        return {"state_values": self.state_values, "action_values": self.action_values}
 
     def _index_pairs(self, s_indices: Any, a_indices: Any) -> None:
         states = _forms.pair_indices("s_indices", s_indices, len(self.R), self.num_states)
@@ -386,7 +417,7 @@ class DiscreteDP:
             The (n, n) transition matrix, sparse if `Q` is.
         """
         R, Q = self._arrays()
-        width = int(self.a_indices.max()) + 1 if self._sa_pair else R.shape[1]
+        width = self._count_actions()
         given = check.shaped("sigma", check.numeric("sigma", sigma), (self.num_states,))
         first = 0 if self._sa_pair else -width  # In product form, they index as in NumPy.
         actions = check.indices("sigma", given, width - first, first=first) + first
@@ -412,7 +443,7 @@ class DiscreteDP:
         quantecon.MarkovChain
             The chain with the transition matrix of `RQ_sigma`.
         """
-        return markov_chain(self.RQ_sigma(sigma)[1])
+        return markov_chain(self.RQ_sigma(sigma)[1], self.state_values)
 
     def operator_iteration(
         self,
@@ -498,7 +529,9 @@ class DiscreteDP:
         R, Q = self._arrays()
         feasible = np.nonzero(_forms.feasible(R))
         rows = sp.csr_matrix(check.floats("Q", Q[feasible])) if sparse else Q[feasible]
-        return DiscreteDP(R[feasible], rows, self.beta, *feasible)
+        return DiscreteDP(
+            R[feasible], rows, self.beta, feasible[0], feasible[1], **self._meanings()
+        )
 
     def to_product_form(self) -> DiscreteDP:
         """Convert the model to (n, m) rewards and dense (n, m, n) transitions.
@@ -511,10 +544,11 @@ class DiscreteDP:
         if not self._sa_pair:
             return self
         R, Q = self._arrays()
-        shape, pairs = (self.num_states, self.a_indices.max() + 1), (self.s_indices, self.a_indices)
+        width = self._count_actions() if self.action_values is None else len(self.action_values)
+        shape, pairs = (self.num_states, width), (self.s_indices, self.a_indices)
         rewards, transitions = np.full(shape, -np.inf), np.zeros((*shape, self.num_states))
         rewards[pairs], transitions[pairs] = R, Q.toarray() if sp.issparse(Q) else Q
-        return DiscreteDP(rewards, transitions, self.beta)
+        return DiscreteDP(rewards, transitions, self.beta, **self._meanings())
 
     def _shaped_arrays(self) -> tuple[Array, Any]:
         """`_arrays` without the pass over a sparse Q's indices, which building a model makes."""
@@ -611,9 +645,14 @@ class DiscreteDP:
         # Copy the rows now, because Q may change before `mc` is read.
         Q, states = self._shaped_arrays()[1], np.arange(self.num_states)
         rows = Q[self.a_indptr[:-1] + found.policy] if self._sa_pair else Q[states, found.policy]
-        sigma, chain = self._labels(found.policy), PendingChain(rows)
+        sigma, chain = self._labels(found.policy), PendingChain(rows, self.state_values)
         return DPSolveResult(
-            v=found.v, sigma=sigma, num_iter=found.iterations, mc=chain, **settings
+            v=found.v,
+            sigma=sigma,
+            num_iter=found.iterations,
+            mc=chain,
+            **self._meanings(),
+            **settings,
         )
 
 

@@ -170,3 +170,19 @@ def backup(
 
 def _flat(array: Array) -> Array:
     return array if array.ndim == 1 and array.flags.carray else as_if_writable(array.ravel())
+
+
+def meanings(name: str, given: Any, count: int, exact: bool) -> Array | None:
+    """What states or actions stand for: `count` rows, or unless that is `exact`, at least those."""
+    if given is None:
+        return None
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        array = np.empty(0, object)
+    if array.dtype.hasobject:
+        raise ValueError(f"{name} is {brief(given)}; expected entries of one type and shape")
+    if not array.ndim or len(array) < count or (exact and len(array) > count):
+        rows = f"{count:,} rows" if exact else f"{count:,} rows or more"
+        raise ValueError(f"{name} has shape {array.shape}; expected {rows}")
+    return array

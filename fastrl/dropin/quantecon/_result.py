@@ -8,7 +8,7 @@ from typing import Any
 from ..._utils.messages import brief
 
 
-def markov_chain(transitions: Any) -> Any:
+def markov_chain(transitions: Any, state_values: Any) -> Any:
     try:
         markov = importlib.import_module("quantecon.markov")
     except ImportError as error:
@@ -16,7 +16,7 @@ def markov_chain(transitions: Any) -> Any:
             "the controlled chain is a quantecon.MarkovChain, and quantecon cannot be imported; "
             "install it, or take the transition matrix from ddp.RQ_sigma(sigma)"
         ) from error
-    return markov.MarkovChain(transitions)
+    return markov.MarkovChain(transitions, state_values)
 
 
 @dataclass(eq=False)
@@ -24,6 +24,7 @@ class PendingChain:
     """Stands for the `mc` entry until that is read."""
 
     transitions: Any
+    state_values: Any
 
     def __repr__(self) -> str:
         return f"<Markov chain of {self.transitions.shape[0]} states>"
@@ -45,6 +46,8 @@ class DPSolveResult(dict[str, Any]):
         The number of fastrl's iterations.
     mc : quantecon.MarkovChain
         The chain that `sigma` induces. It is made when first read, and needs QuantEcon installed.
+    state_values, action_values : ndarray or None
+        Those of the model.
     method : str
         The name of the method that was asked for.
     max_iter, epsilon, k : int, float, int
@@ -62,10 +65,16 @@ class DPSolveResult(dict[str, Any]):
     def __init__(self, *args: Any, **entries: Any) -> None:
         super().__init__(*args, **entries)  # dict has no signature for help() to show.
 
+    @property
+    def sigma_values(self) -> Any:
+        """The `action_values` of the actions in `sigma`, or without any `sigma` itself."""
+        meanings = self.get("action_values")
+        return self["sigma"] if meanings is None else meanings[self["sigma"]]
+
     def __getitem__(self, key: str) -> Any:
         value = super().__getitem__(key)
         if isinstance(value, PendingChain):
-            value = self[key] = markov_chain(value.transitions)
+            value = self[key] = markov_chain(value.transitions, value.state_values)
         return value
 
     # dict's own versions of the next five would bypass __getitem__.

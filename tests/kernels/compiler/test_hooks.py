@@ -85,9 +85,13 @@ def test_numbas_own_wrapper_is_never_called(monkeypatch, empty_cache):
 
 def test_a_generator_that_stays_a_generator(monkeypatch):
     """Its callers would make it, and drop it without running it."""
+
+    def once(x):
+        yield x
+
     monkeypatch.setattr(compiler_machinery.PassManager, "add_pass_after", lambda *_: None)
     with refused("into its consumer"):
-        generators.feeding(numba.njit(lambda x: (yield x)), print).compile((types.int64,))
+        generators.feeding(numba.njit(once), print).compile((types.int64,))
 
 
 def test_a_callback_that_ignores_our_compiler(monkeypatch):
