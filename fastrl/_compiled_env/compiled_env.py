@@ -89,6 +89,7 @@ class CompiledEnv:
     """
 
     _terminates = True  # False only if it is known that no step can end an episode.
+    _labels: Any = None  # Those of the model that it simulates, if that has any.
 
     def __init__(
         self,

@@ -17,7 +17,7 @@ class CompiledGymEnv(gym.Env[Any, Any]):
     """What `CompiledEnv.to_gymnasium` returns."""
 
     def __init__(self, env: CompiledEnv) -> None:
-        self.source = env
+        self.source, self.model_labels = env, env._labels
         # Wrappers and vector envs pass this on, so learners find the keys through any of them.
         keys = {"mask_key": "action_mask" if env.masked else None, "duration_key": "duration"}
         self.metadata = {**self.metadata, "fastrl": {**keys, "n_actions": env.n_actions}}

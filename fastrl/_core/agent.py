@@ -18,12 +18,11 @@ from .._planning.operators import q_from_v
 from .._utils import checks as check
 from .._utils.habits import advising, lacks
 from ..kernels.compiler.jit import Array
-from . import step_input
+from . import model_labels, step_input
 from .collector import Collector, Proxy, drive
 from .history import MAX_HISTORY, NO_HISTORY, EpisodeLog, History
 from .label_encodings import Growing
 from .mask_watch import MaskWatch
-from .model_labels import positions
 from .resolve_env import Env, Resolved
 from .reuse_watch import ReuseWatch
 from .run_state import RunState
@@ -189,7 +188,7 @@ class Agent(RunState):
         self._require_at_rest()
         spec = self._spec
         if labels := spec.labels_of(state):
-            position = labels[0].number("state", state)
+            position = model_labels.one_position(labels[0], state)
             action = Agent.act(self, position, greedy=greedy, valid=valid, env_index=env_index)
             return labels[1][action]
         states = spec.states.read_states("state", state)
@@ -264,9 +263,9 @@ class Agent(RunState):
         array([0., 5.])
         """
         self._require_at_rest()
-        if labels := self._spec.labels_of(state):
-            ended = check.switch("terminated", terminated)
-            state, action, next_state = positions(labels, state, action, next_state, ended)
+        if labels := self._spec.labels_of(state, action):
+            named = state, action, next_state, terminated
+            state, action, next_state = model_labels.positions(labels, *named)
         given = state, action, reward, next_state, terminated, truncated, next_valid, duration
         step = step_input.read_transitions(self._spec, self._largest_reward, *given, env_index)
         self._reuse_watch.check(state, next_state, step.terminated)
@@ -329,7 +328,7 @@ class Agent(RunState):
         (2, 6)
         """
         if labels := self._spec.labels_of(states):
-            states = labels[0].number("states", states)
+            states = model_labels.state_positions(labels[0], states)
         values = self._values(self._spec.states.read_states("states", states))
         return values[..., 0][()] if self._learns_state_values else values
 
@@ -513,6 +512,8 @@ class Agent(RunState):
         env_seed = self._evaluation_seed if seed is None else check.seeds(seed, 1)[0]
         own = self._own_collector("pass env=") if env is None else self._collector or Collector()
         spec, other = (self._spec, None) if env is None else self._resolve_again(env, own.mask_key)
+        if env is not None:
+            model_labels.require_same_order(self._spec.model_labels, spec.model_labels)
         with own.evaluating(other) as collector:
             if max_steps is None:
                 max_steps = collector.time_limit or max(_LONGEST_EVALUATION, spec.shape[0])

@@ -50,7 +50,7 @@ class EmbeddedAgent(Calls, Agent, NumbaArgument):
     ) -> None:
         addresses = core, act, observe, ctypes.addressof(MESSAGES)
         self._attach(self._sizes(), *addresses, follows, direct, asks)
-        self._encodes = not direct
+        self._encodes, self._floats_are_labels = not direct, bool(self._spec.model_labels)
         self._watch_ends()
 
     def _is_direct(self) -> bool:

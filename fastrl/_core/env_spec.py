@@ -42,6 +42,7 @@ class EnvSpec:
         self.n_envs = 1
         self.autoreset_mode: str | None = None
         self.mdp: MDP | None = None  # The env's model, if nothing stands between it and the agent.
+        self.model_labels: Names | None = None  # A model's, also behind wrappers that keep them.
         self.terminal = np.zeros(self.shape[0], bool)
         self.valid: Array | None = None  # None if every action is valid in every state.
         self.valid_function: Callable[[Any], Any] | None = None
@@ -180,7 +181,7 @@ class EnvSpec:
             is_dict = isinstance(policy, Mapping)
             policy = by_label.looking_up("policy", policy) if is_dict else policy.action
         if labels := self.labels:
-            state = observation if self.mdp is None else labels[0][int(observation)]
+            state = observation if self.model_labels is None else labels[0][int(observation)]
             given = self._marking(policy)(state)
             return policies.answer(lambda: f"policy({brief(state)})", given, labels[1])
         answer = policy(observation)
@@ -191,18 +192,20 @@ class EnvSpec:
             answer = answer + 0  # An env takes a boolean, such as `total < 20`, for an action.
         return self.actions.read(name, answer)
 
-    def labels_of(self, state: Any) -> Names | None:
-        """The model's labels, if a caller has given `state` as one of them."""
-        labels = None if self.mdp is None else self.mdp._labels
-        return labels if labels and model_labels.is_label(state) else None
+    def labels_of(self, state: Any, action: Any = 0) -> Names | None:
+        """The model's labels, if a call speaks in them. If states have none, `action` tells."""
+        if not (labels := self.model_labels):
+            return None
+        by_action = labels[0].numbered() and model_labels.is_label(action)
+        return labels if by_action or model_labels.is_label(state) else None
 
     def _marking(self, function: Any) -> Any:
-        is_labelled = self.mdp is not None and self.mdp._labels and callable(function)
+        is_labelled = self.model_labels and callable(function)
         return model_labels.taking_labels(function) if is_labelled else function
 
     def _call(self, function: Any, observation: Any) -> Any:
         """A user's function of the state gets a model's label in place of its position."""
-        if self.mdp is None or not (labels := self.mdp._labels):
+        if not (labels := self.model_labels):
             return function(observation)
         return self._marking(function)(labels[0][int(observation)])
 
@@ -222,8 +225,8 @@ class EnvSpec:
 
     @property
     def labels(self) -> Names | None:
-        if self.mdp is not None:
-            return self.mdp._labels
+        if self.model_labels or self.mdp is not None:
+            return self.model_labels
         if self.is_plain or self.has_spaces:
             return None
         return self.own_labels

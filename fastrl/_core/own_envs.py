@@ -1,4 +1,4 @@
-"""Find the masks and durations of fastrl's own envs, behind wrappers and inside vector envs."""
+"""Find the masks, durations and labels of fastrl's envs, behind wrappers and in vector envs."""
 
 from typing import Any, NamedTuple
 
@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from .._mdp.naming import Names
 from .._utils.wrappers import layers
 from ..kernels.compiler.jit import Array
 
@@ -25,8 +26,7 @@ def own_entries(env: Any, observation_space: Any, action_space: Any) -> OwnEntri
         return OwnEntries(None, duration_key, None)
     if not all(_have(env, "model_masks")):
         return OwnEntries(mask_key, duration_key, None)
-    task = env.unwrapped
-    tables = task.get_attr("model_masks") if isinstance(task, _HOLDS_ENVS) else [task.model_masks]
+    tables = _of_each(env, "model_masks")
     first = tables[0]
     pairs = (pair for table in tables for pair in zip(first, table, strict=True))
     one_model = all(np.array_equal(*pair) for pair in pairs)
@@ -34,6 +34,22 @@ def own_entries(env: Any, observation_space: Any, action_space: Any) -> OwnEntri
         return OwnEntries(None, duration_key, first)
     bars_some = not all((valid | terminal[:, None]).all() for valid, terminal in tables)
     return OwnEntries(mask_key if bars_some else None, duration_key, None)
+
+
+def own_labels(env: Any, observation_space: Any, action_space: Any) -> Names | None:
+    """Those of the model that all envs show, if no wrapper changes its states or actions."""
+    if "fastrl" not in env.metadata or not all(_have(env, "model_labels")):
+        return None
+    first, *others = _of_each(env, "model_labels")
+    if first is None or any(labels != first for labels in others):
+        return None
+    fits = (observation_space, action_space) == tuple(Discrete(len(x)) for x in first)
+    return first if fits and not (_recodes_states(env) or _recodes_actions(env)) else None
+
+
+def _of_each(env: Any, name: str) -> Any:
+    task = env.unwrapped
+    return task.get_attr(name) if isinstance(task, _HOLDS_ENVS) else [getattr(task, name)]
 
 
 def _have(env: Any, name: str) -> list[bool]:

@@ -152,7 +152,7 @@ def _fastest(given: EnvArguments, exploring_starts: bool) -> Resolved:
             env = forms.model
     if compiles and isinstance(env, MDP):
         spec = sized_spec(features, env.n_states, None, env.n_actions)
-        spec.mdp = env
+        spec.mdp, spec.model_labels = env, env._labels
         spec.restrict(valid, env.valid, env.terminal)
         if env._env is None:
             return Resolved(spec, ModelCollector(env, exploring_starts))
@@ -203,6 +203,7 @@ def stepped(
 
     from .._mdp import gym_table
     from .gym_collector import EnvCollector, GymCollector
+    from .own_envs import own_labels
     from .vector_collector import VectorCollector
 
     if made is None:
@@ -215,6 +216,7 @@ def stepped(
         collector.remember("id", made.spec.id, gym_table.make)
     spec = spec_for(collector.observation_space, collector.action_space)
     spec.step_masks = collector.info_mask is not None
+    spec.model_labels = own_labels(made, collector.observation_space, collector.action_space)
     if isinstance(collector, VectorCollector):
         spec.n_envs = check.count("n_envs", collector.n_envs, 1, MAX_ENVS)
         spec.autoreset_mode = collector.mode

@@ -15,6 +15,7 @@ from .autoreset import Autoreset, checked_mode
 from .collector import MOST_STEPS, AbsentEnv, Collector
 from .env_spec import MAX_ENVS, EnvSpec
 from .history import NO_HISTORY, EpisodeLog, History
+from .model_labels import require_same_order
 from .resolve_env import Resolved
 from .watching import Recent
 
@@ -185,6 +186,8 @@ class RunState(Guarded, Restorable):
         env, saved = None, state and saved_env.stored(state)
         if given is not None:
             env = self._reopen(given, state)
+            labels = held.spec.model_labels if held else getattr(saved, "_labels", None)
+            require_same_order(labels, env.spec.model_labels)
         elif state is not None:
             env = self._open_saved(saved, state)
         if env is None or env.collector is None:

@@ -31,7 +31,7 @@ class ModelEnv(gym.Env[Any, Any]):
         # Wrappers and vector envs pass these two on, so learners find the masks through any.
         keys = {"mask_key": "action_mask", "n_actions": mdp.n_actions}
         self.metadata = {**self.metadata, "fastrl": keys}
-        self.model_masks = mdp.valid, mdp.terminal
+        self.model_masks, self.model_labels = (mdp.valid, mdp.terminal), mdp._labels
         # Gymnasium's checker and `make_vec` make further envs from the spec.
         self.spec = EnvSpec(
             "fastrl/MDP-v0",

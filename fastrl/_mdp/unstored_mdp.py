@@ -53,7 +53,7 @@ class UnstoredMDP(MDP):
     @cached_property
     def _env(self) -> CompiledEnv:
         """The env in which learners and Gymnasium simulate this model."""
-        return SampledEnv(self._dynamics, self._time_limit)
+        return SampledEnv(self._dynamics, self._time_limit, self._labels)
 
     def _summary(self) -> list[str]:
         return [*super()._summary(), "not stored"]

@@ -18,6 +18,7 @@ class Calls:
     _after_end: bool
     _only_whole_steps: bool
     _met_reuse: bool
+    _floats_are_labels: bool
     def _attach(
         self,
         sizes: tuple[int, ...],

@@ -86,6 +86,7 @@ cdef class Calls:
     cdef public int _watched_ends
     cdef public bint _after_end
     cdef public bint _only_whole_steps  # Whether other rows without env_index are refused.
+    cdef public bint _floats_are_labels  # Whether its model has labels, so 1.0 is no position.
     cdef public bint _met_reuse  # Whether one array has been both states of a transition.
 
     def _attach(
@@ -250,9 +251,12 @@ cdef class Calls:
         if not self.learner.core:
             self._compile()
 
+    cdef inline bint read_position(self, object given, int64_t* value) except -1:
+        return read_integer(given, value) if self._floats_are_labels else read_index(given, value)
+
     cdef inline bint read_state(self, object state, int64_t* value, int which) except -1:
         if self.learner.n_states:
-            return read_index(state, value)
+            return self.read_position(state, value)
         cdef double* vector = <double*>self.vectors.data + which * self.learner.n_inputs
         value[0] = <intptr_t>vector
         return read_vector(state, vector, self.learner.n_inputs)
@@ -319,7 +323,7 @@ cdef class Calls:
         cdef bint ended, cut
         cdef uint8_t* mask = NULL
         if not (
-            read_index(action, &taken)
+            self.read_position(action, &taken)
             and self.read_state(state, &here, 0)
             and read_real(reward, &gain)
             and read_flag(terminated, &ended)

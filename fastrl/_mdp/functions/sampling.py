@@ -10,6 +10,7 @@ from ...kernels.compiler.callbacks import Callback, compile_callback
 from ...kernels.compiler.generators import jitted_inline
 from ...kernels.envs.compiled_env import ARGUMENTS, EnvLayout, make_advance
 from ...kernels.functions import calls
+from ..naming import Names
 from .code import fed
 from .keys import Keys
 from .unstored import Unstored
@@ -20,8 +21,8 @@ _EXACT = 1e-9  # Where a row's sum is further from 1, each step first adds the r
 class SampledEnv(CompiledEnv):
     """Its observations and actions are the model's numbers."""
 
-    def __init__(self, model: Unstored, time_limit: int | None) -> None:
-        self._model, self._terminates = model, model.terminates
+    def __init__(self, model: Unstored, time_limit: int | None, labels: Names | None) -> None:
+        self._model, self._terminates, self._labels = model, model.terminates, labels
         code, state = model.code, np.zeros((), calls.env_state(model.code.layout.state.width))
         sizes: dict[str, Any] = {"n_states": model.n_states, "n_actions": len(model.actions)}
         functions = code.outcomes, code.outcomes
