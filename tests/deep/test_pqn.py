@@ -20,7 +20,7 @@ from fastrl._deep import pqn
 
 from ..core.learners import corridor
 from ..io.helpers import reloaded
-from ..third_party.helpers import imported, returns
+from ..third_party.helpers import register_minatar, returns
 from .gpus import MockGpu
 from .helpers import Catch, Counter, assert_same_bits, learnt, own_module, random_rows, weights
 
@@ -364,7 +364,7 @@ def test_the_defaults_learn_taxi():
 @pytest.mark.long
 def test_the_defaults_play_minatars_breakout():
     """Random play earns about 0.5."""
-    imported("minatar.gym").register_envs()
+    register_minatar()
     agent = fastrl.PQN("MinAtar/Breakout-v1", seed=1)
     agent.learn(steps=400_000)
     print(score := returns(agent, 50, 2000).mean())
