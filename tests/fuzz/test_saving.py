@@ -110,7 +110,9 @@ def faults_in(source, folder, given=dict, trials=None):
         file = pack(folder / "odd", *changed(header, arrays, path, value))
         with _capped(), warnings.catch_warnings(action="ignore"):
             try:
-                outcomes.append((outcome(file, given()), path, value))
+                if (found := outcome(file, given())) == "refused slowly":
+                    found = outcome(file, given())  # A full garbage collection can take as long.
+                outcomes.append((found, path, value))
             except Exception as error:
                 if not (isinstance(error, MemoryError) and COSTLY & set(path)):
                     outcomes.append((repr(error), path, value))
