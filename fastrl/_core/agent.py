@@ -512,8 +512,7 @@ class Agent(RunState):
         env_seed = self._evaluation_seed if seed is None else check.seeds(seed, 1)[0]
         own = self._own_collector("pass env=") if env is None else self._collector or Collector()
         spec, other = (self._spec, None) if env is None else self._resolve_again(env, own.mask_key)
-        if env is not None:
-            model_labels.require_same_order(self._spec.model_labels, spec.model_labels)
+        model_labels.require_same_order(self._spec.model_labels, spec.model_labels)
         with own.evaluating(other) as collector:
             if max_steps is None:
                 max_steps = collector.time_limit or max(_LONGEST_EVALUATION, spec.shape[0])

@@ -132,7 +132,8 @@ class EnvSpec:
         if self.valid is not None:
             valid &= self.valid[rows] | self.terminal[rows][:, None]
         for k in np.flatnonzero(~over) if self.valid_function else ():
-            answer = self._call(self.valid_function, self.states.decode(rows[k]))
+            state = self._shown(self.states.decode(rows[k]))
+            answer = self.valid_function(state)  # type: ignore[misc]
             valid[k] &= check.mask("valid(state)", answer, (self.n_actions,), default=True)
         valid[over] = True
         for k in np.flatnonzero(~valid.any(axis=1)):
@@ -171,7 +172,7 @@ class EnvSpec:
             tables.append(self.flags_by_state(valid))
         if self.valid_function is not None:
             states = map(self.states.decode, range(self.shape[0]))
-            answers = [self._call(self.valid_function, state) for state in states]
+            answers = [self.valid_function(self._shown(state)) for state in states]
             tables.append(check.mask("valid(state)", answers, self.shape, default=True))
         return np.logical_and.reduce(tables) if tables else None
 
@@ -181,9 +182,8 @@ class EnvSpec:
             is_dict = isinstance(policy, Mapping)
             policy = by_label.looking_up("policy", policy) if is_dict else policy.action
         if labels := self.labels:
-            state = observation if self.model_labels is None else labels[0][int(observation)]
-            given = self._marking(policy)(state)
-            return policies.answer(lambda: f"policy({brief(state)})", given, labels[1])
+            state = self._shown(observation)
+            return policies.answer(lambda: f"policy({brief(state)})", policy(state), labels[1])
         answer = policy(observation)
         if type(answer) is not int and isinstance(self.actions, Numbered):
             answer = check.shaped(name, check.numeric(name, answer), (), (self.n_actions,))
@@ -201,13 +201,12 @@ class EnvSpec:
 
     def _marking(self, function: Any) -> Any:
         is_labelled = self.model_labels and callable(function)
-        return model_labels.taking_labels(function) if is_labelled else function
+        return (lambda label: function(model_labels.marked(label))) if is_labelled else function
 
-    def _call(self, function: Any, observation: Any) -> Any:
+    def _shown(self, observation: Any) -> Any:
         """A user's function of the state gets a model's label in place of its position."""
-        if not (labels := self.model_labels):
-            return function(observation)
-        return self._marking(function)(labels[0][int(observation)])
+        labels = self.model_labels
+        return model_labels.marked(labels[0][int(observation)]) if labels else observation
 
     def _ask_by_number(self, name: str, policy: Callable[[Any], Any], state: int) -> Any:
         return self.ask(f"{name}({state})", policy, self.states.decode(state))

@@ -4,7 +4,6 @@ A plain integer is a position, since that is what the model's env shows. So a la
 marked before a user's function gets it, and the function can then pass it on to the agent.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,8 @@ class _IntLabel(int):
     __slots__ = ()
 
 
-def taking_labels(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """The function, which now gets its label marked."""
-    return lambda label: function(_IntLabel(label) if type(label) is int else label)
+def marked(label: Any) -> Any:
+    return _IntLabel(label) if type(label) is int else label
 
 
 def is_label(given: Any) -> bool:
