@@ -319,3 +319,12 @@ def test_state_values_need_no_actions(name):
     agent = LEARNERS[name](n_states=3, seed=0)
     agent.observe(0, agent.act(0), 1.0, None, True)
     assert (agent.n_actions, agent.steps) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("reward", "ended", "text"),
+    [(None, False, "reward is None; expected a number"), (1.0, None, "expected True or False")],
+)
+def test_none_for_a_reward_or_a_flag(reward, ended, text):
+    with pytest.raises(TypeError, match=text):
+        fastrl.DQN(obs_shape=1, n_actions=2).observe([0.0], 0, reward, [0.0], ended)

@@ -84,7 +84,8 @@ def test_results_match_the_originals(form, method):
 
     expected = original.DiscreteDP(*arguments("product")).solve(method)
     # The last QuantEcon for Python 3.11 has no state_values and action_values.
-    assert [x for x in result if x in expected or not x.endswith("_values")] == list(expected)
+    added = [] if "state_values" in expected else ["state_values", "action_values"]
+    assert list(result) == list(expected)[:4] + added + list(expected)[4:]
     for key in expected.keys() - {"v", "sigma", "mc", "num_iter"}:
         assert (result[key], type(result[key])) == (expected[key], type(expected[key]))
 

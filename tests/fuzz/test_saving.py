@@ -1,6 +1,7 @@
 """Files with good checksums, of which one field or array is changed."""
 
 import copy
+import gc
 import time
 import warnings
 from contextlib import suppress
@@ -91,11 +92,14 @@ def use(loaded):
 
 
 def outcome(file, given):
+    gc.disable()  # A collection's time depends on the earlier tests, and not on this file.
     started = time.thread_time()
     try:
         loaded = fastrl.load(file, **given)
     except (fastrl.FileFormatError, ArgumentError, MismatchError):
         return "refused" if time.thread_time() - started < 1 else "refused slowly"
+    finally:
+        gc.enable()
     with suppress(*REFUSALS):
         use(loaded)
     return "used"
@@ -110,9 +114,7 @@ def faults_in(source, folder, given=dict, trials=None):
         file = pack(folder / "odd", *changed(header, arrays, path, value))
         with _capped(), warnings.catch_warnings(action="ignore"):
             try:
-                if (found := outcome(file, given())) == "refused slowly":
-                    found = outcome(file, given())  # A full garbage collection can take as long.
-                outcomes.append((found, path, value))
+                outcomes.append((outcome(file, given()), path, value))
             except Exception as error:
                 if not (isinstance(error, MemoryError) and COSTLY & set(path)):
                     outcomes.append((repr(error), path, value))
